@@ -1,0 +1,1 @@
+//! postern's control half: Kubernetes objects in, a Spec out.

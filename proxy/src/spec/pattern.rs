@@ -1,0 +1,303 @@
+//! Regular expressions over bytes, with PCRE's ASCII semantics.
+//!
+//! Tenants write these, so each is capped in size, and is either linear in time or limited in steps.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use regex_syntax::hir::{Class, Hir, HirKind};
+
+const MAX_SOURCE_BYTES: usize = 4096;
+const MAX_COMPILED_BYTES: usize = 1 << 20;
+const MAX_CACHE_BYTES: usize = 256 << 10;
+const MAX_BACKTRACKS: usize = 100_000;
+
+/// Compared by its source and options.
+#[derive(Clone)]
+pub struct Pattern(Arc<Compiled>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Anchor {
+    Start,
+    Anywhere,
+    Whole,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Case {
+    Sensitive,
+    Insensitive,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct PatternError(String);
+
+/// The match was abandoned. This is never the same as "no match".
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StepLimit;
+
+impl Pattern {
+    pub fn new(source: &str, anchor: Anchor, case: Case) -> Result<Self, PatternError> {
+        if source.len() > MAX_SOURCE_BYTES {
+            return Err(PatternError(format!("it is longer than {MAX_SOURCE_BYTES} bytes")));
+        }
+        let translated = from_pcre(source);
+        // Parsing the bare source first keeps `a)(b` from pairing up with the anchoring group.
+        let parsed = regex_syntax::ParserBuilder::new().unicode(false).utf8(false).build().parse(&translated);
+        let anchored = match anchor {
+            Anchor::Start => format!("^(?:{translated})"),
+            Anchor::Anywhere => translated.clone(),
+            Anchor::Whole => format!("^(?:{translated})$"),
+        };
+        let mut start = Vec::new();
+        let engine = match &parsed {
+            Ok(hir) => {
+                if anchor != Anchor::Anywhere {
+                    literal_start(hir, &mut start);
+                }
+                match hir.kind() {
+                    HirKind::Literal(_) if anchor == Anchor::Start => Engine::Literal,
+                    _ => linear(&anchored, case)?,
+                }
+            }
+            Err(_) => backtracking(&translated, &anchored, case)?,
+        };
+        Ok(Self(Arc::new(Compiled { source: source.into(), anchor, case, start: start.into(), engine })))
+    }
+
+    pub fn source(&self) -> &str {
+        &self.0.source
+    }
+
+    pub fn anchor(&self) -> Anchor {
+        self.0.anchor
+    }
+
+    pub fn case(&self) -> Case {
+        self.0.case
+    }
+
+    /// The number of capture groups, not counting the whole match.
+    pub fn groups(&self) -> usize {
+        match &self.0.engine {
+            Engine::Literal => 0,
+            Engine::Linear(regex) => regex.captures_len() - 1,
+            Engine::Backtracking(regex) => regex.captures_len() - 1,
+        }
+    }
+
+    /// Bytes that every match starts with, ignoring case. May be empty.
+    pub fn required_start(&self) -> &[u8] {
+        &self.0.start
+    }
+
+    pub fn is_match(&self, text: &[u8]) -> Result<bool, StepLimit> {
+        match &self.0.engine {
+            Engine::Literal => Ok(text.get(..self.0.start.len()).is_some_and(|start| match self.0.case {
+                Case::Sensitive => start == &*self.0.start,
+                Case::Insensitive => start.eq_ignore_ascii_case(&self.0.start),
+            })),
+            Engine::Linear(regex) => Ok(regex.is_match(text)),
+            Engine::Backtracking(regex) => regex.is_match(text).map_err(|_| StepLimit),
+        }
+    }
+
+    /// Where each group matched, with the whole match first. A group that took no part is empty.
+    pub fn captures(&self, text: &[u8]) -> Result<Option<Vec<Range<usize>>>, StepLimit> {
+        Ok(match &self.0.engine {
+            Engine::Literal => self.is_match(text)?.then(|| std::iter::once(0..self.0.start.len()).collect()),
+            Engine::Linear(regex) => regex
+                .captures(text)
+                .map(|found| found.iter().map(|group| group.map_or(0..0, |group| group.range())).collect()),
+            Engine::Backtracking(regex) => regex
+                .captures(text)
+                .map_err(|_| StepLimit)?
+                .map(|found| found.iter().map(|group| group.map_or(0..0, |group| group.range())).collect()),
+        })
+    }
+
+    fn key(&self) -> (&str, Anchor, Case) {
+        (&self.0.source, self.0.anchor, self.0.case)
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Eq for Pattern {}
+
+impl fmt::Debug for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Pattern{:?}", self.key())
+    }
+}
+
+struct Compiled {
+    source: Box<str>,
+    anchor: Anchor,
+    case: Case,
+    start: Box<[u8]>,
+    engine: Engine,
+}
+
+enum Engine {
+    /// The pattern is only `start`. Most paths on a host in regex mode are, and a regex costs kilobytes.
+    Literal,
+    Linear(regex::bytes::Regex),
+    Backtracking(Box<fancy_regex::Regex>),
+}
+
+fn linear(anchored: &str, case: Case) -> Result<Engine, PatternError> {
+    regex::bytes::RegexBuilder::new(anchored)
+        .unicode(false)
+        .case_insensitive(case == Case::Insensitive)
+        .size_limit(MAX_COMPILED_BYTES)
+        .dfa_size_limit(MAX_CACHE_BYTES)
+        .build()
+        .map(Engine::Linear)
+        .map_err(|error| describe(&error))
+}
+
+fn backtracking(bare: &str, anchored: &str, case: Case) -> Result<Engine, PatternError> {
+    fancy_regex::Expr::parse_tree(bare).map_err(|error| describe(&error))?;
+    fancy_regex::RegexBuilder::new(anchored)
+        .bytes_mode(fancy_regex::BytesMode::Ascii)
+        .case_insensitive(case == Case::Insensitive)
+        .backtrack_limit(MAX_BACKTRACKS)
+        .delegate_size_limit(MAX_COMPILED_BYTES)
+        .delegate_dfa_size_limit(MAX_CACHE_BYTES)
+        .build()
+        .map(|regex| Engine::Backtracking(Box::new(regex)))
+        .map_err(|error| describe(&error))
+}
+
+/// The engines draw the pattern and a caret over several lines. The cause is the last.
+fn describe(error: &dyn std::error::Error) -> PatternError {
+    let text = error.to_string();
+    let cause = text.lines().last().unwrap_or_default();
+    PatternError(cause.trim_start_matches("error: ").to_owned())
+}
+
+/// Respells what PCRE and the `regex` crate both accept but read differently: `\<` and `\>`, and `[`, `&&`
+/// and `~~` inside a class. PCRE takes them all literally.
+fn from_pcre(source: &str) -> String {
+    let mut out = String::with_capacity(source.len());
+    let mut rest = source;
+    let mut in_class = false;
+    while let Some(next) = rest.chars().next() {
+        let mut taken = next.len_utf8();
+        match next {
+            '\\' if rest[1..].starts_with(['<', '>']) => {
+                rest = &rest[1..];
+                continue;
+            }
+            '\\' => taken += rest[1..].chars().next().map_or(0, char::len_utf8),
+            '[' if !in_class => {
+                in_class = true;
+                // A `]` that comes first is a member, not the end.
+                taken += ["^]", "]"]
+                    .iter()
+                    .find(|first| rest[1..].starts_with(**first))
+                    .map_or(0, |first| first.len());
+            }
+            '[' if rest.starts_with("[:") && rest.contains(":]") => {
+                taken = rest.find(":]").map_or(1, |end| end + 2)
+            }
+            '[' | '&' | '~' if in_class => out.push('\\'),
+            ']' => in_class = false,
+            _ => {}
+        }
+        out.push_str(&rest[..taken]);
+        rest = &rest[taken..];
+    }
+    out
+}
+
+/// Appends the bytes that every match of `hir` starts with, and says whether they are all of it.
+fn literal_start(hir: &Hir, start: &mut Vec<u8>) -> bool {
+    match hir.kind() {
+        HirKind::Empty | HirKind::Look(_) => true,
+        HirKind::Literal(literal) => {
+            start.extend_from_slice(&literal.0);
+            true
+        }
+        // `(?i)` turns a letter into a class of its two cases.
+        HirKind::Class(Class::Bytes(class)) => match class.ranges() {
+            [upper, lower]
+                if upper.len() == 1
+                    && lower.len() == 1
+                    && upper.start().eq_ignore_ascii_case(&lower.start()) =>
+            {
+                start.push(lower.start());
+                true
+            }
+            _ => false,
+        },
+        HirKind::Capture(capture) => literal_start(&capture.sub, start),
+        HirKind::Concat(parts) => parts.iter().all(|part| literal_start(part, start)),
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matches(source: &str, anchor: Anchor, case: Case, text: &str) -> bool {
+        Pattern::new(source, anchor, case).unwrap().is_match(text.as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn anchors_cover_every_alternative() {
+        assert!(matches("/a|/b", Anchor::Start, Case::Sensitive, "/b/c"));
+        assert!(!matches("/a|/b", Anchor::Start, Case::Sensitive, "/x/b"));
+        assert!(matches("/a|/b", Anchor::Anywhere, Case::Sensitive, "/x/b"));
+        assert!(!matches("/a|/b", Anchor::Whole, Case::Sensitive, "/ab"));
+    }
+
+    #[test]
+    fn a_pattern_cannot_close_the_anchoring_group() {
+        assert!(Pattern::new("/a)|(/b", Anchor::Start, Case::Sensitive).is_err());
+    }
+
+    #[test]
+    fn a_literal_follows_the_case_option() {
+        assert!(matches("/Foo", Anchor::Start, Case::Insensitive, "/fOObar"));
+        assert!(!matches("/Foo", Anchor::Start, Case::Sensitive, "/foo"));
+    }
+
+    #[test]
+    fn look_arounds_work_on_bytes_that_are_not_utf8() {
+        let pattern = Pattern::new("/(?!metrics)(.*)", Anchor::Start, Case::Insensitive).unwrap();
+        assert_eq!(pattern.captures(b"/\xff\xfe"), Ok(Some(vec![0..3, 1..3])));
+        assert_eq!(pattern.is_match(b"/METRICS"), Ok(false));
+    }
+
+    #[test]
+    fn classes_and_escapes_read_as_in_pcre() {
+        assert!(matches(r"/[a[]x", Anchor::Whole, Case::Sensitive, "/[x"));
+        assert!(matches(r"/[a&&b]", Anchor::Whole, Case::Sensitive, "/&"));
+        assert!(matches(r"/[[:digit:]x]+", Anchor::Whole, Case::Sensitive, "/1x"));
+        assert!(matches(r"/\<a\>", Anchor::Whole, Case::Sensitive, "/<a>"));
+    }
+
+    #[test]
+    fn runaway_backtracking_is_an_error_and_not_a_miss() {
+        let pattern = Pattern::new(r"/(a|aa)+\1(?=b)", Anchor::Start, Case::Sensitive).unwrap();
+        assert_eq!(pattern.is_match(format!("/{}!b", "a".repeat(60)).as_bytes()), Err(StepLimit));
+    }
+
+    #[test]
+    fn the_required_start_stops_at_the_first_choice() {
+        let start =
+            |source| Pattern::new(source, Anchor::Start, Case::Sensitive).unwrap().required_start().to_vec();
+        assert_eq!(start("/api(/|$)(.*)"), b"/api");
+        assert_eq!(start("^/ab?"), b"/a");
+        assert_eq!(start("(?i)/Ab.c"), b"/ab");
+    }
+}

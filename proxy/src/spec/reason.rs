@@ -1,0 +1,75 @@
+//! Why the proxy answered a request itself. The names appear in the access log and in metrics, so they are
+//! part of the public interface.
+
+use http::StatusCode;
+
+macro_rules! reasons {
+    ($($variant:ident = $status:literal $name:literal $meaning:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Reason {
+            $(#[doc = $meaning] $variant,)*
+        }
+
+        impl Reason {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            /// One sentence for an operator.
+            pub const fn meaning(self) -> &'static str {
+                match self { $(Self::$variant => $meaning,)* }
+            }
+
+            /// The usual status. A route may choose another, as redirects do.
+            pub fn status(self) -> StatusCode {
+                let code = match self { $(Self::$variant => $status,)* };
+                StatusCode::from_u16(code).expect("every status in the table is in range")
+            }
+        }
+    };
+}
+
+reasons! {
+    ServerOptions = 200 "server_options" "`OPTIONS *` asks about the proxy itself.",
+    HttpsRedirect = 308 "https_redirect" "The route redirects plain HTTP to HTTPS.",
+    BadRequest = 400 "bad_request" "The request is not valid HTTP.",
+    BadHost = 400 "bad_host" "Host is missing, repeated or malformed.",
+    BadPath = 400 "bad_path" "The path has a bad escape or `%00`, or climbs above the root.",
+    AmbiguousPath = 400 "ambiguous_path" "Another common reading of the path lands on a protected route.",
+    UnsafeRewrite = 400 "unsafe_rewrite" "The rewrite would make a dot segment out of the request's path.",
+    BadRequestBody = 400 "bad_request_body" "The request body is malformed or ends early.",
+    AddressDenied = 403 "address_denied" "The client's address is not allowed on this route.",
+    NoRoute = 404 "no_route" "No rule matches the host and path.",
+    ConnectMethod = 405 "connect_method" "CONNECT is not served.",
+    ClientTimeout = 408 "client_timeout" "The client stopped sending or reading.",
+    HeadTooLarge = 431 "head_too_large" "The request head is over the size or count limit.",
+    ClientClosed = 499 "client_closed" "The client left before the reply was complete.",
+    PatternLimit = 500 "pattern_limit" "A pattern hit its step limit on this request.",
+    UnsupportedEncoding = 501 "unsupported_encoding" "Transfer-Encoding is something other than one `chunked`.",
+    ConnectRefused = 502 "connect_refused" "The endpoint is listed as ready, but nothing listens on that port.",
+    ConnectFailed = 502 "connect_failed" "The endpoint could not be reached.",
+    DnsFailed = 502 "dns_failed" "The backend's name did not resolve.",
+    BackendTls = 502 "backend_tls" "The TLS handshake with the endpoint failed.",
+    BackendClosed = 502 "backend_closed" "The endpoint closed the connection before its reply was complete.",
+    BadReply = 502 "bad_reply" "The endpoint's reply is not valid HTTP, or its head is too large.",
+    NotReady = 503 "not_ready" "The first routing table is not live yet.",
+    RouteClosed = 503 "route_closed" "A rule on the route cannot be honoured; see its diagnostic.",
+    NoService = 503 "no_service" "The Service does not exist.",
+    NoPort = 503 "no_port" "The Service has no such port.",
+    NoEndpoints = 503 "no_endpoints" "The Service has no ready endpoint on that port.",
+    UnsupportedBackend = 503 "unsupported_backend" "The backend is of a kind that is not served or not allowed.",
+    ForbiddenDestination = 503 "forbidden_destination" "The endpoint is loopback, link-local or the proxy itself.",
+    BackendBusy = 503 "backend_busy" "The backend already has as many requests in flight as it may.",
+    ConnectTimeout = 504 "connect_timeout" "The endpoint did not accept the connection in time.",
+    BackendTimeout = 504 "backend_timeout" "The endpoint stayed silent for too long.",
+}
+
+impl std::fmt::Display for Reason {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl std::error::Error for Reason {}

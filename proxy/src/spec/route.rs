@@ -1,0 +1,114 @@
+//! A route: what it matches, what it does, and where it was written.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Name, Pattern, Policies, Reason, StepLimit, Target};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Route {
+    pub origin: Origin,
+    pub path: PathMatch,
+    /// Shared by the routes of one object.
+    pub policies: Arc<Policies>,
+    pub action: Action,
+}
+
+/// What happens to a request that the policies let through.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// To one of these, by weight. Never empty.
+    Forward(Vec<Target>),
+    /// A reply of our own, with the reason's status.
+    Respond(Reason),
+}
+
+/// A test on the normalised path.
+#[derive(Clone, Debug, PartialEq)]
+pub enum PathMatch {
+    Exact(Literal),
+    /// By path element. Held without a final slash, so the root is empty and matches every path.
+    Prefix(Literal),
+    /// By bytes, whatever follows.
+    StartsWith(Literal),
+    Pattern(Pattern),
+}
+
+/// Decoded path bytes, which need not be UTF-8.
+pub type Literal = Box<[u8]>;
+
+impl PathMatch {
+    pub fn matches(&self, path: &[u8]) -> Result<bool, StepLimit> {
+        Ok(match self {
+            Self::Exact(exact) => path == &**exact,
+            Self::Prefix(prefix) => matches!(path.strip_prefix(&**prefix), Some([] | [b'/', ..])),
+            Self::StartsWith(start) => path.starts_with(start),
+            Self::Pattern(pattern) => pattern.is_match(path)?,
+        })
+    }
+
+    /// Bytes that every matching path starts with, ignoring case.
+    pub fn required_start(&self) -> &[u8] {
+        match self {
+            Self::Exact(literal) | Self::Prefix(literal) | Self::StartsWith(literal) => literal,
+            Self::Pattern(pattern) => pattern.required_start(),
+        }
+    }
+}
+
+/// Where a route was written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub object: ObjectRef,
+    pub rule: Rule,
+    /// The path as its author wrote it. Empty for a default backend.
+    pub declared_path: Name,
+    /// Known when the object came from a file.
+    pub place: Option<Place>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectRef {
+    pub kind: &'static str,
+    /// Empty for a cluster-scoped object.
+    pub namespace: Name,
+    pub name: Name,
+}
+
+impl fmt::Display for ObjectRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.namespace {
+            "" => write!(f, "{} {}", self.kind, self.name),
+            namespace => write!(f, "{} {namespace}/{}", self.kind, self.name),
+        }
+    }
+}
+
+/// The part of an object that a route came from. It prints as a field path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Rule {
+    Path { rule: u32, path: u32 },
+    DefaultBackend,
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Path { rule, path } => write!(f, "spec.rules[{rule}].http.paths[{path}]"),
+            Self::DefaultBackend => f.write_str("spec.defaultBackend"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Place {
+    pub file: Name,
+    /// From 1.
+    pub line: u32,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}

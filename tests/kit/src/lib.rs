@@ -1,0 +1,1 @@
+//! Backends, clients and a real cluster for postern's tests and benchmarks.
