@@ -1,0 +1,108 @@
+//! What the operator chooses: where objects come from, and how they are read.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::NamespacedName;
+
+/// How objects are compiled.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Options {
+    /// Forces one dialect on every Ingress.
+    pub dialect: Option<Dialect>,
+    /// Values of the legacy class annotation that are ours. Empty means the dialect's default.
+    pub ingress_classes: Vec<String>,
+    /// Values of an IngressClass's `spec.controller` that are ours. Empty means the dialect's default.
+    pub controller_classes: Vec<String>,
+    pub default_certificate: Option<NamespacedName>,
+    /// Serve ExternalName Services that come from a cluster.
+    pub allow_external_name: bool,
+    /// Restrict each host to the namespace of the oldest Ingress that names it.
+    pub host_ownership: bool,
+    pub preserve_header_case: bool,
+    pub max_routes_per_namespace: usize,
+}
+
+impl Options {
+    pub const DEFAULT_MAX_ROUTES_PER_NAMESPACE: usize = 100_000;
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            dialect: None,
+            ingress_classes: Vec::new(),
+            controller_classes: Vec::new(),
+            default_certificate: None,
+            allow_external_name: false,
+            host_ownership: false,
+            preserve_header_case: false,
+            max_routes_per_namespace: Self::DEFAULT_MAX_ROUTES_PER_NAMESPACE,
+        }
+    }
+}
+
+/// Whose rules decide what an Ingress means. `ingress-nginx` is not one yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    Standard,
+}
+
+impl FromStr for Dialect {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "standard" => Ok(Self::Standard),
+            _ => Err("the only dialect is `standard`"),
+        }
+    }
+}
+
+impl fmt::Display for Dialect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Standard => "standard",
+        })
+    }
+}
+
+/// Where objects come from.
+#[derive(Clone, Debug)]
+pub enum Source {
+    /// Files, folders (read recursively) and `-` for standard input.
+    Files(Vec<PathBuf>),
+    /// Manifests in memory. `name` stands for the file in messages.
+    Text {
+        name: String,
+        text: String,
+    },
+    Cluster(ClusterSource),
+}
+
+#[derive(Clone, Debug)]
+pub struct ClusterSource {
+    /// Without it: `KUBECONFIG`, then `~/.kube/config`, then the pod's own credentials.
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    /// Watch only this namespace.
+    pub watch_namespace: Option<String>,
+    /// The deadline for one call to the API server, such as one page of a list.
+    pub api_timeout: Duration,
+    /// How long one watch lasts. One that is silent for longer is taken for dead.
+    pub watch_timeout: Duration,
+}
+
+impl Default for ClusterSource {
+    fn default() -> Self {
+        Self {
+            kubeconfig: None,
+            context: None,
+            watch_namespace: None,
+            api_timeout: Duration::from_secs(30),
+            watch_timeout: Duration::from_secs(60),
+        }
+    }
+}
