@@ -1,1 +1,38 @@
-//! Backends, clients and a real cluster for postern's tests and benchmarks.
+//! Everything that postern's black-box tests and benchmarks stand on: manifests, echo backends, clients, the
+//! real binary and a real cluster. Set-up that fails panics with its cause, so tests stay free of plumbing.
+//!
+//! ```text
+//! let site = ingress("site").host("a.test", ["Prefix /api -> api", "Prefix / -> web"]);
+//! let proxy = Postern::new(env!("CARGO_BIN_EXE_postern")).serve(site).await;
+//! proxy.expect(["http://a.test/api/users -> api", "http://b.test/ -> 404"]).await;
+//! let echo = proxy.get("https://a.test/x").h2().header("cookie", "a=1").await.echo();
+//! ```
+
+mod backend;
+mod certificate;
+mod client;
+mod manifest;
+mod metrics;
+mod network;
+mod postern;
+mod process;
+mod raw;
+mod source;
+mod wait;
+
+pub use backend::{Backend, Behaviour, Echo};
+pub use certificate::{Authority, Certificate};
+pub use client::{Connection, Reply, Request, Sockets};
+pub use manifest::{
+    CONTROLLER, Ingress, NAMESPACE, Objects, Service, config_map, documents, ingress, ingress_class, object,
+    secret, service,
+};
+pub use metrics::Metrics;
+pub use network::{in_own_network, pod_address};
+pub use postern::{Postern, Proxy};
+pub use process::{Process, Signal};
+pub use raw::{Raw, Stream};
+pub use serde_json::{Value, json};
+pub use source::{Source, write_atomically};
+pub use tempfile::{TempDir, tempdir};
+pub use wait::{PATIENCE, eventually, until, within};
