@@ -1,6 +1,7 @@
 //! Echo backends. Each says who it is and what it received, over HTTP/1.1 and HTTP/2, on the test's runtime.
 
 use std::net::SocketAddr;
+use std::pin::{Pin, pin};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -73,7 +74,8 @@ impl Backend {
             tls: tls.map(|config| Arc::new(config).into()),
             behaviour: watch::Sender::default(),
             requests: Mutex::default(),
-            connections: watch::Sender::default(),
+            draining: watch::Sender::default(),
+            connections: Arc::default(),
         });
         let server = tokio::spawn(accept(socket.listen(1024).expect("the socket listens"), state.clone()));
         Self { address, state, server: Some(server), reserved: None }
@@ -92,6 +94,14 @@ impl Backend {
             server.abort();
             let _ = server.await;
             self.reserved = bind(self.address).ok();
+        }
+    }
+
+    /// Closes the port and idle connections, and waits for open requests, as a server does on SIGTERM.
+    pub async fn drain(&mut self) {
+        self.state.draining.send_replace(true);
+        if let Some(server) = self.server.take() {
+            let _ = server.await;
         }
     }
 
@@ -119,7 +129,7 @@ impl Backend {
     }
 
     pub fn open_connections(&self) -> usize {
-        self.state.connections.receiver_count()
+        Arc::strong_count(&self.state.connections) - 1
     }
 }
 
@@ -148,11 +158,25 @@ struct State {
     tls: Option<TlsAcceptor>,
     behaviour: watch::Sender<Behaviour>,
     requests: Mutex<Vec<Echo>>,
-    /// Each open connection holds a receiver.
-    connections: watch::Sender<()>,
+    draining: watch::Sender<bool>,
+    /// Each open connection holds a clone.
+    connections: Arc<()>,
 }
 
 impl State {
+    async fn draining(&self) {
+        let _ = self.draining.subscribe().wait_for(|&draining| draining).await;
+    }
+
+    async fn run<C: Future>(&self, connection: C, shut_down: impl FnOnce(Pin<&mut C>)) {
+        let mut connection = pin!(connection);
+        tokio::select! {
+            _ = connection.as_mut() => return,
+            () = self.draining() => shut_down(connection.as_mut()),
+        }
+        connection.await;
+    }
+
     fn requests(&self) -> MutexGuard<'_, Vec<Echo>> {
         self.requests.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -168,28 +192,37 @@ fn bind(address: SocketAddr) -> std::io::Result<TcpSocket> {
 async fn accept(listener: TcpListener, state: Arc<State>) {
     let mut connections = JoinSet::new();
     for number in 1.. {
-        let (socket, _) = listener.accept().await.expect("a backend accepts");
+        let (socket, _) = tokio::select! {
+            accepted = listener.accept() => accepted.expect("a backend accepts"),
+            () = state.draining() => break,
+        };
         while connections.try_join_next().is_some() {}
         connections.spawn(serve(socket, number, state.clone()));
     }
+    drop(listener);
+    connections.join_all().await;
 }
 
 async fn serve(socket: TcpStream, number: usize, state: Arc<State>) -> anyhow::Result<()> {
-    let _open = state.connections.subscribe();
+    let _open = state.connections.clone();
     socket.set_nodelay(true)?;
     let mut stream = BufReader::new(match &state.tls {
         Some(tls) => Box::new(tls.accept(socket).await?) as Box<dyn Stream>,
         None => Box::new(socket),
     });
-    let is_h2 = stream.fill_buf().await?.starts_with(b"PRI ");
-    let service = service_fn(move |request| answer(request, number, state.clone()));
+    let is_h2 = tokio::select! {
+        start = stream.fill_buf() => start?.starts_with(b"PRI "),
+        () = state.draining() => return Ok(()),
+    };
+    let service = service_fn(|request| answer(request, number, state.clone()));
     let io = TokioIo::new(stream);
-    match is_h2 {
-        true => {
-            let mut builder = http2::Builder::new(TokioExecutor::new());
-            builder.max_header_list_size(1 << 20).serve_connection(io, service).await?;
-        }
-        false => http1::Builder::new().max_headers(1000).serve_connection(io, service).await?,
+    if is_h2 {
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        let connection = builder.max_header_list_size(1 << 20).serve_connection(io, service);
+        state.run(connection, http2::Connection::graceful_shutdown).await;
+    } else {
+        let connection = http1::Builder::new().max_headers(1000).serve_connection(io, service);
+        state.run(connection, http1::Connection::graceful_shutdown).await;
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
 };
@@ -27,7 +28,39 @@ impl Certificate {
         Self::self_signed(&Self::params(hosts), &new_key())
     }
 
-    /// For a chosen key or validity; start from [`Certificate::params`].
+    /// Self-signed, with a key of this kind and encoding.
+    pub fn with_key(host: &str, format: KeyFormat) -> Self {
+        let algorithm = match format {
+            KeyFormat::RsaPkcs1 | KeyFormat::RsaPkcs8 => &rcgen::PKCS_RSA_SHA256,
+            KeyFormat::EcSec1 | KeyFormat::EcPkcs8 => &rcgen::PKCS_ECDSA_P256_SHA256,
+            KeyFormat::Ed25519 => &rcgen::PKCS_ED25519,
+        };
+        let key = KeyPair::generate_for(algorithm).expect("a key can be generated");
+        let certificate = Self::self_signed(&Self::params([host]), &key);
+        // PKCS #8 wraps the older encodings in a head whose length is fixed for each kind of key.
+        let (label, der) = match format {
+            KeyFormat::RsaPkcs1 => ("RSA", key.serialized_der()[26..].to_vec()),
+            KeyFormat::EcSec1 => {
+                let scalar = &key.serialized_der()[36..68];
+                let curve = b"\xa0\x0a\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07\xa1\x44\x03\x42\x00";
+                ("EC", [b"\x30\x77\x02\x01\x01\x04\x20", scalar, curve, key.public_key_raw()].concat())
+            }
+            _ => return certificate,
+        };
+        let text = BASE64_STANDARD.encode(der);
+        let key_pem =
+            format!("-----BEGIN {label} PRIVATE KEY-----\n{text}\n-----END {label} PRIVATE KEY-----\n");
+        Self { key_pem, ..certificate }
+    }
+
+    /// Self-signed, and valid until that year begins.
+    pub fn expiring(host: &str, year: i32) -> Self {
+        let mut params = Self::params([host]);
+        params.not_after = rcgen::date_time_ymd(year, 1, 1);
+        Self::self_signed(&params, &new_key())
+    }
+
+    /// For any other need; start from [`Certificate::params`].
     pub fn self_signed(params: &CertificateParams, key: &KeyPair) -> Self {
         Self::of(&params.self_signed(key).expect("the parameters are valid"), key)
     }
@@ -63,6 +96,15 @@ impl Certificate {
     fn of(certificate: &rcgen::Certificate, key: &KeyPair) -> Self {
         Self { pem: certificate.pem(), key_pem: key.serialize_pem(), der: certificate.der().clone() }
     }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum KeyFormat {
+    RsaPkcs1,
+    RsaPkcs8,
+    EcSec1,
+    EcPkcs8,
+    Ed25519,
 }
 
 /// A certificate authority.

@@ -11,6 +11,8 @@
 mod backend;
 mod certificate;
 mod client;
+mod cluster;
+mod load;
 mod manifest;
 mod metrics;
 mod network;
@@ -21,17 +23,20 @@ mod source;
 mod wait;
 
 pub use backend::{Backend, Behaviour, Echo};
-pub use certificate::{Authority, Certificate};
+pub use certificate::{Authority, Certificate, KeyFormat};
 pub use client::{Connection, Reply, Request, Sockets};
+pub use cluster::{Api, Call, Check, Cluster, Fault, Node, Relay, check_all, deployment};
+pub use load::Load;
 pub use manifest::{
     CONTROLLER, Ingress, NAMESPACE, Objects, Service, config_map, documents, ingress, ingress_class, object,
     secret, service,
 };
 pub use metrics::Metrics;
-pub use network::{in_own_network, pod_address};
+pub use network::{Hosts, in_own_network, pod_address};
 pub use postern::{Postern, Proxy};
 pub use process::{Process, Signal};
 pub use raw::{Raw, Stream};
+pub use rustls::version::{TLS12, TLS13};
 pub use serde_json::{Value, json};
 pub use source::{Source, write_atomically};
 pub use tempfile::{TempDir, tempdir};

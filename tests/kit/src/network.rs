@@ -1,14 +1,21 @@
 //! A network namespace for one test. The API server refuses loopback endpoints, so pods get a range that is
-//! local to the namespace. Every port is free there, nothing can leave, and it needs no root.
+//! local to the namespace, as is the link-local 169.254.7.7. Every port is free there, nothing can leave, and
+//! it needs no root.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::{env, thread};
+use std::{env, fs, thread};
+
+use tempfile::NamedTempFile;
 
 const INSIDE: &str = "POSTERNTEST_OWN_NETWORK";
 const SET_UP: &str = r#"PATH=$PATH:/usr/sbin:/sbin
-ip link set lo up && ip address add 10.244.0.0/16 dev lo && exec "$@""#;
+set -e
+ip link set lo up
+ip address add 10.244.0.0/16 dev lo
+ip address add 169.254.7.7 dev lo
+exec "$@""#;
 
 /// Runs `test` in a new namespace, by starting the calling `#[test]` again inside one.
 pub fn in_own_network(test: impl Future<Output = ()>) {
@@ -19,7 +26,7 @@ pub fn in_own_network(test: impl Future<Output = ()>) {
     let current = thread::current();
     let name = current.name().expect("the test harness names each thread after its test");
     let output = Command::new("unshare")
-        .args(["--map-root-user", "--net", "sh", "-c", SET_UP, "sh"])
+        .args(["--map-root-user", "--net", "--mount", "sh", "-c", SET_UP, "sh"])
         .arg(env::current_exe().expect("the test binary has a path"))
         .args([name, "--exact", "--nocapture", "--include-ignored"])
         .env(INSIDE, "1")
@@ -43,6 +50,24 @@ pub fn pod_address() -> IpAddr {
     }
 }
 
-fn is_own() -> bool {
+/// Stands in for `/etc/hosts`, which is all the DNS there is inside a test's namespace.
+pub struct Hosts(NamedTempFile);
+
+impl Hosts {
+    pub fn mount(lines: &str) -> Self {
+        assert!(is_own(), "replacing /etc/hosts needs `in_own_network`");
+        let hosts = Self(NamedTempFile::new().expect("a temporary file"));
+        hosts.set(lines);
+        let status = Command::new("mount").arg("--bind").arg(hosts.0.path()).arg("/etc/hosts").status();
+        assert!(status.is_ok_and(|status| status.success()), "cannot mount over /etc/hosts");
+        hosts
+    }
+
+    pub fn set(&self, lines: &str) {
+        fs::write(self.0.path(), format!("{lines}\n")).expect("the file is writable");
+    }
+}
+
+pub(crate) fn is_own() -> bool {
     env::var_os(INSIDE).is_some()
 }

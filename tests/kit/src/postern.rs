@@ -110,19 +110,20 @@ impl Postern {
             objects.insert(0, ingress_class(class, controller, true));
             has_class = true;
         }
+        let mut marking = self.marker(&marker);
         // From files, a class of the marker's own would change whose the other Ingresses are.
         if has_class || self.flag("--ingress-class").or(self.flag("--controller-class")).is_some() {
-            objects.push(ingress_class("marker", controller, false));
+            marking.insert(0, ingress_class(&marker, controller, false));
         }
-        objects.extend(self.marker(&marker).in_namespace(self.flag("--watch-namespace").unwrap_or("marker")));
-        self.source.replace(objects).await;
+        let namespace = self.flag("--watch-namespace").unwrap_or("marker");
+        self.source.replace(objects, marking.in_namespace(namespace)).await;
         marker
     }
 
     /// One object of each kind that a cluster reports separately. No request ever goes to it.
     fn marker(&self, name: &str) -> Vec<Value> {
         let host = "marker.invalid";
-        let route = ingress("marker").class("marker").host(host, [format!("Prefix / -> {name}")]);
+        let route = ingress("marker").class(name).host(host, [format!("Prefix / -> {name}")]);
         let service = service(name).endpoint((pod_address(), 9).into());
         match self.source.is_cluster() {
             true => (Certificate::new([host]).secret(name), service, route.tls(name, [host])).objects(),

@@ -7,12 +7,14 @@ use std::sync::Arc;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::documents;
+use crate::{Cluster, documents};
 
 #[derive(Clone)]
 pub enum Source {
     /// One file in this folder.
     Files(Arc<TempDir>),
+    /// A cluster, and the kubeconfig that the proxy gets.
+    Cluster(Cluster, PathBuf),
 }
 
 impl Source {
@@ -20,21 +22,26 @@ impl Source {
         Self::Files(Arc::new(TempDir::new().expect("a temporary folder")))
     }
 
-    /// Makes these the only objects.
-    pub(crate) async fn replace(&self, objects: Vec<Value>) {
+    /// Makes these the only objects. The marker changes no earlier than the rest.
+    pub(crate) async fn replace(&self, objects: Vec<Value>, marker: Vec<Value>) {
         match self {
-            Self::Files(folder) => write_atomically(manifest(folder), documents(objects)),
+            Self::Files(folder) => write_atomically(manifest(folder), documents((objects, marker))),
+            Self::Cluster(cluster, _) => {
+                cluster.replace("test", objects).await;
+                cluster.replace("marker", marker).await;
+            }
         }
     }
 
     pub(crate) fn flag(&self) -> (&'static str, PathBuf) {
         match self {
             Self::Files(folder) => ("--manifests", manifest(folder)),
+            Self::Cluster(_, kubeconfig) => ("--kubeconfig", kubeconfig.clone()),
         }
     }
 
     pub(crate) fn is_cluster(&self) -> bool {
-        !matches!(self, Self::Files(_))
+        matches!(self, Self::Cluster(..))
     }
 }
 
