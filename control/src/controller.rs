@@ -1,37 +1,166 @@
 //! Follows a source and hands each new table to the proxy.
+//!
+//! Only a complete table is applied. A change to endpoints alone compiles nothing.
 
-use proxy::spec::{BackendId, Destination, Spec};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Instant;
 
-use crate::{Metrics, Options, Source};
+use foldhash::HashSet;
+use k8s_openapi::jiff::Timestamp;
+use proxy::spec::{BackendId, Destination, ServicePort, Spec};
 
-/// Where tables go. The first `apply` is of a complete table.
+use crate::compile::{destination, expired_certificates};
+use crate::feed::Feed;
+use crate::{
+    Compiled, Compiler, Diagnostic, Lookups, Metrics, NamespacedName, Options, Severity, Source, Store,
+};
+
+/// Where tables go. The first `apply` is of a complete table, and no two in a row are equal.
 pub trait Sink {
     fn apply(&self, spec: Spec);
     fn set_destination(&self, id: &BackendId, destination: Destination);
 }
 
+/// Why a source could not be started.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot read {0:?}: no source is built yet")]
-    Unbuilt(Box<(Source, Options)>),
+    #[error("{0}")]
+    Manifests(Box<Diagnostic>),
+    #[error(
+        "cannot find a cluster: {0}. Fix: pass `--kubeconfig FILE`, or `--manifests PATH` to work from files"
+    )]
+    Cluster(String),
+    #[error("{0:?} is not a namespace's name. Fix: give `--watch-namespace` one name, such as `shop`")]
+    Namespace(String),
+    #[error("cannot read the cluster: {0}")]
+    Unreachable(String),
+    #[error("cannot start a thread to read the manifests: {0}")]
+    Thread(std::io::Error),
 }
 
 pub struct Controller {
     source: Source,
     options: Options,
+    metrics: Metrics,
+}
+
+/// What a source held at one moment.
+pub struct Loaded {
+    pub store: Store,
+    pub compiled: Compiled,
+}
+
+/// Reads a source once. Unlike a [`Controller`], it gives up on an API server that keeps failing.
+pub async fn load(source: Source, options: Options) -> Result<Loaded, Error> {
+    const FAILURES_TOLERATED: usize = 10;
+    let (mut feed, mut store) = Feed::start(source, &Metrics::new()).await?;
+    let mut compiler = Compiler::new(options);
+    let mut failures = 0;
+    loop {
+        if feed.is_complete() {
+            let compiled = compiler.compile(&store);
+            feed.want(&compiled.lookups, &mut store);
+            if feed.is_complete() {
+                return Ok(Loaded { store, compiled });
+            }
+        }
+        feed.update(&mut store).await;
+        if let Some(why) = feed.take_obstacle() {
+            failures += 1;
+            if failures > FAILURES_TOLERATED {
+                return Err(Error::Unreachable(why));
+            }
+        }
+    }
 }
 
 impl Controller {
     pub fn new(source: Source, options: Options) -> Self {
-        Self { source, options }
+        Self { source, options, metrics: Metrics::new() }
     }
 
     pub fn metrics(&self) -> Metrics {
-        Metrics(())
+        self.metrics.clone()
     }
 
     /// Runs until it is dropped. It returns only if it cannot start.
-    pub async fn run(self, _sink: impl Sink) -> Result<std::convert::Infallible, Error> {
-        Err(Error::Unbuilt(Box::new((self.source, self.options))))
+    pub async fn run(self, sink: impl Sink) -> Result<Infallible, Error> {
+        let (mut feed, mut store) = Feed::start(self.source, &self.metrics).await?;
+        let mut compiler = Compiler::new(self.options);
+        let mut live = Live { sink, spec: None, lookups: Lookups::default(), logged: HashSet::default() };
+        let mut is_stale = true;
+        loop {
+            let changes = store.take_changes();
+            is_stale |= changes.roots
+                || changes.referable.into_iter().any(|(kind, key)| live.lookups.contains(kind, &key));
+            if is_stale && feed.is_complete() {
+                let started = Instant::now();
+                let compiled = compiler.compile(&store);
+                self.metrics.compiled_in(started.elapsed());
+                feed.want(&compiled.lookups, &mut store);
+                if feed.is_complete() {
+                    live.apply(compiled, &self.metrics);
+                    is_stale = false;
+                }
+            }
+            // After the table, so that a route which moved off a Service never sees that Service emptied.
+            for service in changes.endpoints {
+                live.update_endpoints(&service, &store, compiler.options());
+            }
+            feed.update(&mut store).await;
+        }
+    }
+}
+
+/// What the sink was last told.
+struct Live<S> {
+    sink: S,
+    spec: Option<Spec>,
+    lookups: Lookups,
+    logged: HashSet<u64>,
+}
+
+impl<S: Sink> Live<S> {
+    fn apply(&mut self, compiled: Compiled, metrics: &Metrics) {
+        let Compiled { spec, mut diagnostics, lookups } = compiled;
+        diagnostics.extend(expired_certificates(&spec, Timestamp::now().as_second()));
+        // Before the table, so that whoever sees it live can also see what is wrong with it.
+        metrics.set_diagnostics(&diagnostics);
+        self.log_new(&diagnostics);
+        if self.spec.as_ref() != Some(&spec) {
+            self.sink.apply(spec.clone());
+        }
+        (self.spec, self.lookups) = (Some(spec), lookups);
+    }
+
+    fn update_endpoints(&mut self, service: &NamespacedName, store: &Store, options: &Options) {
+        let Some(spec) = &mut self.spec else { return };
+        let (namespace, service) = (service.namespace.clone(), service.name.clone());
+        let first = BackendId { namespace, service, port: ServicePort::Number(0) };
+        let ports = spec.backends.range_mut(&first..);
+        for (id, known) in
+            ports.take_while(|(id, _)| id.namespace == first.namespace && id.service == first.service)
+        {
+            let current = destination(id, store, options);
+            if current != *known {
+                self.sink.set_destination(id, current.clone());
+                *known = current;
+            }
+        }
+    }
+
+    /// A diagnostic is logged again only if it went away in between.
+    fn log_new(&mut self, diagnostics: &[Arc<Diagnostic>]) {
+        let before = std::mem::take(&mut self.logged);
+        for diagnostic in diagnostics {
+            let fingerprint = diagnostic.fingerprint();
+            if self.logged.insert(fingerprint) && !before.contains(&fingerprint) {
+                match diagnostic.severity() {
+                    Severity::Warning => tracing::warn!("{diagnostic}"),
+                    Severity::Error => tracing::error!("{diagnostic}"),
+                }
+            }
+        }
     }
 }

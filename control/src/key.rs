@@ -27,6 +27,10 @@ impl NamespacedName {
         Self { namespace: self.namespace.clone(), name: name.clone() }
     }
 
+    pub(crate) fn is_valid(&self) -> bool {
+        is_dns_name(&self.namespace) && is_dns_name(&self.name)
+    }
+
     pub fn of_kind(&self, kind: &'static str) -> ObjectRef {
         ObjectRef { kind, namespace: self.namespace.clone(), name: self.name.clone() }
     }
@@ -36,12 +40,8 @@ impl FromStr for NamespacedName {
     type Err = NamespacedNameError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.split_once('/') {
-            Some((namespace, name)) if is_dns_name(namespace) && is_dns_name(name) => {
-                Ok(Self::new(namespace, name))
-            }
-            _ => Err(NamespacedNameError),
-        }
+        let key = text.split_once('/').map(|(namespace, name)| Self::new(namespace, name));
+        key.filter(Self::is_valid).ok_or(NamespacedNameError)
     }
 }
 

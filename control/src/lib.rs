@@ -1,11 +1,26 @@
 //! postern's control half: Kubernetes objects in, a Spec out.
+//!
+//! A [`Source`] (files or a cluster) fills a [`Store`] with trimmed [`objects`]. [`compile()`] turns the store
+//! into a Spec and [`Diagnostic`]s. A [`Controller`] does so on every change, and [`load`] does so once.
 
+pub mod annotations;
+pub mod manifests;
+pub mod objects;
+
+mod cluster;
+mod compile;
 mod controller;
+mod diagnostic;
+mod feed;
 mod key;
 mod metrics;
 mod options;
+mod store;
 
-pub use controller::{Controller, Error, Sink};
+pub use compile::{Compiled, Compiler, Lookups, compile, expired_certificates};
+pub use controller::{Controller, Error, Loaded, Sink, load};
+pub use diagnostic::{Code, Diagnostic, Field, Severity};
 pub use key::{NamespacedName, NamespacedNameError};
 pub use metrics::Metrics;
 pub use options::{ClusterSource, Dialect, Options, Source};
+pub use store::{Provenance, Store};

@@ -1,18 +1,97 @@
-//! The control half's own figures.
+//! The control half's own figures. Labels come from fixed lists, so the number of series is bounded.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
+use prometheus::{GaugeVec, Histogram, HistogramOpts, IntGauge, IntGaugeVec, Opts};
+
+use crate::objects::Kind;
+use crate::{Code, Diagnostic};
 
 /// A handle to register with Prometheus.
 #[derive(Clone)]
-pub struct Metrics(pub(crate) ());
+pub struct Metrics(Arc<Figures>);
+
+struct Figures {
+    last_heard: Mutex<BTreeMap<Kind, Instant>>,
+    staleness: GaugeVec,
+    last_good: IntGauge,
+    diagnostics: IntGaugeVec,
+    compile_time: Histogram,
+}
+
+impl Metrics {
+    pub(crate) fn new() -> Self {
+        Self(Arc::new(Figures::new().expect("the names, labels and buckets are constant and valid")))
+    }
+
+    /// The API server has shown that our copy of this kind is current.
+    pub(crate) fn heard_from(&self, kind: Kind) {
+        self.0.last_heard.lock().insert(kind, Instant::now());
+    }
+
+    pub(crate) fn compiled_in(&self, time: Duration) {
+        self.0.compile_time.observe(time.as_secs_f64());
+    }
+
+    /// Every code has a series, so that an alert can see one rise from zero.
+    pub(crate) fn set_diagnostics(&self, diagnostics: &[Arc<Diagnostic>]) {
+        let mut counts: BTreeMap<Code, i64> = Code::ALL.iter().map(|code| (*code, 0)).collect();
+        for diagnostic in diagnostics {
+            *counts.entry(diagnostic.code).or_default() += 1;
+        }
+        for (code, count) in &counts {
+            self.0.diagnostics.with_label_values(&[code.severity().name(), code.name()]).set(*count);
+        }
+        self.0
+            .last_good
+            .set(counts.iter().filter(|(code, _)| code.uses_last_good()).map(|(_, count)| count).sum());
+    }
+
+    fn collectors(&self) -> [&dyn Collector; 4] {
+        [&self.0.staleness, &self.0.last_good, &self.0.diagnostics, &self.0.compile_time]
+    }
+}
 
 impl Collector for Metrics {
     fn desc(&self) -> Vec<&Desc> {
-        Vec::new()
+        self.collectors().into_iter().flat_map(Collector::desc).collect()
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        Vec::new()
+        for (kind, heard) in &*self.0.last_heard.lock() {
+            self.0.staleness.with_label_values(&[kind.name()]).set(heard.elapsed().as_secs_f64());
+        }
+        let families = self.collectors().into_iter().flat_map(Collector::collect);
+        families.filter(|family| !family.get_metric().is_empty()).collect()
+    }
+}
+
+impl Figures {
+    fn new() -> prometheus::Result<Self> {
+        let staleness = Opts::new(
+            "postern_watch_staleness_seconds",
+            "Time since the API server last confirmed our copy of this kind. A quiet watch reaches --watch-timeout.",
+        );
+        let last_good = Opts::new(
+            "postern_last_good_in_use",
+            "Certificates, header rules and manifests served from a last good value, which a restart would forget.",
+        );
+        let diagnostics = Opts::new("postern_diagnostics", "Diagnostics that apply to the live table.");
+        let compile_time =
+            HistogramOpts::new("postern_compile_duration_seconds", "Time taken to compile a table.");
+        Ok(Self {
+            last_heard: Mutex::default(),
+            staleness: GaugeVec::new(staleness, &["kind"])?,
+            last_good: IntGauge::with_opts(last_good)?,
+            diagnostics: IntGaugeVec::new(diagnostics, &["severity", "code"])?,
+            compile_time: Histogram::with_opts(
+                compile_time.buckets(vec![0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0]),
+            )?,
+        })
     }
 }

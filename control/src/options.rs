@@ -44,7 +44,7 @@ impl Default for Options {
     }
 }
 
-/// Whose rules decide what an Ingress means. `ingress-nginx` is not one yet.
+/// Whose rules decide what an Ingress means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
     Standard,

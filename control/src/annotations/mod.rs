@@ -1,0 +1,189 @@
+//! Annotations. Each is declared once, with its name, its documentation, its parser and what an invalid
+//! value does. The compiler and the reference page both read the declarations.
+//!
+//! To add one, declare it in its topic's file and give it a field in [`Settings`]. A new file goes in `GROUPS`.
+
+mod access;
+mod backend;
+mod headers;
+mod paths;
+mod redirect;
+mod reference;
+mod settings;
+mod unsupported;
+
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
+use proxy::spec::Name;
+pub use reference::reference_page;
+pub use settings::{Closure, Settings};
+
+use crate::objects::Annotations;
+use crate::{Code, Diagnostic};
+
+pub const POSTERN: &str = "postern.ingress.kubernetes.io/";
+pub const BRIDGE: &str = "ingress-gateway-bridge.colah16.github.io/";
+pub const NGINX: &str = "nginx.ingress.kubernetes.io/";
+pub(crate) const LEGACY_CLASS: &str = "kubernetes.io/ingress.class";
+pub(crate) const DEFAULT_CLASS: &str = "ingressclass.kubernetes.io/is-default-class";
+
+/// Parsers run in this order, so of two annotations that set the same thing the later wins.
+const GROUPS: &[Group] =
+    &[redirect::GROUP, headers::GROUP, paths::GROUP, access::GROUP, backend::GROUP, unsupported::GROUP];
+
+pub struct Annotation {
+    pub prefix: &'static str,
+    pub name: &'static str,
+    /// Markdown, on one line.
+    pub doc: &'static str,
+    pub example: &'static str,
+    pub on_invalid: OnInvalid,
+    /// Leaves the settings untouched when it fails.
+    pub parse: fn(&str, &mut Settings) -> Result<(), Refusal>,
+}
+
+/// What happens when a value is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnInvalid {
+    UseDefault,
+    /// With no earlier valid value, the Ingress's routes are closed.
+    KeepLastValid,
+    Close(Closure),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// Says what is wrong. It quotes the value only where that cannot be a credential.
+    Invalid(String),
+    Unsupported,
+}
+
+/// A section of the reference page.
+struct Group {
+    title: &'static str,
+    introduction: &'static str,
+    annotations: &'static [Annotation],
+}
+
+impl Annotation {
+    pub fn all() -> impl Iterator<Item = &'static Self> {
+        GROUPS.iter().flat_map(|group| group.annotations)
+    }
+
+    pub fn key(&self) -> String {
+        [self.prefix, self.name].concat()
+    }
+
+    fn accepts(&self, value: &str) -> bool {
+        (self.parse)(value, &mut Settings::default()).is_ok()
+    }
+}
+
+/// Reads one object's annotations. Each diagnostic comes with the key that it is about.
+pub fn parse(
+    annotations: &Annotations,
+    last_valid: Option<&Annotations>,
+) -> (Settings, Vec<(Name, Diagnostic)>) {
+    let mut settings = Settings::default();
+    let mut diagnostics = Vec::new();
+    let mut declared = Vec::new();
+    for (key, value) in annotations.iter() {
+        match declaration(key) {
+            Some((order, annotation)) => declared.push((order, annotation, key, value)),
+            None => diagnostics.extend(undeclared(key).map(|diagnostic| (key.clone(), diagnostic))),
+        }
+    }
+    declared.sort_by_key(|(order, ..)| *order);
+    for (_, annotation, key, value) in declared {
+        if let Err(refusal) = (annotation.parse)(value, &mut settings) {
+            let last_valid = last_valid.and_then(|values| values.get(key));
+            diagnostics.push((key.clone(), recover(annotation, refusal, last_valid, &mut settings)));
+        }
+    }
+    (settings, diagnostics)
+}
+
+/// Whether the store should keep an annotation.
+pub(crate) fn may_matter(key: &str) -> bool {
+    [POSTERN, BRIDGE, NGINX].iter().any(|prefix| key.starts_with(prefix))
+        || [LEGACY_CLASS, DEFAULT_CLASS].contains(&key)
+}
+
+/// The values to fall back on now that `new` replaces `old`, which itself fell back on `kept`.
+pub(crate) fn last_valid_values(
+    new: &Annotations,
+    old: &Annotations,
+    kept: Option<&Annotations>,
+) -> Annotations {
+    let fallback = |(key, value): (&Name, &str)| {
+        let (_, annotation) = declaration(key)?;
+        if annotation.on_invalid != OnInvalid::KeepLastValid || annotation.accepts(value) {
+            return None;
+        }
+        let valid = old.get(key).filter(|value| annotation.accepts(value)).or_else(|| kept?.get(key))?;
+        Some((key.clone(), valid))
+    };
+    new.iter().filter_map(fallback).collect()
+}
+
+fn declaration(key: &str) -> Option<(usize, &'static Annotation)> {
+    static BY_KEY: LazyLock<HashMap<String, (usize, &Annotation)>> =
+        LazyLock::new(|| Annotation::all().enumerate().map(|entry| (entry.1.key(), entry)).collect());
+    BY_KEY.get(key).copied()
+}
+
+fn undeclared(key: &str) -> Option<Diagnostic> {
+    if key.starts_with(NGINX) {
+        let cause = "this annotation is not supported, so it has no effect";
+        return Some(Diagnostic::new(
+            Code::UnsupportedAnnotation,
+            cause,
+            "check that the application works without it",
+        ));
+    }
+    let prefix = [POSTERN, BRIDGE].into_iter().find(|prefix| key.starts_with(prefix))?;
+    let names: Vec<_> =
+        Annotation::all().filter(|known| known.prefix == prefix).map(|known| known.name).collect();
+    let fix = format!("use one of {}", names.join(", "));
+    Some(Diagnostic::new(Code::UnknownAnnotation, "there is no such annotation, so it has no effect", fix))
+}
+
+/// Does what the declaration says for a refused value, and reports it.
+fn recover(
+    annotation: &Annotation,
+    refusal: Refusal,
+    last_valid: Option<&str>,
+    settings: &mut Settings,
+) -> Diagnostic {
+    let (cause, fix) = match refusal {
+        Refusal::Invalid(cause) => (cause, format!("write a value such as `{}`", annotation.example)),
+        Refusal::Unsupported => (
+            "this protection is not supported".to_owned(),
+            "provide it elsewhere, then remove the annotation".to_owned(),
+        ),
+    };
+    let closure = match annotation.on_invalid {
+        OnInvalid::UseDefault => {
+            return Diagnostic::new(Code::InvalidAnnotation, format!("{cause}, so the default is used"), fix);
+        }
+        OnInvalid::KeepLastValid
+            if last_valid.is_some_and(|value| (annotation.parse)(value, settings).is_ok()) =>
+        {
+            return Diagnostic::new(
+                Code::StaleAnnotation,
+                format!("{cause}, so the last valid value is used"),
+                fix,
+            );
+        }
+        OnInvalid::KeepLastValid => Closure::Routes,
+        OnInvalid::Close(closure) => closure,
+    };
+    settings.closure = settings.closure.max(Some(closure));
+    Diagnostic::new(Code::RouteClosed, format!("{cause}, so {}", closure.effect()), fix)
+}
+
+/// The refusal of a value that is safe to quote.
+fn not_one_of(value: &str, expected: &str) -> Refusal {
+    Refusal::Invalid(format!("{} is not {expected}", crate::diagnostic::quoted(value)))
+}

@@ -1,0 +1,69 @@
+//! One object from a list or a watch, decoded on its own so that a bad one costs only itself.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::objects::{Identity, Kind, Object};
+use crate::{Code, Diagnostic, NamespacedName};
+
+pub(super) struct Item {
+    pub key: NamespacedName,
+    pub content: Content,
+}
+
+pub(super) enum Content {
+    Object(Object),
+    /// The resource version, for a kind that is watched by its metadata.
+    Version(Option<Box<str>>),
+    Undecodable(Box<Diagnostic>),
+}
+
+impl Item {
+    /// Nothing, if it lacks even a name.
+    pub fn decode(kind: Kind, raw: &RawValue) -> Option<Self> {
+        if super::ON_DEMAND.contains(&kind) {
+            return Some(Self {
+                key: key(kind, raw)?,
+                content: Content::Version(version(raw.get().as_bytes())),
+            });
+        }
+        match kind.decode(raw) {
+            Ok(object) => Some(Self { key: object.key(), content: Content::Object(object) }),
+            Err(error) => {
+                let key = key(kind, raw)?;
+                // serde's own message may quote a value.
+                let cause = format!(
+                    "its JSON has an unexpected shape at byte {}, so this version is ignored",
+                    error.column()
+                );
+                let diagnostic =
+                    Diagnostic::new(Code::UndecodableObject, cause, "apply it again from its manifest");
+                Some(Self {
+                    content: Content::Undecodable(Box::new(diagnostic.about(key.of_kind(kind.name())))),
+                    key,
+                })
+            }
+        }
+    }
+}
+
+pub(super) fn key(kind: Kind, raw: &RawValue) -> Option<NamespacedName> {
+    Some(kind.key(&metadata::<Identity>(raw.get().as_bytes())?))
+}
+
+pub(super) fn version(json: &[u8]) -> Option<Box<str>> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Versioned {
+        resource_version: Box<str>,
+    }
+    metadata::<Versioned>(json).map(|metadata| metadata.resource_version)
+}
+
+fn metadata<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Option<T> {
+    #[derive(Deserialize)]
+    struct Envelope<T> {
+        metadata: T,
+    }
+    serde_json::from_slice::<Envelope<T>>(json).ok().map(|envelope| envelope.metadata)
+}

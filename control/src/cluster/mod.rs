@@ -1,0 +1,190 @@
+//! Keeps a store in step with an API server.
+//!
+//! Watches and fetches run as tasks and send events here. Whatever fails, the store keeps what it has.
+
+mod api;
+mod backoff;
+mod fetch;
+mod item;
+mod referenced;
+mod watch;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashSet;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
+
+use self::api::Api;
+use self::fetch::{Fetched, Fetcher};
+use self::item::{Content, Item};
+use self::referenced::Referenced;
+use self::watch::Watch;
+use crate::key::is_dns_name;
+use crate::objects::Kind;
+use crate::{ClusterSource, Diagnostic, Error, Lookups, Metrics, NamespacedName, Store};
+
+/// The kinds that are watched by metadata, and fetched only when something refers to them.
+const ON_DEMAND: [Kind; 1] = [Kind::Secret];
+const QUEUE: usize = 1024;
+/// Once traffic is being served, one slow Secret holds back everyone's changes for no longer than this.
+const FETCH_PATIENCE: Duration = Duration::from_secs(2);
+
+pub(crate) struct Cluster {
+    events: mpsc::Receiver<Event>,
+    tasks: JoinSet<()>,
+    unlisted: BTreeSet<Kind>,
+    referenced: BTreeMap<Kind, Referenced>,
+    undecodable: BTreeMap<(Kind, NamespacedName), Arc<Diagnostic>>,
+    has_been_complete: bool,
+    stop_waiting_at: Option<Instant>,
+    obstacle: Option<String>,
+}
+
+enum Event {
+    Listed(Kind, Vec<Item>),
+    Changed(Kind, Item),
+    Deleted(Kind, NamespacedName),
+    /// A list or a watch failed. `denied` means that it keeps being forbidden.
+    Failed {
+        kind: Kind,
+        why: String,
+        denied: bool,
+    },
+    Fetched(Kind, NamespacedName, Fetched),
+}
+
+impl Cluster {
+    pub async fn start(source: &ClusterSource, metrics: &Metrics) -> Result<Self, Error> {
+        if let Some(namespace) = source.watch_namespace.as_ref().filter(|namespace| !is_dns_name(namespace)) {
+            return Err(Error::Namespace(namespace.clone()));
+        }
+        let api = Api::connect(source).await?;
+        let (sender, events) = mpsc::channel(QUEUE);
+        let mut tasks = JoinSet::new();
+        for kind in Kind::ALL {
+            tasks.spawn(Watch::new(api.clone(), kind, source, sender.clone(), metrics.clone()).run());
+        }
+        let fetcher = Arc::new(Fetcher::new(api, sender));
+        Ok(Self {
+            events,
+            tasks,
+            unlisted: Kind::ALL.into(),
+            referenced: ON_DEMAND
+                .map(|kind| (kind, Referenced::new(kind, fetcher.clone(), source.clone())))
+                .into(),
+            undecodable: BTreeMap::new(),
+            has_been_complete: false,
+            stop_waiting_at: None,
+            obstacle: None,
+        })
+    }
+
+    /// Whether every kind is listed, and everything that was wanted is fetched.
+    pub fn is_complete(&self) -> bool {
+        self.unlisted.is_empty() && !self.referenced.values().any(Referenced::is_waiting)
+    }
+
+    /// The latest failure that keeps the store from being complete.
+    pub fn take_obstacle(&mut self) -> Option<String> {
+        self.obstacle.take()
+    }
+
+    pub fn want(&mut self, lookups: &Lookups, store: &mut Store) {
+        for referenced in self.referenced.values_mut() {
+            referenced.want(lookups, store, &mut self.tasks);
+        }
+        if self.is_complete() {
+            (self.has_been_complete, self.stop_waiting_at) = (true, None);
+        } else if self.has_been_complete {
+            self.stop_waiting_at.get_or_insert(Instant::now() + FETCH_PATIENCE);
+        }
+    }
+
+    /// Waits for an event, and applies it with all that are queued behind it. A burst is thus one compile,
+    /// and a lone change waits for nothing.
+    pub async fn update(&mut self, store: &mut Store) {
+        tokio::select! {
+            Some(event) = self.events.recv() => self.apply(event, store),
+            Some(ended) = self.tasks.join_next() => {
+                // Serving on without a watch would leave the table stale for ever.
+                if let Err(error) = ended && error.is_panic() {
+                    std::panic::resume_unwind(error.into_panic());
+                }
+            }
+            () = sleep_until(self.stop_waiting_at.unwrap_or_else(Instant::now)), if self.stop_waiting_at.is_some() => {
+                self.stop_waiting_at = None;
+                self.referenced.values_mut().for_each(Referenced::stop_waiting);
+            }
+        }
+        for _ in 0..QUEUE {
+            let Ok(event) = self.events.try_recv() else { break };
+            self.apply(event, store);
+        }
+        store.set_source_diagnostics(self.undecodable.values().cloned().collect());
+    }
+
+    fn apply(&mut self, event: Event, store: &mut Store) {
+        match event {
+            Event::Listed(kind, items) => {
+                self.unlisted.remove(&kind);
+                match self.referenced.get(&kind) {
+                    Some(referenced) => referenced.listed(&items),
+                    None => self.replace(kind, items, store),
+                }
+            }
+            Event::Changed(kind, item) => match self.referenced.get(&kind) {
+                Some(referenced) => referenced.changed(&item.key),
+                None => self.insert(kind, item, store),
+            },
+            Event::Deleted(kind, key) => match self.referenced.get(&kind) {
+                Some(referenced) => referenced.changed(&key),
+                None => {
+                    store.remove(kind, &key);
+                    self.undecodable.remove(&(kind, key));
+                }
+            },
+            Event::Failed { kind, why, denied } => match self.referenced.get(&kind).filter(|_| denied) {
+                Some(referenced) => {
+                    self.unlisted.remove(&kind);
+                    referenced.refresh_all();
+                }
+                None => self.obstacle = Some(why),
+            },
+            Event::Fetched(kind, key, fetched) => {
+                if let Fetched::Failed(why) = &fetched {
+                    self.obstacle = Some(format!("cannot get {}: {why}", key.of_kind(kind.name())));
+                }
+                if let Some(referenced) = self.referenced.get_mut(&kind) {
+                    referenced.fetched(&key, fetched, store);
+                }
+            }
+        }
+    }
+
+    fn replace(&mut self, kind: Kind, items: Vec<Item>, store: &mut Store) {
+        let listed: HashSet<_> = items.iter().map(|item| &item.key).collect();
+        store.retain(kind, |key| listed.contains(key));
+        self.undecodable.retain(|(other, _), _| *other != kind);
+        for item in items {
+            self.insert(kind, item, store);
+        }
+    }
+
+    /// An undecodable version leaves the one before it in the store.
+    fn insert(&mut self, kind: Kind, item: Item, store: &mut Store) {
+        match item.content {
+            Content::Object(object) => {
+                self.undecodable.remove(&(kind, item.key));
+                store.insert(object);
+            }
+            Content::Undecodable(diagnostic) => {
+                drop(self.undecodable.insert((kind, item.key), diagnostic.into()))
+            }
+            Content::Version(_) => {}
+        }
+    }
+}

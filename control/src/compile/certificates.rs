@@ -1,0 +1,202 @@
+//! Which certificate each host gets.
+//!
+//! A certificate serves only the hosts that its own Ingress names, whatever other names it holds.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+
+use k8s_openapi::jiff::Timestamp;
+use proxy::spec::{Certificate, HostPattern, ServedCertificate, Spec};
+
+use super::Report;
+use super::ingress::{TlsEntry, Translated, host_pattern};
+use super::ownership::Owners;
+use crate::objects::{Kind, SecretError};
+use crate::{Code, Diagnostic, Field, NamespacedName, Options, Store};
+
+/// Warns of certificates that clients will refuse at `now`, in seconds since the Unix epoch. It stands apart
+/// from the compile because it needs the time.
+pub fn expired_certificates(spec: &Spec, now: i64) -> Vec<Arc<Diagnostic>> {
+    let served =
+        spec.listener.certificates.iter().map(|(_, served)| served).chain(&spec.listener.default_certificate);
+    let invalid = served
+        .filter(|served| !(served.certificate.not_before..=served.certificate.not_after).contains(&now));
+    let invalid: BTreeMap<_, _> = invalid.map(|served| (&served.secret, &served.certificate)).collect();
+    let time = |seconds| Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX);
+    let report = invalid.into_iter().map(|(secret, certificate)| {
+        let cause = match now > certificate.not_after {
+            true => format!("its certificate expired at {}", time(certificate.not_after)),
+            false => format!("its certificate is not valid until {}", time(certificate.not_before)),
+        };
+        Diagnostic::new(Code::CertificateExpired, cause, "issue a new one").about(secret.clone())
+    });
+    report.map(Arc::new).collect()
+}
+
+/// `ingresses` are oldest first, and the oldest with a usable certificate keeps a host.
+pub(super) fn by_host(
+    ingresses: &[Arc<Translated>],
+    owners: &Owners,
+    store: &Store,
+    report: &mut Report,
+) -> Vec<(HostPattern, ServedCertificate)> {
+    let mut chosen = BTreeMap::new();
+    for translated in ingresses {
+        for entry in &translated.tls {
+            let mut diagnostics = Vec::new();
+            for (host, served) in offers(translated, entry, store, report, &mut diagnostics) {
+                match chosen.entry(host) {
+                    Entry::Vacant(free) if owners.admits(free.key(), translated) => drop(free.insert(served)),
+                    Entry::Occupied(taken) if owners.admits(taken.key(), translated) => {
+                        diagnostics.extend(contested(taken.key(), &served, taken.get()));
+                    }
+                    _ => {}
+                }
+            }
+            for diagnostic in diagnostics {
+                report.add(translated.ingress.blame(Field::Tls(entry.position), diagnostic));
+            }
+        }
+    }
+    chosen.into_iter().collect()
+}
+
+pub(super) fn default(options: &Options, store: &Store, report: &mut Report) -> Option<ServedCertificate> {
+    let key = options.default_certificate.as_ref()?;
+    let (served, fault) = look_up(key, store, report);
+    if let Some(fault) = fault {
+        let diagnostic = fault.diagnostic(key, served.is_some(), "a self-signed certificate");
+        report.add(
+            diagnostic
+                .about(key.of_kind(Kind::Secret.name()))
+                .in_field(Field::Other("--default-certificate".into())),
+        );
+    }
+    served
+}
+
+/// The hosts that one `tls` entry has a certificate for.
+fn offers(
+    translated: &Translated,
+    entry: &TlsEntry,
+    store: &Store,
+    report: &mut Report,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> Vec<(HostPattern, ServedCertificate)> {
+    let key = translated.ingress.key().sibling(&entry.secret);
+    let (served, fault) = look_up(&key, store, report);
+    let rule_hosts = translated.rules.iter().map(|rule| &rule.host).filter(|host| **host != HostPattern::Any);
+    let hosts: Vec<_> =
+        entry.hosts.as_ref().map_or_else(|| rule_hosts.collect(), |hosts| hosts.iter().collect());
+
+    let mut offers = Vec::new();
+    for host in hosts {
+        let Some(served) = served.clone().or_else(|| previous(translated, host, store, report)) else {
+            continue;
+        };
+        if !covers(&served.certificate, host) {
+            if entry.hosts.is_none() {
+                continue;
+            }
+            let cause = format!(
+                "the certificate in the Secret `{key}` does not cover `{host}`, so clients will refuse it"
+            );
+            diagnostics.push(Diagnostic::new(Code::CertificateNames, cause, "issue one with that name"));
+        }
+        offers.push((host.clone(), served));
+    }
+    if let Some(fault) = fault {
+        diagnostics.push(fault.diagnostic(&key, !offers.is_empty(), "the default certificate"));
+    } else if offers.is_empty() && entry.hosts.is_none() {
+        let cause = format!(
+            "the certificate in the Secret `{key}` covers none of this Ingress's hosts, so it is unused"
+        );
+        let fix = "list `hosts`, or pass it as `--default-certificate` to serve it for any name";
+        diagnostics.push(Diagnostic::new(Code::CertificateNames, cause, fix));
+    }
+    offers
+}
+
+/// The certificate that the Ingress gave this host before it was pointed at an unusable Secret.
+fn previous(
+    translated: &Translated,
+    host: &HostPattern,
+    store: &Store,
+    report: &mut Report,
+) -> Option<ServedCertificate> {
+    let ingress = translated.ingress.key();
+    store.last_good().tls(&ingress).iter().find_map(|entry| {
+        let is_listed = entry.hosts.iter().any(|name| host_pattern(name).as_ref() == Some(host));
+        let secret = entry.secret_name.as_ref().filter(|_| is_listed || entry.hosts.is_empty())?;
+        look_up(&ingress.sibling(secret), store, report)
+            .0
+            .filter(|served| is_listed || covers(&served.certificate, host))
+    })
+}
+
+/// With a fault, the certificate is the Secret's last good one.
+fn look_up(
+    key: &NamespacedName,
+    store: &Store,
+    report: &mut Report,
+) -> (Option<ServedCertificate>, Option<Fault>) {
+    report.lookups.insert(Kind::Secret, key.clone());
+    let (certificate, fault) = match store.secret(key).map(|secret| secret.certificate()) {
+        Some(Ok(certificate)) => (Some(certificate), None),
+        Some(Err(error)) => (store.last_good().certificate(key), Some(Fault::Unusable(error.clone()))),
+        None => (None, Some(Fault::Missing)),
+    };
+    let serve = |certificate: &Arc<Certificate>| ServedCertificate {
+        secret: key.of_kind(Kind::Secret.name()),
+        certificate: certificate.clone(),
+    };
+    (certificate.map(serve), fault)
+}
+
+fn covers(certificate: &Certificate, host: &HostPattern) -> bool {
+    match host {
+        HostPattern::Exact(name) => certificate.covers(name),
+        wildcard => certificate.covers(&wildcard.to_string()),
+    }
+}
+
+fn contested(
+    host: &HostPattern,
+    loser: &ServedCertificate,
+    winner: &ServedCertificate,
+) -> Option<Diagnostic> {
+    (loser.certificate != winner.certificate).then(|| {
+        let cause =
+            format!("`{host}` already gets its certificate from {}, so this one is unused", winner.secret);
+        Diagnostic::new(Code::ContestedCertificate, cause, "use one Secret for the host")
+    })
+}
+
+enum Fault {
+    Missing,
+    Unusable(SecretError),
+}
+
+impl Fault {
+    fn diagnostic(&self, secret: &NamespacedName, has_last_good: bool, otherwise: &str) -> Diagnostic {
+        let (code, fault, fix) = match self {
+            Self::Missing => {
+                (Code::MissingSecret, "does not exist".to_owned(), "create it, or wait for its issuer")
+            }
+            Self::Unusable(error) => {
+                let fix = match error {
+                    SecretError::Unreadable(_) => "let our ServiceAccount get, list and watch Secrets there",
+                    _ => "store a PEM chain as `tls.crt` and its unencrypted key as `tls.key`",
+                };
+                (Code::InvalidCertificate, format!("is unusable: {error}"), fix)
+            }
+        };
+        let (code, served) = if has_last_good {
+            (Code::StaleCertificate, "the last good certificate")
+        } else {
+            (code, otherwise)
+        };
+        Diagnostic::new(code, format!("the Secret `{secret}` {fault}, so {served} is served"), fix)
+    }
+}

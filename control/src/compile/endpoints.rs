@@ -1,0 +1,63 @@
+//! Where one backend's traffic goes. The cost depends on that Service alone, not on the size of the table.
+
+use std::net::SocketAddr;
+
+use proxy::spec::{BackendId, Destination, Reason, ServicePort};
+
+use crate::objects::{EndpointSlice, Family, Port, Service};
+use crate::{NamespacedName, Options, Provenance, Store};
+
+pub(crate) fn destination(id: &BackendId, store: &Store, options: &Options) -> Destination {
+    resolve(id, store, options).unwrap_or_else(Destination::Unavailable)
+}
+
+pub(super) fn refuses_external_names(store: &Store, options: &Options) -> bool {
+    store.provenance() == Provenance::Cluster && !options.allow_external_name
+}
+
+/// An ExternalName is only a DNS alias, so it need not list a port that is given by number.
+pub(super) fn external_port(service: &Service, port: &ServicePort) -> Option<u16> {
+    match port {
+        ServicePort::Number(number) => Some(*number),
+        ServicePort::Name(_) => service.port(port)?.number,
+    }
+}
+
+fn resolve(id: &BackendId, store: &Store, options: &Options) -> Result<Destination, Reason> {
+    let key = NamespacedName::new(id.namespace.clone(), id.service.clone());
+    let service = store.service(&key).ok_or(Reason::NoService)?;
+    if let Some(host) = &service.spec.external_name {
+        if refuses_external_names(store, options) {
+            return Err(Reason::UnsupportedBackend);
+        }
+        let port = external_port(service, &id.port).ok_or(Reason::NoPort)?;
+        return Ok(Destination::External { host: host.clone(), port });
+    }
+    let port = service.port(&id.port).ok_or(Reason::NoPort)?;
+
+    // Ready endpoints come before terminating ones, and then the primary family before the other: a
+    // dual-stack pod is listed in both, and would get two shares. Only the best group is used.
+    let mut candidates = Vec::new();
+    for slice in store.slices_of(&key) {
+        let Some(number) = slice_port(service, port, slice) else { continue };
+        candidates.extend(slice.endpoints.iter().map(|endpoint| {
+            let group = (!endpoint.ready, Family::of(endpoint.address) != service.spec.primary_family);
+            (group, SocketAddr::new(endpoint.address, number))
+        }));
+    }
+    candidates.sort_unstable();
+    candidates.dedup();
+    let best = candidates.chunk_by(|a, b| a.0 == b.0).next().ok_or(Reason::NoEndpoints)?;
+    Ok(Destination::Endpoints(best.iter().map(|(_, address)| *address).collect()))
+}
+
+/// The number of the slice's port with the Service port's name, or with the name that one of the two had
+/// until a rename that has not reached the other.
+fn slice_port(service: &Service, wanted: &Port, slice: &EndpointSlice) -> Option<u16> {
+    let is_renamed = |port: &&Port| {
+        (wanted.former_name.as_ref() == Some(&port.name) || port.former_name.as_ref() == Some(&wanted.name))
+            && service.spec.ports.iter().all(|other| other.name != port.name)
+    };
+    let ports = || slice.ports.iter();
+    ports().find(|port| port.name == wanted.name).or_else(|| ports().find(is_renamed))?.number
+}

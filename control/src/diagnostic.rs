@@ -1,0 +1,183 @@
+//! What is wrong or surprising in the objects, as data. No diagnostic holds a secret or a header rule's value.
+
+use std::fmt::{self, Write};
+use std::hash::BuildHasher;
+
+use proxy::spec::{Name, ObjectRef, Place, Rule};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnostic {
+    pub code: Code,
+    /// Absent when a file is at fault before any object in it is known.
+    pub object: Option<ObjectRef>,
+    pub field: Option<Field>,
+    /// Known when the object came from a file.
+    pub place: Option<Place>,
+    pub cause: String,
+    pub fix: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Severity {
+    /// Traffic is served, but perhaps not as its author meant.
+    Warning,
+    /// Something that was asked for is not served.
+    Error,
+}
+
+/// A part of an object. It prints as a field path.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Field {
+    Annotation(Name),
+    Host { rule: u32 },
+    Route(Rule),
+    Tls(u32),
+    Other(Name),
+}
+
+macro_rules! codes {
+    ($($variant:ident = $severity:ident $name:literal $meaning:literal,)*) => {
+        /// The names appear in logs and metrics, so they are part of the public interface.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Code {
+            $(#[doc = $meaning] $variant,)*
+        }
+
+        impl Code {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            pub const fn severity(self) -> Severity {
+                match self { $(Self::$variant => Severity::$severity,)* }
+            }
+
+            pub const fn meaning(self) -> &'static str {
+                match self { $(Self::$variant => $meaning,)* }
+            }
+        }
+    };
+}
+
+codes! {
+    BrokenFile = Error "broken_file" "A manifest file cannot be read. The last good table keeps serving.",
+    OldApiVersion = Error "old_api_version" "The object uses a version that Kubernetes has removed, and is skipped.",
+    UnknownField = Warning "unknown_field" "An Ingress in a file has a field that Kubernetes does not know.",
+    DuplicateObject = Warning "duplicate_object" "The files define one object twice. The later one is used.",
+    UndecodableObject = Error "undecodable_object" "The API server sent an object that cannot be decoded.",
+    MissingClass = Warning "missing_class" "The Ingress names our class, but no such IngressClass is ours.",
+    ClassParameters = Warning "class_parameters" "The class's `parameters` are ignored.",
+    UnsupportedDialect = Warning "unsupported_dialect" "The class is ingress-nginx's, but the standard rules apply.",
+    InvalidHost = Error "invalid_host" "The host is not a DNS name or a one-label wildcard, and is skipped.",
+    InvalidPath = Error "invalid_path" "The path or its pattern is invalid, and is dropped or closed.",
+    MissingPathType = Warning "missing_path_type" "The path has no type, and is read as ImplementationSpecific.",
+    ContestedPath = Warning "contested_path" "An older rule has the same host and path.",
+    HostNotOwned = Error "host_not_owned" "Another namespace claimed the host first.",
+    TooManyRoutes = Error "too_many_routes" "The namespace is over its limit of routes.",
+    InvalidBackend = Error "invalid_backend" "The backend is a `resource`, or lacks its Service name or port.",
+    MissingService = Warning "missing_service" "The Service does not exist.",
+    MissingPort = Warning "missing_port" "The Service has no such TCP port.",
+    ExternalNameRefused = Error "external_name_refused" "ExternalName Services from a cluster are not allowed.",
+    UnknownAnnotation = Warning "unknown_annotation" "The annotation is under our prefix or the bridge's, but is not one of ours.",
+    UnsupportedAnnotation = Warning "unsupported_annotation" "The annotation is not supported, and has no effect.",
+    InvalidAnnotation = Warning "invalid_annotation" "The value is invalid or does not apply, and the default is used.",
+    StaleAnnotation = Error "stale_annotation" "The value is invalid, and the last valid one is used.",
+    RouteClosed = Error "route_closed" "A rule cannot be honoured, so what it covers answers 503.",
+    MissingSecret = Warning "missing_secret" "The Secret does not exist.",
+    InvalidCertificate = Error "invalid_certificate" "The Secret cannot be read or holds no usable certificate.",
+    StaleCertificate = Error "stale_certificate" "The certificate's replacement is unusable, and the last good one is served.",
+    CertificateNames = Warning "certificate_names" "The certificate does not cover the host.",
+    CertificateExpired = Warning "certificate_expired" "The certificate has expired or is not valid yet. It is served all the same.",
+    ContestedCertificate = Warning "contested_certificate" "An older Ingress gives the host another certificate.",
+}
+
+impl Code {
+    /// Whether this reports a value in use that a restart would forget.
+    pub fn uses_last_good(self) -> bool {
+        matches!(self, Self::BrokenFile | Self::StaleAnnotation | Self::StaleCertificate)
+    }
+}
+
+impl Severity {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Warning => "warning",
+            Self::Error => "error",
+        }
+    }
+}
+
+impl Diagnostic {
+    pub fn severity(&self) -> Severity {
+        self.code.severity()
+    }
+
+    /// The same for as long as the fault is, even if an edit moves its object to another line.
+    pub(crate) fn fingerprint(&self) -> u64 {
+        let place = self.place.as_ref().filter(|_| self.object.is_none());
+        foldhash::quality::FixedState::default().hash_one((
+            self.code,
+            &self.object,
+            &self.field,
+            place,
+            &self.cause,
+        ))
+    }
+
+    pub(crate) fn new(code: Code, cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { code, object: None, field: None, place: None, cause: cause.into(), fix: fix.into() }
+    }
+
+    pub(crate) fn about(self, object: ObjectRef) -> Self {
+        Self { object: Some(object), ..self }
+    }
+
+    pub(crate) fn in_field(self, field: Field) -> Self {
+        Self { field: Some(field), ..self }
+    }
+
+    pub(crate) fn at(self, place: Option<Place>) -> Self {
+        Self { place, ..self }
+    }
+}
+
+/// One line, with control characters escaped.
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = [
+            self.place.as_ref().map(ToString::to_string),
+            self.object.as_ref().map(ToString::to_string),
+            self.field.as_ref().map(ToString::to_string),
+            Some(format!("{}. Fix: {} [{}]", self.cause, self.fix, self.code.name())),
+        ];
+        let line = parts.into_iter().flatten().collect::<Vec<_>>().join(": ");
+        line.chars().try_for_each(|character| match character.is_control() {
+            true => write!(f, "{}", character.escape_default()),
+            false => f.write_char(character),
+        })
+    }
+}
+
+impl std::error::Error for Diagnostic {}
+
+impl fmt::Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Annotation(key) => write!(f, "metadata.annotations[{key}]"),
+            Self::Host { rule } => write!(f, "spec.rules[{rule}].host"),
+            Self::Route(rule) => rule.fmt(f),
+            Self::Tls(entry) => write!(f, "spec.tls[{entry}]"),
+            Self::Other(path) => f.write_str(path),
+        }
+    }
+}
+
+/// A user's text in backticks, cut short so that a message stays readable.
+pub(crate) fn quoted(text: &str) -> String {
+    match text.char_indices().nth(120) {
+        Some((end, _)) => format!("`{}...`", &text[..end]),
+        None => format!("`{text}`"),
+    }
+}

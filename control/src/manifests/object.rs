@@ -1,0 +1,110 @@
+//! One tree to one of our objects, to a diagnostic, or to nothing.
+
+use std::sync::Arc;
+
+use proxy::spec::Place;
+
+use super::decode::Decoder;
+use super::tree::{Node, Value};
+use super::{Broken, Manifest, fields};
+use crate::objects::{Kind, Object};
+use crate::{Code, Diagnostic, Field, NamespacedName};
+
+/// An `apiVersion` and a `kind`.
+pub(super) type Type<'a> = (&'a str, &'a str);
+
+pub(super) fn has_kind(node: &Node) -> bool {
+    text(node, "kind").is_some()
+}
+
+pub(super) fn is_list(node: &Node) -> bool {
+    text(node, "kind").is_some_and(|kind| kind.ends_with("List"))
+}
+
+/// The type of the items of a list such as an `IngressList`.
+pub(super) fn item_type<'a>(list: &'a Node) -> Option<Type<'a>> {
+    let kind = text(list, "kind")?.strip_suffix("List").filter(|kind| !kind.is_empty())?;
+    Some((text(list, "apiVersion")?, kind))
+}
+
+pub(super) fn read(node: &Node, implied: Option<Type>, manifest: &mut Manifest) -> Result<(), Broken> {
+    let Some((version, kind)) = declared_type(node, implied)? else { return Ok(()) };
+    if is_list(node) {
+        let items = node.get("items").map_or(&[][..], Node::items);
+        return items.iter().try_for_each(|item| read(item, item_type(node), manifest));
+    }
+    let Some(ours) = Kind::ALL.into_iter().find(|ours| ours.name().eq_ignore_ascii_case(kind)) else {
+        return Ok(());
+    };
+    let place = Place { file: manifest.file.clone(), line: node.line };
+    if version != ours.api_version() {
+        // Other groups have kinds with the same names, such as Knative's Service.
+        let group = version.split_once('/').map_or("", |(group, _)| group);
+        if ["", "extensions", "networking.k8s.io", "discovery.k8s.io"].contains(&group) {
+            manifest.diagnostics.push(Arc::new(old_version(node, ours, version).at(Some(place))));
+        }
+        return Ok(());
+    }
+    if ours == Kind::Secret && text(node, "type") == Some("helm.sh/release.v1") {
+        return Ok(());
+    }
+    let mut object = ours.decode(Decoder(node)).map_err(|error| error.broken(ours, node))?;
+    match &mut object {
+        Object::Ingress(ingress) => {
+            Arc::make_mut(ingress).lines = Some(Box::new(fields::lines(node, ingress, place)));
+            manifest.diagnostics.extend(fields::unknown(node, ingress).into_iter().map(Arc::new));
+        }
+        Object::IngressClass(class) => Arc::make_mut(class).place = Some(place),
+        _ => {}
+    }
+    manifest.objects.push((object, node.line));
+    Ok(())
+}
+
+/// Nothing for what is plainly no object, such as a chart's values. An error for what may be part of one.
+fn declared_type<'a>(node: &'a Node, implied: Option<Type<'a>>) -> Result<Option<Type<'a>>, Broken> {
+    let broken = |line: u32, cause, fix| Err(Broken::new(line as usize, cause, fix));
+    match node.value {
+        Value::Null => return Ok(None),
+        Value::Mapping(_) => {}
+        _ => {
+            return broken(
+                node.line,
+                "this is not a Kubernetes object",
+                "remove it, or turn it into a comment",
+            );
+        }
+    }
+    if let Some((second, _)) = node.pairs().iter().filter(|(key, _)| key.text() == Some("kind")).nth(1) {
+        return broken(second.line, "`kind` is given twice", "put `---` on a line between the objects");
+    }
+    let has = |key| node.get(key).is_some();
+    match (text(node, "apiVersion"), text(node, "kind")) {
+        (Some(version), Some(kind)) => Ok(Some((version, kind))),
+        (None, None) if implied.is_some() => Ok(implied),
+        (None, Some(_)) if is_list(node) => Ok(Some(("v1", "List"))),
+        (None, Some(_)) if has("metadata") => broken(node.line, "this object has no `apiVersion`", "add it"),
+        // A `Chart.yaml` has an `apiVersion` and a `name`.
+        (version, None) if has("metadata") || has("spec") || (version.is_some() && !has("name")) => {
+            broken(node.line, "this object has no `kind`", "add it")
+        }
+        _ => Ok(None),
+    }
+}
+
+fn old_version(node: &Node, kind: Kind, version: &str) -> Diagnostic {
+    let mut fix = format!("use `apiVersion: {}`", kind.api_version());
+    if kind == Kind::Ingress {
+        fix += ": rename `spec.backend` to `spec.defaultBackend`, `serviceName` to `service.name` and `servicePort` to \
+                `service.port.number` or `.name`, and give each path a `pathType`; `kubectl convert` does all this";
+    }
+    let metadata = |key| node.get("metadata").and_then(|metadata| text(metadata, key));
+    let namespace = if kind.is_namespaced() { metadata("namespace").unwrap_or("default") } else { "" };
+    let object = NamespacedName::new(namespace, metadata("name").unwrap_or_default()).of_kind(kind.name());
+    let cause = format!("Kubernetes does not serve {} in `{version}`, so it is skipped", kind.name());
+    Diagnostic::new(Code::OldApiVersion, cause, fix).about(object).in_field(Field::Other("apiVersion".into()))
+}
+
+fn text<'a>(node: &'a Node, key: &str) -> Option<&'a str> {
+    node.get(key)?.text()
+}

@@ -1,0 +1,128 @@
+//! The parts of `metadata` that we keep.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::LazyLock;
+
+use k8s_openapi::jiff::Timestamp;
+use proxy::spec::Name;
+use serde::de::{Error, IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use crate::NamespacedName;
+use crate::annotations::may_matter;
+
+/// Only the name, so that an update to anything else in `metadata` compares equal.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Identity {
+    pub name: Name,
+    #[serde(default = "default_namespace", deserialize_with = "namespace")]
+    pub namespace: Name,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Metadata {
+    pub name: Name,
+    #[serde(default = "default_namespace", deserialize_with = "namespace")]
+    pub namespace: Name,
+    pub uid: Option<Box<str>>,
+    pub resource_version: Option<Box<str>>,
+    /// Seconds since the Unix epoch.
+    #[serde(default, rename = "creationTimestamp", deserialize_with = "seconds")]
+    pub created: Option<i64>,
+    #[serde(default, deserialize_with = "super::or_default")]
+    pub annotations: Annotations,
+}
+
+/// The annotations that may matter to us, sorted by key.
+#[derive(Clone, Default, PartialEq)]
+pub struct Annotations(Box<[(Name, Box<str>)]>);
+
+impl Identity {
+    pub fn key(&self) -> NamespacedName {
+        NamespacedName::new(self.namespace.clone(), self.name.clone())
+    }
+}
+
+impl Annotations {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        let position = self.0.binary_search_by(|(other, _)| (**other).cmp(key)).ok()?;
+        Some(&self.0[position].1)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Name, &str)> {
+        self.0.iter().map(|(key, value)| (key, &**value))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl<K: Into<Name>, V: Into<Box<str>>> FromIterator<(K, V)> for Annotations {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        let mut pairs: Vec<(Name, Box<str>)> =
+            pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        pairs.sort();
+        pairs.dedup();
+        Self(pairs.into())
+    }
+}
+
+/// Keys only: a header rule's value may be a credential.
+impl fmt::Debug for Annotations {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.iter().map(|(key, _)| key)).finish()
+    }
+}
+
+impl<'de> Deserialize<'de> for Annotations {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_map(KeepRelevant)
+    }
+}
+
+struct KeepRelevant;
+
+impl<'de> Visitor<'de> for KeepRelevant {
+    type Value = Annotations;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a mapping of annotations")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Annotations, A::Error> {
+        let mut pairs = Vec::new();
+        while let Some(key) = map.next_key::<Cow<'de, str>>()? {
+            if may_matter(&key) {
+                // A key without a value is kept: an empty allow-list must not read as no allow-list.
+                pairs.push((key, map.next_value::<Option<String>>()?.unwrap_or_default()));
+            } else {
+                map.next_value::<IgnoredAny>()?;
+            }
+        }
+        let annotations: Annotations = pairs.into_iter().collect();
+        match annotations.0.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+            Some(pair) => Err(A::Error::custom(format!("`{}` is given two different values", pair[0].0))),
+            None => Ok(annotations),
+        }
+    }
+}
+
+pub(super) fn default_namespace() -> Name {
+    static DEFAULT: LazyLock<Name> = LazyLock::new(|| "default".into());
+    DEFAULT.clone()
+}
+
+pub(super) fn namespace<'de, D: Deserializer<'de>>(input: D) -> Result<Name, D::Error> {
+    Ok(Option::<Name>::deserialize(input)?.filter(|name| !name.is_empty()).unwrap_or_else(default_namespace))
+}
+
+fn seconds<'de, D: Deserializer<'de>>(input: D) -> Result<Option<i64>, D::Error> {
+    let Some(text) = Option::<String>::deserialize(input)? else { return Ok(None) };
+    match text.parse::<Timestamp>() {
+        Ok(time) => Ok(Some(time.as_second())),
+        Err(_) => Err(D::Error::custom("`creationTimestamp` is not a time such as 2026-01-31T12:00:00Z")),
+    }
+}

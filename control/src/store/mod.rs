@@ -1,0 +1,206 @@
+//! The objects that we know, the last good values that they replaced, and what has changed.
+//!
+//! An update that leaves a trimmed object as it was is no change.
+
+mod last_good;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+pub(crate) use last_good::LastGood;
+
+use crate::objects::{EndpointSlice, Ingress, IngressClass, Kind, Object, Secret, Service};
+use crate::{Diagnostic, NamespacedName};
+
+/// Some rules are stricter for a cluster's tenants than for the operator's own files.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Provenance {
+    #[default]
+    Files,
+    Cluster,
+}
+
+#[derive(Default)]
+pub struct Store {
+    provenance: Provenance,
+    ingresses: BTreeMap<NamespacedName, Arc<Ingress>>,
+    classes: BTreeMap<NamespacedName, Arc<IngressClass>>,
+    services: HashMap<NamespacedName, Arc<Service>>,
+    slices: HashMap<NamespacedName, Arc<EndpointSlice>>,
+    slices_by_service: HashMap<NamespacedName, Vec<Arc<EndpointSlice>>>,
+    secrets: HashMap<NamespacedName, Arc<Secret>>,
+    last_good: LastGood,
+    source_diagnostics: Vec<Arc<Diagnostic>>,
+    changes: Changes,
+}
+
+/// What has changed since it was last asked.
+#[derive(Debug, Default)]
+pub(crate) struct Changes {
+    /// Something that every compile reads: an Ingress, a class, or the source's diagnostics.
+    pub roots: bool,
+    /// Objects that matter only if a compile looked them up.
+    pub referable: Vec<(Kind, NamespacedName)>,
+    /// The Services whose slices changed.
+    pub endpoints: HashSet<NamespacedName>,
+}
+
+impl Store {
+    pub fn new(provenance: Provenance) -> Self {
+        Self { provenance, ..Self::default() }
+    }
+
+    pub fn provenance(&self) -> Provenance {
+        self.provenance
+    }
+
+    /// By namespace, then name.
+    pub fn ingresses(&self) -> impl Iterator<Item = &Arc<Ingress>> {
+        self.ingresses.values()
+    }
+
+    pub fn classes(&self) -> impl Iterator<Item = &Arc<IngressClass>> {
+        self.classes.values()
+    }
+
+    pub fn service(&self, key: &NamespacedName) -> Option<&Arc<Service>> {
+        self.services.get(key)
+    }
+
+    /// In no particular order.
+    pub fn slices_of(&self, service: &NamespacedName) -> &[Arc<EndpointSlice>] {
+        self.slices_by_service.get(service).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn secret(&self, key: &NamespacedName) -> Option<&Arc<Secret>> {
+        self.secrets.get(key)
+    }
+
+    pub fn insert(&mut self, object: Object) {
+        let key = object.key();
+        match object {
+            Object::Ingress(ingress) => self.insert_ingress(key, ingress),
+            Object::IngressClass(class) => {
+                self.changes.roots |= self.classes.get(&key) != Some(&class);
+                self.classes.insert(key, class);
+            }
+            Object::Service(service) => self.insert_service(key, service),
+            Object::EndpointSlice(slice) => self.insert_slice(key, slice),
+            Object::Secret(secret) => self.insert_secret(key, secret),
+        }
+    }
+
+    pub fn remove(&mut self, kind: Kind, key: &NamespacedName) {
+        self.last_good.forget(kind, key);
+        match kind {
+            Kind::Ingress => self.changes.roots |= self.ingresses.remove(key).is_some(),
+            Kind::IngressClass => self.changes.roots |= self.classes.remove(key).is_some(),
+            Kind::Service => {
+                self.changes.referable.extend(self.services.remove(key).map(|_| (kind, key.clone())))
+            }
+            Kind::Secret => {
+                self.changes.referable.extend(self.secrets.remove(key).map(|_| (kind, key.clone())))
+            }
+            Kind::EndpointSlice => self.remove_slice(key),
+        }
+    }
+
+    /// Removes the objects of one kind that a complete listing no longer has.
+    pub fn retain(&mut self, kind: Kind, keep: impl Fn(&NamespacedName) -> bool) {
+        let keys: Box<dyn Iterator<Item = &NamespacedName>> = match kind {
+            Kind::Ingress => Box::new(self.ingresses.keys()),
+            Kind::IngressClass => Box::new(self.classes.keys()),
+            Kind::Service => Box::new(self.services.keys()),
+            Kind::EndpointSlice => Box::new(self.slices.keys()),
+            Kind::Secret => Box::new(self.secrets.keys()),
+        };
+        let gone: Vec<_> = keys.filter(|key| !keep(key)).cloned().collect();
+        for key in &gone {
+            self.remove(kind, key);
+        }
+    }
+
+    pub(crate) fn last_good(&self) -> &LastGood {
+        &self.last_good
+    }
+
+    /// What the source found wrong before the objects got here.
+    pub(crate) fn source_diagnostics(&self) -> &[Arc<Diagnostic>] {
+        &self.source_diagnostics
+    }
+
+    pub(crate) fn set_source_diagnostics(&mut self, diagnostics: Vec<Arc<Diagnostic>>) {
+        self.changes.roots |= self.source_diagnostics != diagnostics;
+        self.source_diagnostics = diagnostics;
+    }
+
+    pub(crate) fn take_changes(&mut self) -> Changes {
+        std::mem::take(&mut self.changes)
+    }
+
+    fn insert_ingress(&mut self, key: NamespacedName, ingress: Arc<Ingress>) {
+        match self.ingresses.get(&key) {
+            Some(old) if *old == ingress => return,
+            Some(old) if old.routes_like(&ingress) => {}
+            Some(old) => {
+                self.last_good.replace_ingress(old, &ingress, &self.secrets);
+                self.changes.roots = true;
+            }
+            None => self.changes.roots = true,
+        }
+        self.ingresses.insert(key, ingress);
+    }
+
+    fn insert_service(&mut self, key: NamespacedName, mut service: Arc<Service>) {
+        if let Some(old) = self.services.get(&key) {
+            if let Some(ports) = last_good::with_former_names(&old.spec.ports, &service.spec.ports) {
+                Arc::make_mut(&mut service).spec.ports = ports;
+            }
+            if *old == service {
+                return;
+            }
+        }
+        self.changes.referable.push((Kind::Service, key.clone()));
+        self.services.insert(key, service);
+    }
+
+    fn insert_slice(&mut self, key: NamespacedName, mut slice: Arc<EndpointSlice>) {
+        if let Some(old) = self.slices.get(&key) {
+            if let Some(ports) = last_good::with_former_names(&old.ports, &slice.ports) {
+                Arc::make_mut(&mut slice).ports = ports;
+            }
+            if *old == slice {
+                return;
+            }
+        }
+        self.remove_slice(&key);
+        let Some(service) = slice.service_key() else { return };
+        self.changes.endpoints.insert(service.clone());
+        self.slices_by_service.entry(service).or_insert_with(|| Vec::with_capacity(1)).push(slice.clone());
+        self.slices.insert(key, slice);
+    }
+
+    fn remove_slice(&mut self, key: &NamespacedName) {
+        let Some(old) = self.slices.remove(key) else { return };
+        let Some(service) = old.service_key() else { return };
+        if let Some(siblings) = self.slices_by_service.get_mut(&service) {
+            siblings.retain(|slice| !Arc::ptr_eq(slice, &old));
+            if siblings.is_empty() {
+                self.slices_by_service.remove(&service);
+            }
+        }
+        self.changes.endpoints.insert(service);
+    }
+
+    fn insert_secret(&mut self, key: NamespacedName, secret: Arc<Secret>) {
+        match self.secrets.get(&key) {
+            Some(old) if *old == secret => return,
+            Some(old) => self.last_good.replace_secret(old, &secret),
+            None => {}
+        }
+        self.changes.referable.push((Kind::Secret, key.clone()));
+        self.secrets.insert(key, secret);
+        self.last_good.forget_replaced_tls(&self.ingresses, &self.secrets);
+    }
+}
