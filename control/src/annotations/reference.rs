@@ -8,7 +8,7 @@ const SHORT_PREFIXES: [(&str, &str); 3] = [(POSTERN, "postern"), (BRIDGE, "bridg
 pub fn reference_page() -> String {
     let mut page = String::from(
         "# Annotations\n\n\
-         <!-- Generated from control/src/annotations. To update: UPDATE_DOCS=1 cargo test --workspace --test annotations -->\n\n\
+         <!-- Generated from control/src/annotations. To update: UPDATE_DOCS=1 cargo test --workspace --test control reference -->\n\n\
          An annotation applies to the routes of its own Ingress, unless this page says otherwise. Every invalid value \
          gets a [diagnostic](routing.md#diagnostics). Where ours and the bridge's are both set, ours wins. \
          The tables shorten the prefixes:\n\n\

@@ -1,0 +1,90 @@
+//! What annotations do to routes, valid or not.
+
+use postern_control::Code;
+use postern_control::annotations::{
+    Annotation, BRIDGE, NGINX, OnInvalid, POSTERN, Refusal, Settings, reference_page,
+};
+use serde_json::Value;
+
+use crate::world::{Edit, World, ingress};
+
+fn app() -> Value {
+    ingress("app", "a.test", &["Prefix /app app", "Exact /.well-known/acme-challenge/a_B-1 solver"])
+}
+
+fn beside_an_open_root(ingress_under_test: Value) -> World {
+    World::of(&[ingress_under_test, ingress("open", "a.test", &["Prefix / root"])])
+}
+
+#[test]
+fn the_reference_page_is_current() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/annotations.md");
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(path, reference_page()).unwrap();
+    }
+    assert_eq!(std::fs::read_to_string(path).unwrap(), reference_page(), "run with UPDATE_DOCS=1");
+}
+
+#[test]
+fn every_example_is_valid_and_no_bad_protection_opens_its_route() {
+    for annotation in Annotation::all() {
+        let parsed = (annotation.parse)(annotation.example, &mut Settings::default());
+        assert!(!matches!(parsed, Err(Refusal::Invalid(_))), "{}", annotation.key());
+        let world = beside_an_open_root(app().annotated(annotation.prefix, annotation.name, "\u{1}?"));
+        world.expect(
+            "a.test",
+            if annotation.on_invalid == OnInvalid::UseDefault { "/app=app" } else { "/app=503" },
+        );
+    }
+}
+
+#[test]
+fn a_closure_reaches_as_far_as_its_rule_would() {
+    for (name, value, outcomes) in [
+        ("auth-url", "http://auth", "/app=503 /.well-known/acme-challenge/a_B-1=solver /=root"),
+        ("whitelist-source-range", "10.0.0.0/8,", "/app=503 /.well-known/acme-challenge/a_B-1=503 /=root"),
+        ("whitelist-source-range", "", "/app=503"),
+        ("server-snippet", "deny all;", "/app=503 /=503"),
+        ("enable-modsecurity", "false", "/app=app"),
+        ("canary", "true", "/app=root"),
+    ] {
+        beside_an_open_root(app().annotated(NGINX, name, value)).expect("a.test", outcomes);
+    }
+    let disguised = ingress("a", "a.test", &["Any /.well-known/acme-challenge/x|/admin app"]);
+    World::of(&[disguised.annotated(NGINX, "auth-url", "http://auth")]).expect("a.test", "/admin=503");
+}
+
+#[test]
+fn the_redirect_status_follows_the_prefix_and_spares_acme() {
+    for (prefix, status) in [(POSTERN, 308), (BRIDGE, 302)] {
+        let world = World::of(&[app().annotated(prefix, "https-redirect", "true")]);
+        let redirect = |path| world.route("a.test", path).unwrap().policies.https_redirect.clone();
+        assert_eq!(redirect("/app").unwrap().status, status);
+        assert_eq!(redirect("/.well-known/acme-challenge/a_B-1"), None);
+    }
+}
+
+#[test]
+fn invalid_header_rules_keep_the_last_valid_ones_and_are_never_quoted() {
+    let with = |rules| [app().annotated(POSTERN, "request-headers", rules)];
+    let mut world = World::of(&with(r#"{"set":[{"name":"X-Key","value":"hunter2"}]}"#));
+    let valid = world.route("a.test", "/app");
+    for rules in [
+        r#"{"set":"hunter2"}"#,
+        r#"{"set":[["X-Key","hunter2"]]}"#,
+        r#"{"set":[{"name":"X-Key","value":"hunter2\r\n"}]}"#,
+        r#"{"set":[{"name":"X-Key: hunter2","value":""}]}"#,
+        r#"{"set":[{"name":"X-Key","value":"hunter2"}],"remove":["x-key"]}"#,
+        r#"{"remove":["A"],"remove":["B"]}"#,
+        r#"{"remove":["Content-Length"]}"#,
+        "{}",
+    ] {
+        World::of(&with(rules)).expect("a.test", "/app=503");
+        world.set(&with(rules));
+        assert_eq!(
+            (world.route("a.test", "/app"), world.codes()),
+            (valid.clone(), vec![Code::StaleAnnotation])
+        );
+        assert!(!format!("{:?}", world.compile()).contains("hunter2"), "{rules}");
+    }
+}

@@ -1,0 +1,98 @@
+//! A controller over real files as they change.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::time::Duration;
+
+use postern_control::{Controller, Metrics, Options, Sink, Source};
+use prometheus::core::Collector;
+use proxy::spec::{BackendId, Destination, Spec};
+use serde_json::json;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::time::{sleep, timeout};
+
+use crate::files::SITE;
+use crate::world::{service, slice};
+
+const PATIENCE: Duration = Duration::from_secs(20);
+
+struct Recorder(UnboundedSender<String>);
+
+impl Sink for Recorder {
+    fn apply(&self, spec: Spec) {
+        self.0.send(spec.listener.hosts.iter().map(|host| host.pattern.to_string()).collect()).unwrap();
+    }
+
+    fn set_destination(&self, id: &BackendId, destination: Destination) {
+        self.0.send(format!("{id} {destination:?}")).unwrap();
+    }
+}
+
+fn follow(path: &std::path::Path) -> (UnboundedReceiver<String>, Metrics) {
+    let (sender, calls) = unbounded_channel();
+    let controller = Controller::new(Source::Files(vec![path.to_owned()]), Options::default());
+    let metrics = controller.metrics();
+    tokio::spawn(controller.run(Recorder(sender)));
+    (calls, metrics)
+}
+
+async fn next(calls: &mut UnboundedReceiver<String>) -> String {
+    timeout(PATIENCE, calls.recv()).await.unwrap().unwrap()
+}
+
+async fn gauge_reaches(metrics: &Metrics, name: &str, wanted: f64) {
+    let families = || metrics.collect().into_iter().filter(|family| family.name() == name);
+    let sum = || {
+        families()
+            .flat_map(|mut family| family.take_metric())
+            .map(|one| one.get_gauge().get_value())
+            .sum::<f64>()
+    };
+    let reached = async {
+        while sum() != wanted {
+            sleep(Duration::from_millis(20)).await;
+        }
+    };
+    timeout(PATIENCE, reached).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_broken_or_emptied_file_keeps_the_table() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("site.yaml");
+    fs::write(&file, SITE).unwrap();
+    let (mut calls, metrics) = follow(&file);
+    assert_eq!(next(&mut calls).await, "a.test");
+    for (broken, host) in [(&SITE[..SITE.len() - 5], "b.test"), ("", "c.test")] {
+        fs::write(&file, broken).unwrap();
+        gauge_reaches(&metrics, "postern_last_good_in_use", 1.0).await;
+        fs::write(folder.path().join("new"), SITE.replace("a.test", host)).unwrap();
+        fs::rename(folder.path().join("new"), &file).unwrap();
+        assert_eq!(next(&mut calls).await, host);
+    }
+}
+
+#[tokio::test]
+async fn a_mounted_configmap_is_read_once_and_an_endpoint_change_makes_no_table() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name: &str| folder.path().join(name);
+    let publish = |version: &str, address: &str| {
+        let (ports, endpoints) = (json!([{"port": 80}]), json!([{"addresses": [address]}]));
+        let text = format!(
+            "{SITE}---\n{}\n---\n{}",
+            service("app", ports.clone()),
+            slice("app", "app", ports, endpoints)
+        );
+        fs::create_dir(at(version)).unwrap();
+        fs::write(at(version).join("site.yaml"), text).unwrap();
+        symlink(version, at("..data_tmp")).unwrap();
+        fs::rename(at("..data_tmp"), at("..data")).unwrap();
+    };
+    publish("..1", "10.0.0.1");
+    symlink("..data/site.yaml", at("site.yaml")).unwrap();
+    let (mut calls, metrics) = follow(folder.path());
+    assert_eq!(next(&mut calls).await, "a.test");
+    publish("..2", "10.0.0.2");
+    assert_eq!(next(&mut calls).await, "default/app:80 Endpoints([10.0.0.2:80])");
+    gauge_reaches(&metrics, "postern_diagnostics", 0.0).await;
+}

@@ -1,0 +1,109 @@
+//! Seeded properties of the compiler and the parsers.
+
+use std::sync::Arc;
+
+use postern_control::annotations::{Annotation, NGINX, POSTERN, Settings};
+use postern_control::manifests::Manifest;
+use postern_control::{Compiler, Options, Store, compile};
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+
+use crate::files::SITE;
+use crate::world::{Edit, World, backend, ingress, manifest, service, slice};
+
+fn any_object() -> impl Strategy<Value = Value> {
+    let name = || select(&["x/a", "x/b", "x/c", "y/a", "y/b"][..]);
+    let paths = ["Prefix / a", "Prefix /p b", "Exact /p a", "Any /p/(x) b", "Any /( a"];
+    let annotations = [
+        (NGINX, "server-snippet", "x"),
+        (NGINX, "allowlist-source-range", "::1"),
+        (POSTERN, "request-headers", r#"{"remove":["a"]}"#),
+        (POSTERN, "request-headers", "bad"),
+    ];
+    let hosts = select(&["", "a.test", "b.test", "*.test"][..]);
+    let ingresses =
+        (name(), hosts, proptest::sample::subsequence(paths.to_vec(), 0..3), 0..8usize, 0..3, 0..6);
+    let ingresses = ingresses.prop_map(move |(name, host, paths, annotation, age, default)| {
+        let mut object = ingress(name, host, &paths)
+            .with("metadata.creationTimestamp", format!("2026-01-01T00:00:0{age}Z"));
+        if let Some((prefix, name, value)) = annotations.get(annotation) {
+            object = object.annotated(prefix, name, value);
+        }
+        match default {
+            0 => object.with("spec", json!({"defaultBackend": backend("a")})),
+            1 => object.with("spec.defaultBackend", backend("b")),
+            _ => object,
+        }
+    });
+    let services = (name(), select(&["", "kubernetes.io/h2c"][..]))
+        .prop_map(|(name, protocol)| service(name, json!([{"port": 80, "appProtocol": protocol}])));
+    let slices = (name(), select(&["a", "b"][..]), 1..4).prop_map(|(name, service, pod)| {
+        slice(name, service, json!([{"port": 80}]), json!([{"addresses": [format!("10.0.0.{pod}")]}]))
+    });
+    prop_oneof![3 => ingresses, 1 => services, 1 => slices]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_table_does_not_depend_on_arrival_order(objects in prop::collection::vec(any_object(), 0..16), seed: u64) {
+        let mut objects = manifest(&objects).objects;
+        objects.sort_by_key(|(object, _)| object.reference());
+        objects.dedup_by_key(|(object, _)| object.reference());
+        let mut random = fastrand::Rng::with_seed(seed);
+        let [one, other] = [(); 2].map(|()| {
+            random.shuffle(&mut objects);
+            let mut store = Store::default();
+            objects.iter().for_each(|(object, _)| store.insert(object.clone()));
+            compile(&store, &Options::default())
+        });
+        prop_assert_eq!(one, other);
+    }
+
+    #[test]
+    fn a_compiler_with_a_memory_agrees_with_a_new_one(
+        steps in prop::collection::vec((any_object(), 0..5), 0..25),
+        host_ownership: bool,
+        max_routes_per_namespace in 2..9usize,
+    ) {
+        let options = Options { host_ownership, max_routes_per_namespace, ..Options::default() };
+        let (mut store, mut compiler) = (Store::default(), Compiler::new(options.clone()));
+        for (object, choice) in steps {
+            let (object, _) = manifest(&[object]).objects.remove(0);
+            if choice == 0 { store.remove(object.kind(), &object.key()) } else { store.insert(object) }
+            prop_assert_eq!(compiler.compile(&store), compile(&store, &options));
+        }
+    }
+
+    #[test]
+    fn a_damaged_manifest_parses_or_has_a_place(at in 0..SITE.len(), cut in 0..20usize, junk in "[-:&*<{}\\[\\]'\"|>!%#? \n\té]{0,6}") {
+        let text = format!("{}{junk}{}", &SITE[..at], &SITE[SITE.len().min(at + cut)..]);
+        if let Err(broken) = Manifest::parse("f", text.into()) {
+            prop_assert!(broken.place.unwrap().line >= 1);
+        }
+    }
+
+    #[test]
+    fn a_refused_annotation_changes_nothing(at in 0..70usize, junk in "[%/.:,\"{}0-9é]{0,5}") {
+        for annotation in Annotation::all() {
+            let (start, end) = annotation.example.split_at(at % (annotation.example.len() + 1));
+            let mut settings = Settings::default();
+            if (annotation.parse)(&format!("{start}{junk}{end}"), &mut settings).is_err() {
+                prop_assert_eq!(settings, Settings::default());
+            }
+        }
+    }
+}
+
+#[test]
+fn a_host_that_did_not_change_is_the_same_allocation() {
+    let with = |path| [ingress("a", "a.test", &["Prefix / a"]), ingress("b", "b.test", &[path])];
+    let (mut world, mut compiler) = (World::of(&with("Prefix / b")), Compiler::new(Options::default()));
+    let before = compiler.compile(&world.store).spec.listener.hosts;
+    world.set(&with("Exact / b"));
+    let after = compiler.compile(&world.store).spec.listener.hosts;
+    assert!(Arc::ptr_eq(&before[0], &after[0]) && before[1] != after[1]);
+}
