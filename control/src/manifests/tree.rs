@@ -75,7 +75,8 @@ struct Anchored<'a> {
 impl<'a> Reader<'a> {
     /// `text` starts after `lines_before` lines of its file.
     pub fn new(text: &'a str, lines_before: usize) -> Self {
-        let (parser, anchors) = (Parser::new_from_str(text), HashMap::default());
+        let options = granit_parser::options! { emit_comments: false };
+        let (parser, anchors) = (Parser::new_from_str_with_options(text, options), HashMap::default());
         Self { parser, lines_before, anchors, aliased_bytes: 0, bytes: 0, deepest: 0, object_nodes: 0 }
     }
 
@@ -85,7 +86,7 @@ impl<'a> Reader<'a> {
             Some(Err(error)) => Err(Broken::new(
                 self.lines_before + error.marker().line(),
                 format!("this is not valid YAML or JSON: {}", error.info()),
-                "check the indentation, quotes and brackets at or before this line",
+                "check the indentation, quotes and brackets near this line",
             )),
             None => Ok((Event::StreamEnd, self.lines_before)),
         }

@@ -65,7 +65,7 @@ fn a_broken_file_names_its_line_and_cause_and_no_value() {
             "apiVersion: v1\nkind: Secret\nmetadata: {name: a}\ndata: hunter2".to_owned(),
             "f.yaml:4: Secret.data: expected a mapping",
         ),
-        (SITE.replace("    http", "\thttp"), "f.yaml:8: this is not valid YAML"),
+        (SITE.replace("  name: site", "  name: site: x"), "f.yaml:4: this is not valid YAML"),
         (SITE.repeat(2), "f.yaml:12: `kind` is given twice"),
         (SITE[..40].to_owned(), "f.yaml:2: "),
         (format!("{SITE}\0\0"), "f.yaml:11: this line has a NUL"),
