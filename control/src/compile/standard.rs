@@ -59,6 +59,12 @@ pub(super) fn path_match(declared: &HttpPath, settings: &Settings) -> Result<Pat
 pub(super) fn literal_cover(declared: &HttpPath, settings: &Settings) -> PathMatch {
     match read(declared, settings) {
         Reading::Exact(text) | Reading::Prefix(text) => PathMatch::Prefix(literal::normalise(text).into()),
+        // These have no start that every match shares.
+        Reading::Regex(source, anchor)
+            if has_alternatives(source) || (anchor == Anchor::Anywhere && !source.starts_with('^')) =>
+        {
+            PathMatch::StartsWith(Box::default())
+        }
         Reading::Regex(source, _) | Reading::Unknown(source) => {
             let source = source.strip_prefix('^').unwrap_or(source);
             let end =
@@ -156,4 +162,19 @@ fn read<'a>(declared: &'a HttpPath, settings: &Settings) -> Reading<'a> {
             }
         }
     }
+}
+
+/// Whether a `|` stands outside every group.
+fn has_alternatives(source: &str) -> bool {
+    let (mut depth, mut characters) = (0usize, source.chars());
+    while let Some(character) = characters.next() {
+        match character {
+            '\\' => drop(characters.next()),
+            '(' => depth += 1,
+            ')' => depth = depth.saturating_sub(1),
+            '|' if depth == 0 => return true,
+            _ => {}
+        }
+    }
+    false
 }

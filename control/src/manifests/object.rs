@@ -80,6 +80,13 @@ fn declared_type<'a>(node: &'a Node, implied: Option<Type<'a>>) -> Result<Option
     }
     let has = |key| node.get(key).is_some();
     match (text(node, "apiVersion"), text(node, "kind")) {
+        (Some(version), Some(_))
+            if node.pairs().len() == 2
+                && !is_list(node)
+                && Kind::ALL.iter().any(|ours| ours.api_version() == version) =>
+        {
+            broken(node.line, "this object ends after its `kind`, so it may be cut short", "complete it")
+        }
         (Some(version), Some(kind)) => Ok(Some((version, kind))),
         (None, None) if implied.is_some() => Ok(implied),
         (None, Some(_)) if is_list(node) => Ok(Some(("v1", "List"))),

@@ -67,7 +67,7 @@ fn a_broken_file_names_its_line_and_cause_and_no_value() {
         ),
         (SITE.replace("  name: site", "  name: site: x"), "f.yaml:4: this is not valid YAML"),
         (SITE.repeat(2), "f.yaml:12: `kind` is given twice"),
-        (SITE[..40].to_owned(), "f.yaml:2: "),
+        (SITE[..40].to_owned(), "f.yaml:1: this object ends after its `kind`"),
         (format!("{SITE}\0\0"), "f.yaml:11: this line has a NUL"),
         (format!("a0: &a0 x\n{bomb}"), "aliases expand to more than"),
         (format!("a0: &a0 x\n{chain}"), "nested more than"),

@@ -51,6 +51,15 @@ fn an_invalid_path_is_dropped_unless_it_is_protected() {
 }
 
 #[test]
+fn a_broken_protected_pattern_closes_all_its_alternatives() {
+    for (path, outcomes) in [("Any /a|/b( app", "/a=503 /b=503"), ("Any /a(x|y app", "/ax=503 /b=root")] {
+        let objects =
+            [ingress("a", "a.test", &["Prefix / root"]), protected(ingress("b", "a.test", &[path]))];
+        World::of(&objects).expect("a.test", outcomes);
+    }
+}
+
+#[test]
 fn the_oldest_keeps_a_contested_path_and_the_loser_is_told() {
     let old = ingress("z", "a.test", &["Prefix /same old"])
         .with("metadata.creationTimestamp", "2026-01-01T00:00:00Z");
