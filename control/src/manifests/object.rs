@@ -7,6 +7,8 @@ use proxy::spec::Place;
 use super::decode::Decoder;
 use super::tree::{Node, Value};
 use super::{Broken, Manifest, fields};
+use crate::diagnostic::quoted;
+use crate::key::is_dns_name;
 use crate::objects::{Kind, Object};
 use crate::{Code, Diagnostic, Field, NamespacedName};
 
@@ -29,6 +31,15 @@ pub(super) fn item_type<'a>(list: &'a Node) -> Option<Type<'a>> {
 
 pub(super) fn read(node: &Node, implied: Option<Type>, manifest: &mut Manifest) -> Result<(), Broken> {
     let Some((version, kind)) = declared_type(node, implied)? else { return Ok(()) };
+    // A stray character would otherwise make one of our kinds a foreign one, skipped in silence.
+    if !kind.bytes().all(|byte| byte.is_ascii_alphanumeric()) || !version.split('/').all(is_dns_name) {
+        let cause = "`kind` or `apiVersion` has a character that Kubernetes does not allow there";
+        return Err(Broken::new(
+            node.line as usize,
+            cause,
+            "retype them, as in `apiVersion: v1` and `kind: Service`",
+        ));
+    }
     if is_list(node) {
         let items = node.get("items").map_or(&[][..], Node::items);
         return items.iter().try_for_each(|item| read(item, item_type(node), manifest));
@@ -49,6 +60,7 @@ pub(super) fn read(node: &Node, implied: Option<Type>, manifest: &mut Manifest) 
         return Ok(());
     }
     let mut object = ours.decode(Decoder(node)).map_err(|error| error.broken(ours, node))?;
+    check_name(&object, node)?;
     match &mut object {
         Object::Ingress(ingress) => {
             Arc::make_mut(ingress).lines = Some(Box::new(fields::lines(node, ingress, place)));
@@ -71,7 +83,7 @@ fn declared_type<'a>(node: &'a Node, implied: Option<Type<'a>>) -> Result<Option
             return broken(
                 node.line,
                 "this is not a Kubernetes object",
-                "remove it, or turn it into a comment",
+                "remove stray text, and check that a plain space follows each colon",
             );
         }
     }
@@ -97,6 +109,21 @@ fn declared_type<'a>(node: &'a Node, implied: Option<Type<'a>>) -> Result<Option
         }
         _ => Ok(None),
     }
+}
+
+/// Capitals in a name are forgiven, because older `helm template` writes `RELEASE-NAME`.
+fn check_name(object: &Object, node: &Node) -> Result<(), Broken> {
+    let NamespacedName { namespace, name } = object.key();
+    let invalid = if !is_dns_name(&name.to_ascii_lowercase()) {
+        name
+    } else if object.kind().is_namespaced() && !is_dns_name(&namespace) {
+        namespace
+    } else {
+        return Ok(());
+    };
+    let line = node.get("metadata").unwrap_or(node).line;
+    let cause = format!("{} is not a valid name or namespace", quoted(&invalid));
+    Err(Broken::new(line as usize, cause, "use lower-case letters and digits, with `-` between them"))
 }
 
 fn old_version(node: &Node, kind: Kind, version: &str) -> Diagnostic {

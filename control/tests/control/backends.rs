@@ -1,7 +1,8 @@
 //! From a route's Service and port to addresses.
 
+use postern_control::annotations::NGINX;
 use postern_control::{Code, Provenance, Store};
-use proxy::spec::{Destination, Reason};
+use proxy::spec::{Action, Destination, HttpVersion, Reason};
 use serde_json::{Value, json};
 
 use crate::world::{Edit, World, ingress, object, service, slice};
@@ -21,7 +22,7 @@ fn at(addresses: &[&str]) -> Destination {
 fn pod(address: &str, port_name: &str, port: u16, conditions: Value) -> Value {
     let ports = json!([{"name": "metrics", "port": 9}, {"name": port_name, "port": port}]);
     slice(
-        &format!("{address}-{port}"),
+        &address.replace(':', "-"),
         "app",
         ports,
         json!([{"addresses": [address, "10.9.9.9"], "conditions": conditions}]),
@@ -79,4 +80,20 @@ fn an_external_name_from_a_cluster_needs_the_option() {
     assert_eq!(world.codes(), [Code::ExternalNameRefused]);
     world.options.allow_external_name = true;
     assert_eq!(destination(&world), Destination::External { host: "b.test".into(), port: 80 });
+}
+
+#[test]
+fn the_annotation_chooses_the_protocol_and_otherwise_app_protocol_does() {
+    for (app_protocol, annotation, wanted) in [
+        ("kubernetes.io/h2c", None, (HttpVersion::Http2, false)),
+        ("kubernetes.io/wss", None, (HttpVersion::Http1, true)),
+        ("example.com/other", None, (HttpVersion::Http1, false)),
+        ("kubernetes.io/h2c", Some("https"), (HttpVersion::Http1, true)),
+        ("", Some("GRPCS"), (HttpVersion::Http2, true)),
+    ] {
+        let app = annotation.map_or_else(app, |value| app().annotated(NGINX, "backend-protocol", value));
+        let world = World::of(&[app, service("app", json!([{"port": 80, "appProtocol": app_protocol}]))]);
+        let Action::Forward(targets) = &world.route("a.test", "/").unwrap().action else { panic!() };
+        assert_eq!((targets[0].transport.version, targets[0].transport.tls.is_some()), wanted);
+    }
 }

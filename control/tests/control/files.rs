@@ -66,6 +66,8 @@ fn a_broken_file_names_its_line_and_cause_and_no_value() {
             "f.yaml:4: Secret.data: expected a mapping",
         ),
         (SITE.replace("  name: site", "  name: site: x"), "f.yaml:4: this is not valid YAML"),
+        (SITE.replace("Ingress", "Ingress."), "f.yaml:1: `kind` or `apiVersion` has a character"),
+        (SITE.replace("site", "'site '"), "f.yaml:4: `site ` is not a valid name"),
         (SITE.repeat(2), "f.yaml:12: `kind` is given twice"),
         (SITE[..40].to_owned(), "f.yaml:1: this object ends after its `kind`"),
         (format!("{SITE}\0\0"), "f.yaml:11: this line has a NUL"),
@@ -87,4 +89,12 @@ fn an_old_version_or_a_misspelt_field_is_reported_at_its_line() {
         let found = &parse(text).unwrap().diagnostics[0];
         assert_eq!((found.code, found.place.as_ref().unwrap().line), (code, line));
     }
+}
+
+#[test]
+fn an_item_of_a_list_keeps_its_line_among_foreign_kinds() {
+    let item = format!("- {{apiVersion: v1, kind: Other, x: [{}]}}\n", "0,".repeat(1000));
+    let site = ingress("site", "a.test", &["Prefix / app"]);
+    let list = parse(format!("items:\n{}- {site}\nkind: List\n", item.repeat(50))).unwrap();
+    assert_eq!(list.objects[0].1, 52);
 }

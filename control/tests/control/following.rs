@@ -96,3 +96,19 @@ async fn a_mounted_configmap_is_read_once_and_an_endpoint_change_makes_no_table(
     assert_eq!(next(&mut calls).await, "default/app:80 Endpoints([10.0.0.2:80])");
     gauge_reaches(&metrics, "postern_diagnostics", 0.0).await;
 }
+
+#[tokio::test]
+async fn a_replaced_folder_is_followed() {
+    let parent = tempfile::tempdir().unwrap();
+    let (live, next_up) = (parent.path().join("live"), parent.path().join("next"));
+    for (folder, host) in [(&live, "a.test"), (&next_up, "b.test")] {
+        fs::create_dir_all(folder.join("nested")).unwrap();
+        fs::write(folder.join("nested").join(format!("{host}.yml")), SITE.replace("a.test", host)).unwrap();
+    }
+    let (mut calls, metrics) = follow(&live);
+    assert_eq!(next(&mut calls).await, "a.test");
+    fs::rename(&live, parent.path().join("old")).unwrap();
+    gauge_reaches(&metrics, "postern_last_good_in_use", 1.0).await;
+    fs::rename(&next_up, &live).unwrap();
+    assert_eq!(next(&mut calls).await, "b.test");
+}
