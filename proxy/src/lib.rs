@@ -1,3 +1,24 @@
 //! postern's proxy half: a [`spec::Spec`] in, traffic served. It knows nothing of Kubernetes or dialects.
+//!
+//! [`request`], [`routing`] and [`policy`] are pure, so that the offline commands decide exactly as the
+//! server does. The rest does the I/O.
 
+pub mod config;
+pub mod observe;
+pub mod policy;
+pub mod request;
+pub mod routing;
 pub mod spec;
+
+mod body;
+mod exchange;
+mod handler;
+mod server;
+mod spelling;
+mod stream;
+mod table;
+mod timer;
+mod upstream;
+
+pub use server::{Addresses, Proxy, StartError, listen};
+pub use upstream::Endpoint;

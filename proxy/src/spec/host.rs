@@ -23,6 +23,13 @@ pub enum HostPattern {
     Any,
 }
 
+impl HostPattern {
+    /// As it prints, sharing the name where it can.
+    pub fn label(&self) -> Name {
+        if let Self::Exact(name) = self { name.clone() } else { self.to_string().into() }
+    }
+}
+
 impl fmt::Display for HostPattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -1,0 +1,52 @@
+//! The operator's settings. They are fixed for the life of the process, unlike a [`Spec`](crate::spec::Spec).
+
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use crate::observe::AccessLogConfig;
+use crate::request::Edge;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub http: SocketAddr,
+    pub https: SocketAddr,
+    /// A plain socket behind a balancer that has already ended TLS. Its requests count as HTTPS.
+    pub secure_http: Option<SocketAddr>,
+    /// The process's other listening sockets, which must never be routed to.
+    pub other_sockets: Vec<SocketAddr>,
+    pub workers: NonZeroUsize,
+    pub edge: Edge,
+    /// Whether trusted proxies start each connection with a PROXY protocol header.
+    pub proxy_protocol: bool,
+    /// Whether backends may be on loopback. Only the operator's own files may say that they are.
+    pub allow_loopback: bool,
+    pub access_log: Option<AccessLogConfig>,
+    pub limits: Limits,
+    pub timeouts: Timeouts,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub head_bytes: usize,
+    pub headers: usize,
+    pub connections: usize,
+    pub handshakes: usize,
+    /// For each HTTP/2 connection.
+    pub streams: u32,
+    /// Requests that wait for one backend's reply.
+    pub backend_requests: usize,
+}
+
+/// `handshake`, `head` and `connect` bound a whole stage. The others bound silence.
+#[derive(Clone, Copy, Debug)]
+pub struct Timeouts {
+    pub handshake: Duration,
+    pub head: Duration,
+    pub idle: Duration,
+    pub stall: Duration,
+    pub connect: Duration,
+    pub backend: Duration,
+    pub tunnel: Duration,
+    pub pool_idle: Duration,
+}

@@ -1,0 +1,217 @@
+//! One line for each request. Whatever a client sent stays text, and no header that holds a credential is read.
+
+use std::io::Write;
+use std::str::FromStr;
+use std::time::Duration;
+
+use http::header::{REFERER, USER_AGENT};
+use http::{HeaderName, HeaderValue, Version};
+
+use super::LogSink;
+use crate::exchange::Exchange;
+use crate::request::names::{TRACEPARENT, X_REQUEST_ID};
+use crate::spec::Reason;
+
+#[derive(Clone, Debug)]
+pub struct AccessLogConfig {
+    pub fields: Vec<Field>,
+    /// Leave out replies below 400 that went out whole.
+    pub errors_only: bool,
+}
+
+macro_rules! fields {
+    ($($variant:ident $name:literal $meaning:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Field {
+            $(#[doc = $meaning] $variant,)*
+        }
+
+        impl Field {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            pub const fn meaning(self) -> &'static str {
+                match self { $(Self::$variant => $meaning,)* }
+            }
+
+            const fn key(self) -> &'static str {
+                match self { $(Self::$variant => concat!("\"", $name, "\":"),)* }
+            }
+        }
+    };
+}
+
+fields! {
+    Time "time" "When the reply ended, in UTC.",
+    Client "client" "The client's address.",
+    Method "method" "The request's method.",
+    Scheme "scheme" "`http` or `https`, as the client used it.",
+    Host "host" "The Host as sent.",
+    Target "target" "The path and query as sent.",
+    Protocol "protocol" "The client's HTTP version.",
+    Status "status" "The reply's status, or 499 if the client left before it.",
+    Reason "reason" "Why postern answered itself, or why the reply was cut short.",
+    Namespace "namespace" "The namespace of the route's Ingress.",
+    Ingress "ingress" "The route's Ingress.",
+    Route "route" "The route's path as declared.",
+    Service "service" "The Service that was chosen.",
+    Endpoint "endpoint" "The last endpoint that was tried.",
+    Attempts "attempts" "How many times the request was tried.",
+    RequestBytes "request_bytes" "The bytes of the request's body that were read.",
+    ResponseBytes "response_bytes" "The bytes of the reply's body that were sent.",
+    Duration "duration_ms" "From the request's head to the end of the reply.",
+    Upstream "upstream_ms" "From the start of the last attempt to the head of the backend's reply.",
+    RequestId "request_id" "The X-Request-ID that the backend got.",
+    TraceId "trace_id" "The trace id of a W3C `traceparent` header.",
+    UserAgent "user_agent" "The User-Agent header.",
+    Referer "referer" "The Referer header.",
+}
+
+impl FromStr for Field {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        Self::ALL.iter().copied().find(|field| field.name() == name).ok_or_else(|| {
+            let names: Vec<&str> = Self::ALL.iter().map(|field| field.name()).collect();
+            format!("the fields are {}", names.join(", "))
+        })
+    }
+}
+
+/// One worker's way into the log.
+pub struct AccessLog {
+    pub config: AccessLogConfig,
+    pub sink: LogSink,
+}
+
+impl AccessLog {
+    pub fn write(&self, exchange: &Exchange, duration: Duration) {
+        let was_cut = exchange.reason.is_some_and(|reason| reason.status().as_u16() >= 400);
+        if self.config.errors_only && exchange.final_status().as_u16() < 400 && !was_cut {
+            return;
+        }
+        self.sink.push(exchange.connection.worker.index, |out| {
+            let mut separator = b'{';
+            for &field in &self.config.fields {
+                out.push(std::mem::replace(&mut separator, b','));
+                out.extend_from_slice(field.key().as_bytes());
+                if push_value(field, exchange, duration, out).is_none() {
+                    out.extend_from_slice(b"null");
+                }
+            }
+            out.extend_from_slice(b"}\n");
+        });
+    }
+}
+
+/// `None`, with nothing written, when the field has no value.
+fn push_value(field: Field, exchange: &Exchange, duration: Duration, out: &mut Vec<u8>) -> Option<()> {
+    let request = &exchange.request;
+    let header = |name: HeaderName| request.headers.get(name).map(HeaderValue::as_bytes);
+    let origin = || exchange.route().map(|route| &route.spec.origin);
+    // A head that could not be parsed has only a stand-in for its first line.
+    let parsed = || {
+        (!request.target.as_bytes().is_empty() || exchange.reason == Some(Reason::ConnectMethod))
+            .then_some(())
+    };
+    match field {
+        Field::Time => {
+            let (second, millis) = exchange.connection.worker.clock.now();
+            out.push(b'"');
+            out.extend_from_slice(second.iso.as_bytes());
+            push_thousandths(millis.into(), out);
+            out.extend_from_slice(b"Z\"");
+        }
+        Field::Client => push_text(request.client.text.as_bytes(), out),
+        Field::Method => parsed().map(|()| push_text(request.method.as_str().as_bytes(), out))?,
+        Field::Scheme => push_text(request.client.scheme().as_bytes(), out),
+        Field::Host if request.host.name().is_empty() => push_text(header(http::header::HOST)?, out),
+        Field::Host => push_text(request.host.as_sent().as_bytes(), out),
+        Field::Target => parsed().map(|()| push_text(request.target.as_bytes(), out))?,
+        Field::Protocol => parsed().map(|()| push_text(protocol(request.version).as_bytes(), out))?,
+        Field::Status => push_number(exchange.final_status().as_u16().into(), out),
+        Field::Reason => push_text(exchange.reason?.name().as_bytes(), out),
+        Field::Namespace => push_text(origin()?.object.namespace.as_bytes(), out),
+        Field::Ingress => push_text(origin()?.object.name.as_bytes(), out),
+        Field::Route => push_text(origin()?.declared_path.as_bytes(), out),
+        Field::Service => push_text(exchange.backend()?.id.service.as_bytes(), out),
+        Field::Endpoint => write!(out, "\"{}\"", exchange.trace.endpoint?).ok()?,
+        Field::Attempts => push_number(exchange.trace.attempts.into(), out),
+        Field::RequestBytes => push_number(exchange.body.received(), out),
+        Field::ResponseBytes => push_number(exchange.sent_bytes, out),
+        Field::Duration => push_millis(duration, out),
+        Field::Upstream => push_millis(exchange.trace.latency?, out),
+        Field::RequestId => push_text(header(X_REQUEST_ID).filter(|_| exchange.trace.attempts > 0)?, out),
+        Field::TraceId => push_text(trace_id(header(TRACEPARENT)?)?, out),
+        Field::UserAgent => push_text(header(USER_AGENT)?, out),
+        Field::Referer => push_text(header(REFERER)?, out),
+    }
+    Some(())
+}
+
+fn protocol(version: Version) -> &'static str {
+    match version {
+        Version::HTTP_10 => "HTTP/1.0",
+        Version::HTTP_2 => "HTTP/2.0",
+        _ => "HTTP/1.1",
+    }
+}
+
+fn trace_id(traceparent: &[u8]) -> Option<&[u8]> {
+    let id = traceparent.split(|byte| *byte == b'-').nth(1)?;
+    (id.len() == 32 && id.iter().all(u8::is_ascii_hexdigit)).then_some(id)
+}
+
+fn push_number(number: u64, out: &mut Vec<u8>) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+fn push_millis(duration: Duration, out: &mut Vec<u8>) {
+    let micros = u64::try_from(duration.as_micros()).unwrap_or(u64::MAX);
+    push_number(micros / 1000, out);
+    push_thousandths(micros % 1000, out);
+}
+
+fn push_thousandths(thousandths: u64, out: &mut Vec<u8>) {
+    out.push(b'.');
+    out.extend([100, 10, 1].map(|place| b'0' + (thousandths / place % 10) as u8));
+}
+
+/// A JSON string with no control character in it. A byte that is not UTF-8 becomes its percent escape.
+fn push_text(text: &[u8], out: &mut Vec<u8>) {
+    out.push(b'"');
+    // Without an early exit this loop vectorises, and nearly all text passes.
+    if text
+        .iter()
+        .fold(true, |plain, byte| plain & (b' '..=b'~').contains(byte) & !matches!(byte, b'"' | b'\\'))
+    {
+        out.extend_from_slice(text);
+    } else {
+        for chunk in text.utf8_chunks() {
+            for character in chunk.valid().chars() {
+                let _ = match character {
+                    '"' | '\\' => write!(out, "\\{character}"),
+                    _ if character.is_control() => write!(out, "\\u{:04x}", u32::from(character)),
+                    _ => write!(out, "{character}"),
+                };
+            }
+            crate::request::push_escaped(chunk.invalid(), |_| true, out);
+        }
+    }
+    out.push(b'"');
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_cannot_leave_its_string_or_reach_a_terminal() {
+        let mut out = Vec::new();
+        push_text(b"a\"\\\n\x1b\x7f\xc2\x9b\xc3\xa9\xff", &mut out);
+        assert_eq!(String::from_utf8(out).unwrap(), r#""a\"\\\u000a\u001b\u007f\u009bé%FF""#);
+    }
+}

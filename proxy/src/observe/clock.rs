@@ -1,0 +1,33 @@
+//! The time of day as text, formatted once a second.
+
+use std::cell::{Ref, RefCell};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use http::HeaderValue;
+
+#[derive(Default)]
+pub struct Clock(RefCell<Option<Second>>);
+
+pub struct Second {
+    since_epoch: u64,
+    /// As the Date header has it.
+    pub date: HeaderValue,
+    /// RFC 3339, up to the fraction.
+    pub iso: String,
+}
+
+impl Clock {
+    /// The current second, and the milliseconds into it.
+    pub fn now(&self) -> (Ref<'_, Second>, u32) {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        if self.0.borrow().as_ref().is_none_or(|second| second.since_epoch != now.as_secs()) {
+            let time = UNIX_EPOCH + Duration::from_secs(now.as_secs());
+            self.0.replace(Some(Second {
+                since_epoch: now.as_secs(),
+                date: HeaderValue::try_from(httpdate::fmt_http_date(time)).expect("a date is visible ASCII"),
+                iso: humantime::format_rfc3339_seconds(time).to_string().replace('Z', ""),
+            }));
+        }
+        (Ref::map(self.0.borrow(), |second| second.as_ref().expect("it was set above")), now.subsec_millis())
+    }
+}

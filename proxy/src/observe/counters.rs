@@ -1,0 +1,56 @@
+//! Counts of connections. They change once for each connection, not for each request.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+#[derive(Default)]
+pub struct Counters {
+    pub accepted: AtomicU64,
+    pub handshakes_in_progress: AtomicUsize,
+    pub full_handshakes: AtomicU64,
+    pub resumed_handshakes: AtomicU64,
+    dropped: [AtomicU64; Dropped::NAMES.len()],
+}
+
+/// Why we closed a client's connection, or could not take it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dropped {
+    ConnectionLimit,
+    HandshakeLimit,
+    AcceptFailed,
+    BadProxyHeader,
+    HandshakeFailed,
+    HandshakeTimeout,
+    HeadTimeout,
+    IdleTimeout,
+    StallTimeout,
+    Http2Error,
+    Http2Flood,
+}
+
+impl Dropped {
+    /// In the order of the variants.
+    const NAMES: [&str; 11] = [
+        "connection_limit",
+        "handshake_limit",
+        "accept_failed",
+        "bad_proxy_header",
+        "handshake_failed",
+        "handshake_timeout",
+        "head_timeout",
+        "idle_timeout",
+        "stall_timeout",
+        "http2_error",
+        "http2_flood",
+    ];
+}
+
+impl Counters {
+    pub fn count(&self, dropped: Dropped) {
+        self.dropped[dropped as usize].fetch_add(1, Relaxed);
+    }
+
+    pub fn dropped(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        Dropped::NAMES.into_iter().zip(self.dropped.iter().map(|count| count.load(Relaxed)))
+    }
+}

@@ -1,0 +1,103 @@
+//! Removes the headers that must stop at the proxy.
+
+use http::header::{CONNECTION, COOKIE, EXPECT, HOST, TE, UPGRADE};
+use http::{HeaderMap, HeaderName, HeaderValue, Version};
+
+use super::Request;
+use crate::spec::is_reserved_header;
+
+/// Header names that `http::header` lacks.
+pub mod names {
+    use http::HeaderName;
+
+    pub const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
+    pub const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+    pub const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+    pub const X_FORWARDED_PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
+    pub const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+    pub const X_REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
+    pub const X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+
+    /// Whether a backend may take this header's word about who the client is.
+    pub fn claims_identity(name: &HeaderName) -> bool {
+        let name = name.as_str();
+        matches!(name, "forwarded" | "x-real-ip" | "x-request-id")
+            || name.starts_with("x-forwarded-")
+            || name.starts_with("ssl-client-")
+    }
+}
+
+/// Runs before we add headers of our own, so that a client cannot name those away in Connection.
+pub(super) fn clean(request: &mut Request) {
+    let headers = &mut request.headers;
+    if request.version == Version::HTTP_2 {
+        join_cookies(headers);
+    }
+    if !headers.keys().any(|name| is_connection_header(name) || is_unsafe(name)) {
+        return;
+    }
+    request.accepts_trailers = has_token(headers, &TE, b"trailers");
+    // After an upgrade to h2c, later requests would pass through a tunnel, around every policy.
+    if request.version == Version::HTTP_11
+        && has_token(headers, &CONNECTION, b"upgrade")
+        && !has_token(headers, &UPGRADE, b"h2c")
+    {
+        request.upgrade = headers.get(UPGRADE).cloned();
+    }
+    strip_connection_headers(headers);
+    remove_where(headers, is_unsafe);
+}
+
+/// Removes the hop-by-hop headers, and any that Connection names.
+pub(crate) fn strip_connection_headers(headers: &mut HeaderMap) {
+    let named: Vec<HeaderName> =
+        tokens(headers, &CONNECTION).filter_map(|token| HeaderName::from_bytes(token).ok()).collect();
+    remove_where(headers, |name| is_connection_header(name) || named.contains(name));
+}
+
+/// Trailers arrive after every check, and some backends merge them into the headers.
+pub(crate) fn strip_trailers(trailers: &mut HeaderMap) {
+    remove_where(trailers, |name| {
+        is_reserved_header(name) || is_unsafe(name) || names::claims_identity(name) || name == HOST
+    });
+}
+
+pub(crate) fn has_token(headers: &HeaderMap, name: &HeaderName, wanted: &[u8]) -> bool {
+    tokens(headers, name).any(|token| token.eq_ignore_ascii_case(wanted))
+}
+
+pub(crate) fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
+    while let Some(name) = headers.keys().find(|name| unwanted(name)).cloned() {
+        headers.remove(name);
+    }
+}
+
+fn tokens<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    headers
+        .get_all(name)
+        .into_iter()
+        .flat_map(|line| line.as_bytes().split(|byte| *byte == b','))
+        .map(<[u8]>::trim_ascii)
+}
+
+fn is_connection_header(name: &HeaderName) -> bool {
+    is_reserved_header(name) && !matches!(name.as_str(), "content-length" | "trailer")
+}
+
+/// CGI-style backends read `X_Real_IP` as `X-Real-IP`, and `Proxy` as the variable `HTTP_PROXY`. We answer
+/// Expect ourselves.
+fn is_unsafe(name: &HeaderName) -> bool {
+    name == EXPECT
+        || name == "proxy"
+        || !name.as_str().bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+}
+
+/// HTTP/2 may split Cookie into fields, and HTTP/1 allows only one.
+fn join_cookies(headers: &mut HeaderMap) {
+    if headers.get_all(COOKIE).iter().nth(1).is_some() {
+        let parts: Vec<&[u8]> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+        let joined =
+            HeaderValue::try_from(parts.join(&b"; "[..])).expect("joined header values are a header value");
+        headers.insert(COOKIE, joined);
+    }
+}

@@ -1,0 +1,91 @@
+//! Finds the route for a host and path. The server and the offline commands share this one matcher.
+
+mod hosts;
+mod paths;
+
+use std::sync::Arc;
+
+pub use hosts::HostMap;
+use paths::PathIndex;
+
+use crate::request::{Request, other_readings};
+use crate::spec::{Host, Reason, Route};
+
+/// An index over hosts. `S` is whatever its user keeps for each of them.
+pub struct Router<S = ()> {
+    sites: HostMap<Arc<Site<S>>>,
+}
+
+/// One host, indexed.
+pub struct Site<S = ()> {
+    pub host: Arc<Host>,
+    pub state: S,
+    paths: PathIndex,
+    has_protected_route: bool,
+}
+
+impl Router {
+    pub fn new(hosts: &[Arc<Host>]) -> Self {
+        Self::default().updated(hosts, |_| ())
+    }
+}
+
+impl<S> Default for Router<S> {
+    fn default() -> Self {
+        Self { sites: HostMap::default() }
+    }
+}
+
+impl<S> Router<S> {
+    /// A router for `hosts` that shares the unchanged ones with this. `state` is called for the others.
+    pub fn updated(&self, hosts: &[Arc<Host>], mut state: impl FnMut(&Host) -> S) -> Self {
+        let sites = hosts.iter().map(|host| {
+            let site = match self.sites.get(&host.pattern) {
+                Some(site) if Arc::ptr_eq(&site.host, host) => site.clone(),
+                _ => Arc::new(Site {
+                    state: state(host),
+                    paths: PathIndex::new(&host.routes),
+                    has_protected_route: host.routes.iter().any(|route| route.policies.restricts_access()),
+                    host: host.clone(),
+                }),
+            };
+            (&host.pattern, site)
+        });
+        Self { sites: sites.collect() }
+    }
+
+    pub fn sites(&self) -> impl Iterator<Item = &Arc<Site<S>>> {
+        self.sites.values()
+    }
+
+    /// `name` is in its normal form.
+    pub fn site(&self, name: &str) -> Option<&Arc<Site<S>>> {
+        self.sites.find(name)
+    }
+}
+
+impl<S> Site<S> {
+    /// The position of the request's route in [`Host::routes`].
+    pub fn route(&self, request: &Request) -> Result<usize, Reason> {
+        let chosen = self.first_match(request.path())?;
+        if self.has_protected_route {
+            for reading in other_readings(request.target.path()) {
+                let other = self.first_match(&reading)?;
+                if other != chosen
+                    && other.is_some_and(|other| self.routes()[other].policies.restricts_access())
+                {
+                    return Err(Reason::AmbiguousPath);
+                }
+            }
+        }
+        chosen.ok_or(Reason::NoRoute)
+    }
+
+    pub fn routes(&self) -> &[Arc<Route>] {
+        &self.host.routes
+    }
+
+    fn first_match(&self, path: &[u8]) -> Result<Option<usize>, Reason> {
+        self.paths.first_match(self.routes(), path).map_err(|_| Reason::PatternLimit)
+    }
+}

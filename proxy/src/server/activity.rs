@@ -1,0 +1,74 @@
+//! What a client's connection is doing. Its socket and its exchanges report here, and its deadlines follow.
+
+use std::cell::{Cell, RefCell};
+use std::task::Waker;
+
+use bytes::Bytes;
+use tokio::time::Instant;
+
+use super::tap::HeadTap;
+
+pub struct Activity {
+    requests: Cell<u32>,
+    idle_since: Cell<Instant>,
+    /// When the first byte of an HTTP/1 head that is still incomplete arrived.
+    pub(super) head_since: Cell<Option<Instant>>,
+    /// Since when the socket has refused our writes.
+    pub(super) blocked_since: Cell<Option<Instant>>,
+    timed_out: Cell<bool>,
+    /// For HTTP/2, whose requests end in tasks of their own.
+    pub(super) wake_when_idle: RefCell<Option<Waker>>,
+    pub(super) tap: RefCell<HeadTap>,
+    /// A head whose spelling the next reply follows.
+    pub(super) reply_spelling: Cell<Option<Bytes>>,
+}
+
+impl Activity {
+    pub(super) fn new() -> Self {
+        Self {
+            requests: Cell::new(0),
+            idle_since: Cell::new(Instant::now()),
+            head_since: Cell::new(None),
+            blocked_since: Cell::new(None),
+            timed_out: Cell::new(false),
+            wake_when_idle: RefCell::new(None),
+            tap: RefCell::default(),
+            reply_spelling: Cell::new(None),
+        }
+    }
+
+    pub fn request_began(&self) {
+        self.requests.set(self.requests.get() + 1);
+        self.head_since.set(None);
+    }
+
+    pub fn request_ended(&self, now: Instant) {
+        self.requests.set(self.requests.get() - 1);
+        self.idle_since.set(now);
+        self.tap.borrow_mut().clear();
+        if self.requests.get() == 0
+            && let Some(waker) = self.wake_when_idle.take()
+        {
+            waker.wake();
+        }
+    }
+
+    /// The current HTTP/1 request's head as it arrived. Empty for one that was pipelined behind another.
+    pub fn head(&self) -> Vec<u8> {
+        self.tap.borrow().head().to_vec()
+    }
+
+    /// Whether we are closing the connection because the client stopped reading.
+    pub fn has_timed_out(&self) -> bool {
+        self.timed_out.get()
+    }
+
+    pub(super) fn time_out(&self) {
+        self.timed_out.set(true);
+    }
+
+    /// `None` while a request is open.
+    pub(super) fn idle_since(&self) -> Option<Instant> {
+        (self.requests.get() == 0).then(|| self.idle_since.get())
+    }
+}

@@ -1,0 +1,47 @@
+//! Reads a PROXY protocol header, version 1 or 2, and not a byte beyond it.
+
+use std::net::IpAddr;
+
+use proxy_header::{Error, ParseConfig, ProxyHeader};
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+
+use crate::observe::Dropped;
+
+/// Balancers add extensions of a few hundred bytes at most.
+const MAX_HEADER_BYTES: usize = 4096;
+
+pub struct Header {
+    /// `None` for the balancer's own connections, such as health checks.
+    pub source: Option<IpAddr>,
+}
+
+/// `None` when the peer closed without sending anything.
+pub(super) async fn read(tcp: &mut TcpStream) -> Result<Option<Header>, Dropped> {
+    let (mut buffer, mut consumed) = (vec![0; MAX_HEADER_BYTES], 0);
+    loop {
+        let seen = match tcp.peek(&mut buffer[consumed..]).await {
+            Ok(more @ 1..) => consumed + more,
+            _ if consumed == 0 => return Ok(None),
+            _ => return Err(Dropped::BadProxyHeader),
+        };
+        let parsed = parse(&buffer[..seen]).map_err(|_| Dropped::BadProxyHeader)?;
+        let end = parsed.as_ref().map_or(seen, |(_, length)| *length).max(consumed);
+        tcp.read_exact(&mut buffer[consumed..end]).await.map_err(|_| Dropped::BadProxyHeader)?;
+        consumed = end;
+        if let Some((header, _)) = parsed {
+            return Ok(Some(header));
+        }
+    }
+}
+
+/// The header and its length, or `None` if more bytes are needed.
+pub fn parse(bytes: &[u8]) -> Result<Option<(Header, usize)>, Error> {
+    match ProxyHeader::parse(bytes, ParseConfig { include_tlvs: false, ..ParseConfig::default() }) {
+        Ok((header, length)) => {
+            Ok(Some((Header { source: header.proxied_address().map(|address| address.source.ip()) }, length)))
+        }
+        Err(Error::BufferTooShort) => Ok(None),
+        Err(error) => Err(error),
+    }
+}

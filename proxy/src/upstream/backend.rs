@@ -1,0 +1,130 @@
+//! The live state of one backend. It is keyed by identity and outlives table swaps.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+
+use arc_swap::{ArcSwap, Guard};
+
+use super::balance;
+use super::dns::Lookups;
+use super::endpoint::Endpoint;
+use crate::spec::{BackendId, Destination, Reason};
+
+/// A request earns one token and sending one again costs five, so repeats add at most a fifth to the load.
+const RESEND_COST: u32 = 5;
+/// Enough for every request that was in flight on a pod when it died.
+const MAX_TOKENS: u32 = 1000 * RESEND_COST;
+
+pub struct Backend {
+    pub id: BackendId,
+    pub retries: AtomicU64,
+    pub ejections: AtomicU64,
+    pub(super) members: ArcSwap<Members>,
+    turn: AtomicUsize,
+    waiting: AtomicUsize,
+    tokens: AtomicU32,
+}
+
+pub struct Members {
+    pub destination: Destination,
+    /// Sorted by address.
+    pub endpoints: Box<[Arc<Endpoint>]>,
+    /// For an external name.
+    pub(super) lookups: Option<Arc<Lookups>>,
+}
+
+impl Backend {
+    pub fn new(id: BackendId, destination: Destination) -> Self {
+        let none = Members {
+            destination: Destination::Unavailable(Reason::NoService),
+            endpoints: [].into(),
+            lookups: None,
+        };
+        Self {
+            id,
+            retries: AtomicU64::new(0),
+            ejections: AtomicU64::new(0),
+            members: ArcSwap::from_pointee(none.moved_to(destination)),
+            turn: AtomicUsize::new(0),
+            waiting: AtomicUsize::new(0),
+            tokens: AtomicU32::new(MAX_TOKENS),
+        }
+    }
+
+    pub fn members(&self) -> Guard<Arc<Members>> {
+        self.members.load()
+    }
+
+    /// Requests in flight finish where they are. Endpoints that stay keep their health and connections.
+    pub fn set_destination(&self, destination: &Destination) {
+        if self.members().destination != *destination {
+            self.members.rcu(|members| members.moved_to(destination.clone()));
+        }
+    }
+
+    pub(super) fn pick(&self, tried: &[Arc<Endpoint>]) -> Result<Arc<Endpoint>, Reason> {
+        let members = self.members();
+        match (&*members.endpoints, &members.destination) {
+            ([only], _) => Ok(only.clone()),
+            ([], Destination::Unavailable(reason)) => Err(*reason),
+            ([], Destination::External { .. }) => Err(Reason::DnsFailed),
+            ([], Destination::Endpoints(_)) => Err(Reason::NoEndpoints),
+            (endpoints, _) => Ok(balance::pick(endpoints, &self.turn, tried).clone()),
+        }
+    }
+
+    /// Holds one of the backend's places until the reply starts.
+    pub(super) fn enter(&self, places: usize) -> Result<Place<'_>, Reason> {
+        let place = Place(self);
+        if self.waiting.fetch_add(1, Relaxed) >= places {
+            return Err(Reason::BackendBusy);
+        }
+        if self.tokens.load(Relaxed) < MAX_TOKENS {
+            self.tokens.fetch_add(1, Relaxed);
+        }
+        Ok(place)
+    }
+
+    pub(super) fn spend_resend(&self) -> bool {
+        self.tokens.fetch_update(Relaxed, Relaxed, |tokens| tokens.checked_sub(RESEND_COST)).is_ok()
+    }
+}
+
+pub(super) struct Place<'a>(&'a Backend);
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.0.waiting.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Members {
+    /// Whether this is an external name with no known address.
+    pub fn is_unresolved(&self) -> bool {
+        self.lookups.is_some() && self.endpoints.is_empty()
+    }
+
+    fn moved_to(&self, destination: Destination) -> Self {
+        let addresses =
+            if let Destination::Endpoints(addresses) = &destination { &addresses[..] } else { &[] };
+        Self {
+            endpoints: self.endpoints_at(addresses),
+            lookups: matches!(destination, Destination::External { .. }).then(Arc::default),
+            destination,
+        }
+    }
+
+    /// `addresses` are sorted.
+    pub(super) fn endpoints_at(&self, addresses: &[SocketAddr]) -> Box<[Arc<Endpoint>]> {
+        let endpoint = |address: &SocketAddr| match self
+            .endpoints
+            .binary_search_by_key(address, |known| known.address)
+        {
+            Ok(position) => self.endpoints[position].clone(),
+            Err(_) => Arc::new(Endpoint::new(*address)),
+        };
+        addresses.iter().map(endpoint).collect()
+    }
+}

@@ -1,0 +1,76 @@
+//! Resolves a backend's external name with the system's resolver, and caches the answer.
+//!
+//! Only a backend with no address yet makes its requests wait. Otherwise look-ups run beside the traffic.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::time::{Instant, timeout};
+
+use super::backend::{Backend, Members};
+use crate::spec::Destination;
+
+/// The system's resolver does not tell a record's own lifetime.
+const LIFETIME: Duration = Duration::from_secs(10);
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const PATIENCE: Duration = Duration::from_secs(5);
+/// Known addresses outlive this many failed look-ups in a row, so that a lost packet costs nothing.
+const FAILURES_TO_FORGET: u32 = 3;
+
+#[derive(Default)]
+pub struct Lookups(Arc<Mutex<Schedule>>);
+
+#[derive(Default)]
+struct Schedule {
+    due: Option<Instant>,
+    failures: u32,
+}
+
+/// Starts a look-up if one is due, and waits for it unless the backend's addresses are recent.
+pub async fn refresh(backend: &Arc<Backend>) {
+    let members = backend.members.load_full();
+    let Some(lookups) = &members.lookups else { return };
+    let mut must_wait = members.is_unresolved();
+    if let Ok(schedule) = lookups.0.clone().try_lock_owned() {
+        let now = Instant::now();
+        if schedule.due.is_some_and(|due| due > now) {
+            return;
+        }
+        must_wait |= schedule.due.is_some_and(|due| due + LIFETIME < now);
+        // In its own task, so that a client that leaves does not cancel it for the others.
+        tokio::task::spawn_local(look_up(backend.clone(), members.clone(), schedule));
+    }
+    if must_wait {
+        drop(lookups.0.lock().await);
+    }
+}
+
+async fn look_up(backend: Arc<Backend>, members: Arc<Members>, mut schedule: OwnedMutexGuard<Schedule>) {
+    let Destination::External { host, port } = &members.destination else { return };
+    let answer = timeout(PATIENCE, tokio::net::lookup_host((&**host, *port))).await;
+    let mut addresses: Vec<SocketAddr> = answer.into_iter().flatten().flatten().collect();
+    // Most clusters have no route for IPv6.
+    if addresses.iter().any(SocketAddr::is_ipv4) {
+        addresses.retain(SocketAddr::is_ipv4);
+    }
+    addresses.sort_unstable();
+    addresses.dedup();
+
+    schedule.failures = if addresses.is_empty() { schedule.failures.saturating_add(1) } else { 0 };
+    let wait = match schedule.failures {
+        0 => LIFETIME,
+        failures => FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(failures - 1)).min(LIFETIME),
+    };
+    schedule.due = Some(Instant::now() + wait);
+    if !(1..=FAILURES_TO_FORGET).contains(&schedule.failures) {
+        let resolved = Members {
+            destination: members.destination.clone(),
+            endpoints: members.endpoints_at(&addresses),
+            lookups: members.lookups.clone(),
+        };
+        // If the destination changed meanwhile, this answer is for the old one.
+        backend.members.compare_and_swap(&members, Arc::new(resolved));
+    }
+}

@@ -1,0 +1,97 @@
+//! What we have seen of one endpoint: its speed, its load and its failures.
+
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::spec::Reason;
+
+const FAILURES_TO_EJECT: u32 = 3;
+const EJECTION: Duration = Duration::from_secs(5);
+/// Below this, a difference in latency is noise.
+const LATENCY_FLOOR_MICROS: u64 = 10_000;
+
+/// An address that leaves a backend and comes back is a new endpoint, since it may be a new pod.
+pub struct Endpoint {
+    pub address: SocketAddr,
+    waiting: AtomicU32,
+    /// A moving average of the time to a reply's head.
+    latency_micros: AtomicU64,
+    /// In a row. While it is zero, `trouble` is never locked.
+    failures: AtomicU32,
+    trouble: Mutex<Option<Trouble>>,
+}
+
+#[derive(Clone, Copy)]
+struct Trouble {
+    reason: Reason,
+    ejected_until: Option<Instant>,
+}
+
+impl Endpoint {
+    pub fn new(address: SocketAddr) -> Self {
+        let zero = AtomicU32::default;
+        Self {
+            address,
+            waiting: zero(),
+            latency_micros: AtomicU64::new(0),
+            failures: zero(),
+            trouble: Mutex::new(None),
+        }
+    }
+
+    pub fn is_ejected(&self) -> bool {
+        self.trouble().and_then(|trouble| trouble.ejected_until).is_some_and(|until| until > Instant::now())
+    }
+
+    /// How the last attempt failed, if it did.
+    pub fn last_failure(&self) -> Option<Reason> {
+        self.trouble().map(|trouble| trouble.reason)
+    }
+
+    /// The expected wait, in no particular unit.
+    pub(super) fn cost(&self) -> u64 {
+        (self.latency_micros.load(Relaxed) + LATENCY_FLOOR_MICROS) * u64::from(self.waiting.load(Relaxed) + 1)
+    }
+
+    pub(super) fn attempt(&self) -> Attempt<'_> {
+        self.waiting.fetch_add(1, Relaxed);
+        Attempt(self)
+    }
+
+    pub(super) fn answered(&self, latency: Duration) {
+        // Racing workers may lose a sample, which an average can afford.
+        let sample = u64::from(u32::try_from(latency.as_micros()).unwrap_or(u32::MAX));
+        self.latency_micros.store((self.latency_micros.load(Relaxed) * 7 + sample) / 8, Relaxed);
+        if self.failures.load(Relaxed) != 0 {
+            self.failures.store(0, Relaxed);
+            *self.trouble.lock() = None;
+        }
+    }
+
+    /// Says whether this failure ejected the endpoint. After an ejection, one more failure renews it.
+    pub(super) fn failed(&self, reason: Reason) -> bool {
+        let (now, mut trouble) = (Instant::now(), self.trouble.lock());
+        let running = trouble.and_then(|trouble| trouble.ejected_until).filter(|until| *until > now);
+        let ejects = self.failures.fetch_add(1, Relaxed) >= FAILURES_TO_EJECT - 1 && running.is_none();
+        *trouble =
+            Some(Trouble { reason, ejected_until: if ejects { Some(now + EJECTION) } else { running } });
+        ejects
+    }
+
+    fn trouble(&self) -> Option<Trouble> {
+        if self.failures.load(Relaxed) == 0 { None } else { *self.trouble.lock() }
+    }
+}
+
+pub(super) struct Attempt<'a>(&'a Endpoint);
+
+impl Drop for Attempt<'_> {
+    fn drop(&mut self) {
+        self.0.waiting.fetch_sub(1, Relaxed);
+    }
+}

@@ -1,0 +1,256 @@
+//! Writes a request's head and reads a reply's. A reply whose framing is in any doubt is refused.
+
+use std::mem::MaybeUninit;
+
+use bytes::{Bytes, BytesMut};
+use http::header::{CONTENT_LENGTH, HOST, UPGRADE};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
+use hyper::ext::ReasonPhrase;
+
+use super::decode::Decoder;
+use crate::request::has_token;
+use crate::spec::{Reason, is_reserved_header};
+use crate::spelling::{head_length, respell};
+use crate::upstream::Call;
+
+/// Sign-in flows send tens of kilobytes of Set-Cookie.
+pub const MAX_HEAD_BYTES: usize = 256 << 10;
+const MAX_HEADERS: usize = 256;
+const MAX_INTERIM_REPLIES: u8 = 32;
+
+/// `length` is the body's, or `None` for chunks. It alone decides the framing.
+pub(super) fn write(call: &Call<'_>, length: Option<u64>, out: &mut BytesMut) {
+    out.reserve(512);
+    for part in [call.method.as_str().as_bytes(), b" ", call.target.as_bytes(), b" HTTP/1.1\r\n"] {
+        out.extend_from_slice(part);
+    }
+    push_field(out, "host", call.headers.get(HOST).map_or(b"", HeaderValue::as_bytes));
+    let mut declared_length = false;
+    for (name, value) in call.headers {
+        if name == CONTENT_LENGTH {
+            declared_length = true;
+        } else if name != HOST {
+            push_field(out, name.as_str(), value.as_bytes());
+        }
+    }
+    match length {
+        None => push_field(out, "transfer-encoding", b"chunked"),
+        Some(0)
+            if !declared_length && !matches!(*call.method, Method::POST | Method::PUT | Method::PATCH) => {}
+        Some(length) => push_field(out, "content-length", itoa::Buffer::new().format(length).as_bytes()),
+    }
+    if let Some(protocol) = call.upgrade {
+        push_field(out, "upgrade", protocol.as_bytes());
+        push_field(out, "connection", b"upgrade");
+    } else if call.accepts_trailers {
+        push_field(out, "te", b"trailers");
+        push_field(out, "connection", b"te");
+    }
+    out.extend_from_slice(b"\r\n");
+    if let Some(model) = call.spelling {
+        respell(out, model);
+    }
+}
+
+pub(super) fn push_field(out: &mut BytesMut, name: &str, value: &[u8]) {
+    for part in [name.as_bytes(), b": ", value, b"\r\n"] {
+        out.extend_from_slice(part);
+    }
+}
+
+pub struct ReplyHead {
+    /// Without hop-by-hop headers, but for the Upgrade of a 101.
+    pub reply: Response<()>,
+    pub raw: Bytes,
+    pub decoder: Decoder,
+    pub keep_alive: bool,
+}
+
+pub struct HeadReader<'a> {
+    method: &'a Method,
+    upgrade: Option<&'a HeaderValue>,
+    searched: usize,
+    interim_replies: u8,
+    begun: bool,
+}
+
+impl<'a> HeadReader<'a> {
+    pub fn new(method: &'a Method, upgrade: Option<&'a HeaderValue>) -> Self {
+        Self { method, upgrade, searched: 0, interim_replies: 0, begun: false }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.begun
+    }
+
+    /// Takes the final head from `input` once it is all there, passing over interim ones.
+    pub fn read(&mut self, input: &mut BytesMut, spare: &mut HeaderMap) -> Result<Option<ReplyHead>, Reason> {
+        self.begun = true;
+        loop {
+            if !b"HTTP/1.".starts_with(&input[..input.len().min(7)]) {
+                return Err(Reason::BadReply);
+            }
+            let length = head_length(input, self.searched);
+            if length.unwrap_or(input.len()) > MAX_HEAD_BYTES {
+                return Err(Reason::BadReply);
+            }
+            let Some(length) = length else {
+                self.searched = input.len().saturating_sub(2);
+                return Ok(None);
+            };
+            self.searched = 0;
+            let head =
+                self.parse(input.split_to(length).freeze(), std::mem::take(spare)).ok_or(Reason::BadReply)?;
+            match head.reply.status() {
+                StatusCode::SWITCHING_PROTOCOLS if !self.asked_for(head.reply.headers()) => {
+                    return Err(Reason::BadReply);
+                }
+                StatusCode::SWITCHING_PROTOCOLS => return Ok(Some(head)),
+                status if !status.is_informational() => return Ok(Some(head)),
+                _ if self.interim_replies == MAX_INTERIM_REPLIES => return Err(Reason::BadReply),
+                _ => self.interim_replies += 1,
+            }
+        }
+    }
+
+    fn asked_for(&self, headers: &HeaderMap) -> bool {
+        let mut offers =
+            self.upgrade.into_iter().flat_map(|offers| offers.as_bytes().split(|byte| *byte == b','));
+        offers.any(|offer| has_token(headers, &UPGRADE, offer.trim_ascii()))
+    }
+
+    fn parse(&self, raw: Bytes, mut headers: HeaderMap) -> Option<ReplyHead> {
+        let mut fields = [const { MaybeUninit::uninit() }; MAX_HEADERS];
+        let mut parsed = httparse::Response::new(&mut []);
+        let outcome = httparse::ParserConfig::default()
+            .allow_multiple_spaces_in_response_status_delimiters(true)
+            .parse_response_with_uninit_headers(&mut parsed, &raw, &mut fields);
+        if outcome != Ok(httparse::Status::Complete(raw.len())) {
+            return None;
+        }
+        let status = StatusCode::from_u16(parsed.code?).ok()?;
+        let is_http_11 = parsed.version == Some(1);
+
+        let (mut length, mut chunked, mut closes, mut persists) = (None, false, false, is_http_11);
+        let mut named = Vec::new();
+        for field in &*parsed.headers {
+            let name = HeaderName::from_bytes(field.name.as_bytes()).ok()?;
+            match name.as_str() {
+                "content-length" => match length.replace(parse_length(field.value)?) {
+                    None => {}
+                    first if first == length => continue,
+                    Some(_) => return None,
+                },
+                "transfer-encoding"
+                    if chunked || !is_http_11 || !field.value.eq_ignore_ascii_case(b"chunked") =>
+                {
+                    return None;
+                }
+                "transfer-encoding" => {
+                    chunked = true;
+                    continue;
+                }
+                "connection" => {
+                    for token in field.value.split(|byte| *byte == b',').map(<[u8]>::trim_ascii) {
+                        if token.eq_ignore_ascii_case(b"keep-alive") {
+                            persists = true;
+                        } else if token.eq_ignore_ascii_case(b"close") {
+                            closes = true;
+                        } else {
+                            named.extend(
+                                HeaderName::from_bytes(token).ok().filter(|name| !is_reserved_header(name)),
+                            );
+                        }
+                    }
+                    continue;
+                }
+                "upgrade" if status == StatusCode::SWITCHING_PROTOCOLS => {}
+                "trailer" => {}
+                _ if is_reserved_header(&name) => continue,
+                _ => {}
+            }
+            headers.append(name, HeaderValue::from_maybe_shared(raw.slice_ref(field.value)).ok()?);
+        }
+        for name in named {
+            headers.remove(name);
+        }
+
+        let is_empty = status.is_informational() || status == StatusCode::NO_CONTENT;
+        if length.is_some() && (chunked || is_empty) {
+            headers.remove(CONTENT_LENGTH);
+            // The backend may disagree with us about where this reply ends.
+            closes |= length != Some(0) || chunked;
+        }
+        let decoder = match length {
+            _ if is_empty || status == StatusCode::NOT_MODIFIED || self.method == Method::HEAD => {
+                Decoder::Length(0)
+            }
+            _ if chunked => Decoder::ChunkSize,
+            Some(length) => Decoder::Length(length),
+            None => Decoder::UntilClose,
+        };
+        let keep_alive = persists && !closes && decoder != Decoder::UntilClose;
+
+        let mut reply = Response::new(());
+        (*reply.status_mut(), *reply.headers_mut()) = (status, headers);
+        if let Some(phrase) =
+            parsed.reason.filter(|phrase| !phrase.is_empty() && Some(*phrase) != status.canonical_reason())
+        {
+            reply.extensions_mut().insert(ReasonPhrase::try_from(phrase.as_bytes()).ok()?);
+        }
+        Some(ReplyHead { reply, raw, decoder, keep_alive })
+    }
+}
+
+/// Digits only: `u64::from_str` would take a sign.
+fn parse_length(digits: &[u8]) -> Option<u64> {
+    let add =
+        |total: u64, digit: &u8| total.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)?.into());
+    digits.iter().try_fold(0, add).filter(|length| !digits.is_empty() && i64::try_from(*length).is_ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Result<(Decoder, bool), Reason> {
+        let (mut reader, mut input) = (HeadReader::new(&Method::GET, None), BytesMut::new());
+        for byte in text.replace('|', "\r\n").bytes() {
+            input.extend_from_slice(&[byte]);
+            if let Some(head) = reader.read(&mut input, &mut HeaderMap::new())? {
+                return Ok((head.decoder, head.keep_alive));
+            }
+        }
+        panic!("{text} is incomplete");
+    }
+
+    #[test]
+    fn the_head_decides_the_framing_and_whether_to_reuse() {
+        for (text, decoder, keep_alive) in [
+            ("HTTP/1.1 200 OK|Content-Length: 5|content-length: 5||", Decoder::Length(5), true),
+            ("HTTP/1.1 103 Hints||HTTP/1.1 200|Transfer-Encoding: Chunked||", Decoder::ChunkSize, true),
+            ("HTTP/1.1 200 OK|Transfer-Encoding: chunked|Content-Length: 5||", Decoder::ChunkSize, false),
+            ("HTTP/1.1 200 OK|Connection: x, close|Content-Length: 0||", Decoder::Length(0), false),
+            ("HTTP/1.1 304 Not Modified|Content-Length: 5||", Decoder::Length(0), true),
+            ("HTTP/1.0 200 OK|Content-Length: 1||", Decoder::Length(1), false),
+            ("HTTP/1.1 200 OK\nA: b\n\n", Decoder::UntilClose, false),
+        ] {
+            assert_eq!(read(text), Ok((decoder, keep_alive)), "{text}");
+        }
+    }
+
+    #[test]
+    fn doubtful_replies_are_refused() {
+        for text in [
+            "SSH-2.0",
+            "HTTP/1.1 200 OK|Content-Length: 1|Content-Length: 2||",
+            "HTTP/1.1 200 OK|Content-Length: +1||",
+            "HTTP/1.1 200 OK|Content-Length : 1||",
+            "HTTP/1.1 200 OK|Transfer-Encoding: gzip, chunked||",
+            "HTTP/1.0 200 OK|Transfer-Encoding: chunked||",
+            "HTTP/1.1 101 Switching|Upgrade: websocket||",
+        ] {
+            assert_eq!(read(text), Err(Reason::BadReply), "{text}");
+        }
+    }
+}

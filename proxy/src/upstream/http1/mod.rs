@@ -1,0 +1,211 @@
+//! HTTP/1.1 to a backend, driven by the request's own task.
+//!
+//! A connection goes back to the pool only when both messages are complete and nothing is left over.
+
+pub mod decode;
+pub mod head;
+mod upload;
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use http::{HeaderMap, Response, StatusCode};
+use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
+use tokio::time::Instant;
+
+use super::pool::Lane;
+use super::{Call, Download, Failure, Leg, Patience, Stage};
+use crate::body::{Next, Part, RequestBody};
+use crate::spec::Reason;
+use crate::stream::Stream;
+use crate::timer::Silence;
+use decode::{Decoded, Decoder};
+use head::{HeadReader, ReplyHead};
+use upload::Upload;
+
+const SMALL_READ: usize = 4 << 10;
+const LARGE_READ: usize = 128 << 10;
+
+pub struct Connection {
+    stream: Stream,
+    input: BytesMut,
+    output: BytesMut,
+    silence: Silence,
+    /// Grows while reads fill the buffer.
+    read_size: usize,
+    idle_since: Instant,
+}
+
+impl Connection {
+    /// For an idle connection. Unless the socket has signalled something, this makes no system call.
+    pub(super) fn is_usable(&mut self, now: Instant, idle_limit: Duration) -> bool {
+        let mut cx = Context::from_waker(Waker::noop());
+        now.saturating_duration_since(self.idle_since) < idle_limit
+            && Pin::new(&mut self.stream).poll_read(&mut cx, &mut ReadBuf::new(&mut [0])).is_pending()
+    }
+
+    /// False at the end of the stream.
+    fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, Reason>> {
+        if self.input.capacity() - self.input.len() < self.read_size / 4 {
+            self.input.reserve(self.read_size);
+        }
+        let room = self.input.capacity() - self.input.len();
+        let read = ready!(pin!(self.stream.read_buf(&mut self.input)).poll(cx))
+            .map_err(|_| Reason::BackendClosed)?;
+        if read == room && read >= self.read_size / 2 {
+            self.read_size = (self.read_size * 8).min(LARGE_READ);
+        }
+        self.silence.broken();
+        Poll::Ready(Ok(read > 0))
+    }
+}
+
+pub(super) async fn send(
+    leg: Leg<'_>,
+    call: &Call<'_>,
+    body: &mut RequestBody,
+    spare: &mut HeaderMap,
+    spelling: &mut Option<Bytes>,
+) -> Result<Response<Download>, Failure> {
+    let pooled = std::iter::from_fn(|| if leg.fresh { None } else { leg.lane.http1.borrow_mut().pop() })
+        .find_map(|mut connection| connection.is_usable(leg.started, leg.pool.idle()).then_some(connection));
+    let reused = pooled.is_some();
+    let mut connection = match pooled {
+        Some(connection) => connection,
+        None => Box::new(Connection {
+            stream: leg.dial(call.patience).await?,
+            input: BytesMut::new(),
+            output: BytesMut::new(),
+            silence: Silence::default(),
+            read_size: SMALL_READ,
+            idle_since: leg.started,
+        }),
+    };
+    head::write(call, body.length(), &mut connection.output);
+    let mut upload = Upload::new(body);
+    let mut reader = HeadReader::new(call.method, call.upgrade);
+    let head =
+        poll_fn(|cx| poll_head(cx, &mut connection, &mut upload, body, &mut reader, spare, call.patience))
+            .await;
+    let ReplyHead { reply, raw, decoder, keep_alive } = head.map_err(|reason| {
+        let stage = match (reader.has_begun(), upload.has_begun()) {
+            (true, _) => Stage::Replying,
+            (false, false) if reason == Reason::BackendClosed => Stage::Refused,
+            (false, _) => Stage::Sent { reused },
+        };
+        Failure { reason, stage }
+    })?;
+    *spelling = call.spelling.map(|_| raw);
+
+    if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
+        if !upload.is_complete(&connection) {
+            return Err(Failure { reason: Reason::BadReply, stage: Stage::Replying });
+        }
+        let Connection { stream, input, .. } = *connection;
+        return Ok(reply.map(|()| Download::Tunnel(Box::new((stream, input.freeze())))));
+    }
+    let mut transfer = Transfer {
+        connection: Some(connection),
+        lane: leg.lane,
+        upload,
+        decoder,
+        keep_alive,
+        patience: call.patience,
+    };
+    let download = match transfer.take_whole_body() {
+        Some(whole) => Download::Whole(whole),
+        None => Download::Http1(Box::new(transfer)),
+    };
+    Ok(reply.map(|()| download))
+}
+
+fn poll_head(
+    cx: &mut Context<'_>,
+    connection: &mut Connection,
+    upload: &mut Upload,
+    body: &mut RequestBody,
+    reader: &mut HeadReader<'_>,
+    spare: &mut HeaderMap,
+    patience: Patience,
+) -> Poll<Result<ReplyHead, Reason>> {
+    upload.advance(cx, connection, body)?;
+    while let Poll::Ready(open) = connection.poll_fill(cx) {
+        if !open? {
+            return Poll::Ready(Err(Reason::BackendClosed));
+        }
+        if let Some(head) = reader.read(&mut connection.input, spare)? {
+            return Poll::Ready(Ok(head));
+        }
+    }
+    let (limit, reason) = match upload.awaits_client(connection) {
+        true => (patience.client, Reason::ClientTimeout),
+        false => (patience.backend, Reason::BackendTimeout),
+    };
+    connection.silence.poll_exceeds(cx, limit).map(|()| Err(reason))
+}
+
+/// The rest of an exchange, once the reply's head has arrived.
+pub struct Transfer {
+    /// `None` once the reply is complete.
+    connection: Option<Box<Connection>>,
+    lane: Rc<Lane>,
+    upload: Upload,
+    decoder: Decoder,
+    keep_alive: bool,
+    patience: Patience,
+}
+
+impl Transfer {
+    pub fn remaining(&self) -> Option<u64> {
+        self.decoder.remaining()
+    }
+
+    pub fn poll_body(&mut self, cx: &mut Context<'_>, body: &mut RequestBody) -> Poll<Next> {
+        let Some(connection) = &mut self.connection else { return Poll::Ready(Ok(None)) };
+        self.upload.advance(cx, connection, body)?;
+        let part = loop {
+            match self.decoder.decode(&mut connection.input)? {
+                Decoded::Data(data) => break Some(Part::Data(data)),
+                Decoded::End(trailers) => break trailers.map(Part::Trailers),
+                Decoded::NeedMore => match connection.poll_fill(cx)? {
+                    Poll::Ready(true) => {}
+                    Poll::Ready(false) => self.decoder.end_of_stream()?,
+                    Poll::Pending => {
+                        let expired = connection.silence.poll_exceeds(cx, self.patience.backend);
+                        return expired.map(|()| Err(Reason::BackendTimeout));
+                    }
+                },
+            }
+        };
+        if self.decoder.remaining() == Some(0) {
+            self.release();
+        }
+        Poll::Ready(Ok(part))
+    }
+
+    /// Most replies arrive in one read, and then the connection is free before the client is answered.
+    fn take_whole_body(&mut self) -> Option<Bytes> {
+        let input = &mut self.connection.as_mut()?.input;
+        let length =
+            usize::try_from(self.decoder.remaining()?).ok().filter(|length| *length <= input.len())?;
+        let whole = input.split_to(length).freeze();
+        self.release();
+        Some(whole)
+    }
+
+    fn release(&mut self) {
+        let Some(mut connection) = self.connection.take() else { return };
+        if self.keep_alive && connection.input.is_empty() && self.upload.is_complete(&connection) {
+            if connection.read_size > SMALL_READ {
+                (connection.input, connection.read_size) = (BytesMut::new(), SMALL_READ);
+            }
+            connection.idle_since = Instant::now();
+            connection.silence.broken();
+            self.lane.http1.borrow_mut().push(connection);
+        }
+    }
+}

@@ -1,0 +1,251 @@
+//! HTTP/2 to a backend. Requests share a connection up to its stream limit, and then open another.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use bytes::Bytes;
+use h2::client::SendRequest;
+use http::header::{CONTENT_LENGTH, HOST, TE};
+use http::{HeaderValue, Request, Response, Uri, Version};
+use tokio::task::AbortHandle;
+use tokio::time::{Instant, timeout};
+
+use super::http1::head::MAX_HEAD_BYTES;
+use super::{Call, Download, Failure, Leg, Patience, Stage};
+use crate::body::{Http2Writer, Next, Part, RequestBody, poll_http2};
+use crate::request::{is_unusual_in_target, push_escaped, strip_connection_headers};
+use crate::spec::Reason;
+use crate::timer::Silence;
+
+const STREAM_WINDOW: u32 = 256 << 10;
+const MAX_STREAMS: u32 = 100;
+/// Lets a dropped connection send its last frames.
+const CLOSE_GRACE: Duration = Duration::from_secs(5);
+
+pub struct Connection {
+    sender: SendRequest<Bytes>,
+    driver: AbortHandle,
+    streams: Cell<usize>,
+    idle_since: Cell<Instant>,
+    /// A stream timed out, so the whole connection may be dead. Pings would tell, but gRPC servers hang up on
+    /// clients that send them.
+    suspect: Cell<bool>,
+}
+
+impl Connection {
+    pub(super) fn is_usable(&self, now: Instant, idle_limit: Duration) -> bool {
+        let is_open = self.sender.clone().poll_ready(&mut Context::from_waker(Waker::noop()));
+        matches!(is_open, Poll::Ready(Ok(())))
+            && !self.suspect.get()
+            && (self.streams.get() > 0 || now.saturating_duration_since(self.idle_since.get()) < idle_limit)
+    }
+
+    fn has_room(&self) -> bool {
+        self.streams.get() < self.sender.current_max_send_streams().min(MAX_STREAMS as usize)
+    }
+
+    async fn open(leg: &Leg<'_>, patience: Patience) -> Result<Rc<Self>, Failure> {
+        let mut builder = h2::client::Builder::new();
+        builder
+            .enable_push(false)
+            .initial_max_send_streams(MAX_STREAMS as usize)
+            .initial_window_size(STREAM_WINDOW)
+            // Different clients share this connection, so no number of slow ones may use up its window.
+            .initial_connection_window_size(STREAM_WINDOW * (MAX_STREAMS + 1))
+            .max_send_buffer_size(64 << 10)
+            .max_header_list_size(MAX_HEAD_BYTES as u32);
+        let handshake = timeout(patience.connect, builder.handshake(leg.dial(patience).await?)).await;
+        let Ok(Ok((sender, driver))) = handshake else {
+            return Err(Failure { reason: Reason::ConnectFailed, stage: Stage::Connecting });
+        };
+        let connection = Rc::new(Self {
+            sender,
+            driver: tokio::task::spawn_local(driver).abort_handle(),
+            streams: Cell::new(0),
+            idle_since: Cell::new(leg.started),
+            suspect: Cell::new(false),
+        });
+        leg.lane.http2.borrow_mut().push(connection.clone());
+        Ok(connection)
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        // The driver says goodbye by itself, unless the backend has stopped reading.
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            let driver = self.driver.clone();
+            runtime.spawn(async move {
+                tokio::time::sleep(CLOSE_GRACE).await;
+                driver.abort();
+            });
+        }
+    }
+}
+
+pub(super) async fn send(
+    leg: Leg<'_>,
+    call: &Call<'_>,
+    body: &mut RequestBody,
+) -> Result<Response<Download>, Failure> {
+    let request =
+        request(call, body.length()).ok_or(Failure { reason: Reason::BadRequest, stage: Stage::Replying })?;
+    let is_free = |connection: &&Rc<Connection>| {
+        !leg.fresh && connection.has_room() && connection.is_usable(leg.started, leg.pool.idle())
+    };
+    let pooled = leg.lane.http2.borrow().iter().find(is_free).cloned();
+    let reused = pooled.is_some();
+    let connection = match pooled {
+        Some(connection) => connection,
+        None => Connection::open(&leg, call.patience).await?,
+    };
+    let (mut reply, stream) = connection
+        .sender
+        .clone()
+        .send_request(request, body.is_exhausted())
+        .map_err(|_| Failure { reason: Reason::BackendClosed, stage: Stage::Refused })?;
+    connection.streams.set(connection.streams.get() + 1);
+    let mut upload = Upload {
+        writer: Some(Http2Writer::new(stream, body.is_exhausted())),
+        silence: Silence::default(),
+        patience: call.patience,
+        connection,
+    };
+
+    let sent = |reason| Failure { reason, stage: Stage::Sent { reused } };
+    let reply = poll_fn(|cx| {
+        upload.advance(cx, body).map_err(sent)?;
+        match Pin::new(&mut reply).poll(cx) {
+            Poll::Ready(reply) => Poll::Ready(reply.map_err(|error| match was_refused(&error) {
+                true => Failure { reason: Reason::BackendClosed, stage: Stage::Refused },
+                false => sent(blame(&error)),
+            })),
+            Poll::Pending if upload.awaits_client() => upload
+                .silence
+                .poll_exceeds(cx, call.patience.client)
+                .map(|()| Err(sent(Reason::ClientTimeout))),
+            Poll::Pending => upload.poll_backend_timeout(cx).map(|reason| Err(sent(reason))),
+        }
+    });
+    let mut reply = reply.await?;
+    upload.silence.broken();
+    strip_connection_headers(reply.headers_mut());
+    *reply.version_mut() = Version::HTTP_11;
+    Ok(reply.map(|stream| Download::Http2(Box::new(Transfer { stream, upload, finished: false }))))
+}
+
+/// The rest of an exchange, once the reply's head has arrived.
+pub struct Transfer {
+    stream: h2::RecvStream,
+    upload: Upload,
+    finished: bool,
+}
+
+impl Transfer {
+    pub fn is_finished(&self) -> bool {
+        self.finished || self.stream.is_end_stream()
+    }
+
+    pub fn poll_body(&mut self, cx: &mut Context<'_>, body: &mut RequestBody) -> Poll<Next> {
+        if self.is_finished() {
+            return Poll::Ready(Ok(None));
+        }
+        self.upload.advance(cx, body)?;
+        let Poll::Ready(part) = poll_http2(&mut self.stream, cx) else {
+            return self.upload.poll_backend_timeout(cx).map(Err);
+        };
+        let part = part.map_err(|error| blame(&error))?;
+        self.upload.silence.broken();
+        self.finished = !matches!(part, Some(Part::Data(_)));
+        Poll::Ready(Ok(part))
+    }
+}
+
+/// The sending half of a stream. Dropping it unfinished resets the stream.
+struct Upload {
+    /// `None` once the backend wants no more. Whether that is a fault shows in its reply.
+    writer: Option<Http2Writer>,
+    silence: Silence,
+    patience: Patience,
+    connection: Rc<Connection>,
+}
+
+impl Upload {
+    fn awaits_client(&self) -> bool {
+        self.writer.as_ref().is_some_and(|writer| !writer.is_done() && !writer.is_blocked())
+    }
+
+    /// Goes as far as it can. It fails only for the client's faults.
+    fn advance(&mut self, cx: &mut Context<'_>, body: &mut RequestBody) -> Result<(), Reason> {
+        while let Some(writer) = self.writer.as_mut().filter(|writer| !writer.is_done()) {
+            let step = match writer.is_blocked() {
+                true => writer.poll_send(cx),
+                false => body.poll_next(cx)?.map(|part| writer.push(part, body.is_exhausted())),
+            };
+            match step {
+                Poll::Ready(Ok(())) => self.silence.broken(),
+                Poll::Ready(Err(_)) => self.writer = None,
+                Poll::Pending => break,
+            }
+        }
+        Ok(())
+    }
+
+    fn poll_backend_timeout(&mut self, cx: &mut Context<'_>) -> Poll<Reason> {
+        self.silence.poll_exceeds(cx, self.patience.backend).map(|()| {
+            self.connection.suspect.set(true);
+            Reason::BackendTimeout
+        })
+    }
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        self.connection.streams.set(self.connection.streams.get() - 1);
+        self.connection.idle_since.set(Instant::now());
+    }
+}
+
+fn request(call: &Call<'_>, length: Option<u64>) -> Option<Request<()>> {
+    let mut request = Request::new(());
+    *request.headers_mut() = call.headers.clone();
+    let headers = request.headers_mut();
+    let host = headers.remove(HOST)?;
+    match length {
+        Some(0) if !headers.contains_key(CONTENT_LENGTH) => None,
+        Some(length) => headers.insert(CONTENT_LENGTH, length.into()),
+        None => headers.remove(CONTENT_LENGTH),
+    };
+    if call.accepts_trailers {
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+    }
+    // h2 takes only a `Uri`, so the few bytes that one cannot hold travel escaped.
+    let target = http::uri::PathAndQuery::try_from(call.target.as_bytes()).or_else(|_| {
+        let mut escaped = Vec::new();
+        push_escaped(call.target.as_bytes(), is_unusual_in_target, &mut escaped);
+        escaped.try_into()
+    });
+    let scheme = if call.transport.tls.is_some() { "https" } else { "http" };
+    *request.uri_mut() =
+        Uri::builder().scheme(scheme).authority(host.as_bytes()).path_and_query(target.ok()?).build().ok()?;
+    *request.method_mut() = call.method.clone();
+    *request.version_mut() = Version::HTTP_2;
+    Some(request)
+}
+
+/// h2 reports a backend's GOAWAY only on the streams that it promises not to have processed.
+fn was_refused(error: &h2::Error) -> bool {
+    error.is_remote()
+        && matches!(
+            (error.is_go_away(), error.reason()),
+            (true, Some(h2::Reason::NO_ERROR)) | (false, Some(h2::Reason::REFUSED_STREAM))
+        )
+}
+
+fn blame(error: &h2::Error) -> Reason {
+    if error.is_library() { Reason::BadReply } else { Reason::BackendClosed }
+}
