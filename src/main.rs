@@ -1,1 +1,40 @@
-fn main() {}
+//! The `postern` binary: arguments in, one command run, an exit status out.
+
+mod admin;
+mod args;
+mod demo;
+mod logging;
+mod serve;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use args::{Arguments, Command};
+use clap::Parser;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const COULD_NOT_RUN: u8 = 2;
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    run(arguments).unwrap_or_else(|error| {
+        let _ = writeln!(std::io::stderr(), "error: {error:#}");
+        ExitCode::from(COULD_NOT_RUN)
+    })
+}
+
+fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let log = logging::start(arguments.log_level)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        match arguments.command {
+            Command::Serve(flags) => serve::run(*flags, &log).await,
+            Command::Demo(flags) => demo::run(flags, &log).await,
+        }
+    });
+    runtime.shutdown_background();
+    log.finish();
+    outcome
+}

@@ -1,0 +1,124 @@
+//! The admin port: probes and metrics. It runs on the main thread, away from requests and compiles.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ALLOW, CONTENT_TYPE};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use prometheus::{IntCounter, IntGauge, Opts, Registry, TextEncoder};
+use proxy::Proxy;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+
+use crate::logging::Log;
+
+const MAX_CONNECTIONS: usize = 64;
+const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
+/// Each connection carries one request, so this bounds a client that never reads its reply.
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
+
+type Reply = Response<Full<Bytes>>;
+
+pub struct Admin {
+    proxy: Proxy,
+    registry: Registry,
+    log: Log,
+    log_dropped: IntCounter,
+    leaving: AtomicBool,
+}
+
+impl Admin {
+    pub fn new(proxy: Proxy, control: control::Metrics, log: Log) -> prometheus::Result<Self> {
+        let build = Opts::new("postern_build_info", "Always 1. The label is postern's version.");
+        let build = IntGauge::with_opts(build.const_label("version", env!("CARGO_PKG_VERSION")))?;
+        build.set(1);
+        let log_dropped = IntCounter::new(
+            "postern_log_dropped_total",
+            "Lines for stderr that were dropped because their reader fell behind.",
+        )?;
+        let registry = Registry::new();
+        registry.register(Box::new(build))?;
+        registry.register(Box::new(log_dropped.clone()))?;
+        registry.register(Box::new(control))?;
+        #[cfg(target_os = "linux")]
+        registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        Ok(Self { proxy, registry, log, log_dropped, leaving: AtomicBool::new(false) })
+    }
+
+    /// Fails readiness from now on.
+    pub fn leave(&self) {
+        self.leaving.store(true, Ordering::Relaxed);
+    }
+
+    pub async fn serve(self: Arc<Self>, listener: TcpListener) {
+        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        while let Ok(place) = places.clone().acquire_owned().await {
+            let Ok((stream, _)) = listener.accept().await else {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+                continue;
+            };
+            let admin = self.clone();
+            tokio::spawn(async move {
+                let service =
+                    service_fn(|request| std::future::ready(Ok::<_, Infallible>(admin.answer(&request))));
+                let connection = hyper::server::conn::http1::Builder::new()
+                    .timer(TokioTimer::new())
+                    .header_read_timeout(HEAD_TIMEOUT)
+                    .keep_alive(false)
+                    .serve_connection(TokioIo::new(stream), service);
+                let _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
+                drop(place);
+            });
+        }
+    }
+
+    fn answer(&self, request: &Request<Incoming>) -> Reply {
+        if !matches!(*request.method(), Method::GET | Method::HEAD) {
+            let mut reply = text(StatusCode::METHOD_NOT_ALLOWED, "the admin port is read-only\n");
+            reply.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+            return reply;
+        }
+        match request.uri().path() {
+            "/healthz" => text(StatusCode::OK, "ok\n"),
+            "/readyz" => self.readiness(),
+            "/metrics" => self.metrics(),
+            _ => text(StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n"),
+        }
+    }
+
+    fn readiness(&self) -> Reply {
+        match self.proxy.version() {
+            _ if self.leaving.load(Ordering::Relaxed) => text(StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
+            0 => text(StatusCode::SERVICE_UNAVAILABLE, "waiting for the first complete table\n"),
+            version => text(StatusCode::OK, format!("ready: table version {version}\n")),
+        }
+    }
+
+    fn metrics(&self) -> Reply {
+        self.log_dropped.inc_by(self.log.dropped() - self.log_dropped.get());
+        let mut families = self.proxy.metrics();
+        families.extend(self.registry.gather());
+        match TextEncoder::new().encode_to_string(&families) {
+            Ok(page) => reply(StatusCode::OK, prometheus::TEXT_FORMAT, page),
+            Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
+        }
+    }
+}
+
+fn text(status: StatusCode, body: impl Into<Bytes>) -> Reply {
+    reply(status, "text/plain; charset=utf-8", body)
+}
+
+fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Reply {
+    let mut reply = Response::new(Full::new(body.into()));
+    *reply.status_mut() = status;
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    reply
+}

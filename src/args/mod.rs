@@ -1,0 +1,41 @@
+//! The command line.
+
+mod limits;
+mod serve;
+mod source;
+mod values;
+
+use clap::{Parser, Subcommand};
+pub use serve::ServeFlags;
+use tracing::level_filters::LevelFilter;
+
+use crate::demo::DemoFlags;
+
+const EXAMPLES: &str = "\
+Examples:
+  postern demo                          Try it, with no cluster
+  postern serve                         Serve the Ingresses of class `postern` in the current cluster
+  postern serve --manifests ./deploy    Serve from files, and follow edits
+
+Exit status: 0 fine, 1 findings, 2 could not run.";
+
+/// A lightweight Kubernetes ingress controller and L7 proxy.
+#[derive(Parser)]
+#[command(name = "postern", version, after_help = EXAMPLES, max_term_width = 110)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// What to log on stderr: off, error, warn, info, debug or trace
+    #[arg(long, env = "POSTERN_LOG_LEVEL", global = true, value_name = "LEVEL", default_value = "info")]
+    #[arg(help_heading = "Logs")]
+    pub log_level: LevelFilter,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the controller and the proxy
+    Serve(Box<ServeFlags>),
+    /// Serve built-in examples on loopback, and print curl lines to try
+    Demo(DemoFlags),
+}

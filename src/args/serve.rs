@@ -1,0 +1,166 @@
+//! The flags of `serve`.
+
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use clap::{Args, Parser, ValueEnum};
+use ipnet::IpNet;
+use proxy::config::Config;
+use proxy::observe::{AccessLogConfig, Field};
+use proxy::request::Edge;
+
+use super::limits::{LimitFlags, TimeoutFlags};
+use super::source::SourceFlags;
+use super::values::{address, duration, network};
+
+const MAX_WORKERS_WITHOUT_QUOTA: NonZeroUsize = NonZeroUsize::new(4).expect("4 is not zero");
+
+#[derive(Parser)]
+pub struct ServeFlags {
+    #[command(flatten)]
+    pub source: SourceFlags,
+
+    #[command(flatten)]
+    pub sockets: SocketFlags,
+
+    #[command(flatten)]
+    pub edge: EdgeFlags,
+
+    #[command(flatten)]
+    pub process: ProcessFlags,
+
+    #[command(flatten)]
+    limits: LimitFlags,
+
+    #[command(flatten)]
+    timeouts: TimeoutFlags,
+
+    #[command(flatten)]
+    access_log: AccessLogFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Sockets")]
+pub struct SocketFlags {
+    /// Where to serve HTTP
+    #[arg(long, env = "POSTERN_HTTP_ADDR", value_name = "ADDR", default_value = "[::]:8080", value_parser = address)]
+    pub http_addr: SocketAddr,
+
+    /// Where to serve HTTPS
+    #[arg(long, env = "POSTERN_HTTPS_ADDR", value_name = "ADDR", default_value = "[::]:8443", value_parser = address)]
+    pub https_addr: SocketAddr,
+
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, env = "POSTERN_ADMIN_ADDR", value_name = "ADDR", default_value = "[::]:10254", value_parser = address)]
+    pub admin_addr: SocketAddr,
+
+    /// One more plain socket, whose requests count as HTTPS. For a TCP balancer that ends TLS
+    #[arg(long, env = "POSTERN_SECURE_HTTP_ADDR", value_name = "ADDR", value_parser = address)]
+    secure_http_addr: Option<SocketAddr>,
+
+    /// Expect a PROXY protocol header, version 1 or 2, from --trusted-proxies. Other peers are served without one
+    #[arg(long, env = "POSTERN_PROXY_PROTOCOL", requires = "trusted_proxies")]
+    proxy_protocol: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Sockets")]
+pub struct EdgeFlags {
+    /// The balancers whose X-Forwarded-* headers are believed [default: none]
+    #[arg(long, env = "POSTERN_TRUSTED_PROXIES", value_name = "CIDR,...", value_delimiter = ',', value_parser = network)]
+    trusted_proxies: Vec<IpNet>,
+
+    /// The HTTP port that clients use, for headers and redirects
+    #[arg(long, env = "POSTERN_PUBLIC_HTTP_PORT", value_name = "PORT", default_value = "80")]
+    public_http_port: u16,
+
+    /// The HTTPS port that clients use, for headers and redirects
+    #[arg(long, env = "POSTERN_PUBLIC_HTTPS_PORT", value_name = "PORT", default_value = "443")]
+    public_https_port: u16,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Process")]
+pub struct ProcessFlags {
+    /// Threads that serve requests [default: the CPU quota, or at most 4 without one]
+    #[arg(long, env = "POSTERN_WORKERS", value_name = "N")]
+    workers: Option<NonZeroUsize>,
+
+    /// After SIGTERM, how long to keep accepting while balancers notice that we are not ready
+    #[arg(long, env = "POSTERN_DRAIN_DELAY", value_name = "TIME", default_value = "5s", value_parser = duration)]
+    pub drain_delay: Duration,
+
+    /// After that, how long open requests have to finish
+    #[arg(long, env = "POSTERN_DRAIN_TIMEOUT", value_name = "TIME", default_value = "20s", value_parser = duration)]
+    pub drain_timeout: Duration,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Logs")]
+struct AccessLogFlags {
+    /// The format of the access log, on stdout
+    #[arg(long, env = "POSTERN_ACCESS_LOG", value_name = "FORMAT", default_value = "json")]
+    access_log: AccessLogFormat,
+
+    /// The fields of the JSON access log, in order [default: all]
+    #[arg(long, env = "POSTERN_ACCESS_LOG_FIELDS", value_name = "FIELD,...", value_delimiter = ',')]
+    access_log_fields: Vec<Field>,
+
+    /// Log only statuses from 400 up, and replies that were cut short
+    #[arg(long, env = "POSTERN_ACCESS_LOG_ERRORS_ONLY")]
+    access_log_errors_only: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum AccessLogFormat {
+    Json,
+    Off,
+}
+
+impl ServeFlags {
+    /// `admin` is the admin socket as it was bound.
+    pub fn proxy_config(&self, admin: SocketAddr, descriptors: usize, allow_loopback: bool) -> Config {
+        Config {
+            http: self.sockets.http_addr,
+            https: self.sockets.https_addr,
+            secure_http: self.sockets.secure_http_addr,
+            other_sockets: vec![admin],
+            workers: self.process.workers.unwrap_or_else(default_workers),
+            edge: self.edge.edge(),
+            proxy_protocol: self.sockets.proxy_protocol,
+            allow_loopback,
+            access_log: self.access_log.config(),
+            limits: self.limits.limits(descriptors),
+            timeouts: self.timeouts.timeouts(),
+        }
+    }
+}
+
+impl EdgeFlags {
+    pub fn edge(&self) -> Edge {
+        Edge {
+            trusted_proxies: self.trusted_proxies.clone(),
+            http_port: self.public_http_port,
+            https_port: self.public_https_port,
+        }
+    }
+}
+
+impl AccessLogFlags {
+    fn config(&self) -> Option<AccessLogConfig> {
+        let fields = if self.access_log_fields.is_empty() { Field::ALL } else { &self.access_log_fields };
+        (self.access_log != AccessLogFormat::Off)
+            .then(|| AccessLogConfig { fields: fields.to_vec(), errors_only: self.access_log_errors_only })
+    }
+}
+
+/// Without a quota, a pod sees all of its node's cores, and a worker for each would only cost memory.
+fn default_workers() -> NonZeroUsize {
+    let available = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
+    // The quota is a number when there is one, and `max` or -1 when there is not.
+    let has_quota = ["/sys/fs/cgroup/cpu.max", "/sys/fs/cgroup/cpu/cpu.cfs_quota_us"]
+        .iter()
+        .any(|file| std::fs::read(file).is_ok_and(|quota| quota.first().is_some_and(u8::is_ascii_digit)));
+    if has_quota { available } else { available.min(MAX_WORKERS_WITHOUT_QUOTA) }
+}

@@ -1,0 +1,69 @@
+//! Parsers for flag values. Each error says what a good value looks like.
+
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+/// Longer than anyone means, and short enough to add to any clock.
+const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 86_400);
+
+/// `HOST:PORT`, or a port alone for every address of both families.
+pub fn address(text: &str) -> Result<SocketAddr, String> {
+    let port = text.strip_prefix(':').unwrap_or(text).parse::<u16>();
+    port.map(|port| (Ipv6Addr::UNSPECIFIED, port).into()).or_else(|_| text.parse()).map_err(|_| {
+        "write a port or an address, such as `8080`, `127.0.0.1:8080` or `[::1]:8080`".to_owned()
+    })
+}
+
+pub fn network(text: &str) -> Result<IpNet, String> {
+    let text = text.trim();
+    text.parse()
+        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
+        .map_err(|_| "write an address or a CIDR range, such as `10.0.0.0/8`".to_owned())
+}
+
+/// A bare number is seconds.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
+    parsed
+        .map(|duration| duration.min(MAX_DURATION))
+        .map_err(|_| "write a duration, such as `500ms`, `15s` or `1h`".to_owned())
+}
+
+pub fn timeout(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|duration| !duration.is_zero()).ok_or_else(|| {
+        "a timeout cannot be zero; for none in practice, write a long one such as `24h`".to_owned()
+    })
+}
+
+pub fn head_size(text: &str) -> Result<usize, String> {
+    let (digits, unit) = match text.as_bytes().last().map(u8::to_ascii_lowercase) {
+        Some(b'k') => (&text[..text.len() - 1], 1 << 10),
+        Some(b'm') => (&text[..text.len() - 1], 1 << 20),
+        _ => (text, 1),
+    };
+    let size = digits.parse::<usize>().ok().and_then(|count| count.checked_mul(unit));
+    size.filter(|size| (1 << 10..=16 << 20).contains(size))
+        .ok_or_else(|| "write a size from `1k` to `16m`, such as `64k`".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_alone_means_every_address() {
+        assert_eq!(address("80"), address("[::]:80"));
+        assert_eq!(address(":80"), address("[::]:80"));
+        assert!(address("localhost").is_err());
+    }
+
+    #[test]
+    fn sizes_and_durations_take_their_usual_forms() {
+        assert_eq!(head_size("64K"), Ok(65_536));
+        assert!(head_size("64é").is_err() && head_size("1").is_err());
+        assert_eq!(duration("90"), duration("1m30s"));
+        assert!(timeout("0s").is_err());
+    }
+}
