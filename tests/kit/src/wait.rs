@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-/// Long enough for a loaded machine.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+/// Long enough for a loaded machine, and for what postern looks at only once a minute, such as a token file.
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Asks `probe` until it gives a value. `what` completes "timed out waiting for".
 pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
