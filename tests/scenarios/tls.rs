@@ -79,6 +79,17 @@ async fn a_bad_replacement_keeps_the_last_good_certificate(postern: Postern) {
     assert!(!proxy.process.stderr().contains(good.key_pem.lines().nth(1).unwrap()), "the key is in the log");
 }
 
+async fn naming_a_missing_secret_is_reported_and_costs_no_request(postern: Postern) {
+    let [own, neighbour] = ["a.test", "b.test"].map(|host| Certificate::new([host]));
+    let secrets = [own.secret("a"), neighbour.secret("b")];
+    let naming = |secret| site().tls(secret, ["a.test"]).tls("b", ["b.test"]);
+    let mut proxy = postern.serve((&secrets, naming("a"))).await;
+    proxy.apply((&secrets, naming("mistyped"))).await;
+    assert!(proxy.process.logged("mistyped").await.contains("shop/site"));
+    proxy.expect(["https://a.test/ -> app"]).await;
+    assert!(proxy.get("https://b.test/").await.shows(&neighbour));
+}
+
 async fn shows(proxy: &Proxy, certificate: &Certificate) -> bool {
     proxy.get("https://a.test/").await.shows(certificate)
 }
@@ -88,4 +99,5 @@ scenarios![
     every_usual_key_encoding_loads,
     a_certificate_can_arrive_late_rotate_go_and_come_back,
     a_bad_replacement_keeps_the_last_good_certificate,
+    naming_a_missing_secret_is_reported_and_costs_no_request,
 ];

@@ -68,6 +68,13 @@ impl Hosts {
     }
 }
 
+impl Drop for Hosts {
+    /// Nothing can be mounted over a mount whose file has been deleted.
+    fn drop(&mut self) {
+        let _ = Command::new("umount").args(["--lazy", "/etc/hosts"]).status();
+    }
+}
+
 pub(crate) fn is_own() -> bool {
     env::var_os(INSIDE).is_some()
 }
