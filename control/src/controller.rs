@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use foldhash::HashSet;
 use k8s_openapi::jiff::Timestamp;
-use proxy::spec::{BackendId, Destination, ServicePort, Spec};
+use proxy::spec::{BackendId, Destination, ServicePort, Spec, Via};
 
 use crate::compile::{destination, expired_certificates};
 use crate::feed::Feed;
@@ -137,7 +137,7 @@ impl<S: Sink> Live<S> {
     fn update_endpoints(&mut self, service: &NamespacedName, store: &Store, options: &Options) {
         let Some(spec) = &mut self.spec else { return };
         let (namespace, service) = (service.namespace.clone(), service.name.clone());
-        let first = BackendId { namespace, service, port: ServicePort::Number(0) };
+        let first = BackendId { namespace, service, port: ServicePort::Number(0), via: Via::Endpoints };
         let ports = spec.backends.range_mut(&first..);
         for (id, known) in
             ports.take_while(|(id, _)| id.namespace == first.namespace && id.service == first.service)

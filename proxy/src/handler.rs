@@ -71,7 +71,7 @@ fn route(exchange: &mut Exchange) -> Result<Landing, Reason> {
         return Err(Reason::HeadTooLarge);
     }
     let table = shared.table.load();
-    let Some(site) = table.router.site(exchange.request.host.name()) else {
+    let Some(site) = table.router.site(exchange.request.host.name())? else {
         return Err(if table.version == 0 { Reason::NotReady } else { Reason::NoRoute });
     };
     match site.route(&exchange.request) {

@@ -24,7 +24,7 @@ pub(super) const GROUP: Group = Group {
                 "GRPCS" => (HttpVersion::Http2, true),
                 _ => return Err(not_one_of(value, "HTTP, HTTPS, GRPC or GRPCS")),
             };
-            settings.transport = Some(Transport { version, tls: tls.then(Arc::default) });
+            settings.transport = Some(Transport::new(version, tls.then(Arc::default)));
             Ok(())
         },
     }],

@@ -50,7 +50,7 @@ impl Settings {
         let status = self.https_redirect.map(|default| self.https_redirect_status.unwrap_or(default));
         Policies {
             closed: self.closure.map(|_| Reason::RouteClosed),
-            https_redirect: status.map(|status| HttpsRedirect { status }),
+            https_redirect: status.map(|status| HttpsRedirect { status, trim_slash: false }),
             addresses: self.address_rules(),
             rewrite: self.replace_prefix.clone().map(Rewrite::ReplacePrefix),
             request_headers: self.request_headers.clone(),

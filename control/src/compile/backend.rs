@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use proxy::spec::{Action, BackendId, HttpVersion, Reason, Rule, ServicePort, Target, Transport};
+use proxy::spec::{Action, BackendId, HttpVersion, Reason, Rule, ServicePort, Target, Transport, Via};
 
 use super::endpoints::{external_port, refuses_external_names};
 use super::ingress::Translator;
@@ -31,7 +31,7 @@ pub(super) fn action(translator: &mut Translator, rule: Rule, backend: &Backend)
     }
     let app_protocol = service.and_then(|service| service.port(&id.port)?.app_protocol.as_deref());
     let transport = translator.settings.transport.clone().unwrap_or_else(|| transport(app_protocol));
-    Action::Forward(vec![Target { backend: id, weight: 1, transport }])
+    Action::Forward(vec![Target::new(id, transport)])
 }
 
 fn identify(translator: &Translator, backend: &Backend) -> Result<BackendId, &'static str> {
@@ -53,6 +53,7 @@ fn identify(translator: &Translator, backend: &Backend) -> Result<BackendId, &'s
         namespace: translator.ingress.metadata.namespace.clone(),
         service: service.name.clone(),
         port,
+        via: Via::Endpoints,
     })
 }
 
@@ -89,10 +90,8 @@ fn check(translator: &Translator, id: &BackendId, service: Option<&Arc<Service>>
 
 fn transport(app_protocol: Option<&str>) -> Transport {
     match app_protocol {
-        Some("kubernetes.io/h2c") => Transport { version: HttpVersion::Http2, tls: None },
-        Some("kubernetes.io/wss" | "https") => {
-            Transport { version: HttpVersion::Http1, tls: Some(Arc::default()) }
-        }
+        Some("kubernetes.io/h2c") => Transport::new(HttpVersion::Http2, None),
+        Some("kubernetes.io/wss" | "https") => Transport::new(HttpVersion::Http1, Some(Arc::default())),
         _ => Transport::default(),
     }
 }

@@ -98,7 +98,7 @@ impl Merged {
             }
         }
         routes.shrink_to_fit();
-        let host = Host { pattern: pattern.clone(), routes };
+        let host = Host::new(pattern.clone(), routes);
         Self {
             ingresses: claims.iter().map(|claim| claim.ingress.clone()).collect(),
             fallback: fallback.cloned(),

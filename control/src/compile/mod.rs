@@ -71,7 +71,11 @@ impl Compiler {
         let certificates = certificates::by_host(&ingresses, &owners, store, &mut report);
         let default_certificate = certificates::default(&self.options, store, &mut report);
         Compiled {
-            spec: Spec { listener: Listener { hosts, certificates, default_certificate }, backends },
+            spec: Spec {
+                listener: Listener { hosts, certificates, default_certificate, ..Listener::default() },
+                backends,
+                ..Spec::default()
+            },
             diagnostics: report.diagnostics,
             lookups: report.lookups,
         }

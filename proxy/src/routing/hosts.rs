@@ -2,55 +2,82 @@
 
 use foldhash::HashMap;
 
-use crate::spec::{HostPattern, Name};
+use crate::spec::{HostPattern, Name, Pattern, StepLimit};
 
 pub struct HostMap<T> {
     exact: HashMap<Name, T>,
+    suffix: HashMap<Name, T>,
+    leading: HashMap<Name, T>,
     one_label: HashMap<Name, T>,
+    regex: Vec<(Pattern, T)>,
     any: Option<T>,
 }
 
 impl<T> HostMap<T> {
-    /// The value of the most specific pattern that covers `name`.
-    pub fn find(&self, name: &str) -> Option<&T> {
-        self.exact.get(name).or_else(|| self.find_wildcard(name)).or(self.any.as_ref())
+    /// The value of the first pattern, in order of precedence, that covers `name`.
+    pub fn find(&self, name: &str) -> Result<Option<&T>, StepLimit> {
+        if let Some(found) = self.exact.get(name).or_else(|| self.find_wildcard(name)) {
+            return Ok(Some(found));
+        }
+        for (pattern, value) in &self.regex {
+            if pattern.is_match(name.as_bytes())? {
+                return Ok(Some(value));
+            }
+        }
+        Ok(self.any.as_ref())
     }
 
     pub fn get(&self, pattern: &HostPattern) -> Option<&T> {
         match pattern {
             HostPattern::Exact(name) => self.exact.get(name),
+            HostPattern::Suffix(parent) => self.suffix.get(parent),
+            HostPattern::Leading(start) => self.leading.get(start),
             HostPattern::OneLabel(parent) => self.one_label.get(parent),
+            HostPattern::Regex { pattern, .. } => {
+                self.regex.iter().find(|(known, _)| known == pattern).map(|(_, value)| value)
+            }
             HostPattern::Any => self.any.as_ref(),
         }
     }
 
     pub fn values(&self) -> impl Iterator<Item = &T> {
-        self.exact.values().chain(self.one_label.values()).chain(&self.any)
+        let named =
+            [&self.exact, &self.suffix, &self.leading, &self.one_label].into_iter().flat_map(HashMap::values);
+        named.chain(self.regex.iter().map(|(_, value)| value)).chain(&self.any)
     }
 
     fn find_wildcard(&self, name: &str) -> Option<&T> {
+        // No DNS name is longer, and each dot costs a hash of the rest.
+        let dots = || name.match_indices('.').map(|(dot, _)| dot).filter(|_| name.len() <= 253);
         let (label, parent) = name.split_once('.')?;
         let is_label = label.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
-        self.one_label.get(parent).filter(|_| is_label)
+        (dots().find_map(|dot| self.suffix.get(&name[dot + 1..])))
+            .or_else(|| dots().rev().find_map(|dot| self.leading.get(&name[..dot])))
+            .or_else(|| self.one_label.get(parent).filter(|_| is_label))
     }
 }
 
 impl<T> Default for HostMap<T> {
     fn default() -> Self {
-        Self { exact: HashMap::default(), one_label: HashMap::default(), any: None }
+        let map = HashMap::default;
+        Self { exact: map(), suffix: map(), leading: map(), one_label: map(), regex: Vec::new(), any: None }
     }
 }
 
+/// The patterns are sorted.
 impl<'a, T> FromIterator<(&'a HostPattern, T)> for HostMap<T> {
     fn from_iter<I: IntoIterator<Item = (&'a HostPattern, T)>>(entries: I) -> Self {
         let (entries, mut map) = (entries.into_iter(), Self::default());
         map.exact.reserve(entries.size_hint().0);
         for (pattern, value) in entries {
             match pattern {
-                HostPattern::Exact(name) => map.exact.insert(name.clone(), value),
-                HostPattern::OneLabel(parent) => map.one_label.insert(parent.clone(), value),
-                HostPattern::Any => map.any.replace(value),
-            };
+                HostPattern::Exact(name) => drop(map.exact.insert(name.clone(), value)),
+                HostPattern::Suffix(parent) => drop(map.suffix.insert(parent.clone(), value)),
+                HostPattern::Leading(start) => drop(map.leading.insert(start.clone(), value)),
+                HostPattern::OneLabel(parent) => drop(map.one_label.insert(parent.clone(), value)),
+                HostPattern::Regex { pattern, .. } => map.regex.push((pattern.clone(), value)),
+                HostPattern::Any => map.any = Some(value),
+            }
         }
         map
     }

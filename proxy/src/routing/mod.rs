@@ -59,8 +59,8 @@ impl<S> Router<S> {
     }
 
     /// `name` is in its normal form.
-    pub fn site(&self, name: &str) -> Option<&Arc<Site<S>>> {
-        self.sites.find(name)
+    pub fn site(&self, name: &str) -> Result<Option<&Arc<Site<S>>>, Reason> {
+        self.sites.find(name).map_err(|_| Reason::PatternLimit)
     }
 }
 

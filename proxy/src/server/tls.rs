@@ -37,7 +37,8 @@ struct Resolver {
 impl ResolvesServerCert for Resolver {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let table = self.table.load();
-        let named = hello.server_name().and_then(|name| table.certificates.find(name.trim_end_matches('.')));
+        let named =
+            hello.server_name().and_then(|name| table.certificates.find(name.trim_end_matches('.')).ok()?);
         let served = named.or(table.default_certificate.as_ref());
         Some(served.map_or(&self.self_signed, |served| &served.certificate.key).clone())
     }

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::{Certificate, Name, Reason, TrustRoots};
+use super::{Certificate, Condition, Name, Reason, Suites, Template, TrustRoots};
 
 /// One share of a route's traffic.
 #[derive(Clone, Debug, PartialEq)]
@@ -12,6 +13,56 @@ pub struct Target {
     pub backend: BackendId,
     pub weight: u32,
     pub transport: Transport,
+    pub balance: Balance,
+    /// Makes this a canary of the route's first target. Before weights, an affinity cookie that names either
+    /// decides, and then the first of these that holds. A canary without endpoints gets nothing.
+    pub canary: Option<Box<[Steer]>>,
+}
+
+impl Target {
+    pub fn new(backend: BackendId, transport: Transport) -> Self {
+        Self { backend, weight: 1, transport, balance: Balance::Adaptive, canary: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Steer {
+    pub condition: Condition,
+    pub to_canary: bool,
+}
+
+/// How an endpoint is chosen.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Balance {
+    /// In turn while they are alike, and a slow one less often.
+    #[default]
+    Adaptive,
+    RoundRobin,
+    /// The same key goes to the same endpoint on every replica, or to one of the same `subset` endpoints.
+    Hash {
+        key: Template,
+        subset: Option<std::num::NonZeroU16>,
+    },
+    Cookie(Arc<Affinity>),
+}
+
+/// A session cookie, issued when an endpoint is newly chosen. Cookies that ingress-nginx issued are understood.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Affinity {
+    pub name: Name,
+    pub path: Name,
+    pub domain: Option<Name>,
+    pub expires: Option<Duration>,
+    pub max_age: Option<Duration>,
+    pub same_site: Option<Name>,
+    /// Leave `SameSite=None` out for the old browsers that misread it.
+    pub spare_old_browsers: bool,
+    /// Secure even over plain HTTP.
+    pub always_secure: bool,
+    /// A session stays while its endpoint does. Otherwise some move when endpoints are added.
+    pub persistent: bool,
+    /// Whether a session moves when its endpoint fails.
+    pub change_on_failure: bool,
 }
 
 /// A Service and one of its ports, as the route wrote it. Health and limits follow this across tables.
@@ -20,6 +71,23 @@ pub struct BackendId {
     pub namespace: Name,
     pub service: Name,
     pub port: ServicePort,
+    pub via: Via,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Via {
+    Endpoints,
+    /// The Service's own address, or its endpoints when it has none.
+    ClusterIp,
+    /// `service` is the host of a URL, and no Service is involved.
+    Dns,
+}
+
+impl BackendId {
+    /// As ingress-nginx's logs, metrics and cookies have it.
+    pub fn dashed(&self) -> String {
+        format!("{}-{}-{}", self.namespace, self.service, self.port)
+    }
 }
 
 impl fmt::Display for BackendId {
@@ -62,12 +130,32 @@ pub enum Destination {
 pub struct Transport {
     pub version: HttpVersion,
     pub tls: Option<Arc<BackendTls>>,
+    /// Use `tls` only for requests that came over HTTPS.
+    pub tls_follows_client: bool,
+    pub reuse: Reuse,
+}
+
+impl Transport {
+    pub fn new(version: HttpVersion, tls: Option<Arc<BackendTls>>) -> Self {
+        Self { version, tls, ..Self::default() }
+    }
+}
+
+/// What an HTTP/1 request says in Connection.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Reuse {
+    #[default]
+    Unsaid,
+    KeepAlive,
+    Close,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum HttpVersion {
     #[default]
     Http1,
+    /// It has no chunks, so a body of unknown length is spooled first.
+    Http10,
     /// With prior knowledge in the clear, and by ALPN over TLS.
     Http2,
 }
@@ -77,9 +165,14 @@ pub enum HttpVersion {
 pub struct BackendTls {
     /// The name that the backend's certificate must cover, when it is verified.
     pub name: Option<Name>,
-    /// Whether `name` is sent as SNI.
+    /// Use the request's host in place of `name`.
+    pub name_follows_host: bool,
+    /// Whether the name is sent as SNI.
     pub send_name: bool,
     /// Verify the chain against these, and `name`. With no `name`, verification fails.
     pub roots: Option<Arc<TrustRoots>>,
+    /// The most certificates between the backend's and a root. `None` is the verifier's own limit.
+    pub depth: Option<u8>,
     pub client_certificate: Option<Arc<Certificate>>,
+    pub suites: Suites,
 }

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use base64::Engine;
 use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
-use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
+use x509_parser::prelude::{CertificateRevocationList, FromDer, GeneralName, X509Certificate};
 
 /// A chain and the private key of its leaf. Compared by its chain.
 pub struct Certificate {
@@ -40,6 +40,8 @@ pub enum CertificateError {
     UnsupportedKey,
     #[error("its private key matches none of its certificates")]
     KeyMismatch,
+    #[error("its revocation list is not valid X.509")]
+    BadRevocationList,
 }
 
 impl Certificate {
@@ -100,7 +102,8 @@ impl fmt::Debug for Certificate {
 /// The authorities that a peer's certificate must chain to. Never empty.
 pub struct TrustRoots {
     pub(crate) store: Arc<RootCertStore>,
-    certificates: Vec<CertificateDer<'static>>,
+    pub(crate) certificates: Vec<CertificateDer<'static>>,
+    pub(crate) revocations: Vec<CertificateRevocationListDer<'static>>,
 }
 
 impl TrustRoots {
@@ -110,13 +113,30 @@ impl TrustRoots {
         for certificate in &certificates {
             store.add(certificate.clone()).map_err(|_| CertificateError::BadCertificate)?;
         }
-        Ok(Self { store: Arc::new(store), certificates })
+        Ok(Self { store: Arc::new(store), certificates, revocations: Vec::new() })
+    }
+
+    /// Adds revocation lists, in PEM or DER. They are checked for clients' certificates.
+    pub fn with_revocations(mut self, lists: &[u8]) -> Result<Self, CertificateError> {
+        let parsed: Result<Vec<_>, _> =
+            CertificateRevocationListDer::pem_slice_iter(tidy(lists)?.as_bytes()).collect();
+        self.revocations = parsed.map_err(|_| CertificateError::DamagedPem)?;
+        if self.revocations.is_empty() {
+            self.revocations.push(lists.to_vec().into());
+        }
+        let is_valid =
+            |list: &CertificateRevocationListDer<'_>| CertificateRevocationList::from_der(list).is_ok();
+        if self.revocations.iter().all(is_valid) {
+            Ok(self)
+        } else {
+            Err(CertificateError::BadRevocationList)
+        }
     }
 }
 
 impl PartialEq for TrustRoots {
     fn eq(&self, other: &Self) -> bool {
-        self.certificates == other.certificates
+        self.certificates == other.certificates && self.revocations == other.revocations
     }
 }
 

@@ -2,6 +2,8 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use super::{Condition, Template};
+
 /// Applied in the order remove, set, add. No name is [reserved](is_reserved_header).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HeaderRules {
@@ -21,6 +23,39 @@ impl HeaderRules {
         for (name, value) in &self.add {
             headers.append(name, value.clone());
         }
+    }
+}
+
+/// One edit, whose value may have variables. The name is not [reserved](is_reserved_header).
+#[derive(Clone, PartialEq, Eq)]
+pub struct HeaderEdit {
+    pub name: HeaderName,
+    /// When it expands to nothing, a replacement removes the header and an addition does nothing.
+    pub value: Template,
+    /// Add to the header's values, instead of replacing them.
+    pub append: bool,
+    /// All must hold.
+    pub conditions: Vec<Condition>,
+}
+
+impl HeaderEdit {
+    pub fn set(name: HeaderName, value: impl Into<Template>) -> Self {
+        Self { name, value: value.into(), append: false, conditions: Vec::new() }
+    }
+
+    pub fn reads_client_headers(&self) -> bool {
+        self.value.reads_client_headers()
+            || self.conditions.iter().any(|condition| condition.subject.reads_client_headers())
+    }
+}
+
+/// The value may be a credential.
+impl std::fmt::Debug for HeaderEdit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("HeaderEdit")
+            .field("name", &self.name)
+            .field("append", &self.append)
+            .finish_non_exhaustive()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Name, Route};
+use super::{BackendId, HostTls, Name, Pattern, Policies, Route};
 
 /// The routes of one host pattern. Once a host is chosen, no other host's routes are tried.
 #[derive(Clone, Debug, PartialEq)]
@@ -11,14 +11,44 @@ pub struct Host {
     pub pattern: HostPattern,
     /// In order of precedence: the first that matches wins.
     pub routes: Vec<Arc<Route>>,
+    /// Run before a path is chosen: `closed`, `client_auth` and `script`. The reply policies apply to what those
+    /// answer, and to requests that no route takes.
+    pub policies: Option<Arc<Policies>>,
+    pub tls: Option<Arc<HostTls>>,
+}
+
+impl Host {
+    pub fn new(pattern: HostPattern, routes: Vec<Arc<Route>>) -> Self {
+        Self { pattern, routes, policies: None, tls: None }
+    }
+
+    /// Every backend that a request or connection for this host may reach.
+    pub fn backends(&self) -> impl Iterator<Item = &BackendId> {
+        let targets =
+            self.routes.iter().flat_map(|route| route.targets().iter().chain(route.policies.targets()));
+        let passthrough = self.tls.as_deref().and_then(|tls| match tls {
+            HostTls::Passthrough(backend) => Some(backend),
+            HostTls::Terminate(_) => None,
+        });
+        targets.map(|target| &target.backend).chain(passthrough)
+    }
 }
 
 /// Names are lower case, without a port or final dot. Variants are in order of precedence.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum HostPattern {
     Exact(Name),
+    /// Any number of labels before this name. The longest name wins.
+    Suffix(Name),
+    /// Any number of labels after this name. The longest name wins.
+    Leading(Name),
     /// `*.example.com`, held as `example.com`. The star is exactly one label.
     OneLabel(Name),
+    /// Tried in order of `rank`.
+    Regex {
+        rank: Name,
+        pattern: Pattern,
+    },
     /// Every name that no other pattern takes.
     Any,
 }
@@ -34,6 +64,9 @@ impl fmt::Display for HostPattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Exact(name) => f.write_str(name),
+            Self::Suffix(parent) => write!(f, "**.{parent}"),
+            Self::Leading(start) => write!(f, "{start}.**"),
+            Self::Regex { pattern, .. } => write!(f, "~{}", pattern.source()),
             Self::OneLabel(parent) => write!(f, "*.{parent}"),
             Self::Any => f.write_str("*"),
         }

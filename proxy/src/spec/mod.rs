@@ -3,26 +3,40 @@
 //! Every value here is already parsed and valid, so applying a [`Spec`] cannot fail. `Debug` output never
 //! holds a secret.
 
+mod access;
 mod backend;
 mod certificate;
 mod headers;
 mod host;
+mod password;
 mod pattern;
 mod policy;
 mod reason;
+mod reply;
 mod route;
+mod script;
+mod settings;
+mod template;
+mod tls;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use backend::{BackendId, BackendTls, Destination, HttpVersion, ServicePort, Target, Transport};
-pub use certificate::{Certificate, CertificateError, TrustRoots};
-pub use headers::{HeaderRules, is_reserved_header};
-pub use host::{Host, HostPattern};
-pub use pattern::{Anchor, Case, Pattern, PatternError, StepLimit};
-pub use policy::{AddressRule, HttpsRedirect, Policies, Rewrite, Verdict};
-pub use reason::Reason;
-pub use route::{Action, ObjectRef, Origin, PathMatch, Place, Route, Rule};
+pub use access::*;
+pub use backend::*;
+pub use certificate::*;
+pub use headers::*;
+pub use host::*;
+pub use password::*;
+pub use pattern::*;
+pub use policy::*;
+pub use reason::*;
+pub use reply::*;
+pub use route::*;
+pub use script::*;
+pub use settings::*;
+pub use template::*;
+pub use tls::*;
 
 /// A shared, immutable string. Tables repeat the same few names many times.
 pub type Name = Arc<str>;
@@ -32,7 +46,10 @@ pub type Name = Arc<str>;
 pub struct Spec {
     /// What the HTTP and HTTPS sockets serve.
     pub listener: Listener,
-    /// One entry for each backend that a route names.
+    /// Sorted by port, each port once.
+    pub tcp_services: Vec<TcpService>,
+    pub settings: Settings,
+    /// One entry for each backend that anything here names.
     pub backends: BTreeMap<BackendId, Destination>,
 }
 
@@ -46,6 +63,8 @@ pub struct Listener {
     pub certificates: Vec<(HostPattern, ServedCertificate)>,
     /// For any other name, or none. Without it the proxy uses a self-signed one.
     pub default_certificate: Option<ServedCertificate>,
+    /// For the hosts that have no settings of their own.
+    pub tls: ServerTls,
 }
 
 /// A certificate and the Secret that it came from.

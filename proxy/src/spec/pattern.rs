@@ -88,6 +88,16 @@ impl Pattern {
         }
     }
 
+    /// The number and name of each named group.
+    pub fn named_groups(&self) -> Vec<(usize, &str)> {
+        let names: Vec<Option<&str>> = match &self.0.engine {
+            Engine::Literal => Vec::new(),
+            Engine::Linear(regex) => regex.capture_names().collect(),
+            Engine::Backtracking(regex) => regex.capture_names().collect(),
+        };
+        names.into_iter().enumerate().filter_map(|(number, name)| Some((number, name?))).collect()
+    }
+
     /// Bytes that every match starts with, ignoring case. May be empty.
     pub fn required_start(&self) -> &[u8] {
         &self.0.start
@@ -130,6 +140,24 @@ impl PartialEq for Pattern {
 }
 
 impl Eq for Pattern {}
+
+impl PartialOrd for Pattern {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Pattern {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        self.key().cmp(&other.key())
+    }
+}
+
+impl std::hash::Hash for Pattern {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.key().hash(state);
+    }
+}
 
 impl fmt::Debug for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

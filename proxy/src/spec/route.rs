@@ -14,10 +14,16 @@ pub struct Route {
     pub action: Action,
 }
 
+impl Route {
+    pub fn targets(&self) -> &[Target] {
+        if let Action::Forward(targets) = &self.action { targets } else { &[] }
+    }
+}
+
 /// What happens to a request that the policies let through.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
-    /// To one of these, by weight. Never empty.
+    /// To one of these, by weight. Never empty, and the first is no canary.
     Forward(Vec<Target>),
     /// A reply of our own, with the reason's status.
     Respond(Reason),
@@ -87,8 +93,15 @@ impl fmt::Display for ObjectRef {
 /// The part of an object that a route came from. It prints as a field path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Rule {
-    Path { rule: u32, path: u32 },
+    Path {
+        rule: u32,
+        path: u32,
+    },
     DefaultBackend,
+    /// A route that the dialect adds for a host, such as a catch-all.
+    Implied,
+    /// A route that an annotation adds. It holds the annotation's full key.
+    Annotation(&'static str),
 }
 
 impl fmt::Display for Rule {
@@ -96,6 +109,8 @@ impl fmt::Display for Rule {
         match self {
             Self::Path { rule, path } => write!(f, "spec.rules[{rule}].http.paths[{path}]"),
             Self::DefaultBackend => f.write_str("spec.defaultBackend"),
+            Self::Implied => f.write_str("spec.rules"),
+            Self::Annotation(key) => write!(f, "metadata.annotations[{key}]"),
         }
     }
 }

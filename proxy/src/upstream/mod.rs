@@ -127,7 +127,9 @@ pub async fn send(
         let lane = pool.lane(&endpoint, call.transport);
         let leg = Leg { pool, lane, address: endpoint.address, fresh, started };
         let outcome = match call.transport.version {
-            HttpVersion::Http1 => http1::send(leg, call, body, &mut spare, &mut trace.spelling).await,
+            HttpVersion::Http1 | HttpVersion::Http10 => {
+                http1::send(leg, call, body, &mut spare, &mut trace.spelling).await
+            }
             HttpVersion::Http2 => Box::pin(http2::send(leg, call, body)).await,
         };
         drop(attempt);

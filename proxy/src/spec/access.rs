@@ -1,0 +1,120 @@
+//! Who may use a route, and how much.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use http::{HeaderName, HeaderValue, Method, StatusCode};
+use ipnet::IpNet;
+
+use super::{HeaderEdit, Name, PasswordHash, Target, Template};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AddressRule {
+    pub verdict: Verdict,
+    /// `None` covers every client.
+    pub network: Option<IpNet>,
+}
+
+impl AddressRule {
+    pub fn covers(&self, client: IpAddr) -> bool {
+        self.network.is_none_or(|network| network.contains(&client))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Allow,
+    Deny,
+}
+
+/// How the address list, basic auth and external auth combine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Satisfy {
+    #[default]
+    All,
+    /// An address counts only when a rule allows it.
+    Any,
+}
+
+/// Counted for each client address, across the routes of one object, in one replica.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClientLimits {
+    pub rates: Vec<Rate>,
+    /// Requests in flight.
+    pub concurrent: Option<u32>,
+    pub exempt: Vec<IpNet>,
+    pub rate_status: StatusCode,
+    pub concurrent_status: StatusCode,
+}
+
+/// A leaky bucket: `requests` in each `period`, and `burst` more without delay.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rate {
+    pub requests: std::num::NonZeroU32,
+    pub period: Duration,
+    pub burst: u32,
+}
+
+/// The Authorization header never reaches the backend.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BasicAuth {
+    /// The value of WWW-Authenticate.
+    pub challenge: HeaderValue,
+    pub users: BTreeMap<Name, PasswordHash>,
+}
+
+/// Asks another service about each request. Only 2xx admits; 401 and 403 pass on; anything else is 500.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ExternalAuth {
+    pub service: Remote,
+    pub method: Method,
+    /// Applied to a copy of the client's headers, from which we have removed its claims about who it is.
+    pub request_edits: Vec<HeaderEdit>,
+    /// Copied from the service's reply to the request. The client's own are always removed.
+    pub copied_headers: Vec<HeaderName>,
+    /// Script variables to set from the service's reply.
+    pub variables: Vec<(Name, Template)>,
+    /// Where a 401 redirects to.
+    pub sign_in: Option<Template>,
+    /// Pass the service's Set-Cookie on with any status, not only with success and redirects.
+    pub always_set_cookie: bool,
+    pub cache: Option<AuthCache>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AuthCache {
+    /// Entries are also separate for each host and route.
+    pub key: Template,
+    /// The first that covers the status decides. `None` covers every status.
+    pub lifetimes: Vec<(Option<StatusCode>, Duration)>,
+}
+
+/// A URL that the proxy calls on a request's behalf. No part of its authority comes from the client, except
+/// a host that the route itself serves.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Remote {
+    pub is_https: bool,
+    pub host: RemoteHost,
+    /// The path and query. Empty means `/`.
+    pub target: Template,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum RemoteHost {
+    /// `name` is the Host to send. If a route of the caller's own namespace serves it, an auth request is
+    /// routed in-process. Otherwise it goes to `target`.
+    Named { name: HeaderValue, target: Target },
+    /// The request's own host, routed in-process.
+    Same,
+}
+
+/// A copy of each admitted request, whose reply is discarded.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mirror {
+    pub target: Target,
+    pub host: HeaderValue,
+    /// The path and query. Empty means `/`.
+    pub path: Template,
+    pub with_body: bool,
+}

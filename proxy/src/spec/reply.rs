@@ -1,0 +1,65 @@
+//! What a route does to replies.
+
+use http::{HeaderName, HeaderValue, StatusCode};
+
+use super::{Name, Target, Template};
+
+/// An OPTIONS request from an allowed origin is answered with 204.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cors {
+    /// `None` allows every origin, with a literal `*`.
+    pub origins: Option<Vec<AllowedOrigin>>,
+    /// Set on every reply to an allowed origin, beside Access-Control-Allow-Origin.
+    pub headers: Vec<(HeaderName, HeaderValue)>,
+}
+
+/// Compared whole, without case.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum AllowedOrigin {
+    Exact(Name),
+    /// `https://*.example.com` is `https://` and `.example.com`, with one label between them.
+    OneLabel {
+        before: Name,
+        after: Name,
+    },
+}
+
+/// Sends the listed errors to another backend, whose reply the client gets.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ErrorPages {
+    pub statuses: Vec<StatusCode>,
+    /// Whether the backend's own errors count, beside ours.
+    pub from_backend: bool,
+    /// Without one, each listed error becomes a plain 404.
+    pub target: Option<Target>,
+}
+
+/// An edit inside a header of the backend's reply.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Swap {
+    /// Of a prefix of Location, and of the URL in Refresh.
+    Location { from: Template, to: Template },
+    /// Of a prefix of a cookie's Path.
+    CookiePath { from: Name, to: Name },
+    /// Of a cookie's whole Domain, ignoring case and a leading dot.
+    CookieDomain { from: Name, to: Name },
+}
+
+/// gzip, for clients that accept it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Compression {
+    /// From 1 to 9.
+    pub level: u32,
+    /// A reply that says it is shorter is left alone.
+    pub min_bytes: u64,
+    /// Media types in lower case. `None` is all.
+    pub types: Option<Vec<Name>>,
+}
+
+/// A limit on the speed of each reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Throttle {
+    pub bytes_per_second: std::num::NonZeroU64,
+    /// These go out first, at full speed.
+    pub free_bytes: u64,
+}

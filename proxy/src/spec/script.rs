@@ -1,0 +1,90 @@
+//! Steps that may answer a request or change its target. They have no loops, so they always end.
+
+use http::StatusCode;
+
+use super::{Name, Pattern, Template};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Gives a [`Variable::Own`](super::Variable::Own) its value.
+    Set(Name, Template),
+    If(Condition, Box<[Step]>),
+    /// A location that starts with `/` is made absolute, unless the route's redirects are relative.
+    Redirect {
+        status: StatusCode,
+        location: Template,
+        /// Drop one final slash from the location.
+        trim_slash: bool,
+    },
+    /// Without text, the usual short body.
+    Respond(StatusCode, Option<Template>),
+    Rewrite(Box<PathRewrite>),
+    /// Ends the script, and keeps the route.
+    Break,
+}
+
+impl Step {
+    pub fn may_deny(&self) -> bool {
+        match self {
+            Self::If(_, steps) => steps.iter().any(Self::may_deny),
+            Self::Respond(status, _) => status.as_u16() >= 400,
+            _ => false,
+        }
+    }
+}
+
+/// If the pattern matches the normalised path, replaces the whole path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PathRewrite {
+    pub pattern: Pattern,
+    /// Or, for a redirect, the location up to its query.
+    pub path: Template,
+    /// What stood after the `?`, if anything did.
+    pub query: Option<Template>,
+    /// Whether the request's query follows.
+    pub keep_query: bool,
+    pub encoding: Encoding,
+    pub then: AfterRewrite,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    /// Captures are the client's bytes, so `%2F` stays `%2F`.
+    AsSent,
+    /// Captures are decoded, and the result is escaped only where it must be.
+    Minimal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AfterRewrite {
+    /// The script goes on, and at its end the new path is routed again.
+    Continue,
+    /// The script ends, and the route stays.
+    Break,
+    /// The script ends, and the new path is routed again.
+    Last,
+    Redirect(StatusCode),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Condition {
+    pub subject: Template,
+    pub test: Test,
+    pub negated: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Test {
+    /// Neither empty nor `0`.
+    IsSet,
+    Equals(Template),
+    OneOf(Box<[Name]>),
+    /// In a script, a match of a pattern with groups also sets the captures.
+    Matches(Pattern),
+}
+
+impl Condition {
+    pub fn new(subject: impl Into<Template>, test: Test) -> Self {
+        Self { subject: subject.into(), test, negated: false }
+    }
+}
