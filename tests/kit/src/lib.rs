@@ -12,6 +12,7 @@ mod backend;
 mod certificate;
 mod client;
 mod cluster;
+mod generator;
 mod load;
 mod manifest;
 mod metrics;
@@ -20,19 +21,21 @@ mod postern;
 mod process;
 mod raw;
 mod source;
+mod usage;
 mod wait;
 
 pub use backend::{Backend, Behaviour, Echo};
 pub use certificate::{Authority, Certificate, KeyFormat};
 pub use client::{Connection, Reply, Request, Sockets};
 pub use cluster::{Api, Call, Check, Cluster, Fault, Node, Relay, check_all, deployment};
+pub use generator::{Generator, Summary};
 pub use load::Load;
 pub use manifest::{
     CONTROLLER, Ingress, NAMESPACE, Objects, Service, config_map, documents, ingress, ingress_class, object,
     secret, service,
 };
 pub use metrics::Metrics;
-pub use network::{Hosts, in_own_network, pod_address};
+pub use network::{Hosts, in_own_network, move_to_own_network, pod_address};
 pub use postern::{Postern, Proxy};
 pub use process::{Process, Signal};
 pub use raw::{Raw, Stream};
@@ -40,4 +43,5 @@ pub use rustls::version::{TLS12, TLS13};
 pub use serde_json::{Value, json};
 pub use source::{Source, write_atomically};
 pub use tempfile::{TempDir, tempdir};
+pub use usage::CpuTimes;
 pub use wait::{PATIENCE, eventually, until, within};

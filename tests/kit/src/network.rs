@@ -3,10 +3,12 @@
 //! it needs no root.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{env, fs, thread};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tempfile::NamedTempFile;
 
 const INSIDE: &str = "POSTERNTEST_OWN_NETWORK";
@@ -25,11 +27,8 @@ pub fn in_own_network(test: impl Future<Output = ()>) {
     }
     let current = thread::current();
     let name = current.name().expect("the test harness names each thread after its test");
-    let output = Command::new("unshare")
-        .args(["--map-root-user", "--net", "--mount", "sh", "-c", SET_UP, "sh"])
-        .arg(env::current_exe().expect("the test binary has a path"))
+    let output = again_inside()
         .args([name, "--exact", "--nocapture", "--include-ignored"])
-        .env(INSIDE, "1")
         .output()
         .expect("this test needs Linux and `unshare`; run scripts/test to see what is missing");
     let stdout = String::from_utf8_lossy(&output.stdout);
@@ -39,6 +38,18 @@ pub fn in_own_network(test: impl Future<Output = ()>) {
         "the test could not start in its own network namespace; run scripts/test to see why"
     );
     assert!(output.status.success(), "the test failed in its network namespace; its output is above");
+}
+
+/// For a benchmark's `main`: starts the program again in a new namespace, and returns there, with room for
+/// thousands of connections.
+pub fn move_to_own_network() {
+    if !is_own() {
+        let error = again_inside().args(env::args_os().skip(1)).exec();
+        panic!("this needs Linux and `unshare`: {error}");
+    }
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })
+        .expect("a soft limit can be raised");
 }
 
 /// An address for a new backend: one of its own in a test's namespace, and loopback anywhere else.
@@ -77,4 +88,11 @@ impl Drop for Hosts {
 
 pub(crate) fn is_own() -> bool {
     env::var_os(INSIDE).is_some()
+}
+
+fn again_inside() -> Command {
+    let mut command = Command::new("unshare");
+    command.args(["--map-root-user", "--net", "--mount", "sh", "-c", SET_UP, "sh"]).env(INSIDE, "1");
+    command.arg(env::current_exe().expect("this program has a path"));
+    command
 }

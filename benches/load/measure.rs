@@ -1,0 +1,143 @@
+//! Runs the rows.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use rustls::HandshakeKind;
+use testkit::{Generator, Summary};
+
+use crate::contender::{Contender, Program, with_openssl_settings};
+use crate::origin::LARGE_BYTES;
+use crate::rows::{Row, Table};
+use crate::{HOST, Rig, handshakes};
+
+pub const IDLE_CONNECTIONS: usize = 8000;
+const SETTLING_TIME: Duration = Duration::from_secs(5);
+/// No row has more requests in flight.
+const CONCURRENCY: usize = 64;
+
+/// One row's results, postern's first.
+pub struct Comparison {
+    pub row: Row,
+    pub entries: Vec<Entry>,
+}
+
+pub struct Entry {
+    pub name: &'static str,
+    pub rounds: Vec<Round>,
+    pub resident_mib: f64,
+}
+
+pub struct Round {
+    pub summary: Summary,
+    pub per_cpu_second: f64,
+    /// The share of its core that the proxy used.
+    pub busy: f64,
+}
+
+pub struct Footprint {
+    pub name: &'static str,
+    pub idle_mib: f64,
+    pub connection_kib: f64,
+}
+
+pub async fn compare(rig: &Rig, row: Row) -> Result<Comparison> {
+    let mut contenders = Vec::new();
+    if let Some(table) = row.table() {
+        let baseline = Contender::start(rig, Program::Postern, table.baseline(), false).await?;
+        contenders.push(Contender::start(rig, Program::Postern, table, false).await?);
+        contenders.push(baseline);
+        contenders[1].name = "postern, one route";
+    } else {
+        for program in rig.programs() {
+            contenders.push(Contender::start(rig, program, Table::one_route(), row == Row::Log).await?);
+        }
+    }
+    let entry = |contender: &Contender| Entry { name: contender.name, rounds: Vec::new(), resident_mib: 0.0 };
+    let mut entries: Vec<_> = contenders.iter().map(entry).collect();
+    // Round 0 warms up. The order turns, so that no proxy always follows the same one.
+    for number in 0..=usize::from(rig.flags.rounds) {
+        for turn in 0..contenders.len() {
+            let at = (number + turn) % contenders.len();
+            let (contender, entry) = (&contenders[at], &mut entries[at]);
+            let seconds = if number == 0 { 1 } else { rig.flags.seconds };
+            let round = round(rig, row, contender, seconds).await;
+            let round = round.with_context(|| format!("{}, {}: not a result", row.title(), entry.name))?;
+            entry.rounds.push(round);
+            entry.resident_mib = contender.process.resident_mib();
+        }
+    }
+    for (contender, entry) in contenders.iter().zip(&mut entries) {
+        if row == Row::Log {
+            contender.logged(entry.rounds.iter().map(|round| round.summary.requests).sum()).await;
+        }
+        entry.rounds.remove(0);
+    }
+    Ok(Comparison { row, entries })
+}
+
+pub async fn footprint(rig: &Rig, program: Program) -> Result<Footprint> {
+    let contender = Contender::start(rig, program, Table::one_route(), false).await?;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let (idle_mib, descriptors) = (contender.process.resident_mib(), contender.process.descriptors());
+    let request = contender.sockets.get(&format!("http://{HOST}/"));
+    let mut connections = Vec::new();
+    for _ in 0..IDLE_CONNECTIONS {
+        let mut connection = request.connect().await?;
+        let status = connection.send(request.clone()).await?.status;
+        ensure!(status == 200, "{} answered {status}", contender.name);
+        connections.push(connection);
+    }
+    tokio::time::sleep(SETTLING_TIME).await;
+    // Its idle connections to the backend may have gone meanwhile.
+    let open = contender.process.descriptors() + 4 - descriptors;
+    ensure!(open >= IDLE_CONNECTIONS, "{} kept only about {open} connections open", contender.name);
+    let connection_kib = (contender.process.resident_mib() - idle_mib) * 1024.0 / IDLE_CONNECTIONS as f64;
+    Ok(Footprint { name: contender.name, idle_mib, connection_kib })
+}
+
+async fn round(rig: &Rig, row: Row, contender: &Contender, seconds: u8) -> Result<Round> {
+    let (replies, connections) = (rig.origin.replies(), rig.origin.connections());
+    let (start, before) = (Instant::now(), contender.process.cpu_times());
+    let summary = load(rig, row, contender, seconds).await?;
+    let cpu = contender.process.cpu_times().since(&before).as_secs_f64();
+    let (replies, connections) = (rig.origin.replies() - replies, rig.origin.connections() - connections);
+    let requests = summary.requests;
+    ensure!(replies >= requests, "the backend made only {replies} of the {requests} replies");
+    ensure!(
+        connections <= 2 * CONCURRENCY + requests / 100,
+        "{requests} requests took {connections} connections to the backend, so they are not kept alive"
+    );
+    Ok(Round { summary, per_cpu_second: requests as f64 / cpu, busy: cpu / start.elapsed().as_secs_f64() })
+}
+
+async fn load(rig: &Rig, row: Row, contender: &Contender, seconds: u8) -> Result<Summary> {
+    let http = format!("http://{HOST}:{}/", contender.sockets.http.port());
+    let https = format!("https://{HOST}:{}/", contender.sockets.https.port());
+    let wrk = |url: &str, connections: usize, script: &str| {
+        let arguments = ["-t1", &format!("-c{connections}"), &format!("-d{seconds}"), "--timeout=10", url];
+        Generator::wrk(with_openssl_settings("wrk").args(arguments), script)
+    };
+    let handshakes = |kind| {
+        let time = Duration::from_secs(seconds.into());
+        handshakes::run(contender.sockets.https, &rig.certificate.der, kind, time)
+    };
+    let generator = match row {
+        Row::Plain | Row::Log | Row::Memory => wrk(&http, CONCURRENCY, ""),
+        Row::Tls => wrk(&https, CONCURRENCY, ""),
+        Row::H2 => Generator::h2load(with_openssl_settings("h2load").args([
+            "-c8",
+            "-m8",
+            &format!("-D{seconds}"),
+            "--tls13-ciphers=TLS_AES_128_GCM_SHA256",
+            "--groups=X25519",
+            &https,
+        ])),
+        Row::Full => return handshakes(HandshakeKind::Full),
+        Row::Resumed => return handshakes(HandshakeKind::Resumed),
+        Row::Download => wrk(&format!("{http}large"), 8, ""),
+        Row::Upload => wrk(&http, 8, &format!("wrk.method, wrk.body = 'POST', ('x'):rep({LARGE_BYTES})")),
+        Row::Hosts | Row::Paths | Row::Regex => wrk(&http, CONCURRENCY, &contender.table.script()),
+    };
+    generator.summary().await
+}
