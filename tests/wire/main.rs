@@ -1,0 +1,32 @@
+//! The real binary at the level of the wire: what each side sends, and what the other receives.
+#![cfg(test)]
+
+mod frames;
+mod origin;
+mod rig;
+
+mod balancing;
+mod deadlines;
+mod drain;
+mod edge;
+mod framing;
+mod grpc;
+mod headers;
+mod http2;
+mod limits;
+mod retries;
+mod streaming;
+mod targets;
+mod tls;
+mod tunnels;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_postern");
+
+/// One worker has one pool, so a test knows which connection a request will reuse.
+fn postern(flags: &str) -> testkit::Postern {
+    testkit::Postern::new(BINARY).flags("--workers 1").flags(flags)
+}
+
+fn site() -> testkit::Ingress {
+    testkit::ingress("site").host("a.test", ["Prefix / -> app"])
+}
