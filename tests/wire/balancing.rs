@@ -105,6 +105,19 @@ async fn connections_are_reused_across_tables_but_never_across_protocols() {
 }
 
 #[tokio::test]
+async fn a_burst_of_requests_shares_one_new_http2_connection() {
+    let backend = Backend::start_tls("app", &Certificate::new(["pod.test"]));
+    let proxy = postern("").serve((Wire::Http2Tls.annotate(site()), &backend)).await;
+    let mut client = Frames::connect(&proxy).await;
+    let get = request("GET", "/", &[]);
+    let flags = END_HEADERS | END_STREAM;
+    let burst = (0..50).flat_map(|count| frame(HEADERS, flags, count * 2 + 1, &get));
+    client.offer(&Vec::from_iter(burst)).await;
+    backend.received(50).await;
+    assert!(backend.requests().iter().all(|request| request.connection == 1));
+}
+
+#[tokio::test]
 async fn app_protocol_chooses_how_to_speak_to_the_backend() {
     let (plain, tls) = (Backend::start("app"), Backend::start_tls("app", &Certificate::new(["pod.test"])));
     let mut proxy = postern("").serve(()).await;

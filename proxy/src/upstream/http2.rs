@@ -49,6 +49,8 @@ impl Connection {
     }
 
     async fn open(leg: &Leg<'_>, patience: Patience) -> Result<Rc<Self>, Failure> {
+        // Those who waited for an attempt that failed now dial side by side, and not one after another.
+        let _opening = leg.lane.opening.try_lock();
         let mut builder = h2::client::Builder::new();
         builder
             .enable_push(false)
@@ -97,7 +99,12 @@ pub(super) async fn send(
     let is_free = |connection: &&Rc<Connection>| {
         !leg.fresh && connection.has_room() && connection.is_usable(leg.started, leg.pool.idle())
     };
-    let pooled = leg.lane.http2.borrow().iter().find(is_free).cloned();
+    let find = || leg.lane.http2.borrow().iter().find(is_free).cloned();
+    let mut pooled = find();
+    if pooled.is_none() && !leg.fresh {
+        drop(leg.lane.opening.lock().await);
+        pooled = find();
+    }
     let reused = pooled.is_some();
     let connection = match pooled {
         Some(connection) => connection,

@@ -35,6 +35,8 @@ pub struct Lane {
     #[expect(clippy::vec_box, reason = "a connection moves between here and its request for every use")]
     pub(super) http1: RefCell<Vec<Box<http1::Connection>>>,
     pub(super) http2: RefCell<Vec<Rc<http2::Connection>>>,
+    /// Held while an HTTP/2 connection is being opened, which other requests may then share.
+    pub(super) opening: tokio::sync::Mutex<()>,
 }
 
 impl Pool {
@@ -73,6 +75,7 @@ impl Pool {
             tls: OnceCell::new(),
             http1: RefCell::default(),
             http2: RefCell::default(),
+            opening: Default::default(),
         });
         lanes.push(lane.clone());
         lane
