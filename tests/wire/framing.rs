@@ -196,3 +196,15 @@ async fn bytes_beyond_a_reply_never_reach_the_next_client() {
         assert_eq!(connection.read_to_end().await, "");
     }
 }
+
+/// A close with no reply at all looks like a stale connection, and browsers then send the request again.
+#[tokio::test]
+async fn a_reply_that_breaks_at_once_is_still_seen_to_have_begun() {
+    let backend = Bare::start().await;
+    let proxy = postern("").serve((site(), backend.service())).await;
+    let mut client = Wire::Http1.raw(&proxy).await;
+    client.send(head("POST /", "Content-Length: 0|")).await;
+    backend.request().await.0.send(crlf("HTTP/1.1 200 OK|Transfer-Encoding: chunked||4|part|broken|")).await;
+    let reply = client.read_to_end().await;
+    assert!(reply.starts_with("HTTP/1.1 200 ") && reply.ends_with("\r\n\r\n4\r\npart\r\n"), "{reply:?}");
+}

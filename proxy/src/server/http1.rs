@@ -7,7 +7,7 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -199,19 +199,25 @@ fn respond(connection: Rc<Connection>, outcome: Rc<Outcome>, request: http::Requ
             reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("upgrade"));
             return Ok(reply.map(|body| {
                 outcome.upgraded.set(Some(body));
-                Sending(None)
+                Sending::Done
             }));
         }
         // So that what is left of a body can never be read as a request.
         if must_close {
             reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        Ok(reply.map(|body| Sending(Some(body))))
+        Ok(reply.map(|body| Sending::Body(body)))
     })
 }
 
-/// A reply's body as hyper takes it. A 101 has none.
-struct Sending(Option<ReplyBody>);
+/// A reply's body as hyper takes it.
+enum Sending {
+    Body(ReplyBody),
+    /// On an error hyper discards what it has not written yet, so it first gets a turn to write. A close with
+    /// no reply at all would look like a stale connection, and the client would send its request again.
+    Failing(Reason),
+    Done,
+}
 
 impl Body for Sending {
     type Data = Bytes;
@@ -221,23 +227,36 @@ impl Body for Sending {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Reason>>> {
-        let Some(body) = &mut self.0 else { return Poll::Ready(None) };
+        let next = match &mut *self {
+            Self::Body(body) => ready!(body.poll_next(cx)),
+            Self::Failing(reason) => return Poll::Ready(Some(Err(*reason))),
+            Self::Done => Ok(None),
+        };
         let frame = |part| match part {
             Part::Data(data) => Frame::data(data),
             Part::Trailers(trailers) => Frame::trailers(*trailers),
         };
-        body.poll_next(cx).map(|next| next.map(|part| part.map(frame)).transpose())
+        match next {
+            Ok(part) => Poll::Ready(part.map(frame).map(Ok)),
+            Err(reason) => {
+                *self = Self::Failing(reason);
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
+        }
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.as_ref().is_none_or(ReplyBody::is_exhausted)
+        match self {
+            Self::Body(body) => body.is_exhausted(),
+            Self::Failing(_) => false,
+            Self::Done => true,
+        }
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.0
-            .as_ref()
-            .and_then(|body| body.download.remaining())
-            .map_or_else(SizeHint::default, SizeHint::with_exact)
+        let remaining = if let Self::Body(body) = self { body.download.remaining() } else { None };
+        remaining.map_or_else(SizeHint::default, SizeHint::with_exact)
     }
 }
 
