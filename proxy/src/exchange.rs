@@ -117,6 +117,11 @@ impl ReplyBody {
         self.ended = true;
     }
 
+    /// For when the client has no room for more. After an error, the exchange must be aborted.
+    pub fn while_blocked(&mut self, cx: &mut Context<'_>) -> Result<(), Reason> {
+        self.download.while_blocked(cx, &mut self.exchange.body).inspect_err(|reason| self.cut(*reason))
+    }
+
     pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
         let next = ready!(self.download.poll_next(cx, &mut self.exchange.body));
         match &next {

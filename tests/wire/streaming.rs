@@ -63,6 +63,22 @@ async fn a_reader_that_pauses_holds_the_sender_back_and_loses_nothing() {
 }
 
 #[tokio::test]
+async fn an_upload_goes_on_while_the_client_is_not_reading_the_reply() {
+    on_each_pairing("", async |mut rig| {
+        let (up, mut arrival, pending) = rig.upload("POST /both", &[], b"start").await;
+        expect(&mut arrival.body, "start").await;
+        let down = arrival.stream(&[]);
+        let _unread = pending.reply().await;
+        down.fill().await;
+        for piece in ["more", "and more"] {
+            up.send(piece).await;
+            expect(&mut arrival.body, piece).await;
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_get_keeps_a_body_of_unknown_length() {
     on_each_pairing("", async |mut rig| {
         let (up, mut arrival, _pending) =

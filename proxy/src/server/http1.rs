@@ -2,18 +2,17 @@
 //!
 //! hyper runs only while a connection is busy. An idle one is taken out of it and waits with no buffers.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::rc::Rc;
-use std::task::{Context, Poll, ready};
+use std::rc::{Rc, Weak};
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::CONNECTION;
 use http::{HeaderValue, Response, StatusCode, Version};
-use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 use hyper::server::conn::http1::Builder;
 use hyper_util::rt::TokioIo;
@@ -21,9 +20,10 @@ use tokio::io::{AsyncWriteExt, sink};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::connection::{Connection, Ending};
+use super::sending::Sending;
 use super::socket::ClientSocket;
 use super::{http2, tunnel};
-use crate::body::{Part, RequestBody};
+use crate::body::RequestBody;
 use crate::exchange::{Exchange, ReplyBody};
 use crate::handler;
 use crate::observe::Dropped;
@@ -99,10 +99,13 @@ struct Outcome {
     has_unread_body: Cell<bool>,
     /// For such a client a close may be the end of a body, so an abort has to be a reset.
     is_http_10: Cell<bool>,
+    /// A body that has work to do even while hyper cannot write, and so does not poll it.
+    tended: RefCell<Weak<RefCell<ReplyBody>>>,
 }
 
 enum Stop {
     Finished(hyper::Result<()>),
+    Aborted,
     Idle,
     Dropped(Dropped),
 }
@@ -129,6 +132,12 @@ async fn serve_while_busy(socket: ClientSocket) -> Result<Option<ClientSocket>, 
     let stop = poll_fn(|cx| {
         if let Poll::Ready(result) = hyper.poll_without_shutdown(cx) {
             return Poll::Ready(Stop::Finished(result));
+        }
+        if activity.blocked_since.get().is_some()
+            && let Some(body) = outcome.tended.borrow().upgrade()
+            && body.borrow_mut().while_blocked(cx).is_err()
+        {
+            return Poll::Ready(Stop::Aborted);
         }
         // An open request has deadlines of its own.
         let (deadline, stop) =
@@ -171,6 +180,7 @@ async fn serve_while_busy(socket: ClientSocket) -> Result<Option<ClientSocket>, 
         }
         Stop::Finished(Err(_)) if outcome.is_http_10.get() => socket.stream.reset_on_close(),
         Stop::Finished(Err(_)) => {}
+        Stop::Aborted => socket.stream.reset_on_close(),
     }
     Ok(None)
 }
@@ -206,58 +216,8 @@ fn respond(connection: Rc<Connection>, outcome: Rc<Outcome>, request: http::Requ
         if must_close {
             reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        Ok(reply.map(|body| Sending::Body(body)))
+        Ok(reply.map(|body| Sending::new(body, &mut outcome.tended.borrow_mut())))
     })
-}
-
-/// A reply's body as hyper takes it.
-enum Sending {
-    Body(ReplyBody),
-    /// On an error hyper discards what it has not written yet, so it first gets a turn to write. A close with
-    /// no reply at all would look like a stale connection, and the client would send its request again.
-    Failing(Reason),
-    Done,
-}
-
-impl Body for Sending {
-    type Data = Bytes;
-    type Error = Reason;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Reason>>> {
-        let next = match &mut *self {
-            Self::Body(body) => ready!(body.poll_next(cx)),
-            Self::Failing(reason) => return Poll::Ready(Some(Err(*reason))),
-            Self::Done => Ok(None),
-        };
-        let frame = |part| match part {
-            Part::Data(data) => Frame::data(data),
-            Part::Trailers(trailers) => Frame::trailers(*trailers),
-        };
-        match next {
-            Ok(part) => Poll::Ready(part.map(frame).map(Ok)),
-            Err(reason) => {
-                *self = Self::Failing(reason);
-                cx.waker().wake_by_ref();
-                Poll::Pending
-            }
-        }
-    }
-
-    fn is_end_stream(&self) -> bool {
-        match self {
-            Self::Body(body) => body.is_exhausted(),
-            Self::Failing(_) => false,
-            Self::Done => true,
-        }
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        let remaining = if let Self::Body(body) = self { body.download.remaining() } else { None };
-        remaining.map_or_else(SizeHint::default, SizeHint::with_exact)
-    }
 }
 
 fn record_unparsed(connection: &Rc<Connection>, reason: Reason) {

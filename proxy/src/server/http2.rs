@@ -187,6 +187,7 @@ fn poll_send(
                 return Poll::Ready(Err(Reason::ClientClosed));
             }
             Poll::Pending if writer.is_blocked() => {
+                body.while_blocked(cx)?;
                 return silence.poll_exceeds(cx, stall).map(|()| Err(Reason::ClientTimeout));
             }
             Poll::Pending => return Poll::Pending,

@@ -6,6 +6,7 @@ mod connection;
 mod http1;
 mod http2;
 pub mod proxy_protocol;
+mod sending;
 mod socket;
 mod tap;
 mod tls;

@@ -157,6 +157,10 @@ impl Transfer {
         self.finished || self.stream.is_end_stream()
     }
 
+    pub fn while_blocked(&mut self, cx: &mut Context<'_>, body: &mut RequestBody) -> Result<(), Reason> {
+        self.upload.advance(cx, body)
+    }
+
     pub fn poll_body(&mut self, cx: &mut Context<'_>, body: &mut RequestBody) -> Poll<Next> {
         if self.is_finished() {
             return Poll::Ready(Ok(None));

@@ -92,6 +92,24 @@ impl Download {
         }
     }
 
+    /// Whether [`Download::while_blocked`] may have anything to do.
+    pub fn needs_tending(&self, upload: &RequestBody) -> bool {
+        match self {
+            Self::Whole(_) | Self::Tunnel(_) => false,
+            Self::Http1(_) => upload.length() != Some(0),
+            Self::Http2(_) => true,
+        }
+    }
+
+    /// Does what must not wait for the client to read. A client may send its whole body before it reads any.
+    pub fn while_blocked(&mut self, cx: &mut Context<'_>, upload: &mut RequestBody) -> Result<(), Reason> {
+        match self {
+            Self::Whole(_) | Self::Tunnel(_) => Ok(()),
+            Self::Http1(transfer) => transfer.while_blocked(cx, upload),
+            Self::Http2(transfer) => transfer.while_blocked(cx, upload),
+        }
+    }
+
     /// The bytes still to come, where the framing tells.
     pub fn remaining(&self) -> Option<u64> {
         match self {

@@ -164,6 +164,10 @@ impl Transfer {
         self.decoder.remaining()
     }
 
+    pub fn while_blocked(&mut self, cx: &mut Context<'_>, body: &mut RequestBody) -> Result<(), Reason> {
+        self.connection.as_mut().map_or(Ok(()), |connection| self.upload.advance(cx, connection, body))
+    }
+
     pub fn poll_body(&mut self, cx: &mut Context<'_>, body: &mut RequestBody) -> Poll<Next> {
         let Some(connection) = &mut self.connection else { return Poll::Ready(Ok(None)) };
         self.upload.advance(cx, connection, body)?;
