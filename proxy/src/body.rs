@@ -2,7 +2,7 @@
 
 use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use http::HeaderMap;
 use http_body::Body;
 
@@ -38,7 +38,7 @@ pub struct RequestBody {
 enum Source {
     Finished,
     Http1(hyper::body::Incoming),
-    Http2(h2::RecvStream),
+    Http2(Http2Reader),
 }
 
 impl RequestBody {
@@ -55,7 +55,11 @@ impl RequestBody {
 
     /// h2 has checked `length` against the frames, or will.
     pub fn http2(body: h2::RecvStream, length: Option<u64>) -> Self {
-        if body.is_end_stream() { Self::empty() } else { Self::new(Source::Http2(body), length) }
+        if body.is_end_stream() {
+            Self::empty()
+        } else {
+            Self::new(Source::Http2(Http2Reader::new(body)), length)
+        }
     }
 
     fn new(source: Source, length: Option<u64>) -> Self {
@@ -93,6 +97,13 @@ impl RequestBody {
     pub fn rewind(&mut self) -> bool {
         self.replayed = 0;
         self.kept.is_some()
+    }
+
+    /// For when the backend has no room for more.
+    pub fn while_blocked(&mut self, cx: &mut Context<'_>) {
+        if let Source::Http2(body) = &mut self.source {
+            body.gather(cx);
+        }
     }
 
     pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
@@ -134,7 +145,7 @@ impl RequestBody {
                     true => Reason::BadRequestBody,
                     false => Reason::ClientClosed,
                 };
-                (ready!(poll_http2(body, cx)).map_err(blame)?, body.is_end_stream())
+                (ready!(body.poll_next(cx)).map_err(blame)?, body.is_end_stream())
             }
         };
         if ended || !matches!(part, Some(Part::Data(_))) {
@@ -148,17 +159,56 @@ pub fn declared_length(headers: &HeaderMap) -> Option<u64> {
     headers.get(http::header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }
 
-/// The next part of an HTTP/2 stream. The peer gets its window back only as parts are taken.
-pub fn poll_http2(
-    stream: &mut h2::RecvStream,
-    cx: &mut Context<'_>,
-) -> Poll<Result<Option<Part>, h2::Error>> {
-    if let Some(data) = ready!(stream.poll_data(cx)).transpose()? {
-        // A stream that has just closed has no window to give back.
-        let _ = stream.flow_control().release_capacity(data.len());
-        return Poll::Ready(Ok(Some(Part::Data(data))));
+/// Reads a body from an HTTP/2 stream. The peer gets its window back only as parts are taken.
+pub struct Http2Reader {
+    stream: h2::RecvStream,
+    gathered: BytesMut,
+    /// Comes after what was gathered.
+    failure: Option<Box<h2::Error>>,
+}
+
+impl Http2Reader {
+    /// For h2's count of unread small frames, past which it closes the whole connection. This allows one
+    /// stream's window of gRPC's smallest messages to arrive before we have had a turn to take any.
+    pub const SMALL_FRAME_BUDGET: usize = 16 << 20;
+
+    pub fn new(stream: h2::RecvStream) -> Self {
+        Self { stream, gathered: BytesMut::new(), failure: None }
     }
-    stream.poll_trailers(cx).map_ok(|trailers| trailers.map(|trailers| Part::Trailers(Box::new(trailers))))
+
+    pub fn is_end_stream(&self) -> bool {
+        self.gathered.is_empty() && self.failure.is_none() && self.stream.is_end_stream()
+    }
+
+    /// Merges the frames that have nowhere to go yet, so that stalled streams do not use up the budget.
+    pub fn gather(&mut self, cx: &mut Context<'_>) {
+        while self.failure.is_none()
+            && let Poll::Ready(Some(frame)) = self.stream.poll_data(cx)
+        {
+            match frame {
+                Ok(data) => self.gathered.extend_from_slice(&data),
+                Err(error) => self.failure = Some(Box::new(error)),
+            }
+        }
+    }
+
+    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Part>, h2::Error>> {
+        let data = if !self.gathered.is_empty() {
+            Some(std::mem::take(&mut self.gathered).freeze())
+        } else if let Some(error) = self.failure.take() {
+            return Poll::Ready(Err(*error));
+        } else {
+            ready!(self.stream.poll_data(cx)).transpose()?
+        };
+        if let Some(data) = data {
+            // A stream that has just closed has no window to give back.
+            let _ = self.stream.flow_control().release_capacity(data.len());
+            return Poll::Ready(Ok(Some(Part::Data(data))));
+        }
+        self.stream
+            .poll_trailers(cx)
+            .map_ok(|trailers| trailers.map(|trailers| Part::Trailers(Box::new(trailers))))
+    }
 }
 
 /// Writes a body to an HTTP/2 stream no faster than the peer's window opens.

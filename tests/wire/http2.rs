@@ -168,6 +168,31 @@ async fn a_stalled_stream_holds_up_no_other_on_either_connection() {
     .await;
 }
 
+/// Five bytes is gRPC's smallest message, and this many of them fit in one stream's window.
+#[tokio::test]
+async fn a_window_full_of_tiny_frames_costs_neither_side_its_connection() {
+    let chatter = frame(DATA, 0, 1, &[0; 5]).repeat((256 << 10) / 5);
+    let backend = Bare::start().await;
+    let proxy = postern("").serve((Wire::Http2.annotate(site()), backend.service())).await;
+    let no_window = [0, 4, 0, 0, 0, 0];
+    let mut client = Frames::connect(&proxy).await;
+    client.send(SETTINGS, 0, 0, &no_window).await;
+    client.send(HEADERS, END_HEADERS, 1, &request("POST", "/", &[])).await;
+    let mut server = Frames::accept(&backend, &no_window).await;
+    server.until(HEADERS).await;
+    server.send(HEADERS, END_HEADERS, 1, &block(&[(":status", "200")])).await;
+    client.until(HEADERS).await;
+    for peer in [&mut client, &mut server] {
+        peer.offer(&chatter).await;
+        peer.offer(&frame(PING, 0, 0, &[0; 8])).await;
+        peer.until(PING).await;
+    }
+    client.send(HEADERS, WHOLE, 3, &request("GET", "/other", &[])).await;
+    let stream = server.until(HEADERS).await.stream;
+    server.reply(stream, "204").await;
+    recorded(&proxy, "/other", 204, "").await;
+}
+
 #[tokio::test]
 async fn a_whole_reply_followed_by_a_reset_is_still_whole() {
     on_each([Wire::Http1, Wire::Http2Tls], async |wire| {

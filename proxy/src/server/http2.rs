@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::connection::{Connection, Ending};
 use super::socket::ClientSocket;
-use crate::body::{Http2Writer, RequestBody, declared_length};
+use crate::body::{Http2Reader, Http2Writer, RequestBody, declared_length};
 use crate::exchange::{Exchange, ReplyBody};
 use crate::handler;
 use crate::observe::Dropped;
@@ -48,6 +48,7 @@ pub async fn serve(socket: ClientSocket, handshake_deadline: Instant) -> Ending 
         .max_header_list_size(u32::try_from(limits.head_bytes).unwrap_or(u32::MAX))
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
+        .data_frame_budget(Http2Reader::SMALL_FRAME_BUDGET)
         .max_send_buffer_size(SEND_BUFFER_BYTES)
         .handshake::<_, Bytes>(socket);
     let mut h2 =

@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout};
 
 use super::http1::head::MAX_HEAD_BYTES;
 use super::{Call, Download, Failure, Leg, Patience, Stage};
-use crate::body::{Http2Writer, Next, Part, RequestBody, poll_http2};
+use crate::body::{Http2Reader, Http2Writer, Next, Part, RequestBody};
 use crate::request::{is_unusual_in_target, push_escaped, strip_connection_headers};
 use crate::spec::Reason;
 use crate::timer::Silence;
@@ -58,6 +58,7 @@ impl Connection {
             .initial_window_size(STREAM_WINDOW)
             // Different clients share this connection, so no number of slow ones may use up its window.
             .initial_connection_window_size(STREAM_WINDOW * (MAX_STREAMS + 1))
+            .data_frame_budget(Http2Reader::SMALL_FRAME_BUDGET)
             .max_send_buffer_size(64 << 10)
             .max_header_list_size(MAX_HEAD_BYTES as u32);
         let handshake = timeout(patience.connect, builder.handshake(leg.dial(patience).await?)).await;
@@ -142,12 +143,14 @@ pub(super) async fn send(
     upload.silence.broken();
     strip_connection_headers(reply.headers_mut());
     *reply.version_mut() = Version::HTTP_11;
-    Ok(reply.map(|stream| Download::Http2(Box::new(Transfer { stream, upload, finished: false }))))
+    Ok(reply.map(|stream| {
+        Download::Http2(Box::new(Transfer { stream: Http2Reader::new(stream), upload, finished: false }))
+    }))
 }
 
 /// The rest of an exchange, once the reply's head has arrived.
 pub struct Transfer {
-    stream: h2::RecvStream,
+    stream: Http2Reader,
     upload: Upload,
     finished: bool,
 }
@@ -158,6 +161,7 @@ impl Transfer {
     }
 
     pub fn while_blocked(&mut self, cx: &mut Context<'_>, body: &mut RequestBody) -> Result<(), Reason> {
+        self.stream.gather(cx);
         self.upload.advance(cx, body)
     }
 
@@ -166,7 +170,7 @@ impl Transfer {
             return Poll::Ready(Ok(None));
         }
         self.upload.advance(cx, body)?;
-        let Poll::Ready(part) = poll_http2(&mut self.stream, cx) else {
+        let Poll::Ready(part) = self.stream.poll_next(cx) else {
             return self.upload.poll_backend_timeout(cx).map(Err);
         };
         let part = part.map_err(|error| blame(&error))?;
@@ -200,6 +204,10 @@ impl Upload {
             match step {
                 Poll::Ready(Ok(())) => self.silence.broken(),
                 Poll::Ready(Err(_)) => self.writer = None,
+                Poll::Pending if writer.is_blocked() => {
+                    body.while_blocked(cx);
+                    break;
+                }
                 Poll::Pending => break,
             }
         }

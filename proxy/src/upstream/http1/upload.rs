@@ -61,7 +61,11 @@ impl Upload {
             match self.poll_write(cx, connection) {
                 Poll::Ready(Err(_)) => self.broken = true,
                 Poll::Ready(Ok(())) if !starved => {}
-                _ => break,
+                Poll::Ready(Ok(())) => break,
+                Poll::Pending => {
+                    body.while_blocked(cx);
+                    break;
+                }
             }
         }
         Ok(())
