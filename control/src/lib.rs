@@ -6,6 +6,7 @@
 pub mod annotations;
 pub mod manifests;
 pub mod objects;
+pub mod snippets;
 
 mod cluster;
 mod compile;

@@ -1,0 +1,225 @@
+//! Lays snippets over policies. Each kind of directive inherits as it does in nginx.
+
+use std::sync::Arc;
+
+use http::{HeaderName, header};
+use proxy::spec::{
+    Action, Builtin, Condition, ExternalAuth, HeaderEdit, HttpVersion, Name, PathMatch, Piece, Policies,
+    Reason, RemoteHost, Route, Satisfy, Step, Target, Template, Test, Variable,
+};
+
+use super::block::{Statement, TlsName, Upstream, overlay};
+use super::upstream::is_forwarding_header;
+use super::{Block, Location, Snippet, script};
+
+/// Holds the number of the last `if` that held, whose header rules are the ones in force. No user can spell it.
+const BRANCH: &str = "last-if";
+
+impl Snippet {
+    /// A server snippet's steps, which run before a path is chosen.
+    pub fn steps(&self) -> Vec<Step> {
+        steps(&self.block, false)
+    }
+
+    /// What a server snippet does to the replies that no route makes.
+    pub fn apply_to_host(&self, policies: &mut Policies) {
+        edit_replies(&self.block, &Block::default(), policies);
+    }
+
+    /// `self` is the path's own snippet, and `server` its host's. Either may be empty. `satisfy` is the
+    /// annotation's value, which beats both.
+    pub fn apply_to_route(&self, server: &Self, satisfy: Option<Satisfy>, route: &mut Route) {
+        let (outer, inner) = (&server.block, &self.block);
+        let is_grpc =
+            route.targets().first().is_some_and(|first| first.transport.version == HttpVersion::Http2);
+        let (outer_upstream, upstream) = (outer.upstream(is_grpc), inner.upstream(is_grpc));
+        if let Action::Forward(targets) = &mut route.action {
+            for target in targets {
+                secure(outer_upstream, upstream, target);
+            }
+        }
+
+        let policies = Arc::make_mut(&mut route.policies);
+        nest(outer, inner, policies);
+        policies.satisfy = satisfy.unwrap_or(policies.satisfy);
+        if let PathMatch::Pattern(pattern) = &route.path
+            && !(self.borrowed.is_empty() && server.borrowed.is_empty())
+        {
+            policies.script.splice(0..0, script::named_groups(Builtin::Uri.into(), pattern));
+        }
+        edit_requests(outer, inner, upstream, policies);
+
+        let hiding = if upstream.hidden.is_empty() { outer_upstream } else { upstream };
+        policies.hidden_headers.extend(hiding.hidden.iter().cloned());
+        policies.swaps.extend(inner.swaps.iter().cloned());
+        policies.spool_after_bytes.take_if(|_| inner.streams_bodies);
+        if is_grpc {
+            // Older manifests raise these for streams in a server snippet, and must not lower an annotation's.
+            policies.timeouts.read = policies.timeouts.read.max(outer.grpc.timeouts.read);
+            policies.timeouts.send = policies.timeouts.send.max(outer.grpc.timeouts.send);
+        }
+        policies.timeouts = overlay(upstream.timeouts, policies.timeouts);
+    }
+
+    pub fn apply_to_auth(&self, auth: &mut ExternalAuth) {
+        let is_ours = |name: &HeaderName| matches!(name.as_str(), "x-real-ip" | "x-forwarded-for");
+        set_headers(&self.block.http.headers, is_ours, &mut auth.request_edits);
+        auth.method = self.block.auth_method.clone().unwrap_or(auth.method.clone());
+        if let RemoteHost::Named { target, .. } = &mut auth.service.host {
+            secure(&Upstream::default(), &self.block.http, target);
+        }
+    }
+
+    /// Like [`Snippet::check_variables`], for a path whose named groups are variables too.
+    pub fn path_defines(path: &PathMatch, variable: &str) -> bool {
+        matches!(path, PathMatch::Pattern(pattern) if script::captures(pattern).any(|(name, _)| *name == *variable))
+    }
+}
+
+impl Location {
+    pub fn policies(&self, server: &Block, base: &Policies) -> Policies {
+        let mut policies = base.clone();
+        let mut block = self.block.clone();
+        block.default_type = self.media_type().or(block.default_type);
+        block.max_body_bytes = block.max_body_bytes.or(server.max_body_bytes);
+        nest(server, &block, &mut policies);
+        policies
+    }
+}
+
+/// All that holds whether or not there is a backend.
+fn nest(outer: &Block, inner: &Block, policies: &mut Policies) {
+    let tracks_branches = inner.branches().any(Block::edits_headers);
+    policies.script.splice(0..0, steps(inner, tracks_branches));
+    policies.addresses.extend(inner.addresses.iter().cloned());
+    if policies.addresses.is_empty() {
+        policies.addresses.clone_from(&outer.addresses);
+    }
+    policies.satisfy = inner.satisfy.or(outer.satisfy).unwrap_or(policies.satisfy);
+    if let Some(bytes) = inner.max_body_bytes {
+        policies.max_body_bytes = Some(bytes).filter(|bytes| *bytes > 0);
+    }
+    policies.unlogged |= inner.logged.or(outer.logged) == Some(false);
+    edit_replies(outer, inner, policies);
+}
+
+fn steps(block: &Block, tracks_branches: bool) -> Vec<Step> {
+    let mark = |value: &str| tracks_branches.then(|| Step::Set(BRANCH.into(), Template::literal(value)));
+    let mut numbers = 0usize..;
+    let step = |statement: &Statement| match statement {
+        Statement::Step(step) => step.clone(),
+        Statement::If(condition, body) => {
+            let mark = numbers.next().and_then(|number| mark(&number.to_string()));
+            Step::If(condition.clone(), mark.into_iter().chain(steps(body, false)).collect())
+        }
+    };
+    // A request that is routed again must not bring another route's mark along.
+    mark("").into_iter().chain(block.statements.iter().map(step)).collect()
+}
+
+fn edit_replies(outer: &Block, inner: &Block, policies: &mut Policies) {
+    policies.redirects.relative |= inner.absolute_redirects.or(outer.absolute_redirects) == Some(false);
+    // ingress-nginx passes an auth service's cookie on with an `add_header`, which hides the server's.
+    let outer_added = outer.added.as_ref().filter(|_| policies.external_auth.is_none());
+    let edits = &mut policies.reply_edits;
+    if let Some(media_type) = inner.default_type.as_ref().or(outer.default_type.as_ref()) {
+        let is_fixed = Test::Equals(Template::literal(Reason::FixedReply.name()));
+        let conditions = vec![Condition::new(Builtin::Reason, is_fixed)];
+        edits.push(HeaderEdit { conditions, ..HeaderEdit::set(header::CONTENT_TYPE, media_type.clone()) });
+    }
+    edits.extend(outer.replaced.iter().cloned());
+    edits.extend(accumulated(inner, |block| &block.replaced));
+    edits.extend(innermost(outer.expires.as_ref(), inner, |block| block.expires.as_ref()));
+    edits.extend(innermost(outer_added, inner, |block| block.added.as_ref()));
+}
+
+fn edit_requests(outer: &Block, inner: &Block, upstream: &Upstream, policies: &mut Policies) {
+    let mut incoming = [outer.incoming.clone(), accumulated(inner, |block| &block.incoming)].concat();
+    let mut copied = Vec::new();
+    if let Some(auth) = policies.external_auth.as_mut() {
+        copied.clone_from(&auth.copied_headers);
+        if !(incoming.is_empty() && inner.auth_variables.is_empty()) {
+            let auth = Arc::make_mut(auth);
+            auth.variables.extend(inner.auth_variables.iter().cloned());
+            auth.request_edits.splice(0..0, incoming.iter().cloned());
+        }
+    }
+    // These edit what the client sent, so whatever else writes a header has the last word.
+    incoming.retain(|edit| !copied.contains(&edit.name));
+    let is_ours = |name: &HeaderName| is_forwarding_header(name) || copied.contains(name);
+    set_headers(&upstream.headers, is_ours, &mut policies.request_edits);
+    policies.request_edits.splice(0..0, incoming);
+}
+
+/// `proxy_set_header` replaces the client's value, but is sent beside any that the proxy writes. Replacing ours
+/// with `$proxy_add_x_forwarded_for` would put the client's claim first. Only Host cannot be sent twice.
+fn set_headers(headers: &[HeaderEdit], is_ours: impl Fn(&HeaderName) -> bool, edits: &mut Vec<HeaderEdit>) {
+    for edit in headers {
+        let is_written =
+            edits.iter().any(|earlier| earlier.name == edit.name && earlier.conditions.is_empty());
+        let append = edit.name != header::HOST && (is_written || is_ours(&edit.name));
+        edits.push(HeaderEdit { append, ..edit.clone() });
+    }
+}
+
+/// The block's edits, then those of the last `if` that held.
+fn accumulated(block: &Block, edits: impl Fn(&Block) -> &Vec<HeaderEdit>) -> Vec<HeaderEdit> {
+    let branches = block.branches().enumerate();
+    let conditional = branches.flat_map(|(number, body)| only_when(edits(body), Some(in_branch(&[number]))));
+    edits(block).iter().cloned().chain(conditional).collect()
+}
+
+/// The edits of the innermost block that has any: the last `if` that held, the location, or the server.
+fn innermost(
+    outer: Option<&Vec<HeaderEdit>>,
+    block: &Block,
+    edits: impl Fn(&Block) -> Option<&Vec<HeaderEdit>>,
+) -> Vec<HeaderEdit> {
+    let (mut hiding, mut chosen) = (Vec::new(), Vec::new());
+    for (number, own) in
+        block.branches().enumerate().filter_map(|(number, body)| Some((number, edits(body)?)))
+    {
+        hiding.push(number);
+        chosen.extend(only_when(own, Some(in_branch(&[number]))));
+    }
+    let elsewhere = (!hiding.is_empty()).then(|| Condition { negated: true, ..in_branch(&hiding) });
+    chosen.extend(only_when(edits(block).or(outer).map_or(&[], Vec::as_slice), elsewhere));
+    chosen
+}
+
+fn in_branch(numbers: &[usize]) -> Condition {
+    let numbers = numbers.iter().map(|number| Name::from(number.to_string()));
+    Condition::new(Variable::Own(BRANCH.into()), Test::OneOf(numbers.collect()))
+}
+
+fn only_when(edits: &[HeaderEdit], condition: Option<Condition>) -> Vec<HeaderEdit> {
+    let mut edits = edits.to_vec();
+    edits.iter_mut().for_each(|edit| edit.conditions.extend(condition.clone()));
+    edits
+}
+
+/// Changes how TLS is spoken to the target, and never whether it is. An annotation's name beats the server's.
+fn secure(outer: &Upstream, inner: &Upstream, target: &mut Target) {
+    let Some(shared) = &mut target.transport.tls else { return };
+    let mut tls = (**shared).clone();
+    let outer = Some(outer).filter(|_| tls.name.is_none() && tls.roots.is_none());
+    for upstream in outer.into_iter().chain([inner]) {
+        tls.send_name = upstream.sends_tls_name.unwrap_or(tls.send_name);
+        tls.suites.versions = upstream.tls_versions.unwrap_or(tls.suites.versions);
+        match &upstream.tls_name {
+            Some(TlsName::RequestHost) => tls.name_follows_host = true,
+            Some(TlsName::Fixed(name)) => {
+                let text = name.pieces().iter().map(|piece| match piece {
+                    Piece::Text(text) => &**text,
+                    Piece::Variable(Variable::Builtin(Builtin::Namespace)) => &*target.backend.namespace,
+                    Piece::Variable(_) => &*target.backend.service,
+                });
+                (tls.name, tls.name_follows_host) = (Some(text.collect::<String>().into()), false);
+            }
+            None => {}
+        }
+    }
+    if tls != **shared {
+        *shared = Arc::new(tls);
+    }
+}

@@ -1,0 +1,70 @@
+//! Directives that we do not carry out: those that are safe to leave out, and what to do about the rest.
+
+use super::Remark;
+use super::syntax::Directive;
+
+/// None of these decides who gets in or where a request goes. A final `*` stands for any ending.
+const TUNING: &[(&str, &str)] = &[
+    (
+        "large_client_header_buffers client_header_buffer_size http2_max_*",
+        "size heads with `--max-head-size`",
+    ),
+    ("keepalive_* http2_idle_timeout", "set `--idle-timeout`"),
+    ("client_header_timeout", "set `--head-timeout`"),
+    ("client_body_timeout send_timeout", "set `--stall-timeout`"),
+    ("gzip* brotli*", "set `use-gzip` in the ConfigMap"),
+    ("underscores_in_headers ignore_invalid_headers", "set `enable-underscores-in-headers` in the ConfigMap"),
+    ("proxy_next_upstream* grpc_next_upstream*", "use the `proxy-next-upstream` annotations"),
+    ("proxy_http_version", "use the `proxy-http-version` annotation"),
+    ("proxy_intercept_errors", "use the `custom-http-errors` annotation"),
+    ("limit_rate limit_rate_after", "use the `limit-rate` annotation"),
+    (
+        "proxy_buffer* proxy_busy_buffers_size proxy_max_temp_file_size proxy_temp_file_write_size \
+         proxy_headers_hash_* proxy_socket_keepalive proxy_ssl_session_reuse proxy_pass_header \
+         proxy_cache_bypass proxy_no_cache proxy_ignore_client_abort proxy_force_ranges grpc_buffer_size \
+         grpc_socket_keepalive client_body_buffer_size subrequest_output_buffer_size output_buffers \
+         postpone_output sendfile* tcp_nodelay tcp_nopush lingering_* reset_timedout_connection \
+         chunked_transfer_encoding server_tokens server_name_in_redirect port_in_redirect charset etag \
+         if_modified_since error_log log_not_found rewrite_log uninitialized_variable_warn http2_push* \
+         ssl_session_* ssl_buffer_size ssl_stapling* opentelemetry* opentracing*",
+        "remove it",
+    ),
+];
+
+const ALTERNATIVES: &[(&str, &str)] = &[
+    ("proxy_pass grpc_pass fastcgi_* uwsgi_* resolver*", "give the path a rule and a Service of its own"),
+    ("root alias index try_files autoindex", "serve the files from a Service"),
+    ("include", "write the file's directives in the snippet"),
+    ("sub_filter* subs_filter*", "make the change in the application"),
+    ("proxy_cache*", "cache in the application or in front of postern"),
+    ("error_page", "use the `custom-http-errors` annotation"),
+    ("auth_basic*", "use the `auth-type` and `auth-secret` annotations"),
+    ("auth_request", "use the `auth-url` annotation"),
+    ("limit_req* limit_conn*", "use the `limit-rps` or `limit-connections` annotation"),
+    ("limit_except", "write `if ($request_method !~ ^(GET|HEAD)$) { return 403; }`"),
+    ("ssl_verify_* ssl_client_certificate", "use the `auth-tls-secret` annotation"),
+    ("ssl_*", "use the `ssl-ciphers` annotation, or the ConfigMap's TLS keys"),
+    ("proxy_ssl_* grpc_ssl_*", "use the `proxy-ssl-secret` and `proxy-ssl-verify` annotations"),
+    ("set_real_ip_from real_ip_*", "set `--trusted-proxies`"),
+    ("server_name", "use the `server-alias` annotation"),
+    ("mirror*", "use the `mirror-target` annotation"),
+];
+
+/// The notice for a directive that is safe to leave out.
+pub(super) fn ignore(directive: &Directive) -> Option<Remark> {
+    let fix = find(TUNING, &directive.name).filter(|_| !directive.name.contains("_by_lua"))?;
+    Some(directive.remark("it only tunes nginx, and is ignored", fix))
+}
+
+pub(super) fn refuse(directive: &Directive) -> Remark {
+    if directive.name.contains("_by_lua") {
+        return directive.remark("code is never run", "move the logic to a service behind `auth-url`");
+    }
+    let fix = find(ALTERNATIVES, &directive.name);
+    directive.remark("it is not supported", fix.unwrap_or("check its spelling, or do its job elsewhere"))
+}
+
+fn find(table: &[(&str, &'static str)], name: &str) -> Option<&'static str> {
+    let covers = |entry: &str| entry.strip_suffix('*').map_or(entry == name, |start| name.starts_with(start));
+    table.iter().find(|(names, _)| names.split(' ').any(covers)).map(|(_, fix)| *fix)
+}
