@@ -51,7 +51,7 @@ impl Decoder {
                     return Ok(Decoded::Data(input.split_to(count).freeze()));
                 }
                 Self::ChunkSize => match httparse::parse_chunk_size(input) {
-                    Ok(httparse::Status::Complete((line, size))) if input[0].is_ascii_hexdigit() => {
+                    Ok(httparse::Status::Complete((line, size))) if is_size_line(&input[..line]) => {
                         input.advance(line);
                         *self = if size == 0 { Self::Trailers } else { Self::Chunk(size) };
                     }
@@ -94,6 +94,12 @@ impl Decoder {
     }
 }
 
+/// httparse takes an empty size for zero, and lets a bare line feed stand in an extension, where the backend
+/// may have meant the line to end.
+fn is_size_line(line: &[u8]) -> bool {
+    line[0].is_ascii_hexdigit() && memchr::memchr(b'\n', line) == Some(line.len() - 1)
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -121,6 +127,7 @@ mod tests {
             "1\r\nab\r\n0\r\n\r\n",
             "\r\n\r\n",
             "x\r\n",
+            "1;x\nb\r\na\r\n0\r\n\r\n",
             "1\na\r\n0\r\n\r\n",
             "1\r\na\r\n",
             "1\r\na\r\n0\r\n",
