@@ -53,7 +53,13 @@ impl Generator {
     }
 
     pub async fn summary(mut self) -> Result<Summary> {
-        let status = self.process.exit().await;
+        // `Process::exit` gives a future that cannot be spawned, and gives up on a long run.
+        let status = loop {
+            match self.process.status() {
+                Some(status) => break status,
+                None => tokio::time::sleep(Duration::from_millis(20)).await,
+            }
+        };
         let output = self.process.stdout() + &self.process.stderr();
         ensure!(status.success(), "the load generator ended with {status}:\n{output}");
         let summary = if self.is_wrk {

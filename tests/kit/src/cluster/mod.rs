@@ -25,7 +25,7 @@ use crate::{Authority, Objects, Process, Source, documents, network, object, unt
 
 const ETCD: &str = "--data-dir=etcd --unsafe-no-fsync --listen-client-urls=http://127.0.0.1:2379
     --advertise-client-urls=http://127.0.0.1:2379";
-const API_SERVER: &str = "--etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0.1 --secure-port=6443
+const API_SERVER: &str = "--etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0.1
     --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/16
     --tls-cert-file=server.crt --tls-private-key-file=server.key --token-auth-file=tokens.csv
     --authorization-mode=RBAC --service-account-issuer=https://kubernetes.default.svc
@@ -79,13 +79,16 @@ impl Cluster {
 
     /// Starts the API server and waits until it is ready.
     pub async fn resume(&self) {
-        let mut process = spawn(self.folder(), "kube-apiserver", API_SERVER);
-        until("the API server to be ready", async || {
-            assert_eq!(process.status(), None, "the API server exited");
-            self.api.request("GET", "/readyz").try_send().await.is_ok_and(|reply| reply.status == 200)
-        })
-        .await;
-        *self.shared.api_server.lock().await = Some(process);
+        *self.shared.api_server.lock().await = Some(self.start_api_server(&self.api).await);
+    }
+
+    /// Writes to etcd through a second API server, which no proxy knows of.
+    pub async fn apply_while_stopped(&self, objects: impl Objects) {
+        let api = Api { address: (Ipv4Addr::LOCALHOST, 6444).into(), ..self.api.clone() };
+        let _server = self.start_api_server(&api).await;
+        for object in objects.objects() {
+            api.apply(&object).await;
+        }
     }
 
     /// For a proxy that runs as the ServiceAccount `postern`, which can only read.
@@ -197,6 +200,17 @@ impl Cluster {
             self.api.delete(path).await;
         }
         owned.insert(owner, objects.into_iter().map(|object| (Api::path(&object), object)).collect());
+    }
+
+    async fn start_api_server(&self, api: &Api) -> Process {
+        let arguments = format!("{API_SERVER} --secure-port={}", api.address.port());
+        let mut process = spawn(self.folder(), "kube-apiserver", &arguments);
+        until("the API server to be ready", async || {
+            assert_eq!(process.status(), None, "the API server exited");
+            api.request("GET", "/readyz").try_send().await.is_ok_and(|reply| reply.status == 200)
+        })
+        .await;
+        process
     }
 
     fn folder(&self) -> &Path {
