@@ -22,3 +22,12 @@ mod upstream;
 
 pub use server::{Addresses, Proxy, StartError, listen};
 pub use upstream::Endpoint;
+
+/// The readers of untrusted bytes that are otherwise private, for the fuzzers.
+#[doc(hidden)]
+pub mod parsers {
+    pub use crate::server::proxy_protocol::parse as parse_proxy_header;
+    pub use crate::server::tap::HeadTap;
+    pub use crate::upstream::http1::decode::{Decoded, Decoder};
+    pub use crate::upstream::http1::head::HeadReader;
+}

@@ -8,7 +8,7 @@ mod http2;
 pub mod proxy_protocol;
 mod sending;
 mod socket;
-mod tap;
+pub mod tap;
 mod tls;
 mod tunnel;
 mod worker;

@@ -1,0 +1,69 @@
+//! Annotations, manifests and PEM: what a tenant can write.
+
+use std::sync::Arc;
+
+use control::annotations::{Annotation, Settings};
+use control::manifests::{Manifest, fill};
+use control::{Options, Store, compile};
+use proxy::routing::Router;
+use proxy::spec::{Certificate, CertificateError, TrustRoots, is_reserved_header};
+
+/// Every annotation reads the input. A refusal changes nothing, and no value touches a framing header.
+pub fn annotations(input: &[u8]) -> bool {
+    let Ok(value) = str::from_utf8(input) else { return false };
+    let mut accepted = false;
+    for annotation in Annotation::all() {
+        let mut settings = Settings::default();
+        let outcome = (annotation.parse)(value, &mut settings);
+        assert!(outcome.is_ok() || settings == Settings::default(), "{}", annotation.name);
+        for rules in [&settings.request_headers, &settings.response_headers].into_iter().flatten() {
+            let mut headers = http::HeaderMap::from_iter([(http::header::CONTENT_LENGTH, 1.into())]);
+            rules.apply(&mut headers);
+            assert_eq!(headers.remove("content-length"), Some(1.into()));
+            assert!(!headers.keys().any(is_reserved_header));
+        }
+        accepted |= outcome.is_ok() && settings != Settings::default();
+    }
+    accepted
+}
+
+/// A file is refused with a line, or it compiles to a table that does not depend on the order of its objects.
+pub fn manifests(input: &[u8]) -> bool {
+    let mut manifest = match Manifest::parse("input", input.to_vec()) {
+        Ok(manifest) => manifest,
+        Err(broken) => {
+            let last = input.iter().filter(|byte| b"\r\n".contains(byte)).count() + 2;
+            assert!((1..=last).contains(&(broken.place.expect("an error has a place").line as usize)));
+            return false;
+        }
+    };
+    manifest.objects.sort_by_key(|(object, _)| object.reference());
+    manifest.objects.dedup_by_key(|(object, _)| object.reference());
+    let reversed =
+        Manifest { objects: manifest.objects.iter().rev().cloned().collect(), ..Manifest::default() };
+    let [one, other] = [manifest, reversed].map(|manifest| {
+        let mut store = Store::default();
+        fill(&mut store, &[Arc::new(manifest)]);
+        compile(&store, &Options::default()).spec
+    });
+    assert_eq!(one, other);
+    assert_eq!(Router::new(&one.listener.hosts).sites().count(), one.listener.hosts.len());
+    !one.listener.hosts.is_empty()
+}
+
+/// Line endings do not matter, and nothing is accepted without both a certificate and a key.
+pub fn pem(input: &[u8]) -> bool {
+    let parse = |pem: &[u8]| Certificate::from_pem(pem, pem);
+    let has = |text: &[u8]| input.windows(text.len()).any(|found| found == text);
+    if !has(b"CERTIFICATE") {
+        assert!(TrustRoots::from_pem(input).is_err());
+    }
+    let Ok(certificate) = parse(input) else { return false };
+    assert!(has(b"CERTIFICATE") && has(b"PRIVATE KEY"));
+    assert!(
+        certificate.names.iter().all(|name| *name == name.to_ascii_lowercase() && certificate.covers(name))
+    );
+    let windows = Vec::from_iter(super::lines(input)).join(&b"\r\n"[..]);
+    assert_eq!(parse(&windows), Ok::<_, CertificateError>(certificate));
+    true
+}
