@@ -25,7 +25,7 @@ const HOST: &str = "bench.test";
 #[derive(Parser)]
 struct Flags {
     /// The postern to measure
-    #[arg(long, default_value = env!("CARGO_BIN_EXE_postern"))]
+    #[arg(long)]
     binary: PathBuf,
 
     /// The rows to run [default: all]
