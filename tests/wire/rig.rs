@@ -124,8 +124,11 @@ impl Rig {
 
     /// Sends a request like `GET /a` with no body, and waits for it at the backend.
     pub async fn send(&mut self, line: &str, headers: Fields<'_>) -> (Arrival, Pending) {
-        let pending = self.connect().await.send(line, headers, whole("")).await;
-        (self.origin.next().await, pending)
+        let mut pending = self.connect().await.send(line, headers, whole("")).await;
+        tokio::select! {
+            arrival = self.origin.next() => (arrival, pending),
+            reply = &mut pending.0 => panic!("{line} never reached the backend: {reply:?}"),
+        }
     }
 
     /// The same with a body, of which `first` has been sent.

@@ -101,6 +101,14 @@ async fn a_secret_that_cannot_be_used_is_reported_and_other_hosts_are_served() {
 }
 
 #[tokio::test]
+async fn a_p521_key_is_served() {
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P521_SHA512).unwrap();
+    let certificate = Certificate::self_signed(&Certificate::params(["a.test"]), &key);
+    let proxy = postern("").serve((site().tls("tls", ["a.test"]), certificate.secret("tls"))).await;
+    assert!(proxy.get("https://a.test/").await.shows(&certificate));
+}
+
+#[tokio::test]
 async fn plain_http_on_the_tls_port_is_counted_and_reaches_no_backend() {
     let proxy = postern("").serve(site()).await;
     let mut client = Raw::connect(proxy.https).await;
