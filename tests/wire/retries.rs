@@ -2,9 +2,10 @@
 
 use h2::Reason;
 use testkit::{Backend, Proxy, Reply, service};
+use tokio::io::AsyncWriteExt;
 use tokio::task::JoinHandle;
 
-use crate::frames::{DATA, END_STREAM, Frames, GOAWAY, HEADERS, RST_STREAM, code};
+use crate::frames::{DATA, END_HEADERS, END_STREAM, Frames, GOAWAY, HEADERS, RST_STREAM, code, request};
 use crate::origin::Bare;
 use crate::rig::{PAIRINGS, Wire, crlf, on_each, recorded};
 use crate::{postern, site};
@@ -80,15 +81,30 @@ async fn when_a_pooled_connection_closes_under_a_request_only_a_harmless_one_is_
 }
 
 #[tokio::test]
-async fn a_connection_that_the_backend_closed_while_idle_is_not_given_a_post() {
-    let (backend, proxy) = start(Wire::Http1).await;
-    for _ in 0..20 {
-        let reply = send(&proxy, Wire::Http1, "POST /", "body");
-        let (mut connection, _) = backend.request().await;
-        connection.read_until("body").await;
-        connection.send(crlf(NO_CONTENT)).await;
-        assert_eq!(reply.await.unwrap().status, 204);
+async fn connections_that_the_backend_closed_while_idle_are_not_given_a_post() {
+    // More than the runtime lets one task poll in a turn.
+    const POOLED: u32 = 200;
+    let backend = Bare::start().await;
+    let proxy = postern("--pool-idle-timeout 1h --max-streams 200").serve((site(), backend.service())).await;
+    let (mut client, mut pooled) = (Frames::connect(&proxy).await, Vec::new());
+    for stream in (1..POOLED * 2).step_by(2) {
+        client.send(HEADERS, END_HEADERS | END_STREAM, stream, &request("GET", "/", &[])).await;
+        pooled.push(backend.request().await.0);
     }
+    for connection in &mut pooled {
+        connection.send(crlf(NO_CONTENT)).await;
+        client.until(HEADERS).await;
+    }
+    for connection in &mut pooled {
+        // A drop would not close it while another test's new process still holds a copy.
+        connection.stream.shutdown().await.unwrap();
+    }
+    tokio::spawn(async move {
+        let (mut fresh, _) = backend.request().await;
+        fresh.read_until("body").await;
+        fresh.send(crlf(NO_CONTENT)).await;
+    });
+    assert_eq!(send(&proxy, Wire::Http1, "POST /", "body").await.unwrap().status, 204);
 }
 
 #[tokio::test]

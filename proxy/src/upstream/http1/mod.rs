@@ -7,14 +7,15 @@ pub mod head;
 mod upload;
 
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use http::{HeaderMap, Response, StatusCode};
-use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
+use tokio::io::AsyncReadExt;
+use tokio::task::coop::unconstrained;
 use tokio::time::Instant;
 
 use super::pool::Lane;
@@ -44,8 +45,9 @@ impl Connection {
     /// For an idle connection. Unless the socket has signalled something, this makes no system call.
     pub(super) fn is_usable(&mut self, now: Instant, idle_limit: Duration) -> bool {
         let mut cx = Context::from_waker(Waker::noop());
+        // A task that has used up its turn would find every socket pending, even a closed one.
         now.saturating_duration_since(self.idle_since) < idle_limit
-            && Pin::new(&mut self.stream).poll_read(&mut cx, &mut ReadBuf::new(&mut [0])).is_pending()
+            && pin!(unconstrained(self.stream.read(&mut [0]))).poll(&mut cx).is_pending()
     }
 
     /// False at the end of the stream.
