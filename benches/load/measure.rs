@@ -12,6 +12,7 @@ use crate::rows::{Row, Table};
 use crate::{HOST, Rig, handshakes};
 
 pub const IDLE_CONNECTIONS: usize = 8000;
+const OPENING: Duration = Duration::from_millis(200);
 const SETTLING_TIME: Duration = Duration::from_secs(5);
 /// No row has more requests in flight.
 const CONCURRENCY: usize = 64;
@@ -98,9 +99,8 @@ pub async fn footprint(rig: &Rig, program: Program) -> Result<Footprint> {
 
 async fn round(rig: &Rig, row: Row, contender: &Contender, seconds: u8) -> Result<Round> {
     let (replies, connections) = (rig.origin.replies(), rig.origin.connections());
-    let (start, before) = (Instant::now(), contender.process.cpu_times());
-    let summary = load(rig, row, contender, seconds).await?;
-    let cpu = contender.process.cpu_times().since(&before).as_secs_f64();
+    let (summary, (per_cpu_second, busy)) =
+        tokio::try_join!(load(rig, row, contender, seconds), steady_cost(rig, contender, seconds))?;
     let (replies, connections) = (rig.origin.replies() - replies, rig.origin.connections() - connections);
     let requests = summary.requests;
     ensure!(replies >= requests, "the backend made only {replies} of the {requests} replies");
@@ -108,7 +108,19 @@ async fn round(rig: &Rig, row: Row, contender: &Contender, seconds: u8) -> Resul
         connections <= 2 * CONCURRENCY + requests / 100,
         "{requests} requests took {connections} connections to the backend, so they are not kept alive"
     );
-    Ok(Round { summary, per_cpu_second: requests as f64 / cpu, busy: cpu / start.elapsed().as_secs_f64() })
+    Ok(Round { summary, per_cpu_second, busy })
+}
+
+/// Requests per CPU second, and the share of the core used. It leaves out the run's opening, where a few dozen
+/// TLS handshakes would count against the proxies that are slower at them.
+async fn steady_cost(rig: &Rig, contender: &Contender, seconds: u8) -> Result<(f64, f64)> {
+    let end = Instant::now() + Duration::from_secs(seconds.into());
+    tokio::time::sleep(OPENING).await;
+    let (start, replies, before) = (Instant::now(), rig.origin.replies(), contender.process.cpu_times());
+    tokio::time::sleep_until(end.into()).await;
+    let (replies, cpu) = (rig.origin.replies() - replies, contender.process.cpu_times().since(&before));
+    ensure!(replies > 0 && !cpu.is_zero(), "no request was served");
+    Ok((replies as f64 / cpu.as_secs_f64(), cpu.div_duration_f64(start.elapsed())))
 }
 
 async fn load(rig: &Rig, row: Row, contender: &Contender, seconds: u8) -> Result<Summary> {
@@ -118,9 +130,10 @@ async fn load(rig: &Rig, row: Row, contender: &Contender, seconds: u8) -> Result
         let arguments = ["-t1", &format!("-c{connections}"), &format!("-d{seconds}"), "--timeout=10", url];
         Generator::wrk(with_openssl_settings("wrk").args(arguments), script)
     };
-    let handshakes = |kind| {
+    let handshakes = async |kind| {
+        let (address, root) = (contender.sockets.https, rig.certificate.der.clone());
         let time = Duration::from_secs(seconds.into());
-        handshakes::run(contender.sockets.https, &rig.certificate.der, kind, time)
+        tokio::task::spawn_blocking(move || handshakes::run(address, &root, kind, time)).await?
     };
     let generator = match row {
         Row::Plain | Row::Log | Row::Memory => wrk(&http, CONCURRENCY, ""),
@@ -133,8 +146,8 @@ async fn load(rig: &Rig, row: Row, contender: &Contender, seconds: u8) -> Result
             "--groups=X25519",
             &https,
         ])),
-        Row::Full => return handshakes(HandshakeKind::Full),
-        Row::Resumed => return handshakes(HandshakeKind::Resumed),
+        Row::Full => return handshakes(HandshakeKind::Full).await,
+        Row::Resumed => return handshakes(HandshakeKind::Resumed).await,
         Row::Download => wrk(&format!("{http}large"), 8, ""),
         Row::Upload => wrk(&http, 8, &format!("wrk.method, wrk.body = 'POST', ('x'):rep({LARGE_BYTES})")),
         Row::Hosts | Row::Paths | Row::Regex => wrk(&http, CONCURRENCY, &contender.table.script()),
