@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use testkit::{Raw, service, until};
+use testkit::{Bare, Raw, service, until};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::{Instant, sleep};
 
 use crate::frames::{END_HEADERS, END_STREAM, Frames, GOAWAY, HEADERS, PING, SETTINGS, frame, request};
-use crate::origin::{Bare, expect, rest};
+use crate::origin::{expect, rest};
 use crate::rig::{DEADLINE, Wire, dropped, head, on_each, on_each_pairing, on_pairings, recorded};
 use crate::{postern, site};
 

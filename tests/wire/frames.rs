@@ -1,10 +1,10 @@
 //! HTTP/2 frame by frame, for what a library would not send or would not show.
 
-use testkit::{Proxy, Raw, within};
+use testkit::{Bare, Proxy, Raw, within};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpSocket;
 
-use crate::origin::{Bare, Fields};
+use crate::origin::Fields;
 use crate::rig::Wire;
 
 pub const DATA: u8 = 0;

@@ -2,7 +2,9 @@
 
 use tokio::io::AsyncReadExt;
 
-use crate::origin::{Bare, rest};
+use testkit::Bare;
+
+use crate::origin::rest;
 use crate::rig::{Wire, crlf, head, on_each, on_pairings, recorded};
 use crate::{postern, site};
 

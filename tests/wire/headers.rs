@@ -1,6 +1,7 @@
 //! Which headers cross the proxy, and in what shape.
 
-use crate::origin::Bare;
+use testkit::Bare;
+
 use crate::rig::{Wire, crlf, head, on_each, on_each_pairing};
 use crate::{postern, site};
 

@@ -1,14 +1,14 @@
 //! What only HTTP/2 can do: share a connection, and make much work out of few bytes.
 
 use h2::Reason;
-use testkit::within;
+use testkit::{Bare, within};
 use tokio::io::AsyncWriteExt;
 
 use crate::frames::{
     CONTINUATION, DATA, END_HEADERS, END_STREAM, Frames, GOAWAY, HEADERS, PING, RST_STREAM, SETTINGS, block,
     code, frame, request,
 };
-use crate::origin::{Bare, Feed, expect, rest, whole};
+use crate::origin::{Feed, expect, rest, whole};
 use crate::rig::{Rig, Wire, dropped, on_each, on_pairings, recorded};
 use crate::{postern, site};
 

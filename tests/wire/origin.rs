@@ -1,4 +1,4 @@
-//! Backends that a test plays by hand: one message by message, and one byte by byte.
+//! A backend that a test plays by hand, message by message.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -13,8 +13,7 @@ use hyper::body::{Frame, Incoming};
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use testkit::{Certificate, Raw, Service, Stream, service, within};
-use tokio::net::TcpListener;
+use testkit::{Bare, Certificate, Stream, within};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
@@ -164,36 +163,6 @@ pub async fn rest(body: &mut Incoming) -> Option<(Bytes, HeaderMap)> {
     let collected = within("the end of a body", body.collect()).await.ok()?;
     let trailers = collected.trailers().cloned().unwrap_or_default();
     Some((collected.to_bytes(), trailers))
-}
-
-/// A listening socket and nothing more.
-pub struct Bare {
-    listener: TcpListener,
-    pub address: SocketAddr,
-}
-
-impl Bare {
-    pub async fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        Self { address: listener.local_addr().unwrap(), listener }
-    }
-
-    pub fn service(&self) -> Service {
-        service("app").endpoint(self.address)
-    }
-
-    pub async fn accept(&self) -> Raw {
-        let (socket, _) = within("a connection at the backend", self.listener.accept()).await.unwrap();
-        socket.set_nodelay(true).unwrap();
-        Raw { stream: Box::new(socket), certificate: None }
-    }
-
-    /// The next connection, and its first request's head.
-    pub async fn request(&self) -> (Raw, String) {
-        let mut connection = self.accept().await;
-        let head = connection.read_until("\r\n\r\n").await;
-        (connection, head)
-    }
 }
 
 async fn serve(

@@ -1,12 +1,11 @@
 //! A request is sent again only when that cannot make the backend act twice.
 
 use h2::Reason;
-use testkit::{Backend, Proxy, Reply, service};
+use testkit::{Backend, Bare, Proxy, Reply, service};
 use tokio::io::AsyncWriteExt;
 use tokio::task::JoinHandle;
 
 use crate::frames::{DATA, END_HEADERS, END_STREAM, Frames, GOAWAY, HEADERS, RST_STREAM, code, request};
-use crate::origin::Bare;
 use crate::rig::{PAIRINGS, Wire, crlf, on_each, recorded};
 use crate::{postern, site};
 

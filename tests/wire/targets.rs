@@ -1,10 +1,9 @@
 //! The host and the target: how they are read, and the bytes that the backend gets.
 
-use testkit::ingress;
+use testkit::{Bare, ingress};
 use tokio::io::AsyncReadExt;
 
 use crate::frames::{END_HEADERS, END_STREAM, Frames, HEADERS, block};
-use crate::origin::Bare;
 use crate::rig::{Rig, Wire, crlf, head, on_each, on_each_pairing, on_pairings, recorded};
 use crate::{postern, site};
 

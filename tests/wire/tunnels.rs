@@ -1,13 +1,12 @@
 //! Upgrades: a tunnel opens only when both sides agree on it, and then carries bytes untouched.
 
 use futures_util::{SinkExt, StreamExt};
-use testkit::{Certificate, Proxy, Raw, Signal, within};
+use testkit::{Bare, Certificate, Proxy, Raw, Signal, within};
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, sleep};
 use tokio_rustls::TlsAcceptor;
 use tokio_tungstenite::tungstenite::Message;
 
-use crate::origin::Bare;
 use crate::rig::{DEADLINE, Wire, crlf, dropped, head, on_each, recorded};
 use crate::{postern, site};
 

@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
-};
+use rcgen::{CertificateParams, KeyPair};
 use rustls::ServerConfig;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
@@ -77,6 +75,13 @@ impl Certificate {
         secret
     }
 
+    /// This certificate, then any intermediates.
+    pub fn chain(&self) -> Vec<CertificateDer<'static>> {
+        CertificateDer::pem_slice_iter(self.pem.as_bytes())
+            .collect::<Result<_, _>>()
+            .expect("the chain is PEM")
+    }
+
     pub fn key(&self) -> PrivateKeyDer<'static> {
         PrivateKeyDer::from_pem_slice(self.key_pem.as_bytes()).expect("the key is PEM")
     }
@@ -85,15 +90,13 @@ impl Certificate {
     pub fn server_config(&self) -> ServerConfig {
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
-            .and_then(|config| {
-                config.with_no_client_auth().with_single_cert(vec![self.der.clone()], self.key())
-            })
+            .and_then(|config| config.with_no_client_auth().with_single_cert(self.chain(), self.key()))
             .expect("the key matches the certificate");
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         config
     }
 
-    fn of(certificate: &rcgen::Certificate, key: &KeyPair) -> Self {
+    pub(crate) fn of(certificate: &rcgen::Certificate, key: &KeyPair) -> Self {
         Self { pem: certificate.pem(), key_pem: key.serialize_pem(), der: certificate.der().clone() }
     }
 }
@@ -107,42 +110,10 @@ pub enum KeyFormat {
     Ed25519,
 }
 
-/// A certificate authority.
-pub struct Authority(CertifiedIssuer<'static, KeyPair>);
-
-impl Authority {
-    pub fn new(name: &str) -> Self {
-        let mut params = Certificate::params([]);
-        params.distinguished_name.push(DnType::CommonName, name);
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Self(CertifiedIssuer::self_signed(params, new_key()).expect("the parameters are valid"))
-    }
-
-    pub fn pem(&self) -> String {
-        self.0.pem()
-    }
-
-    pub fn server<'a>(&self, hosts: impl IntoIterator<Item = &'a str>) -> Certificate {
-        self.sign(Certificate::params(hosts), ExtendedKeyUsagePurpose::ServerAuth)
-    }
-
-    pub fn client(&self, name: &str) -> Certificate {
-        let mut params = Certificate::params([]);
-        params.distinguished_name.push(DnType::CommonName, name);
-        self.sign(params, ExtendedKeyUsagePurpose::ClientAuth)
-    }
-
-    fn sign(&self, mut params: CertificateParams, purpose: ExtendedKeyUsagePurpose) -> Certificate {
-        let key = new_key();
-        params.extended_key_usages.push(purpose);
-        Certificate::of(&params.signed_by(&key, &self.0).expect("the parameters are valid"), &key)
-    }
-}
-
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(aws_lc_rs::default_provider())
 }
 
-fn new_key() -> KeyPair {
+pub(crate) fn new_key() -> KeyPair {
     KeyPair::generate().expect("a key can be generated")
 }

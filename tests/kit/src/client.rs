@@ -228,6 +228,10 @@ impl Reply {
         self.headers.get(name).map(|value| value.to_str().expect("the header is text"))
     }
 
+    pub fn header_values(&self, name: &str) -> Vec<&str> {
+        self.headers.get_all(name).iter().map(|value| value.to_str().expect("the header is text")).collect()
+    }
+
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.body).into_owned()
     }

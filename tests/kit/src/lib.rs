@@ -8,7 +8,9 @@
 //! let echo = proxy.get("https://a.test/x").h2().header("cookie", "a=1").await.echo();
 //! ```
 
+mod authority;
 mod backend;
+mod bare;
 mod certificate;
 mod client;
 mod cluster;
@@ -19,13 +21,16 @@ mod metrics;
 mod network;
 mod postern;
 mod process;
+mod prometheus;
 mod raw;
 mod source;
 mod usage;
 mod wait;
 
+pub use authority::Authority;
 pub use backend::{Backend, Behaviour, Echo};
-pub use certificate::{Authority, Certificate, KeyFormat};
+pub use bare::Bare;
+pub use certificate::{Certificate, KeyFormat};
 pub use client::{Connection, Reply, Request, Sockets};
 pub use cluster::{Api, Call, Check, Cluster, Fault, Node, Relay, check_all, deployment};
 pub use generator::{Generator, Summary};
@@ -38,6 +43,7 @@ pub use metrics::Metrics;
 pub use network::{Hosts, in_own_network, move_to_own_network, pod_address};
 pub use postern::{Postern, Proxy};
 pub use process::{Process, Signal};
+pub use prometheus::Prometheus;
 pub use raw::{Raw, Stream};
 pub use rustls::version::{TLS12, TLS13};
 pub use serde_json::{Value, json};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme, SupportedProtocolVersion};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -87,7 +88,12 @@ impl Tls {
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(AnyCertificate));
         let mut config = match &self.identity {
-            Some(identity) => builder.with_client_auth_cert(vec![identity.der.clone()], identity.key())?,
+            // The usual way parses the certificate, and would refuse an X.509 v1 one.
+            Some(identity) => {
+                let key = provider().key_provider.load_private_key(identity.key())?;
+                let resolver = SingleCertAndKey::from(CertifiedKey::new(identity.chain(), key));
+                builder.with_client_cert_resolver(Arc::new(resolver))
+            }
             None => builder.with_no_client_auth(),
         };
         config.alpn_protocols = vec![self.alpn.into()];
