@@ -94,7 +94,7 @@ async fn no_spelling_of_a_path_skips_its_protection() {
 }
 
 #[tokio::test]
-async fn a_rewrite_keeps_the_clients_encoding() {
+async fn a_rewrite_keeps_the_clients_encoding_and_makes_no_dot_segment() {
     on_each_pairing("", async |mut rig| {
         let paths = ["Prefix /svc -> app"];
         rig.apply(ingress("site").host("a.test", paths).annotate("postern/replace-prefix", "/v2"), ()).await;
@@ -105,6 +105,9 @@ async fn a_rewrite_keeps_the_clients_encoding() {
             arrival.answer(204, &[], "");
             assert_eq!(arrival.target(), received);
         }
+        // Some backends drop the parameter, and would then climb out of `/v2`.
+        assert_eq!(rig.request("GET", "/svc/..;/admin").await.status, 400);
+        recorded(&rig.proxy, "/svc/..;/admin", 400, "unsafe_rewrite").await;
     })
     .await;
 }
