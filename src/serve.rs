@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use control::{Controller, Source};
+use control::{Controller, Resignation, Source};
 use proxy::Proxy;
 use proxy::spec::{BackendId, Destination, Spec};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -29,6 +29,7 @@ pub struct Server {
     admin: Arc<Admin>,
     /// Closes without a value if the control thread panics.
     control_ended: oneshot::Receiver<anyhow::Error>,
+    resignation: Resignation,
     terminate: Signal,
     interrupt: Signal,
     drain_delay: Duration,
@@ -54,7 +55,8 @@ impl Server {
         let secure_http = bound.secure_http.map(tracing::field::display);
         tracing::info!(http = %bound.http, https = %bound.https, admin = %admin_address, secure_http, "listening");
 
-        let controller = Controller::new(source, flags.source.compile.options());
+        let mut controller = Controller::new(source, flags.source.compile.options());
+        let resignation = controller.publish(flags.publish.publishing());
         let admin = Arc::new(Admin::new(proxy.clone(), controller.metrics(), log.clone())?);
         tokio::spawn(admin.clone().serve(admin_socket));
         Ok(Self {
@@ -64,6 +66,7 @@ impl Server {
             proxy,
             admin,
             admin_address,
+            resignation,
             terminate,
             interrupt,
         })
@@ -85,7 +88,7 @@ impl Server {
             self.proxy.drain(self.drain_timeout).await
         };
         tokio::select! {
-            left = drain => match left {
+            (left, ()) = async { tokio::join!(drain, self.resignation.submit()) } => match left {
                 0 => tracing::info!("drained"),
                 left => tracing::warn!("closing {left} connections that outlasted --drain-timeout"),
             },

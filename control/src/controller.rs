@@ -10,10 +10,12 @@ use foldhash::HashSet;
 use k8s_openapi::jiff::Timestamp;
 use proxy::spec::{BackendId, Destination, ServicePort, Spec, Via};
 
+use crate::cluster::publish::{Candidacy, Publisher, View};
 use crate::compile::{destination, expired_certificates};
 use crate::feed::Feed;
 use crate::{
-    Compiled, Compiler, Diagnostic, Lookups, Metrics, NamespacedName, Options, Severity, Source, Store,
+    Compiled, Compiler, Diagnostic, Lookups, Metrics, NamespacedName, Options, Publishing, Resignation,
+    Severity, Source, Store,
 };
 
 /// Where tables go. The first `apply` is of a complete table, and no two in a row are equal.
@@ -43,6 +45,7 @@ pub struct Controller {
     source: Source,
     options: Options,
     metrics: Metrics,
+    candidacy: Option<Candidacy>,
 }
 
 /// What a source held at one moment.
@@ -77,7 +80,14 @@ pub async fn load(source: Source, options: Options) -> Result<Loaded, Error> {
 
 impl Controller {
     pub fn new(source: Source, options: Options) -> Self {
-        Self { source, options, metrics: Metrics::new() }
+        Self { source, options, metrics: Metrics::new(), candidacy: None }
+    }
+
+    /// Makes it stand for election, and write status and Events while it leads. Files get neither.
+    pub fn publish(&mut self, options: Publishing) -> Resignation {
+        let resignation;
+        (self.candidacy, resignation) = Candidacy::new(options);
+        resignation
     }
 
     pub fn metrics(&self) -> Metrics {
@@ -88,12 +98,22 @@ impl Controller {
     pub async fn run(self, sink: impl Sink) -> Result<Infallible, Error> {
         let (mut feed, mut store) = Feed::start(self.source, &self.metrics).await?;
         let mut compiler = Compiler::new(self.options);
-        let mut live = Live { sink, spec: None, lookups: Lookups::default(), logged: HashSet::default() };
+        let mut live = Live {
+            sink,
+            spec: None,
+            lookups: Lookups::default(),
+            diagnostics: Vec::new(),
+            logged: HashSet::default(),
+        };
+        let mut publisher = Publisher::start(self.candidacy, feed.cluster(), &self.metrics);
         let mut is_stale = true;
         loop {
             let changes = store.take_changes();
             is_stale |= changes.roots
                 || changes.referable.into_iter().any(|(kind, key)| live.lookups.contains(kind, &key));
+            if is_stale || changes.statuses {
+                publisher.invalidate();
+            }
             if is_stale && feed.is_complete() {
                 let started = Instant::now();
                 let compiled = compiler.compile(&store);
@@ -108,7 +128,12 @@ impl Controller {
             for service in changes.endpoints {
                 live.update_endpoints(&service, &store, compiler.options());
             }
-            feed.update(&mut store).await;
+            tokio::select! {
+                () = feed.update(&mut store) => {}
+                () = publisher.wants_view(), if !is_stale => {
+                    publisher.show(View::new(&store, &compiler, &live.diagnostics));
+                }
+            }
         }
     }
 }
@@ -118,6 +143,7 @@ struct Live<S> {
     sink: S,
     spec: Option<Spec>,
     lookups: Lookups,
+    diagnostics: Vec<Arc<Diagnostic>>,
     logged: HashSet<u64>,
 }
 
@@ -130,8 +156,9 @@ impl<S: Sink> Live<S> {
         self.log_new(&diagnostics);
         if self.spec.as_ref() != Some(&spec) {
             self.sink.apply(spec.clone());
+            metrics.set_table(spec.listener.clone());
         }
-        (self.spec, self.lookups) = (Some(spec), lookups);
+        (self.spec, self.lookups, self.diagnostics) = (Some(spec), lookups, diagnostics);
     }
 
     fn update_endpoints(&mut self, service: &NamespacedName, store: &Store, options: &Options) {

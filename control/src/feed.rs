@@ -61,6 +61,10 @@ impl Feed {
         }
     }
 
+    pub fn cluster(&self) -> Option<&Cluster> {
+        if let Self::Cluster(cluster) = self { Some(cluster) } else { None }
+    }
+
     /// Whether a table compiled now would be whole.
     pub fn is_complete(&self) -> bool {
         if let Self::Cluster(cluster) = self { cluster.is_complete() } else { true }

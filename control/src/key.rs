@@ -52,7 +52,7 @@ impl fmt::Display for NamespacedName {
 }
 
 /// Whether `name` is a DNS subdomain as Kubernetes has them. Such a name is safe in a URL's path.
-pub(crate) fn is_dns_name(name: &str) -> bool {
+pub fn is_dns_name(name: &str) -> bool {
     let is_label = |label: &str| {
         !label.is_empty()
             && !label.starts_with('-')

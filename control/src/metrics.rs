@@ -7,10 +7,14 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
-use prometheus::{GaugeVec, Histogram, HistogramOpts, IntGauge, IntGaugeVec, Opts};
+use prometheus::{GaugeVec, Histogram, HistogramOpts, IntCounterVec, IntGauge, IntGaugeVec, Opts};
+use proxy::spec::Listener;
 
+use crate::digest::digest;
 use crate::objects::Kind;
 use crate::{Code, Diagnostic};
+
+const NO_LABELS: &[&str] = &[];
 
 /// A handle to register with Prometheus.
 #[derive(Clone)]
@@ -22,6 +26,12 @@ struct Figures {
     last_good: IntGauge,
     diagnostics: IntGaugeVec,
     compile_time: Histogram,
+    /// The live table, until a scrape has worked out its digest. No table waits for that.
+    undigested: Mutex<Option<Listener>>,
+    /// This and the next are vectors without labels, so that they have no series until they have a value.
+    digest: IntGaugeVec,
+    leader: IntGaugeVec,
+    writes: IntCounterVec,
 }
 
 impl Metrics {
@@ -38,6 +48,18 @@ impl Metrics {
         self.0.compile_time.observe(time.as_secs_f64());
     }
 
+    pub(crate) fn set_table(&self, listener: Listener) {
+        *self.0.undigested.lock() = Some(listener);
+    }
+
+    pub(crate) fn set_leader(&self, leads: bool) {
+        self.0.leader.with_label_values(NO_LABELS).set(leads.into());
+    }
+
+    pub(crate) fn count_write(&self, kind: &str, result: &str) {
+        self.0.writes.with_label_values(&[kind, result]).inc();
+    }
+
     /// Every code has a series, so that an alert can see one rise from zero.
     pub(crate) fn set_diagnostics(&self, diagnostics: &[Arc<Diagnostic>]) {
         let mut counts: BTreeMap<Code, i64> = Code::ALL.iter().map(|code| (*code, 0)).collect();
@@ -52,8 +74,10 @@ impl Metrics {
             .set(counts.iter().filter(|(code, _)| code.uses_last_good()).map(|(_, count)| count).sum());
     }
 
-    fn collectors(&self) -> [&dyn Collector; 4] {
-        [&self.0.staleness, &self.0.last_good, &self.0.diagnostics, &self.0.compile_time]
+    fn collectors(&self) -> [&dyn Collector; 7] {
+        let Figures { staleness, last_good, diagnostics, compile_time, digest, leader, writes, .. } =
+            &*self.0;
+        [staleness, last_good, diagnostics, compile_time, digest, leader, writes]
     }
 }
 
@@ -65,6 +89,10 @@ impl Collector for Metrics {
     fn collect(&self) -> Vec<MetricFamily> {
         for (kind, heard) in &*self.0.last_heard.lock() {
             self.0.staleness.with_label_values(&[kind.name()]).set(heard.elapsed().as_secs_f64());
+        }
+        let table = self.0.undigested.lock().take();
+        if let Some(table) = table {
+            self.0.digest.with_label_values(NO_LABELS).set(digest(&table).into());
         }
         let families = self.collectors().into_iter().flat_map(Collector::collect);
         families.filter(|family| !family.get_metric().is_empty()).collect()
@@ -84,7 +112,21 @@ impl Figures {
         let diagnostics = Opts::new("postern_diagnostics", "Diagnostics that apply to the live table.");
         let compile_time =
             HistogramOpts::new("postern_compile_duration_seconds", "Time taken to compile a table.");
+        let digest = Opts::new(
+            "postern_table_digest",
+            "A hash of the live routes and certificates. Replicas of one version that route alike have the same.",
+        );
+        let leader =
+            Opts::new("postern_leader", "1 in the replica that writes status and Events, 0 in the others.");
+        let writes = Opts::new(
+            "postern_api_writes_total",
+            "Writes of a Lease, an Ingress's status or an Event. The result is ok, conflict, missing, denied or failed.",
+        );
         Ok(Self {
+            undigested: Mutex::default(),
+            digest: IntGaugeVec::new(digest, NO_LABELS)?,
+            leader: IntGaugeVec::new(leader, NO_LABELS)?,
+            writes: IntCounterVec::new(writes, &["kind", "result"])?,
             last_heard: Mutex::default(),
             staleness: GaugeVec::new(staleness, &["kind"])?,
             last_good: IntGauge::with_opts(last_good)?,

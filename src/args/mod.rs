@@ -1,6 +1,7 @@
 //! The command line.
 
 mod limits;
+mod publish;
 mod serve;
 mod source;
 mod values;

@@ -11,6 +11,7 @@ use proxy::observe::{AccessLogConfig, Field};
 use proxy::request::Edge;
 
 use super::limits::{LimitFlags, TimeoutFlags};
+use super::publish::PublishFlags;
 use super::source::SourceFlags;
 use super::values::{address, duration, network};
 
@@ -26,6 +27,9 @@ pub struct ServeFlags {
 
     #[command(flatten)]
     pub edge: EdgeFlags,
+
+    #[command(flatten)]
+    pub publish: PublishFlags,
 
     #[command(flatten)]
     pub process: ProcessFlags,

@@ -6,8 +6,9 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, USER_AGENT};
-use http::{Request, StatusCode};
+use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
+use http::request::Builder;
+use http::{Method, Request, StatusCode};
 use kube::client::Body;
 use kube::config::{Config, KubeConfigOptions, Kubeconfig};
 use serde::Deserialize;
@@ -66,22 +67,37 @@ impl Api {
 
     /// The whole body of a successful reply.
     pub async fn get(&self, target: &str, accept: &'static str) -> Result<Bytes, ApiError> {
-        self.in_time(async { Ok(self.send(target, accept).await?.collect_bytes().await?) }).await
+        self.in_time(async {
+            Ok(self.send(reading(target, accept), Body::empty()).await?.collect_bytes().await?)
+        })
+        .await
     }
 
     /// The body of a successful reply, once its head has come.
     pub async fn open(&self, target: &str, accept: &'static str) -> Result<Body, ApiError> {
-        self.in_time(self.send(target, accept)).await
+        self.in_time(self.send(reading(target, accept), Body::empty())).await
+    }
+
+    /// Sends JSON, which for a PATCH is a merge patch, and gives the whole body of a successful reply.
+    pub async fn write(&self, method: Method, target: &str, json: String) -> Result<Bytes, ApiError> {
+        let format = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
+        let head = reading(target, JSON).method(method).header(CONTENT_TYPE, format);
+        self.in_time(async { Ok(self.send(head, json.into_bytes().into()).await?.collect_bytes().await?) })
+            .await
+    }
+
+    /// The pod's own, or that of the kubeconfig's context.
+    pub fn default_namespace(&self) -> &str {
+        self.client.default_namespace()
     }
 
     async fn in_time<T>(&self, call: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
         tokio::time::timeout(self.timeout, call).await.map_err(|_| ApiError::Timeout(self.timeout))?
     }
 
-    async fn send(&self, target: &str, accept: &'static str) -> Result<Body, ApiError> {
+    async fn send(&self, head: Builder, body: Body) -> Result<Body, ApiError> {
         let agent = concat!("postern/", env!("CARGO_PKG_VERSION"));
-        let request =
-            Request::get(target).header(ACCEPT, accept).header(USER_AGENT, agent).body(Body::empty());
+        let request = head.header(USER_AGENT, agent).body(body);
         let reply =
             self.client.send(request.map_err(|error| ApiError::Transport(error.to_string()))?).await?;
         let code = reply.status();
@@ -114,6 +130,10 @@ pub(super) fn collection(kind: Kind, namespace: Option<&str>) -> String {
         Some(namespace) => format!("/{root}/{version}/namespaces/{namespace}/{}", kind.plural()),
         None => format!("/{root}/{version}/{}", kind.plural()),
     }
+}
+
+fn reading(target: &str, accept: &'static str) -> Builder {
+    Request::get(target).header(ACCEPT, accept)
 }
 
 /// Only the first line of each: a parser's later lines quote its input, and a kubeconfig holds credentials.

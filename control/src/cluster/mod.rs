@@ -6,6 +6,7 @@ mod api;
 mod backoff;
 mod fetch;
 mod item;
+pub(crate) mod publish;
 mod referenced;
 mod watch;
 
@@ -34,6 +35,8 @@ const QUEUE: usize = 1024;
 const FETCH_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Cluster {
+    api: Api,
+    watch_namespace: Option<String>,
     events: mpsc::Receiver<Event>,
     tasks: JoinSet<()>,
     unlisted: BTreeSet<Kind>,
@@ -68,8 +71,10 @@ impl Cluster {
         for kind in Kind::ALL {
             tasks.spawn(Watch::new(api.clone(), kind, source, sender.clone(), metrics.clone()).run());
         }
-        let fetcher = Arc::new(Fetcher::new(api, sender));
+        let fetcher = Arc::new(Fetcher::new(api.clone(), sender));
         Ok(Self {
+            api,
+            watch_namespace: source.watch_namespace.clone(),
             events,
             tasks,
             unlisted: Kind::ALL.into(),

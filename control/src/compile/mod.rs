@@ -60,6 +60,11 @@ impl Compiler {
         &self.options
     }
 
+    /// Whether the last compile found this Ingress to be of our class.
+    pub(crate) fn serves(&self, ingress: &NamespacedName) -> bool {
+        self.ingresses.contains_key(ingress)
+    }
+
     /// Every call must be given the same store, as it changes over time.
     pub fn compile(&mut self, store: &Store) -> Compiled {
         let mut report =

@@ -40,6 +40,8 @@ pub struct Store {
 pub(crate) struct Changes {
     /// Something that every compile reads: an Ingress, a class, or the source's diagnostics.
     pub roots: bool,
+    /// An Ingress changed in a way that no table depends on, such as its status.
+    pub statuses: bool,
     /// Objects that matter only if a compile looked them up.
     pub referable: Vec<(Kind, NamespacedName)>,
     /// The Services whose slices changed.
@@ -142,7 +144,7 @@ impl Store {
     fn insert_ingress(&mut self, key: NamespacedName, ingress: Arc<Ingress>) {
         match self.ingresses.get(&key) {
             Some(old) if *old == ingress => return,
-            Some(old) if old.routes_like(&ingress) => {}
+            Some(old) if old.routes_like(&ingress) => self.changes.statuses = true,
             Some(old) => {
                 self.last_good.replace_ingress(old, &ingress, &self.secrets);
                 self.changes.roots = true;

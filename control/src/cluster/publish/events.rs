@@ -1,0 +1,187 @@
+//! Shows each diagnostic as one Event, for as long as it applies.
+//!
+//! An Event's name is a digest of its object and its diagnostic, so a new leader finds its predecessor's Event and
+//! adds no second one.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use http::{Method, StatusCode};
+use k8s_openapi::jiff::Timestamp;
+use proxy::spec::ObjectRef;
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use super::view::View;
+use super::writer::{Trouble, Writer};
+use super::{Publishing, next_view};
+use crate::cluster::api::ApiError;
+use crate::objects::{Ingress, Kind};
+use crate::{Code, Diagnostic};
+
+/// The API server forgets an Event an hour after its last update, by default.
+const REFRESH: Duration = Duration::from_secs(30 * 60);
+const RETRY: Duration = Duration::from_secs(30);
+const PACE: Duration = Duration::from_millis(20);
+const MAX_MESSAGE: usize = 1024;
+const MAX_FIX: usize = 400;
+const MAX_NAME_STEM: usize = 200;
+
+/// Never returns. `scope` is the one namespace that we watch.
+pub(super) async fn keep(
+    writer: Writer,
+    options: &Publishing,
+    scope: Option<&str>,
+    mut views: watch::Receiver<Arc<View>>,
+) {
+    if !options.events {
+        return std::future::pending().await;
+    }
+    // `kubectl apply` may bring an Ingress a moment before its Service, and an Event would outlast that by an hour.
+    let settling = options.lease_duration * 2 / 15;
+    let (mut schedule, mut trouble) = (HashMap::<u64, Instant>::default(), Trouble::default());
+    loop {
+        let view = views.borrow_and_update().clone();
+        let mut events: Vec<_> = view.diagnostics.iter().flat_map(|found| Event::all(found, &view)).collect();
+        events.retain(|event| scope.is_none_or(|scope| scope == event.namespace()));
+        let first_due = Instant::now() + settling;
+        schedule = events
+            .iter()
+            .map(|event| (event.id, schedule.get(&event.id).copied().unwrap_or(first_due)))
+            .collect();
+        for event in events {
+            let Some(due) = schedule.get_mut(&event.id).filter(|due| **due <= Instant::now()) else {
+                continue;
+            };
+            let (again, pause) = match event.record(&writer, &options.pod_name).await {
+                Ok(()) => {
+                    trouble.clear();
+                    (REFRESH, PACE)
+                }
+                Err(error) => {
+                    (RETRY, trouble.report(format!("record an Event for {}", event.object), &error))
+                }
+            };
+            *due = Instant::now() + again;
+            sleep(pause).await;
+            if views.has_changed().unwrap_or(false) {
+                break;
+            }
+        }
+        next_view(&mut views, schedule.values().min().copied()).await;
+    }
+}
+
+struct Event<'a> {
+    id: u64,
+    object: ObjectRef,
+    /// `kubectl describe` shows only the Events that have it.
+    uid: Option<&'a str>,
+    diagnostic: &'a Diagnostic,
+}
+
+impl<'a> Event<'a> {
+    /// One for each object where someone would look for this diagnostic.
+    fn all(diagnostic: &'a Diagnostic, view: &'a View) -> Vec<Self> {
+        let Some(object) = &diagnostic.object else { return Vec::new() };
+        let on = |ingress: &'a Ingress| {
+            Self::new(ingress.reference(), ingress.metadata.uid.as_deref(), diagnostic)
+        };
+        if object.kind == Kind::Ingress.name() {
+            // What cannot be decoded may be another controller's.
+            let seen = view
+                .ingress(object)
+                .filter(|seen| seen.is_ours || diagnostic.code != Code::UndecodableObject);
+            return Vec::from_iter(seen.map(|seen| on(&seen.ingress)));
+        }
+        let users = view.ingresses_in(&object.namespace).iter().filter(|seen| {
+            let mut secrets = seen.ingress.spec.tls.iter().filter_map(|tls| tls.secret_name.as_ref());
+            seen.is_ours && object.kind == Kind::Secret.name() && secrets.any(|name| *name == object.name)
+        });
+        let events: Vec<_> = users.map(|seen| on(&seen.ingress)).collect();
+        if !events.is_empty() {
+            return events;
+        }
+        let class =
+            view.classes.iter().find(|class| class.key().of_kind(Kind::IngressClass.name()) == *object);
+        vec![Self::new(object.clone(), class.and_then(|class| class.metadata.uid.as_deref()), diagnostic)]
+    }
+
+    fn new(object: ObjectRef, uid: Option<&'a str>, diagnostic: &'a Diagnostic) -> Self {
+        let mut hasher = DefaultHasher::new();
+        (&object, uid, &diagnostic.object, &diagnostic.field, diagnostic.code.name(), &diagnostic.cause)
+            .hash(&mut hasher);
+        Self { id: hasher.finish(), object, uid, diagnostic }
+    }
+
+    /// Kubernetes keeps the Events of cluster-scoped objects in `default`.
+    fn namespace(&self) -> &str {
+        if self.object.namespace.is_empty() { "default" } else { &self.object.namespace }
+    }
+
+    async fn record(&self, writer: &Writer, pod_name: &str) -> Result<(), ApiError> {
+        let ObjectRef { kind, namespace, name } = &self.object;
+        let stem = name[..name.floor_char_boundary(MAX_NAME_STEM)].trim_end_matches(['.', '-']);
+        let (event_name, now) = (format!("{stem}.{:016x}", self.id), format!("{:.0}", Timestamp::now()));
+        let version = Kind::ALL.into_iter().find(|known| known.name() == *kind).map(Kind::api_version);
+        let event = json!({
+            "metadata": {"name": event_name},
+            "involvedObject":
+                {"apiVersion": version, "kind": kind, "namespace": namespace, "name": name, "uid": self.uid},
+            "type": "Warning",
+            "reason": reason(self.diagnostic.code),
+            "message": message(self.diagnostic, &self.object),
+            "source": {"component": "postern"},
+            "reportingComponent": "postern",
+            "reportingInstance": pod_name,
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        });
+        let events = format!("/api/v1/namespaces/{}/events", self.namespace());
+        match writer.write("Event", Method::POST, &events, &event).await {
+            Err(error) if error.is(StatusCode::CONFLICT) => {
+                let (target, patch) = (format!("{events}/{event_name}"), json!({"lastTimestamp": now}));
+                writer.write("Event", Method::PATCH, &target, &patch).await.map(drop)
+            }
+            outcome => outcome.map(drop),
+        }
+    }
+}
+
+/// `missing_service` becomes `MissingService`, as reasons are written in Kubernetes.
+fn reason(code: Code) -> String {
+    code.name().split('_').map(|word| word[..1].to_ascii_uppercase() + &word[1..]).collect()
+}
+
+/// A long cause gives way to the fix.
+fn message(diagnostic: &Diagnostic, shown_on: &ObjectRef) -> String {
+    let object = diagnostic.object.as_ref().filter(|object| *object != shown_on).map(ToString::to_string);
+    let parts = [object, diagnostic.field.as_ref().map(ToString::to_string), Some(diagnostic.cause.clone())];
+    let fix = format!(". Fix: {}", fitted(&diagnostic.fix, MAX_FIX));
+    fitted(&parts.into_iter().flatten().collect::<Vec<_>>().join(": "), MAX_MESSAGE - fix.len()) + &fix
+}
+
+/// With control characters escaped, since it is bound for a terminal.
+fn fitted(text: &str, bytes: usize) -> String {
+    let escape = |it: char| if it.is_control() { it.escape_default().to_string() } else { it.to_string() };
+    let text: String = text.chars().map(escape).collect();
+    if text.len() <= bytes { text } else { format!("{}...", &text[..text.floor_char_boundary(bytes - 3)]) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::NamespacedName;
+
+    #[test]
+    fn a_long_message_keeps_its_fix_and_has_no_control_character() {
+        let diagnostic = Diagnostic::new(Code::InvalidPath, "é\u{1b}".repeat(900), "shorten it");
+        let message = message(&diagnostic, &NamespacedName::new("a", "b").of_kind("Ingress"));
+        assert!(message.len() <= MAX_MESSAGE && message.ends_with(". Fix: shorten it"), "{message}");
+        assert!(!message.contains(char::is_control));
+    }
+}

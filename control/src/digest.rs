@@ -1,0 +1,29 @@
+//! A number that is equal in replicas of one build exactly when they route alike.
+//!
+//! Routes are hashed by their `Debug` text, which holds no secret and must not depend on a hash map's order.
+//! Endpoints are left out: in a large cluster, no two scrapes would see the same ones.
+
+use std::fmt::{self, Write};
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use proxy::spec::Listener;
+
+/// Small enough for a float to hold exactly.
+pub(crate) fn digest(listener: &Listener) -> u32 {
+    let mut text = Hashing(DefaultHasher::new());
+    write!(text, "{listener:?}").expect("writing to a hasher cannot fail");
+    let named = listener.certificates.iter().map(|(_, served)| served);
+    for served in named.chain(&listener.default_certificate) {
+        served.certificate.hash(&mut text.0);
+    }
+    text.0.finish() as u32
+}
+
+struct Hashing(DefaultHasher);
+
+impl Write for Hashing {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.write(text.as_bytes());
+        Ok(())
+    }
+}
