@@ -12,6 +12,7 @@ use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use prometheus::core::Collector;
 use prometheus::{IntCounter, IntGauge, Opts, Registry, TextEncoder};
 use proxy::Proxy;
 use tokio::net::TcpListener;
@@ -36,19 +37,8 @@ pub struct Admin {
 
 impl Admin {
     pub fn new(proxy: Proxy, control: control::Metrics, log: Log) -> prometheus::Result<Self> {
-        let build = Opts::new("postern_build_info", "Always 1. The label is postern's version.");
-        let build = IntGauge::with_opts(build.const_label("version", env!("CARGO_PKG_VERSION")))?;
-        build.set(1);
-        let log_dropped = IntCounter::new(
-            "postern_log_dropped_total",
-            "Lines for stderr that were dropped because their reader fell behind.",
-        )?;
-        let registry = Registry::new();
-        registry.register(Box::new(build))?;
-        registry.register(Box::new(log_dropped.clone()))?;
-        registry.register(Box::new(control))?;
-        #[cfg(target_os = "linux")]
-        registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        let (registry, (collectors, log_dropped)) = (Registry::new(), collectors(control)?);
+        collectors.into_iter().try_for_each(|collector| registry.register(collector))?;
         Ok(Self { proxy, registry, log, log_dropped, leaving: AtomicBool::new(false) })
     }
 
@@ -110,6 +100,25 @@ impl Admin {
             Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
         }
     }
+}
+
+/// Every metric but the proxy's, and the counter of dropped log lines, which is among them.
+pub fn collectors(control: control::Metrics) -> prometheus::Result<(Vec<Box<dyn Collector>>, IntCounter)> {
+    let build = Opts::new("postern_build_info", "Always 1. The label is postern's version.");
+    let build = IntGauge::with_opts(build.const_label("version", env!("CARGO_PKG_VERSION")))?;
+    build.set(1);
+    let log_dropped = IntCounter::new(
+        "postern_log_dropped_total",
+        "Lines for stderr that were dropped because their reader fell behind.",
+    )?;
+    let all: Vec<Box<dyn Collector>> = vec![
+        Box::new(control),
+        Box::new(build),
+        Box::new(log_dropped.clone()),
+        #[cfg(target_os = "linux")]
+        Box::new(prometheus::process_collector::ProcessCollector::for_self()),
+    ];
+    Ok((all, log_dropped))
 }
 
 fn text(status: StatusCode, body: impl Into<Bytes>) -> Reply {

@@ -4,6 +4,8 @@ mod admin;
 mod args;
 mod demo;
 mod logging;
+#[cfg(test)]
+mod reference;
 mod serve;
 
 use std::io::Write;

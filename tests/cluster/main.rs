@@ -19,8 +19,13 @@ macro_rules! check_all {
 }
 
 mod destinations;
+mod election;
 mod faults;
+mod install;
+mod monitoring;
 mod outage;
+mod publishing;
+mod release;
 mod rollout;
 #[path = "../scenarios/mod.rs"]
 mod scenarios;

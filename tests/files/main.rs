@@ -19,6 +19,7 @@ mod following;
 mod formats;
 mod forwarding;
 mod observing;
+mod operating;
 #[path = "../scenarios/mod.rs"]
 mod scenarios;
 

@@ -1,0 +1,139 @@
+{{- define "postern.name" -}}
+{{ .Values.nameOverride | default .Chart.Name | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
+{{/* Short enough for the suffix `-metrics`. */}}
+{{- define "postern.fullname" -}}
+{{- $name := include "postern.name" . }}
+{{- $joined := contains $name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name $name) }}
+{{- .Values.fullnameOverride | default $joined | trunc 55 | trimSuffix "-" }}
+{{- end }}
+
+{{/* For objects outside the release's namespace, where another release may have the same name. */}}
+{{- define "postern.qualifiedName" -}}
+{{ include "postern.fullname" . }}:{{ .Release.Namespace }}
+{{- end }}
+
+{{- define "postern.selectorLabels" -}}
+app.kubernetes.io/name: {{ include "postern.name" . | quote }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "postern.labels" -}}
+{{ include "postern.selectorLabels" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
+{{- end }}
+
+{{/* It ends with the labels, so that more can follow. */}}
+{{- define "postern.metadata" -}}
+name: {{ include "postern.fullname" . | quote }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "postern.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "postern.serviceAccount" -}}
+{{ .Values.serviceAccount.name | default (include "postern.fullname" .) }}
+{{- end }}
+
+{{- define "postern.image" -}}
+{{- with .Values.image }}
+{{- .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{- define "postern.controller" -}}
+{{- with .Values.ingressClass }}
+{{- if .controller }}{{ .controller }}
+{{- else if eq .name "postern" }}postern.dev/ingress-controller
+{{- else if .create }}postern.dev/{{ .name }}
+{{- else }}{{ fail (printf "ingressClass.controller is needed for an existing class. Find it with: kubectl get ingressclass %s" .name) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Where each Ingress's status comes from: off, addresses, service or nodes. */}}
+{{- define "postern.statusSource" -}}
+{{- with .Values }}
+{{- if not .status.enabled }}off
+{{- else if .status.addresses }}addresses
+{{- else if and .service.enabled (or (eq .service.type "LoadBalancer") (not .hostPorts.enabled)) }}service
+{{- else }}nodes
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "postern.args" -}}
+{{- $status := include "postern.statusSource" . }}
+{{- $public := .Values.hostPorts.enabled | ternary .Values.hostPorts .Values.service.ports }}
+{{- if and .Values.service.enabled (eq .Values.service.type "LoadBalancer") }}{{ $public = .Values.service.ports }}{{ end }}
+{{- if and .Values.proxyProtocol (not .Values.trustedProxies) }}
+{{- fail "proxyProtocol needs trustedProxies: the ranges of the balancers that send the header" }}
+{{- end }}
+{{- $flags := dict
+  "ingress-class" .Values.ingressClass.name
+  "controller-class" (include "postern.controller" .)
+  "dialect" .Values.dialect
+  "watch-namespace" .Values.watchNamespace
+  "default-certificate" .Values.defaultCertificate
+  "election-id" (include "postern.fullname" .)
+  "update-status" (eq $status "off" | ternary "false" "")
+  "publish-address" (join "," .Values.status.addresses)
+  "publish-service" (eq $status "service" | ternary (printf "%s/%s" .Release.Namespace (include "postern.fullname" .)) "")
+  "public-http-port" (int $public.http)
+  "public-https-port" (int $public.https)
+  "trusted-proxies" (join "," .Values.trustedProxies)
+  "proxy-protocol" .Values.proxyProtocol
+  "log-level" .Values.logLevel
+  "access-log" .Values.accessLog.format
+  "access-log-fields" (join "," .Values.accessLog.fields)
+  "access-log-errors-only" .Values.accessLog.errorsOnly
+  "drain-delay" (printf "%ds" (int .Values.drain.delaySeconds))
+  "drain-timeout" (printf "%ds" (int .Values.drain.timeoutSeconds))
+}}
+{{- /* A flag given twice is an error, so extraArgs replaces ours. These two may repeat. */}}
+{{- range .Values.extraArgs }}
+{{- $flag := splitList "=" . | first | trimPrefix "--" }}
+{{- if not (has $flag (list "ingress-class" "controller-class")) }}{{ $_ := unset $flags $flag }}{{ end }}
+{{- if eq $flag "publish-address" }}{{ $_ := unset $flags "publish-service" }}{{ end }}
+{{- end }}
+{{- $args := list "serve" }}
+{{- range $flag, $value := $flags }}
+{{- if $value }}
+{{- $args = append $args (kindIs "bool" $value | ternary (printf "--%s" $flag) (printf "--%s=%v" $flag $value)) }}
+{{- end }}
+{{- end }}
+{{- concat $args .Values.extraArgs | toYaml }}
+{{- end }}
+
+{{/* A role and its binding. Takes `root`, `name`, `rules`, and `namespace`, which is empty for a ClusterRole. */}}
+{{- define "postern.role" -}}
+{{- $kind := empty .namespace | ternary "ClusterRole" "Role" }}
+{{- range $binding := list "" "Binding" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}{{ $binding }}
+metadata:
+  name: {{ $.name | quote }}
+  {{- with $.namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "postern.labels" $.root | nindent 4 }}
+{{- if $binding }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ $.name | quote }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "postern.serviceAccount" $.root | quote }}
+    namespace: {{ $.root.Release.Namespace | quote }}
+{{- else }}
+rules:
+  {{- $.rules | trim | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- end }}

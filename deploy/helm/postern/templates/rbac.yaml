@@ -1,0 +1,101 @@
+{{- define "postern.readsNodes" -}}
+{{- $status := include "postern.statusSource" . }}
+{{- if or (eq $status "nodes") (and (eq $status "service") (eq .Values.service.type "NodePort")) }}true{{ end }}
+{{- end }}
+
+{{- define "postern.servedRules" }}
+- apiGroups: [networking.k8s.io]
+  resources: [ingresses]
+  verbs: [get, list, watch]
+- apiGroups: [""]
+  resources: [services]
+  verbs: [list, watch]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list, watch]
+# Only their metadata is listed and watched, but RBAC cannot say that.
+- apiGroups: [""]
+  resources: [secrets, configmaps]
+  verbs: [get, list, watch]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create, patch]
+{{- if .Values.status.enabled }}
+- apiGroups: [networking.k8s.io]
+  resources: [ingresses/status]
+  verbs: [patch]
+{{- end }}
+{{- end }}
+
+{{- define "postern.clusterRules" }}
+- apiGroups: [networking.k8s.io]
+  resources: [ingressclasses]
+  verbs: [list, watch]
+{{- if include "postern.readsNodes" . }}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get]
+{{- end }}
+{{- if not .Values.watchNamespace }}
+{{- include "postern.servedRules" . }}
+{{- end }}
+{{- end }}
+
+{{- define "postern.ownRules" }}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ include "postern.fullname" . | quote }}]
+  verbs: [get, update]
+{{- if eq (include "postern.statusSource" .) "service" }}
+- apiGroups: [""]
+  resources: [services]
+  resourceNames: [{{ include "postern.fullname" . | quote }}]
+  verbs: [get]
+{{- end }}
+{{- if include "postern.readsNodes" . }}
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, list]
+{{- end }}
+{{- if .Values.watchNamespace }}
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [get]
+{{- end }}
+{{- end }}
+
+{{- define "postern.certificateRules" }}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ base .Values.defaultCertificate | quote }}]
+  verbs: [get]
+{{- end }}
+
+{{- if .Values.serviceAccount.create }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "postern.serviceAccount" . | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "postern.labels" . | nindent 4 }}
+  {{- with .Values.serviceAccount.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+
+{{- if .Values.rbac.create }}
+{{- $name := include "postern.qualifiedName" . }}
+{{- include "postern.role" (dict "root" . "name" $name "namespace" "" "rules" (include "postern.clusterRules" .)) }}
+{{- include "postern.role" (dict "root" . "name" (include "postern.fullname" .) "namespace" .Release.Namespace "rules" (include "postern.ownRules" .)) }}
+{{- if .Values.watchNamespace }}
+{{- include "postern.role" (dict "root" . "name" $name "namespace" .Values.watchNamespace "rules" (include "postern.servedRules" .)) }}
+{{- if and .Values.defaultCertificate (ne (dir .Values.defaultCertificate) .Values.watchNamespace) }}
+{{- include "postern.role" (dict "root" . "name" $name "namespace" (dir .Values.defaultCertificate) "rules" (include "postern.certificateRules" .)) }}
+{{- end }}
+{{- end }}
+{{- end }}

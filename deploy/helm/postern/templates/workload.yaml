@@ -1,0 +1,111 @@
+{{- $isDeployment := eq .Values.kind "Deployment" }}
+{{- $surge := dict "maxSurge" 1 "maxUnavailable" 0 }}
+{{- if .Values.hostPorts.enabled }}{{ $surge = dict "maxSurge" 0 "maxUnavailable" 1 }}{{ end -}}
+apiVersion: apps/v1
+kind: {{ .Values.kind }}
+metadata:
+  {{- include "postern.metadata" . | nindent 2 }}
+spec:
+  {{- if and $isDeployment (not .Values.autoscaling.enabled) }}
+  replicas: {{ .Values.replicaCount }}
+  {{- end }}
+  minReadySeconds: {{ .Values.minReadySeconds }}
+  {{ $isDeployment | ternary "strategy" "updateStrategy" }}:
+    {{- .Values.updateStrategy | default (dict "type" "RollingUpdate" "rollingUpdate" $surge) | toYaml | nindent 4 }}
+  selector:
+    matchLabels:
+      {{- include "postern.selectorLabels" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "postern.selectorLabels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "postern.serviceAccount" . | quote }}
+      # A Service's variables could be taken for flags: both may start with POSTERN_.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: {{ add .Values.drain.delaySeconds .Values.drain.timeoutSeconds 5 }}
+      securityContext:
+        {{- toYaml .Values.podSecurityContext | nindent 8 }}
+      {{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" "topologySpreadConstraints" }}
+      {{- if $value }}
+      {{- dict $key $value | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      {{- if and $isDeployment (not .Values.topologySpreadConstraints) }}
+      topologySpreadConstraints:
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              {{- include "postern.selectorLabels" $ | nindent 14 }}
+        {{- end }}
+      {{- end }}
+      containers:
+        - name: postern
+          image: {{ include "postern.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            {{- include "postern.args" . | nindent 12 }}
+          env:
+            - name: POSTERN_POD_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
+            - name: POSTERN_POD_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            {{- range $name, $port := dict "http" 8080 "https" 8443 }}
+            - name: {{ $name }}
+              containerPort: {{ $port }}
+              {{- if $.Values.hostPorts.enabled }}
+              hostPort: {{ get $.Values.hostPorts $name }}
+              {{- end }}
+            {{- end }}
+            - name: admin
+              containerPort: 10254
+            {{- range .Values.extraPorts }}
+            - {{ pick . "name" "containerPort" "protocol" "hostPort" | toJson }}
+            {{- end }}
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: admin
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: admin
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            {{- toYaml .Values.securityContext | nindent 12 }}
+          volumeMounts:
+            - name: tmp
+              mountPath: /tmp
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        # For request bodies that must be buffered.
+        - name: tmp
+          emptyDir: {}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

@@ -1,0 +1,169 @@
+# No image is published: build one from the Dockerfile, and name it here.
+image:
+  repository: postern
+  # Default: the chart's appVersion.
+  tag: ""
+  # `sha256:...`. It wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+nameOverride: ""
+fullnameOverride: ""
+
+ingressClass:
+  # With false, the class must exist already, and `controller` must be its `spec.controller`.
+  create: true
+  name: postern
+  # Serve the Ingresses that name no class, too.
+  default: false
+  # Default: `postern.dev/ingress-controller` for the class `postern`, else `postern.dev/<name>`, so that two
+  # releases never serve each other's Ingresses.
+  controller: ""
+
+# `standard` or `ingress-nginx` for every Ingress. Default: each Ingress's class decides.
+dialect: ""
+# Serve one namespace, with Roles in place of most of the ClusterRole. Default: all.
+watchNamespace: ""
+# NAMESPACE/NAME of the TLS Secret for names that have none. Default: a self-signed certificate.
+defaultCertificate: ""
+# The ranges of the balancers in front, whose forwarding headers are believed.
+trustedProxies: []
+# Expect the PROXY protocol from trustedProxies.
+proxyProtocol: false
+logLevel: info
+
+accessLog:
+  # `json`, or "off" with its quotes.
+  format: json
+  # Default: all.
+  fields: []
+  errorsOnly: false
+
+status:
+  # Turn it off beside another controller of the same class.
+  enabled: true
+  # What to put in each Ingress's status. Default: the Service's addresses, or the nodes' for NodePort and hostPorts.
+  addresses: []
+
+# The Pods' grace period is these two and five seconds more.
+drain:
+  # How long a stopping Pod keeps accepting. Make it longer than your balancer takes to notice.
+  delaySeconds: 5
+  # After that, how long open requests have to finish.
+  timeoutSeconds: 20
+
+# Deployment or DaemonSet.
+kind: Deployment
+replicaCount: 2
+minReadySeconds: 5
+# Default: start a new Pod before stopping an old one, unless host ports prevent it.
+updateStrategy: {}
+
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 10
+  targetCPUUtilizationPercentage: 70
+
+# For a Deployment only.
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# The namespace must allow them: only the `privileged` Pod Security Standard does.
+hostPorts:
+  enabled: false
+  http: 80
+  https: 443
+
+service:
+  enabled: true
+  type: LoadBalancer
+  # Local keeps the client's address.
+  externalTrafficPolicy: Local
+  annotations: {}
+  labels: {}
+  loadBalancerIP: ""
+  loadBalancerClass: ""
+  loadBalancerSourceRanges: []
+  externalIPs: []
+  ipFamilyPolicy: ""
+  ports:
+    http: 80
+    https: 443
+  # 0 lets Kubernetes choose.
+  nodePorts:
+    http: 0
+    https: 0
+
+# More ports for the container, and for the Service where `servicePort` is given. For example:
+#   - {name: secure-http, containerPort: 8081, servicePort: 8443}
+# Each may also have `protocol`, `nodePort` and `hostPort`.
+extraPorts: []
+
+resources:
+  requests:
+    cpu: 100m
+    memory: 64Mi
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+podAnnotations: {}
+podLabels: {}
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+affinity: {}
+# Default, for a Deployment: spread over nodes and zones where that is possible.
+topologySpreadConstraints: []
+priorityClassName: ""
+
+# Any flag of `postern serve` that has no value above, such as `--host-ownership`.
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+rbac:
+  create: true
+serviceAccount:
+  create: true
+  # Default: the release's full name.
+  name: ""
+  annotations: {}
+
+networkPolicy:
+  enabled: false
+  # Who may reach the HTTP, HTTPS and extra ports, as NetworkPolicy peers. Default: anyone.
+  trafficFrom: []
+  # Who may scrape. Default: any Pod in the cluster.
+  metricsFrom:
+    - namespaceSelector: {}
+  # With any rule here, all other egress is denied: allow the API server, DNS and every backend.
+  egress: []
+
+# The first two need the Prometheus Operator's CRDs.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}

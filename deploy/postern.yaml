@@ -1,0 +1,279 @@
+# Rendered from the Helm chart by deploy/render. Set the image before you apply it: see docs/install.md.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: postern
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: "postern"
+  namespace: "postern"
+  labels:
+    app.kubernetes.io/name: "postern"
+    app.kubernetes.io/instance: "postern"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: "postern"
+      app.kubernetes.io/instance: "postern"
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: "postern"
+  namespace: "postern"
+  labels:
+    app.kubernetes.io/name: "postern"
+    app.kubernetes.io/instance: "postern"
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "postern:postern"
+  labels:
+    app.kubernetes.io/name: "postern"
+    app.kubernetes.io/instance: "postern"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [networking.k8s.io]
+    resources: [ingressclasses]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  # Only their metadata is listed and watched, but RBAC cannot say that.
+  - apiGroups: [""]
+    resources: [secrets, configmaps]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "postern:postern"
+  labels:
+    app.kubernetes.io/name: "postern"
+    app.kubernetes.io/instance: "postern"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: "postern:postern"
+subjects:
+  - kind: ServiceAccount
+    name: "postern"
+    namespace: "postern"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "postern"
+  namespace: "postern"
+  labels:
+    app.kubernetes.io/name: "postern"
+    app.kubernetes.io/instance: "postern"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: ["postern"]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: ["postern"]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "postern"
+  namespace: "postern"
+  labels:
+    app.kubernetes.io/name: "postern"
+    app.kubernetes.io/instance: "postern"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: "postern"
+subjects:
+  - kind: ServiceAccount
+    name: "postern"
+    namespace: "postern"
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: "postern"
+  namespace: "postern"
+  labels:
+    app.kubernetes.io/name: "postern"
+    app.kubernetes.io/instance: "postern"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  type: LoadBalancer
+  externalTrafficPolicy: Local
+  selector:
+    app.kubernetes.io/name: "postern"
+    app.kubernetes.io/instance: "postern"
+  ports:
+    - name: http
+      port: 80
+      targetPort: http
+      protocol: TCP
+    - name: https
+      port: 443
+      targetPort: https
+      protocol: TCP
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: "postern"
+  namespace: "postern"
+  labels:
+    app.kubernetes.io/name: "postern"
+    app.kubernetes.io/instance: "postern"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  minReadySeconds: 5
+  strategy:
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+    type: RollingUpdate
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: "postern"
+      app.kubernetes.io/instance: "postern"
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/instance: postern
+        app.kubernetes.io/name: postern
+    spec:
+      serviceAccountName: "postern"
+      # A Service's variables could be taken for flags: both may start with POSTERN_.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 30
+      securityContext:
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      nodeSelector:
+        kubernetes.io/os: linux
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: "postern"
+              app.kubernetes.io/instance: "postern"
+        - topologyKey: topology.kubernetes.io/zone
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: "postern"
+              app.kubernetes.io/instance: "postern"
+      containers:
+        - name: postern
+          image: "postern:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - serve
+            - --access-log=json
+            - --controller-class=postern.dev/ingress-controller
+            - --drain-delay=5s
+            - --drain-timeout=20s
+            - --election-id=postern
+            - --ingress-class=postern
+            - --log-level=info
+            - --public-http-port=80
+            - --public-https-port=443
+            - --publish-service=postern/postern
+          env:
+            - name: POSTERN_POD_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
+            - name: POSTERN_POD_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
+          ports:
+            - name: http
+              containerPort: 8080
+            - name: https
+              containerPort: 8443
+            - name: admin
+              containerPort: 10254
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: admin
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: admin
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            requests:
+              cpu: 100m
+              memory: 64Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - name: tmp
+              mountPath: /tmp
+      volumes:
+        # For request bodies that must be buffered.
+        - name: tmp
+          emptyDir: {}
+---
+apiVersion: networking.k8s.io/v1
+kind: IngressClass
+metadata:
+  name: "postern"
+  labels:
+    app.kubernetes.io/name: "postern"
+    app.kubernetes.io/instance: "postern"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  controller: "postern.dev/ingress-controller"

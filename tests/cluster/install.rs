@@ -1,0 +1,178 @@
+//! The Helm chart and the plain manifests, against the API server's validation and admission.
+
+use std::process::Command;
+
+use testkit::{Cluster, Node, Process, Reply, Value, json, until};
+
+use crate::release::{CHART, Release, items, run};
+
+const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy");
+
+#[tokio::test]
+async fn the_chart_passes_lint_and_has_the_binarys_version() {
+    run(Command::new("helm").args(["lint", "--strict", CHART])).await;
+    let chart = std::fs::read_to_string(format!("{CHART}/Chart.yaml")).unwrap();
+    assert!(chart.contains(concat!("\nappVersion: ", env!("CARGO_PKG_VERSION"), "\n")));
+}
+
+#[tokio::test]
+async fn the_plain_manifests_are_the_charts() {
+    let (path, rendered) =
+        (format!("{DEPLOY}/postern.yaml"), run(&mut Command::new(format!("{DEPLOY}/render"))).await);
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(&path, &rendered).unwrap();
+    }
+    assert_eq!(std::fs::read_to_string(path).unwrap(), rendered, "run with UPDATE_DOCS=1");
+}
+
+#[tokio::test]
+async fn values_that_cannot_work_are_refused_by_name() {
+    for (values, complaint) in [
+        ("replicas=3", "replicas"),
+        ("service.type=Nodeport", "type"),
+        ("proxyProtocol=true", "needs trustedProxies"),
+        ("kind=DaemonSet,autoscaling.enabled=true", "needs kind: Deployment"),
+        ("ingressClass.create=false,ingressClass.name=nginx", "ingressClass.controller is needed"),
+    ] {
+        let mut helm = Process::spawn(Command::new("helm").args(["template", CHART, "--set", values]));
+        assert!(!helm.exit().await.success() && helm.stderr().contains(complaint), "{values}");
+    }
+}
+
+#[test]
+fn the_chart_installs() {
+    check_all![
+        by_default_two_restricted_pods_start_and_uninstalling_leaves_no_role,
+        host_ports_need_a_privileged_namespace,
+        the_usual_values_reach_their_objects,
+        the_monitoring_objects_install_beside_their_definitions,
+        the_plain_manifests_apply,
+    ];
+}
+
+async fn by_default_two_restricted_pods_start_and_uninstalling_leaves_no_role(cluster: Cluster) {
+    let _node = Node::start(&cluster).await;
+    let release = Release::install(&cluster, "plain", json!({})).await;
+    until("two Pods to be ready", async || release.workload().await["status"]["readyReplicas"] == 2).await;
+    let service = release.get("api/v1", "services").await["spec"].take();
+    assert_eq!(
+        (&service["type"], &service["externalTrafficPolicy"]),
+        (&json!("LoadBalancer"), &json!("Local"))
+    );
+    release.get("apis/policy/v1", "poddisruptionbudgets").await;
+
+    let cluster_scoped =
+        "get clusterroles,clusterrolebindings,ingressclasses -l app.kubernetes.io/instance=plain -o name";
+    assert_eq!(cluster.kubectl(cluster_scoped, ()).await.lines().count(), 3);
+    release.helm(&["uninstall", "plain"]).await;
+    assert_eq!(cluster.kubectl(cluster_scoped, ()).await, "");
+}
+
+async fn host_ports_need_a_privileged_namespace(cluster: Cluster) {
+    let values = json!({"kind": "DaemonSet", "hostPorts": {"enabled": true}, "service": {"enabled": false}});
+    let release = Release::install(&cluster, "hosts", values).await;
+    let refusal = admit(&release).await;
+    assert!(refusal.status == 403 && refusal.text().contains("hostPort"), "{}", refusal.text());
+    release.enforce("privileged").await;
+    until("the Pod to be admitted", async || admit(&release).await.status == 201).await;
+}
+
+async fn the_usual_values_reach_their_objects(cluster: Cluster) {
+    let node_term = json!({"matchExpressions": [{"key": "edge", "operator": "Exists"}]});
+    let pod = json!({
+        "nodeSelector": {"kubernetes.io/os": "linux", "pool": "edge"},
+        "tolerations": [{"key": "edge", "operator": "Exists"}],
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [node_term]}}},
+        "priorityClassName": "system-cluster-critical",
+        "imagePullSecrets": [{"name": "registry"}],
+    });
+    let service = json!({
+        "loadBalancerIP": "203.0.113.7",
+        "loadBalancerClass": "example.com/lb",
+        "loadBalancerSourceRanges": ["198.51.100.0/24"],
+    });
+    let mut values = json!({
+        "service": service,
+        "ingressClass": {"default": true},
+        "dialect": "standard",
+        "trustedProxies": ["10.0.0.0/8", "fd00::/8"],
+        "proxyProtocol": true,
+        "accessLog": {"fields": ["status", "target"], "errorsOnly": true},
+        "drain": {"delaySeconds": 30},
+        "autoscaling": {"enabled": true},
+        "networkPolicy": {"enabled": true, "egress": [{"ports": [{"port": 443}]}]},
+        "extraArgs": ["--secure-http-addr=127.0.0.1:8081", "--log-level=debug"],
+        "extraPorts": [{"name": "secure-http", "containerPort": 8081, "servicePort": 444}],
+        "extraVolumes": [{"name": "extra", "emptyDir": {}}],
+        "extraVolumeMounts": [{"name": "extra", "mountPath": "/extra"}],
+    });
+    values["service"]["annotations"] = json!({"example.com/internal": "true"});
+    values.as_object_mut().unwrap().extend(pod.as_object().unwrap().clone());
+    let release = Release::install(&cluster, "usual", values).await;
+
+    assert_eq!(admit(&release).await.status, 201);
+    let installed = release.pod("a").await["spec"].take();
+    assert_has(&installed, &pod);
+    assert_eq!(installed["terminationGracePeriodSeconds"], 55);
+    let installed = release.get("api/v1", "services").await;
+    assert_has(&installed["spec"], &service);
+    assert_has(&installed["spec"]["ports"][2], &json!({"port": 444, "targetPort": "secure-http"}));
+    assert_eq!(installed["metadata"]["annotations"]["example.com/internal"], "true");
+    release.get("apis/autoscaling/v2", "horizontalpodautoscalers").await;
+    release.get("apis/networking.k8s.io/v1", "networkpolicies").await;
+
+    cluster.apply(testkit::ingress("classless").host("a.test", ["Prefix / -> missing"])).await;
+    let proxy = release.replica("a").await;
+    proxy.expect(["http://a.test/ -> 503"]).await;
+    assert_eq!(proxy.access("/").await, json!({"status": 503, "target": "/"}));
+}
+
+async fn the_monitoring_objects_install_beside_their_definitions(cluster: Cluster) {
+    for kind in ["ServiceMonitor", "PrometheusRule"] {
+        let plural = format!("{}s", kind.to_lowercase());
+        let schema =
+            json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let definition = json!({
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": format!("{plural}.monitoring.coreos.com")},
+            "spec": {
+                "group": "monitoring.coreos.com",
+                "names": {"kind": kind, "plural": plural},
+                "scope": "Namespaced",
+                "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+            },
+        });
+        cluster.apply(definition).await;
+    }
+    cluster.kubectl("wait --for=condition=Established customresourcedefinitions --all", ()).await;
+    let on = json!({"enabled": true});
+    let values = json!({"serviceMonitor": on, "prometheusRule": on, "dashboard": on});
+    let release = Release::install(&cluster, "watched", values).await;
+
+    let monitor = release.get("apis/monitoring.coreos.com/v1", "servicemonitors").await["spec"].take();
+    let service = cluster.api.get(&format!("{}-metrics", release.path("api/v1", "services"))).await;
+    assert_has(&service["metadata"]["labels"], &monitor["selector"]["matchLabels"]);
+    assert_eq!(service["spec"]["ports"][0]["name"], monitor["endpoints"][0]["port"]);
+    let rules = release.get("apis/monitoring.coreos.com/v1", "prometheusrules").await;
+    assert!(items(&rules["spec"]["groups"][0]["rules"]).any(|rule| rule["alert"] == "PosternServerErrors"));
+    let dashboard = cluster.api.get(&format!("{}-dashboard", release.path("api/v1", "configmaps"))).await;
+    let file = std::fs::read_to_string(format!("{CHART}/files/dashboard.json")).unwrap();
+    assert_eq!(dashboard["data"]["postern.json"], file);
+}
+
+async fn the_plain_manifests_apply(cluster: Cluster) {
+    cluster.kubectl(&format!("apply --warnings-as-errors --server-side -f {DEPLOY}/postern.yaml"), ()).await;
+}
+
+async fn admit(release: &Release) -> Reply {
+    let pods = format!("/api/v1/namespaces/{}/pods?dryRun=All", release.name);
+    let request = release.cluster.api.request("POST", &pods).header("content-type", "application/json");
+    request.body(release.pod("trial").await.to_string()).await
+}
+
+fn assert_has(object: &Value, fields: &Value) {
+    for (key, value) in fields.as_object().unwrap() {
+        assert_eq!(&object[key], value, "{key}");
+    }
+}
