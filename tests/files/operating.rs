@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use testkit::{ingress, json};
+use testkit::{Raw, ingress, json};
 
 use crate::postern;
 use crate::scenarios::site;
@@ -13,23 +13,29 @@ async fn ten_thousand_random_requests_add_no_more_series_than_the_first_hundred(
     let proxy = postern().flags("--access-log off").serve(wild).await;
     let series = async || proxy.metrics().await.text.lines().filter(|line| !line.starts_with('#')).count();
     let (at_rest, random) = (series().await, RandomState::new());
-    let mut connection = proxy.get("http://a.test/").connect().await.unwrap();
-    let mut counts = Vec::new();
-    for numbers in [0..100, 100..10_000] {
-        let total = numbers.end as f64;
-        for number in numbers {
-            let [method, host, path] = [0, 1, 2].map(|part| random.hash_one((number, part)));
-            let (domain, prefix, status) =
-                [("a.test", "app", 200), ("a.test", "x", 404), ("test", "app", 404)][number % 3];
-            let request = proxy
-                .request(&format!("M{method:X}"), &format!("http://h{host:x}.{domain}/{prefix}/{path:x}"));
-            assert_eq!(connection.send(request).await.unwrap().status, status);
+    let request = |number: usize| {
+        let [method, host, path] = [0, 1, 2].map(|part| random.hash_one((number, part)));
+        let (domain, prefix) = match number % 10 {
+            0 => ("a.test", "app"),
+            1..5 => ("a.test", "other"),
+            _ => ("test", "app"),
+        };
+        let connection = if number % 100 == 99 { "close" } else { "keep-alive" };
+        format!("M{method:X} /{prefix}/{path:x} HTTP/1.1\r\nHost: h{host:x}.{domain}\r\nConnection: {connection}\r\n\r\n")
+    };
+    let mut added = Vec::new();
+    for batch in 0..100 {
+        let mut client = Raw::connect(proxy.http).await;
+        client.send(String::from_iter((batch * 100..(batch + 1) * 100).map(request))).await;
+        assert_eq!(client.read_to_end().await.matches("HTTP/1.1 200 ").count(), 10);
+        if let 0 | 99 = batch {
+            proxy.metric("postern_requests_total", |count| count == (batch + 1) as f64 * 100.0).await;
+            added.push(series().await - at_rest);
         }
-        proxy.metric("postern_requests_total", |count| count == total).await;
-        counts.push(series().await - at_rest);
     }
-    assert_eq!(counts[0], counts[1]);
-    assert_eq!(proxy.metrics().await.values("postern_requests_total").len(), 3, "{counts:?}");
+    println!("series added: {added:?}");
+    assert_eq!(added[0], added[1]);
+    assert_eq!(proxy.metrics().await.values("postern_requests_total").len(), 3);
 }
 
 #[tokio::test]
