@@ -32,7 +32,8 @@ async fn counts_are_exact_and_every_query_finds_its_series(cluster: Cluster) {
     let release = Release::install(&cluster, "seen", brisk(fixed())).await;
     let (app, certificate) = (Backend::start("app"), Certificate::new(["seen.test"]));
     let seen = site("seen").host("seen.test", ["Prefix /gone -> missing"]).tls("seen", ["seen.test"]);
-    cluster.apply((&app, certificate.secret("seen"), seen)).await;
+    let narrow = testkit::ingress("narrow").class("seen").host("other.test", ["Exact /only -> app"]);
+    cluster.apply((&app, certificate.secret("seen"), seen, narrow)).await;
     let replicas = [release.replica("a").await, release.replica("b").await];
     let prometheus = Prometheus::start(&replicas).await;
 

@@ -177,7 +177,8 @@ async fn a_denied_write_stops_no_table(cluster: Cluster) {
     let second = site("second").class("denied");
     cluster.apply(&second).await;
     replica.expect_soon("http://second.test/ -> app").await;
-    assert_eq!(replica.process.stderr().matches("cannot write the status").count(), 1);
+    let logged = |text| replica.process.stderr().matches(text).count();
+    assert_eq!(logged("cannot write the status"), logged("INFO leading"), "one warning for each term");
 
     cluster.api.patch(role, json!({"rules": rules})).await;
     await_status(&cluster, &first, published()).await;

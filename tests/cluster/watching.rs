@@ -93,7 +93,7 @@ async fn one_namespace_is_watched_when_asked(cluster: Cluster) {
     let elsewhere = ingress("site").namespace("other").host("b.test", ["Prefix / -> app"]);
     let proxy = postern(&cluster)
         .source(relay.source())
-        .flags("--watch-namespace shop")
+        .flags("--watch-namespace shop --pod-namespace shop")
         .serve((site(), elsewhere))
         .await;
     proxy.expect(["http://a.test/ -> app", "http://b.test/ -> 404"]).await;

@@ -21,7 +21,9 @@ async fn ten_thousand_random_requests_add_no_more_series_than_the_first_hundred(
             _ => ("test", "app"),
         };
         let connection = if number % 100 == 99 { "close" } else { "keep-alive" };
-        format!("M{method:X} /{prefix}/{path:x} HTTP/1.1\r\nHost: h{host:x}.{domain}\r\nConnection: {connection}\r\n\r\n")
+        format!(
+            "M{method:X} /{prefix}/{path:x} HTTP/1.1\r\nHost: h{host:x}.{domain}\r\nConnection: {connection}\r\n\r\n"
+        )
     };
     let mut added = Vec::new();
     for batch in 0..100 {

@@ -1,7 +1,7 @@
-//! JSON calls for the Lease, status and Events. Writes are counted, and a failure that persists is logged once.
+//! JSON calls for the Lease, status and Events. Writes are counted, and a failure that persists is seldom logged.
 
 use std::fmt::Display;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::{Method, StatusCode};
 use serde::de::DeserializeOwned;
@@ -11,6 +11,8 @@ use crate::Metrics;
 use crate::cluster::api::{Api, ApiError, JSON};
 use crate::cluster::backoff::Backoff;
 
+const WARNING_INTERVAL: Duration = Duration::from_secs(300);
+
 #[derive(Clone)]
 pub(super) struct Writer {
     pub api: Api,
@@ -19,7 +21,11 @@ pub(super) struct Writer {
 
 /// A run of failures of one job.
 #[derive(Default)]
-pub(super) struct Trouble(Backoff);
+pub(super) struct Trouble {
+    backoff: Backoff,
+    /// A success does not reset it, since one object may keep failing among others that do not.
+    warned: Option<Instant>,
+}
 
 impl Writer {
     pub fn new(api: Api, metrics: Metrics) -> Self {
@@ -54,15 +60,16 @@ impl Writer {
 impl Trouble {
     /// Says how long to wait before the next call.
     pub fn report(&mut self, job: impl Display, error: &ApiError) -> Duration {
-        if self.0.failures == 0 {
+        if self.warned.is_none_or(|warned| warned.elapsed() > WARNING_INTERVAL) {
+            self.warned = Some(Instant::now());
             tracing::warn!("cannot {job}: {error}; traffic is not affected, and we keep trying");
         } else {
             tracing::debug!("cannot {job}: {error}");
         }
-        self.0.fail()
+        self.backoff.fail()
     }
 
     pub fn clear(&mut self) {
-        self.0.reset();
+        self.backoff.reset();
     }
 }
