@@ -31,6 +31,7 @@ parsers! {
     proxy_header: a_proxy_header_is_read_however_it_is_split,
     reply: a_reply_has_one_framing_however_it_is_split,
     rewrite: a_rewrite_stays_under_its_new_prefix,
+    snippets: a_snippet_keeps_its_denial_or_is_refused_with_a_line,
     tap: the_tap_masks_only_the_target,
 }
 

@@ -6,11 +6,13 @@
 mod objects;
 mod paths;
 mod requests;
+mod snippets;
 mod wire;
 
 pub use objects::{annotations, manifests, pem};
 pub use paths::{path, rewrite};
 pub use requests::{forwarded, host};
+pub use snippets::snippets;
 pub use wire::{chunks, proxy_header, reply, tap};
 
 /// An input with several parts has one on each line.

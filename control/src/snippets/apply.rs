@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use http::{HeaderName, header};
 use proxy::spec::{
-    Action, Builtin, Condition, ExternalAuth, HeaderEdit, HttpVersion, Name, PathMatch, Piece, Policies,
-    Reason, RemoteHost, Route, Satisfy, Step, Target, Template, Test, Variable,
+    Action, Builtin, Condition, ExternalAuth, HeaderEdit, HttpVersion, Name, Piece, Policies, Reason,
+    RemoteHost, Route, Satisfy, Step, Target, Template, Test, Variable,
 };
 
 use super::block::{Statement, TlsName, Upstream, overlay};
@@ -42,10 +42,8 @@ impl Snippet {
         let policies = Arc::make_mut(&mut route.policies);
         nest(outer, inner, policies);
         policies.satisfy = satisfy.unwrap_or(policies.satisfy);
-        if let PathMatch::Pattern(pattern) = &route.path
-            && !(self.borrowed.is_empty() && server.borrowed.is_empty())
-        {
-            policies.script.splice(0..0, script::named_groups(Builtin::Uri.into(), pattern));
+        if !(self.borrowed.is_empty() && server.borrowed.is_empty()) {
+            policies.script.splice(0..0, script::named_groups(&route.path));
         }
         edit_requests(outer, inner, upstream, policies);
 
@@ -69,11 +67,6 @@ impl Snippet {
             secure(&Upstream::default(), &self.block.http, target);
         }
     }
-
-    /// Like [`Snippet::check_variables`], for a path whose named groups are variables too.
-    pub fn path_defines(path: &PathMatch, variable: &str) -> bool {
-        matches!(path, PathMatch::Pattern(pattern) if script::captures(pattern).any(|(name, _)| *name == *variable))
-    }
 }
 
 impl Location {
@@ -83,6 +76,7 @@ impl Location {
         block.default_type = self.media_type().or(block.default_type);
         block.max_body_bytes = block.max_body_bytes.or(server.max_body_bytes);
         nest(server, &block, &mut policies);
+        policies.script.splice(0..0, script::named_groups(&self.path));
         policies
     }
 }

@@ -90,9 +90,13 @@ impl Interpreter {
             let cause = format!("the snippet has more than {MAX_PATTERNS} patterns");
             return Err(directive.remark(cause, "join some with `|`"));
         }
-        Pattern::new(source, Anchor::Anywhere, case).map_err(|error| {
+        let pattern = Pattern::new(source, Anchor::Anywhere, case).map_err(|error| {
             directive.remark(format!("its pattern is invalid: {error}"), "correct the pattern")
-        })
+        })?;
+        for (_, name) in pattern.named_groups() {
+            self.define(directive, name)?;
+        }
+        Ok(pattern)
     }
 
     pub fn notice(&mut self, directive: &Directive, cause: impl Into<String>, fix: impl Into<String>) {
@@ -104,7 +108,7 @@ impl Interpreter {
             ("location", _) => self.location(directive)?,
             ("if", _) => self.branch(directive, scope, block)?,
             ("return", _) => block.push(self.reply(directive)?),
-            ("rewrite", _) => self.rewrite(directive, block)?,
+            ("rewrite", _) => block.push(self.rewrite(directive)?),
             ("break", []) => block.push(Step::Break),
             ("set", _) => {
                 let (name, value) = self.assignment(directive)?;

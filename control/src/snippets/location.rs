@@ -1,7 +1,7 @@
 //! The `location` blocks of a server snippet. One has no backend: it answers, denies or routes again.
 
 use http::StatusCode;
-use proxy::spec::{Builtin, Case, Name, PathMatch, Step, Template, Verdict};
+use proxy::spec::{Case, Name, PathMatch, Step, Template, Verdict};
 
 use super::block::Statement;
 use super::interpret::{Interpreter, Scope};
@@ -16,6 +16,7 @@ pub(super) struct Location {
     pub stops_patterns: bool,
     /// With its modifier.
     pub declared: Name,
+    pub line: u32,
     pub block: Block,
 }
 
@@ -30,13 +31,10 @@ impl Interpreter {
             }
             _ => return Err(misused()),
         };
-        let mut block = Block::default();
         let path = match modifier {
             "~" | "~*" => {
                 let case = if modifier == "~" { Case::Sensitive } else { Case::Insensitive };
-                let pattern = self.pattern(directive, text, case)?;
-                self.keep_named_groups(directive, Builtin::Uri.into(), &pattern, &mut block)?;
-                PathMatch::Pattern(pattern)
+                PathMatch::Pattern(self.pattern(directive, text, case)?)
             }
             _ if !text.starts_with('/') => {
                 return Err(directive.remark("no request's path can match it", "start its path with `/`"));
@@ -50,18 +48,33 @@ impl Interpreter {
             return Err(directive.remark("an earlier location has the same path", "join the two"));
         }
 
-        block.extend(self.block(directive.block.as_ref().ok_or_else(misused)?, Scope::Location)?);
+        let block = self.block(directive.block.as_ref().ok_or_else(misused)?, Scope::Location)?;
         if !ends_requests(&block) {
             let cause = "a location has no backend, so what it lets through gets 404, as in ingress-nginx";
             self.notice(directive, cause, "give the path an Ingress of its own");
         }
         let declared = format!("{modifier} {text}").trim_start().into();
-        self.snippet.locations.push(Location { path, stops_patterns: modifier == "^~", declared, block });
+        self.snippet.locations.push(Location {
+            path,
+            stops_patterns: modifier == "^~",
+            declared,
+            line: directive.line,
+            block,
+        });
         Ok(())
     }
 }
 
 impl Location {
+    pub fn remark(&self, cause: impl Into<String>, fix: impl Into<String>) -> Remark {
+        Remark {
+            line: self.line,
+            directive: Some("location".to_owned()),
+            cause: cause.into(),
+            fix: fix.into(),
+        }
+    }
+
     /// The type that nginx gives a fixed reply for its path's extension, which beats `default_type`.
     pub fn media_type(&self) -> Option<Template> {
         let media_type = match self.declared.trim_end_matches('$').rsplit_once('.')?.1 {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use proxy::spec::{Action, Anchor, Case, Origin, PathMatch, Pattern, PatternError, Policies, Reason, Route};
 
-use super::{Location, Snippet};
+use super::{Location, Remark, Snippet};
 
 /// How a host's own routes stand against a location.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,16 +21,17 @@ pub enum Ranking {
 }
 
 impl Snippet {
-    /// Each location's route starts from `base`, and has `origin` with its own path.
+    /// Each location's route starts from `base`, and has `origin` with its own path. Gives a notice for
+    /// each location that a pattern of the host hides.
     pub fn add_locations(
         &self,
         routes: &mut Vec<Arc<Route>>,
         ranking: Ranking,
         base: &Policies,
         origin: &Origin,
-    ) -> Result<(), PatternError> {
+    ) -> Result<Vec<Remark>, Remark> {
         if self.locations.is_empty() {
-            return Ok(());
+            return Ok(Vec::new());
         }
         let route = |location: &Location, path: PathMatch| {
             Arc::new(Route {
@@ -57,7 +58,13 @@ impl Snippet {
         let has_patterns = !patterns.is_empty() || rest.iter().any(|own| prefix_of(own).is_none());
         let (stopping, plain): (Vec<_>, Vec<_>) =
             prefixes.into_iter().partition(|(_, location)| location.stops_patterns && has_patterns);
+        let mut notices = Vec::new();
         for (start, location) in plain {
+            let hides = |own: &Arc<Route>| prefix_of(own).is_none() && own.path.matches(start) == Ok(true);
+            if ranking == Ranking::AsNginx && rest.iter().any(hides) {
+                let cause = "the host's paths are patterns, which beat a plain location, as in ingress-nginx";
+                notices.push(location.remark(cause, "put `^~` before its path"));
+            }
             let yields = |own: &Arc<Route>| match prefix_of(own) {
                 Some(shorter) => start.starts_with(&shorter),
                 None => ranking == Ranking::ByLength && own.origin.declared_path.len() <= start.len(),
@@ -68,10 +75,12 @@ impl Snippet {
             );
         }
         for (start, location) in stopping {
-            exact.push(route(location, unless_longer(start, &rest)?));
+            let path = unless_longer(start, &rest)
+                .map_err(|_| location.remark("too many paths lie under it", "remove its `^~`"))?;
+            exact.push(route(location, path));
         }
         *routes = [exact, patterns, rest].concat();
-        Ok(())
+        Ok(notices)
     }
 }
 

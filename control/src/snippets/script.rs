@@ -2,8 +2,8 @@
 
 use http::StatusCode;
 use proxy::spec::{
-    AfterRewrite, Builtin, Case, Condition, Encoding, Name, PathRewrite, Pattern, Piece, Step, Template,
-    Test, Variable,
+    AfterRewrite, Builtin, Case, Condition, Encoding, Name, PathMatch, PathRewrite, Pattern, Piece, Step,
+    Template, Test, Variable,
 };
 
 use super::block::Statement;
@@ -35,7 +35,7 @@ impl Interpreter {
         })
     }
 
-    pub fn rewrite(&mut self, directive: &Directive, block: &mut Block) -> Result<(), Remark> {
+    pub fn rewrite(&mut self, directive: &Directive) -> Result<Step, Remark> {
         let misused = || directive.misused("PATTERN TARGET [last|break|redirect|permanent]");
         let (source, target, flag) = match directive.words()[..] {
             [_, ""] | [_, "", _] => return Err(misused()),
@@ -53,7 +53,6 @@ impl Interpreter {
             Some(_) => return Err(misused()),
         };
         let pattern = self.pattern(directive, source, Case::Sensitive)?;
-        self.keep_named_groups(directive, Builtin::Uri.into(), &pattern, block)?;
 
         let (target, keep_query) = target.strip_suffix('?').map_or((target, true), |kept| (kept, false));
         let (path, query) =
@@ -64,8 +63,7 @@ impl Interpreter {
         };
         let (path, query) = (part(path)?, query.map(part).transpose()?);
         let rewrite = PathRewrite { pattern, path, query, keep_query, encoding: Encoding::Minimal, then };
-        block.push(Step::Rewrite(Box::new(rewrite)));
-        Ok(())
+        Ok(Step::Rewrite(Box::new(rewrite)))
     }
 
     pub fn assignment(&mut self, directive: &Directive) -> Result<(Name, Template), Remark> {
@@ -92,9 +90,7 @@ impl Interpreter {
             }
             [operator @ ("~" | "~*" | "!~" | "!~*"), source] => {
                 let case = if operator.ends_with('*') { Case::Insensitive } else { Case::Sensitive };
-                let pattern = self.pattern(directive, source, case)?;
-                self.keep_named_groups(directive, subject.clone(), &pattern, block)?;
-                (Test::Matches(pattern), operator.starts_with('!'))
+                (Test::Matches(self.pattern(directive, source, case)?), operator.starts_with('!'))
             }
             _ => return Err(misused()),
         };
@@ -103,50 +99,27 @@ impl Interpreter {
         block.statements.push(Statement::If(Condition { subject, test, negated }, Box::new(body)));
         Ok(())
     }
-
-    /// A named group is a variable, and outlives the next match.
-    pub fn keep_named_groups(
-        &mut self,
-        directive: &Directive,
-        subject: Template,
-        pattern: &Pattern,
-        block: &mut Block,
-    ) -> Result<(), Remark> {
-        for (number, name) in pattern.named_groups() {
-            self.define(directive, name)?;
-            if number > 9 {
-                return Err(
-                    directive.remark("a named group comes after the ninth", "write others as `(?:...)`")
-                );
-            }
-        }
-        block.statements.extend(named_groups(subject, pattern).map(Statement::Step));
-        Ok(())
-    }
 }
 
-/// The step that sets a variable for each of the pattern's named groups, if it has any.
-pub(super) fn named_groups(subject: Template, pattern: &Pattern) -> Option<Step> {
-    let sets: Box<[_]> = captures(pattern).map(|(name, capture)| Step::Set(name, capture.into())).collect();
-    (!sets.is_empty()).then(|| Step::If(Condition::new(subject, Test::Matches(pattern.clone())), sets))
-}
-
-pub(super) fn captures(pattern: &Pattern) -> impl Iterator<Item = (Name, Variable)> {
-    pattern.named_groups().into_iter().filter_map(|(number, name)| {
-        let number = u8::try_from(number).ok().filter(|number| *number <= 9)?;
-        Some((name.to_ascii_lowercase().into(), Variable::Capture(number)))
-    })
+/// A script's match sets a variable for each named group. This step has a route's own pattern do so too.
+pub(super) fn named_groups(path: &PathMatch) -> Option<Step> {
+    let PathMatch::Pattern(pattern) = path else { return None };
+    let condition = Condition::new(Builtin::Uri, Test::Matches(pattern.clone()));
+    (!pattern.named_groups().is_empty()).then(|| Step::If(condition, Box::default()))
 }
 
 /// A rewrite escapes its captures, so its own named groups are better read by number.
 fn with_numbered_groups(template: &Template, pattern: &Pattern) -> Template {
-    let numbered = |piece: &Piece| match piece {
-        Piece::Variable(Variable::Own(own)) => captures(pattern).find(|(name, _)| name == own),
-        _ => None,
+    let groups = pattern.named_groups();
+    let number = |piece: &Piece| {
+        let Piece::Variable(Variable::Own(own)) = piece else { return None };
+        let (number, _) = groups.iter().find(|(_, name)| name.eq_ignore_ascii_case(own))?;
+        u8::try_from(*number).ok().filter(|number| *number <= 9).map(Variable::Capture)
     };
-    let pieces = template.pieces().iter();
-    pieces
-        .map(|piece| numbered(piece).map_or_else(|| piece.clone(), |found| Piece::Variable(found.1)))
+    template
+        .pieces()
+        .iter()
+        .map(|piece| number(piece).map_or_else(|| piece.clone(), Piece::Variable))
         .collect()
 }
 
