@@ -93,8 +93,9 @@ impl Admin {
 
     fn metrics(&self) -> Reply {
         self.log_dropped.inc_by(self.log.dropped() - self.log_dropped.get());
-        let mut families = self.proxy.metrics();
-        families.extend(self.registry.gather());
+        let others = self.registry.gather();
+        let mut families = self.proxy.metrics(&others);
+        families.extend(others);
         match TextEncoder::new().encode_to_string(&families) {
             Ok(page) => reply(StatusCode::OK, prometheus::TEXT_FORMAT, page),
             Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),

@@ -39,21 +39,27 @@ pub fn rewrite(input: &[u8]) -> bool {
     let Some(raw) = target(input) else { return false };
     let (head, ()) =
         http::Request::get("/").header("host", "a.test").body(()).expect("a request").into_parts();
-    let edge = Edge::default();
-    let mut request = Request::new(head, &Peer::new([192, 0, 2, 1].into(), false), &edge);
+    let mut request = Request::new(
+        head,
+        Peer::new([192, 0, 2, 1].into(), false).into(),
+        &Edge::default(),
+        &Default::default(),
+    );
     request.target = RequestTarget::Raw(raw.to_vec().into());
     let Ok(()) = request.check() else { return false };
     let site =
         ROUTER.with(|router| router.site("a.test").ok().flatten().cloned()).expect("the host is routed");
     let route = &site.routes()[site.route(&request).expect("the last route takes every path")];
-    let Ok(sent) = proxy::policy::admit(route, &request, &edge) else { return false };
+    let matched = request.path().to_vec();
+    let Ok(()) = proxy::policy::decide(&site, &mut request).outcome else { return false };
+    let sent = request.current_target();
 
     let (prefix, replacement) = REWRITES
         .into_iter()
         .find(|(prefix, _)| *prefix == &*route.origin.declared_path)
         .expect("the route is one of ours");
     let (prefix, replacement) = (prefix.trim_end_matches('/'), replacement.trim_end_matches('/'));
-    let expected = [replacement.as_bytes(), &request.path()[prefix.len()..]].concat();
+    let expected = [replacement.as_bytes(), &matched[prefix.len()..]].concat();
     assert_eq!(decode(sent.path()).and_then(|path| resolve(&path)), resolve(&expected));
     assert_eq!(sent.query(), request.target.query());
     assert!(sent.path().starts_with(b"/") && !has_dot_segment(sent.path()));

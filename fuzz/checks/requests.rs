@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use http::{HeaderName, HeaderValue};
 use proxy::policy::Forwarder;
 use proxy::request::{Edge, HostName, Peer, Request};
-use proxy::spec::Policies;
+use proxy::spec::{Action, ObjectRef, Origin, PathMatch, Reason, Route, Rule};
 
 use super::lines;
 
@@ -61,9 +61,16 @@ fn prepared(fields: &[u8], peer: IpAddr) -> Option<Request> {
         builder = builder.header(HeaderName::from_bytes(name).ok()?, &value[1..]);
     }
     let edge = Edge { trusted_proxies: vec!["10.0.0.0/8".parse().ok()?], ..Edge::default() };
-    let peer = Peer::new(peer, false);
-    let mut request = Request::new(builder.body(()).ok()?.into_parts().0, &peer, &edge);
+    let peer = Peer::new(peer, false).into();
+    let mut request = Request::new(builder.body(()).ok()?.into_parts().0, peer, &edge, &Default::default());
     request.check().ok()?;
-    Forwarder::new(&edge).prepare(&Policies::default(), &mut request, &peer);
+    let object = ObjectRef { kind: "Ingress", namespace: "a".into(), name: "b".into() };
+    let route = Route {
+        origin: Origin { object, rule: Rule::DefaultBackend, declared_path: "".into(), place: None },
+        path: PathMatch::Prefix([].into()),
+        policies: Default::default(),
+        action: Action::Respond(Reason::NoService),
+    };
+    Forwarder::new(edge.ports).prepare(&route, 0, &mut request).ok()?;
     Some(request)
 }

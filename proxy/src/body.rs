@@ -1,13 +1,18 @@
 //! Message bodies on their way through. Nothing here holds more than a few frames.
 
+use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use http::HeaderMap;
 use http_body::Body;
 
+use crate::http2_body::Http2Reader;
 use crate::request::strip_trailers;
 use crate::spec::Reason;
+use crate::spool::{Disk, Spool, SpoolReader};
+use crate::timer::Silence;
 
 /// A body up to this size is kept until the reply starts, so that a refused request can be sent again.
 const REPLAY_BYTES: u64 = 64 << 10;
@@ -28,6 +33,7 @@ pub struct RequestBody {
     /// `None` when the client did not say.
     length: Option<u64>,
     received: u64,
+    limit: u64,
     /// Every part so far, while they fit.
     kept: Option<Vec<Part>>,
     replayed: usize,
@@ -39,6 +45,9 @@ enum Source {
     Finished,
     Http1(hyper::body::Incoming),
     Http2(Http2Reader),
+    Spooled(Box<SpoolReader>),
+    /// We stopped reading before the client had finished.
+    Abandoned,
 }
 
 impl RequestBody {
@@ -63,11 +72,52 @@ impl RequestBody {
     }
 
     fn new(source: Source, length: Option<u64>) -> Self {
-        Self { source, length, received: 0, kept: Some(Vec::new()), replayed: 0, on_first_read: None }
+        Self {
+            source,
+            length,
+            received: 0,
+            limit: u64::MAX,
+            kept: Some(Vec::new()),
+            replayed: 0,
+            on_first_read: None,
+        }
     }
 
     pub fn on_first_read(&mut self, call: impl FnOnce() + 'static) {
         self.on_first_read = Some(Box::new(call));
+    }
+
+    pub fn limit_to(&mut self, bytes: Option<u64>) {
+        self.limit = bytes.unwrap_or(u64::MAX);
+    }
+
+    /// Reads the whole body, which then has a length and can always be sent again. Trailers are dropped.
+    pub async fn spool(&mut self, memory_bytes: u64, disk: &Disk, stall: Duration) -> Result<(), Reason> {
+        let (mut spool, mut silence) = (Spool::new(memory_bytes, disk), Silence::default());
+        self.kept = None;
+        loop {
+            let next = poll_fn(|cx| match self.poll_next(cx) {
+                Poll::Pending => silence.poll_exceeds(cx, stall).map(|()| Err(Reason::ClientTimeout)),
+                ready => ready,
+            });
+            let Some(Part::Data(data)) = next.await? else { break };
+            silence.broken();
+            spool.push(&data).await?;
+        }
+        let reader = SpoolReader::new(spool);
+        (self.length, self.source) = (Some(reader.length()), Source::Spooled(Box::new(reader)));
+        Ok(())
+    }
+
+    pub fn spooled_copy(&self) -> Option<Self> {
+        let Source::Spooled(reader) = &self.source else { return None };
+        Some(Self { kept: None, ..Self::new(Source::Spooled(Box::new(reader.rewound())), self.length) })
+    }
+
+    /// Makes it an empty body from here on.
+    pub fn discard(&mut self) {
+        let source = if self.is_received() { Source::Finished } else { Source::Abandoned };
+        *self = Self { received: self.received, ..Self::new(source, Some(0)) };
     }
 
     pub fn length(&self) -> Option<u64> {
@@ -85,18 +135,31 @@ impl RequestBody {
 
     /// Whether the client has nothing more to send.
     pub fn is_received(&self) -> bool {
-        matches!(self.source, Source::Finished)
+        matches!(self.source, Source::Finished | Source::Spooled(_))
     }
 
     /// Whether [`RequestBody::poll_next`] has nothing more to give.
     pub fn is_exhausted(&self) -> bool {
-        self.is_received() && self.kept.as_ref().is_none_or(|kept| self.replayed == kept.len())
+        match &self.source {
+            Source::Spooled(reader) => reader.is_exhausted(),
+            Source::Finished | Source::Abandoned => {
+                self.kept.as_ref().is_none_or(|kept| self.replayed == kept.len())
+            }
+            Source::Http1(_) | Source::Http2(_) => false,
+        }
     }
 
-    /// Starts again from the first byte, if all that was read is still here.
-    pub fn rewind(&mut self) -> bool {
+    /// Whether all that was read is still here.
+    pub fn can_rewind(&self) -> bool {
+        self.kept.is_some() || matches!(self.source, Source::Spooled(_))
+    }
+
+    /// Starts again from the first byte.
+    pub fn rewind(&mut self) {
         self.replayed = 0;
-        self.kept.is_some()
+        if let Source::Spooled(reader) = &mut self.source {
+            **reader = reader.rewound();
+        }
     }
 
     /// For when the backend has no room for more.
@@ -111,11 +174,17 @@ impl RequestBody {
             self.replayed += 1;
             return Poll::Ready(Ok(Some(part.clone())));
         }
+        if let Source::Spooled(reader) = &mut self.source {
+            return reader.poll_next(cx).map_ok(|data| data.map(Part::Data));
+        }
         let mut part = ready!(self.poll_source(cx))?;
         match &mut part {
             Some(Part::Data(data)) => self.received += data.len() as u64,
             Some(Part::Trailers(trailers)) => strip_trailers(trailers),
             None => {}
+        }
+        if self.received > self.limit {
+            return Poll::Ready(Err(Reason::BodyTooLarge));
         }
         // The count is bounded too, because each small frame may pin a whole read buffer.
         self.kept.take_if(|kept| self.received > REPLAY_BYTES || kept.len() >= 16);
@@ -128,7 +197,7 @@ impl RequestBody {
 
     fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
         let (part, ended) = match &mut self.source {
-            Source::Finished => (None, true),
+            Source::Finished | Source::Spooled(_) | Source::Abandoned => return Poll::Ready(Ok(None)),
             Source::Http1(body) => {
                 let frame = ready!(std::pin::Pin::new(&mut *body).poll_frame(cx));
                 let part = frame.transpose().map_err(|_| Reason::BadRequestBody)?.map(|frame| {
@@ -157,107 +226,4 @@ impl RequestBody {
 
 pub fn declared_length(headers: &HeaderMap) -> Option<u64> {
     headers.get(http::header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
-}
-
-/// Reads a body from an HTTP/2 stream. The peer gets its window back only as parts are taken.
-pub struct Http2Reader {
-    stream: h2::RecvStream,
-    gathered: BytesMut,
-    /// Comes after what was gathered.
-    failure: Option<Box<h2::Error>>,
-}
-
-impl Http2Reader {
-    /// For h2's count of unread small frames, past which it closes the whole connection. This allows one
-    /// stream's window of gRPC's smallest messages to arrive before we have had a turn to take any.
-    pub const SMALL_FRAME_BUDGET: usize = 16 << 20;
-
-    pub fn new(stream: h2::RecvStream) -> Self {
-        Self { stream, gathered: BytesMut::new(), failure: None }
-    }
-
-    pub fn is_end_stream(&self) -> bool {
-        self.gathered.is_empty() && self.failure.is_none() && self.stream.is_end_stream()
-    }
-
-    /// Merges the frames that have nowhere to go yet, so that stalled streams do not use up the budget.
-    pub fn gather(&mut self, cx: &mut Context<'_>) {
-        while self.failure.is_none()
-            && let Poll::Ready(Some(frame)) = self.stream.poll_data(cx)
-        {
-            match frame {
-                Ok(data) => self.gathered.extend_from_slice(&data),
-                Err(error) => self.failure = Some(Box::new(error)),
-            }
-        }
-    }
-
-    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Part>, h2::Error>> {
-        let data = if !self.gathered.is_empty() {
-            Some(std::mem::take(&mut self.gathered).freeze())
-        } else if let Some(error) = self.failure.take() {
-            return Poll::Ready(Err(*error));
-        } else {
-            ready!(self.stream.poll_data(cx)).transpose()?
-        };
-        if let Some(data) = data {
-            // A stream that has just closed has no window to give back.
-            let _ = self.stream.flow_control().release_capacity(data.len());
-            return Poll::Ready(Ok(Some(Part::Data(data))));
-        }
-        self.stream
-            .poll_trailers(cx)
-            .map_ok(|trailers| trailers.map(|trailers| Part::Trailers(Box::new(trailers))))
-    }
-}
-
-/// Writes a body to an HTTP/2 stream no faster than the peer's window opens.
-pub struct Http2Writer {
-    pub stream: h2::SendStream<Bytes>,
-    unsent: Bytes,
-    /// The end of the body has been given to us, though perhaps not yet to the stream.
-    ended: bool,
-}
-
-impl Http2Writer {
-    /// A last piece this small is queued without waiting for window. The stream limit bounds how many are.
-    const SMALL_END_BYTES: usize = 16 << 10;
-
-    pub fn new(stream: h2::SendStream<Bytes>, ended: bool) -> Self {
-        Self { stream, unsent: Bytes::new(), ended }
-    }
-
-    pub fn is_done(&self) -> bool {
-        self.ended && self.unsent.is_empty()
-    }
-
-    pub fn is_blocked(&self) -> bool {
-        !self.unsent.is_empty()
-    }
-
-    /// Takes the next part, when not blocked. `last` says that no other follows.
-    pub fn push(&mut self, part: Option<Part>, last: bool) -> Result<(), h2::Error> {
-        self.ended = last || !matches!(part, Some(Part::Data(_)));
-        match part {
-            None => self.stream.send_data(Bytes::new(), true),
-            Some(Part::Trailers(trailers)) => self.stream.send_trailers(*trailers),
-            Some(Part::Data(data)) if last && data.len() <= Self::SMALL_END_BYTES => {
-                self.stream.send_data(data, true)
-            }
-            Some(Part::Data(data)) => {
-                self.unsent = data;
-                Ok(())
-            }
-        }
-    }
-
-    /// Sends some of what is blocked.
-    pub fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), h2::Error>> {
-        self.stream.reserve_capacity(self.unsent.len());
-        while self.stream.capacity() == 0 {
-            ready!(self.stream.poll_capacity(cx)).ok_or(h2::Reason::STREAM_CLOSED)??;
-        }
-        let piece = self.unsent.split_to(self.stream.capacity().min(self.unsent.len()));
-        Poll::Ready(self.stream.send_data(piece, self.is_done()))
-    }
 }

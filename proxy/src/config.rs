@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use crate::observe::AccessLogConfig;
+use crate::observe::{AccessLogConfig, NginxIdentity};
 use crate::request::Edge;
 
 #[derive(Clone, Debug)]
@@ -22,6 +22,8 @@ pub struct Config {
     /// Whether backends may be on loopback. Only the operator's own files may say that they are.
     pub allow_loopback: bool,
     pub access_log: Option<AccessLogConfig>,
+    /// Export ingress-nginx's metrics too, with these labels.
+    pub nginx_metrics: Option<NginxIdentity>,
     pub limits: Limits,
     pub timeouts: Timeouts,
 }
@@ -36,6 +38,8 @@ pub struct Limits {
     pub streams: u32,
     /// Requests that wait for one backend's reply.
     pub backend_requests: usize,
+    /// For all request bodies on disk together.
+    pub spool_bytes: u64,
 }
 
 /// `handshake`, `head` and `connect` bound a whole stage. The others bound silence.

@@ -10,11 +10,14 @@ use http::{Response, StatusCode};
 use tokio::time::Instant;
 
 use crate::body::{Next, Part, RequestBody, declared_length};
-use crate::observe::Series;
+use crate::filter::Filter;
+use crate::handler::Seat;
+use crate::policy::Facts;
 use crate::request::Request;
+use crate::routing::Site;
 use crate::server::Connection;
-use crate::spec::Reason;
-use crate::table::LiveRoute;
+use crate::spec::{Policies, Reason};
+use crate::table::{LiveHost, LiveRoute};
 use crate::upstream::{Backend, Download, Trace};
 
 pub struct Exchange {
@@ -31,20 +34,43 @@ pub struct Exchange {
     /// Why we answered ourselves, or why the backend's reply was cut short.
     pub reason: Option<Reason>,
     pub sent_bytes: u64,
+    /// Its place among the client's concurrent requests.
+    pub seat: Option<Box<Seat>>,
+    /// The proxy itself is the client, asking an auth service that it also serves.
+    pub is_errand: bool,
 }
 
 /// How far routing got.
 pub enum Landing {
     Nowhere,
-    Host(Arc<Series>),
+    Host(Arc<Site<LiveHost>>),
     Route(Arc<LiveRoute>),
 }
 
 impl Exchange {
     pub fn begin(connection: Rc<Connection>, head: http::request::Parts, body: RequestBody) -> Box<Self> {
         connection.activity.request_began();
+        Self::new(connection, head, body, false)
+    }
+
+    /// A request of our own, on behalf of this one's client.
+    pub fn begin_errand(&self, head: http::request::Parts) -> Box<Self> {
+        Self::new(self.connection.clone(), head, RequestBody::empty(), true)
+    }
+
+    fn new(
+        connection: Rc<Connection>,
+        head: http::request::Parts,
+        body: RequestBody,
+        is_errand: bool,
+    ) -> Box<Self> {
+        let shared = &connection.worker.shared;
+        let request =
+            Request::new(head, connection.peer.clone(), &shared.config.edge, &shared.table.load().settings);
         Box::new(Self {
-            request: Request::new(head, &connection.peer, &connection.worker.shared.config.edge),
+            request,
+            seat: None,
+            is_errand,
             connection,
             body,
             started: Instant::now(),
@@ -59,6 +85,33 @@ impl Exchange {
 
     pub fn route(&self) -> Option<&Arc<LiveRoute>> {
         if let Landing::Route(route) = &self.landing { Some(route) } else { None }
+    }
+
+    /// The route's, or else the host's.
+    pub fn policies(&self) -> Option<&Policies> {
+        match &self.landing {
+            Landing::Nowhere => None,
+            Landing::Host(site) => site.host.policies.as_deref(),
+            Landing::Route(route) => Some(&route.spec.policies),
+        }
+    }
+
+    pub fn facts(&self) -> Facts<'_> {
+        Facts { target: self.target, ..Facts::new(&self.request, self.route().map(|route| &*route.spec)) }
+    }
+
+    /// The bytes of the request's head and body. Where the head was not seen as HTTP/1, its size as such.
+    pub fn request_length(&self) -> u64 {
+        let request = &self.request;
+        let fields =
+            || request.client_headers().iter().map(|(name, value)| name.as_str().len() + value.len() + 4);
+        let head = match self.connection.activity.head_length() {
+            0 => {
+                request.method.as_str().len() + request.target.as_bytes().len() + 14 + fields().sum::<usize>()
+            }
+            seen => seen,
+        };
+        head as u64 + self.body.received()
     }
 
     pub fn backend(&self) -> Option<&Arc<Backend>> {
@@ -78,17 +131,24 @@ impl Drop for Exchange {
         }
         let now = Instant::now();
         let worker = &self.connection.worker;
+        let duration = now - self.started;
         let series = match &self.landing {
             Landing::Nowhere => &worker.shared.unrouted,
-            Landing::Host(series) => series,
-            Landing::Route(route) => &route.series,
+            Landing::Host(site) => &site.state.unrouted,
+            Landing::Route(route) => {
+                let counters = &route.counters[self.target];
+                counters.nginx.iter().for_each(|nginx| nginx.lock(worker.index).record(self, duration));
+                &counters.ours
+            }
         };
-        series.record(worker.index, self, now - self.started);
+        series.lock(worker.index).record(self, duration);
         if let Some(log) = &worker.access_log {
-            log.write(self, now - self.started);
+            log.write(self, duration);
         }
         worker.recycle(std::mem::take(&mut self.request.headers));
-        self.connection.activity.request_ended(now);
+        if !self.is_errand {
+            self.connection.activity.request_ended(now);
+        }
     }
 }
 
@@ -96,19 +156,30 @@ impl Drop for Exchange {
 pub struct ReplyBody {
     pub download: Download,
     pub exchange: Box<Exchange>,
+    filter: Option<Box<Filter>>,
     declared_length: Option<u64>,
     ended: bool,
 }
 
 impl ReplyBody {
-    pub fn attach(reply: Response<Download>, exchange: Box<Exchange>) -> Response<Self> {
-        let declared_length =
-            if reply.body().remaining().is_none() { declared_length(reply.headers()) } else { None };
-        reply.map(|download| Self { download, exchange, declared_length, ended: false })
+    pub fn attach(mut reply: Response<Download>, exchange: Box<Exchange>) -> Response<Self> {
+        let filter =
+            exchange.policies().and_then(|policies| Filter::new(policies, &exchange.request, &mut reply));
+        let declared_length = if filter.is_some() || reply.body().remaining().is_none() {
+            declared_length(reply.headers())
+        } else {
+            None
+        };
+        reply.map(|download| Self { download, exchange, filter, declared_length, ended: false })
+    }
+
+    /// The bytes still to come, where that is known.
+    pub fn remaining(&self) -> Option<u64> {
+        self.download.remaining().filter(|_| self.filter.is_none())
     }
 
     pub fn is_exhausted(&self) -> bool {
-        self.ended || self.download.remaining() == Some(0)
+        self.ended || self.remaining() == Some(0)
     }
 
     /// Records why the reply stops short.
@@ -123,7 +194,11 @@ impl ReplyBody {
     }
 
     pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
-        let next = ready!(self.download.poll_next(cx, &mut self.exchange.body));
+        let mut download = |cx: &mut Context<'_>| self.download.poll_next(cx, &mut self.exchange.body);
+        let next = ready!(match &mut self.filter {
+            None => download(cx),
+            Some(filter) => filter.poll_next(cx, download),
+        });
         match &next {
             Ok(Some(Part::Data(data))) => self.exchange.sent_bytes += data.len() as u64,
             Ok(_) => self.ended = true,

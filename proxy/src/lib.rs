@@ -12,9 +12,12 @@ pub mod spec;
 
 mod body;
 mod exchange;
+mod filter;
 mod handler;
+mod http2_body;
 mod server;
 mod spelling;
+mod spool;
 mod stream;
 mod table;
 mod timer;

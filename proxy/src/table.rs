@@ -2,21 +2,32 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use crate::observe::{Series, SeriesKey, SeriesSet};
+use crate::observe::{NginxKey, NginxSeries, Series, SeriesKey, SeriesSet};
 use crate::routing::{HostMap, Router};
-use crate::spec::{Action, BackendId, Destination, Host, Name, Reason, Route, ServedCertificate, Spec};
+use crate::spec::{
+    BackendId, Destination, Host, Name, Reason, Route, ServedCertificate, ServerTls, Settings, Spec, Target,
+    TcpService, Template,
+};
 use crate::upstream::Backend;
+
+type Backends = BTreeMap<BackendId, Arc<Backend>>;
 
 /// Immutable, and swapped whole. A request keeps its route, not the table.
 #[derive(Default)]
 pub struct Table {
     /// Zero until the first Spec arrives.
     pub version: u64,
+    pub applied: Option<SystemTime>,
     pub router: Router<LiveHost>,
     pub certificates: HostMap<ServedCertificate>,
     pub default_certificate: Option<ServedCertificate>,
-    pub backends: BTreeMap<BackendId, Arc<Backend>>,
+    pub tls: ServerTls,
+    pub tcp_services: Vec<TcpService>,
+    pub settings: Settings,
+    pub log_reads_client_headers: bool,
+    pub backends: Backends,
 }
 
 pub struct LiveHost {
@@ -30,7 +41,15 @@ pub struct LiveRoute {
     pub spec: Arc<Route>,
     /// In the order of the route's targets.
     pub backends: Box<[Arc<Backend>]>,
-    pub series: Arc<Series>,
+    /// The same, but with one for a route that has no target.
+    pub counters: Box<[TargetCounters]>,
+    /// Those that its policies call.
+    helpers: Box<[Arc<Backend>]>,
+}
+
+pub struct TargetCounters {
+    pub ours: Arc<Series>,
+    pub nginx: Option<Arc<NginxSeries>>,
 }
 
 impl Table {
@@ -46,6 +65,7 @@ impl Table {
         let listener = spec.listener;
         Self {
             version: self.version + 1,
+            applied: Some(SystemTime::now()),
             router: self.router.updated(&listener.hosts, |host| LiveHost::new(host, &backends, series)),
             certificates: listener
                 .certificates
@@ -53,33 +73,72 @@ impl Table {
                 .map(|(pattern, served)| (pattern, served.clone()))
                 .collect(),
             default_certificate: listener.default_certificate,
+            tls: listener.tls,
+            tcp_services: spec.tcp_services,
+            log_reads_client_headers: spec
+                .settings
+                .log_format
+                .as_ref()
+                .is_some_and(Template::reads_client_headers),
+            settings: spec.settings,
             backends,
         }
     }
 }
 
 impl LiveHost {
-    fn new(host: &Host, backends: &BTreeMap<BackendId, Arc<Backend>>, series: &mut SeriesSet) -> Self {
-        let label: Name = host.pattern.label();
-        let backend = |id: &BackendId| match backends.get(id) {
+    fn new(host: &Host, backends: &Backends, series: &mut SeriesSet) -> Self {
+        let label = host.pattern.label();
+        let routes = host
+            .routes
+            .iter()
+            .map(|route| Arc::new(LiveRoute::new(route, &label, backends, series)))
+            .collect();
+        Self { routes, unrouted: series.ours.get(SeriesKey { host: label, ..SeriesKey::default() }) }
+    }
+}
+
+impl LiveRoute {
+    /// The backend of one of its policies' targets.
+    pub fn helper(&self, target: &Target) -> Result<&Arc<Backend>, Reason> {
+        self.helpers.iter().find(|backend| backend.id == target.backend).ok_or(Reason::NoService)
+    }
+
+    fn new(route: &Arc<Route>, host: &Name, backends: &Backends, series: &mut SeriesSet) -> Self {
+        let backend = |target: &Target| match backends.get(&target.backend) {
             Some(backend) => backend.clone(),
-            None => Arc::new(Backend::new(id.clone(), Destination::Unavailable(Reason::NoService))),
+            None => {
+                Arc::new(Backend::new(target.backend.clone(), Destination::Unavailable(Reason::NoService)))
+            }
         };
-        let bind = |route: &Arc<Route>| {
-            let targets = if let Action::Forward(targets) = &route.action { &targets[..] } else { &[] };
-            let key = SeriesKey {
-                host: label.clone(),
-                namespace: route.origin.object.namespace.clone(),
-                ingress: route.origin.object.name.clone(),
-                service: targets.first().map(|target| target.backend.service.clone()).unwrap_or_default(),
-            };
-            Arc::new(LiveRoute {
-                spec: route.clone(),
-                backends: targets.iter().map(|target| backend(&target.backend)).collect(),
-                series: series.get(key),
-            })
+        let targets = route.targets();
+        let key = |target: Option<&Target>| SeriesKey {
+            host: host.clone(),
+            namespace: route.origin.object.namespace.clone(),
+            ingress: route.origin.object.name.clone(),
+            service: target.map(|target| target.backend.service.clone()).unwrap_or_default(),
         };
-        let routes = host.routes.iter().map(bind).collect();
-        Self { routes, unrouted: series.get(SeriesKey { host: label, ..SeriesKey::default() }) }
+        let counters = |target: Option<&Target>| TargetCounters {
+            ours: series.ours.get(key(target)),
+            nginx: series.nginx.as_mut().map(|registry| {
+                let canary = target
+                    .filter(|target| target.canary.is_some())
+                    .map(|target| target.backend.dashed().into());
+                let path = Some(&route.origin.declared_path)
+                    .filter(|path| !path.is_empty())
+                    .map_or("/".into(), Name::clone);
+                registry.get(NginxKey {
+                    primary: key(targets.first()),
+                    path,
+                    canary: canary.unwrap_or_default(),
+                })
+            }),
+        };
+        Self {
+            spec: route.clone(),
+            backends: targets.iter().map(backend).collect(),
+            counters: (0..targets.len().max(1)).map(|position| targets.get(position)).map(counters).collect(),
+            helpers: route.policies.targets().map(backend).collect(),
+        }
     }
 }

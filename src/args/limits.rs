@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::Args;
 use proxy::config::{Limits, Timeouts};
 
-use super::values::{head_size, timeout};
+use super::values::{head_size, size, timeout};
 
 /// For listeners, logs, the API server and name look-ups.
 const RESERVED_DESCRIPTORS: usize = 128;
@@ -39,6 +39,10 @@ pub struct LimitFlags {
     /// The most requests that may wait for one backend's reply [default: half of --max-connections, from 1024 to 16384]
     #[arg(long, env = "POSTERN_MAX_BACKEND_REQUESTS", value_name = "N")]
     max_backend_requests: Option<NonZeroUsize>,
+
+    /// The most that request bodies may take on disk, under TMPDIR, while they are given a length or mirrored
+    #[arg(long, env = "POSTERN_MAX_SPOOL_SIZE", value_name = "SIZE", default_value = "1g", value_parser = size)]
+    max_spool_size: u64,
 }
 
 #[derive(Args)]
@@ -87,6 +91,7 @@ impl LimitFlags {
             head_bytes: self.max_head_size,
             headers: self.max_headers.into(),
             connections,
+            spool_bytes: self.max_spool_size,
             handshakes: self.max_handshakes.get() as usize,
             streams: self.max_streams.get().into(),
             backend_requests: self

@@ -7,8 +7,8 @@ use std::time::Duration;
 use clap::{Args, Parser, ValueEnum};
 use ipnet::IpNet;
 use proxy::config::Config;
-use proxy::observe::{AccessLogConfig, Field};
-use proxy::request::Edge;
+use proxy::observe::{AccessLogConfig, Field, LogFormat, NginxIdentity};
+use proxy::request::{Edge, PublicPorts};
 
 use super::limits::{LimitFlags, TimeoutFlags};
 use super::publish::PublishFlags;
@@ -42,6 +42,18 @@ pub struct ServeFlags {
 
     #[command(flatten)]
     access_log: AccessLogFlags,
+
+    /// Also export ingress-nginx's metrics. POD_NAMESPACE and POD_NAME fill in their labels
+    #[arg(
+        long,
+        env = "POSTERN_NGINX_METRICS",
+        alias = "enable-metrics",
+        help_heading = "Logs",
+        value_name = "BOOL"
+    )]
+    #[arg(action = clap::ArgAction::Set, num_args = 0..=1, require_equals = true)]
+    #[arg(default_value = "false", default_missing_value = "true")]
+    nginx_metrics: bool,
 }
 
 #[derive(Args)]
@@ -119,6 +131,8 @@ struct AccessLogFlags {
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum AccessLogFormat {
     Json,
+    /// ingress-nginx's line, or the ConfigMap's `log-format-upstream`
+    Nginx,
     Off,
 }
 
@@ -135,8 +149,18 @@ impl ServeFlags {
             proxy_protocol: self.sockets.proxy_protocol,
             allow_loopback,
             access_log: self.access_log.config(),
+            nginx_metrics: self.nginx_metrics.then(|| self.nginx_identity()),
             limits: self.limits.limits(descriptors),
             timeouts: self.timeouts.timeouts(),
+        }
+    }
+
+    fn nginx_identity(&self) -> NginxIdentity {
+        let class = self.source.compile.options().controller_classes.into_iter().next();
+        NginxIdentity {
+            controller_class: class.unwrap_or_else(|| "k8s.io/ingress-nginx".to_owned()),
+            namespace: std::env::var("POD_NAMESPACE").unwrap_or_default(),
+            pod: std::env::var("POD_NAME").unwrap_or_default(),
         }
     }
 }
@@ -145,8 +169,7 @@ impl EdgeFlags {
     pub fn edge(&self) -> Edge {
         Edge {
             trusted_proxies: self.trusted_proxies.clone(),
-            http_port: self.public_http_port,
-            https_port: self.public_https_port,
+            ports: PublicPorts { http: self.public_http_port, https: self.public_https_port },
         }
     }
 }
@@ -154,8 +177,12 @@ impl EdgeFlags {
 impl AccessLogFlags {
     fn config(&self) -> Option<AccessLogConfig> {
         let fields = if self.access_log_fields.is_empty() { Field::ALL } else { &self.access_log_fields };
-        (self.access_log != AccessLogFormat::Off)
-            .then(|| AccessLogConfig { fields: fields.to_vec(), errors_only: self.access_log_errors_only })
+        let format = match self.access_log {
+            AccessLogFormat::Json => LogFormat::Json(fields.to_vec()),
+            AccessLogFormat::Nginx => LogFormat::Line,
+            AccessLogFormat::Off => return None,
+        };
+        Some(AccessLogConfig { format, errors_only: self.access_log_errors_only })
     }
 }
 

@@ -37,13 +37,16 @@ pub fn timeout(text: &str) -> Result<Duration, String> {
     })
 }
 
+pub fn size(text: &str) -> Result<u64, String> {
+    let units = [(['k', 'K'], 1 << 10), (['m', 'M'], 1 << 20), (['g', 'G'], 1 << 30)];
+    let with_unit = units.into_iter().find_map(|(letters, unit)| Some((text.strip_suffix(letters)?, unit)));
+    let (digits, unit) = with_unit.unwrap_or((text, 1));
+    let size = digits.parse::<u64>().ok().and_then(|count| count.checked_mul(unit));
+    size.ok_or_else(|| "write a size, such as `64k`, `8m` or `1g`".to_owned())
+}
+
 pub fn head_size(text: &str) -> Result<usize, String> {
-    let (digits, unit) = match text.as_bytes().last().map(u8::to_ascii_lowercase) {
-        Some(b'k') => (&text[..text.len() - 1], 1 << 10),
-        Some(b'm') => (&text[..text.len() - 1], 1 << 20),
-        _ => (text, 1),
-    };
-    let size = digits.parse::<usize>().ok().and_then(|count| count.checked_mul(unit));
+    let size = size(text).ok().and_then(|size| usize::try_from(size).ok());
     size.filter(|size| (1 << 10..=16 << 20).contains(size))
         .ok_or_else(|| "write a size from `1k` to `16m`, such as `64k`".to_owned())
 }

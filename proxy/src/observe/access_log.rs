@@ -5,18 +5,26 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use http::header::{REFERER, USER_AGENT};
-use http::{HeaderName, HeaderValue, Version};
+use http::{HeaderName, HeaderValue};
 
-use super::LogSink;
+use super::{LogSink, line_format};
 use crate::exchange::Exchange;
 use crate::request::names::{TRACEPARENT, X_REQUEST_ID};
+use crate::request::protocol_name;
 use crate::spec::Reason;
 
 #[derive(Clone, Debug)]
 pub struct AccessLogConfig {
-    pub fields: Vec<Field>,
+    pub format: LogFormat,
     /// Leave out replies below 400 that went out whole.
     pub errors_only: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum LogFormat {
+    Json(Vec<Field>),
+    /// The table's line, or else ingress-nginx's.
+    Line,
 }
 
 macro_rules! fields {
@@ -93,18 +101,32 @@ impl AccessLog {
         if self.config.errors_only && exchange.final_status().as_u16() < 400 && !was_cut {
             return;
         }
-        self.sink.push(exchange.connection.worker.index, |out| {
-            let mut separator = b'{';
-            for &field in &self.config.fields {
-                out.push(std::mem::replace(&mut separator, b','));
-                out.extend_from_slice(field.key().as_bytes());
-                if push_value(field, exchange, duration, out).is_none() {
-                    out.extend_from_slice(b"null");
-                }
+        if exchange.policies().is_some_and(|policies| policies.unlogged) {
+            return;
+        }
+        let worker = &exchange.connection.worker;
+        if exchange.route().is_none() && worker.shared.table.load().settings.log_only_routed {
+            return;
+        }
+        self.sink.push(worker.index, |out| match &self.config.format {
+            LogFormat::Json(fields) => push_json(fields, exchange, duration, out),
+            LogFormat::Line => {
+                line_format::push_line(&worker.shared.table.load().settings, exchange, duration, out)
             }
-            out.extend_from_slice(b"}\n");
         });
     }
+}
+
+fn push_json(fields: &[Field], exchange: &Exchange, duration: Duration, out: &mut Vec<u8>) {
+    let mut separator = b'{';
+    for &field in fields {
+        out.push(std::mem::replace(&mut separator, b','));
+        out.extend_from_slice(field.key().as_bytes());
+        if push_value(field, exchange, duration, out).is_none() {
+            out.extend_from_slice(b"null");
+        }
+    }
+    out.extend_from_slice(b"}\n");
 }
 
 /// `None`, with nothing written, when the field has no value.
@@ -131,7 +153,7 @@ fn push_value(field: Field, exchange: &Exchange, duration: Duration, out: &mut V
         Field::Host if request.host.name().is_empty() => push_text(header(http::header::HOST)?, out),
         Field::Host => push_text(request.host.as_sent().as_bytes(), out),
         Field::Target => parsed().map(|()| push_text(request.target.as_bytes(), out))?,
-        Field::Protocol => parsed().map(|()| push_text(protocol(request.version).as_bytes(), out))?,
+        Field::Protocol => parsed().map(|()| push_text(protocol_name(request.version).as_bytes(), out))?,
         Field::Status => push_number(exchange.final_status().as_u16().into(), out),
         Field::Reason => push_text(exchange.reason?.name().as_bytes(), out),
         Field::Namespace => push_text(origin()?.object.namespace.as_bytes(), out),
@@ -150,14 +172,6 @@ fn push_value(field: Field, exchange: &Exchange, duration: Duration, out: &mut V
         Field::Referer => push_text(header(REFERER)?, out),
     }
     Some(())
-}
-
-fn protocol(version: Version) -> &'static str {
-    match version {
-        Version::HTTP_10 => "HTTP/1.0",
-        Version::HTTP_2 => "HTTP/2.0",
-        _ => "HTTP/1.1",
-    }
 }
 
 fn trace_id(traceparent: &[u8]) -> Option<&[u8]> {
@@ -180,28 +194,33 @@ fn push_thousandths(thousandths: u64, out: &mut Vec<u8>) {
     out.extend([100, 10, 1].map(|place| b'0' + (thousandths / place % 10) as u8));
 }
 
-/// A JSON string with no control character in it. A byte that is not UTF-8 becomes its percent escape.
 fn push_text(text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
-    // Without an early exit this loop vectorises, and nearly all text passes.
-    if text
-        .iter()
-        .fold(true, |plain, byte| plain & (b' '..=b'~').contains(byte) & !matches!(byte, b'"' | b'\\'))
-    {
-        out.extend_from_slice(text);
+    if is_plain(text) {
+        out.extend_from_slice(text)
     } else {
-        for chunk in text.utf8_chunks() {
-            for character in chunk.valid().chars() {
-                let _ = match character {
-                    '"' | '\\' => write!(out, "\\{character}"),
-                    _ if character.is_control() => write!(out, "\\u{:04x}", u32::from(character)),
-                    _ => write!(out, "{character}"),
-                };
-            }
-            crate::request::push_escaped(chunk.invalid(), |_| true, out);
-        }
+        push_escaped(text, out)
     }
     out.push(b'"');
+}
+
+/// Whether the text needs no escape in any format. Without an early exit the loop vectorises.
+pub(super) fn is_plain(text: &[u8]) -> bool {
+    text.iter().fold(true, |plain, byte| plain & (b' '..=b'~').contains(byte) & !matches!(byte, b'"' | b'\\'))
+}
+
+/// The inside of a JSON string, with no control character. A byte that is not UTF-8 becomes its percent escape.
+pub(super) fn push_escaped(text: &[u8], out: &mut Vec<u8>) {
+    for chunk in text.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            let _ = match character {
+                '"' | '\\' => write!(out, "\\{character}"),
+                _ if character.is_control() => write!(out, "\\u{:04x}", u32::from(character)),
+                _ => write!(out, "{character}"),
+            };
+        }
+        crate::request::push_escaped(chunk.invalid(), |_| true, out);
+    }
 }
 
 #[cfg(test)]

@@ -26,11 +26,12 @@ pub enum Dropped {
     StallTimeout,
     Http2Error,
     Http2Flood,
+    NoBackend,
 }
 
 impl Dropped {
     /// In the order of the variants.
-    const NAMES: [&str; 11] = [
+    const NAMES: [&str; 12] = [
         "connection_limit",
         "handshake_limit",
         "accept_failed",
@@ -42,6 +43,7 @@ impl Dropped {
         "stall_timeout",
         "http2_error",
         "http2_flood",
+        "no_backend",
     ];
 }
 

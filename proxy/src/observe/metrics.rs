@@ -5,28 +5,16 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
+use prometheus::proto::MetricFamily;
 use prometheus::proto::MetricType::{COUNTER, GAUGE, HISTOGRAM};
-use prometheus::proto::{self, MetricFamily, MetricType};
 
-use super::series::{BUCKETS, Histogram};
+use super::nginx_metrics;
+use super::scrape::{Metric, Scrape, metrics};
+use super::series::{LATENCY, Totals};
 use crate::server::Shared;
 
-/// A metric's declaration.
-pub struct Metric {
-    pub name: &'static str,
-    pub kind: MetricType,
-    pub labels: &'static [&'static str],
-    pub help: &'static str,
-}
-
-macro_rules! metrics {
-    ($($constant:ident $kind:ident $name:literal [$($label:ident),*] $help:literal,)*) => {
-        $(const $constant: &Metric = &Metric { name: $name, kind: $kind, labels: &[$(stringify!($label)),*], help: $help };)*
-        pub const METRICS: &[&Metric] = &[$($constant),*];
-    };
-}
-
 metrics! {
+    METRICS:
     REQUESTS COUNTER "postern_requests_total" [namespace, ingress, service, host, status, reason]
         "Finished requests. The reason is empty when the backend's reply went out whole.",
     DURATION HISTOGRAM "postern_request_duration_seconds" [namespace, ingress, service, host]
@@ -69,32 +57,32 @@ metrics! {
         "Access log lines that were dropped because their reader fell behind.",
 }
 
-pub fn gather(shared: &Shared) -> Vec<MetricFamily> {
+pub fn gather(shared: &Shared, process: &[MetricFamily]) -> Vec<MetricFamily> {
     let mut scrape = Scrape::default();
     requests(shared, &mut scrape);
     table(shared, &mut scrape);
     connections(shared, &mut scrape);
-    scrape.0.into_values().collect()
+    let nginx = shared
+        .config
+        .nginx_metrics
+        .iter()
+        .flat_map(|identity| nginx_metrics::gather(shared, identity, process));
+    scrape.finish().into_iter().chain(nginx).collect()
 }
 
 fn requests(shared: &Shared, scrape: &mut Scrape) {
-    let mut active = {
-        let mut series = shared.series.lock();
-        series.forget_unused();
-        series.active()
-    };
-    active.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+    let active = shared.series.lock().ours.active();
     for series in active {
-        let Some(totals) = series.totals() else { continue };
+        let totals = Totals::of(&series);
         let key = &series.key;
         let labels = [&*key.namespace, &key.ingress, &key.service, &key.host];
         for ((status, reason), count) in totals.requests {
             let outcome = [status.as_str(), reason.map_or("", |reason| reason.name())];
             scrape.add(REQUESTS, &[&labels[..], &outcome].concat(), count as f64);
         }
-        scrape.add_histogram(DURATION, &labels, &totals.duration);
+        scrape.add_histogram(DURATION, &labels, &LATENCY, &totals.duration);
         if !key.service.is_empty() {
-            scrape.add_histogram(UPSTREAM, &labels, &totals.upstream);
+            scrape.add_histogram(UPSTREAM, &labels, &LATENCY, &totals.upstream);
         }
         scrape.add(REQUEST_BYTES, &labels, totals.request_bytes as f64);
         scrape.add(RESPONSE_BYTES, &labels, totals.response_bytes as f64);
@@ -105,7 +93,10 @@ fn table(shared: &Shared, scrape: &mut Scrape) {
     let table = shared.table.load_full();
     scrape.add(VERSION, &[], table.version as f64);
     scrape.add(ROUTES, &[], table.router.sites().map(|site| site.routes().len()).sum::<usize>() as f64);
-    for (id, backend) in &table.backends {
+    // A Service's own address would repeat the labels of its endpoints.
+    let mut backends: Vec<_> = table.backends.iter().collect();
+    backends.dedup_by_key(|(id, _)| (&id.namespace, &id.service, &id.port));
+    for (id, backend) in backends {
         let (labels, members) = ([&*id.namespace, &id.service, &id.port.to_string()], backend.members());
         // An external name has no addresses until its first request, and must not look like an outage.
         if !members.is_unresolved() {
@@ -147,58 +138,4 @@ fn connections(shared: &Shared, scrape: &mut Scrape) {
         .map(|runtime| runtime.num_alive_tasks());
     scrape.add(TASKS, &[], tasks.sum::<usize>() as f64);
     scrape.add(LOG_DROPPED, &[], shared.log_sink.as_ref().map_or(0, |sink| sink.dropped()) as f64);
-}
-
-#[derive(Default)]
-struct Scrape(BTreeMap<&'static str, MetricFamily>);
-
-impl Scrape {
-    fn add(&mut self, metric: &Metric, labels: &[&str], value: f64) {
-        let mut sample = proto::Metric::default();
-        if metric.kind == COUNTER {
-            let mut counter = proto::Counter::default();
-            counter.set_value(value);
-            sample.set_counter(counter);
-        } else {
-            let mut gauge = proto::Gauge::default();
-            gauge.set_value(value);
-            sample.set_gauge(gauge);
-        }
-        self.push(metric, labels, sample);
-    }
-
-    fn add_histogram(&mut self, metric: &Metric, labels: &[&str], values: &Histogram) {
-        let mut so_far = 0;
-        let buckets = BUCKETS.iter().zip(values.counts).map(|(millis, count)| {
-            so_far += count;
-            let mut bucket = proto::Bucket::default();
-            bucket.set_upper_bound(*millis as f64 / 1000.0);
-            bucket.set_cumulative_count(so_far);
-            bucket
-        });
-        let (mut histogram, mut sample) = (proto::Histogram::default(), proto::Metric::default());
-        histogram.set_bucket(buckets.collect());
-        histogram.set_sample_count(values.counts.iter().sum());
-        histogram.set_sample_sum(values.sum.as_secs_f64());
-        sample.set_histogram(histogram);
-        self.push(metric, labels, sample);
-    }
-
-    fn push(&mut self, metric: &Metric, labels: &[&str], mut sample: proto::Metric) {
-        let pairs = metric.labels.iter().zip(labels).map(|(name, value)| {
-            let mut pair = proto::LabelPair::default();
-            pair.set_name((*name).to_owned());
-            pair.set_value((*value).to_owned());
-            pair
-        });
-        sample.set_label(pairs.collect());
-        let family = self.0.entry(metric.name).or_insert_with(|| {
-            let mut family = MetricFamily::default();
-            family.set_name(metric.name.to_owned());
-            family.set_help(metric.help.to_owned());
-            family.set_field_type(metric.kind);
-            family
-        });
-        family.mut_metric().push(sample);
-    }
 }

@@ -3,15 +3,23 @@
 mod access_log;
 mod clock;
 mod counters;
+mod histogram;
+mod line_format;
 mod metrics;
+mod nginx_metrics;
+mod registry;
+mod scrape;
 mod series;
 mod sink;
 
 pub(crate) use access_log::AccessLog;
-pub use access_log::{AccessLogConfig, Field};
+pub use access_log::{AccessLogConfig, Field, LogFormat};
 pub(crate) use clock::Clock;
 pub(crate) use counters::{Counters, Dropped};
+pub use metrics::METRICS;
 pub(crate) use metrics::gather;
-pub use metrics::{METRICS, Metric};
+pub use nginx_metrics::{NGINX_METRICS, NginxIdentity};
+pub(crate) use nginx_metrics::{NginxKey, NginxSeries};
+pub use scrape::Metric;
 pub(crate) use series::{Series, SeriesKey, SeriesSet};
 pub use sink::LogSink;

@@ -1,72 +1,148 @@
-//! Runs a route's [`Policies`] on a request and its reply, in a fixed order.
+//! Runs [`Policies`] on a request and its reply, in a fixed order. Everything here is pure: what needs the
+//! clock, the network or other requests is the server's to do between these steps.
 
-mod forwarded;
+mod client_auth;
+mod cors;
+mod facts;
+pub(crate) mod forwarded;
+mod redirect;
+mod reply;
 mod rewrite;
+mod script;
+mod swap;
 
-use http::header::{LOCATION, SERVER};
-use http::{HeaderMap, HeaderValue, StatusCode};
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue, Method, StatusCode};
 
+pub use facts::Facts;
+pub(crate) use facts::{basic_credentials, header_value, push_seconds};
 pub use forwarded::Forwarder;
+pub(crate) use redirect::to as redirect_to;
+pub use reply::{Author, finish_reply};
+pub(crate) use rewrite::is_never_in_target;
 
-use crate::request::{Edge, Request, RequestTarget};
-use crate::spec::{HttpsRedirect, Policies, Reason, Route, Verdict};
+use crate::body::declared_length;
+use crate::request::Request;
+use crate::routing::Site;
+use crate::spec::{HostTls, Policies, Reason, Route, Verdict};
+
+/// How often rewrites may send a request back to be routed.
+pub const MAX_REROUTES: usize = 10;
 
 /// A reply that the proxy makes itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OwnReply {
     pub reason: Reason,
     pub status: StatusCode,
-    pub headers: Vec<(http::HeaderName, HeaderValue)>,
+    pub headers: Vec<(HeaderName, HeaderValue)>,
+    /// Without it, a line that says the status.
+    pub body: Option<Bytes>,
 }
 
 impl From<Reason> for OwnReply {
     fn from(reason: Reason) -> Self {
-        Self { reason, status: reason.status(), headers: Vec::new() }
+        Self { reason, status: reason.status(), headers: Vec::new(), body: None }
     }
 }
 
-/// Decides whether the request may go on, and gives the path and query that the backend will get.
-pub fn admit(route: &Route, request: &Request, edge: &Edge) -> Result<RequestTarget, OwnReply> {
-    let policies = &*route.policies;
+pub struct Decision {
+    /// The position of the last route that the request reached.
+    pub route: Option<usize>,
+    /// `Ok` means that the route's action follows, once the request has passed its gates.
+    pub outcome: Result<(), OwnReply>,
+}
+
+/// Takes a checked request through its host, up to the access rules. Rewrites are left in `request`.
+pub fn decide<S>(site: &Site<S>, request: &mut Request) -> Decision {
+    let mut route = None;
+    let outcome = (|| {
+        if request.peer.tls.is_some() && matches!(site.host.tls.as_deref(), Some(HostTls::Passthrough(_))) {
+            return Err(Reason::Misdirected.into());
+        }
+        if let Some(policies) = &site.host.policies {
+            enter_host(policies, request)?;
+        }
+        for _ in 0..=MAX_REROUTES {
+            let chosen = &site.routes()[*route.insert(site.route(request)?)];
+            if !enter_route(chosen, request)? {
+                return Ok(());
+            }
+        }
+        Err(Reason::RewriteFailed.into())
+    })();
+    Decision { route, outcome }
+}
+
+/// What the address list says of the client, if any rule covers it.
+pub fn judge_address(policies: &Policies, request: &Request) -> Option<Verdict> {
+    policies.addresses.iter().find(|rule| rule.covers(request.client.address)).map(|rule| rule.verdict)
+}
+
+/// Whether the route has rules that come after [`decide`]: limits, an address list or authentication.
+pub fn has_gates(policies: &Policies) -> bool {
+    policies.limits.is_some()
+        || !policies.addresses.is_empty()
+        || policies.basic_auth.is_some()
+        || policies.external_auth.is_some()
+}
+
+/// The position of the canary that the request asks for or refuses, or else `None` for the weights to decide.
+pub fn steer(route: &Route, request: &Request) -> Result<Option<usize>, Reason> {
+    let facts = Facts::new(request, Some(route));
+    for (position, target) in route.targets().iter().enumerate() {
+        for rule in target.canary.iter().flatten() {
+            if facts.holds(&rule.condition)? {
+                return Ok(Some(if rule.to_canary { position } else { 0 }));
+            }
+        }
+    }
+    Ok(None)
+}
+
+fn enter_host(policies: &Policies, request: &mut Request) -> Result<(), OwnReply> {
     if let Some(reason) = policies.closed {
         return Err(reason.into());
     }
-    if let Some(redirect) = &policies.https_redirect
-        && !request.client.secure
+    // Without TLS each route decides, since it may redirect or be an ACME challenge.
+    if let Some(auth) = policies.client_auth.as_ref().filter(|_| request.peer.tls.is_some()) {
+        client_auth::check(auth, policies, request)?;
+    }
+    script::run(policies, None, request).map(drop)
+}
+
+/// Says whether the request must be routed again.
+fn enter_route(route: &Route, request: &mut Request) -> Result<bool, OwnReply> {
+    let policies = &*route.policies;
+    let needs_https = policies.https_redirect.as_ref().filter(|_| !request.client.secure);
+    if let Some(reason) = policies.closed {
+        return Err(reason.into());
+    }
+    if let Some(auth) = &policies.client_auth {
+        if let Some(redirect) = needs_https {
+            return Err(redirect::to_https(redirect, policies, request));
+        }
+        client_auth::check(auth, policies, request)?;
+    }
+    if policies
+        .max_body_bytes
+        .is_some_and(|limit| declared_length(&request.headers).is_some_and(|length| length > limit))
     {
-        return Err(to_https(redirect, request, edge));
+        return Err(Reason::BodyTooLarge.into());
     }
-    let deciding = policies.addresses.iter().find(|rule| rule.covers(request.client.address));
-    if deciding.is_some_and(|rule| rule.verdict == Verdict::Deny) {
-        return Err(Reason::AddressDenied.into());
+    if let Some(cors) = &policies.cors
+        && request.method == Method::OPTIONS
+        && cors::allowed_origin(cors, request).is_some()
+    {
+        return Err(Reason::CorsPreflight.into());
     }
-    match &policies.rewrite {
-        Some(rewrite) => Ok(rewrite::apply(rewrite, &route.path, request)?),
-        None => Ok(request.target.clone()),
+    if !policies.script.is_empty() && script::run(policies, Some(route), request)? {
+        return Ok(true);
     }
-}
-
-/// Edits the headers of a reply, the backend's or our own. `policies` is `None` when no route matched.
-pub fn finish_reply(policies: Option<&Policies>, headers: &mut HeaderMap) {
-    headers.entry(SERVER).or_insert(const { HeaderValue::from_static("postern") });
-    if let Some(rules) = policies.and_then(|policies| policies.response_headers.as_ref()) {
-        rules.apply(headers);
+    if let Some(redirect) = needs_https {
+        return Err(redirect::to_https(redirect, policies, request));
     }
-}
-
-fn to_https(redirect: &HttpsRedirect, request: &Request, edge: &Edge) -> OwnReply {
-    let mut location = match (request.host.name(), edge.https_port) {
-        ("", _) => return Reason::BadHost.into(),
-        (host, 443) => format!("https://{host}").into_bytes(),
-        (host, port) => format!("https://{host}:{port}").into_bytes(),
-    };
-    location.extend_from_slice(request.target.as_bytes());
-    match HeaderValue::try_from(location) {
-        Ok(location) => OwnReply {
-            reason: Reason::HttpsRedirect,
-            status: redirect.status,
-            headers: vec![(LOCATION, location)],
-        },
-        Err(_) => Reason::BadPath.into(),
+    if let Some(rewrite) = &policies.rewrite {
+        rewrite::replace_prefix(rewrite, &route.path, request)?;
     }
+    Ok(false)
 }

@@ -5,20 +5,32 @@ use std::net::{IpAddr, SocketAddr};
 use http::{HeaderMap, HeaderValue};
 use ipnet::IpNet;
 
-use super::names;
+use super::{HostName, TlsSession, names};
+use crate::spec::Settings;
 
 /// What stands between the clients and the proxy.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Edge {
     pub trusted_proxies: Vec<IpNet>,
-    /// The ports that clients connect to, which need not be the ones that we listen on.
-    pub http_port: u16,
-    pub https_port: u16,
+    pub ports: PublicPorts,
 }
 
-impl Default for Edge {
+/// The ports that clients connect to, which need not be the ones that we listen on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PublicPorts {
+    pub http: u16,
+    pub https: u16,
+}
+
+impl Default for PublicPorts {
     fn default() -> Self {
-        Self { trusted_proxies: Vec::new(), http_port: 80, https_port: 443 }
+        Self { http: 80, https: 443 }
+    }
+}
+
+impl PublicPorts {
+    pub fn of(self, secure: bool) -> u16 {
+        if secure { self.https } else { self.http }
     }
 }
 
@@ -29,19 +41,20 @@ impl Edge {
 }
 
 /// The other end of a connection, or the source that its PROXY header names.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Peer {
     pub address: IpAddr,
     /// `address`, formatted once for all of the connection's requests.
     pub text: HeaderValue,
     /// Whether the connection is TLS, or stands for one that was.
     pub secure: bool,
+    pub tls: Option<TlsSession>,
 }
 
 impl Peer {
     pub fn new(address: IpAddr, secure: bool) -> Self {
         let address = address.to_canonical();
-        Self { address, text: address_text(address), secure }
+        Self { address, text: address_text(address), secure, tls: None }
     }
 }
 
@@ -53,31 +66,50 @@ pub struct Client {
     pub secure: bool,
     /// Whether the peer is a trusted proxy, whose forwarding headers are believed.
     pub behind_proxy: bool,
+    /// Whether its word on the scheme, host and port is, which the table may grant to any peer.
+    pub believed: bool,
+    pub forwarded_host: Option<Box<HostName>>,
 }
 
 impl Client {
-    pub fn identify(peer: &Peer, headers: &HeaderMap, edge: &Edge) -> Self {
-        let mut client =
-            Self { address: peer.address, text: peer.text.clone(), secure: peer.secure, behind_proxy: false };
-        if !edge.trusts(peer.address) {
-            return client;
-        }
-        client.behind_proxy = true;
-        // Each proxy appends its own peer, so everything left of the first stranger is that stranger's word.
-        let chain = headers.get_all(names::X_FORWARDED_FOR).iter().rev();
-        for hop in chain.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b',')).map_while(parse_hop) {
-            client.address = hop;
-            if !edge.trusts(hop) {
-                break;
+    pub fn identify(peer: &Peer, headers: &HeaderMap, edge: &Edge, settings: &Settings) -> Self {
+        let behind_proxy = edge.trusts(peer.address);
+        let mut client = Self {
+            address: peer.address,
+            text: peer.text.clone(),
+            secure: peer.secure,
+            behind_proxy,
+            believed: behind_proxy || settings.believe_every_peer,
+            forwarded_host: None,
+        };
+        let real =
+            settings.real_address.as_ref().filter(|real| real.header.is_some() && real.covers(peer.address));
+        if behind_proxy || real.is_some() {
+            let header = real.and_then(|real| real.header.clone()).unwrap_or(names::X_FORWARDED_FOR);
+            // Each proxy appends its own peer, so everything left of the first stranger is that stranger's word.
+            let chain = headers.get_all(header).iter().rev();
+            for hop in
+                chain.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b',')).map_while(parse_hop)
+            {
+                client.address = hop;
+                if !edge.trusts(hop) && !real.is_some_and(|real| real.covers(hop)) {
+                    break;
+                }
+            }
+            if client.address != peer.address {
+                client.text = address_text(client.address);
             }
         }
-        if client.address != peer.address {
-            client.text = address_text(client.address);
+        if client.believed {
+            let first =
+                |name| Some(headers.get(name)?.as_bytes().split(|byte| *byte == b',').next()?.trim_ascii());
+            let proto = first(names::X_FORWARDED_PROTO).unwrap_or_default();
+            let is_any =
+                |schemes: [&[u8]; 2]| schemes.iter().any(|scheme| proto.eq_ignore_ascii_case(scheme));
+            client.secure = is_any([b"https", b"wss"]) || (peer.secure && !is_any([b"http", b"ws"]));
+            let host = first(names::X_FORWARDED_HOST).and_then(|host| HeaderValue::from_bytes(host).ok());
+            client.forwarded_host = host.and_then(|host| HostName::parse(host).ok()).map(Box::new);
         }
-        let proto = headers.get(names::X_FORWARDED_PROTO).map(HeaderValue::as_bytes).unwrap_or_default();
-        let proto = proto.split(|byte| *byte == b',').next().unwrap_or_default().trim_ascii();
-        let is_any = |schemes: [&[u8]; 2]| schemes.iter().any(|scheme| proto.eq_ignore_ascii_case(scheme));
-        client.secure = is_any([b"https", b"wss"]) || (peer.secure && !is_any([b"http", b"ws"]));
         client
     }
 
@@ -106,7 +138,9 @@ mod tests {
     fn client(peer: &str, lines: &[&str]) -> String {
         let edge = Edge { trusted_proxies: vec!["10.0.0.0/8".parse().unwrap()], ..Edge::default() };
         let headers = lines.iter().map(|line| (names::X_FORWARDED_FOR, line.parse().unwrap())).collect();
-        Client::identify(&Peer::new(peer.parse().unwrap(), false), &headers, &edge).address.to_string()
+        Client::identify(&Peer::new(peer.parse().unwrap(), false), &headers, &edge, &Settings::default())
+            .address
+            .to_string()
     }
 
     #[test]

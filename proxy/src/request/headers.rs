@@ -25,6 +25,16 @@ pub mod names {
             || name.starts_with("x-forwarded-")
             || name.starts_with("ssl-client-")
     }
+
+    pub fn claims_certificate(name: &HeaderName) -> bool {
+        name.as_str().starts_with("ssl-client-")
+    }
+
+    /// Whether a backend that takes `_` for `-` would read `name` as `other`.
+    pub fn reads_as(name: &HeaderName, other: &HeaderName) -> bool {
+        let dashed = |byte: u8| if byte == b'_' { b'-' } else { byte };
+        name.as_str().bytes().map(dashed).eq(other.as_str().bytes().map(dashed))
+    }
 }
 
 /// Runs before we add headers of our own, so that a client cannot name those away in Connection.
@@ -45,7 +55,13 @@ pub(super) fn clean(request: &mut Request) {
         request.upgrade = headers.get(UPGRADE).cloned();
     }
     strip_connection_headers(headers);
-    remove_where(headers, is_unsafe);
+    let is_allowed = |name: &HeaderName| {
+        let dashed = HeaderName::try_from(name.as_str().replace('_', "-"));
+        dashed.is_ok_and(|dashed| {
+            !is_unsafe(&dashed) && !is_reserved_header(&dashed) && !names::claims_identity(&dashed)
+        })
+    };
+    remove_where(headers, |name| is_unsafe(name) && !(request.allows_underscores && is_allowed(name)));
 }
 
 /// Removes the hop-by-hop headers, and any that Connection names.

@@ -4,19 +4,28 @@ mod client;
 mod headers;
 mod host;
 mod path;
+mod scope;
+mod session;
+mod target;
+
+use std::cell::OnceCell;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use http::header::{HOST, TRANSFER_ENCODING};
-use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, Uri, Version};
 
-pub use client::{Client, Edge, Peer};
+pub use client::{Client, Edge, Peer, PublicPorts};
 pub use headers::names;
 pub(crate) use headers::{has_token, remove_where, strip_connection_headers, strip_trailers};
 pub use host::HostName;
 pub use path::{NormalPath, has_dot_segment, other_readings};
+pub use scope::{Capture, Scope};
+pub use session::{ClientCertificate, TlsSession};
+pub use target::{RequestTarget, is_unusual_in_target};
+pub(crate) use target::{is_reserved_in_component, push_escaped};
 
-use crate::spec::Reason;
+use crate::spec::{Reason, Settings};
 
 #[derive(Debug)]
 pub struct Request {
@@ -27,22 +36,32 @@ pub struct Request {
     pub host: HostName,
     /// After [`Request::check`]: one Host, and nothing that described the client's connection.
     pub headers: HeaderMap,
+    pub peer: Rc<Peer>,
     pub client: Client,
+    pub ports: PublicPorts,
     /// The protocol that the client asked to switch to.
     pub upgrade: Option<HeaderValue>,
     pub accepts_trailers: bool,
     /// `None` when the path is already in its normal form.
     normal: Option<Box<NormalPath>>,
     uri: Uri,
+    allows_underscores: bool,
+    id: OnceCell<HeaderValue>,
+    scope: Option<Box<Scope>>,
 }
 
 impl Request {
     /// Takes any head, so that a bad one can still be logged. Call [`Request::check`] before routing it.
-    pub fn new(head: http::request::Parts, peer: &Peer, edge: &Edge) -> Self {
+    pub fn new(head: http::request::Parts, peer: Rc<Peer>, edge: &Edge, settings: &Settings) -> Self {
         Self {
             target: RequestTarget::of(&head.uri),
             host: HostName::default(),
-            client: Client::identify(peer, &head.headers, edge),
+            client: Client::identify(&peer, &head.headers, edge, settings),
+            peer,
+            ports: edge.ports,
+            allows_underscores: settings.allow_underscores,
+            id: OnceCell::new(),
+            scope: None,
             upgrade: None,
             accepts_trailers: false,
             normal: None,
@@ -76,73 +95,96 @@ impl Request {
         Ok(())
     }
 
-    /// The path that routes match: decoded once, slashes merged and dot segments resolved.
+    /// The target after any rewrites.
+    pub fn current_target(&self) -> &RequestTarget {
+        self.scope().and_then(|scope| scope.rewritten.as_ref()).unwrap_or(&self.target)
+    }
+
+    pub fn current_method(&self) -> &Method {
+        let is_redirected = self.scope().is_some_and(|scope| scope.redirected) && self.method != Method::HEAD;
+        if is_redirected { &Method::GET } else { &self.method }
+    }
+
+    /// The current path as routes match it: decoded once, slashes merged and dot segments resolved.
     pub fn path(&self) -> &[u8] {
-        self.normal.as_ref().map_or(self.target.path(), |normal| normal.as_bytes())
+        self.normal.as_ref().map_or(self.current_target().path(), |normal| normal.as_bytes())
     }
 
     /// Appends a part of [`Request::path`] in the client's own encoding.
     pub fn push_path_as_sent(&self, part: std::ops::Range<usize>, out: &mut Vec<u8>) {
+        let raw = self.current_target().path();
         match &self.normal {
-            None => out.extend_from_slice(&self.target.path()[part]),
-            Some(normal) => normal.push_as_sent(self.target.path(), part, out),
+            None => out.extend_from_slice(&raw[part]),
+            Some(normal) => normal.push_as_sent(raw, part, out),
         }
+    }
+
+    /// `target` starts with `/`, and has no space or control character.
+    pub(crate) fn rewrite(&mut self, target: Bytes) -> Result<(), Reason> {
+        let target = RequestTarget::Raw(target);
+        self.normal = NormalPath::of(target.path())?.map(Box::new);
+        self.scope_mut().rewritten = Some(target);
+        Ok(())
+    }
+
+    /// Makes this a GET for `target`, with the headers that the client sent where we still have them.
+    pub(crate) fn redirect_internally(&mut self, target: Bytes) -> Result<(), Reason> {
+        let scope = self.scope_mut();
+        (scope.redirected, scope.captures) = (true, None);
+        match scope.client_headers.clone() {
+            Some(headers) => self.headers = headers,
+            // Our own forwarding headers would otherwise pass for the client's.
+            None => remove_where(&mut self.headers, |name| {
+                [names::X_FORWARDED_FOR, names::X_FORWARDED_HOST].contains(name)
+            }),
+        }
+        self.upgrade = None;
+        self.rewrite(target)
+    }
+
+    /// The host that a believed proxy forwarded, or else the request's own.
+    pub fn best_host(&self) -> &HostName {
+        self.client.forwarded_host.as_deref().unwrap_or(&self.host)
+    }
+
+    /// The incoming X-Request-ID if it is believed, or else 32 random hexadecimal digits. It is no secret.
+    pub fn id(&self, believe_anyone: bool) -> &HeaderValue {
+        self.id.get_or_init(|| {
+            let incoming =
+                (believe_anyone || self.client.behind_proxy).then(|| self.headers.get(names::X_REQUEST_ID));
+            incoming.flatten().filter(|id| !id.is_empty()).cloned().unwrap_or_else(|| {
+                let bits = fastrand::u128(..).to_le_bytes();
+                let digit =
+                    |place: usize| b"0123456789abcdef"[usize::from(bits[place / 2] >> (place % 2 * 4) & 15)];
+                HeaderValue::from_bytes(&std::array::from_fn::<u8, 32, _>(digit))
+                    .expect("digits are a header value")
+            })
+        })
+    }
+
+    /// The headers as the client sent them. After forwarding, that needs [`Request::keep_client_headers`].
+    pub fn client_headers(&self) -> &HeaderMap {
+        self.scope().and_then(|scope| scope.client_headers.as_ref()).unwrap_or(&self.headers)
+    }
+
+    pub(crate) fn keep_client_headers(&mut self) {
+        let scope = self.scope.get_or_insert_default();
+        scope.client_headers.get_or_insert_with(|| self.headers.clone());
+    }
+
+    pub(crate) fn scope(&self) -> Option<&Scope> {
+        self.scope.as_deref()
+    }
+
+    pub(crate) fn scope_mut(&mut self) -> &mut Scope {
+        self.scope.get_or_insert_default()
     }
 }
 
-/// A path and query.
-#[derive(Clone, Debug)]
-pub enum RequestTarget {
-    Parsed(PathAndQuery),
-    /// Rewritten, or holding bytes that nginx accepts and `http::Uri` does not. No space or control character.
-    Raw(Bytes),
-}
-
-impl RequestTarget {
-    fn of(uri: &Uri) -> Self {
-        match uri.path_and_query() {
-            // An absolute URL may leave its path out.
-            Some(target) if uri.scheme().is_some() && !target.as_str().starts_with('/') => {
-                Self::Raw(format!("/{}", target.as_str()).into())
-            }
-            Some(target) => Self::Parsed(target.clone()),
-            None => Self::Raw(Bytes::new()),
-        }
+pub fn protocol_name(version: Version) -> &'static str {
+    match version {
+        Version::HTTP_10 => "HTTP/1.0",
+        Version::HTTP_2 => "HTTP/2.0",
+        _ => "HTTP/1.1",
     }
-
-    pub fn as_bytes(&self) -> &[u8] {
-        match self {
-            Self::Parsed(target) => target.as_str().as_bytes(),
-            Self::Raw(target) => target,
-        }
-    }
-
-    pub fn path(&self) -> &[u8] {
-        match self {
-            Self::Parsed(target) => target.path().as_bytes(),
-            Self::Raw(target) => &target[..memchr::memchr(b'?', target).unwrap_or(target.len())],
-        }
-    }
-
-    /// With its `?`, or empty.
-    pub fn query(&self) -> &[u8] {
-        self.as_bytes().get(self.path().len()..).unwrap_or_default()
-    }
-}
-
-/// Appends `bytes`, percent-encoding those that `needs_escape` picks.
-pub(crate) fn push_escaped(bytes: &[u8], needs_escape: impl Fn(u8) -> bool, out: &mut Vec<u8>) {
-    for &byte in bytes {
-        if needs_escape(byte) {
-            out.push(b'%');
-            out.extend([byte >> 4, byte & 15].map(|digit| b"0123456789ABCDEF"[usize::from(digit)]));
-        } else {
-            out.push(byte);
-        }
-    }
-}
-
-/// Whether `http::Uri` may refuse a target with this byte, which nginx accepts.
-pub fn is_unusual_in_target(byte: u8) -> bool {
-    matches!(byte, b'"' | b'<' | b'>' | b'`' | 0x80..)
 }

@@ -46,6 +46,15 @@ impl<T> HostMap<T> {
         named.chain(self.regex.iter().map(|(_, value)| value)).chain(&self.any)
     }
 
+    /// The exact and one-label entries, with their names as written.
+    pub fn entries(&self) -> impl Iterator<Item = (Name, &T)> {
+        let wildcards = self
+            .one_label
+            .iter()
+            .map(|(parent, value)| (HostPattern::OneLabel(parent.clone()).label(), value));
+        self.exact.iter().map(|(name, value)| (name.clone(), value)).chain(wildcards)
+    }
+
     fn find_wildcard(&self, name: &str) -> Option<&T> {
         // No DNS name is longer, and each dot costs a hash of the rest.
         let dots = || name.match_indices('.').map(|(dot, _)| dot).filter(|_| name.len() <= 253);

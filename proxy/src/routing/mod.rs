@@ -2,13 +2,15 @@
 
 mod hosts;
 mod paths;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
 pub use hosts::HostMap;
 use paths::PathIndex;
 
-use crate::request::{Request, other_readings};
+use crate::request::{NormalPath, Request, RequestTarget, other_readings};
 use crate::spec::{Host, Reason, Route};
 
 /// An index over hosts. `S` is whatever its user keeps for each of them.
@@ -60,7 +62,7 @@ impl<S> Router<S> {
 
     /// `name` is in its normal form.
     pub fn site(&self, name: &str) -> Result<Option<&Arc<Site<S>>>, Reason> {
-        self.sites.find(name).map_err(|_| Reason::PatternLimit)
+        self.sites.find(name).map_err(Reason::from)
     }
 }
 
@@ -69,7 +71,7 @@ impl<S> Site<S> {
     pub fn route(&self, request: &Request) -> Result<usize, Reason> {
         let chosen = self.first_match(request.path())?;
         if self.has_protected_route {
-            for reading in other_readings(request.target.path()) {
+            for reading in other_readings(request.current_target().path()) {
                 let other = self.first_match(&reading)?;
                 if other != chosen
                     && other.is_some_and(|other| self.routes()[other].policies.restricts_access())
@@ -81,11 +83,17 @@ impl<S> Site<S> {
         chosen.ok_or(Reason::NoRoute)
     }
 
+    /// The same for a target that no client chose.
+    pub(crate) fn route_of(&self, target: &RequestTarget) -> Option<usize> {
+        let normal = NormalPath::of(target.path()).ok()?;
+        self.first_match(normal.as_ref().map_or(target.path(), NormalPath::as_bytes)).ok()?
+    }
+
     pub fn routes(&self) -> &[Arc<Route>] {
         &self.host.routes
     }
 
     fn first_match(&self, path: &[u8]) -> Result<Option<usize>, Reason> {
-        self.paths.first_match(self.routes(), path).map_err(|_| Reason::PatternLimit)
+        self.paths.first_match(self.routes(), path).map_err(Reason::from)
     }
 }

@@ -26,6 +26,8 @@ pub enum Entrance {
     Http,
     Https,
     SecureHttp,
+    /// A TCP service's port.
+    Tcp(u16),
 }
 
 pub struct Listener {
@@ -123,7 +125,7 @@ fn dispatch(here: &Rc<Worker>, accepted: Accepted) {
     let shared = &here.shared;
     if shared.open_connections() >= shared.config.limits.connections {
         shared.counters.count(Dropped::ConnectionLimit);
-        if accepted.entrance != Entrance::Https {
+        if matches!(accepted.entrance, Entrance::Http | Entrance::SecureHttp) {
             // A courtesy. The connection closes either way.
             let _ = SockRef::from(&accepted.socket).send(REFUSAL);
         }

@@ -58,6 +58,10 @@ impl Activity {
         self.tap.borrow().head().to_vec()
     }
 
+    pub fn head_length(&self) -> usize {
+        self.tap.borrow().head().len()
+    }
+
     /// Whether we are closing the connection because the client stopped reading.
     pub fn has_timed_out(&self) -> bool {
         self.timed_out.get()

@@ -1,26 +1,25 @@
 //! A client's connection, from accept to the point where it speaks HTTP. One deadline covers all of that.
 
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustls::HandshakeKind;
-use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
-use tokio_rustls::TlsAcceptor;
 
 use super::accept::{Accepted, Entrance};
 use super::activity::Activity;
 use super::socket::ClientSocket;
+use super::tls::{self, Greeted};
 use super::worker::Worker;
-use super::{http1, http2, proxy_protocol};
+use super::{http1, http2, proxy_protocol, relay};
 use crate::observe::Dropped;
 use crate::request::Peer;
 use crate::stream::Stream;
 
 pub struct Connection {
     pub worker: Rc<Worker>,
-    pub peer: Peer,
+    pub peer: Rc<Peer>,
     pub activity: Activity,
 }
 
@@ -56,59 +55,51 @@ async fn serve(worker: &Rc<Worker>, accepted: Accepted) -> Ending {
     Box::pin(http2::serve(socket, deadline.max(Instant::now() + http2::GRACE))).await
 }
 
-/// `None` when the client left without a word, as health checks do.
+/// `None` when there is no HTTP to speak: the client left without a word, or its bytes were relayed.
 async fn establish(
     worker: &Rc<Worker>,
     accepted: Accepted,
     deadline: Instant,
 ) -> Result<Option<ClientSocket>, Dropped> {
+    let Accepted { socket: mut tcp, peer, entrance } = accepted;
+    if let Entrance::Tcp(port) = entrance {
+        return Box::pin(relay::tcp_service(worker, tcp, peer, port, deadline)).await.map(|()| None);
+    }
     let config = &worker.shared.config;
-    let mut tcp = accepted.socket;
-    let mut address = accepted.peer.ip().to_canonical();
-    let expects_header = config.proxy_protocol && config.edge.trusts(address);
+    let (mut address, mut secure) = (peer.ip().to_canonical(), entrance != Entrance::Http);
+    let by_flag = config.proxy_protocol && config.edge.trusts(address);
+    let by_table = (worker.shared.table.load().settings.real_address.as_ref())
+        .is_some_and(|real| real.header.is_none() && real.covers(address));
+    if by_flag || by_table {
+        let header = timeout_at(deadline, proxy_protocol::read(&mut tcp)).await;
+        let Some(header) = header.map_err(|_| Dropped::HandshakeTimeout)?? else { return Ok(None) };
+        address = header.source.as_ref().map_or(address, SocketAddr::ip);
+        // A balancer that ends TLS and adds no header says so in no other way.
+        secure |= by_table && header.destination.is_some_and(|destination| destination.port() == 443);
+    }
 
-    let stream = if expects_header || accepted.entrance == Entrance::Https {
-        let handshakes = async {
-            if expects_header {
-                let Some(header) = proxy_protocol::read(&mut tcp).await? else { return Ok(None) };
-                address = header.source.unwrap_or(address);
+    let mut peer = Peer::new(address, secure);
+    let stream = if entrance == Entrance::Https {
+        let greeted = timeout_at(deadline, Box::pin(tls::greet(worker, tcp))).await;
+        match greeted.map_err(|_| Dropped::HandshakeTimeout)?? {
+            Greeted::Nobody => return Ok(None),
+            Greeted::Passthrough(tcp, hello, backend) => {
+                let limit = config.timeouts.tunnel;
+                return Box::pin(relay::to_backend(worker, tcp, hello, &backend, limit)).await.map(|()| None);
             }
-            match accepted.entrance {
-                Entrance::Https => handshake(worker, tcp).await,
-                Entrance::Http | Entrance::SecureHttp => Ok(Some(Stream::Plain(tcp))),
+            Greeted::Terminated(stream, session) => {
+                peer.tls = Some(session);
+                stream
             }
-        };
-        timeout_at(deadline, handshakes).await.map_err(|_| Dropped::HandshakeTimeout)??
+        }
     } else {
-        Some(Stream::Plain(tcp))
+        Stream::Plain(tcp)
     };
-    let peer = Peer::new(address, accepted.entrance != Entrance::Http);
-    let connection = Connection { worker: worker.clone(), peer, activity: Activity::new() };
-    Ok(stream.map(|stream| ClientSocket::new(stream, Rc::new(connection))))
+    let connection = Connection { worker: worker.clone(), peer: Rc::new(peer), activity: Activity::new() };
+    Ok(Some(ClientSocket::new(stream, Rc::new(connection))))
 }
 
-async fn handshake(worker: &Worker, tcp: TcpStream) -> Result<Option<Stream>, Dropped> {
-    let (shared, counters) = (&worker.shared, &worker.shared.counters);
-    // A silent client holds no handshake's memory, and does not count against the limit.
-    if !matches!(tcp.peek(&mut [0]).await, Ok(1)) {
-        return Ok(None);
-    }
-    let _counted = Decrement(&counters.handshakes_in_progress);
-    if counters.handshakes_in_progress.fetch_add(1, Relaxed) >= shared.config.limits.handshakes {
-        return Err(Dropped::HandshakeLimit);
-    }
-    let tls = TlsAcceptor::from(shared.tls.clone()).accept(tcp).await.map_err(|error| {
-        tracing::debug!(%error, "the TLS handshake with a client failed");
-        Dropped::HandshakeFailed
-    })?;
-    match tls.get_ref().1.handshake_kind() {
-        Some(HandshakeKind::Resumed) => counters.resumed_handshakes.fetch_add(1, Relaxed),
-        _ => counters.full_handshakes.fetch_add(1, Relaxed),
-    };
-    Ok(Some(Stream::Tls(Box::new(tls.into()))))
-}
-
-struct Decrement<'a>(&'a AtomicUsize);
+pub struct Decrement<'a>(pub &'a AtomicUsize);
 
 impl Drop for Decrement<'_> {
     fn drop(&mut self) {

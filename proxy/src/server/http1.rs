@@ -63,7 +63,7 @@ pub async fn serve(mut socket: ClientSocket) -> Ending {
         let Some(parked) = Box::pin(serve_while_busy(socket)).await? else { return Ok(()) };
         socket = parked;
         let connection = &socket.connection;
-        let (since, idle) = (connection.activity.idle_since(), connection.worker.shared.config.timeouts.idle);
+        let (since, idle) = (connection.activity.idle_since(), connection.worker.idle_timeout());
         connection.activity.tap.take();
         if socket.unread().is_empty() {
             let woken = wait(&mut socket, since.unwrap_or_else(Instant::now), idle).await;
@@ -128,7 +128,7 @@ async fn serve_while_busy(socket: ClientSocket) -> Result<Option<ClientSocket>, 
         builder.max_headers(config.limits.headers);
     }
     let mut hyper = builder.serve_connection(TokioIo::new(socket), service);
-    let mut timer = Timer::default();
+    let (mut timer, park_after) = (Timer::default(), PARK_AFTER.min(connection.worker.idle_timeout()));
     let stop = poll_fn(|cx| {
         if let Poll::Ready(result) = hyper.poll_without_shutdown(cx) {
             return Poll::Ready(Stop::Finished(result));
@@ -144,7 +144,7 @@ async fn serve_while_busy(socket: ClientSocket) -> Result<Option<ClientSocket>, 
             match (activity.blocked_since.get(), activity.head_since.get(), activity.idle_since()) {
                 (Some(since), _, _) => (since + config.timeouts.stall, Stop::Dropped(Dropped::StallTimeout)),
                 (None, Some(since), _) => (since + config.timeouts.head, Stop::Dropped(Dropped::HeadTimeout)),
-                (None, None, Some(since)) => (since + PARK_AFTER.min(config.timeouts.idle), Stop::Idle),
+                (None, None, Some(since)) => (since + park_after, Stop::Idle),
                 (None, None, None) => return Poll::Pending,
             };
         timer.poll_until(cx, deadline).map(|()| stop)

@@ -15,9 +15,10 @@ use tokio::time::{Instant, timeout_at};
 
 use super::connection::{Connection, Ending};
 use super::socket::ClientSocket;
-use crate::body::{Http2Reader, Http2Writer, RequestBody, declared_length};
+use crate::body::{RequestBody, declared_length};
 use crate::exchange::{Exchange, ReplyBody};
 use crate::handler;
+use crate::http2_body::{Http2Reader, Http2Writer};
 use crate::observe::Dropped;
 use crate::request::has_token;
 use crate::spec::Reason;
@@ -59,6 +60,7 @@ pub async fn serve(socket: ClientSocket, handshake_deadline: Instant) -> Ending 
 
     let hasty_resets = Rc::new(Cell::new(0));
     let (mut timer, mut draining) = (Timer::default(), pin!(worker.draining()));
+    let idle_timeout = worker.idle_timeout();
     let mut idle_limit = (timeouts.head, Dropped::HeadTimeout);
     // When we sent GOAWAY, and why.
     let mut leaving: Option<(Instant, Ending)> = None;
@@ -79,7 +81,7 @@ pub async fn serve(socket: ClientSocket, handshake_deadline: Instant) -> Ending 
                     leaving = Some((Instant::now(), Err(Dropped::Http2Flood)));
                     continue;
                 }
-                idle_limit = (timeouts.idle, Dropped::IdleTimeout);
+                idle_limit = (idle_timeout, Dropped::IdleTimeout);
                 spawn_stream(&connection, request, responder, hasty_resets.clone());
             }
 

@@ -2,10 +2,12 @@
 
 mod accept;
 mod activity;
+mod client_certificate;
 mod connection;
 mod http1;
 mod http2;
 pub mod proxy_protocol;
+mod relay;
 mod sending;
 mod socket;
 pub mod tap;
@@ -28,11 +30,14 @@ use tokio::sync::watch;
 pub use accept::listen;
 use accept::{Entrance, Listener};
 pub use connection::Connection;
+pub use worker::Worker;
 use worker::WorkerHandle;
 
 use crate::config::Config;
+use crate::handler::GateState;
 use crate::observe::{self, Counters, LogSink, Series, SeriesKey, SeriesSet};
 use crate::spec::{BackendId, Destination, Spec};
+use crate::spool::Disk;
 use crate::table::Table;
 
 /// A handle on the proxy's threads, which run until the process ends.
@@ -67,9 +72,13 @@ pub(crate) struct Shared {
     pub counters: Counters,
     pub workers: Box<[WorkerHandle]>,
     pub log_sink: Option<LogSink>,
+    pub gates: GateState,
+    pub disk: Disk,
     addresses: Addresses,
+    own_sockets: Arc<ArcSwap<Vec<SocketAddr>>>,
+    tcp_ports: watch::Sender<Vec<u16>>,
     provider: Arc<CryptoProvider>,
-    tls: Arc<rustls::ServerConfig>,
+    tls_keys: tls::Keys,
     /// Each socket's task holds a receiver, and drops it once the socket is closed.
     stop_accepting: watch::Sender<bool>,
     failed: watch::Sender<bool>,
@@ -95,13 +104,16 @@ impl Proxy {
 
         let count = config.workers.get();
         let table = Arc::new(ArcSwap::from_pointee(Table::default()));
-        let mut series = SeriesSet::new(count);
+        let mut series = SeriesSet::new(count, config.nginx_metrics.is_some());
         let (workers, inboxes): (Vec<_>, Vec<_>) = (0..count).map(|_| WorkerHandle::new()).unzip();
         let log_sink = config.access_log.as_ref().map(|_| LogSink::spawn("access-log", count, io::stdout()));
         let shared = Arc::new(Shared {
-            tls: tls::server_config(table.clone(), provider.clone())
-                .map_err(|error| StartError::Tls(error.to_string()))?,
-            unrouted: series.get(SeriesKey::default()),
+            gates: GateState::new(count),
+            disk: Disk::new(config.limits.spool_bytes),
+            own_sockets: Arc::default(),
+            tcp_ports: watch::Sender::default(),
+            tls_keys: tls::Keys::new(table.clone()).map_err(|error| StartError::Tls(error.to_string()))?,
+            unrouted: series.ours.get(SeriesKey::default()),
             series: Mutex::new(series),
             counters: Counters::default(),
             workers: workers.into(),
@@ -127,8 +139,12 @@ impl Proxy {
     pub fn apply(&self, spec: Spec) -> u64 {
         let mut series = self.0.series.lock();
         let table = Arc::new(self.0.table.load().succeeded_by(spec, &mut series));
-        let version = table.version;
+        let (version, ports) =
+            (table.version, table.tcp_services.iter().map(|service| service.port).collect::<Vec<_>>());
+        // Before the table, so that none of its routes can dial us.
+        self.0.own_sockets.store(Arc::new(self.0.sockets_with(&ports)));
         self.0.table.store(table);
+        self.0.tcp_ports.send_if_modified(|known| std::mem::replace(known, ports) != *known);
         series.forget_unused();
         version
     }
@@ -145,8 +161,9 @@ impl Proxy {
         self.0.table.load().version
     }
 
-    pub fn metrics(&self) -> Vec<MetricFamily> {
-        observe::gather(&self.0)
+    /// `process` holds the usual `process_*` metrics, some of which ingress-nginx has other names for.
+    pub fn metrics(&self, process: &[MetricFamily]) -> Vec<MetricFamily> {
+        observe::gather(&self.0, process)
     }
 
     /// Resolves if a worker or a socket dies. The process should then exit, to be restarted.
@@ -174,6 +191,17 @@ impl Proxy {
 }
 
 impl Shared {
+    fn sockets_with(&self, tcp_ports: &[u16]) -> Vec<SocketAddr> {
+        let Addresses { http, https, secure_http } = self.addresses;
+        let tcp = tcp_ports.iter().map(|port| SocketAddr::new(http.ip(), *port));
+        [http, https]
+            .into_iter()
+            .chain(secure_http)
+            .chain(self.config.other_sockets.clone())
+            .chain(tcp)
+            .collect()
+    }
+
     pub fn open_connections(&self) -> usize {
         self.workers.iter().map(|worker| worker.connections.load(Relaxed)).sum()
     }

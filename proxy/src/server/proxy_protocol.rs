@@ -1,6 +1,6 @@
 //! Reads a PROXY protocol header, version 1 or 2, and not a byte beyond it.
 
-use std::net::IpAddr;
+use std::net::SocketAddr;
 
 use proxy_header::{Error, ParseConfig, ProxyHeader};
 use tokio::io::AsyncReadExt;
@@ -15,7 +15,8 @@ const MAX_LINE_BYTES: usize = 107;
 
 pub struct Header {
     /// `None` for the balancer's own connections, such as health checks.
-    pub source: Option<IpAddr>,
+    pub source: Option<SocketAddr>,
+    pub destination: Option<SocketAddr>,
 }
 
 /// `None` when the peer closed without sending anything.
@@ -47,7 +48,9 @@ pub fn parse(bytes: &[u8]) -> Result<Option<(Header, usize)>, Error> {
     };
     match ProxyHeader::parse(bytes, ParseConfig { include_tlvs: false, ..ParseConfig::default() }) {
         Ok((header, length)) => {
-            Ok(Some((Header { source: header.proxied_address().map(|address| address.source.ip()) }, length)))
+            let (source, destination) =
+                header.proxied_address().map(|ends| (ends.source, ends.destination)).unzip();
+            Ok(Some((Header { source, destination }, length)))
         }
         Err(Error::BufferTooShort) => Ok(None),
         Err(error) => Err(error),

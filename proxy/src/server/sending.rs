@@ -72,8 +72,8 @@ impl Body for Sending {
 
     fn size_hint(&self) -> SizeHint {
         let remaining = match self {
-            Self::Body(body) => body.download.remaining(),
-            Self::Tended(body) => body.borrow().download.remaining(),
+            Self::Body(body) => body.remaining(),
+            Self::Tended(body) => body.borrow().remaining(),
             Self::Failing(_) | Self::Done => None,
         };
         remaining.map_or_else(SizeHint::default, SizeHint::with_exact)

@@ -1,32 +1,198 @@
-//! TLS for clients. The configuration, and so the ticket keys, outlive every table.
+//! TLS for clients: reads the ClientHello, and then ends TLS with the host's settings or passes it through.
+//!
+//! Ticket keys outlive every table, so a change of routes costs no resumption.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::ArcSwap;
-use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
-use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert};
+use rustls::server::{
+    Accepted, Acceptor, ClientHello, NoServerSessionStorage, ProducesTickets, ResolvesServerCert,
+    WebPkiClientVerifier,
+};
 use rustls::sign::CertifiedKey;
+use rustls::{HandshakeKind, ServerConfig};
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+use tokio_rustls::server::StartHandshake;
 
-use crate::spec::Certificate;
+use super::client_certificate::Judge;
+use super::connection::Decrement;
+use super::worker::Worker;
+use crate::observe::Dropped;
+use crate::request::TlsSession;
+use crate::spec::{BackendId, Certificate, HostPattern, HostTls, ServerTls};
+use crate::stream::Stream;
 use crate::table::Table;
 
-pub fn server_config(
-    table: Arc<ArcSwap<Table>>,
-    provider: Arc<CryptoProvider>,
-) -> Result<Arc<ServerConfig>, Box<dyn std::error::Error>> {
-    let resolver = Resolver { table, self_signed: self_signed()?.key };
-    let mut config = ServerConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_cert_resolver(Arc::new(resolver));
-    config.alpn_protocols = [&b"h2"[..], b"http/1.1", b"http/1.0"].map(<[u8]>::to_vec).into();
-    // Tickets cost no memory and no lock, where a session cache costs both.
-    config.ticketer = rustls::crypto::aws_lc_rs::Ticketer::new()?;
-    config.session_storage = Arc::new(NoServerSessionStorage {});
-    config.send_tls13_tickets = 1;
-    Ok(Arc::new(config))
+/// What rustls takes in one read.
+const READ_BYTES: usize = 4096;
+const MAX_HELLO_BYTES: usize = 64 << 10;
+const MAX_CONFIGS: usize = 256;
+
+/// What every configuration shares.
+pub struct Keys {
+    resolver: Arc<Resolver>,
+    ticketer: Arc<dyn ProducesTickets>,
+}
+
+/// One worker's configurations, made on first use.
+#[derive(Default)]
+pub struct Configs(RefCell<Vec<Config>>);
+
+#[derive(Clone)]
+struct Config {
+    settings: ServerTls,
+    refuse_http2: bool,
+    rustls: Arc<ServerConfig>,
+    judge: Option<Arc<Judge>>,
+}
+
+pub enum Greeted {
+    /// The client left without a word, as health checks do.
+    Nobody,
+    Terminated(Stream, TlsSession),
+    /// With the bytes that we have read.
+    Passthrough(TcpStream, Vec<u8>, BackendId),
+}
+
+pub async fn greet(worker: &Worker, mut tcp: TcpStream) -> Result<Greeted, Dropped> {
+    let (shared, counters) = (&worker.shared, &worker.shared.counters);
+    // A silent client holds no handshake's memory, and does not count against the limit.
+    if tcp.readable().await.is_err() {
+        return Ok(Greeted::Nobody);
+    }
+    let _counted = Decrement(&counters.handshakes_in_progress);
+    if counters.handshakes_in_progress.fetch_add(1, Relaxed) >= shared.config.limits.handshakes {
+        return Err(Dropped::HandshakeLimit);
+    }
+    let mut seen = Vec::new();
+    let Some(accepted) = read_hello(&mut tcp, &mut seen).await? else { return Ok(Greeted::Nobody) };
+
+    let server_name: Option<Box<str>> =
+        accepted.client_hello().server_name().map(|name| name.trim_end_matches('.').into());
+    let config = {
+        let (table, name) = (shared.table.load(), server_name.as_deref().unwrap_or_default());
+        // The same look-up as for Host, so that the two cannot disagree about a name's policy.
+        let host = table.router.site(name).map_err(|_| Dropped::HandshakeFailed)?.map(|site| &site.host);
+        let is_known = host.is_some_and(|host| host.pattern != HostPattern::Any);
+        if table.settings.refuse_unknown_names
+            && !is_known
+            && !matches!(table.certificates.find(name), Ok(Some(_)))
+        {
+            return Err(Dropped::HandshakeFailed);
+        }
+        let settings = match host.and_then(|host| host.tls.as_deref()) {
+            Some(HostTls::Passthrough(backend)) => {
+                return Ok(Greeted::Passthrough(tcp, seen, backend.clone()));
+            }
+            Some(HostTls::Terminate(settings)) => settings,
+            None => &table.tls,
+        };
+        worker
+            .tls_configs
+            .get(settings, table.settings.refuse_http2, &shared.tls_keys, &shared.provider)
+            .map_err(failed)?
+    };
+    drop(seen);
+
+    let tls = StartHandshake::from_parts(accepted, tcp).into_stream(config.rustls).await.map_err(failed)?;
+    let state = tls.get_ref().1;
+    match state.handshake_kind() {
+        Some(HandshakeKind::Resumed) => counters.resumed_handshakes.fetch_add(1, Relaxed),
+        _ => counters.full_handshakes.fetch_add(1, Relaxed),
+    };
+    let session = TlsSession {
+        protocol: state.protocol_version(),
+        cipher: state.negotiated_cipher_suite().map(|suite| suite.suite()),
+        server_name,
+        client_auth: config.settings.client_auth,
+        certificate: config.judge.and_then(|judge| judge.judge(state.peer_certificates()?)).map(Box::new),
+    };
+    Ok(Greeted::Terminated(Stream::Tls(Box::new(tls.into())), session))
+}
+
+async fn read_hello(tcp: &mut TcpStream, seen: &mut Vec<u8>) -> Result<Option<Accepted>, Dropped> {
+    let mut acceptor = Acceptor::default();
+    while seen.len() < MAX_HELLO_BYTES {
+        let before = seen.len();
+        seen.reserve(READ_BYTES);
+        match (&mut *tcp).take(READ_BYTES as u64).read_buf(seen).await {
+            Ok(1..) => {}
+            _ if before == 0 => return Ok(None),
+            _ => break,
+        }
+        let mut fresh = &seen[before..];
+        while !fresh.is_empty() {
+            acceptor.read_tls(&mut fresh).map_err(failed)?;
+        }
+        match acceptor.accept() {
+            Ok(None) => {}
+            Ok(accepted) => return Ok(accepted),
+            Err((error, mut alert)) => {
+                let mut bytes = Vec::new();
+                let _ = alert.write_all(&mut bytes).and_then(|()| tcp.try_write(&bytes));
+                return Err(failed(error));
+            }
+        }
+    }
+    Err(Dropped::HandshakeFailed)
+}
+
+fn failed(error: impl fmt::Display) -> Dropped {
+    tracing::debug!(%error, "the TLS handshake with a client failed");
+    Dropped::HandshakeFailed
+}
+
+impl Keys {
+    pub fn new(table: Arc<ArcSwap<Table>>) -> Result<Self, Box<dyn std::error::Error>> {
+        let resolver = Arc::new(Resolver { table, self_signed: self_signed()?.key });
+        Ok(Self { resolver, ticketer: rustls::crypto::aws_lc_rs::Ticketer::new()? })
+    }
+}
+
+impl Configs {
+    fn get(
+        &self,
+        settings: &ServerTls,
+        refuse_http2: bool,
+        keys: &Keys,
+        provider: &Arc<CryptoProvider>,
+    ) -> Result<Config, rustls::Error> {
+        let mut known = self.0.borrow_mut();
+        if let Some(config) =
+            known.iter().find(|config| config.settings == *settings && config.refuse_http2 == refuse_http2)
+        {
+            return Ok(config.clone());
+        }
+        let judge = settings.client_auth.clone().map(|auth| Arc::new(Judge::new(auth, provider.clone())));
+        let mut rustls = ServerConfig::builder_with_provider(Arc::new(settings.suites.narrow(provider)))
+            .with_protocol_versions(settings.suites.versions.list())?
+            .with_client_cert_verifier(match &judge {
+                Some(judge) => judge.clone(),
+                None => WebPkiClientVerifier::no_client_auth(),
+            })
+            .with_cert_resolver(keys.resolver.clone());
+        let protocols = [&b"h2"[..], b"http/1.1", b"http/1.0"].into_iter().skip(refuse_http2.into());
+        rustls.alpn_protocols = protocols.map(<[u8]>::to_vec).collect();
+        rustls.ignore_client_order = settings.prefer_our_order;
+        // Tickets cost no memory and no lock, where a session cache costs both. With client certificates there
+        // are neither, so that no session outlives the policy that it was made for.
+        rustls.session_storage = Arc::new(NoServerSessionStorage {});
+        rustls.send_tls13_tickets = judge.is_none().into();
+        if judge.is_none() {
+            rustls.ticketer = keys.ticketer.clone();
+        }
+        if known.len() >= MAX_CONFIGS {
+            known.clear();
+        }
+        let config = Config { settings: settings.clone(), refuse_http2, rustls: Arc::new(rustls), judge };
+        known.push(config.clone());
+        Ok(config)
+    }
 }
 
 struct Resolver {

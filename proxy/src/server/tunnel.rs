@@ -24,9 +24,10 @@ pub async fn carry(socket: ClientSocket, mut reply: ReplyBody) {
         return;
     };
     let (backend, early) = *backend;
-    let limit = socket.connection.worker.shared.config.timeouts.tunnel;
-    let mut tunnel =
-        Tunnel { up: Flow::new(socket.unread()), down: Flow::new(&early), client: socket.stream, backend };
+    let limit = reply.exchange.policies().and_then(|policies| policies.timeouts.read);
+    let limit = limit.unwrap_or(socket.connection.worker.shared.config.timeouts.tunnel);
+    let unread = socket.unread().to_vec();
+    let mut tunnel = Tunnel::new(socket.stream, &unread, backend, &early);
     drop(early);
     let outcome = tunnel.run(limit).await;
     reply.exchange.body.count_tunnelled(tunnel.up.carried);
@@ -36,7 +37,7 @@ pub async fn carry(socket: ClientSocket, mut reply: ReplyBody) {
     }
 }
 
-struct Tunnel {
+pub struct Tunnel {
     client: Stream,
     backend: Stream,
     up: Flow,
@@ -44,7 +45,12 @@ struct Tunnel {
 }
 
 impl Tunnel {
-    async fn run(&mut self, limit: Duration) -> Result<(), Reason> {
+    /// Each side's bytes are those already read from it.
+    pub fn new(client: Stream, from_client: &[u8], backend: Stream, from_backend: &[u8]) -> Self {
+        Self { client, backend, up: Flow::new(from_client), down: Flow::new(from_backend) }
+    }
+
+    pub async fn run(&mut self, limit: Duration) -> Result<(), Reason> {
         let Self { client, backend, up, down } = self;
         let mut silence = Silence::default();
         poll_fn(|cx| {

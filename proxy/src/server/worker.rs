@@ -12,8 +12,8 @@ use tokio::runtime::{Builder, LocalOptions, RuntimeMetrics};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-use super::Shared;
 use super::accept::{Handover, Listener};
+use super::{Shared, relay, tls};
 use crate::observe::{AccessLog, Clock};
 use crate::policy::Forwarder;
 use crate::upstream::{DestinationCheck, Pool};
@@ -28,6 +28,7 @@ pub struct Worker {
     pub forwarder: Forwarder,
     pub clock: Clock,
     pub access_log: Option<AccessLog>,
+    pub(super) tls_configs: tls::Configs,
     spare_maps: RefCell<Vec<HeaderMap>>,
 }
 
@@ -65,6 +66,11 @@ impl Worker {
         }
     }
 
+    /// How long a client's connection may wait for its next request.
+    pub(super) fn idle_timeout(&self) -> Duration {
+        self.shared.table.load().settings.idle_timeout.unwrap_or(self.shared.config.timeouts.idle)
+    }
+
     pub(super) fn handle(&self) -> &WorkerHandle {
         &self.shared.workers[self.index]
     }
@@ -78,16 +84,17 @@ impl Worker {
     }
 
     fn new(index: usize, shared: Arc<Shared>) -> Self {
-        let (config, ours) = (&shared.config, shared.addresses);
-        let own_sockets =
-            [ours.http, ours.https].into_iter().chain(ours.secure_http).chain(config.other_sockets.clone());
-        let check =
-            DestinationCheck { allow_loopback: config.allow_loopback, own_sockets: own_sockets.collect() };
+        let config = &shared.config;
+        let check = DestinationCheck {
+            allow_loopback: config.allow_loopback,
+            own_sockets: shared.own_sockets.clone(),
+        };
         let log = config.access_log.clone().zip(shared.log_sink.clone());
         Self {
             index,
             pool: Pool::new(check, shared.provider.clone(), config.timeouts.pool_idle),
-            forwarder: Forwarder::new(&config.edge),
+            forwarder: Forwarder::new(config.edge.ports),
+            tls_configs: tls::Configs::default(),
             clock: Clock::default(),
             access_log: log.map(|(config, sink)| AccessLog { config, sink }),
             spare_maps: RefCell::default(),
@@ -129,6 +136,9 @@ async fn run(
     let mut sockets = JoinSet::new();
     for listener in listeners {
         sockets.spawn_local(listener.serve(worker.clone(), stop.clone()));
+    }
+    if worker.index == 0 {
+        sockets.spawn_local(relay::follow_tcp_services(worker.clone(), stop.clone()));
     }
     drop(stop);
     let mut sweep = tokio::time::interval(Duration::from_millis(500));

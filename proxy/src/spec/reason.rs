@@ -87,3 +87,9 @@ impl std::fmt::Display for Reason {
 }
 
 impl std::error::Error for Reason {}
+
+impl From<super::StepLimit> for Reason {
+    fn from(_: super::StepLimit) -> Self {
+        Self::PatternLimit
+    }
+}

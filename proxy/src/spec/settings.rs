@@ -34,6 +34,12 @@ pub struct RealAddress {
     pub header: Option<HeaderName>,
 }
 
+impl RealAddress {
+    pub fn covers(&self, peer: std::net::IpAddr) -> bool {
+        self.peers.iter().any(|network| network.contains(&peer))
+    }
+}
+
 /// A port whose connections go to a backend as they are. It listens on the HTTP socket's address.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TcpService {

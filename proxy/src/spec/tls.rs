@@ -43,6 +43,12 @@ pub enum TlsVersions {
 pub struct Cipher(u16);
 
 impl Cipher {
+    /// OpenSSL's name for a negotiated suite of either version.
+    pub(crate) fn name_of(suite: CipherSuite) -> String {
+        let known = Self::all().find(|(_, cipher)| cipher.0 == u16::from(suite));
+        known.map_or_else(|| format!("{suite:?}").replace("TLS13_", "TLS_"), |(name, _)| name.to_owned())
+    }
+
     /// With OpenSSL's names.
     pub fn all() -> impl Iterator<Item = (&'static str, Self)> {
         [

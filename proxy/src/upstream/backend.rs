@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use arc_swap::{ArcSwap, Guard};
 
-use super::balance;
+use super::balance::{self, Choice};
 use super::dns::Lookups;
 use super::endpoint::Endpoint;
 use crate::spec::{BackendId, Destination, Reason};
@@ -64,14 +64,25 @@ impl Backend {
         }
     }
 
-    pub(super) fn pick(&self, tried: &[Arc<Endpoint>]) -> Result<Arc<Endpoint>, Reason> {
+    /// Whether it is known to have no endpoint.
+    pub fn is_down(&self) -> bool {
+        matches!(self.members().destination, Destination::Unavailable(_))
+    }
+
+    pub(super) fn blame(&self, endpoint: &Endpoint, reason: Reason) {
+        if endpoint.failed(reason) {
+            self.ejections.fetch_add(1, Relaxed);
+        }
+    }
+
+    pub(super) fn pick(&self, choice: Choice, tried: &[Arc<Endpoint>]) -> Result<Arc<Endpoint>, Reason> {
         let members = self.members();
         match (&*members.endpoints, &members.destination) {
             ([only], _) => Ok(only.clone()),
             ([], Destination::Unavailable(reason)) => Err(*reason),
             ([], Destination::External { .. }) => Err(Reason::DnsFailed),
             ([], Destination::Endpoints(_)) => Err(Reason::NoEndpoints),
-            (endpoints, _) => Ok(balance::pick(endpoints, &self.turn, tried).clone()),
+            (endpoints, _) => Ok(balance::pick(choice, endpoints, &self.turn, tried).clone()),
         }
     }
 

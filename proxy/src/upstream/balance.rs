@@ -1,5 +1,7 @@
-//! Chooses an endpoint: each in turn while they are alike, and a slow one less often.
+//! Chooses an endpoint. By default: each in turn while they are alike, and a slow one less often.
 
+use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,8 +13,36 @@ const ALIKE_RATIO: u64 = 3;
 /// A slow endpoint keeps at least one turn in this many, so that we notice when it recovers.
 const RAREST_TURN: u64 = 32;
 
-/// `endpoints` is not empty. Ejected and tried ones are used only when nothing else is left.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Choice {
+    Adaptive,
+    InTurn,
+    /// One of the `spread` endpoints that rank highest for the key.
+    Hashed {
+        key: u64,
+        spread: usize,
+    },
+    Pinned {
+        address: SocketAddr,
+        may_move: bool,
+    },
+}
+
+impl Choice {
+    pub fn hashed(key: &[u8], subset: Option<NonZeroU16>) -> Self {
+        Self::Hashed { key: digest(key), spread: subset.map_or(1, |size| size.get().into()) }
+    }
+}
+
+/// The endpoint that a key belongs to. Every replica agrees, and adding or removing one moves only its own keys.
+pub fn owner<'a>(endpoints: &'a [Arc<Endpoint>], key: &[u8]) -> Option<&'a Arc<Endpoint>> {
+    let key = digest(key);
+    endpoints.iter().max_by_key(|endpoint| rank(key, endpoint.address))
+}
+
+/// `endpoints` is not empty. Ejected and tried ones are used only when nothing else is left, or when pinned.
 pub fn pick<'a>(
+    choice: Choice,
     endpoints: &'a [Arc<Endpoint>],
     turn: &AtomicUsize,
     tried: &[Arc<Endpoint>],
@@ -23,6 +53,23 @@ pub fn pick<'a>(
         (0..endpoints.len()).map(move |step| &endpoints[start.wrapping_add(step) % endpoints.len()])
     };
 
+    let bound = match choice {
+        Choice::Adaptive | Choice::InTurn => None,
+        Choice::Pinned { address, may_move } => endpoints
+            .iter()
+            .find(|endpoint| endpoint.address == address)
+            .filter(|endpoint| !may_move || usable(endpoint)),
+        Choice::Hashed { key, spread } => {
+            let mut ranked: Vec<_> = endpoints.iter().filter(|endpoint| usable(endpoint)).collect();
+            let place = fastrand::usize(..spread.min(ranked.len()).max(1));
+            let by_rank = |endpoint: &&Arc<Endpoint>| std::cmp::Reverse(rank(key, endpoint.address));
+            (!ranked.is_empty()).then(|| *ranked.select_nth_unstable_by_key(place, by_rank).1)
+        }
+    };
+    if let Some(endpoint) = bound {
+        return endpoint;
+    }
+
     let start = turn.fetch_add(1, Relaxed);
     let Some((skipped, next)) = from(start).enumerate().find(|(_, endpoint)| usable(endpoint)) else {
         return from(start).find(|endpoint| untried(endpoint)).unwrap_or(&endpoints[start % endpoints.len()]);
@@ -31,12 +78,36 @@ pub fn pick<'a>(
         // Otherwise the neighbour of an ejected endpoint would take both turns.
         turn.fetch_add(skipped, Relaxed);
     }
+    if choice == Choice::InTurn {
+        return next;
+    }
     let rival =
         from(fastrand::usize(..endpoints.len())).find(|other| !Arc::ptr_eq(other, next) && usable(other));
     match rival.map(|rival| (rival, next.cost() / rival.cost())) {
         Some((rival, ratio)) if ratio > ALIKE_RATIO && fastrand::u64(..ratio.min(RAREST_TURN)) != 0 => rival,
         _ => next,
     }
+}
+
+/// Rendezvous hashing. It is fixed here, because replicas of different releases must agree.
+fn rank(key: u64, address: SocketAddr) -> u64 {
+    let bits = match address.ip() {
+        IpAddr::V4(ip) => u128::from(ip.to_bits()),
+        IpAddr::V6(ip) => ip.to_bits(),
+    };
+    [bits as u64, (bits >> 64) as u64, address.port().into()].into_iter().fold(key, mix)
+}
+
+fn digest(key: &[u8]) -> u64 {
+    key.iter().fold(0, |state, byte| mix(state, u64::from(*byte)))
+}
+
+/// SplitMix64's step.
+fn mix(state: u64, value: u64) -> u64 {
+    let bits = (state ^ value).wrapping_add(0x9e37_79b9_7f4a_7c15);
+    let bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ (bits >> 31)
 }
 
 #[cfg(test)]
@@ -52,7 +123,7 @@ mod tests {
 
     fn picks(endpoints: &[Arc<Endpoint>], tried: &[Arc<Endpoint>], count: usize) -> Vec<u16> {
         let turn = AtomicUsize::new(0);
-        (0..count).map(|_| pick(endpoints, &turn, tried).address.port()).collect()
+        (0..count).map(|_| pick(Choice::Adaptive, endpoints, &turn, tried).address.port()).collect()
     }
 
     fn eject(endpoint: &Endpoint) {
@@ -64,6 +135,16 @@ mod tests {
         let all = endpoints(3);
         all[1].answered(Duration::from_millis(40));
         assert_eq!(picks(&all, &[], 6), [0, 1, 2, 0, 1, 2]);
+    }
+
+    #[test]
+    fn keys_spread_evenly_and_only_a_removed_endpoints_keys_move() {
+        let all = endpoints(4);
+        let port = |endpoints: &[Arc<Endpoint>], key: u32| {
+            owner(endpoints, key.to_string().as_bytes()).unwrap().address.port()
+        };
+        let moved = (0..4000).filter(|key| port(&all, *key) != port(&all[1..], *key));
+        assert!((900..1100).contains(&moved.inspect(|key| assert_eq!(port(&all, *key), 0)).count()));
     }
 
     #[test]

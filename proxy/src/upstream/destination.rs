@@ -1,6 +1,9 @@
 //! Which addresses the proxy may dial. Tenants choose them, and must not reach the node or the proxy itself.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
 
 /// Metadata services that are outside the link-local ranges: Alibaba Cloud's, and AWS's and Google's for IPv6.
 const METADATA: [IpAddr; 3] = [
@@ -11,7 +14,8 @@ const METADATA: [IpAddr; 3] = [
 
 pub struct DestinationCheck {
     pub allow_loopback: bool,
-    pub own_sockets: Vec<SocketAddr>,
+    /// They change with the table's TCP services.
+    pub own_sockets: Arc<ArcSwap<Vec<SocketAddr>>>,
 }
 
 impl DestinationCheck {
@@ -34,7 +38,7 @@ impl DestinationCheck {
             || ip.is_multicast()
             || METADATA.contains(&ip)
             || (ip.is_loopback() && !self.allow_loopback)
-            || self.own_sockets.iter().any(is_own))
+            || self.own_sockets.load().iter().any(is_own))
     }
 }
 
@@ -58,6 +62,7 @@ mod tests {
 
     fn permits(allow_loopback: bool, address: &str) -> bool {
         let own_sockets = vec!["[::]:8080".parse().unwrap(), "10.0.0.7:10254".parse().unwrap()];
+        let own_sockets = Arc::new(ArcSwap::from_pointee(own_sockets));
         let is_local = |ip: IpAddr| ip == Ipv4Addr::new(10, 0, 0, 7);
         DestinationCheck { allow_loopback, own_sockets }.permits_given(address.parse().unwrap(), is_local)
     }

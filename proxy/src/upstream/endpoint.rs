@@ -1,6 +1,7 @@
 //! What we have seen of one endpoint: its speed, its load and its failures.
 
 use std::net::SocketAddr;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
@@ -24,6 +25,7 @@ pub struct Endpoint {
     /// In a row. While it is zero, `trouble` is never locked.
     failures: AtomicU32,
     trouble: Mutex<Option<Trouble>>,
+    session_key: OnceLock<Box<str>>,
 }
 
 #[derive(Clone, Copy)]
@@ -41,6 +43,7 @@ impl Endpoint {
             latency_micros: AtomicU64::new(0),
             failures: zero(),
             trouble: Mutex::new(None),
+            session_key: OnceLock::new(),
         }
     }
 
@@ -51,6 +54,11 @@ impl Endpoint {
     /// How the last attempt failed, if it did.
     pub fn last_failure(&self) -> Option<Reason> {
         self.trouble().map(|trouble| trouble.reason)
+    }
+
+    /// What a persistent session cookie calls it. `make` runs once.
+    pub(crate) fn session_key(&self, make: impl FnOnce() -> String) -> &str {
+        self.session_key.get_or_init(|| make().into())
     }
 
     /// The expected wait, in no particular unit.

@@ -16,7 +16,8 @@ use tokio::time::{Instant, timeout};
 
 use super::http1::head::MAX_HEAD_BYTES;
 use super::{Call, Download, Failure, Leg, Patience, Stage};
-use crate::body::{Http2Reader, Http2Writer, Next, Part, RequestBody};
+use crate::body::{Next, Part, RequestBody};
+use crate::http2_body::{Http2Reader, Http2Writer};
 use crate::request::{is_unusual_in_target, push_escaped, strip_connection_headers};
 use crate::spec::Reason;
 use crate::timer::Silence;
@@ -215,10 +216,13 @@ impl Upload {
     }
 
     fn poll_backend_timeout(&mut self, cx: &mut Context<'_>) -> Poll<Reason> {
-        self.silence.poll_exceeds(cx, self.patience.backend).map(|()| {
-            self.connection.suspect.set(true);
-            Reason::BackendTimeout
-        })
+        let is_blocked = self.writer.as_ref().is_some_and(Http2Writer::is_blocked);
+        self.silence
+            .poll_exceeds(cx, if is_blocked { self.patience.send } else { self.patience.backend })
+            .map(|()| {
+                self.connection.suspect.set(true);
+                Reason::BackendTimeout
+            })
     }
 }
 

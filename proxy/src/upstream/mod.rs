@@ -8,8 +8,10 @@ mod endpoint;
 pub mod http1;
 mod http2;
 mod pool;
+mod retry;
 mod tls;
 
+use std::cell::Cell;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,24 +19,25 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Method, Response};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use tokio::time::Instant;
 
 pub use backend::Backend;
+pub use balance::{Choice, owner};
 pub use destination::DestinationCheck;
 pub use endpoint::Endpoint;
 pub use pool::Pool;
+use retry::{Failure, Stage};
 
 use crate::body::{Next, Part, RequestBody};
 use crate::request::RequestTarget;
-use crate::spec::{HttpVersion, Reason, Transport};
+use crate::spec::{HttpVersion, Reason, Retry, Transport};
 use crate::stream::Stream;
-
-const MAX_ATTEMPTS: u8 = 3;
 
 /// A request as the backend will get it, less its framing.
 pub struct Call<'a> {
     pub backend: &'a Arc<Backend>,
+    pub choice: Choice,
     pub transport: &'a Transport,
     pub method: &'a Method,
     pub target: &'a RequestTarget,
@@ -45,6 +48,7 @@ pub struct Call<'a> {
     /// A head whose spelling of header names to follow.
     pub spelling: Option<&'a [u8]>,
     pub patience: Patience,
+    pub retry: Option<&'a Retry>,
     /// How many requests may wait for this backend.
     pub places: usize,
 }
@@ -52,8 +56,10 @@ pub struct Call<'a> {
 #[derive(Clone, Copy)]
 pub struct Patience {
     pub connect: Duration,
-    /// For the backend to send or take anything.
+    /// For the backend to send anything.
     pub backend: Duration,
+    /// For the backend to take more of the request.
+    pub send: Duration,
     /// For the client to send more of its body, before the reply starts.
     pub client: Duration,
 }
@@ -64,10 +70,22 @@ pub struct Trace {
     /// The last one tried.
     pub endpoint: Option<SocketAddr>,
     pub attempts: u8,
+    /// The attempts before the last.
+    pub earlier: Vec<EarlierAttempt>,
+    /// Of the last attempt.
+    pub started: Option<Instant>,
+    pub connecting: Duration,
+    pub status: Option<StatusCode>,
     /// From the start of the last attempt to the reply's head.
     pub latency: Option<Duration>,
     /// When the call had a spelling: an HTTP/1 reply's head as it arrived, or else empty.
     pub spelling: Option<Bytes>,
+}
+
+pub struct EarlierAttempt {
+    pub endpoint: SocketAddr,
+    pub status: StatusCode,
+    pub duration: Duration,
 }
 
 /// Where a reply's body comes from.
@@ -136,14 +154,16 @@ pub async fn send(
     }
     let mut tried: Vec<Arc<Endpoint>> = Vec::new();
     loop {
-        let endpoint = backend.pick(&tried)?;
+        let endpoint = backend.pick(call.choice, &tried)?;
         // Its other idle connections may be as dead as the one that just failed.
         let fresh = tried.iter().any(|tried| Arc::ptr_eq(tried, &endpoint));
         trace.endpoint = Some(endpoint.address);
         trace.attempts += 1;
         let (started, attempt) = (Instant::now(), endpoint.attempt());
         let lane = pool.lane(&endpoint, call.transport);
-        let leg = Leg { pool, lane, address: endpoint.address, fresh, started };
+        trace.started = Some(started);
+        let connecting = Cell::from_mut(&mut trace.connecting);
+        let leg = Leg { pool, lane, address: endpoint.address, fresh, started, connecting };
         let outcome = match call.transport.version {
             HttpVersion::Http1 | HttpVersion::Http10 => {
                 http1::send(leg, call, body, &mut spare, &mut trace.spelling).await
@@ -151,37 +171,44 @@ pub async fn send(
             HttpVersion::Http2 => Box::pin(http2::send(leg, call, body)).await,
         };
         drop(attempt);
-        let failure = match outcome {
-            Ok(reply) => {
-                endpoint.answered(*trace.latency.insert(started.elapsed()));
-                return Ok(reply);
-            }
-            Err(failure) => failure,
-        };
-        if failure.blames_endpoint() && endpoint.failed(failure.reason) {
-            backend.ejections.fetch_add(1, Relaxed);
+        let duration = started.elapsed();
+        match &outcome {
+            Ok(_) => endpoint.answered(duration),
+            Err(failure) if failure.blames_endpoint() => backend.blame(&endpoint, failure.reason),
+            Err(_) => {}
         }
+        if !retry::is_wanted(&outcome, call, body, trace, duration) {
+            let reply = outcome.map_err(|failure| failure.reason)?;
+            (trace.latency, trace.status) = (Some(duration), Some(reply.status()));
+            return Ok(reply);
+        }
+        let status = outcome.map_or_else(|failure| failure.reason.status(), |reply| reply.status());
+        trace.earlier.push(EarlierAttempt { endpoint: endpoint.address, status, duration });
         tried.push(endpoint);
-        if trace.attempts >= MAX_ATTEMPTS || !may_retry(&failure, call, body, tried.len()) {
-            return Err(failure.reason);
-        }
+        body.rewind();
         backend.retries.fetch_add(1, Relaxed);
     }
 }
 
-fn may_retry(failure: &Failure, call: &Call<'_>, body: &mut RequestBody, tried: usize) -> bool {
-    match failure.stage {
-        // Dialling the same endpoint again at once would only fail again.
-        Stage::Connecting => call.backend.members().endpoints.len() > tried && body.rewind(),
-        Stage::Refused => body.rewind(),
-        Stage::Sent { .. } => {
-            failure.reason == Reason::BackendClosed
-                && call.method.is_idempotent()
-                && body.length() == Some(0)
-                && body.rewind()
-                && call.backend.spend_resend()
+/// A plain connection to any of the backend's endpoints, for bytes that we do not read.
+pub async fn connect(pool: &Pool, backend: &Arc<Backend>, patience: Duration) -> Result<Stream, Reason> {
+    dns::refresh(backend).await;
+    let mut tried = Vec::new();
+    loop {
+        let endpoint = backend.pick(Choice::InTurn, &tried)?;
+        let (lane, started) = (pool.lane(&endpoint, &Transport::default()), Instant::now());
+        let reason = match pool.dial(&lane, endpoint.address, patience).await {
+            Ok(stream) => {
+                endpoint.answered(started.elapsed());
+                return Ok(stream);
+            }
+            Err(reason) => reason,
+        };
+        backend.blame(&endpoint, reason);
+        tried.push(endpoint);
+        if tried.len() >= backend.members().endpoints.len().min(retry::USUAL_ATTEMPTS.into()) {
+            return Err(reason);
         }
-        Stage::Replying => false,
     }
 }
 
@@ -193,42 +220,13 @@ struct Leg<'a> {
     /// Whether to pass over pooled connections.
     fresh: bool,
     started: Instant,
+    connecting: &'a Cell<Duration>,
 }
 
 impl Leg<'_> {
     async fn dial(&self, patience: Patience) -> Result<Stream, Failure> {
         let dialled = Box::pin(self.pool.dial(&self.lane, self.address, patience.connect)).await;
+        self.connecting.set(self.started.elapsed());
         dialled.map_err(|reason| Failure { reason, stage: Stage::Connecting })
-    }
-}
-
-struct Failure {
-    reason: Reason,
-    stage: Stage,
-}
-
-/// How far an attempt got, which decides whether another is safe.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
-    Connecting,
-    /// The backend cannot have acted on the request: it said so, or not a byte was written.
-    Refused,
-    /// The backend may have acted on the request, and has said nothing.
-    Sent {
-        reused: bool,
-    },
-    Replying,
-}
-
-impl Failure {
-    /// A pooled connection that closes as we use it is an ordinary race, and says nothing about health.
-    fn blames_endpoint(&self) -> bool {
-        match self.stage {
-            Stage::Connecting => true,
-            Stage::Sent { reused } => {
-                self.reason == Reason::BackendTimeout || (self.reason == Reason::BackendClosed && !reused)
-            }
-            Stage::Refused | Stage::Replying => false,
-        }
     }
 }

@@ -29,20 +29,22 @@ impl Connector {
         provider: &Arc<CryptoProvider>,
     ) -> Option<Self> {
         let name = tls.name.as_ref().and_then(|name| ServerName::try_from(name.to_string()).ok());
-        let verifier: Arc<dyn ServerCertVerifier> = match (&tls.roots, &name) {
-            (None, _) => Arc::new(AnyCertificate(provider.clone())),
-            (Some(roots), Some(_)) => {
+        let chains = match (&tls.roots, &name) {
+            (None, _) => None,
+            (Some(roots), Some(_)) => Some(
                 WebPkiServerVerifier::builder_with_provider(roots.store.clone(), provider.clone())
                     .build()
-                    .ok()?
-            }
+                    .ok()?,
+            ),
             (Some(_), None) => return None,
         };
-        let builder = ClientConfig::builder_with_provider(provider.clone())
-            .with_safe_default_protocol_versions()
+        let verifier =
+            Verifier { chains, depth: tls.depth.map_or(usize::MAX, usize::from), provider: provider.clone() };
+        let builder = ClientConfig::builder_with_provider(Arc::new(tls.suites.narrow(provider)))
+            .with_protocol_versions(tls.suites.versions.list())
             .ok()?
             .dangerous()
-            .with_custom_certificate_verifier(verifier);
+            .with_custom_certificate_verifier(Arc::new(verifier));
         let mut config = match &tls.client_certificate {
             Some(client) => {
                 builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(client.key.clone())))
@@ -63,43 +65,55 @@ impl Connector {
     }
 }
 
-/// Encrypts without authenticating. Pods seldom have a certificate that anything could vouch for.
 #[derive(Debug)]
-struct AnyCertificate(Arc<CryptoProvider>);
+struct Verifier {
+    /// Without it, we encrypt and do not authenticate: pods seldom have a certificate that anything vouches for.
+    /// A signature by such a key proves nothing, and checking it would refuse X.509 version 1.
+    chains: Option<Arc<WebPkiServerVerifier>>,
+    depth: usize,
+    provider: Arc<CryptoProvider>,
+}
 
-impl ServerCertVerifier for AnyCertificate {
+impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
+        let Some(chains) = &self.chains else { return Ok(ServerCertVerified::assertion()) };
+        chains.verify_server_cert(
+            leaf,
+            &intermediates[..self.depth.min(intermediates.len())],
+            name,
+            ocsp,
+            now,
+        )
     }
 
-    // A signature by a key that nothing vouches for proves nothing, and checking it would refuse the X.509
-    // version 1 certificates that many pods make for themselves.
     fn verify_tls12_signature(
         &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Ok(HandshakeSignatureValid::assertion())
+        let Some(chains) = &self.chains else { return Ok(HandshakeSignatureValid::assertion()) };
+        chains.verify_tls12_signature(message, certificate, signed)
     }
 
     fn verify_tls13_signature(
         &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Ok(HandshakeSignatureValid::assertion())
+        let Some(chains) = &self.chains else { return Ok(HandshakeSignatureValid::assertion()) };
+        chains.verify_tls13_signature(message, certificate, signed)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.signature_verification_algorithms.supported_schemes()
+        self.provider.signature_verification_algorithms.supported_schemes()
     }
 }

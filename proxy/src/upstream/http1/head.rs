@@ -9,7 +9,7 @@ use hyper::ext::ReasonPhrase;
 
 use super::decode::Decoder;
 use crate::request::has_token;
-use crate::spec::{Reason, is_reserved_header};
+use crate::spec::{HttpVersion, Reason, Reuse, is_reserved_header};
 use crate::spelling::{head_length, respell};
 use crate::upstream::Call;
 
@@ -21,7 +21,9 @@ const MAX_INTERIM_REPLIES: u8 = 32;
 /// `length` is the body's, or `None` for chunks. It alone decides the framing.
 pub(super) fn write(call: &Call<'_>, length: Option<u64>, out: &mut BytesMut) {
     out.reserve(512);
-    for part in [call.method.as_str().as_bytes(), b" ", call.target.as_bytes(), b" HTTP/1.1\r\n"] {
+    let version =
+        if call.transport.version == HttpVersion::Http10 { b" HTTP/1.0\r\n" } else { b" HTTP/1.1\r\n" };
+    for part in [call.method.as_str().as_bytes(), b" ", call.target.as_bytes(), version] {
         out.extend_from_slice(part);
     }
     push_field(out, "host", call.headers.get(HOST).map_or(b"", HeaderValue::as_bytes));
@@ -42,6 +44,10 @@ pub(super) fn write(call: &Call<'_>, length: Option<u64>, out: &mut BytesMut) {
     if let Some(protocol) = call.upgrade {
         push_field(out, "upgrade", protocol.as_bytes());
         push_field(out, "connection", b"upgrade");
+    } else if asks_to_close(call) {
+        push_field(out, "connection", b"close");
+    } else if call.transport.reuse == Reuse::KeepAlive {
+        push_field(out, "connection", b"keep-alive");
     } else if call.accepts_trailers {
         push_field(out, "te", b"trailers");
         push_field(out, "connection", b"te");
@@ -49,6 +55,14 @@ pub(super) fn write(call: &Call<'_>, length: Option<u64>, out: &mut BytesMut) {
     out.extend_from_slice(b"\r\n");
     if let Some(model) = call.spelling {
         respell(out, model);
+    }
+}
+
+pub(super) fn asks_to_close(call: &Call<'_>) -> bool {
+    match call.transport.reuse {
+        Reuse::Close => true,
+        Reuse::KeepAlive => false,
+        Reuse::Unsaid => call.transport.version == HttpVersion::Http10,
     }
 }
 

@@ -102,6 +102,7 @@ pub(super) async fn send(
         Failure { reason, stage }
     })?;
     *spelling = call.spelling.map(|_| raw);
+    let keep_alive = keep_alive && !head::asks_to_close(call);
 
     if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
         if !upload.is_complete(&connection) {
@@ -145,6 +146,7 @@ fn poll_head(
     }
     let (limit, reason) = match upload.awaits_client(connection) {
         true => (patience.client, Reason::ClientTimeout),
+        false if upload.is_blocked(connection) => (patience.send, Reason::BackendTimeout),
         false => (patience.backend, Reason::BackendTimeout),
     };
     connection.silence.poll_exceeds(cx, limit).map(|()| Err(reason))

@@ -38,6 +38,10 @@ impl Upload {
         self.body_ended && self.is_drained(connection)
     }
 
+    pub fn is_blocked(&self, connection: &Connection) -> bool {
+        !self.broken && !self.is_drained(connection)
+    }
+
     pub fn awaits_client(&self, connection: &Connection) -> bool {
         !self.body_ended && self.is_drained(connection)
     }

@@ -1,0 +1,198 @@
+//! Asks an auth service about a request. Only a 2xx admits it, and no redirect is followed.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use aws_lc_rs::digest::{Context, SHA256};
+use http::header::{HOST, SET_COOKIE, WWW_AUTHENTICATE};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
+
+use super::expiring::Expiring;
+use super::send::{Errand, errand_headers, errand_target};
+use crate::body::RequestBody;
+use crate::exchange::{Exchange, ReplyBody};
+use crate::policy::{Facts, OwnReply, forwarded, header_value, redirect_to};
+use crate::request::names::{X_FORWARDED_FOR, X_REAL_IP, X_REQUEST_ID};
+use crate::request::{Client, HostName, RequestTarget};
+use crate::spec::{ExternalAuth, HostPattern, Reason, RemoteHost};
+use crate::table::LiveRoute;
+
+const MAX_CACHED: usize = 10_000;
+const MAX_CACHED_HEADER_BYTES: usize = 16 << 10;
+
+/// Cached answers, each with the rule that it was for.
+pub struct Verdicts(Mutex<Expiring<Vec<u8>, Cached>>);
+
+type Cached = (Arc<ExternalAuth>, Arc<Answer>);
+
+impl Default for Verdicts {
+    fn default() -> Self {
+        Self(Mutex::new(Expiring::new(MAX_CACHED)))
+    }
+}
+
+struct Answer {
+    status: StatusCode,
+    headers: HeaderMap,
+}
+
+pub async fn check(
+    auth: &Arc<ExternalAuth>,
+    route: &LiveRoute,
+    exchange: &mut Exchange,
+) -> Result<(), OwnReply> {
+    // One level deep: an auth service behind its own auth would ask itself for ever.
+    if exchange.is_errand {
+        return Err(Reason::AuthFailed.into());
+    }
+    let answer = answer(auth, route, exchange).await.map_err(|cause| {
+        tracing::debug!(%cause, ingress = %route.spec.origin.object, "the auth service did not answer");
+        Reason::AuthFailed
+    })?;
+    let facts = Facts { reply: Some((answer.status, &answer.headers)), ..exchange.facts() };
+    let values: Vec<_> =
+        auth.variables.iter().map(|(_, value)| facts.expand(value)).collect::<Result<_, _>>()?;
+    let scope = exchange.request.scope_mut();
+    auth.variables.iter().zip(values).for_each(|((name, _), value)| scope.set(name, value));
+    scope.auth_cookies = answer.headers.get_all(SET_COOKIE).iter().cloned().collect();
+
+    let copies = |name: &http::HeaderName| -> Vec<_> {
+        answer.headers.get_all(name).iter().map(|value| (name.clone(), value.clone())).collect()
+    };
+    match (answer.status, &auth.sign_in) {
+        (status, _) if status.is_success() => {
+            scope.granted = auth.copied_headers.iter().flat_map(copies).collect();
+            Ok(())
+        }
+        (StatusCode::UNAUTHORIZED, Some(location)) => {
+            let location = exchange.facts().expand(location)?;
+            let redirect =
+                redirect_to(StatusCode::FOUND, location, false, &route.spec.policies, &exchange.request);
+            Err(OwnReply { reason: Reason::SignIn, ..redirect })
+        }
+        (StatusCode::UNAUTHORIZED, None) => {
+            Err(OwnReply { headers: copies(&WWW_AUTHENTICATE), ..Reason::Unauthenticated.into() })
+        }
+        (StatusCode::FORBIDDEN, _) => Err(Reason::AuthDenied.into()),
+        _ => Err(Reason::AuthFailed.into()),
+    }
+}
+
+async fn answer(
+    auth: &Arc<ExternalAuth>,
+    route: &LiveRoute,
+    exchange: &Exchange,
+) -> Result<Arc<Answer>, Reason> {
+    let shared = &exchange.connection.worker.shared;
+    let ask = async || {
+        let answer = timeout(shared.config.timeouts.backend, ask(auth, route, exchange)).await;
+        answer.map_err(|_| Reason::BackendTimeout)?.map(Arc::new)
+    };
+    let Some(cache) = &auth.cache else { return ask().await };
+
+    let (origin, mut key) = (&route.spec.origin, Context::new(&SHA256));
+    for part in
+        [exchange.request.host.name(), &origin.object.namespace, &origin.object.name, &origin.declared_path]
+    {
+        key.update(&part.len().to_be_bytes());
+        key.update(part.as_bytes());
+    }
+    key.update(&exchange.facts().expand(&cache.key)?);
+    let (key, verdicts) = (key.finish().as_ref().to_vec(), &shared.gates.verdicts.0);
+    if let Some((_, (_, known))) =
+        verdicts.lock().get(&key, Instant::now()).filter(|(_, (rule, _))| rule == auth)
+    {
+        return Ok(known.clone());
+    }
+
+    let answer = ask().await?;
+    let lifetime =
+        cache.lifetimes.iter().find(|(status, _)| status.is_none_or(|status| status == answer.status));
+    let size: usize = answer.headers.values().map(HeaderValue::len).sum();
+    // A cookie is for one client, whatever the key says.
+    let is_shareable = !answer.headers.contains_key(SET_COOKIE) && size <= MAX_CACHED_HEADER_BYTES;
+    if let Some((_, lifetime)) = lifetime.filter(|_| is_shareable) {
+        // Copied, so that the entry does not pin the connection's read buffer.
+        let headers = answer
+            .headers
+            .iter()
+            .map(|(name, value)| (name.clone(), header_value(value.as_bytes())))
+            .collect();
+        let (kept, now) = (Arc::new(Answer { status: answer.status, headers }), Instant::now());
+        verdicts.lock().insert(key, now + *lifetime, (auth.clone(), kept), now);
+    }
+    Ok(answer)
+}
+
+async fn ask(auth: &ExternalAuth, route: &LiveRoute, exchange: &Exchange) -> Result<Answer, Reason> {
+    let (request, facts) = (&exchange.request, exchange.facts());
+    let host = match &auth.service.host {
+        RemoteHost::Named { name, .. } => name.clone(),
+        RemoteHost::Same => header_value(request.host.name().as_bytes()),
+    };
+    let mut headers = errand_headers(request, host);
+    headers.insert(X_REAL_IP, request.client.text.clone());
+    headers.insert(X_FORWARDED_FOR, request.client.text.clone());
+    headers.insert(X_REQUEST_ID, facts.request_id().clone());
+    forwarded::describe_certificate(&route.spec.policies, &request.peer, &mut headers);
+    facts.evaluate(&auth.request_edits)?.apply(&mut headers);
+    let target = errand_target(&auth.service.target, &facts)?;
+
+    let head = match &auth.service.host {
+        RemoteHost::Named { name, target: service } if !is_served_here(name, &target, route, exchange) => {
+            let (backend, transport) = (route.helper(service)?.clone(), service.transport.clone());
+            let errand = Errand { backend, transport, method: auth.method.clone(), target, headers };
+            errand.run(&exchange.connection.worker, RequestBody::empty()).await?.into_parts().0
+        }
+        RemoteHost::Named { name, .. } => {
+            ask_here(auth, name.clone(), target, headers, exchange).await.into_parts().0
+        }
+        RemoteHost::Same => {
+            ask_here(auth, request.host.as_sent().clone(), target, headers, exchange).await.into_parts().0
+        }
+    };
+    Ok(Answer { status: head.status, headers: head.headers })
+}
+
+/// Only a route of the caller's own namespace counts. Otherwise any tenant could answer for another's auth
+/// service, by declaring its name as a host.
+fn is_served_here(
+    host: &HeaderValue,
+    target: &RequestTarget,
+    caller: &LiveRoute,
+    exchange: &Exchange,
+) -> bool {
+    let table = exchange.connection.worker.shared.table.load();
+    // With a port, the URL names some other listener.
+    let name = HostName::parse(host.clone()).ok().filter(|_| !host.as_bytes().contains(&b':'));
+    let site = name.and_then(|name| table.router.site(name.name()).ok()?);
+    site.filter(|site| site.host.pattern != HostPattern::Any).is_some_and(|site| {
+        let found = site.route_of(target).map(|position| &site.routes()[position].origin.object.namespace);
+        found == Some(&caller.spec.origin.object.namespace)
+    })
+}
+
+fn ask_here(
+    auth: &ExternalAuth,
+    host: HeaderValue,
+    target: RequestTarget,
+    mut headers: HeaderMap,
+    outer: &Exchange,
+) -> Pin<Box<dyn Future<Output = Response<ReplyBody>>>> {
+    headers.insert(HOST, host);
+    headers.remove(X_FORWARDED_FOR);
+    let mut head = http::Request::new(()).into_parts().0;
+    (head.method, head.headers) = (auth.method.clone(), headers);
+    let mut inner = outer.begin_errand(head);
+    inner.request.target = target;
+    // The headers are ours, so they are believed.
+    inner.request.client = Client {
+        secure: auth.service.is_https,
+        behind_proxy: true,
+        forwarded_host: None,
+        ..outer.request.client.clone()
+    };
+    Box::pin(super::handle(inner))
+}

@@ -1,0 +1,115 @@
+//! The request path: check, route, pass the gates, forward, and edit the reply.
+//!
+//! A step that few routes use is behind one branch and a box, so the ordinary request does not pay for it.
+
+mod affinity;
+mod basic_auth;
+mod detour;
+mod expiring;
+mod external_auth;
+mod gates;
+mod limits;
+mod mirror;
+mod send;
+
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
+
+pub use gates::GateState;
+pub use limits::Seat;
+
+use crate::exchange::{Exchange, Landing, ReplyBody};
+use crate::policy::{self, Author, Facts, OwnReply};
+use crate::spec::{Action, HttpVersion, Reason};
+use crate::upstream::Download;
+
+type Outcome = Result<Response<Download>, OwnReply>;
+
+/// Every failure becomes a reply, because an error would take the client's connection with it.
+pub async fn handle(mut exchange: Box<Exchange>) -> Response<ReplyBody> {
+    let mut outcome = match exchange.request.check() {
+        Ok(()) => serve(&mut exchange).await,
+        Err(reason) => Err(reason.into()),
+    };
+    if exchange.route().is_some_and(|route| detour::is_needed(&route.spec.policies, &outcome)) {
+        outcome = Box::pin(detour::take(&mut exchange, outcome)).await;
+    }
+    let reply = finish(&mut exchange, outcome);
+    exchange.status = Some(reply.status());
+    ReplyBody::attach(reply, exchange)
+}
+
+async fn serve(exchange: &mut Exchange) -> Outcome {
+    route(exchange)?;
+    let Landing::Route(route) = &exchange.landing else { return Err(Reason::NoRoute.into()) };
+    if policy::has_gates(&route.spec.policies) {
+        Box::pin(gates::pass(exchange)).await?;
+    }
+    let Landing::Route(route) = &exchange.landing else { return Err(Reason::NoRoute.into()) };
+    let policies = &route.spec.policies;
+    let target = match &route.spec.action {
+        Action::Respond(reason) => return Err((*reason).into()),
+        Action::Forward(targets) => {
+            exchange.target = if targets.len() == 1 { 0 } else { send::choose(route, &exchange.request)? };
+            &targets[exchange.target]
+        }
+    };
+    exchange.body.limit_to(policies.max_body_bytes);
+    let needs_length =
+        policies.spool_after_bytes.is_some() || target.transport.version == HttpVersion::Http10;
+    if (needs_length && exchange.body.length().is_none()) || policies.mirror.is_some() {
+        Box::pin(mirror::spool_and_mirror(exchange)).await?;
+    }
+    Ok(send::forward(exchange).await?)
+}
+
+fn route(exchange: &mut Exchange) -> Result<(), OwnReply> {
+    let shared = &exchange.connection.worker.shared;
+    if exchange.request.headers.len() > shared.config.limits.headers {
+        return Err(Reason::HeadTooLarge.into());
+    }
+    let table = shared.table.load();
+    let Some(site) = table.router.site(exchange.request.host.name())? else {
+        return Err(if table.version == 0 { Reason::NotReady } else { Reason::NoRoute }.into());
+    };
+    if table.log_reads_client_headers {
+        exchange.request.keep_client_headers();
+    }
+    let decision = policy::decide(site, &mut exchange.request);
+    exchange.landing = match decision.route {
+        Some(position) => Landing::Route(site.state.routes[position].clone()),
+        None => Landing::Host(site.clone()),
+    };
+    decision.outcome
+}
+
+fn finish(exchange: &mut Exchange, outcome: Outcome) -> Response<Download> {
+    let (mut reply, author) = match outcome {
+        Ok(reply) => (reply, Author::Backend),
+        Err(own) => (render(exchange, own), Author::Proxy),
+    };
+    let (status, facts): (_, Facts<'_>) = (reply.status(), exchange.facts());
+    match policy::finish_reply(exchange.policies(), &facts, author, status, reply.headers_mut()) {
+        Ok(()) => reply,
+        Err(reason) => render(exchange, reason.into()),
+    }
+}
+
+/// The usual body says only the status. The reason would tell a stranger about the cluster.
+fn render(exchange: &mut Exchange, own: OwnReply) -> Response<Download> {
+    exchange.reason = Some(own.reason);
+    let mut headers: HeaderMap = exchange.connection.worker.spare_headers();
+    let mut text = Bytes::new();
+    if !matches!(own.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
+        let phrase = own.status.canonical_reason().unwrap_or_default();
+        text = own.body.unwrap_or_else(|| format!("{} {phrase}\n", own.status.as_str()).into());
+        headers.insert(CONTENT_TYPE, const { HeaderValue::from_static("text/plain") });
+        headers.insert(CONTENT_LENGTH, text.len().into());
+    }
+    headers.extend(own.headers);
+    let is_head = exchange.request.method == Method::HEAD;
+    let mut reply = Response::new(Download::Whole(if is_head { Bytes::new() } else { text }));
+    (*reply.status_mut(), *reply.headers_mut()) = (own.status, headers);
+    reply
+}

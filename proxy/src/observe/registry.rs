@@ -1,0 +1,91 @@
+//! Counters that outlive table swaps. Each is split by worker, and goes when its last route does.
+
+use std::borrow::Borrow;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, OnceLock};
+
+use foldhash::HashSet;
+use parking_lot::{Mutex, MutexGuard};
+
+/// It takes almost no memory until it is first written.
+pub struct Sharded<K, T> {
+    pub key: K,
+    workers: usize,
+    shards: OnceLock<Box<[Shard<T>]>>,
+}
+
+/// A worker's lock is its own, but for the moment in which a scrape copies the shard.
+#[derive(Default)]
+#[repr(align(64))]
+struct Shard<T>(Mutex<T>);
+
+impl<K, T: Default + Clone> Sharded<K, T> {
+    pub fn lock(&self, worker: usize) -> MutexGuard<'_, T> {
+        self.shards.get_or_init(|| (0..self.workers).map(|_| Shard::default()).collect())[worker].0.lock()
+    }
+
+    pub fn copies(&self) -> impl Iterator<Item = T> {
+        self.shards.get().into_iter().flatten().map(|shard| shard.0.lock().clone())
+    }
+}
+
+/// Every counter that a table or a request still holds.
+pub struct Registry<K, T> {
+    workers: usize,
+    all: HashSet<ByKey<K, T>>,
+}
+
+impl<K: Hash + Ord, T> Registry<K, T> {
+    pub fn new(workers: usize) -> Self {
+        Self { workers, all: HashSet::default() }
+    }
+
+    pub fn get(&mut self, key: K) -> Arc<Sharded<K, T>> {
+        if let Some(known) = self.all.get(&key) {
+            return known.0.clone();
+        }
+        let counter = Arc::new(Sharded { key, workers: self.workers, shards: OnceLock::new() });
+        self.all.insert(ByKey(counter.clone()));
+        counter
+    }
+
+    pub fn forget_unused(&mut self) {
+        self.all.retain(|counter| Arc::strong_count(&counter.0) > 1);
+    }
+
+    /// Those that have been written, in order of their keys.
+    pub fn active(&mut self) -> Vec<Arc<Sharded<K, T>>> {
+        self.forget_unused();
+        let mut active: Vec<_> = self
+            .all
+            .iter()
+            .filter(|counter| counter.0.shards.get().is_some())
+            .map(|counter| counter.0.clone())
+            .collect();
+        active.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+        active
+    }
+}
+
+/// Lets the set find a counter by its key without a second copy of it.
+struct ByKey<K, T>(Arc<Sharded<K, T>>);
+
+impl<K, T> Borrow<K> for ByKey<K, T> {
+    fn borrow(&self) -> &K {
+        &self.0.key
+    }
+}
+
+impl<K: Hash, T> Hash for ByKey<K, T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.key.hash(state);
+    }
+}
+
+impl<K: Eq, T> PartialEq for ByKey<K, T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.key == other.0.key
+    }
+}
+
+impl<K: Eq, T> Eq for ByKey<K, T> {}

@@ -1,0 +1,43 @@
+//! Judges a connection's client certificate against the policy of the host that a request names.
+
+use std::sync::Arc;
+
+use http::StatusCode;
+
+use super::{Facts, OwnReply, redirect};
+use crate::request::Request;
+use crate::spec::{ClientAuth, Demand, Policies, Reason};
+
+pub fn check(auth: &Arc<ClientAuth>, policies: &Policies, request: &Request) -> Result<(), OwnReply> {
+    let certificate = match &request.peer.tls {
+        Some(session) if session.client_auth.as_ref() == Some(auth) => session.certificate.as_deref(),
+        None if auth.demand != Demand::Required => None,
+        // The handshake was for another name, or for an earlier policy. A client then connects afresh.
+        _ => return Err(Reason::Misdirected.into()),
+    };
+    let is_acceptable = match certificate {
+        None => auth.demand != Demand::Required,
+        Some(certificate) => certificate.fault.is_none() || auth.demand == Demand::Unchecked,
+    };
+    if !is_acceptable {
+        let Some(page) = &auth.error_page else { return Err(Reason::ClientCertificate.into()) };
+        let reply = redirect::to(
+            StatusCode::FOUND,
+            Facts::new(request, None).expand(page)?,
+            false,
+            policies,
+            request,
+        );
+        return Err(OwnReply { reason: Reason::ClientCertificate, ..reply });
+    }
+    if let Some(pattern) = &auth.subject {
+        // Anyone can write any subject into a certificate that nobody vouches for.
+        let subject = certificate
+            .filter(|certificate| certificate.fault.is_none())
+            .map(|found| found.subject.as_bytes());
+        if !subject.map_or(Ok(false), |subject| pattern.is_match(subject)).map_err(Reason::from)? {
+            return Err(OwnReply { status: StatusCode::FORBIDDEN, ..Reason::ClientCertificate.into() });
+        }
+    }
+    Ok(())
+}

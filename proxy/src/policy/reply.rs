@@ -1,0 +1,67 @@
+//! Edits the headers of a reply.
+
+use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, SERVER, SET_COOKIE, STRICT_TRANSPORT_SECURITY};
+use http::{HeaderMap, HeaderValue, StatusCode};
+
+use super::{Facts, cors, swap};
+use crate::request::remove_where;
+use crate::spec::{Policies, Reason};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Author {
+    Backend,
+    Proxy,
+}
+
+/// `policies` is `None` when neither a route nor a host has any. After an error the reply must not be sent,
+/// since a header that protects it may be missing.
+pub fn finish_reply(
+    policies: Option<&Policies>,
+    facts: &Facts<'_>,
+    author: Author,
+    status: StatusCode,
+    headers: &mut HeaderMap,
+) -> Result<(), Reason> {
+    let sign = |headers: &mut HeaderMap| {
+        headers.entry(SERVER).or_insert(const { HeaderValue::from_static("postern") });
+    };
+    let Some(policies) = policies else {
+        sign(headers);
+        return Ok(());
+    };
+    // First, so that their variables see the headers that are about to be hidden.
+    let edits = Facts { reply: Some((status, headers)), ..*facts }.evaluate(&policies.reply_edits)?;
+    if author == Author::Backend {
+        if !policies.hidden_headers.is_empty() {
+            remove_where(headers, |name| policies.hidden_headers.contains(name));
+        }
+        policies.swaps.iter().try_for_each(|swap| swap::apply(swap, facts, headers))?;
+    }
+    if !policies.anonymous {
+        sign(headers);
+    }
+    if let Some(hsts) = policies.hsts.as_ref().filter(|_| facts.request.peer.secure) {
+        headers.insert(STRICT_TRANSPORT_SECURITY, hsts.clone());
+    }
+    if let Some(cors) = &policies.cors
+        && let Some(origin) = cors::allowed_origin(cors, facts.request)
+    {
+        headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+        for (name, value) in &cors.headers {
+            headers.insert(name, value.clone());
+        }
+    }
+    if let (Some(auth), Some(scope)) = (&policies.external_auth, facts.request.scope())
+        && (auth.always_set_cookie
+            || matches!(status.as_u16(), 200 | 201 | 204 | 206 | 301..=304 | 307 | 308))
+    {
+        for cookie in &scope.auth_cookies {
+            headers.append(SET_COOKIE, cookie.clone());
+        }
+    }
+    edits.apply(headers);
+    if let Some(rules) = &policies.response_headers {
+        rules.apply(headers);
+    }
+    Ok(())
+}

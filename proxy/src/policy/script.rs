@@ -1,0 +1,109 @@
+//! Runs a route's or a host's script.
+
+use std::ops::ControlFlow;
+
+use super::{Facts, OwnReply, redirect, rewrite};
+use crate::request::{Capture, Request};
+use crate::spec::{
+    AfterRewrite, Builtin, Condition, Pattern, Piece, Policies, Reason, Route, Step, Test, Variable,
+};
+
+/// Says whether the request must be routed again.
+pub fn run(policies: &Policies, route: Option<&Route>, request: &mut Request) -> Result<bool, OwnReply> {
+    let mut script = Script { policies, route, request, reroute: false };
+    let _ = script.steps(&policies.script)?;
+    Ok(script.reroute)
+}
+
+struct Script<'a> {
+    policies: &'a Policies,
+    route: Option<&'a Route>,
+    request: &'a mut Request,
+    reroute: bool,
+}
+
+impl Script<'_> {
+    fn steps(&mut self, steps: &[Step]) -> Result<ControlFlow<()>, OwnReply> {
+        for step in steps {
+            if self.step(step)?.is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn step(&mut self, step: &Step) -> Result<ControlFlow<()>, OwnReply> {
+        match step {
+            Step::Set(name, value) => {
+                let value = self.facts().expand(value)?;
+                self.request.scope_mut().set(name, value);
+            }
+            Step::If(condition, steps) => {
+                if self.test(condition)? {
+                    return self.steps(steps);
+                }
+            }
+            Step::Redirect { status, location, trim_slash } => {
+                let location = self.facts().expand(location)?;
+                return Err(redirect::to(*status, location, *trim_slash, self.policies, self.request));
+            }
+            Step::Respond(status, text) => {
+                let body = text.as_ref().map(|text| self.facts().expand(text)).transpose()?;
+                return Err(OwnReply {
+                    status: *status,
+                    body: body.map(Into::into),
+                    ..Reason::FixedReply.into()
+                });
+            }
+            Step::Rewrite(rule) => {
+                let Some(captures) = self.facts().capture_path(&rule.pattern)? else {
+                    return Ok(ControlFlow::Continue(()));
+                };
+                self.keep(&rule.pattern, captures);
+                let result = rewrite::expand(rule, &self.facts())?;
+                if let AfterRewrite::Redirect(status) = rule.then {
+                    return Err(redirect::to(status, result, false, self.policies, self.request));
+                }
+                self.request.rewrite(result.into())?;
+                self.reroute = rule.then != AfterRewrite::Break;
+                if rule.then != AfterRewrite::Continue {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+            Step::Break => {
+                self.reroute = false;
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn test(&mut self, condition: &Condition) -> Result<bool, Reason> {
+        let pattern = match &condition.test {
+            Test::Matches(pattern) if pattern.groups() > 0 => pattern,
+            _ => return self.facts().holds(condition),
+        };
+        let captures = if condition.subject.pieces() == [Piece::Variable(Variable::Builtin(Builtin::Uri))] {
+            self.facts().capture_path(pattern)?
+        } else {
+            let subject = self.facts().expand(&condition.subject)?;
+            let capture =
+                |group: std::ops::Range<usize>| Capture { decoded: subject[group].to_vec(), as_sent: None };
+            pattern.captures(&subject)?.map(|groups| groups.into_iter().skip(1).map(capture).collect())
+        };
+        Ok(captures.map(|captures| self.keep(pattern, captures)).is_some() != condition.negated)
+    }
+
+    fn keep(&mut self, pattern: &Pattern, captures: Vec<Capture>) {
+        let scope = self.request.scope_mut();
+        for (number, name) in pattern.named_groups() {
+            let value = captures.get(number - 1).map(|capture| capture.decoded.clone());
+            scope.set(&name.to_ascii_lowercase().into(), value.unwrap_or_default());
+        }
+        scope.captures = Some(captures);
+    }
+
+    fn facts(&self) -> Facts<'_> {
+        Facts::new(self.request, self.route)
+    }
+}

@@ -1,0 +1,101 @@
+//! Connections that go to a backend as they are: TCP services and TLS passthrough.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use proxy_header::{ProxiedAddress, ProxyHeader};
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+
+use super::accept::{Entrance, Listener};
+use super::connection::Ending;
+use super::proxy_protocol;
+use super::tunnel::Tunnel;
+use super::worker::Worker;
+use crate::observe::Dropped;
+use crate::spec::BackendId;
+use crate::stream::Stream;
+use crate::upstream;
+
+const TCP_IDLE: Duration = Duration::from_secs(600);
+const BIND_RETRY: Duration = Duration::from_secs(5);
+
+/// Keeps one socket open for each of the table's TCP services, until `stop`. Connections outlive their socket.
+pub async fn follow_tcp_services(worker: Rc<Worker>, mut stop: watch::Receiver<bool>) -> std::io::Result<()> {
+    let mut wanted = worker.shared.tcp_ports.subscribe();
+    // Dropping a sender closes its socket. A port that could not be bound has none.
+    let mut sockets: BTreeMap<u16, Option<watch::Sender<bool>>> = BTreeMap::new();
+    loop {
+        let ports = wanted.borrow_and_update().clone();
+        sockets.retain(|port, _| ports.contains(port));
+        for port in ports {
+            if let Some(Some(_)) = sockets.get(&port) {
+                continue;
+            }
+            let listener =
+                Listener::bind((worker.shared.addresses.http.ip(), port).into(), Entrance::Tcp(port));
+            if let (Err(error), false) = (&listener, sockets.contains_key(&port)) {
+                tracing::error!("{error}");
+            }
+            let serve = |listener: Listener| {
+                let (close, closed) = watch::channel(false);
+                tokio::task::spawn_local(listener.serve(worker.clone(), closed));
+                close
+            };
+            sockets.insert(port, listener.ok().map(serve));
+        }
+        tokio::select! {
+            _ = wanted.changed() => {}
+            () = tokio::time::sleep(BIND_RETRY), if sockets.values().any(Option::is_none) => {}
+            _ = stop.wait_for(|stop| *stop) => return Ok(()),
+        }
+    }
+}
+
+pub async fn tcp_service(
+    worker: &Worker,
+    mut tcp: TcpStream,
+    peer: SocketAddr,
+    port: u16,
+    deadline: Instant,
+) -> Ending {
+    let service =
+        worker.shared.table.load().tcp_services.iter().find(|service| service.port == port).cloned();
+    let service = service.ok_or(Dropped::NoBackend)?;
+    let canonical = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
+    let mut ends = (canonical(peer), canonical(tcp.local_addr().map_err(|_| Dropped::AcceptFailed)?));
+    if service.expects_proxy_header {
+        let header = timeout_at(deadline, proxy_protocol::read(&mut tcp)).await;
+        let Some(header) = header.map_err(|_| Dropped::HandshakeTimeout)?? else { return Ok(()) };
+        ends = header.source.zip(header.destination).unwrap_or(ends);
+    }
+    let mut first = Vec::new();
+    if service.sends_proxy_header {
+        let header = ProxyHeader::with_address(ProxiedAddress::stream(ends.0, ends.1));
+        header.encode_v1(&mut first).map_err(|_| Dropped::BadProxyHeader)?;
+    }
+    to_backend(worker, tcp, first, &service.backend, TCP_IDLE).await
+}
+
+/// `first` goes to the backend before anything more of the client's.
+pub async fn to_backend(
+    worker: &Worker,
+    tcp: TcpStream,
+    first: Vec<u8>,
+    backend: &BackendId,
+    idle: Duration,
+) -> Ending {
+    let backend = worker.shared.table.load().backends.get(backend).cloned().ok_or(Dropped::NoBackend)?;
+    let stream = upstream::connect(&worker.pool, &backend, worker.shared.config.timeouts.connect)
+        .await
+        .map_err(|reason| {
+            tracing::debug!(backend = %backend.id, %reason, "cannot relay a connection");
+            Dropped::NoBackend
+        })?;
+    // Either side may end a raw connection however it likes.
+    let _ = Tunnel::new(Stream::Plain(tcp), &first, stream, &[]).run(idle).await;
+    Ok(())
+}
