@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = checks::snippets(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    checks::snippets(input);
+});
