@@ -120,8 +120,8 @@ impl Controller {
                 self.metrics.compiled_in(started.elapsed());
                 feed.want(&compiled.lookups, &mut store);
                 if feed.is_complete() {
-                    live.apply(compiled, &self.metrics);
-                    is_stale = false;
+                    store.forget_unreferenced(&compiled.lookups);
+                    is_stale = !live.apply(compiled, &self.metrics);
                 }
             }
             // After the table, so that a route which moved off a Service never sees that Service emptied.
@@ -148,17 +148,23 @@ struct Live<S> {
 }
 
 impl<S: Sink> Live<S> {
-    fn apply(&mut self, compiled: Compiled, metrics: &Metrics) {
+    /// Says whether the table is live. The first is held back while the operator's access rules are unusable.
+    fn apply(&mut self, compiled: Compiled, metrics: &Metrics) -> bool {
+        let is_held_back = self.spec.is_none() && !compiled.may_start();
         let Compiled { spec, mut diagnostics, lookups } = compiled;
         diagnostics.extend(expired_certificates(&spec, Timestamp::now().as_second()));
         // Before the table, so that whoever sees it live can also see what is wrong with it.
         metrics.set_diagnostics(&diagnostics);
         self.log_new(&diagnostics);
+        if is_held_back {
+            return false;
+        }
         if self.spec.as_ref() != Some(&spec) {
             self.sink.apply(spec.clone());
             metrics.set_table(spec.listener.clone());
         }
         (self.spec, self.lookups, self.diagnostics) = (Some(spec), lookups, diagnostics);
+        true
     }
 
     fn update_endpoints(&mut self, service: &NamespacedName, store: &Store, options: &Options) {

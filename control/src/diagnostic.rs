@@ -69,7 +69,6 @@ codes! {
     UndecodableObject = Error "undecodable_object" "The API server sent an object that cannot be decoded.",
     MissingClass = Warning "missing_class" "The Ingress names our class, but no such IngressClass is ours.",
     ClassParameters = Warning "class_parameters" "The class's `parameters` are ignored.",
-    UnsupportedDialect = Warning "unsupported_dialect" "The class is ingress-nginx's, but the standard rules apply.",
     InvalidHost = Error "invalid_host" "The host is not a DNS name or a one-label wildcard, and is skipped.",
     InvalidPath = Error "invalid_path" "The path or its pattern is invalid, and is dropped or closed.",
     MissingPathType = Warning "missing_path_type" "The path has no type, and is read as ImplementationSpecific.",
@@ -80,11 +79,16 @@ codes! {
     MissingService = Warning "missing_service" "The Service does not exist.",
     MissingPort = Warning "missing_port" "The Service has no such TCP port.",
     ExternalNameRefused = Error "external_name_refused" "ExternalName Services from a cluster are not allowed.",
-    UnknownAnnotation = Warning "unknown_annotation" "The annotation is under our prefix or the bridge's, but is not one of ours.",
+    UnknownAnnotation = Warning "unknown_annotation" "The annotation is under a prefix that we read, but has no known name.",
     UnsupportedAnnotation = Warning "unsupported_annotation" "The annotation is not supported, and has no effect.",
     InvalidAnnotation = Warning "invalid_annotation" "The value is invalid or does not apply, and the default is used.",
     StaleAnnotation = Error "stale_annotation" "The value is invalid, and the last valid one is used.",
     RouteClosed = Error "route_closed" "A rule cannot be honoured, so what it covers answers 503.",
+    UnusedCanary = Warning "unused_canary" "The canary has no primary, or an older canary has it.",
+    IgnoredSetting = Warning "ignored_setting" "A ConfigMap's key is unknown, unsupported or invalid, and has no effect.",
+    StaleConfigMap = Error "stale_config_map" "The ConfigMap is gone or has an invalid access setting, and the last good value is used.",
+    UnusableConfigMap = Error "unusable_config_map" "The ConfigMap is missing or has an invalid access setting, so the proxy cannot become ready.",
+    PortNotServed = Error "port_not_served" "An entry of `tcp-services` is invalid, or one of `udp-services` exists.",
     MissingSecret = Warning "missing_secret" "The Secret does not exist.",
     InvalidCertificate = Error "invalid_certificate" "The Secret cannot be read or holds no usable certificate.",
     StaleCertificate = Error "stale_certificate" "The certificate's replacement is unusable, and the last good one is served.",
@@ -96,7 +100,10 @@ codes! {
 impl Code {
     /// Whether this reports a value in use that a restart would forget.
     pub fn uses_last_good(self) -> bool {
-        matches!(self, Self::BrokenFile | Self::StaleAnnotation | Self::StaleCertificate)
+        matches!(
+            self,
+            Self::BrokenFile | Self::StaleAnnotation | Self::StaleCertificate | Self::StaleConfigMap
+        )
     }
 }
 

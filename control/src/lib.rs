@@ -4,6 +4,7 @@
 //! into a Spec and [`Diagnostic`]s. A [`Controller`] does so on every change, and [`load`] does so once.
 
 pub mod annotations;
+pub mod configmap;
 pub mod manifests;
 pub mod objects;
 pub mod snippets;

@@ -23,10 +23,32 @@ pub struct Options {
     pub host_ownership: bool,
     pub preserve_header_case: bool,
     pub max_routes_per_namespace: usize,
+    /// An IngressClass is also ours if it has one of our class names.
+    pub class_by_name: bool,
+    /// Serve the Ingresses that name no class.
+    pub serve_without_class: bool,
+    /// ingress-nginx's ConfigMap of settings.
+    pub config_map: Option<NamespacedName>,
+    pub tcp_services: Option<NamespacedName>,
+    /// Read only to report its entries.
+    pub udp_services: Option<NamespacedName>,
+    /// The Service for custom errors, and in the ingress-nginx dialect for what no rule matches.
+    pub default_backend: Option<NamespacedName>,
+    pub ssl_passthrough: bool,
+    pub allow_snippets: bool,
+    /// Ignore the rewrite targets that ingress-nginx ignores when it validates annotations.
+    pub validate_annotations: bool,
 }
 
 impl Options {
     pub const DEFAULT_MAX_ROUTES_PER_NAMESPACE: usize = 100_000;
+
+    /// The dialect of what no class speaks for, such as a host that no Ingress names.
+    pub fn default_dialect(&self) -> Dialect {
+        let serves_nginx =
+            self.controller_classes.iter().any(|name| name == Dialect::IngressNginx.controller());
+        self.dialect.unwrap_or(if serves_nginx { Dialect::IngressNginx } else { Dialect::Standard })
+    }
 }
 
 impl Default for Options {
@@ -40,6 +62,15 @@ impl Default for Options {
             host_ownership: false,
             preserve_header_case: false,
             max_routes_per_namespace: Self::DEFAULT_MAX_ROUTES_PER_NAMESPACE,
+            class_by_name: false,
+            serve_without_class: false,
+            config_map: None,
+            tcp_services: None,
+            udp_services: None,
+            default_backend: None,
+            ssl_passthrough: false,
+            allow_snippets: false,
+            validate_annotations: true,
         }
     }
 }
@@ -48,6 +79,25 @@ impl Default for Options {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
     Standard,
+    IngressNginx,
+}
+
+impl Dialect {
+    /// The usual name of its class.
+    pub fn class(self) -> &'static str {
+        match self {
+            Self::Standard => "postern",
+            Self::IngressNginx => "nginx",
+        }
+    }
+
+    /// The usual `spec.controller` of its class.
+    pub fn controller(self) -> &'static str {
+        match self {
+            Self::Standard => "postern.dev/ingress-controller",
+            Self::IngressNginx => "k8s.io/ingress-nginx",
+        }
+    }
 }
 
 impl FromStr for Dialect {
@@ -56,7 +106,8 @@ impl FromStr for Dialect {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text {
             "standard" => Ok(Self::Standard),
-            _ => Err("the only dialect is `standard`"),
+            "ingress-nginx" => Ok(Self::IngressNginx),
+            _ => Err("write `standard` or `ingress-nginx`"),
         }
     }
 }
@@ -65,6 +116,7 @@ impl fmt::Display for Dialect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Standard => "standard",
+            Self::IngressNginx => "ingress-nginx",
         })
     }
 }

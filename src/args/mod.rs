@@ -1,6 +1,7 @@
 //! The command line.
 
 mod limits;
+mod nginx;
 mod publish;
 mod serve;
 mod source;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::Args;
 use control::{ClusterSource, Dialect, NamespacedName, Options, Source};
 
+use super::nginx::NginxFlags;
 use super::values;
 
 #[derive(Args)]
@@ -49,20 +50,25 @@ pub struct ClusterFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Ingresses")]
 pub struct CompileFlags {
-    /// Read every Ingress by these rules: standard
+    /// Read every Ingress by these rules, `standard` or `ingress-nginx` [default: by its class]
     #[arg(long, env = "POSTERN_DIALECT", value_name = "NAME")]
     dialect: Option<Dialect>,
 
-    /// A value of the `kubernetes.io/ingress.class` annotation that is ours. Repeatable [default: postern]
+    /// A value of the `kubernetes.io/ingress.class` annotation that is ours. Repeatable [default: postern, or nginx in that dialect]
     #[arg(long, env = "POSTERN_INGRESS_CLASS", value_name = "NAME", value_delimiter = ',')]
     ingress_class: Vec<String>,
 
-    /// An IngressClass's `spec.controller` that is ours. Repeatable [default: postern.dev/ingress-controller]
+    /// An IngressClass's `spec.controller` that is ours. Repeatable [default: postern.dev/ingress-controller, or k8s.io/ingress-nginx in that dialect]
     #[arg(long, env = "POSTERN_CONTROLLER_CLASS", value_name = "NAME", value_delimiter = ',')]
     controller_class: Vec<String>,
 
     /// The TLS Secret for names that have none [default: a self-signed certificate]
-    #[arg(long, env = "POSTERN_DEFAULT_CERTIFICATE", value_name = "NS/NAME")]
+    #[arg(
+        long,
+        env = "POSTERN_DEFAULT_CERTIFICATE",
+        value_name = "NS/NAME",
+        alias = "default-ssl-certificate"
+    )]
     default_certificate: Option<NamespacedName>,
 
     /// Serve a cluster's ExternalName Services, which let any tenant point a route at any name
@@ -81,6 +87,9 @@ pub struct CompileFlags {
     #[arg(long, env = "POSTERN_MAX_ROUTES_PER_NAMESPACE", value_name = "N")]
     #[arg(default_value_t = Options::DEFAULT_MAX_ROUTES_PER_NAMESPACE)]
     max_routes_per_namespace: usize,
+
+    #[command(flatten)]
+    nginx: NginxFlags,
 }
 
 impl SourceFlags {
@@ -112,6 +121,7 @@ impl CompileFlags {
             host_ownership: self.host_ownership,
             preserve_header_case: self.preserve_header_case,
             max_routes_per_namespace: self.max_routes_per_namespace,
+            ..self.nginx.options()
         }
     }
 }

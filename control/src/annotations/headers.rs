@@ -5,7 +5,7 @@ use proxy::spec::{HeaderRules, is_reserved_header};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Annotation, BRIDGE, Group, OnInvalid, POSTERN, Refusal};
+use super::{Annotation, BRIDGE, Group, OnInvalid, POSTERN, Refusal, State};
 
 const MAX_ENTRIES: usize = 16;
 const MAX_NAME_BYTES: usize = 256;
@@ -32,6 +32,7 @@ const REQUEST: Annotation = Annotation {
     name: "request-headers",
     doc: "Edits the request. It runs after the forwarded headers are set, so it can override them.",
     example: r#"{"set":[{"name":"X-Env","value":"prod"}],"remove":["X-Debug"]}"#,
+    state: State::Supported,
     on_invalid: OnInvalid::KeepLastValid,
     parse: |value, settings| rules(value).map(|rules| settings.request_headers = Some(rules)),
 };
@@ -41,6 +42,7 @@ const RESPONSE: Annotation = Annotation {
     name: "response-headers",
     doc: "Edits the reply.",
     example: r#"{"add":[{"name":"Vary","value":"Origin"}],"remove":["X-Powered-By"]}"#,
+    state: State::Supported,
     on_invalid: OnInvalid::KeepLastValid,
     parse: |value, settings| rules(value).map(|rules| settings.response_headers = Some(rules)),
 };

@@ -4,17 +4,32 @@
 //! To add one, declare it in its topic's file and give it a field in [`Settings`]. A new file goes in `GROUPS`.
 
 mod access;
+mod auth;
 mod backend;
+mod balance;
+mod canary;
+mod cors;
 mod headers;
+mod hosts;
 mod paths;
 mod redirect;
 mod reference;
+mod replies;
+mod requests;
 mod settings;
+pub(crate) mod spelling;
 mod unsupported;
+mod url;
+pub(crate) mod values;
 
 use std::sync::LazyLock;
 
+pub(crate) use auth::External;
+pub(crate) use backend::Protocol;
+pub(crate) use balance::Cookie;
+pub(crate) use canary::Canary;
 use foldhash::HashMap;
+pub(crate) use hosts::Hosts;
 use proxy::spec::Name;
 pub use reference::reference_page;
 pub use settings::{Closure, Settings};
@@ -29,8 +44,26 @@ pub(crate) const LEGACY_CLASS: &str = "kubernetes.io/ingress.class";
 pub(crate) const DEFAULT_CLASS: &str = "ingressclass.kubernetes.io/is-default-class";
 
 /// Parsers run in this order, so of two annotations that set the same thing the later wins.
-const GROUPS: &[Group] =
-    &[redirect::GROUP, headers::GROUP, paths::GROUP, access::GROUP, backend::GROUP, unsupported::GROUP];
+const GROUPS: &[Group] = &[
+    redirect::HTTPS,
+    redirect::OTHERS,
+    paths::GROUP,
+    hosts::HOSTS,
+    headers::GROUP,
+    access::ADDRESSES,
+    access::LIMITS,
+    auth::BASIC,
+    auth::EXTERNAL,
+    hosts::CLIENT_CERTIFICATES,
+    cors::GROUP,
+    requests::GROUP,
+    replies::GROUP,
+    backend::GROUP,
+    backend::TLS,
+    balance::GROUP,
+    canary::GROUP,
+    unsupported::GROUP,
+];
 
 pub struct Annotation {
     pub prefix: &'static str,
@@ -38,9 +71,20 @@ pub struct Annotation {
     /// Markdown, on one line.
     pub doc: &'static str,
     pub example: &'static str,
+    pub state: State,
     pub on_invalid: OnInvalid,
-    /// Leaves the settings untouched when it fails.
-    pub parse: fn(&str, &mut Settings) -> Result<(), Refusal>,
+    pub parse: Parser,
+}
+
+/// Leaves the settings untouched when it fails.
+pub type Parser = fn(&str, &mut Settings) -> Result<(), Refusal>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Supported,
+    /// It tunes something that we don't have. Its documentation says why.
+    NotNeeded,
+    Unsupported,
 }
 
 /// What happens when a value is refused.
@@ -66,6 +110,27 @@ struct Group {
     annotations: &'static [Annotation],
 }
 
+/// A parser that stores what `$parse` makes of the value in one field.
+macro_rules! set {
+    ($($field:ident).+ = $parse:expr) => {
+        |value, settings| {
+            let parse: fn(&str) -> Result<_, $crate::annotations::Refusal> = $parse;
+            parse(value).map(|parsed| settings.$($field).+ = parsed.into())
+        }
+    };
+}
+pub(crate) use set;
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Supported => "supported",
+            Self::NotNeeded => "not needed",
+            Self::Unsupported => "not supported",
+        }
+    }
+}
+
 impl Annotation {
     pub fn all() -> impl Iterator<Item = &'static Self> {
         GROUPS.iter().flat_map(|group| group.annotations)
@@ -75,17 +140,26 @@ impl Annotation {
         [self.prefix, self.name].concat()
     }
 
+    /// One of ingress-nginx's, by the name after its prefix.
+    pub fn of_nginx(name: &str) -> Option<&'static Self> {
+        declaration(&[NGINX, name].concat()).map(|(_, annotation)| annotation)
+    }
+
+    const fn doc(self, doc: &'static str) -> Self {
+        Self { doc, ..self }
+    }
+
     fn accepts(&self, value: &str) -> bool {
         (self.parse)(value, &mut Settings::default()).is_ok()
     }
 }
 
-/// Reads one object's annotations. Each diagnostic comes with the key that it is about.
+/// Reads one object's annotations on top of `settings`. Each diagnostic comes with the key that it is about.
 pub fn parse(
     annotations: &Annotations,
     last_valid: Option<&Annotations>,
+    mut settings: Settings,
 ) -> (Settings, Vec<(Name, Diagnostic)>) {
-    let mut settings = Settings::default();
     let mut diagnostics = Vec::new();
     let mut declared = Vec::new();
     for (key, value) in annotations.iter() {
@@ -134,18 +208,15 @@ fn declaration(key: &str) -> Option<(usize, &'static Annotation)> {
 }
 
 fn undeclared(key: &str) -> Option<Diagnostic> {
-    if key.starts_with(NGINX) {
-        let cause = "this annotation is not supported, so it has no effect";
-        return Some(Diagnostic::new(
-            Code::UnsupportedAnnotation,
-            cause,
-            "check that the application works without it",
-        ));
-    }
-    let prefix = [POSTERN, BRIDGE].into_iter().find(|prefix| key.starts_with(prefix))?;
-    let names: Vec<_> =
-        Annotation::all().filter(|known| known.prefix == prefix).map(|known| known.name).collect();
-    let fix = format!("use one of {}", names.join(", "));
+    let prefix = [POSTERN, BRIDGE, NGINX].into_iter().find(|prefix| key.starts_with(prefix))?;
+    let names = || Annotation::all().filter(|known| known.prefix == prefix).map(|known| known.name);
+    let name = &key[prefix.len()..];
+    let fix = match spelling::nearest(name, names()) {
+        Some(meant) => format!("write `{meant}`, if that was meant"),
+        None if prefix == NGINX => "remove it; ingress-nginx 1.15 ignores it too".to_owned(),
+        None if Annotation::of_nginx(name).is_some() => format!("write `{NGINX}{name}`"),
+        None => format!("use one of {}", names().collect::<Vec<_>>().join(", ")),
+    };
     Some(Diagnostic::new(Code::UnknownAnnotation, "there is no such annotation, so it has no effect", fix))
 }
 
@@ -158,6 +229,11 @@ fn recover(
 ) -> Diagnostic {
     let (cause, fix) = match refusal {
         Refusal::Invalid(cause) => (cause, format!("write a value such as `{}`", annotation.example)),
+        Refusal::Unsupported if annotation.on_invalid == OnInvalid::UseDefault => {
+            let cause = "this annotation is not supported, so it has no effect";
+            let fix = "check that the application works without it";
+            return Diagnostic::new(Code::UnsupportedAnnotation, cause, fix);
+        }
         Refusal::Unsupported => (
             "this protection is not supported".to_owned(),
             "provide it elsewhere, then remove the annotation".to_owned(),
@@ -179,11 +255,26 @@ fn recover(
         OnInvalid::KeepLastValid => Closure::Routes,
         OnInvalid::Close(closure) => closure,
     };
-    settings.closure = settings.closure.max(Some(closure));
+    settings.close(closure);
     Diagnostic::new(Code::RouteClosed, format!("{cause}, so {}", closure.effect()), fix)
 }
 
+/// An ingress-nginx annotation whose invalid value gives way to the default.
+const fn tuning(name: &'static str, example: &'static str, parse: Parser) -> Annotation {
+    let (state, on_invalid) = (State::Supported, OnInvalid::UseDefault);
+    Annotation { prefix: NGINX, name, doc: "", example, state, on_invalid, parse }
+}
+
+/// An ingress-nginx annotation whose default would let in more than its author meant.
+const fn guard(closure: Closure, name: &'static str, example: &'static str, parse: Parser) -> Annotation {
+    Annotation { on_invalid: OnInvalid::Close(closure), ..tuning(name, example, parse) }
+}
+
+const fn not_needed(name: &'static str, example: &'static str, reason: &'static str) -> Annotation {
+    Annotation { state: State::NotNeeded, ..tuning(name, example, |_, _| Ok(())).doc(reason) }
+}
+
 /// The refusal of a value that is safe to quote.
-fn not_one_of(value: &str, expected: &str) -> Refusal {
+pub(crate) fn not_one_of(value: &str, expected: &str) -> Refusal {
     Refusal::Invalid(format!("{} is not {expected}", crate::diagnostic::quoted(value)))
 }

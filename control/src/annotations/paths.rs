@@ -1,9 +1,18 @@
 //! How paths are matched and rewritten.
 
-use proxy::spec::Anchor;
+use http::StatusCode;
+use proxy::spec::{AfterRewrite, Anchor, Encoding, Name, PathRewrite, Pattern, Step, Template};
 
-use super::{Annotation, Group, OnInvalid, POSTERN, Refusal, Settings, not_one_of};
+use super::values::{Parsed, boolean, location};
+use super::{Annotation, Group, OnInvalid, POSTERN, Refusal, Settings, State, not_one_of, set, tuning};
 use crate::compile::literal;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RewriteTarget {
+    pub text: Name,
+    path: Template,
+    query: Option<Template>,
+}
 
 pub(super) const GROUP: Group = Group {
     title: "Paths",
@@ -16,6 +25,7 @@ pub(super) const GROUP: Group = Group {
                   on the Prefix `/booking`, `/booking/step/2` arrives as `/step/2`. Patterns and default backends \
                   are not rewritten.",
             example: "/v2",
+            state: State::Supported,
             on_invalid: OnInvalid::UseDefault,
             parse: replace_prefix,
         },
@@ -25,6 +35,7 @@ pub(super) const GROUP: Group = Group {
             doc: "Reads every ImplementationSpecific path as a case-sensitive regex, matched at the `start` of the \
                   path, `anywhere` in it, or on the `whole` of it.",
             example: "whole",
+            state: State::Supported,
             on_invalid: OnInvalid::UseDefault,
             parse: |value, settings| {
                 settings.path_regex = Some(match value.trim() {
@@ -36,8 +47,41 @@ pub(super) const GROUP: Group = Group {
                 Ok(())
             },
         },
+        tuning("use-regex", "true", set!(use_regex = boolean))
+            .doc("Makes the Ingress's paths caseless regexes, anchored at the start. In the ingress-nginx dialect it \
+                  does so to every path of the host."),
+        tuning("rewrite-target", "/$2", set!(rewrite_target = RewriteTarget::parse))
+            .doc("Replaces the whole path, with `$1` to `$9` for captures, and implies `use-regex`. A target equal to \
+                  the path does nothing, and one that starts with a scheme is a 302."),
     ],
 };
+
+impl RewriteTarget {
+    /// Whether ingress-nginx takes it when it validates annotations.
+    pub(crate) fn passes_validation(&self) -> bool {
+        self.text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~/:$".contains(&byte))
+    }
+
+    pub(crate) fn step(&self, pattern: Pattern, encoding: Encoding) -> Step {
+        let is_redirect = ["http://", "https://", "$scheme"].iter().any(|start| self.text.starts_with(start));
+        Step::Rewrite(Box::new(PathRewrite {
+            pattern,
+            path: self.path.clone(),
+            query: self.query.clone(),
+            keep_query: !self.text.ends_with('?'),
+            encoding,
+            then: if is_redirect { AfterRewrite::Redirect(StatusCode::FOUND) } else { AfterRewrite::Break },
+        }))
+    }
+
+    fn parse(value: &str) -> Parsed<Self> {
+        let text = value.trim();
+        let kept = text.strip_suffix('?').unwrap_or(text);
+        let (path, query) = kept.split_once('?').unwrap_or((kept, ""));
+        let query = (!query.is_empty()).then(|| location(query)).transpose()?;
+        Ok(Self { text: text.into(), path: location(path)?, query })
+    }
+}
 
 fn replace_prefix(value: &str, settings: &mut Settings) -> Result<(), Refusal> {
     // Gateway API gives the empty replacement the meaning of `/`.

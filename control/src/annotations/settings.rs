@@ -1,27 +1,45 @@
-//! What one Ingress's annotations ask for, parsed.
+//! What one Ingress's annotations ask for, parsed. `None` leaves a choice to the dialect.
 
 use http::StatusCode;
-use ipnet::IpNet;
-use proxy::spec::{
-    AddressRule, Anchor, HeaderRules, HttpsRedirect, Name, Policies, Reason, Rewrite, Transport, Verdict,
-};
+use proxy::spec::{Anchor, HeaderRules, Name};
+
+use super::access::Access;
+use super::auth::{Basic, External};
+use super::backend::Backends;
+use super::balance::{Balancing, Cookie};
+use super::canary::Canary;
+use super::cors::CrossOrigin;
+use super::hosts::Hosts;
+use super::paths::RewriteTarget;
+use super::redirect::Redirects;
+use super::replies::Replies;
+use super::requests::Requests;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
     /// The widest effect of any rule that could not be honoured.
     pub closure: Option<Closure>,
-    /// Set when the redirect is on, to the status that it has by default.
-    pub https_redirect: Option<StatusCode>,
+    /// Our own switch. When it is on, it holds the status that the redirect has by default.
+    pub https_redirect: Option<Option<StatusCode>>,
     pub https_redirect_status: Option<StatusCode>,
     pub request_headers: Option<HeaderRules>,
     pub response_headers: Option<HeaderRules>,
     pub replace_prefix: Option<Name>,
     pub path_regex: Option<Anchor>,
-    pub allowed: Option<Vec<IpNet>>,
-    pub denied: Vec<IpNet>,
-    pub transport: Option<Transport>,
-    /// The Ingress is a canary of another, and has no routes of its own.
-    pub canary: bool,
+    pub use_regex: bool,
+    pub rewrite_target: Option<RewriteTarget>,
+    pub redirects: Redirects,
+    pub hosts: Hosts,
+    pub access: Access,
+    pub basic_auth: Basic,
+    pub external_auth: External,
+    pub cors: CrossOrigin,
+    pub requests: Requests,
+    pub replies: Replies,
+    pub backends: Backends,
+    pub balancing: Balancing,
+    pub cookie: Cookie,
+    pub canary: Canary,
 }
 
 /// What answers 503, from the least to the most.
@@ -45,36 +63,17 @@ impl Closure {
 }
 
 impl Settings {
-    /// The policies of an ordinary route.
-    pub(crate) fn policies(&self) -> Policies {
-        let status = self.https_redirect.map(|default| self.https_redirect_status.unwrap_or(default));
-        Policies {
-            closed: self.closure.map(|_| Reason::RouteClosed),
-            https_redirect: status.map(|status| HttpsRedirect { status, trim_slash: false }),
-            addresses: self.address_rules(),
-            rewrite: self.replace_prefix.clone().map(Rewrite::ReplacePrefix),
-            request_headers: self.request_headers.clone(),
-            response_headers: self.response_headers.clone(),
-            ..Policies::default()
-        }
+    pub(crate) fn close(&mut self, closure: Closure) {
+        self.closure = self.closure.max(Some(closure));
     }
 
-    /// Lifts what a certificate authority could not get past. Address lists stay.
-    pub(crate) fn exempt_acme(&self, policies: &mut Policies) {
-        policies.https_redirect = None;
-        if self.closure == Some(Closure::Authenticated) {
-            policies.closed = None;
-        }
+    /// The target for a path, unless the two are the same: that asks for nothing.
+    pub(crate) fn rewrite_of(&self, path: &str) -> Option<&RewriteTarget> {
+        self.rewrite_target.as_ref().filter(|target| *target.text != *path)
     }
 
-    fn address_rules(&self) -> Vec<AddressRule> {
-        let rule = |verdict, network: Option<&IpNet>| AddressRule { verdict, network: network.copied() };
-        let mut rules: Vec<_> =
-            self.denied.iter().map(|network| rule(Verdict::Deny, Some(network))).collect();
-        if let Some(allowed) = &self.allowed {
-            rules.extend(allowed.iter().map(|network| rule(Verdict::Allow, Some(network))));
-            rules.push(rule(Verdict::Deny, None));
-        }
-        rules
+    /// Whether the path is a caseless regex.
+    pub(crate) fn makes_regex(&self, path: &str) -> bool {
+        self.use_regex || self.rewrite_of(path).is_some()
     }
 }

@@ -29,7 +29,7 @@ use crate::objects::Kind;
 use crate::{ClusterSource, Diagnostic, Error, Lookups, Metrics, NamespacedName, Store};
 
 /// The kinds that are watched by metadata, and fetched only when something refers to them.
-const ON_DEMAND: [Kind; 1] = [Kind::Secret];
+const ON_DEMAND: [Kind; 2] = [Kind::Secret, Kind::ConfigMap];
 const QUEUE: usize = 1024;
 /// Once traffic is being served, one slow Secret holds back everyone's changes for no longer than this.
 const FETCH_PATIENCE: Duration = Duration::from_secs(2);

@@ -2,18 +2,27 @@
 
 use std::sync::Arc;
 
-use proxy::spec::{Action, BackendId, HttpVersion, Reason, Rule, ServicePort, Target, Transport, Via};
+use proxy::spec::{
+    Action, BackendId, BackendTls, HttpVersion, Reason, Rule, ServicePort, Target, Transport, Via,
+};
 
-use super::endpoints::{external_port, refuses_external_names};
+use super::endpoints::external_port;
 use super::ingress::Translator;
-use super::lookups::Read;
+use super::lookups::Reader;
+use crate::annotations::Protocol;
 use crate::diagnostic::quoted;
 use crate::objects::{Backend, Service};
-use crate::{Code, Diagnostic, Field};
+use crate::{Code, Diagnostic, Dialect, Field, NamespacedName, Options};
 
 /// A backend whose Service is missing is still forwarded to, so that it answers 503 and can recover.
-pub(super) fn action(translator: &mut Translator, rule: Rule, backend: &Backend) -> Action {
-    let id = match identify(translator, backend) {
+pub(super) fn action(
+    translator: &mut Translator,
+    rule: Rule,
+    path: &str,
+    backend: &Backend,
+    dialect: Dialect,
+) -> Action {
+    let mut id = match identify(translator, backend) {
         Ok(id) => id,
         Err(cause) => {
             let fix = "give `service.name`, and either `service.port.number` or `service.port.name`";
@@ -23,15 +32,54 @@ pub(super) fn action(translator: &mut Translator, rule: Rule, backend: &Backend)
             return Action::Respond(Reason::UnsupportedBackend);
         }
     };
-    let key = translator.ingress.key().sibling(&id.service);
-    let service = translator.store.service(&key);
-    translator.reads.push(Read::Service(key, service.cloned()));
-    if let Some(diagnostic) = check(translator, &id, service) {
+    let service = translator.reader.service(&translator.ingress.key().sibling(&id.service));
+    if let Some(number) = service
+        .filter(|_| dialect == Dialect::IngressNginx)
+        .and_then(|service| service.port_by_target(&id.port))
+    {
+        id.port = ServicePort::Number(number);
+    }
+    if let Some(diagnostic) = check(translator, &id, service, dialect) {
+        // Beside the other dialect, the backend itself is allowed.
+        let is_refused = diagnostic.code == Code::ExternalNameRefused
+            && translator.options.default_dialect() == Dialect::IngressNginx;
         translator.report(Field::Route(rule), diagnostic);
+        if is_refused {
+            return Action::Respond(Reason::UnsupportedBackend);
+        }
+    }
+    let settings = &translator.settings;
+    if settings.balancing.cluster_ip {
+        id.via = Via::ClusterIp;
     }
     let app_protocol = service.and_then(|service| service.port(&id.port)?.app_protocol.as_deref());
-    let transport = translator.settings.transport.clone().unwrap_or_else(|| transport(app_protocol));
-    Action::Forward(vec![Target::new(id, transport)])
+    let transport = transport(translator, &id, app_protocol.filter(|_| dialect == Dialect::Standard));
+    let balance = settings.cookie.balance(path).unwrap_or_else(|| settings.balancing.balance(dialect));
+    Action::Forward(vec![Target { balance, ..Target::new(id, transport) }])
+}
+
+/// A Service that is named without a port.
+pub(super) fn first_port(reader: &mut Reader, key: &NamespacedName) -> Option<Target> {
+    let number = reader.service(key)?.spec.ports.iter().find_map(|port| port.number)?;
+    Some(plain_target(key, number))
+}
+
+/// `--default-backend-service`. While its Service is missing it answers 503, as any backend does.
+pub(super) fn global_default(reader: &mut Reader, options: &Options) -> Option<Target> {
+    let key = options.default_backend.as_ref()?;
+    first_port(reader, key).or_else(|| Some(plain_target(key, 80)))
+}
+
+pub(super) fn or_not_found(target: Option<Target>) -> Action {
+    target.map_or(Action::Respond(Reason::NoRoute), |target| Action::Forward(vec![target]))
+}
+
+fn plain_target(key: &NamespacedName, port: u16) -> Target {
+    let NamespacedName { namespace, name: service } = key.clone();
+    Target::new(
+        BackendId { namespace, service, port: ServicePort::Number(port), via: Via::Endpoints },
+        Transport::default(),
+    )
 }
 
 fn identify(translator: &Translator, backend: &Backend) -> Result<BackendId, &'static str> {
@@ -57,7 +105,12 @@ fn identify(translator: &Translator, backend: &Backend) -> Result<BackendId, &'s
     })
 }
 
-fn check(translator: &Translator, id: &BackendId, service: Option<&Arc<Service>>) -> Option<Diagnostic> {
+fn check(
+    translator: &Translator,
+    id: &BackendId,
+    service: Option<&Arc<Service>>,
+    dialect: Dialect,
+) -> Option<Diagnostic> {
     let report = |code, fault: &str, fix: &str| {
         let cause = format!("the Service {} {fault}, so the route answers 503", quoted(&id.service));
         Some(Diagnostic::new(code, cause, fix))
@@ -70,7 +123,7 @@ fn check(translator: &Translator, id: &BackendId, service: Option<&Arc<Service>>
         );
     };
     let has_port = match service.spec.external_name {
-        Some(_) if refuses_external_names(translator.store, translator.options) => {
+        Some(_) if !translator.allows_external_names(dialect) => {
             let fix = "pass `--allow-external-name` if every tenant may reach any address through the proxy";
             return report(Code::ExternalNameRefused, "is an ExternalName", fix);
         }
@@ -88,10 +141,25 @@ fn check(translator: &Translator, id: &BackendId, service: Option<&Arc<Service>>
     report(Code::MissingPort, &format!("has no TCP port {}", quoted(&id.port.to_string())), &fix)
 }
 
-fn transport(app_protocol: Option<&str>) -> Transport {
-    match app_protocol {
-        Some("kubernetes.io/h2c") => Transport::new(HttpVersion::Http2, None),
-        Some("kubernetes.io/wss" | "https") => Transport::new(HttpVersion::Http1, Some(Arc::default())),
-        _ => Transport::default(),
+fn transport(translator: &Translator, id: &BackendId, app_protocol: Option<&str>) -> Transport {
+    let asked = &translator.settings.backends;
+    let protocol = asked.protocol.unwrap_or(match app_protocol {
+        Some("kubernetes.io/h2c") => Protocol::Grpc,
+        Some("kubernetes.io/wss" | "https") => Protocol::Https,
+        _ => Protocol::Http,
+    });
+    let tls = || match translator.resolved.backend_tls.clone() {
+        Some(tls) => BackendTls { name: tls.name.clone().or_else(|| Some(id.dashed().into())), ..tls },
+        None => BackendTls::default(),
+    };
+    Transport {
+        version: match protocol {
+            Protocol::Grpc | Protocol::Grpcs => HttpVersion::Http2,
+            _ if asked.is_http_10 => HttpVersion::Http10,
+            _ => HttpVersion::Http1,
+        },
+        tls: (!matches!(protocol, Protocol::Http | Protocol::Grpc)).then(|| Arc::new(tls())),
+        tls_follows_client: protocol == Protocol::Auto,
+        reuse: asked.reuse,
     }
 }

@@ -6,14 +6,16 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use k8s_openapi::jiff::Timestamp;
 use proxy::spec::{Certificate, HostPattern, ServedCertificate, Spec};
 
 use super::Report;
+use super::aliases::Certificates;
 use super::ingress::{TlsEntry, Translated, host_pattern};
 use super::ownership::Owners;
 use crate::objects::{Kind, SecretError};
-use crate::{Code, Diagnostic, Field, NamespacedName, Options, Store};
+use crate::{Code, Diagnostic, Dialect, Field, NamespacedName, Options, Store};
 
 /// Warns of certificates that clients will refuse at `now`, in seconds since the Unix epoch. It stands apart
 /// from the compile because it needs the time.
@@ -40,13 +42,27 @@ pub(super) fn by_host(
     owners: &Owners,
     store: &Store,
     report: &mut Report,
-) -> Vec<(HostPattern, ServedCertificate)> {
-    let mut chosen = BTreeMap::new();
-    for translated in ingresses {
-        for entry in &translated.tls {
+) -> Certificates {
+    let (mut chosen, mut decided) = (BTreeMap::new(), HashSet::default());
+    let rules = ingresses.iter().flat_map(|translated| &translated.rules);
+    let nginx_hosts: HashSet<_> =
+        rules.filter(|rule| rule.dialect == Dialect::IngressNginx).map(|rule| &rule.host).collect();
+    for translated in ingresses.iter().filter(|translated| !translated.ingress.spec.tls.is_empty()) {
+        for host in translated.rules.iter().map(|rule| &rule.host).filter(|host| **host != HostPattern::Any) {
+            if nginx_hosts.contains(host) && owners.admits(host, translated) && decided.insert(host) {
+                chosen.extend(
+                    as_nginx_chooses(translated, host, store, report).map(|served| (host.clone(), served)),
+                );
+            }
+        }
+        let is_standard = |dialect: Dialect| dialect == Dialect::Standard;
+        let has_standard_hosts = translated.rules.iter().any(|rule| is_standard(rule.dialect))
+            || (translated.rules.is_empty() && is_standard(translated.standing.dialect));
+        for entry in translated.tls.iter().filter(|_| has_standard_hosts) {
             let mut diagnostics = Vec::new();
             for (host, served) in offers(translated, entry, store, report, &mut diagnostics) {
                 match chosen.entry(host) {
+                    entry if nginx_hosts.contains(entry.key()) => {}
                     Entry::Vacant(free) if owners.admits(free.key(), translated) => drop(free.insert(served)),
                     Entry::Occupied(taken) if owners.admits(taken.key(), translated) => {
                         diagnostics.extend(contested(taken.key(), &served, taken.get()));
@@ -59,7 +75,7 @@ pub(super) fn by_host(
             }
         }
     }
-    chosen.into_iter().collect()
+    chosen
 }
 
 pub(super) fn default(options: &Options, store: &Store, report: &mut Report) -> Option<ServedCertificate> {
@@ -73,6 +89,47 @@ pub(super) fn default(options: &Options, store: &Store, report: &mut Report) -> 
                 .in_field(Field::Other("--default-certificate".into())),
         );
     }
+    served
+}
+
+/// The entry that lists the host, or else the first whose certificate covers it. No other Ingress has a say.
+fn as_nginx_chooses(
+    translated: &Translated,
+    host: &HostPattern,
+    store: &Store,
+    report: &mut Report,
+) -> Option<ServedCertificate> {
+    let secret = |entry: &TlsEntry| translated.ingress.key().sibling(&entry.secret);
+    let listed =
+        translated.tls.iter().find(|entry| entry.hosts.iter().flatten().any(|listed| listed == host));
+    let Some(entry) = listed else {
+        let mut candidates =
+            translated.tls.iter().filter_map(|entry| look_up(&secret(entry), store, report).0);
+        let found = candidates.find(|served| covers(&served.certificate, host));
+        if let Some(first) = translated.tls.first().filter(|_| found.is_none()) {
+            let cause = format!(
+                "no entry lists `{host}` or has a certificate for it, so the default certificate is served"
+            );
+            let diagnostic = Diagnostic::new(Code::CertificateNames, cause, "list it in an entry");
+            report.add(translated.ingress.blame(Field::Tls(first.position), diagnostic));
+        }
+        return found;
+    };
+    let key = secret(entry);
+    let (served, fault) = look_up(&key, store, report);
+    let served = served.or_else(|| previous(translated, host, store, report));
+    let served = served.filter(|served| covers(&served.certificate, host));
+    let diagnostic = match fault {
+        Some(fault) => fault.diagnostic(&key, served.is_some(), "the default certificate"),
+        None if served.is_some() => return served,
+        None => {
+            let cause = format!(
+                "the certificate in the Secret `{key}` does not cover `{host}`, so the default one is served"
+            );
+            Diagnostic::new(Code::CertificateNames, cause, "issue one with that name")
+        }
+    };
+    report.add(translated.ingress.blame(Field::Tls(entry.position), diagnostic));
     served
 }
 
@@ -154,7 +211,7 @@ fn look_up(
     (certificate.map(serve), fault)
 }
 
-fn covers(certificate: &Certificate, host: &HostPattern) -> bool {
+pub(super) fn covers(certificate: &Certificate, host: &HostPattern) -> bool {
     match host {
         HostPattern::Exact(name) => certificate.covers(name),
         wildcard => certificate.covers(&wildcard.to_string()),

@@ -4,11 +4,7 @@ use super::Report;
 use crate::annotations::{DEFAULT_CLASS, LEGACY_CLASS};
 use crate::diagnostic::quoted;
 use crate::objects::{Ingress, IngressClass, Kind};
-use crate::{Code, Diagnostic, Field, Options, Provenance, Store};
-
-const CLASS: &str = "postern";
-const CONTROLLER: &str = "postern.dev/ingress-controller";
-const NGINX_CONTROLLER: &str = "k8s.io/ingress-nginx";
+use crate::{Code, Diagnostic, Dialect, Field, Options, Provenance, Store};
 
 pub(super) struct Classes<'a> {
     /// The names that the operator gave, or the default.
@@ -18,7 +14,7 @@ pub(super) struct Classes<'a> {
     ours: Vec<&'a IngressClass>,
     /// Files often hold an application's manifests and nothing of the controller's.
     files_without_classes: bool,
-    flags_given: bool,
+    options: &'a Options,
 }
 
 impl<'a> Classes<'a> {
@@ -27,42 +23,66 @@ impl<'a> Classes<'a> {
             [] => vec![default],
             given => given.iter().map(String::as_str).collect(),
         };
-        let controllers = or_default(&options.controller_classes, CONTROLLER);
-        let classes = store.classes().map(|class| &**class);
-        let ours: Vec<_> = classes.filter(|class| controllers.contains(&&*class.spec.controller)).collect();
-        for class in &ours {
-            check(class, options, report);
+        let usual = options.dialect.unwrap_or(Dialect::Standard);
+        let names = or_default(&options.ingress_classes, usual.class());
+        let controllers = or_default(&options.controller_classes, usual.controller());
+        let is_ours = |class: &&IngressClass| {
+            controllers.contains(&&*class.spec.controller)
+                || (options.class_by_name && names.contains(&&*class.metadata.name))
+        };
+        let ours: Vec<_> = store.classes().map(|class| &**class).filter(is_ours).collect();
+        for class in ours.iter().filter(|class| class.spec.parameters.is_some()) {
+            let diagnostic =
+                Diagnostic::new(Code::ClassParameters, "a class's parameters are ignored", "remove them");
+            let diagnostic = diagnostic.about(class.key().of_kind(Kind::IngressClass.name()));
+            report.add(diagnostic.in_field(Field::Other("spec.parameters".into())).at(class.place.clone()));
         }
-        Self {
-            names: or_default(&options.ingress_classes, CLASS),
-            controllers,
-            ours,
-            files_without_classes: store.provenance() == Provenance::Files
-                && store.classes().next().is_none(),
-            flags_given: !options.ingress_classes.is_empty() || !options.controller_classes.is_empty(),
+        let files_without_classes =
+            store.provenance() == Provenance::Files && store.classes().next().is_none();
+        Self { names, controllers, ours, files_without_classes, options }
+    }
+
+    /// The Ingress's dialect, if it is ours.
+    pub fn dialect_of(&self, ingress: &Ingress, report: &mut Report) -> Option<Dialect> {
+        let options = self.options;
+        let unnamed = options.dialect.unwrap_or(Dialect::Standard);
+        if self.files_without_classes
+            && options.ingress_classes.is_empty()
+            && options.controller_classes.is_empty()
+        {
+            return Some(unnamed);
+        }
+        let object = |name: &str| {
+            self.ours.iter().find(|class| &*class.metadata.name == name).map(|class| self.dialect(class))
+        };
+        let field = ingress.spec.ingress_class_name.as_deref().filter(|name| !name.is_empty());
+        let annotation = ingress.metadata.annotations.get(LEGACY_CLASS).filter(|name| !name.is_empty());
+        let is_standard = |dialect: &Dialect| *dialect == Dialect::Standard;
+        match (field, annotation) {
+            (Some(name), _) if self.files_without_classes => self.names.contains(&name).then_some(unnamed),
+            (Some(name), _) => {
+                if object(name).is_none() && self.names.contains(&name) {
+                    report.add(self.missing(ingress, name));
+                }
+                object(name)
+            }
+            (None, Some(name)) if self.names.contains(&name) => object(name).or(Some(unnamed)),
+            // ingress-nginx reads neither a class's name nor its mark as the default.
+            (None, Some(name)) => object(name).filter(is_standard),
+            (None, None) => {
+                let defaults = self
+                    .ours
+                    .iter()
+                    .filter(|class| class.metadata.annotations.get(DEFAULT_CLASS) == Some("true"));
+                let by_default = defaults.map(|class| self.dialect(class)).find(is_standard);
+                by_default.or_else(|| options.serve_without_class.then(|| options.default_dialect()))
+            }
         }
     }
 
-    pub fn serves(&self, ingress: &Ingress, report: &mut Report) -> bool {
-        if self.files_without_classes && !self.flags_given {
-            return true;
-        }
-        let is_our_object = |name: &str| self.ours.iter().any(|class| &*class.metadata.name == name);
-        let field = ingress.spec.ingress_class_name.as_deref().filter(|name| !name.is_empty());
-        let annotation = ingress.metadata.annotations.get(LEGACY_CLASS).filter(|name| !name.is_empty());
-        match (field, annotation) {
-            (Some(name), _) if self.files_without_classes => self.names.contains(&name),
-            (Some(name), _) => {
-                if !is_our_object(name) && self.names.contains(&name) {
-                    report.add(self.missing(ingress, name));
-                }
-                is_our_object(name)
-            }
-            (None, Some(name)) => self.names.contains(&name) || is_our_object(name),
-            (None, None) => {
-                self.ours.iter().any(|class| class.metadata.annotations.get(DEFAULT_CLASS) == Some("true"))
-            }
-        }
+    fn dialect(&self, class: &IngressClass) -> Dialect {
+        let is_nginx = &*class.spec.controller == Dialect::IngressNginx.controller();
+        self.options.dialect.unwrap_or(if is_nginx { Dialect::IngressNginx } else { Dialect::Standard })
     }
 
     fn missing(&self, ingress: &Ingress, name: &str) -> Diagnostic {
@@ -73,24 +93,5 @@ impl<'a> Classes<'a> {
             Field::Other("spec.ingressClassName".into()),
             Diagnostic::new(Code::MissingClass, cause, fix),
         )
-    }
-}
-
-fn check(class: &IngressClass, options: &Options, report: &mut Report) {
-    let mut add = |field: &str, diagnostic: Diagnostic| {
-        let object = class.key().of_kind(Kind::IngressClass.name());
-        report.add(diagnostic.about(object).in_field(Field::Other(field.into())).at(class.place.clone()));
-    };
-    if class.spec.parameters.is_some() {
-        add(
-            "spec.parameters",
-            Diagnostic::new(Code::ClassParameters, "a class's parameters are ignored", "remove them"),
-        );
-    }
-    if &*class.spec.controller == NGINX_CONTROLLER && options.dialect.is_none() {
-        let cause =
-            "this class's Ingresses are read by the standard rules, which differ from ingress-nginx's";
-        let fix = "check their paths, then pass `--dialect standard`";
-        add("spec.controller", Diagnostic::new(Code::UnsupportedDialect, cause, fix));
     }
 }

@@ -2,17 +2,13 @@
 
 use std::net::SocketAddr;
 
-use proxy::spec::{BackendId, Destination, Reason, ServicePort};
+use proxy::spec::{BackendId, Destination, Reason, ServicePort, Via};
 
 use crate::objects::{EndpointSlice, Family, Port, Service};
-use crate::{NamespacedName, Options, Provenance, Store};
+use crate::{Dialect, NamespacedName, Options, Provenance, Store};
 
 pub(crate) fn destination(id: &BackendId, store: &Store, options: &Options) -> Destination {
     resolve(id, store, options).unwrap_or_else(Destination::Unavailable)
-}
-
-pub(super) fn refuses_external_names(store: &Store, options: &Options) -> bool {
-    store.provenance() == Provenance::Cluster && !options.allow_external_name
 }
 
 /// An ExternalName is only a DNS alias, so it need not list a port that is given by number.
@@ -24,16 +20,24 @@ pub(super) fn external_port(service: &Service, port: &ServicePort) -> Option<u16
 }
 
 fn resolve(id: &BackendId, store: &Store, options: &Options) -> Result<Destination, Reason> {
+    if let (Via::Dns, ServicePort::Number(port)) = (id.via, &id.port) {
+        return Ok(Destination::External { host: id.service.clone(), port: *port });
+    }
     let key = NamespacedName::new(id.namespace.clone(), id.service.clone());
     let service = store.service(&key).ok_or(Reason::NoService)?;
     if let Some(host) = &service.spec.external_name {
-        if refuses_external_names(store, options) {
+        // Each route is also checked by its own dialect, but a Service can change before the table does.
+        let is_allowed = options.allow_external_name || options.default_dialect() == Dialect::IngressNginx;
+        if store.provenance() == Provenance::Cluster && !is_allowed {
             return Err(Reason::UnsupportedBackend);
         }
         let port = external_port(service, &id.port).ok_or(Reason::NoPort)?;
         return Ok(Destination::External { host: host.clone(), port });
     }
     let port = service.port(&id.port).ok_or(Reason::NoPort)?;
+    if let (Via::ClusterIp, Some(address), Some(number)) = (id.via, service.spec.cluster_ip, port.number) {
+        return Ok(Destination::Endpoints(vec![SocketAddr::new(address, number)]));
+    }
 
     // Ready endpoints come before terminating ones, and then the primary family before the other: a
     // dual-stack pod is listed in both, and would get two shares. Only the best group is used.

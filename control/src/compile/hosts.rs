@@ -7,15 +7,20 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashMapExt};
 use proxy::spec::{
-    Action, Anchor, Case, Host, HostPattern, Name, Origin, PathMatch, Policies, Reason, Route, Rule,
+    Action, Anchor, Case, Host, HostPattern, Name, ObjectRef, Origin, PathMatch, Route, Rule, Target,
 };
 
-use super::Report;
+use super::facts::HostFacts;
 use super::ingress::{HostRule, Translated};
+use super::lookups::Reader;
+use super::nginx::{self, CatchAll};
 use super::ownership::Owners;
+use super::sharing::Sharing;
 use super::standard::{self, Fallbacks};
+use super::{Context, Report, backend, host_wide, policies};
+use crate::annotations::Settings;
 use crate::diagnostic::quoted;
-use crate::{Code, Diagnostic, Field};
+use crate::{Code, Diagnostic, Dialect, Field};
 
 /// One rule that names a host.
 pub(super) struct Claim<'a> {
@@ -29,9 +34,19 @@ pub(super) struct HostMemo(HashMap<HostPattern, Merged>);
 /// A host, and all that it was made from.
 struct Merged {
     ingresses: Box<[Arc<Translated>]>,
-    fallback: Option<Arc<Route>>,
+    fallback: Fallback,
+    /// Before other Ingresses changed its targets. It is `host` itself if none did.
+    own: Arc<Host>,
+    retargets: Vec<(usize, Vec<Target>)>,
     host: Arc<Host>,
     diagnostics: Box<[Arc<Diagnostic>]>,
+}
+
+/// The routes that a host has beside those of its rules, which depend on its dialect.
+#[derive(PartialEq)]
+enum Fallback {
+    Standard(Option<Arc<Route>>),
+    Nginx(Option<Box<CatchAll>>),
 }
 
 impl HostMemo {
@@ -39,7 +54,10 @@ impl HostMemo {
     pub fn compile(
         &mut self,
         ingresses: &[Arc<Translated>],
+        catch_all: Dialect,
         owners: &Owners,
+        sharing: &Sharing,
+        context: &mut Context,
         report: &mut Report,
     ) -> Vec<Arc<Host>> {
         let claims = ingresses
@@ -61,14 +79,25 @@ impl HostMemo {
         let mut previous = std::mem::replace(&mut self.0, HashMap::with_capacity(groups.len()));
         let mut hosts = Vec::with_capacity(groups.len());
         for (pattern, claims) in groups {
-            let fallback = fallbacks.for_host(pattern, claims, owners.of(pattern));
-            if claims.is_empty() && fallback.is_none() {
+            let (dialect, owner) =
+                (claims.first().map_or(catch_all, |claim| claim.rule.dialect), owners.of(pattern));
+            let fallback = match dialect {
+                Dialect::Standard => Fallback::Standard(fallbacks.for_host(pattern, claims, owner).cloned()),
+                Dialect::IngressNginx if *pattern != HostPattern::Any => Fallback::Nginx(None),
+                Dialect::IngressNginx => {
+                    Fallback::Nginx(Some(nginx_catch_all(fallbacks.without_rules(owner), context, report)))
+                }
+            };
+            if claims.is_empty() && fallback == Fallback::Standard(None) {
                 continue;
             }
-            let merged = match previous.remove(pattern) {
-                Some(known) if known.is_made_from(claims, fallback) => known,
-                known => Merged::new(pattern, claims, fallback, known.map(|known| known.host)),
+            let mut merged = match previous.remove(pattern) {
+                Some(known) if known.is_made_from(claims, &fallback) => known,
+                known => {
+                    Merged::new(pattern, dialect, claims, fallback, known.map(|known| known.own), context)
+                }
             };
+            merged.retarget(sharing.retargets(&merged.own.routes, dialect));
             report.diagnostics.extend_from_slice(&merged.diagnostics);
             hosts.push(merged.host.clone());
             self.0.insert(pattern.clone(), merged);
@@ -80,42 +109,85 @@ impl HostMemo {
 impl Merged {
     fn new(
         pattern: &HostPattern,
+        dialect: Dialect,
         claims: &[Claim],
-        fallback: Option<&Arc<Route>>,
+        fallback: Fallback,
         before: Option<Arc<Host>>,
+        context: &mut Context,
     ) -> Self {
-        let (mut routes, diagnostics) = settle_contests(claims);
-        routes.sort_by_key(standard::precedence);
-        let is_catch_all =
-            |route: &Arc<Route>| matches!(&route.path, PathMatch::Prefix(path) if path.is_empty());
-        let closer = claims.iter().find(|claim| claim.ingress.closes_hosts);
-        if !routes.iter().any(is_catch_all) {
-            routes.extend(fallback.cloned().or_else(|| closer.map(closed_catch_all)));
-        }
-        if closer.is_some() {
-            for route in &mut routes {
-                Arc::make_mut(&mut Arc::make_mut(route).policies).closed = Some(Reason::RouteClosed);
-            }
-        }
+        let mut diagnostics = Vec::new();
+        let mut routes = match &fallback {
+            Fallback::Standard(last) => standard_routes(claims, last.as_ref(), &mut diagnostics),
+            Fallback::Nginx(catch_all) => nginx::routes(claims, catch_all.as_deref(), &mut diagnostics),
+        };
         routes.shrink_to_fit();
-        let host = Host::new(pattern.clone(), routes);
+        let mut host = Host::new(pattern.clone(), routes);
+        host_wide::apply(&mut host, dialect, claims, context, &mut diagnostics);
+        let own = before.filter(|before| **before == host).unwrap_or_else(|| Arc::new(host));
         Self {
             ingresses: claims.iter().map(|claim| claim.ingress.clone()).collect(),
-            fallback: fallback.cloned(),
-            host: before.filter(|before| **before == host).unwrap_or_else(|| Arc::new(host)),
+            fallback,
+            host: own.clone(),
+            own,
+            retargets: Vec::new(),
             diagnostics: diagnostics.into(),
         }
     }
 
-    fn is_made_from(&self, claims: &[Claim], fallback: Option<&Arc<Route>>) -> bool {
+    fn is_made_from(&self, claims: &[Claim], fallback: &Fallback) -> bool {
         self.ingresses.iter().map(Arc::as_ptr).eq(claims.iter().map(|claim| Arc::as_ptr(claim.ingress)))
-            && self.fallback.as_ref().map(Arc::as_ptr) == fallback.map(Arc::as_ptr)
+            && self.fallback == *fallback
+    }
+
+    fn retarget(&mut self, retargets: Vec<(usize, Vec<Target>)>) {
+        if retargets == self.retargets {
+            return;
+        }
+        self.host = self.own.clone();
+        for (position, targets) in &retargets {
+            Arc::make_mut(&mut Arc::make_mut(&mut self.host).routes[*position]).action =
+                Action::Forward(targets.clone());
+        }
+        self.retargets = retargets;
     }
 }
 
+fn standard_routes(
+    claims: &[Claim],
+    fallback: Option<&Arc<Route>>,
+    diagnostics: &mut Vec<Arc<Diagnostic>>,
+) -> Vec<Arc<Route>> {
+    let mut routes = settle_contests(claims, diagnostics);
+    routes.sort_by_key(standard::precedence);
+    if !routes.iter().any(|route| matches!(&route.path, PathMatch::Prefix(path) if path.is_empty())) {
+        let closer =
+            claims.iter().find(|claim| claim.ingress.host_wide.as_ref().is_some_and(|wide| wide.closes));
+        routes.extend(fallback.cloned().or_else(|| closer.map(closed_catch_all)));
+    }
+    routes
+}
+
+/// No Ingress stands behind it, so no access rule or redirect applies.
+fn nginx_catch_all(
+    chosen_root: Option<&Arc<Route>>,
+    context: &mut Context,
+    report: &mut Report,
+) -> Box<CatchAll> {
+    let Context { store, options, globals, .. } = *context;
+    let mut reader = Reader::new(store);
+    let target = backend::global_default(&mut reader, options);
+    report.lookups.extend(&reader.reads);
+    let facts = HostFacts { dialect: Dialect::IngressNginx, has_tls: false };
+    let mut policies = policies::build(&Settings::default(), facts, globals, options);
+    policies.unlogged |= !globals.log_unrouted;
+    let object = ObjectRef { kind: "Catch-all", namespace: Name::default(), name: Name::default() };
+    let origin = Origin { object, rule: Rule::Implied, declared_path: "/".into(), place: None };
+    Box::new(CatchAll::new(chosen_root.cloned(), origin, Arc::new(policies), backend::or_not_found(target)))
+}
+
 /// Keeps the oldest of the routes that match the same paths, and tells the others.
-fn settle_contests(claims: &[Claim]) -> (Vec<Arc<Route>>, Vec<Arc<Diagnostic>>) {
-    let (mut routes, mut diagnostics) = (Vec::new(), Vec::new());
+fn settle_contests(claims: &[Claim], diagnostics: &mut Vec<Arc<Diagnostic>>) -> Vec<Arc<Route>> {
+    let mut routes = Vec::new();
     let mut winners = HashMap::new();
     for route in claims.iter().flat_map(|claim| &claim.rule.routes) {
         match winners.entry(PathKey::of(route)) {
@@ -123,7 +195,7 @@ fn settle_contests(claims: &[Claim]) -> (Vec<Arc<Route>>, Vec<Arc<Diagnostic>>) 
             Entry::Occupied(winner) => diagnostics.extend(contested(route, winner.get()).map(Arc::new)),
         }
     }
-    (routes, diagnostics)
+    routes
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -147,7 +219,7 @@ impl<'a> PathKey<'a> {
 }
 
 /// Nothing is lost when an Ingress merely repeats itself.
-fn contested(loser: &Route, winner: &Route) -> Option<Diagnostic> {
+pub(super) fn contested(loser: &Route, winner: &Route) -> Option<Diagnostic> {
     let (lost, won) = (&loser.origin, &winner.origin);
     if lost.object == won.object && loser.action == winner.action {
         return None;
@@ -165,15 +237,11 @@ fn contested(loser: &Route, winner: &Route) -> Option<Diagnostic> {
 fn closed_catch_all(claim: &Claim) -> Arc<Route> {
     let ingress = &claim.ingress.ingress;
     let place = ingress.place(&Field::Host { rule: claim.rule.position });
-    Arc::new(Route {
-        origin: Origin {
-            object: ingress.reference(),
-            rule: Rule::DefaultBackend,
-            declared_path: Name::default(),
-            place,
-        },
-        path: PathMatch::Prefix(Box::default()),
-        policies: Arc::new(Policies::default()),
-        action: Action::Respond(Reason::RouteClosed),
-    })
+    let origin = Origin {
+        object: ingress.reference(),
+        rule: Rule::DefaultBackend,
+        declared_path: Name::default(),
+        place,
+    };
+    Arc::new(standard::closed_route(origin, PathMatch::Prefix(Box::default())))
 }

@@ -3,32 +3,45 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use proxy::spec::{Action, HostPattern, Name, Origin, PathMatch, Policies, Reason, Route, Rule};
+use proxy::spec::{HostPattern, Name, Route, Rule};
 
-use super::lookups::Read;
-use super::{backend, standard};
-use crate::annotations::{self, Closure, NGINX, Settings};
+use super::Context;
+use super::facts::{HostFacts, Standing};
+use super::host_wide::HostWide;
+use super::lookups::{Read, Reader};
+use super::policies::Pool;
+use super::references::Resolved;
+use super::sharing::Offer;
+use crate::annotations::{self, NGINX, Settings};
+use crate::configmap::Globals;
 use crate::diagnostic::quoted;
 use crate::key::is_dns_name;
-use crate::objects::{Backend, HttpPath, Ingress, IngressRule};
-use crate::{Code, Diagnostic, Field, Options, Store};
+use crate::objects::{Ingress, IngressRule, PathType};
+use crate::{Code, Diagnostic, Dialect, Field, Options, Provenance, Store};
 
 pub(super) struct Translated {
     pub ingress: Arc<Ingress>,
+    pub standing: Standing,
     pub rules: Box<[HostRule]>,
     pub default_backend: Option<Arc<Route>>,
     pub tls: Box<[TlsEntry]>,
-    /// It has a host-wide rule that cannot be honoured.
-    pub closes_hosts: bool,
+    pub host_wide: Option<Box<HostWide>>,
+    pub offer: Option<Box<Offer>>,
+    /// Its routes only say what share of others' traffic goes where.
+    pub is_canary: bool,
+    /// Its HTTPS redirect does not depend on a certificate.
+    pub forces_https: bool,
     pub diagnostics: Box<[Arc<Diagnostic>]>,
     pub reads: Box<[Read]>,
-    over_limit: bool,
 }
 
 pub(super) struct HostRule {
     pub position: u32,
     pub host: HostPattern,
+    pub dialect: Dialect,
     pub routes: Box<[Arc<Route>]>,
+    /// The `/` that the ingress-nginx dialect implies, if the rule declares none.
+    pub root: Option<Arc<Route>>,
 }
 
 pub(super) struct TlsEntry {
@@ -41,12 +54,13 @@ pub(super) struct TlsEntry {
 /// The state of one translation.
 pub(super) struct Translator<'a> {
     pub ingress: &'a Ingress,
-    pub store: &'a Store,
+    pub standing: &'a Standing,
     pub options: &'a Options,
+    pub globals: &'a Globals,
+    pub pool: &'a mut Pool,
+    pub reader: Reader<'a>,
     pub settings: Settings,
-    pub reads: Vec<Read>,
-    policies: Arc<Policies>,
-    over_limit: bool,
+    pub resolved: Resolved,
     diagnostics: Vec<Arc<Diagnostic>>,
 }
 
@@ -67,93 +81,139 @@ pub(super) fn host_pattern(host: &Name) -> Option<HostPattern> {
 }
 
 impl Translated {
-    pub fn new(
-        ingress: &Arc<Ingress>,
-        over_limit: bool,
-        store: &Store,
-        options: &Options,
-        plain: &Arc<Policies>,
-    ) -> Self {
-        let mut translator = Translator::new(ingress, over_limit, store, options, plain);
+    pub fn new(ingress: &Arc<Ingress>, standing: Standing, context: &mut Context) -> Self {
+        let mut translator = Translator::new(ingress, &standing, context);
+        let is_canary = translator.settings.canary.is_on;
         let served = translator.admit();
         // Without its routes, a protected Ingress's paths would fall through to broader ones.
-        let has_routes = served || (!translator.settings.canary && translator.policies.restricts_access());
-        let rules = (0..).zip(&ingress.spec.rules).filter(|_| has_routes);
-        let rules = rules.filter_map(|(position, rule)| translator.rule(position, rule)).collect();
+        let has_routes = served || (!is_canary && translator.is_protected());
+        let rules = (0..).zip(&ingress.spec.rules).zip(&standing.hosts).filter(|_| has_routes);
+        let rules =
+            rules.filter_map(|((position, rule), facts)| translator.rule(position, rule, *facts)).collect();
         let default_backend = ingress.spec.default_backend.as_ref().filter(|_| has_routes);
+        let default_backend = default_backend.and_then(|backend| translator.default_route(backend));
+        let tls = if served && !is_canary { translator.tls() } else { Box::default() };
+        let Translator { settings, resolved, diagnostics, reader, globals, .. } = translator;
         Self {
             ingress: ingress.clone(),
             rules,
-            default_backend: default_backend.map(|backend| translator.default_route(backend)),
-            tls: if served { translator.tls() } else { Box::default() },
-            closes_hosts: translator.settings.closure == Some(Closure::Hosts),
-            diagnostics: translator.diagnostics.into(),
-            reads: translator.reads.into(),
-            over_limit,
+            default_backend,
+            tls,
+            host_wide: HostWide::new(&settings, resolved.client_auth),
+            offer: Offer::new(&settings, &globals.defaults),
+            is_canary,
+            forces_https: settings.redirects.is_forced || settings.https_redirect.is_some(),
+            diagnostics: diagnostics.into(),
+            reads: reader.reads.into(),
+            standing,
         }
     }
 
-    pub fn is_current(&self, ingress: &Arc<Ingress>, over_limit: bool, store: &Store) -> bool {
+    pub fn is_current(&self, ingress: &Arc<Ingress>, standing: &Standing, store: &Store) -> bool {
         Arc::ptr_eq(&self.ingress, ingress)
-            && self.over_limit == over_limit
+            && self.standing == *standing
             && self.reads.iter().all(|read| read.is_current(store))
     }
 
     pub fn namespace(&self) -> &Name {
         &self.ingress.metadata.namespace
     }
+
+    /// As it was declared for one of this Ingress's routes.
+    pub fn path_type(&self, route: &Route) -> Option<PathType> {
+        let Rule::Path { rule, path } = route.origin.rule else { return None };
+        self.ingress.spec.rules.get(rule as usize)?.paths.get(path as usize)?.path_type
+    }
 }
 
 impl<'a> Translator<'a> {
+    /// One path may become two routes, which must not report a fault twice.
     pub fn report(&mut self, field: Field, diagnostic: Diagnostic) {
-        self.diagnostics.push(Arc::new(self.ingress.blame(field, diagnostic)));
+        let diagnostic = self.ingress.blame(field, diagnostic);
+        if self.diagnostics.last().is_none_or(|last| **last != diagnostic) {
+            self.diagnostics.push(Arc::new(diagnostic));
+        }
     }
 
-    fn new(
-        ingress: &'a Ingress,
-        over_limit: bool,
-        store: &'a Store,
-        options: &'a Options,
-        plain: &Arc<Policies>,
-    ) -> Self {
+    /// `name` is an ingress-nginx annotation's, without the prefix.
+    pub fn report_annotation(&mut self, name: &str, diagnostic: Diagnostic) {
+        self.report(Field::Annotation([NGINX, name].concat().into()), diagnostic);
+    }
+
+    pub fn allows_external_names(&self, dialect: Dialect) -> bool {
+        dialect == Dialect::IngressNginx
+            || self.options.allow_external_name
+            || self.reader.store.provenance() == Provenance::Files
+    }
+
+    fn new(ingress: &'a Ingress, standing: &'a Standing, context: &'a mut Context) -> Self {
+        let Context { store, options, globals, pool } = context;
         let last_valid = store.last_good().annotations(&ingress.key());
-        let (settings, diagnostics) = annotations::parse(&ingress.metadata.annotations, last_valid);
-        let diagnostics = diagnostics.into_iter();
-        let diagnostics =
-            diagnostics.map(|(key, found)| Arc::new(ingress.blame(Field::Annotation(key), found))).collect();
-        let policies = Policies { preserve_header_case: options.preserve_header_case, ..settings.policies() };
-        let policies = if policies == **plain { plain.clone() } else { Arc::new(policies) };
-        Self { ingress, store, options, settings, reads: Vec::new(), policies, over_limit, diagnostics }
+        let (settings, found) =
+            annotations::parse(&ingress.metadata.annotations, last_valid, globals.defaults.clone());
+        let (reader, resolved, diagnostics) = (Reader::new(store), Resolved::default(), Vec::new());
+        let mut translator =
+            Self { ingress, standing, options, globals, pool, reader, settings, resolved, diagnostics };
+        // A canary's requests follow its primary's rules, so its own close nothing.
+        let is_canary = translator.settings.canary.is_on;
+        for (key, diagnostic) in
+            found.into_iter().filter(|(_, found)| !is_canary || found.code != Code::RouteClosed)
+        {
+            translator.report(Field::Annotation(key), diagnostic);
+        }
+        translator.validate_rewrite();
+        if !is_canary {
+            translator.resolved = Resolved::new(&mut translator);
+        }
+        translator
+    }
+
+    fn validate_rewrite(&mut self) {
+        let is_validated =
+            self.standing.dialect == Dialect::IngressNginx && self.options.validate_annotations;
+        if self
+            .settings
+            .rewrite_target
+            .take_if(|target| is_validated && !target.passes_validation())
+            .is_some()
+        {
+            let cause = "ingress-nginx ignores a target with characters beyond letters, digits and `-._~/:$`, and so do we";
+            let fix = "remove them, or pass `--enable-annotation-validation=false`";
+            self.report_annotation("rewrite-target", Diagnostic::new(Code::InvalidAnnotation, cause, fix));
+        }
     }
 
     /// Whether the Ingress may have traffic at all.
     fn admit(&mut self) -> bool {
-        if self.settings.canary {
-            let cause = "canaries are not supported, so this Ingress gets no traffic";
-            let diagnostic = Diagnostic::new(
-                Code::UnsupportedAnnotation,
-                cause,
-                "give the canary a host or path of its own",
-            );
-            self.report(Field::Annotation(format!("{NGINX}canary").into()), diagnostic);
-        } else if self.over_limit {
+        if self.standing.over_limit {
             let limit = self.options.max_routes_per_namespace;
             let cause = format!("it would take its namespace past {limit} routes, so it is not served");
             let fix = "remove some routes, or raise `--max-routes-per-namespace`";
             self.report(Field::Other("spec.rules".into()), Diagnostic::new(Code::TooManyRoutes, cause, fix));
         }
-        !self.settings.canary && !self.over_limit
+        !self.standing.over_limit
     }
 
-    fn rule(&mut self, position: u32, rule: &IngressRule) -> Option<HostRule> {
+    fn rule(&mut self, position: u32, rule: &IngressRule, facts: HostFacts) -> Option<HostRule> {
         let host = match rule.host.as_ref().filter(|host| !host.is_empty()) {
             Some(host) => self.host(host, Field::Host { rule: position })?,
             None => HostPattern::Any,
         };
         let routes = (0..).zip(&rule.paths);
-        let routes =
-            routes.filter_map(|(path, declared)| self.route(Rule::Path { rule: position, path }, declared));
-        Some(HostRule { position, host, routes: routes.map(Arc::new).collect() })
+        let routes = routes
+            .flat_map(|(path, declared)| self.routes(Rule::Path { rule: position, path }, declared, facts));
+        let routes: Box<[_]> = routes.map(Arc::new).collect();
+        let is_root = |route: &Arc<Route>| {
+            let Rule::Path { path, .. } = route.origin.rule else { return false };
+            matches!(&*route.origin.declared_path, "" | "/")
+                && rule.paths[path as usize].path_type != Some(PathType::Exact)
+        };
+        let implies_root = facts.dialect == Dialect::IngressNginx
+            && host != HostPattern::Any
+            && !self.settings.canary.is_on
+            && !routes.iter().any(is_root);
+        let root = implies_root.then(|| Arc::new(self.implied_root(position, facts)));
+        Some(HostRule { position, host, dialect: facts.dialect, routes, root })
     }
 
     fn host(&mut self, host: &Name, field: Field) -> Option<HostPattern> {
@@ -164,79 +224,6 @@ impl<'a> Translator<'a> {
             self.report(field, Diagnostic::new(Code::InvalidHost, cause, fix));
         }
         pattern
-    }
-
-    fn route(&mut self, rule: Rule, declared: &HttpPath) -> Option<Route> {
-        if self.over_limit {
-            return Some(self.closed_route(rule, declared));
-        }
-        if declared.path_type.is_none() {
-            let cause = "`pathType` is missing, so it is read as ImplementationSpecific";
-            let fix = "add `pathType: Prefix` or `pathType: Exact`";
-            self.report(Field::Route(rule), Diagnostic::new(Code::MissingPathType, cause, fix));
-        }
-        let path = match standard::path_match(declared, &self.settings) {
-            Ok(path) => path,
-            Err(invalid) => {
-                let protected = self.policies.restricts_access();
-                let effect = if protected { "what it starts with answers 503" } else { "it is dropped" };
-                let cause = format!("{} {}, so {effect}", quoted(&declared.path), invalid.cause);
-                self.report(Field::Route(rule), Diagnostic::new(Code::InvalidPath, cause, invalid.fix));
-                return protected.then(|| self.closed_route(rule, declared));
-            }
-        };
-        let is_pattern = matches!(path, PathMatch::Pattern(_));
-        if is_pattern && self.policies.rewrite.is_some() {
-            let cause =
-                "a pattern has no prefix for `replace-prefix` to replace, so this path is not rewritten";
-            self.report(
-                Field::Route(rule),
-                Diagnostic::new(Code::InvalidAnnotation, cause, "use a Prefix path"),
-            );
-        }
-        let policies = self.policies(!is_pattern, standard::is_acme_challenge(declared, &path));
-        let action = backend::action(self, rule, &declared.backend);
-        Some(Route { origin: self.origin(rule, declared.path.clone()), path, policies, action })
-    }
-
-    fn closed_route(&self, rule: Rule, declared: &HttpPath) -> Route {
-        Route {
-            origin: self.origin(rule, declared.path.clone()),
-            path: standard::literal_cover(declared, &self.settings),
-            policies: Arc::new(Policies { closed: Some(Reason::RouteClosed), ..Policies::default() }),
-            action: Action::Respond(Reason::RouteClosed),
-        }
-    }
-
-    fn default_route(&mut self, backend: &Backend) -> Arc<Route> {
-        let rule = Rule::DefaultBackend;
-        let action = match self.over_limit {
-            true => Action::Respond(Reason::RouteClosed),
-            false => backend::action(self, rule, backend),
-        };
-        let (origin, policies) = (self.origin(rule, Name::default()), self.policies(false, false));
-        Arc::new(Route { origin, path: PathMatch::Prefix(Box::default()), policies, action })
-    }
-
-    /// The Ingress's own, shared, unless this route is an exception.
-    fn policies(&self, has_prefix: bool, is_acme_challenge: bool) -> Arc<Policies> {
-        let mut policies = self.policies.clone();
-        if !has_prefix && policies.rewrite.is_some() {
-            Arc::make_mut(&mut policies).rewrite = None;
-        }
-        if is_acme_challenge {
-            self.settings.exempt_acme(Arc::make_mut(&mut policies));
-        }
-        policies
-    }
-
-    fn origin(&self, rule: Rule, declared_path: Name) -> Origin {
-        Origin {
-            object: self.ingress.reference(),
-            rule,
-            declared_path,
-            place: self.ingress.place(&Field::Route(rule)),
-        }
     }
 
     /// An entry without a Secret asks for the default certificate, which needs no entry.

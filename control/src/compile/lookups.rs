@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use crate::objects::{Kind, Service};
+use crate::objects::{ConfigMap, Kind, Secret, Service};
 use crate::{NamespacedName, Store};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -14,6 +14,14 @@ pub struct Lookups(HashSet<(Kind, NamespacedName)>);
 /// One look-up and its answer, kept with the work that depends on it.
 pub(super) enum Read {
     Service(NamespacedName, Option<Arc<Service>>),
+    Secret(NamespacedName, Option<Arc<Secret>>),
+    ConfigMap(NamespacedName, Option<Arc<ConfigMap>>),
+}
+
+/// Looks objects up, and remembers that it did.
+pub(super) struct Reader<'a> {
+    pub store: &'a Store,
+    pub reads: Vec<Read>,
 }
 
 impl Lookups {
@@ -30,14 +38,48 @@ impl Lookups {
     }
 
     pub(super) fn extend(&mut self, reads: &[Read]) {
-        self.0.extend(reads.iter().map(|Read::Service(key, _)| (Kind::Service, key.clone())));
+        self.0.extend(reads.iter().map(|read| match read {
+            Read::Service(key, _) => (Kind::Service, key.clone()),
+            Read::Secret(key, _) => (Kind::Secret, key.clone()),
+            Read::ConfigMap(key, _) => (Kind::ConfigMap, key.clone()),
+        }));
     }
 }
 
 impl Read {
     /// Whether the store would give the same answer again.
     pub fn is_current(&self, store: &Store) -> bool {
-        let Self::Service(key, answer) = self;
-        store.service(key).map(Arc::as_ptr) == answer.as_ref().map(Arc::as_ptr)
+        fn same<T>(now: Option<&Arc<T>>, then: &Option<Arc<T>>) -> bool {
+            now.map(Arc::as_ptr) == then.as_ref().map(Arc::as_ptr)
+        }
+        match self {
+            Self::Service(key, answer) => same(store.service(key), answer),
+            Self::Secret(key, answer) => same(store.secret(key), answer),
+            Self::ConfigMap(key, answer) => same(store.config_map(key), answer),
+        }
+    }
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(store: &'a Store) -> Self {
+        Self { store, reads: Vec::new() }
+    }
+
+    pub fn service(&mut self, key: &NamespacedName) -> Option<&'a Arc<Service>> {
+        let answer = self.store.service(key);
+        self.reads.push(Read::Service(key.clone(), answer.cloned()));
+        answer
+    }
+
+    pub fn secret(&mut self, key: &NamespacedName) -> Option<&'a Arc<Secret>> {
+        let answer = self.store.secret(key);
+        self.reads.push(Read::Secret(key.clone(), answer.cloned()));
+        answer
+    }
+
+    pub fn config_map(&mut self, key: &NamespacedName) -> Option<&'a Arc<ConfigMap>> {
+        let answer = self.store.config_map(key);
+        self.reads.push(Read::ConfigMap(key.clone(), answer.cloned()));
+        answer
     }
 }

@@ -4,17 +4,29 @@
 //! of the order in which objects arrived. A [`Compiler`] remembers its work on each Ingress and each host, and
 //! gives exactly what a new one would.
 
+mod aliases;
+mod auth;
 mod backend;
 mod certificates;
 mod class;
 mod endpoints;
+mod facts;
+mod globals;
+mod host_wide;
 mod hosts;
 mod ingress;
 pub(crate) mod literal;
 mod lookups;
+mod nginx;
 mod ownership;
+mod policies;
+mod references;
+mod routes;
+mod sharing;
 mod standard;
+mod tcp;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -22,14 +34,19 @@ pub use certificates::expired_certificates;
 pub(crate) use endpoints::destination;
 use foldhash::{HashMap, HashMapExt};
 pub use lookups::Lookups;
-use proxy::spec::{Action, BackendId, Destination, Host, Listener, Name, Policies, Spec};
+use proxy::spec::{BackendId, Destination, Host, Listener, Name, Spec, TcpService};
 
+use self::aliases::AliasMemo;
 use self::class::Classes;
+use self::facts::Facts;
 use self::hosts::HostMemo;
 use self::ingress::Translated;
 use self::ownership::Owners;
+use self::policies::Pool;
+use self::sharing::Sharing;
+use crate::configmap::Globals;
 use crate::objects::Ingress;
-use crate::{Diagnostic, NamespacedName, Options, Store};
+use crate::{Code, Diagnostic, Dialect, NamespacedName, Options, Store};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Compiled {
@@ -40,20 +57,29 @@ pub struct Compiled {
 
 pub struct Compiler {
     options: Options,
-    /// Shared by every route that has no policy of its own.
-    plain: Arc<Policies>,
+    /// What the memories below were made with.
+    globals: Globals,
+    pool: Pool,
     ingresses: HashMap<NamespacedName, Arc<Translated>>,
     hosts: HostMemo,
+    aliases: AliasMemo,
 }
 
 pub fn compile(store: &Store, options: &Options) -> Compiled {
     Compiler::new(options.clone()).compile(store)
 }
 
+impl Compiled {
+    /// Whether a proxy may start with this table. It may not without the operator's own access rules.
+    pub fn may_start(&self) -> bool {
+        self.diagnostics.iter().all(|found| found.code != Code::UnusableConfigMap)
+    }
+}
+
 impl Compiler {
     pub fn new(options: Options) -> Self {
-        let plain = Policies { preserve_header_case: options.preserve_header_case, ..Policies::default() };
-        Self { options, plain: Arc::new(plain), ingresses: HashMap::new(), hosts: HostMemo::default() }
+        let (globals, pool, ingresses, hosts, aliases) = Default::default();
+        Self { options, globals, pool, ingresses, hosts, aliases }
     }
 
     pub fn options(&self) -> &Options {
@@ -69,54 +95,48 @@ impl Compiler {
     pub fn compile(&mut self, store: &Store) -> Compiled {
         let mut report =
             Report { diagnostics: store.source_diagnostics().to_vec(), lookups: Lookups::default() };
-        let ingresses = self.translate(store, &mut report);
-        let owners = Owners::new(&ingresses, &self.options, &mut report);
-        let hosts = self.hosts.compile(&ingresses, &owners, &mut report);
-        let backends = backends(&hosts, store, &self.options);
-        let certificates = certificates::by_host(&ingresses, &owners, store, &mut report);
-        let default_certificate = certificates::default(&self.options, store, &mut report);
-        Compiled {
-            spec: Spec {
-                listener: Listener { hosts, certificates, default_certificate, ..Listener::default() },
-                backends,
-                ..Spec::default()
+        let globals = globals::load(store, &self.options, &mut report);
+        if globals != self.globals {
+            (self.globals, self.ingresses, self.hosts) = (globals, HashMap::new(), HostMemo::default());
+        }
+        let (options, globals) = (&self.options, &self.globals);
+        self.pool.forget_unused();
+        let context = &mut Context { store, options, globals, pool: &mut self.pool };
+
+        let ours = ours(store, options, &mut report);
+        let facts = Facts::new(&ours, options);
+        let translated = translate(&mut self.ingresses, &ours, &facts, context, &mut report);
+        let (canaries, ingresses): (Vec<_>, Vec<_>) =
+            translated.into_iter().partition(|known| known.is_canary);
+        let owners = Owners::new(&ingresses, options, &mut report);
+        let sharing = Sharing::new(&ingresses, &canaries, &owners, &mut report);
+        let mut hosts =
+            self.hosts.compile(&ingresses, facts.catch_all(), &owners, &sharing, context, &mut report);
+        let mut certificates = certificates::by_host(&ingresses, &owners, store, &mut report);
+        self.aliases.add(&mut hosts, &mut certificates, &ingresses, &owners, context, &mut report);
+
+        let tcp_services = tcp::services(store, options, &mut report);
+        let spec = Spec {
+            backends: backends(&hosts, &tcp_services, store, options),
+            listener: Listener {
+                hosts,
+                certificates: certificates.into_iter().collect(),
+                default_certificate: certificates::default(options, store, &mut report),
+                tls: globals.tls.clone(),
             },
-            diagnostics: report.diagnostics,
-            lookups: report.lookups,
-        }
+            tcp_services,
+            settings: globals::proxy_settings(globals, options),
+        };
+        Compiled { spec, diagnostics: report.diagnostics, lookups: report.lookups }
     }
+}
 
-    /// Our Ingresses, oldest first.
-    fn translate(&mut self, store: &Store, report: &mut Report) -> Vec<Arc<Translated>> {
-        let classes = Classes::new(store, &self.options, report);
-        let mut ours: Vec<&Arc<Ingress>> =
-            store.ingresses().filter(|ingress| classes.serves(ingress, report)).collect();
-        // The sort is stable, so ties stay in order of namespace and name. What has no time is not yet created.
-        ours.sort_by_cached_key(|ingress| ingress.metadata.created.unwrap_or(i64::MAX));
-
-        let mut previous = std::mem::replace(&mut self.ingresses, HashMap::with_capacity(ours.len()));
-        let mut routes_by_namespace: HashMap<&Name, usize> = HashMap::new();
-        let mut translations = Vec::with_capacity(ours.len());
-        for ingress in ours {
-            let used = routes_by_namespace.entry(&ingress.metadata.namespace).or_default();
-            let wanted = *used + ingress::route_count(ingress);
-            let over_limit = wanted > self.options.max_routes_per_namespace;
-            if !over_limit {
-                *used = wanted;
-            }
-            let key = ingress.key();
-            let translated =
-                previous.remove(&key).filter(|known| known.is_current(ingress, over_limit, store));
-            let translated = translated.unwrap_or_else(|| {
-                Arc::new(Translated::new(ingress, over_limit, store, &self.options, &self.plain))
-            });
-            report.diagnostics.extend_from_slice(&translated.diagnostics);
-            report.lookups.extend(&translated.reads);
-            self.ingresses.insert(key, translated.clone());
-            translations.push(translated);
-        }
-        translations
-    }
+/// What every part of one compile works with.
+struct Context<'a> {
+    store: &'a Store,
+    options: &'a Options,
+    globals: &'a Globals,
+    pool: &'a mut Pool,
 }
 
 /// What a compile yields beside the Spec.
@@ -131,12 +151,59 @@ impl Report {
     }
 }
 
-fn backends(hosts: &[Arc<Host>], store: &Store, options: &Options) -> BTreeMap<BackendId, Destination> {
-    let targets = hosts.iter().flat_map(|host| &host.routes).flat_map(|route| match &route.action {
-        Action::Forward(targets) => targets.as_slice(),
-        Action::Respond(_) => &[],
+/// Our Ingresses, oldest first, each with its class's dialect.
+fn ours<'a>(store: &'a Store, options: &Options, report: &mut Report) -> Vec<(&'a Arc<Ingress>, Dialect)> {
+    let classes = Classes::new(store, options, report);
+    let mut ours: Vec<_> = store
+        .ingresses()
+        .filter_map(|ingress| Some((ingress, classes.dialect_of(ingress, report)?)))
+        .collect();
+    // The sort is stable, so ties stay in order of namespace and name, except that ingress-nginx puts the
+    // greater `namespace/name` first. What has no time is not yet created.
+    ours.sort_by_cached_key(|(ingress, dialect)| {
+        let name = (*dialect == Dialect::IngressNginx).then(|| Reverse(ingress.key().to_string()));
+        (ingress.metadata.created.unwrap_or(i64::MAX), name)
     });
-    let mut ids: Vec<&BackendId> = targets.map(|target| &target.backend).collect();
+    ours
+}
+
+fn translate(
+    memory: &mut HashMap<NamespacedName, Arc<Translated>>,
+    ours: &[(&Arc<Ingress>, Dialect)],
+    facts: &Facts,
+    context: &mut Context,
+    report: &mut Report,
+) -> Vec<Arc<Translated>> {
+    let mut previous = std::mem::replace(memory, HashMap::with_capacity(ours.len()));
+    let mut routes_by_namespace: HashMap<&Name, usize> = HashMap::new();
+    let mut translations = Vec::with_capacity(ours.len());
+    for &(ingress, dialect) in ours {
+        let used = routes_by_namespace.entry(&ingress.metadata.namespace).or_default();
+        let wanted = *used + ingress::route_count(ingress);
+        let over_limit = wanted > context.options.max_routes_per_namespace;
+        if !over_limit {
+            *used = wanted;
+        }
+        let (key, standing) = (ingress.key(), facts.standing(ingress, dialect, over_limit));
+        let translated =
+            previous.remove(&key).filter(|known| known.is_current(ingress, &standing, context.store));
+        let translated = translated.unwrap_or_else(|| Arc::new(Translated::new(ingress, standing, context)));
+        report.diagnostics.extend_from_slice(&translated.diagnostics);
+        report.lookups.extend(&translated.reads);
+        memory.insert(key, translated.clone());
+        translations.push(translated);
+    }
+    translations
+}
+
+fn backends(
+    hosts: &[Arc<Host>],
+    tcp_services: &[TcpService],
+    store: &Store,
+    options: &Options,
+) -> BTreeMap<BackendId, Destination> {
+    let of_ports = tcp_services.iter().map(|service| &service.backend);
+    let mut ids: Vec<&BackendId> = hosts.iter().flat_map(|host| host.backends()).chain(of_ports).collect();
     ids.sort();
     ids.dedup();
     ids.into_iter().map(|id| (id.clone(), destination(id, store, options))).collect()

@@ -40,6 +40,22 @@ impl<'a> Owners<'a> {
         self.0.get(host).copied()
     }
 
+    /// Another namespace whose names an alias would take. Aliases with a star come before wildcard rules.
+    pub fn other_owner_within(&self, alias: &HostPattern, ingress: &Translated) -> Option<&'a Name> {
+        let is_taken = |host: &HostPattern| match (alias, host) {
+            (HostPattern::Suffix(end), HostPattern::OneLabel(parent)) => {
+                format!(".{parent}").ends_with(&format!(".{end}"))
+            }
+            (HostPattern::Leading(_), HostPattern::OneLabel(_)) => true,
+            _ => alias == host,
+        };
+        self.0
+            .iter()
+            .filter(|(host, owner)| **owner != ingress.namespace() && is_taken(host))
+            .map(|(_, owner)| *owner)
+            .min()
+    }
+
     pub fn admits(&self, host: &HostPattern, ingress: &Translated) -> bool {
         self.of(host).is_none_or(|owner| owner == ingress.namespace())
     }

@@ -5,13 +5,19 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use proxy::spec::{Anchor, Case, HostPattern, Name, PathMatch, Pattern, Route};
+use proxy::spec::{
+    Action, Anchor, Case, HostPattern, Name, Origin, PathMatch, Pattern, PatternError, Policies, Reason,
+    Route,
+};
 
 use super::hosts::Claim;
 use super::ingress::Translated;
 use super::literal;
+use super::nginx::declared_text;
 use crate::annotations::Settings;
+use crate::diagnostic::quoted;
 use crate::objects::{HttpPath, PathType};
+use crate::{Code, Diagnostic};
 
 /// A dot is not one: it is far more often part of a name.
 const REGEX_CHARACTERS: [char; 13] = ['\\', '^', '$', '*', '+', '?', '(', ')', '[', ']', '{', '}', '|'];
@@ -32,66 +38,81 @@ pub(super) struct Fallbacks<'a> {
     oldest_by_namespace: HashMap<&'a Name, &'a Arc<Route>>,
 }
 
-pub(super) fn path_match(declared: &HttpPath, settings: &Settings) -> Result<PathMatch, InvalidPath> {
-    let literal = |text| {
+impl InvalidPath {
+    pub fn literal(cause: &str) -> Self {
         let fix = "write a path such as `/api/v1`, as it is after slashes are merged and dots resolved";
-        literal::parse(text).map_err(|cause| InvalidPath { cause: cause.to_owned(), fix })
+        Self { cause: cause.to_owned(), fix }
+    }
+
+    pub fn regex(error: PatternError) -> Self {
+        let fix = "mend the pattern, or make it a plain Prefix if it is meant literally";
+        Self { cause: format!("is not a valid regex ({error})"), fix }
+    }
+
+    pub fn unknown_type() -> Self {
+        Self {
+            cause: "has an unknown `pathType`".to_owned(),
+            fix: "use Exact, Prefix or ImplementationSpecific",
+        }
+    }
+
+    pub fn diagnostic(self, path: &str, is_protected: bool) -> Diagnostic {
+        let effect = if is_protected { "what it starts with answers 503" } else { "it is dropped" };
+        Diagnostic::new(Code::InvalidPath, format!("{} {}, so {effect}", quoted(path), self.cause), self.fix)
+    }
+}
+
+pub(super) fn path_match(declared: &HttpPath, settings: &Settings) -> Result<PathMatch, InvalidPath> {
+    let literal = |text| literal::parse(text).map_err(InvalidPath::literal);
+    let regex = |source, anchor, case| {
+        Pattern::new(source, anchor, case).map(PathMatch::Pattern).map_err(InvalidPath::regex)
     };
     match read(declared, settings) {
         Reading::Exact(text) => Ok(PathMatch::Exact(literal(text)?.into())),
         Reading::Prefix(text) => {
             literal(text).map(|path| PathMatch::Prefix(path.strip_suffix(b"/").unwrap_or(&path).into()))
         }
-        Reading::Regex(source, anchor) => Pattern::new(source, anchor, Case::Sensitive)
-            .map(PathMatch::Pattern)
-            .map_err(|error| InvalidPath {
-                cause: format!("is not a valid regex ({error})"),
-                fix: "mend the pattern, or use `pathType: Prefix` if it is meant literally",
-            }),
-        Reading::Unknown(_) => Err(InvalidPath {
-            cause: "has an unknown `pathType`".to_owned(),
-            fix: "use Exact, Prefix or ImplementationSpecific",
-        }),
+        Reading::Regex(source, anchor) => regex(source, anchor, Case::Sensitive),
+        Reading::Caseless(source, anchor) => regex(source, anchor, Case::Insensitive),
+        Reading::Unknown(_) => Err(InvalidPath::unknown_type()),
     }
+}
+
+pub(super) fn closed_route(origin: Origin, path: PathMatch) -> Route {
+    let policies = Arc::new(Policies { closed: Some(Reason::RouteClosed), ..Policies::default() });
+    Route { origin, path, policies, action: Action::Respond(Reason::RouteClosed) }
 }
 
 /// What to close in place of a protected path that cannot be served. It needs no valid pattern.
 pub(super) fn literal_cover(declared: &HttpPath, settings: &Settings) -> PathMatch {
     match read(declared, settings) {
         Reading::Exact(text) | Reading::Prefix(text) => PathMatch::Prefix(literal::normalise(text).into()),
-        // These have no start that every match shares.
-        Reading::Regex(source, anchor)
-            if has_alternatives(source) || (anchor == Anchor::Anywhere && !source.starts_with('^')) =>
-        {
+        Reading::Regex(source, Anchor::Anywhere) if !source.starts_with('^') => {
             PathMatch::StartsWith(Box::default())
         }
         Reading::Regex(source, _) | Reading::Unknown(source) => {
-            let source = source.strip_prefix('^').unwrap_or(source);
-            let end =
-                source.find(|next| next == '.' || REGEX_CHARACTERS.contains(&next)).unwrap_or(source.len());
-            let mut start = source[..end].to_owned();
-            // These make the character before them optional.
-            if source[end..].starts_with(['*', '?', '{']) {
-                start.pop();
-            }
-            PathMatch::StartsWith(start.into_bytes().into())
+            PathMatch::StartsWith(literal_start(source).as_bytes().into())
         }
+        Reading::Caseless(source, _) => caseless_cover(source),
     }
 }
 
-/// Whether the route can match nothing but challenges. A pattern that merely starts like one can.
-pub(super) fn is_acme_challenge(declared: &HttpPath, path: &PathMatch) -> bool {
-    let is_plain = match path {
-        PathMatch::Pattern(pattern) => {
-            pattern.anchor() != Anchor::Anywhere && !declared.path.contains(REGEX_CHARACTERS)
-        }
-        _ => true,
-    };
-    is_plain
-        && declared
-            .path
-            .strip_prefix(ACME_CHALLENGE)
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+/// The same, for a caseless regex.
+pub(super) fn caseless_cover(source: &str) -> PathMatch {
+    let start = Pattern::new(literal_start(source), Anchor::Start, Case::Insensitive);
+    start.map_or_else(|_| PathMatch::StartsWith(Box::default()), PathMatch::Pattern)
+}
+
+/// Whether the route can match nothing but challenges.
+pub(super) fn is_acme_challenge(declared: &str, path: &PathMatch) -> bool {
+    is_under(declared, path, ACME_CHALLENGE)
+        && matches!(declared.as_bytes().get(ACME_CHALLENGE.len()), None | Some(b'/'))
+}
+
+/// Whether the route matches only below `start`. A pattern that merely starts like it may match elsewhere.
+pub(super) fn is_under(declared: &str, path: &PathMatch, start: &str) -> bool {
+    let may_stray = matches!(path, PathMatch::Pattern(pattern) if pattern.anchor() == Anchor::Anywhere);
+    declared.starts_with(start) && !declared.contains('|') && !may_stray
 }
 
 /// The longest first, then Exact, Prefix and patterns. A stable sort leaves the rest to age.
@@ -119,6 +140,11 @@ impl<'a> Fallbacks<'a> {
         fallbacks
     }
 
+    /// The oldest default backend of an Ingress without rules.
+    pub fn without_rules(&self, owner: Option<&Name>) -> Option<&'a Arc<Route>> {
+        owner.map_or(self.without_rules, |owner| self.without_rules_by_namespace.get(owner).copied())
+    }
+
     /// The route for requests that match no path. A host with an owner takes none from another namespace.
     pub fn for_host(
         &self,
@@ -126,15 +152,9 @@ impl<'a> Fallbacks<'a> {
         claims: &[Claim<'a>],
         owner: Option<&Name>,
     ) -> Option<&'a Arc<Route>> {
-        let (without_rules, oldest) = match owner {
-            Some(owner) => (
-                self.without_rules_by_namespace.get(owner).copied(),
-                self.oldest_by_namespace.get(owner).copied(),
-            ),
-            None => (self.without_rules, self.oldest),
-        };
+        let oldest = owner.map_or(self.oldest, |owner| self.oldest_by_namespace.get(owner).copied());
         let own = claims.iter().find_map(|claim| claim.ingress.default_backend.as_ref());
-        own.or(without_rules).or(oldest.filter(|_| *host == HostPattern::Any))
+        own.or(self.without_rules(owner)).or(oldest.filter(|_| *host == HostPattern::Any))
     }
 }
 
@@ -142,15 +162,21 @@ enum Reading<'a> {
     Exact(&'a str),
     Prefix(&'a str),
     Regex(&'a str, Anchor),
+    Caseless(&'a str, Anchor),
     Unknown(&'a str),
 }
 
 fn read<'a>(declared: &'a HttpPath, settings: &Settings) -> Reading<'a> {
     let text = &*declared.path;
     match (declared.path_type.unwrap_or(PathType::ImplementationSpecific), settings.path_regex) {
+        (PathType::Unknown, _) => Reading::Unknown(text),
+        (kind, anchor) if settings.makes_regex(declared_text(text)) => {
+            let anchor =
+                if kind == PathType::Exact { Anchor::Whole } else { anchor.unwrap_or(Anchor::Start) };
+            Reading::Caseless(declared_text(text), anchor)
+        }
         (PathType::Exact, _) => Reading::Exact(text),
         (PathType::Prefix, _) => Reading::Prefix(text),
-        (PathType::Unknown, _) => Reading::Unknown(text),
         (PathType::ImplementationSpecific, _) if text.is_empty() => Reading::Prefix("/"),
         (PathType::ImplementationSpecific, Some(anchor)) => Reading::Regex(text, anchor),
         (PathType::ImplementationSpecific, None) => {
@@ -164,8 +190,20 @@ fn read<'a>(declared: &'a HttpPath, settings: &Settings) -> Reading<'a> {
     }
 }
 
+/// What every match of an anchored regex starts with.
+fn literal_start(source: &str) -> &str {
+    let source = if has_alternatives(source) { "" } else { source.strip_prefix('^').unwrap_or(source) };
+    let end = source.find(|next| next == '.' || REGEX_CHARACTERS.contains(&next)).unwrap_or(source.len());
+    let mut start = source[..end].chars();
+    // These make the character before them optional.
+    if source[end..].starts_with(['*', '?', '{']) {
+        start.next_back();
+    }
+    start.as_str()
+}
+
 /// Whether a `|` stands outside every group.
-fn has_alternatives(source: &str) -> bool {
+pub(super) fn has_alternatives(source: &str) -> bool {
     let (mut depth, mut characters) = (0usize, source.chars());
     while let Some(character) = characters.next() {
         match character {

@@ -2,6 +2,7 @@
 //!
 //! Decoding checks shapes only. Values are checked by the compiler, which can refuse one rule and keep the rest.
 
+mod config_map;
 mod ingress;
 mod metadata;
 mod secret;
@@ -9,6 +10,7 @@ mod service;
 
 use std::sync::Arc;
 
+pub use config_map::ConfigMap;
 pub use ingress::{
     Backend, HttpPath, Ingress, IngressClass, IngressRule, IngressTls, Lines, LoadBalancerAddress, PathType,
 };
@@ -27,6 +29,7 @@ pub enum Kind {
     Service,
     EndpointSlice,
     Secret,
+    ConfigMap,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,11 +39,18 @@ pub enum Object {
     Service(Arc<Service>),
     EndpointSlice(Arc<EndpointSlice>),
     Secret(Arc<Secret>),
+    ConfigMap(Arc<ConfigMap>),
 }
 
 impl Kind {
-    pub const ALL: [Self; 5] =
-        [Self::Ingress, Self::IngressClass, Self::Service, Self::EndpointSlice, Self::Secret];
+    pub const ALL: [Self; 6] = [
+        Self::Ingress,
+        Self::IngressClass,
+        Self::Service,
+        Self::EndpointSlice,
+        Self::Secret,
+        Self::ConfigMap,
+    ];
 
     pub const fn name(self) -> &'static str {
         self.names().0
@@ -66,6 +76,7 @@ impl Kind {
             Self::Service => Deserialize::deserialize(input).map(Object::Service),
             Self::EndpointSlice => Deserialize::deserialize(input).map(Object::EndpointSlice),
             Self::Secret => Deserialize::deserialize(input).map(Object::Secret),
+            Self::ConfigMap => Deserialize::deserialize(input).map(Object::ConfigMap),
         }
     }
 
@@ -84,6 +95,7 @@ impl Kind {
             Self::Service => ("Service", "v1", "services"),
             Self::EndpointSlice => ("EndpointSlice", "discovery.k8s.io/v1", "endpointslices"),
             Self::Secret => ("Secret", "v1", "secrets"),
+            Self::ConfigMap => ("ConfigMap", "v1", "configmaps"),
         }
     }
 }
@@ -96,6 +108,7 @@ impl Object {
             Self::Service(_) => Kind::Service,
             Self::EndpointSlice(_) => Kind::EndpointSlice,
             Self::Secret(_) => Kind::Secret,
+            Self::ConfigMap(_) => Kind::ConfigMap,
         }
     }
 
@@ -106,6 +119,7 @@ impl Object {
             Self::Service(service) => service.metadata.key(),
             Self::EndpointSlice(slice) => slice.key(),
             Self::Secret(secret) => secret.key.clone(),
+            Self::ConfigMap(map) => map.key(),
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
-use proxy::spec::{Certificate, CertificateError, Name};
+use proxy::spec::{Certificate, CertificateError, Name, TrustRoots};
 use serde::Deserialize;
 
 use super::Identity;
@@ -18,6 +18,7 @@ pub struct Secret {
     pub key: NamespacedName,
     values: Result<Box<[(Name, Value)]>, SecretError>,
     certificate: OnceLock<Result<Arc<Certificate>, SecretError>>,
+    authorities: OnceLock<Result<Arc<TrustRoots>, SecretError>>,
 }
 
 /// Absent when it is not valid base64. That spoils only the rules that use it.
@@ -38,13 +39,36 @@ pub enum SecretError {
 impl Secret {
     /// Stands for a Secret that may exist, but that we cannot fetch.
     pub(crate) fn unreadable(key: NamespacedName, why: String) -> Self {
-        Self { key, values: Err(SecretError::Unreadable(why.into())), certificate: OnceLock::new() }
+        Self {
+            key,
+            values: Err(SecretError::Unreadable(why.into())),
+            certificate: OnceLock::new(),
+            authorities: OnceLock::new(),
+        }
     }
 
     pub fn value(&self, key: &'static str) -> Result<&[u8], SecretError> {
         let values = self.values.as_ref().map_err(Clone::clone)?;
         let (_, value) = values.iter().find(|(name, _)| &**name == key).ok_or(SecretError::NoKey(key))?;
         value.as_deref().ok_or(SecretError::NotBase64(key))
+    }
+
+    /// Those that are valid base64, with their keys.
+    pub fn values(&self) -> Result<impl Iterator<Item = (&Name, &[u8])>, SecretError> {
+        let values = self.values.as_ref().map_err(Clone::clone)?;
+        Ok(values.iter().filter_map(|(name, value)| Some((name, value.as_deref()?))))
+    }
+
+    /// `ca.crt`, with any `ca.crl`.
+    pub fn authorities(&self) -> Result<&Arc<TrustRoots>, &SecretError> {
+        let parse = || {
+            let roots = TrustRoots::from_pem(self.value("ca.crt")?)?;
+            Ok(Arc::new(match self.value("ca.crl") {
+                Err(SecretError::NoKey(_)) | Ok([]) => roots,
+                lists => roots.with_revocations(lists?)?,
+            }))
+        };
+        self.authorities.get_or_init(parse).as_ref()
     }
 
     /// Parsed on first use, and only then.
@@ -94,6 +118,7 @@ impl From<Written> for Secret {
             key: secret.metadata.key(),
             values: Ok(values.into_iter().collect()),
             certificate: OnceLock::new(),
+            authorities: OnceLock::new(),
         }
     }
 }

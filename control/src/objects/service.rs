@@ -22,6 +22,7 @@ pub struct ServiceSpec {
     pub ports: Box<[Port]>,
     /// Set only when the type is ExternalName.
     pub external_name: Option<Name>,
+    pub cluster_ip: Option<IpAddr>,
     pub primary_family: Family,
 }
 
@@ -40,6 +41,8 @@ pub struct Port {
     /// Absent unless it is a TCP port with a valid number.
     pub number: Option<u16>,
     pub app_protocol: Option<Name>,
+    /// A Service's `targetPort`.
+    pub target: Option<ServicePort>,
     /// What the store last knew this number as, if it was renamed.
     pub former_name: Option<Name>,
 }
@@ -69,6 +72,14 @@ impl Service {
             ServicePort::Name(name) => port.number.is_some() && port.name == *name,
         })
     }
+
+    /// ingress-nginx takes the first port whose number, name or `targetPort` is the one wanted. This gives its
+    /// number, if it is by `targetPort` alone.
+    pub fn port_by_target(&self, wanted: &ServicePort) -> Option<u16> {
+        let named = self.port(wanted);
+        let mut earlier = self.spec.ports.iter().take_while(|port| Some(*port) != named);
+        earlier.find_map(|port| port.number.filter(|_| port.target.as_ref() == Some(wanted)))
+    }
 }
 
 impl EndpointSlice {
@@ -93,6 +104,8 @@ struct WrittenSpec {
     r#type: String,
     ports: Box<[Port]>,
     external_name: Name,
+    #[serde(rename = "clusterIP")]
+    cluster_ip: String,
     ip_families: Vec<String>,
 }
 
@@ -102,6 +115,7 @@ impl From<WrittenSpec> for ServiceSpec {
         Self {
             ports: spec.ports,
             external_name: (spec.r#type == "ExternalName").then_some(spec.external_name),
+            cluster_ip: spec.cluster_ip.parse().ok(),
             primary_family: if is_v6 { Family::V6 } else { Family::V4 },
         }
     }
@@ -114,6 +128,15 @@ struct WrittenPort {
     port: Option<i32>,
     protocol: Option<String>,
     app_protocol: Option<Name>,
+    target_port: Option<NumberOrName>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum NumberOrName {
+    Number(u16),
+    /// From a file, a number is text too.
+    Text(Name),
 }
 
 impl From<WrittenPort> for Port {
@@ -124,6 +147,10 @@ impl From<WrittenPort> for Port {
             name: port.name.unwrap_or_default(),
             number: number.filter(|number| is_tcp && *number != 0),
             app_protocol: port.app_protocol,
+            target: port.target_port.map(|target| match target {
+                NumberOrName::Number(number) => ServicePort::Number(number),
+                NumberOrName::Text(text) => text.parse().map_or(ServicePort::Name(text), ServicePort::Number),
+            }),
             former_name: None,
         }
     }

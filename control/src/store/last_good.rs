@@ -1,5 +1,5 @@
 //! Values that stay in use because their replacements are unusable. Each goes when its object is mended
-//! or deleted, and none survives a restart.
+//! or deleted, except that a deleted ConfigMap counts as unusable. None survives a restart.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,9 +7,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use proxy::spec::Certificate;
 
-use crate::NamespacedName;
 use crate::annotations::last_valid_values;
-use crate::objects::{Annotations, Ingress, IngressTls, Kind, Port, Secret};
+use crate::objects::{Annotations, ConfigMap, Ingress, IngressTls, Kind, Port, Secret};
+use crate::{NamespacedName, configmap};
 
 type Secrets = HashMap<NamespacedName, Arc<Secret>>;
 
@@ -21,6 +21,8 @@ pub(crate) struct LastGood {
     tls: HashMap<NamespacedName, Box<[IngressTls]>>,
     /// By Secret.
     certificates: HashMap<NamespacedName, Arc<Certificate>>,
+    /// What was in force before each was deleted or given an invalid access setting.
+    config_maps: HashMap<NamespacedName, Arc<ConfigMap>>,
 }
 
 impl LastGood {
@@ -34,6 +36,27 @@ impl LastGood {
 
     pub fn certificate(&self, secret: &NamespacedName) -> Option<&Arc<Certificate>> {
         self.certificates.get(secret)
+    }
+
+    pub fn config_map(&self, key: &NamespacedName) -> Option<&Arc<ConfigMap>> {
+        self.config_maps.get(key)
+    }
+
+    pub(super) fn replace_config_map(
+        &mut self,
+        key: &NamespacedName,
+        old: Option<&Arc<ConfigMap>>,
+        new: Option<&ConfigMap>,
+    ) {
+        let kept = self.config_maps.remove(key);
+        if new.is_none_or(|new| configmap::invalid_guards(new).next().is_some()) {
+            let in_force = old.map_or(kept.clone(), |old| configmap::in_force(old, kept.as_ref()));
+            self.config_maps.extend(in_force.map(|map| (key.clone(), map)));
+        }
+    }
+
+    pub(super) fn retain_config_maps(&mut self, keep: impl Fn(&NamespacedName) -> bool) {
+        self.config_maps.retain(|key, _| keep(key));
     }
 
     pub(super) fn replace_ingress(&mut self, old: &Ingress, new: &Ingress, secrets: &Secrets) {

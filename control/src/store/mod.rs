@@ -10,8 +10,8 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 pub(crate) use last_good::LastGood;
 
-use crate::objects::{EndpointSlice, Ingress, IngressClass, Kind, Object, Secret, Service};
-use crate::{Diagnostic, NamespacedName};
+use crate::objects::{ConfigMap, EndpointSlice, Ingress, IngressClass, Kind, Object, Secret, Service};
+use crate::{Diagnostic, Lookups, NamespacedName};
 
 /// Some rules are stricter for a cluster's tenants than for the operator's own files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,6 +30,7 @@ pub struct Store {
     slices: HashMap<NamespacedName, Arc<EndpointSlice>>,
     slices_by_service: HashMap<NamespacedName, Vec<Arc<EndpointSlice>>>,
     secrets: HashMap<NamespacedName, Arc<Secret>>,
+    config_maps: HashMap<NamespacedName, Arc<ConfigMap>>,
     last_good: LastGood,
     source_diagnostics: Vec<Arc<Diagnostic>>,
     changes: Changes,
@@ -79,6 +80,10 @@ impl Store {
         self.secrets.get(key)
     }
 
+    pub fn config_map(&self, key: &NamespacedName) -> Option<&Arc<ConfigMap>> {
+        self.config_maps.get(key)
+    }
+
     pub fn insert(&mut self, object: Object) {
         let key = object.key();
         match object {
@@ -90,6 +95,7 @@ impl Store {
             Object::Service(service) => self.insert_service(key, service),
             Object::EndpointSlice(slice) => self.insert_slice(key, slice),
             Object::Secret(secret) => self.insert_secret(key, secret),
+            Object::ConfigMap(map) => self.replace_config_map(key, Some(map)),
         }
     }
 
@@ -105,6 +111,7 @@ impl Store {
                 self.changes.referable.extend(self.secrets.remove(key).map(|_| (kind, key.clone())))
             }
             Kind::EndpointSlice => self.remove_slice(key),
+            Kind::ConfigMap => self.replace_config_map(key.clone(), None),
         }
     }
 
@@ -116,6 +123,7 @@ impl Store {
             Kind::Service => Box::new(self.services.keys()),
             Kind::EndpointSlice => Box::new(self.slices.keys()),
             Kind::Secret => Box::new(self.secrets.keys()),
+            Kind::ConfigMap => Box::new(self.config_maps.keys()),
         };
         let gone: Vec<_> = keys.filter(|key| !keep(key)).cloned().collect();
         for key in &gone {
@@ -125,6 +133,11 @@ impl Store {
 
     pub(crate) fn last_good(&self) -> &LastGood {
         &self.last_good
+    }
+
+    /// Drops the last good values of the ConfigMaps that nothing refers to.
+    pub(crate) fn forget_unreferenced(&mut self, lookups: &Lookups) {
+        self.last_good.retain_config_maps(|key| lookups.contains(Kind::ConfigMap, key));
     }
 
     /// What the source found wrong before the objects got here.
@@ -193,6 +206,15 @@ impl Store {
             }
         }
         self.changes.endpoints.insert(service);
+    }
+
+    fn replace_config_map(&mut self, key: NamespacedName, new: Option<Arc<ConfigMap>>) {
+        if self.config_maps.get(&key) == new.as_ref() {
+            return;
+        }
+        self.last_good.replace_config_map(&key, self.config_maps.remove(&key).as_ref(), new.as_deref());
+        self.changes.referable.push((Kind::ConfigMap, key.clone()));
+        self.config_maps.extend(new.map(|new| (key, new)));
     }
 
     fn insert_secret(&mut self, key: NamespacedName, secret: Arc<Secret>) {

@@ -41,7 +41,7 @@ fn every_example_is_valid_and_no_bad_protection_opens_its_route() {
 #[test]
 fn a_closure_reaches_as_far_as_its_rule_would() {
     for (name, value, outcomes) in [
-        ("auth-url", "http://auth", "/app=503 /.well-known/acme-challenge/a_B-1=solver /=root"),
+        ("auth-url", "auth", "/app=503 /.well-known/acme-challenge/a_B-1=solver /=root"),
         ("whitelist-source-range", "10.0.0.0/8,", "/app=503 /.well-known/acme-challenge/a_B-1=503 /=root"),
         ("whitelist-source-range", "", "/app=503"),
         ("server-snippet", "deny all;", "/app=503 /=503"),
@@ -51,7 +51,7 @@ fn a_closure_reaches_as_far_as_its_rule_would() {
         beside_an_open_root(app().annotated(NGINX, name, value)).expect("a.test", outcomes);
     }
     let disguised = ingress("a", "a.test", &["Any /.well-known/acme-challenge/x|/admin app"]);
-    World::of(&[disguised.annotated(NGINX, "auth-url", "http://auth")]).expect("a.test", "/admin=503");
+    World::of(&[disguised.annotated(NGINX, "auth-url", "auth")]).expect("a.test", "/admin=503");
 }
 
 #[test]

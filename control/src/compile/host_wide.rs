@@ -1,0 +1,174 @@
+//! The rules that cover a whole host, whichever Ingress each of its routes came from. The oldest Ingress that
+//! sets one decides.
+
+use std::sync::Arc;
+
+use http::StatusCode;
+use http::header::{REFERER, USER_AGENT};
+use proxy::spec::{
+    BackendId, Builtin, ClientAuth, Condition, Demand, Host, HostPattern, HostTls, Policies, Reason, Route,
+    ServerTls, Step, Template, Test, Variable, Via,
+};
+
+use super::auth::fixed;
+use super::hosts::Claim;
+use super::{Context, policies, standard};
+use crate::annotations::{Closure, Hosts, NGINX, Settings};
+use crate::{Code, Diagnostic, Dialect, Field};
+
+/// What one Ingress asks of its hosts.
+#[derive(Default, PartialEq)]
+pub(super) struct HostWide {
+    pub asked: Hosts,
+    pub client_auth: Option<Arc<ClientAuth>>,
+    /// It has a host-wide rule that cannot be honoured.
+    pub closes: bool,
+    relative_redirects: bool,
+}
+
+impl HostWide {
+    /// Nothing for the many Ingresses that ask for nothing.
+    pub fn new(settings: &Settings, client_auth: Option<Arc<ClientAuth>>) -> Option<Box<Self>> {
+        let wide = Self {
+            asked: settings.hosts.clone(),
+            client_auth,
+            closes: settings.closure == Some(Closure::Hosts),
+            relative_redirects: settings.redirects.form.relative,
+        };
+        (wide != Self::default()).then(|| Box::new(wide))
+    }
+}
+
+struct Setters<'a>(Vec<(&'a Claim<'a>, &'a HostWide)>);
+
+pub(super) fn apply(
+    host: &mut Host,
+    dialect: Dialect,
+    claims: &[Claim],
+    context: &mut Context,
+    diagnostics: &mut Vec<Arc<Diagnostic>>,
+) {
+    let setters = Setters(
+        claims.iter().filter_map(|claim| Some((claim, claim.ingress.host_wide.as_deref()?))).collect(),
+    );
+    let client_auth = setters.first(|wide| wide.client_auth.as_ref()).map(|(_, auth)| auth.clone());
+    let unmet = unmet_demands(&setters, client_auth.as_deref(), diagnostics);
+    let closed = setters.0.iter().any(|(_, wide)| wide.closes).then_some(Reason::RouteClosed);
+    if closed.is_some() || client_auth.is_some() || !unmet.is_empty() {
+        for route in &mut host.routes {
+            let mut policies = Policies::clone(&route.policies);
+            let is_unmet = unmet.iter().any(|claim| claim.ingress.ingress.reference() == route.origin.object);
+            let is_challenge = standard::is_acme_challenge(&route.origin.declared_path, &route.path);
+            policies.client_auth = client_auth.clone().filter(|_| !is_challenge);
+            policies.closed =
+                policies.closed.or(closed).or((is_unmet && !is_challenge).then_some(Reason::RouteClosed));
+            Arc::make_mut(route).policies = context.pool.share(policies);
+        }
+    }
+
+    let mut policies = policies::for_own_replies(dialect, context.globals);
+    policies.closed = closed;
+    policies.client_auth = client_auth.clone();
+    policies.script = blocks(context).chain(app_root(&setters)).collect();
+    policies.redirects.relative = setters.0.iter().any(|(_, wide)| wide.relative_redirects);
+    host.policies = (policies != Policies::default()).then(|| context.pool.share(policies));
+
+    let usual = &context.globals.tls;
+    let mut tls = ServerTls { client_auth, ..usual.clone() };
+    if let Some((_, ciphers)) = setters.first(|wide| wide.asked.ciphers.as_ref()) {
+        tls.suites.ciphers.clone_from(ciphers);
+    }
+    if let Some((_, prefer)) = setters.first(|wide| wide.asked.prefer_our_order) {
+        tls.prefer_our_order = prefer;
+    }
+    let passthrough = passthrough(host, &setters, context, diagnostics).map(HostTls::Passthrough);
+    host.tls = passthrough.or_else(|| (tls != *usual).then_some(HostTls::Terminate(tls))).map(Arc::new);
+}
+
+impl<'a> Setters<'a> {
+    fn first<T>(&self, setting: impl Fn(&'a HostWide) -> Option<T>) -> Option<(&'a Claim<'a>, T)> {
+        self.0.iter().find_map(|(claim, wide)| Some((*claim, setting(wide)?)))
+    }
+}
+
+/// The Ingresses that ask for client certificates, and would admit clients that they meant to refuse.
+fn unmet_demands<'a>(
+    setters: &Setters<'a>,
+    in_force: Option<&ClientAuth>,
+    diagnostics: &mut Vec<Arc<Diagnostic>>,
+) -> Vec<&'a Claim<'a>> {
+    let mut unmet = Vec::new();
+    for (claim, wide) in setters.0.iter().filter(|(_, wide)| !wide.closes) {
+        let Hosts { demand, subject, .. } = &wide.asked;
+        let asks = wide.client_auth.is_some() || subject.is_some() || *demand == Some(Some(Demand::Required));
+        let is_met = in_force.is_some_and(|auth| {
+            wide.client_auth.as_ref().is_none_or(|own| own.roots == auth.roots)
+                && (subject.is_none() || *subject == auth.subject)
+                && (auth.demand == Demand::Required
+                    || demand.flatten() == Some(auth.demand)
+                    || *demand == Some(Some(Demand::Unchecked)))
+        });
+        if asks && *demand != Some(None) && !is_met {
+            let (cause, fix) = match in_force {
+                Some(_) => (
+                    "the host already has other rules for client certificates",
+                    "give every Ingress of the host the same `auth-tls` annotations",
+                ),
+                None => ("client certificates are asked for, but no `auth-tls-secret` says whose", "add it"),
+            };
+            let cause = format!("{cause}, so {}", Closure::Authenticated.effect());
+            diagnostics.push(blame(claim, "auth-tls-secret", Diagnostic::new(Code::RouteClosed, cause, fix)));
+            unmet.push(*claim);
+        }
+    }
+    unmet
+}
+
+fn blocks<'a>(context: &Context<'a>) -> impl Iterator<Item = Step> + use<'a> {
+    let lists = [(USER_AGENT, &context.globals.blocked_agents), (REFERER, &context.globals.blocked_referers)];
+    lists.into_iter().flat_map(|(header, tests)| {
+        tests.iter().map(move |test| {
+            let condition = Condition::new(Variable::Header(header.clone()), test.clone());
+            Step::If(condition, [Step::Respond(StatusCode::FORBIDDEN, None)].into())
+        })
+    })
+}
+
+fn app_root(setters: &Setters) -> Option<Step> {
+    let (_, (path, is_relative)) =
+        setters.first(|wide| Some((wide.asked.app_root.as_ref()?, wide.relative_redirects)))?;
+    let start = fixed(if is_relative { "" } else { "$scheme://$http_host" });
+    let location = start.pieces().iter().chain(path.pieces()).cloned().collect();
+    let redirect = Step::Redirect { status: StatusCode::FOUND, location, trim_slash: false };
+    Some(Step::If(Condition::new(Builtin::Uri, Test::Equals(Template::literal("/"))), [redirect].into()))
+}
+
+fn passthrough(
+    host: &Host,
+    setters: &Setters,
+    context: &Context,
+    diagnostics: &mut Vec<Arc<Diagnostic>>,
+) -> Option<BackendId> {
+    let (claim, ()) = setters.first(|wide| wide.asked.passthrough.then_some(()))?;
+    let is_root = |route: &&Arc<Route>| matches!(&*route.origin.declared_path, "" | "/");
+    let root = host.routes.iter().filter(is_root).find_map(|route| route.targets().first());
+    let (cause, fix) = match root {
+        _ if !context.options.ssl_passthrough => ("passthrough is off", "pass `--enable-ssl-passthrough`"),
+        _ if !matches!(host.pattern, HostPattern::Exact(_)) => {
+            ("the host is not an exact name", "name it in full")
+        }
+        _ if host.routes.iter().any(|route| route.policies.restricts_access()) => (
+            "the host has access rules, which passthrough would skip",
+            "remove either them or this annotation",
+        ),
+        None => ("the host has no backend for `/`", "add that path"),
+        Some(target) => return Some(BackendId { via: Via::ClusterIp, ..target.backend.clone() }),
+    };
+    let diagnostic = Diagnostic::new(Code::InvalidAnnotation, format!("{cause}, so TLS ends here"), fix);
+    diagnostics.push(blame(claim, "ssl-passthrough", diagnostic));
+    None
+}
+
+fn blame(claim: &Claim, annotation: &str, diagnostic: Diagnostic) -> Arc<Diagnostic> {
+    Arc::new(claim.ingress.ingress.blame(Field::Annotation([NGINX, annotation].concat().into()), diagnostic))
+}
