@@ -1,7 +1,7 @@
-//! A number that is equal in replicas of one build exactly when they route alike.
+//! A number that shows whether replicas of one build route alike.
 //!
-//! Routes are hashed by their `Debug` text, which holds no secret and must not depend on a hash map's order.
-//! Endpoints are left out: in a large cluster, no two scrapes would see the same ones.
+//! Routes are hashed by their `Debug` text, which must not depend on a hash map's order. What that text redacts,
+//! such as passwords, is thus left out. So are endpoints: in a large cluster, no two scrapes would see the same ones.
 
 use std::fmt::{self, Write};
 use std::hash::{DefaultHasher, Hash, Hasher};

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::process::Command;
 
 use testkit::{
-    Backend, Certificate, Cluster, Process, Proxy, Raw, Request, TempDir, Value, eventually, json, until,
+    Backend, Certificate, Cluster, Process, Prometheus, Proxy, Raw, Value, eventually, json, until,
     write_atomically,
 };
 
@@ -35,7 +34,8 @@ async fn counts_are_exact_and_every_query_finds_its_series(cluster: Cluster) {
     let narrow = testkit::ingress("narrow").class("seen").host("other.test", ["Exact /only -> app"]);
     cluster.apply((&app, certificate.secret("seen"), seen, narrow)).await;
     let replicas = [release.replica("a").await, release.replica("b").await];
-    let prometheus = Prometheus::start(&replicas).await;
+    let alerts = format!("{CHART}/files/alerts.yaml");
+    let prometheus = Prometheus::start(replicas.iter().map(|replica| replica.admin), &[&alerts]).await;
 
     // Twice, so that every rate has a rise to see.
     for round in 1..=2 {
@@ -97,7 +97,7 @@ async fn check_dashboard(prometheus: &Prometheus) {
     assert!(!targets.is_empty());
     for target in targets {
         let query = filled(text(&target["expr"]));
-        prometheus.knows_every_name_in(&query).await;
+        knows_every_name_in(prometheus, &query).await;
         let found =
             eventually(&query, async || Some(prometheus.query(&query).await).filter(|all| !all.is_empty()))
                 .await;
@@ -120,7 +120,7 @@ async fn check_alerts(prometheus: &Prometheus) {
     assert!(!rules.is_empty());
     for rule in rules {
         prometheus.query(text(&rule["query"])).await;
-        prometheus.knows_every_name_in(text(&rule["query"])).await;
+        knows_every_name_in(prometheus, text(&rule["query"])).await;
         assert!(rule["annotations"]["action"].is_string() && tests.contains(text(&rule["name"])), "{rule}");
     }
     // The series that the alerts are tested on have the labels of the real ones.
@@ -132,51 +132,11 @@ async fn check_alerts(prometheus: &Prometheus) {
     }
 }
 
-struct Prometheus {
-    address: SocketAddr,
-    _process: Process,
-    folder: TempDir,
-}
-
-impl Prometheus {
-    async fn start(replicas: &[Proxy]) -> Self {
-        let (folder, address) = (testkit::tempdir().unwrap(), SocketAddr::from((Ipv4Addr::LOCALHOST, 9090)));
-        let targets = Vec::from_iter(replicas.iter().map(|replica| replica.admin));
-        let config = json!({
-            "global": {"scrape_interval": "1s"},
-            "rule_files": [format!("{CHART}/files/alerts.yaml")],
-            "scrape_configs": [{"job_name": "postern", "honor_labels": true, "static_configs": [{"targets": targets}]}],
-        });
-        write_atomically(folder.path().join("prometheus.yml"), config.to_string());
-        let arguments = [
-            "--config.file=prometheus.yml",
-            "--storage.tsdb.path=data",
-            &format!("--web.listen-address={address}"),
-        ];
-        let _process = Process::spawn(Command::new("prometheus").args(arguments).current_dir(folder.path()));
-        let ready = Request::new(address, "GET", &format!("http://{address}/-/ready"));
-        until("Prometheus", async || ready.clone().try_send().await.is_ok_and(|reply| reply.status == 200))
-            .await;
-        Self { address, _process, folder }
-    }
-
-    async fn get(&self, target: &str) -> Value {
-        let reply = Request::new(self.address, "GET", &format!("http://{}{target}", self.address)).await;
-        assert_eq!(reply.status, 200, "{target}: {}", reply.text());
-        reply.json()["data"].take()
-    }
-
-    async fn query(&self, query: &str) -> Vec<Value> {
-        let escaped: String = query.bytes().map(|byte| format!("%{byte:02X}")).collect();
-        items(&self.get(&format!("/api/v1/query?query={escaped}")).await["result"]).cloned().collect()
-    }
-
-    async fn knows_every_name_in(&self, query: &str) {
-        let known = self.get("/api/v1/label/__name__/values").await;
-        let known = BTreeSet::from_iter(items(&known).map(text));
-        let words = query.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
-        let names =
-            Vec::from_iter(words.filter(|word| word.starts_with("postern_") || word.starts_with("process_")));
-        assert!(!names.is_empty() && names.iter().all(|name| known.contains(name)), "{query}");
-    }
+async fn knows_every_name_in(prometheus: &Prometheus, query: &str) {
+    let known = prometheus.get("/api/v1/label/__name__/values").await;
+    let known = BTreeSet::from_iter(items(&known).map(text));
+    let words = query.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
+    let names =
+        Vec::from_iter(words.filter(|word| word.starts_with("postern_") || word.starts_with("process_")));
+    assert!(!names.is_empty() && names.iter().all(|name| known.contains(name)), "{query}");
 }

@@ -203,7 +203,7 @@ pub async fn await_status(cluster: &Cluster, site: &Ingress, addresses: Value) {
     until(&format!("the status {addresses}"), async || status(cluster, site).await == addresses).await;
 }
 
-pub async fn status_writes(cluster: &Cluster) -> f64 {
+async fn status_writes(cluster: &Cluster) -> f64 {
     counted(cluster, r#"apiserver_request_total{resource="ingresses",subresource="status"}"#).await
 }
 

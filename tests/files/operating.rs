@@ -35,7 +35,6 @@ async fn ten_thousand_random_requests_add_no_more_series_than_the_first_hundred(
             added.push(series().await - at_rest);
         }
     }
-    println!("series added: {added:?}");
     assert_eq!(added[0], added[1]);
     assert_eq!(proxy.metrics().await.values("postern_requests_total").len(), 3);
 }
