@@ -85,6 +85,7 @@ codes! {
     StaleAnnotation = Error "stale_annotation" "The value is invalid, and the last valid one is used.",
     RouteClosed = Error "route_closed" "A rule cannot be honoured, so what it covers answers 503.",
     UnusedCanary = Warning "unused_canary" "The canary has no primary, or an older canary has it.",
+    SnippetNotice = Warning "snippet_notice" "A snippet, or one of its directives, has no effect or a surprising one.",
     IgnoredSetting = Warning "ignored_setting" "A ConfigMap's key is unknown, unsupported or invalid, and has no effect.",
     StaleConfigMap = Error "stale_config_map" "The ConfigMap is gone or has an invalid access setting, and the last good value is used.",
     UnusableConfigMap = Error "unusable_config_map" "The ConfigMap is missing or has an invalid access setting, so the proxy cannot become ready.",

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use control::snippets::{Context, Ranking, Snippet};
+use control::snippets::{Context, Existing, Ranking, Snippet};
 use proxy::spec::{
     Action, ObjectRef, Origin, PathMatch, Policies, Reason, Route, Rule, Verdict, is_reserved_header,
 };
@@ -25,14 +25,13 @@ pub fn snippets(input: &[u8]) -> bool {
     }
 
     let (server, mut route) = (server.unwrap_or_default(), root());
-    own.unwrap_or_default().apply_to_route(&server, None, &mut route);
+    own.unwrap_or_default().apply_to_route(&server, Existing::default(), &mut route);
     let first = &route.policies.addresses[0];
     assert_eq!((first.verdict, first.network), (Verdict::Deny, None));
 
     let (origin, mut routes) = (route.origin.clone(), vec![Arc::new(route)]);
-    if server.add_locations(&mut routes, Ranking::AsNginx, &Policies::default(), &origin).is_ok() {
-        assert_eq!(routes.iter().filter(|route| route.origin == origin).count(), 1);
-    }
+    _ = server.add_locations(&[(&server, origin)], &mut routes, Ranking::AsNginx, &Policies::default());
+    assert_eq!(routes.iter().filter(|route| route.action == Action::Respond(Reason::NoService)).count(), 1);
     for edit in
         routes.iter().flat_map(|route| route.policies.request_edits.iter().chain(&route.policies.reply_edits))
     {
@@ -47,6 +46,6 @@ fn root() -> Route {
         origin: Origin { object, rule: Rule::Implied, declared_path: "".into(), place: None },
         path: PathMatch::Prefix([].into()),
         policies: Arc::default(),
-        action: Action::Respond(Reason::NoRoute),
+        action: Action::Respond(Reason::NoService),
     }
 }

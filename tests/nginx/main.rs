@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod addresses;
+mod snippets;
 
 use testkit::{Ingress, Postern, ingress};
 

@@ -17,6 +17,7 @@ mod reference;
 mod replies;
 mod requests;
 mod settings;
+mod snippets;
 pub(crate) mod spelling;
 mod unsupported;
 mod url;
@@ -33,6 +34,7 @@ pub(crate) use hosts::Hosts;
 use proxy::spec::Name;
 pub use reference::reference_page;
 pub use settings::{Closure, Settings};
+pub(crate) use snippets::Snippets;
 
 use crate::objects::Annotations;
 use crate::{Code, Diagnostic};
@@ -62,6 +64,7 @@ const GROUPS: &[Group] = &[
     backend::TLS,
     balance::GROUP,
     canary::GROUP,
+    snippets::GROUP,
     unsupported::GROUP,
 ];
 
@@ -100,6 +103,11 @@ pub enum OnInvalid {
 pub enum Refusal {
     /// Says what is wrong. It quotes the value only where that cannot be a credential.
     Invalid(String),
+    /// The same, where an example would not help.
+    WithFix {
+        cause: String,
+        fix: String,
+    },
     Unsupported,
 }
 
@@ -229,6 +237,7 @@ fn recover(
 ) -> Diagnostic {
     let (cause, fix) = match refusal {
         Refusal::Invalid(cause) => (cause, format!("write a value such as `{}`", annotation.example)),
+        Refusal::WithFix { cause, fix } => (cause, fix),
         Refusal::Unsupported if annotation.on_invalid == OnInvalid::UseDefault => {
             let cause = "this annotation is not supported, so it has no effect";
             let fix = "check that the application works without it";

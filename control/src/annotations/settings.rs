@@ -14,6 +14,7 @@ use super::paths::RewriteTarget;
 use super::redirect::Redirects;
 use super::replies::Replies;
 use super::requests::Requests;
+use super::snippets::Snippets;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
@@ -40,6 +41,7 @@ pub struct Settings {
     pub balancing: Balancing,
     pub cookie: Cookie,
     pub canary: Canary,
+    pub snippets: Snippets,
 }
 
 /// What answers 503, from the least to the most.

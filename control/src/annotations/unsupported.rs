@@ -11,11 +11,8 @@ pub(super) const GROUP: Group = Group {
         firewall("enable-modsecurity"),
         firewall("enable-owasp-core-rules"),
         ignored("modsecurity-transaction-id", "$request_id", "A web application firewall's label."),
-        snippet("modsecurity-snippet", Closure::Routes),
-        snippet("configuration-snippet", Closure::Routes),
-        snippet("auth-snippet", Closure::Routes),
-        snippet("stream-snippet", Closure::Routes),
-        snippet("server-snippet", Closure::Hosts),
+        snippet("modsecurity-snippet"),
+        snippet("stream-snippet"),
         ignored("fastcgi-index", "index.php", "FastCGI."),
         ignored("fastcgi-params-configmap", "params", "FastCGI."),
         ignored("enable-opentelemetry", "true", TRACING),
@@ -36,12 +33,12 @@ const fn firewall(name: &'static str) -> Annotation {
     Annotation { state: State::Unsupported, ..annotation }
 }
 
-const fn snippet(name: &'static str, closure: Closure) -> Annotation {
+const fn snippet(name: &'static str) -> Annotation {
     let parse = |value: &str, _: &mut Settings| {
         if value.trim().is_empty() { Ok(()) } else { Err(Refusal::Unsupported) }
     };
     let annotation =
-        guard(closure, name, "deny all;", parse).doc("nginx configuration, which may deny requests.");
+        guard(Closure::Routes, name, "deny all;", parse).doc("nginx configuration, which may deny requests.");
     Annotation { state: State::Unsupported, ..annotation }
 }
 

@@ -195,7 +195,7 @@ fn has_keyword(suite: &str, keyword: &str) -> bool {
 }
 
 /// The address is read by the standard library, which refuses the leading zeros that some tools read as octal.
-fn network(item: &str) -> Option<IpNet> {
+pub(crate) fn network(item: &str) -> Option<IpNet> {
     let network = match item.split_once('/') {
         Some((address, length)) => IpNet::new(address.parse().ok()?, length.parse().ok()?).ok()?,
         None => item.parse::<IpAddr>().ok()?.into(),

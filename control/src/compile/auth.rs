@@ -56,7 +56,10 @@ pub(super) fn basic(translator: &mut Translator) -> Result<Option<BasicAuth>, Fa
 
 pub(super) fn external(translator: &mut Translator) -> Result<Option<ExternalAuth>, Fault> {
     let (own, global) = (translator.settings.external_auth.clone(), &translator.globals.auth.external_auth);
-    let asked = if own.url.is_none() && own.use_global.unwrap_or(true) { global } else { &own };
+    let (asked, snippet) = match own.url.is_none() && own.use_global.unwrap_or(true) {
+        true => (global, translator.globals.snippets.auth.clone()),
+        false => (&own, translator.settings.snippets.auth.clone()),
+    };
     let Some(url) = &asked.url else {
         if own.sign_in.is_some() && translator.settings.closure.is_none() {
             let cause = "there is no `auth-url`, so nobody is asked to sign in";
@@ -81,7 +84,7 @@ pub(super) fn external(translator: &mut Translator) -> Result<Option<ExternalAut
     };
     let cache =
         |key| AuthCache { key, lifetimes: asked.cache_lifetimes.clone().unwrap_or_else(usual_lifetimes) };
-    Ok(Some(ExternalAuth {
+    let mut auth = ExternalAuth {
         service: Remote { is_https: url.is_https, host, target: url.target.clone() },
         method: asked.method.clone().unwrap_or_default(),
         request_edits,
@@ -93,7 +96,11 @@ pub(super) fn external(translator: &mut Translator) -> Result<Option<ExternalAut
             .map(|page| sign_in(page, asked.sign_in_parameter.as_deref().unwrap_or("rd"))),
         always_set_cookie: asked.always_set_cookie,
         cache: asked.cache_key.clone().map(cache),
-    }))
+    };
+    if let Some(snippet) = snippet {
+        snippet.apply_to_auth(&mut auth);
+    }
+    Ok(Some(auth))
 }
 
 /// Each user and their hash. A comment may follow a hash, after a colon.

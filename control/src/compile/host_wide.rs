@@ -12,7 +12,8 @@ use proxy::spec::{
 
 use super::auth::fixed;
 use super::hosts::Claim;
-use super::{Context, policies, standard};
+use super::ingress::Translated;
+use super::{Context, policies, snippets, standard};
 use crate::annotations::{Closure, Hosts, NGINX, Settings};
 use crate::{Code, Diagnostic, Dialect, Field};
 
@@ -45,15 +46,20 @@ pub(super) fn apply(
     host: &mut Host,
     dialect: Dialect,
     claims: &[Claim],
+    lender: Option<&Translated>,
     context: &mut Context,
     diagnostics: &mut Vec<Arc<Diagnostic>>,
 ) {
+    let mut claimants: Vec<&Translated> = claims.iter().map(|claim| &**claim.ingress).collect();
+    claimants.dedup_by(|a, b| std::ptr::eq(*a, *b));
+    let server = snippets::apply(host, dialect, &claimants, lender, context, diagnostics);
     let setters = Setters(
         claims.iter().filter_map(|claim| Some((claim, claim.ingress.host_wide.as_deref()?))).collect(),
     );
     let client_auth = setters.first(|wide| wide.client_auth.as_ref()).map(|(_, auth)| auth.clone());
     let unmet = unmet_demands(&setters, client_auth.as_deref(), diagnostics);
-    let closed = setters.0.iter().any(|(_, wide)| wide.closes).then_some(Reason::RouteClosed);
+    let closed =
+        (server.is_err() || setters.0.iter().any(|(_, wide)| wide.closes)).then_some(Reason::RouteClosed);
     if closed.is_some() || client_auth.is_some() || !unmet.is_empty() {
         for route in &mut host.routes {
             let mut policies = Policies::clone(&route.policies);
@@ -69,8 +75,10 @@ pub(super) fn apply(
     let mut policies = policies::for_own_replies(dialect, context.globals);
     policies.closed = closed;
     policies.client_auth = client_auth.clone();
-    policies.script = blocks(context).chain(app_root(&setters)).collect();
+    let server = server.unwrap_or_default();
+    policies.script = blocks(context).chain(server.steps()).chain(app_root(&setters)).collect();
     policies.redirects.relative = setters.0.iter().any(|(_, wide)| wide.relative_redirects);
+    server.apply_to_host(&mut policies);
     host.policies = (policies != Policies::default()).then(|| context.pool.share(policies));
 
     let usual = &context.globals.tls;
@@ -81,7 +89,8 @@ pub(super) fn apply(
     if let Some((_, prefer)) = setters.first(|wide| wide.asked.prefer_our_order) {
         tls.prefer_our_order = prefer;
     }
-    let passthrough = passthrough(host, &setters, context, diagnostics).map(HostTls::Passthrough);
+    let is_guarded = server.steps().iter().any(Step::may_deny);
+    let passthrough = passthrough(host, is_guarded, &setters, context, diagnostics).map(HostTls::Passthrough);
     host.tls = passthrough.or_else(|| (tls != *usual).then_some(HostTls::Terminate(tls))).map(Arc::new);
 }
 
@@ -145,6 +154,7 @@ fn app_root(setters: &Setters) -> Option<Step> {
 
 fn passthrough(
     host: &Host,
+    is_guarded: bool,
     setters: &Setters,
     context: &Context,
     diagnostics: &mut Vec<Arc<Diagnostic>>,
@@ -152,12 +162,13 @@ fn passthrough(
     let (claim, ()) = setters.first(|wide| wide.asked.passthrough.then_some(()))?;
     let is_root = |route: &&Arc<Route>| matches!(&*route.origin.declared_path, "" | "/");
     let root = host.routes.iter().filter(is_root).find_map(|route| route.targets().first());
+    let is_guarded = is_guarded || host.routes.iter().any(|route| route.policies.restricts_access());
     let (cause, fix) = match root {
         _ if !context.options.ssl_passthrough => ("passthrough is off", "pass `--enable-ssl-passthrough`"),
         _ if !matches!(host.pattern, HostPattern::Exact(_)) => {
             ("the host is not an exact name", "name it in full")
         }
-        _ if host.routes.iter().any(|route| route.policies.restricts_access()) => (
+        _ if is_guarded => (
             "the host has access rules, which passthrough would skip",
             "remove either them or this annotation",
         ),

@@ -33,6 +33,7 @@ pub(super) struct HostMemo(HashMap<HostPattern, Merged>);
 
 /// A host, and all that it was made from.
 struct Merged {
+    /// Those that name it, and then one whose snippets come with its default backend.
     ingresses: Box<[Arc<Translated>]>,
     fallback: Fallback,
     /// Before other Ingresses changed its targets. It is `host` itself if none did.
@@ -76,6 +77,8 @@ impl HostMemo {
         }
 
         let fallbacks = Fallbacks::new(ingresses);
+        let mut lenders = ingresses.to_vec();
+        lenders.retain(|known| known.default_backend.is_some() && !known.snippets.is_empty());
         let mut previous = std::mem::replace(&mut self.0, HashMap::with_capacity(groups.len()));
         let mut hosts = Vec::with_capacity(groups.len());
         for (pattern, claims) in groups {
@@ -91,11 +94,19 @@ impl HostMemo {
             if claims.is_empty() && fallback == Fallback::Standard(None) {
                 continue;
             }
+            let lender = lenders.iter().find(|lender| lender.default_backend.as_ref() == fallback.route());
+            let lender =
+                lender.filter(|lender| !claims.iter().any(|claim| Arc::ptr_eq(claim.ingress, lender)));
             let mut merged = match previous.remove(pattern) {
-                Some(known) if known.is_made_from(claims, &fallback) => known,
-                known => {
-                    Merged::new(pattern, dialect, claims, fallback, known.map(|known| known.own), context)
-                }
+                Some(known) if known.is_made_from(claims, lender, &fallback) => known,
+                known => Merged::new(
+                    pattern,
+                    dialect,
+                    claims,
+                    (fallback, lender),
+                    known.map(|known| known.own),
+                    context,
+                ),
             };
             merged.retarget(sharing.retargets(&merged.own.routes, dialect));
             report.diagnostics.extend_from_slice(&merged.diagnostics);
@@ -106,12 +117,21 @@ impl HostMemo {
     }
 }
 
+impl Fallback {
+    fn route(&self) -> Option<&Arc<Route>> {
+        match self {
+            Self::Standard(route) => route.as_ref(),
+            Self::Nginx(catch_all) => catch_all.as_ref()?.chosen_root.as_ref(),
+        }
+    }
+}
+
 impl Merged {
     fn new(
         pattern: &HostPattern,
         dialect: Dialect,
         claims: &[Claim],
-        fallback: Fallback,
+        (fallback, lender): (Fallback, Option<&Arc<Translated>>),
         before: Option<Arc<Host>>,
         context: &mut Context,
     ) -> Self {
@@ -122,10 +142,10 @@ impl Merged {
         };
         routes.shrink_to_fit();
         let mut host = Host::new(pattern.clone(), routes);
-        host_wide::apply(&mut host, dialect, claims, context, &mut diagnostics);
+        host_wide::apply(&mut host, dialect, claims, lender.map(Arc::as_ref), context, &mut diagnostics);
         let own = before.filter(|before| **before == host).unwrap_or_else(|| Arc::new(host));
         Self {
-            ingresses: claims.iter().map(|claim| claim.ingress.clone()).collect(),
+            ingresses: claims.iter().map(|claim| claim.ingress).chain(lender).cloned().collect(),
             fallback,
             host: own.clone(),
             own,
@@ -134,8 +154,12 @@ impl Merged {
         }
     }
 
-    fn is_made_from(&self, claims: &[Claim], fallback: &Fallback) -> bool {
-        self.ingresses.iter().map(Arc::as_ptr).eq(claims.iter().map(|claim| Arc::as_ptr(claim.ingress)))
+    fn is_made_from(&self, claims: &[Claim], lender: Option<&Arc<Translated>>, fallback: &Fallback) -> bool {
+        self.ingresses.iter().map(Arc::as_ptr).eq(claims
+            .iter()
+            .map(|claim| claim.ingress)
+            .chain(lender)
+            .map(Arc::as_ptr))
             && self.fallback == *fallback
     }
 

@@ -12,7 +12,7 @@ use super::lookups::{Read, Reader};
 use super::policies::Pool;
 use super::references::Resolved;
 use super::sharing::Offer;
-use crate::annotations::{self, NGINX, Settings};
+use crate::annotations::{self, NGINX, Settings, Snippets};
 use crate::configmap::Globals;
 use crate::diagnostic::quoted;
 use crate::key::is_dns_name;
@@ -27,6 +27,8 @@ pub(super) struct Translated {
     pub tls: Box<[TlsEntry]>,
     pub host_wide: Option<Box<HostWide>>,
     pub offer: Option<Box<Offer>>,
+    /// Not yet in its routes.
+    pub snippets: Snippets,
     /// Its routes only say what share of others' traffic goes where.
     pub is_canary: bool,
     /// Its HTTPS redirect does not depend on a certificate.
@@ -103,6 +105,7 @@ impl Translated {
             offer: Offer::new(&settings, &globals.defaults),
             is_canary,
             forces_https: settings.redirects.is_forced || settings.https_redirect.is_some(),
+            snippets: settings.snippets,
             diagnostics: diagnostics.into(),
             reads: reader.reads.into(),
             standing,
@@ -149,8 +152,9 @@ impl<'a> Translator<'a> {
     fn new(ingress: &'a Ingress, standing: &'a Standing, context: &'a mut Context) -> Self {
         let Context { store, options, globals, pool } = context;
         let last_valid = store.last_good().annotations(&ingress.key());
-        let (settings, found) =
-            annotations::parse(&ingress.metadata.annotations, last_valid, globals.defaults.clone());
+        let mut defaults = globals.defaults.clone();
+        defaults.snippets.are_forbidden = !globals.allow_snippets;
+        let (settings, found) = annotations::parse(&ingress.metadata.annotations, last_valid, defaults);
         let (reader, resolved, diagnostics) = (Reader::new(store), Resolved::default(), Vec::new());
         let mut translator =
             Self { ingress, standing, options, globals, pool, reader, settings, resolved, diagnostics };
@@ -164,6 +168,10 @@ impl<'a> Translator<'a> {
         translator.validate_rewrite();
         if !is_canary {
             translator.resolved = Resolved::new(&mut translator);
+            let names = ["configuration-snippet", "server-snippet", "auth-snippet"];
+            for (name, notice) in translator.settings.snippets.notices(names) {
+                translator.report_annotation(name, notice);
+            }
         }
         translator
     }

@@ -23,6 +23,7 @@ mod policies;
 mod references;
 mod routes;
 mod sharing;
+mod snippets;
 mod standard;
 mod tcp;
 

@@ -106,7 +106,10 @@ impl Translator<'_> {
     }
 
     pub fn is_protected(&self) -> bool {
-        self.base_policies(HostFacts { dialect: self.standing.dialect, has_tls: false }).restricts_access()
+        !self.settings.snippets.is_empty()
+            || self
+                .base_policies(HostFacts { dialect: self.standing.dialect, has_tls: false })
+                .restricts_access()
     }
 
     fn default_action(&mut self, backend: &Backend, dialect: Dialect) -> Action {

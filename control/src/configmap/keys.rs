@@ -8,7 +8,8 @@ use crate::annotations::values::{
     Parsed, boolean, choice, ciphers, header_name, header_names, integer, invalid, items, networks, pattern,
     redirect_status, status, timeout, tls_versions,
 };
-use crate::annotations::{not_one_of, set};
+use crate::annotations::{Snippets, not_one_of, set};
+use crate::snippets::Context;
 
 type Parser = fn(&str, &mut Globals) -> Parsed<()>;
 
@@ -31,6 +32,11 @@ pub(super) const KEYS: &[Key] = &[
     own("allow-cross-namespace-resources", set!(allow_cross_namespace = boolean),
         "Let annotations name Secrets and ConfigMaps in other namespaces."),
     own("global-allowed-response-headers", set!(allowed_reply_headers = header_names), "The names that `custom-headers` may set."),
+    guard("server-snippet", set!(snippets.server = |text| Snippets::standalone(text, Context::Server)),
+        "A [snippet](snippets.md) for every host."),
+    guard("location-snippet", set!(snippets.path = |text| Snippets::standalone(text, Context::Location)), "The same, for every path."),
+    guard("global-auth-snippet", set!(snippets.auth = |text| Snippets::standalone(text, Context::Auth)),
+        "The same, for the request to `global-auth-url`."),
     not_needed("strict-validate-path-type", "It is a rule of the admission webhook, and we have none."),
 
     default("whitelist-source-range"),
@@ -144,17 +150,13 @@ pub(super) const KEYS: &[Key] = &[
     unsupported("enable-ocsp", "OCSP answers are not stapled."),
     unsupported("enable-opentelemetry", "We make no spans, and trace headers pass through."),
     unsupported("main-snippet", "It configures nginx's processes."),
-    refused("http-snippet", SNIPPET),
-    refused("server-snippet", SNIPPET),
-    refused("location-snippet", SNIPPET),
-    refused("global-auth-snippet", SNIPPET),
+    refused("http-snippet", "It may deny requests, so it cannot be ignored."),
     refused("enable-modsecurity", FIREWALL),
     refused("enable-owasp-modsecurity-crs", FIREWALL),
 ];
 
 const POOLS: &str = "Pools of connections size themselves.";
 const TABLES: &str = "Tables size themselves.";
-const SNIPPET: &str = "It may deny requests, so it cannot be ignored.";
 const FIREWALL: &str = "Put a web application firewall in front instead.";
 const RISKS: &[(&str, bool)] = &[("Critical", true), ("High", false), ("Medium", false), ("Low", false)];
 

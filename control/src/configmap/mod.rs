@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use proxy::spec::{Compression, HeaderEdit, Name, ServerTls, Test};
 
 use crate::annotations::values::Parsed;
-use crate::annotations::{Annotation, OnInvalid, Refusal, Settings, State, spelling};
+use crate::annotations::{Annotation, OnInvalid, Refusal, Settings, Snippets, State, spelling};
 use crate::objects::ConfigMap;
 use crate::{Code, Diagnostic, Field, NamespacedName};
 
@@ -24,6 +24,8 @@ pub struct Globals {
     /// The settings that go into the Spec as they are.
     pub proxy: proxy::spec::Settings,
     pub tls: ServerTls,
+    /// For every host and path. They need no permission.
+    pub snippets: Snippets,
     pub allow_snippets: bool,
     /// `annotations-risk-level` is Critical, which ingress-nginx needs for snippets beside their own switch.
     pub allow_critical: bool,
@@ -157,6 +159,7 @@ pub(crate) fn parse(map: &ConfigMap, last_good: Option<&ConfigMap>) -> (Globals,
         };
         let (cause, fix) = match refusal {
             Refusal::Invalid(cause) => (cause, "correct the value".to_owned()),
+            Refusal::WithFix { cause, fix } => (cause, fix),
             Refusal::Unsupported => (
                 "this key is not supported".to_owned(),
                 format!("remove it. {}", key.meaning().trim_end_matches('.')),
@@ -173,6 +176,8 @@ pub(crate) fn parse(map: &ConfigMap, last_good: Option<&ConfigMap>) -> (Globals,
         };
         diagnostics.push(blame(map, key.name, Diagnostic::new(code, format!("{cause}, so {effect}"), fix)));
     }
+    let notices = globals.snippets.notices(["location-snippet", "server-snippet", "global-auth-snippet"]);
+    diagnostics.extend(notices.into_iter().map(|(key, notice)| blame(map, key, notice)));
     if globals.brotli {
         let cause = "Brotli is not supported, so gzip is used in its place";
         let diagnostic = Diagnostic::new(Code::IgnoredSetting, cause, "set `use-gzip` instead");

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use http::{HeaderName, header};
 use proxy::spec::{
-    Action, Builtin, Condition, ExternalAuth, HeaderEdit, HttpVersion, Name, Piece, Policies, Reason,
-    RemoteHost, Route, Satisfy, Step, Target, Template, Test, Variable,
+    Action, Builtin, Condition, ExternalAuth, HeaderEdit, HttpVersion, Name, Piece, Policies, RemoteHost,
+    Route, Step, Target, Template, Test, Variable,
 };
 
 use super::block::{Statement, TlsName, Upstream, overlay};
@@ -14,6 +14,19 @@ use super::{Block, Location, Snippet, script};
 
 /// Holds the number of the last `if` that held, whose header rules are the ones in force. No user can spell it.
 const BRANCH: &str = "last-if";
+/// Set just before a `return` with text, which is the only reply that `default_type` describes.
+const HAS_TEXT: &str = "has-text";
+
+/// What a route's policies hold before any snippet.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Existing {
+    /// This many of the first address rules are the ConfigMap's. Only a path's own hide the server's.
+    pub global_rules: usize,
+    /// This many of the first reply edits are the ConfigMap's. The server's go between them and the path's.
+    pub global_edits: usize,
+    /// An annotation chose `satisfy`, and beats any snippet.
+    pub has_satisfy: bool,
+}
 
 impl Snippet {
     /// A server snippet's steps, which run before a path is chosen.
@@ -23,12 +36,11 @@ impl Snippet {
 
     /// What a server snippet does to the replies that no route makes.
     pub fn apply_to_host(&self, policies: &mut Policies) {
-        edit_replies(&self.block, &Block::default(), policies);
+        edit_replies(&self.block, &Block::default(), policies.reply_edits.len(), policies);
     }
 
-    /// `self` is the path's own snippet, and `server` its host's. Either may be empty. `satisfy` is the
-    /// annotation's value, which beats both.
-    pub fn apply_to_route(&self, server: &Self, satisfy: Option<Satisfy>, route: &mut Route) {
+    /// `self` is the path's own snippet, and `server` its host's. Either may be empty.
+    pub fn apply_to_route(&self, server: &Self, existing: Existing, route: &mut Route) {
         let (outer, inner) = (&server.block, &self.block);
         let is_grpc =
             route.targets().first().is_some_and(|first| first.transport.version == HttpVersion::Http2);
@@ -40,8 +52,7 @@ impl Snippet {
         }
 
         let policies = Arc::make_mut(&mut route.policies);
-        nest(outer, inner, policies);
-        policies.satisfy = satisfy.unwrap_or(policies.satisfy);
+        nest(outer, inner, existing, policies);
         if !(self.borrowed.is_empty() && server.borrowed.is_empty()) {
             policies.script.splice(0..0, script::named_groups(&route.path));
         }
@@ -75,53 +86,65 @@ impl Location {
         let mut block = self.block.clone();
         block.default_type = self.media_type().or(block.default_type);
         block.max_body_bytes = block.max_body_bytes.or(server.max_body_bytes);
-        nest(server, &block, &mut policies);
+        let existing = Existing { global_edits: base.reply_edits.len(), ..Existing::default() };
+        nest(server, &block, existing, &mut policies);
         policies.script.splice(0..0, script::named_groups(&self.path));
         policies
     }
 }
 
 /// All that holds whether or not there is a backend.
-fn nest(outer: &Block, inner: &Block, policies: &mut Policies) {
+fn nest(outer: &Block, inner: &Block, existing: Existing, policies: &mut Policies) {
     let tracks_branches = inner.branches().any(Block::edits_headers);
     policies.script.splice(0..0, steps(inner, tracks_branches));
     policies.addresses.extend(inner.addresses.iter().cloned());
-    if policies.addresses.is_empty() {
-        policies.addresses.clone_from(&outer.addresses);
+    if policies.addresses.len() <= existing.global_rules {
+        policies.addresses.extend(outer.addresses.iter().cloned());
     }
-    policies.satisfy = inner.satisfy.or(outer.satisfy).unwrap_or(policies.satisfy);
+    if let Some(satisfy) = inner.satisfy.or(outer.satisfy).filter(|_| !existing.has_satisfy) {
+        policies.satisfy = satisfy;
+    }
     if let Some(bytes) = inner.max_body_bytes {
         policies.max_body_bytes = Some(bytes).filter(|bytes| *bytes > 0);
     }
     policies.unlogged |= inner.logged.or(outer.logged) == Some(false);
-    edit_replies(outer, inner, policies);
+    edit_replies(outer, inner, existing.global_edits, policies);
 }
 
 fn steps(block: &Block, tracks_branches: bool) -> Vec<Step> {
     let mark = |value: &str| tracks_branches.then(|| Step::Set(BRANCH.into(), Template::literal(value)));
-    let mut numbers = 0usize..;
-    let step = |statement: &Statement| match statement {
-        Statement::Step(step) => step.clone(),
-        Statement::If(condition, body) => {
-            let mark = numbers.next().and_then(|number| mark(&number.to_string()));
-            Step::If(condition.clone(), mark.into_iter().chain(steps(body, false)).collect())
-        }
-    };
     // A request that is routed again must not bring another route's mark along.
-    mark("").into_iter().chain(block.statements.iter().map(step)).collect()
+    let (mut all, mut branches) = (Vec::from_iter(mark("")), 0);
+    for statement in &block.statements {
+        match statement {
+            Statement::Step(step @ Step::Respond(_, Some(_))) => {
+                all.extend([Step::Set(HAS_TEXT.into(), Template::literal("1")), step.clone()]);
+            }
+            Statement::Step(step) => all.push(step.clone()),
+            Statement::If(condition, body) => {
+                let body = mark(&branches.to_string()).into_iter().chain(steps(body, false));
+                all.push(Step::If(condition.clone(), body.collect()));
+                branches += 1;
+            }
+        }
+    }
+    all
 }
 
-fn edit_replies(outer: &Block, inner: &Block, policies: &mut Policies) {
+fn edit_replies(outer: &Block, inner: &Block, global_edits: usize, policies: &mut Policies) {
     policies.redirects.relative |= inner.absolute_redirects.or(outer.absolute_redirects) == Some(false);
     // ingress-nginx passes an auth service's cookie on with an `add_header`, which hides the server's.
     let outer_added = outer.added.as_ref().filter(|_| policies.external_auth.is_none());
     let edits = &mut policies.reply_edits;
+    let after_global = global_edits.min(edits.len());
+    edits.splice(after_global..after_global, outer.replaced.iter().cloned());
     if let Some(media_type) = inner.default_type.as_ref().or(outer.default_type.as_ref()) {
-        let is_fixed = Test::Equals(Template::literal(Reason::FixedReply.name()));
-        let conditions = vec![Condition::new(Builtin::Reason, is_fixed)];
-        edits.push(HeaderEdit { conditions, ..HeaderEdit::set(header::CONTENT_TYPE, media_type.clone()) });
+        let conditions = vec![Condition::new(Variable::Own(HAS_TEXT.into()), Test::IsSet)];
+        edits.insert(
+            0,
+            HeaderEdit { conditions, ..HeaderEdit::set(header::CONTENT_TYPE, media_type.clone()) },
+        );
     }
-    edits.extend(outer.replaced.iter().cloned());
     edits.extend(accumulated(inner, |block| &block.replaced));
     edits.extend(innermost(outer.expires.as_ref(), inner, |block| block.expires.as_ref()));
     edits.extend(innermost(outer_added, inner, |block| block.added.as_ref()));

@@ -1,13 +1,12 @@
 //! Gives each directive its meaning, where nginx would have allowed it.
 
 use std::cell::RefCell;
-use std::net::IpAddr;
 
-use ipnet::{IpNet, Ipv4Net};
-use proxy::spec::{AddressRule, Anchor, Case, Name, Pattern, Satisfy, Step, Template, Verdict};
+use proxy::spec::{AddressRule, Anchor, Case, Name, Pattern, Satisfy, Step, Template, Variable, Verdict};
 
 use super::syntax::Directive;
 use super::{Block, Context, Remark, Snippet, unsupported, upstream};
+use crate::annotations::values::{network, size};
 use crate::diagnostic::quoted;
 
 /// Each may compile to a megabyte.
@@ -67,6 +66,13 @@ impl Interpreter {
         for name in borrowed.into_inner() {
             let cause = format!("no snippet sets {}, and it is not built in", quoted(&format!("${name}")));
             self.snippet.borrowed.push((name, directive.remark(cause, "`set` it, or use another variable")));
+        }
+        if let Some(variable) = template.variables().find(|variable| is_only_logged(variable)) {
+            let cause = format!("`{variable}` is known only to the access log");
+            if matches!(&*directive.name, "if" | "set" | "rewrite") {
+                return Err(directive.remark(cause, "use another variable"));
+            }
+            self.notice(directive, format!("{cause}, and is empty here"), "read it there");
         }
         Ok(template)
     }
@@ -133,10 +139,17 @@ impl Interpreter {
             // Such a location has no authentication to turn off.
             ("auth_basic" | "auth_request", ["off"]) if scope == Scope::Location => {}
             ("proxy_cache", ["off"]) => {}
+            ("access_log", _) if scope == Scope::LocationIf => {
+                self.notice(
+                    directive,
+                    "a path is logged whole or not at all, so this is ignored",
+                    "remove it",
+                );
+            }
             ("access_log", words) => block.logged = Some(words != ["off"]),
             ("absolute_redirect", _) => block.absolute_redirects = Some(directive.switch()?),
             ("client_max_body_size", _) => {
-                block.max_body_bytes = Some(directive.value("8m", upstream::size)?);
+                block.max_body_bytes = Some(directive.value("8m", |word| size(word).ok())?);
                 self.note_overridden(directive, scope, "the `proxy-body-size` annotation");
             }
             _ if self.upstream(directive, scope, block)? => {}
@@ -183,6 +196,26 @@ impl Scope {
     }
 }
 
+fn is_only_logged(variable: &Variable) -> bool {
+    use proxy::spec::Builtin::*;
+    matches!(
+        variable,
+        Variable::Builtin(
+            TimeLocal
+                | TimeIso
+                | RequestLength
+                | RequestTime
+                | BodyBytesSent
+                | UpstreamAddress
+                | UpstreamLength
+                | UpstreamTime
+                | UpstreamHeaderTime
+                | UpstreamStatus
+                | Reason
+        )
+    )
+}
+
 fn is_known(variable: &str) -> bool {
     Template::parse(&format!("${{{variable}}}"), |_| false).is_ok()
 }
@@ -190,17 +223,4 @@ fn is_known(variable: &str) -> bool {
 fn address_rule(directive: &Directive, verdict: Verdict) -> Result<AddressRule, Remark> {
     let read = |word: &str| if word == "all" { Some(None) } else { network(word).map(Some) };
     Ok(AddressRule { verdict, network: directive.value("ADDRESS|CIDR|all", read)? })
-}
-
-/// The address is read by the standard library, which refuses the leading zeros that some tools read as octal.
-fn network(item: &str) -> Option<IpNet> {
-    let network = match item.split_once('/') {
-        Some((address, length)) => IpNet::new(address.parse().ok()?, length.parse().ok()?).ok()?,
-        None => item.parse::<IpAddr>().ok()?.into(),
-    };
-    // Clients' addresses are compared unmapped, so a mapped range would otherwise cover nobody.
-    Some(match (network.addr().to_canonical(), network.prefix_len().checked_sub(96)) {
-        (IpAddr::V4(address), Some(length)) => Ipv4Net::new(address, length).ok()?.trunc().into(),
-        _ => network.trunc(),
-    })
 }

@@ -20,6 +20,7 @@ mod upstream;
 use std::collections::BTreeSet;
 use std::fmt;
 
+pub use apply::Existing;
 use block::Block;
 use location::Location;
 pub use precedence::Ranking;
@@ -62,10 +63,9 @@ impl Snippet {
         interpret::snippet(&syntax::parse(text)?, context)
     }
 
-    /// Adds what `later` says, as if it were written at the end.
+    /// Adds what `later` says, as if it were written at the end. Its locations stay its own.
     pub fn extend(&mut self, later: &Self) {
         self.block.extend(later.block.clone());
-        self.locations.extend(later.locations.iter().cloned());
         self.defined.extend(later.defined.iter().cloned());
         self.borrowed.extend(later.borrowed.iter().cloned());
     }

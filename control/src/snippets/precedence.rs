@@ -4,6 +4,7 @@
 //! The host's own routes keep their meaning among themselves.
 
 use std::cmp::Reverse;
+use std::iter::repeat;
 use std::sync::Arc;
 
 use proxy::spec::{Action, Anchor, Case, Origin, PathMatch, Pattern, PatternError, Policies, Reason, Route};
@@ -20,64 +21,65 @@ pub enum Ranking {
     AsNginx,
 }
 
+/// A remark, and the source that it is about.
+type Blamed<'a> = (&'a Origin, Remark);
+
 impl Snippet {
-    /// Each location's route starts from `base`, and has `origin` with its own path. Gives a notice for
-    /// each location that a pattern of the host hides.
-    pub fn add_locations(
+    /// Adds the locations of `sources`, which inherit from `self` and start from `base`. Gives a notice for each
+    /// that a pattern of the host hides.
+    pub fn add_locations<'a>(
         &self,
+        sources: &'a [(&Self, Origin)],
         routes: &mut Vec<Arc<Route>>,
         ranking: Ranking,
         base: &Policies,
-        origin: &Origin,
-    ) -> Result<Vec<Remark>, Remark> {
-        if self.locations.is_empty() {
+    ) -> Result<Vec<Blamed<'a>>, Blamed<'a>> {
+        let locations =
+            sources.iter().flat_map(|(source, origin)| source.locations.iter().zip(repeat(origin)));
+        let locations: Vec<_> = locations.collect();
+        if locations.is_empty() {
             return Ok(Vec::new());
         }
-        let route = |location: &Location, path: PathMatch| {
+        let route = |(location, origin): (&Location, &Origin), path: &PathMatch| {
             Arc::new(Route {
                 origin: Origin { declared_path: location.declared.clone(), ..origin.clone() },
-                path,
+                path: path.clone(),
                 policies: Arc::new(location.policies(&self.block, base)),
                 action: Action::Respond(Reason::NoRoute),
             })
         };
         let (mut exact, mut patterns, mut prefixes) = (Vec::new(), Vec::new(), Vec::new());
-        for location in &self.locations {
+        for entry @ (location, _) in locations {
             match &location.path {
-                PathMatch::Exact(_) => exact.push(route(location, location.path.clone())),
-                PathMatch::Pattern(_) => patterns.push(route(location, location.path.clone())),
-                PathMatch::Prefix(start) | PathMatch::StartsWith(start) => {
-                    prefixes.push((&**start, location))
-                }
+                PathMatch::Exact(_) => exact.push(route(entry, &location.path)),
+                PathMatch::Pattern(_) => patterns.push(route(entry, &location.path)),
+                PathMatch::Prefix(start) | PathMatch::StartsWith(start) => prefixes.push((&**start, entry)),
             }
         }
         prefixes.sort_by_key(|(start, _)| Reverse(start.len()));
 
-        let mut rest = std::mem::take(routes);
+        let mut rest = routes.clone();
         exact.extend(take_exact(&mut rest, ranking));
         let has_patterns = !patterns.is_empty() || rest.iter().any(|own| prefix_of(own).is_none());
         let (stopping, plain): (Vec<_>, Vec<_>) =
-            prefixes.into_iter().partition(|(_, location)| location.stops_patterns && has_patterns);
+            prefixes.into_iter().partition(|(_, (location, _))| location.stops_patterns && has_patterns);
         let mut notices = Vec::new();
-        for (start, location) in plain {
+        for (start, entry @ (location, origin)) in plain {
             let hides = |own: &Arc<Route>| prefix_of(own).is_none() && own.path.matches(start) == Ok(true);
             if ranking == Ranking::AsNginx && rest.iter().any(hides) {
                 let cause = "the host's paths are patterns, which beat a plain location, as in ingress-nginx";
-                notices.push(location.remark(cause, "put `^~` before its path"));
+                notices.push((origin, location.remark(cause, "put `^~` before its path")));
             }
             let yields = |own: &Arc<Route>| match prefix_of(own) {
                 Some(shorter) => start.starts_with(&shorter),
                 None => ranking == Ranking::ByLength && own.origin.declared_path.len() <= start.len(),
             };
-            rest.insert(
-                rest.iter().position(yields).unwrap_or(rest.len()),
-                route(location, location.path.clone()),
-            );
+            rest.insert(rest.iter().position(yields).unwrap_or(rest.len()), route(entry, &location.path));
         }
-        for (start, location) in stopping {
+        for (start, entry @ (location, origin)) in stopping {
             let path = unless_longer(start, &rest)
-                .map_err(|_| location.remark("too many paths lie under it", "remove its `^~`"))?;
-            exact.push(route(location, path));
+                .map_err(|_| (origin, location.remark("too many paths lie under it", "remove its `^~`")))?;
+            exact.push(route(entry, &path));
         }
         *routes = [exact, patterns, rest].concat();
         Ok(notices)

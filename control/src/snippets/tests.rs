@@ -7,7 +7,7 @@ use proxy::spec::{
     Policies, Route, Rule, ServicePort, Target, Transport, Via,
 };
 
-use super::{Context, Ranking, Snippet};
+use super::{Context, Existing, Ranking, Snippet};
 
 fn route(declared: &str, path: PathMatch, transport: Transport) -> Route {
     let object = ObjectRef { kind: "Ingress", namespace: "shop".into(), name: "site".into() };
@@ -24,7 +24,7 @@ fn route(declared: &str, path: PathMatch, transport: Transport) -> Route {
 fn applied(server: &str, own: &str, transport: Transport) -> Route {
     let mut route = route("/", PathMatch::Prefix([].into()), transport);
     let server = Snippet::parse(server, Context::Server).unwrap();
-    Snippet::parse(own, Context::Location).unwrap().apply_to_route(&server, None, &mut route);
+    Snippet::parse(own, Context::Location).unwrap().apply_to_route(&server, Existing::default(), &mut route);
     route
 }
 
@@ -43,7 +43,7 @@ fn table(own: &[String], server: &str, ranking: Ranking) -> Vec<Arc<Route>> {
     let mut routes: Vec<_> = own.collect();
     let origin = routes[0].origin.clone();
     let snippet = Snippet::parse(server, Context::Server).unwrap();
-    snippet.add_locations(&mut routes, ranking, &Policies::default(), &origin).unwrap();
+    snippet.add_locations(&[(&snippet, origin)], &mut routes, ranking, &Policies::default()).unwrap();
     routes
 }
 
@@ -67,6 +67,7 @@ fn an_error_names_its_line_its_directive_and_a_fix() {
         (Location, "if ($uri ~ '(') { return 403; }", 1, "if", "pattern"),
         (Location, "location /a { deny all; }", 1, "location", "server-snippet"),
         (Location, "set $host a;", 1, "set", "your own"),
+        (Location, "if ($time_iso8601 ~ T02) { return 403; }", 1, "if", "another variable"),
         (Location, "return 101;", 1, "return", "STATUS"),
         (Location, "rewrite ^ /a forever;", 1, "rewrite", "permanent"),
         (Location, r"add_header A 'b\r\nC: d';", 1, "add_header", "remove"),
@@ -125,16 +126,14 @@ fn patterns_are_bounded() {
 }
 
 #[test]
-fn times_and_sizes_read_as_nginxs() {
-    use super::upstream::{duration, size};
+fn times_read_as_nginxs() {
+    use super::upstream::duration;
     let milliseconds = |text| duration(text).map(|time| time.as_millis());
     assert_eq!(
         ["90", "500ms", "1h 30m", "1M"].map(milliseconds),
         [90_000, 500, 5_400_000, 2_592_000_000].map(Some)
     );
     assert_eq!(["", "s", "1.5s", "1x", "99999999999999999y", "100y"].map(milliseconds), [None; 6]);
-    assert_eq!(["0", "8k", "4G"].map(size), [0, 8 << 10, 4 << 30].map(Some));
-    assert_eq!(["", "m", "10mb", "é", "99999999999999999g"].map(size), [None; 5]);
 }
 
 #[test]

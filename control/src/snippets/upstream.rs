@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use http::{HeaderName, Method};
-use proxy::spec::{Builtin, Piece, Swap, Template, TlsVersions, Variable};
+use proxy::spec::{Builtin, Piece, Swap, Template, Variable};
 
 use super::block::TlsName;
 use super::headers::{checked, header_name};
 use super::interpret::{Interpreter, Scope};
 use super::syntax::Directive;
 use super::{Block, Remark};
+use crate::annotations::values::tls_versions;
 
 impl Interpreter {
     /// Says whether the directive is one of these.
@@ -52,7 +53,10 @@ impl Interpreter {
             }
             ("ssl_server_name", _) => upstream.sends_tls_name = Some(directive.switch()?),
             ("ssl_name", _) => upstream.tls_name = Some(directive.value("$host|NAME", tls_name)?),
-            ("ssl_protocols", words) => upstream.tls_versions = Some(tls_versions(directive, words)?),
+            ("ssl_protocols", words) => {
+                upstream.tls_versions =
+                    Some(tls_versions(&words.join(" ")).map_err(|_| directive.misused("TLSv1.2 TLSv1.3"))?)
+            }
             // It is the default, and must not undo an annotation that verifies.
             ("ssl_verify", ["off"]) => {}
             _ if is_grpc => return Ok(false),
@@ -147,16 +151,6 @@ pub(super) fn duration(text: &str) -> Option<Duration> {
     }
 }
 
-pub(super) fn size(text: &str) -> Option<u64> {
-    let shift = match text.chars().last()?.to_ascii_lowercase() {
-        'k' => 10,
-        'm' => 20,
-        'g' => 30,
-        _ => return text.parse().ok(),
-    };
-    text[..text.len() - 1].parse::<u64>().ok()?.checked_mul(1 << shift)
-}
-
 fn tls_name(text: &str) -> Option<TlsName> {
     if ["$host", "$http_host", "$best_http_host", "$server_name", "$ssl_server_name"].contains(&text) {
         return Some(TlsName::RequestHost);
@@ -169,13 +163,4 @@ fn tls_name(text: &str) -> Option<TlsName> {
         }
     };
     (!text.is_empty() && template.pieces().iter().all(is_fixed)).then_some(TlsName::Fixed(template))
-}
-
-fn tls_versions(directive: &Directive, words: &[&str]) -> Result<TlsVersions, Remark> {
-    match (words.contains(&"TLSv1.2"), words.contains(&"TLSv1.3")) {
-        (true, true) => Ok(TlsVersions::Both),
-        (true, false) => Ok(TlsVersions::Only12),
-        (false, true) => Ok(TlsVersions::Only13),
-        (false, false) => Err(directive.misused("TLSv1.2 TLSv1.3")),
-    }
 }
