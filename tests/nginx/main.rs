@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod addresses;
+mod applications;
 mod snippets;
 
 use testkit::{Ingress, Postern, ingress};
