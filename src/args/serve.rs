@@ -157,10 +157,11 @@ impl ServeFlags {
 
     fn nginx_identity(&self) -> NginxIdentity {
         let class = self.source.compile.options().controller_classes.into_iter().next();
+        let ours = self.publish.publishing();
         NginxIdentity {
             controller_class: class.unwrap_or_else(|| "k8s.io/ingress-nginx".to_owned()),
-            namespace: std::env::var("POD_NAMESPACE").unwrap_or_default(),
-            pod: std::env::var("POD_NAME").unwrap_or_default(),
+            namespace: std::env::var("POD_NAMESPACE").ok().or(ours.namespace).unwrap_or_default(),
+            pod: std::env::var("POD_NAME").unwrap_or(ours.pod_name),
         }
     }
 }
