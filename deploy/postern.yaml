@@ -216,6 +216,7 @@ spec:
             - --election-id=postern
             - --ingress-class=postern
             - --log-level=info
+            - --max-spool-size=1024m
             - --public-http-port=80
             - --public-https-port=443
             - --publish-service=postern/postern
@@ -265,7 +266,9 @@ spec:
       volumes:
         # For request bodies that must be buffered.
         - name: tmp
-          emptyDir: {}
+          emptyDir:
+            # Passing the limit evicts the Pod, so postern's own must be reached first.
+            sizeLimit: 1088Mi
 ---
 apiVersion: networking.k8s.io/v1
 kind: IngressClass

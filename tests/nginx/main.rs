@@ -3,6 +3,7 @@
 
 mod addresses;
 mod applications;
+mod migrating;
 mod snippets;
 
 use testkit::{Ingress, Postern, ingress};

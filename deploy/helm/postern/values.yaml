@@ -32,9 +32,11 @@ trustedProxies: []
 # Expect the PROXY protocol from trustedProxies.
 proxyProtocol: false
 logLevel: info
+# The most that buffered request bodies may take on each Pod's disk. It sizes the volume at /tmp too.
+spoolMegabytes: 1024
 
 accessLog:
-  # `json`, or "off" with its quotes.
+  # `json`, `nginx`, or "off" with its quotes.
   format: json
   # Default: all.
   fields: []

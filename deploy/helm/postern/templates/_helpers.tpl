@@ -90,6 +90,7 @@ labels:
   "access-log" .Values.accessLog.format
   "access-log-fields" (join "," .Values.accessLog.fields)
   "access-log-errors-only" .Values.accessLog.errorsOnly
+  "max-spool-size" (printf "%dm" (int .Values.spoolMegabytes))
   "drain-delay" (printf "%ds" (int .Values.drain.delaySeconds))
   "drain-timeout" (printf "%ds" (int .Values.drain.timeoutSeconds))
 }}

@@ -105,7 +105,9 @@ spec:
       volumes:
         # For request bodies that must be buffered.
         - name: tmp
-          emptyDir: {}
+          emptyDir:
+            # Passing the limit evicts the Pod, so postern's own must be reached first.
+            sizeLimit: {{ add .Values.spoolMegabytes 64 }}Mi
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
