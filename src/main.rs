@@ -2,8 +2,11 @@
 
 mod admin;
 mod args;
+mod client;
 mod demo;
+mod explain;
 mod logging;
+mod output;
 #[cfg(test)]
 mod reference;
 mod serve;
@@ -34,6 +37,7 @@ fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         match arguments.command {
             Command::Serve(flags) => serve::run(*flags, &log).await,
             Command::Demo(flags) => demo::run(flags, &log).await,
+            Command::Explain(flags) => explain::run(*flags).await,
         }
     });
     runtime.shutdown_background();

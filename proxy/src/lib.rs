@@ -24,7 +24,7 @@ mod timer;
 mod upstream;
 
 pub use server::{Addresses, Proxy, StartError, listen};
-pub use upstream::Endpoint;
+pub use upstream::{Endpoint, connect_unverified};
 
 /// The readers of untrusted bytes that are otherwise private, for the fuzzers.
 #[doc(hidden)]

@@ -7,8 +7,8 @@ use std::time::SystemTime;
 use crate::observe::{NginxKey, NginxSeries, Series, SeriesKey, SeriesSet};
 use crate::routing::{HostMap, Router};
 use crate::spec::{
-    BackendId, Destination, Host, Name, Reason, Route, ServedCertificate, ServerTls, Settings, Spec, Target,
-    TcpService, Template,
+    BackendId, Destination, Host, Listener, Name, Reason, Route, ServedCertificate, ServerTls, Settings,
+    Spec, Target, TcpService, Template,
 };
 use crate::upstream::Backend;
 
@@ -53,6 +53,30 @@ pub struct TargetCounters {
 }
 
 impl Table {
+    /// Made on demand, so that no second copy is kept.
+    pub fn spec(&self) -> Spec {
+        let mut hosts: Vec<_> = self.router.sites().map(|site| site.host.clone()).collect();
+        hosts.sort_unstable_by(|a, b| a.pattern.cmp(&b.pattern));
+        let mut certificates: Vec<_> =
+            self.certificates.entries().map(|(host, served)| (host, served.clone())).collect();
+        certificates.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        Spec {
+            listener: Listener {
+                hosts,
+                certificates,
+                default_certificate: self.default_certificate.clone(),
+                tls: self.tls.clone(),
+            },
+            tcp_services: self.tcp_services.clone(),
+            settings: self.settings.clone(),
+            backends: self
+                .backends
+                .iter()
+                .map(|(id, backend)| (id.clone(), backend.members().destination.clone()))
+                .collect(),
+        }
+    }
+
     pub fn succeeded_by(&self, spec: Spec, series: &mut SeriesSet) -> Self {
         let bind_backend = |(id, destination): (BackendId, Destination)| match self.backends.get(&id) {
             Some(backend) => {

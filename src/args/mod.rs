@@ -8,16 +8,20 @@ mod source;
 mod values;
 
 use clap::{Parser, Subcommand};
-pub use serve::ServeFlags;
+pub use serve::{EdgeFlags, ServeFlags};
+pub use source::SourceFlags;
 use tracing::level_filters::LevelFilter;
+pub use values::network;
 
 use crate::demo::DemoFlags;
+use crate::explain::ExplainFlags;
 
 const EXAMPLES: &str = "\
 Examples:
   postern demo                          Try it, with no cluster
   postern serve                         Serve the Ingresses of class `postern` in the current cluster
   postern serve --manifests ./deploy    Serve from files, and follow edits
+  postern explain https://shop.test/api Say where a request goes, and why
 
 Exit status: 0 fine, 1 findings, 2 could not run.";
 
@@ -40,4 +44,6 @@ pub enum Command {
     Serve(Box<ServeFlags>),
     /// Serve built-in examples on loopback, and print curl lines to try
     Demo(DemoFlags),
+    /// Say where a request goes, and why
+    Explain(Box<ExplainFlags>),
 }

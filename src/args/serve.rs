@@ -14,6 +14,7 @@ use super::limits::{LimitFlags, TimeoutFlags};
 use super::publish::PublishFlags;
 use super::source::SourceFlags;
 use super::values::{address, duration, network};
+use crate::admin::Guard;
 
 const MAX_WORKERS_WITHOUT_QUOTA: NonZeroUsize = NonZeroUsize::new(4).expect("4 is not zero");
 
@@ -27,6 +28,9 @@ pub struct ServeFlags {
 
     #[command(flatten)]
     pub edge: EdgeFlags,
+
+    #[command(flatten)]
+    pub admin: Guard,
 
     #[command(flatten)]
     pub publish: PublishFlags,

@@ -142,6 +142,7 @@ impl Merged {
         };
         routes.shrink_to_fit();
         let mut host = Host::new(pattern.clone(), routes);
+        host.remark = (dialect == Dialect::IngressNginx).then(|| nginx::regex_mode_remark(claims)).flatten();
         host_wide::apply(&mut host, dialect, claims, lender.map(Arc::as_ref), context, &mut diagnostics);
         let own = before.filter(|before| **before == host).unwrap_or_else(|| Arc::new(host));
         Self {

@@ -16,7 +16,7 @@ use proxy::spec::{
 use super::hosts::{Claim, contested};
 use super::literal;
 use super::standard::{self, InvalidPath};
-use crate::annotations::Settings;
+use crate::annotations::{NGINX, Settings};
 use crate::objects::{HttpPath, PathType};
 use crate::{Diagnostic, Field};
 
@@ -174,6 +174,22 @@ fn settle_contests(
         }
     }
     kept
+}
+
+/// Says who put the host in regex mode, if anyone did.
+pub(super) fn regex_mode_remark(claims: &[Claim]) -> Option<Name> {
+    let is_pattern = |route: &Arc<Route>| matches!(route.path, PathMatch::Pattern(_));
+    let cause =
+        claims.iter().find(|claim| claim.rule.routes.iter().chain(&claim.rule.root).any(is_pattern))?;
+    let ingress = &cause.ingress.ingress;
+    let has_target = ingress.metadata.annotations.get(&format!("{NGINX}rewrite-target")).is_some();
+    let (culprit, annotation) = (ingress.key(), if has_target { "rewrite-target" } else { "use-regex" });
+    Some(
+        format!(
+            "this host ignores case and reads every path as a regex, because {culprit} has `{annotation}`"
+        )
+        .into(),
+    )
 }
 
 fn in_regex_mode(mut locations: Vec<Location>, diagnostics: &mut Vec<Arc<Diagnostic>>) -> Vec<Arc<Route>> {

@@ -152,7 +152,7 @@ pub fn gather(shared: &Shared, identity: &NginxIdentity, process: &[MetricFamily
     for (host, served) in table.certificates.entries() {
         scrape.add(
             EXPIRY,
-            &[&host, &served.secret.namespace, &served.secret.name],
+            &[&host.label(), &served.secret.namespace, &served.secret.name],
             served.certificate.not_after as f64,
         );
     }

@@ -46,13 +46,12 @@ impl<T> HostMap<T> {
         named.chain(self.regex.iter().map(|(_, value)| value)).chain(&self.any)
     }
 
-    /// The exact and one-label entries, with their names as written.
-    pub fn entries(&self) -> impl Iterator<Item = (Name, &T)> {
-        let wildcards = self
-            .one_label
-            .iter()
-            .map(|(parent, value)| (HostPattern::OneLabel(parent.clone()).label(), value));
-        self.exact.iter().map(|(name, value)| (name.clone(), value)).chain(wildcards)
+    /// All but the regexes and the catch-all, which no certificate has.
+    pub fn entries(&self) -> impl Iterator<Item = (HostPattern, &T)> {
+        let kinds: [fn(Name) -> HostPattern; 4] =
+            [HostPattern::Exact, HostPattern::Suffix, HostPattern::Leading, HostPattern::OneLabel];
+        let maps = kinds.into_iter().zip([&self.exact, &self.suffix, &self.leading, &self.one_label]);
+        maps.flat_map(|(kind, map)| map.iter().map(move |(name, value)| (kind(name.clone()), value)))
     }
 
     fn find_wildcard(&self, name: &str) -> Option<&T> {

@@ -36,9 +36,11 @@ use worker::WorkerHandle;
 use crate::config::Config;
 use crate::handler::GateState;
 use crate::observe::{self, Counters, LogSink, Series, SeriesKey, SeriesSet};
+use crate::request::Edge;
 use crate::spec::{BackendId, Destination, Spec};
 use crate::spool::Disk;
 use crate::table::Table;
+use crate::upstream::Endpoint;
 
 /// A handle on the proxy's threads, which run until the process ends.
 #[derive(Clone)]
@@ -154,6 +156,27 @@ impl Proxy {
         if let Some(backend) = self.0.table.load().backends.get(id) {
             backend.set_destination(destination);
         }
+    }
+
+    /// The live table's version, and its Spec with the current destinations.
+    pub fn snapshot(&self) -> (u64, Spec) {
+        let table = self.0.table.load_full();
+        (table.version, table.spec())
+    }
+
+    /// With what we have seen of each.
+    pub fn endpoints(&self, id: &BackendId) -> Vec<Arc<Endpoint>> {
+        self.0
+            .table
+            .load()
+            .backends
+            .get(id)
+            .map(|backend| backend.members().endpoints.to_vec())
+            .unwrap_or_default()
+    }
+
+    pub fn edge(&self) -> &Edge {
+        &self.0.config.edge
     }
 
     /// Zero until the first table is live.

@@ -15,11 +15,13 @@ pub struct Host {
     /// answer, and to requests that no route takes.
     pub policies: Option<Arc<Policies>>,
     pub tls: Option<Arc<HostTls>>,
+    /// For people: why paths here match other than as they were written.
+    pub remark: Option<Name>,
 }
 
 impl Host {
     pub fn new(pattern: HostPattern, routes: Vec<Arc<Route>>) -> Self {
-        Self { pattern, routes, policies: None, tls: None }
+        Self { pattern, routes, policies: None, tls: None, remark: None }
     }
 
     /// Every backend that a request or connection for this host may reach.

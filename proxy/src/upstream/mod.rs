@@ -28,6 +28,7 @@ pub use destination::DestinationCheck;
 pub use endpoint::Endpoint;
 pub use pool::Pool;
 use retry::{Failure, Stage};
+pub use tls::connect_unverified;
 
 use crate::body::{Next, Part, RequestBody};
 use crate::request::RequestTarget;

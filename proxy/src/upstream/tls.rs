@@ -8,6 +8,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
@@ -63,6 +64,17 @@ impl Connector {
         let tls = TlsConnector::from(self.config.clone()).connect(self.name.clone(), tcp).await?;
         Ok(Stream::Tls(Box::new(tls.into())))
     }
+}
+
+/// TLS to a server that is named by its address, such as a proxy under test. `name` is sent as SNI.
+pub async fn connect_unverified(
+    tcp: TcpStream,
+    name: &str,
+) -> std::io::Result<impl AsyncRead + AsyncWrite + use<>> {
+    let settings = BackendTls { name: Some(name.into()), send_name: true, ..BackendTls::default() };
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let connector = Connector::new(&settings, HttpVersion::Http1, tcp.peer_addr()?.ip(), &provider);
+    connector.ok_or(std::io::ErrorKind::Unsupported)?.connect(tcp).await
 }
 
 #[derive(Debug)]

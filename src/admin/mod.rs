@@ -1,4 +1,8 @@
-//! The admin port: probes and metrics. It runs on the main thread, away from requests and compiles.
+//! The admin port. It runs on the main thread, away from requests and compiles.
+//!
+//! Anyone may have the probes and the metrics. Everything else reveals configuration, and is behind the [`Guard`].
+
+mod guard;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -6,8 +10,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ALLOW, CONTENT_TYPE};
-use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http::header::{ALLOW, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
@@ -18,6 +22,9 @@ use proxy::Proxy;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
+use self::guard::Ends;
+pub use self::guard::Guard;
+use crate::explain::{Explanation, Model, Question};
 use crate::logging::Log;
 
 const MAX_CONNECTIONS: usize = 64;
@@ -33,13 +40,14 @@ pub struct Admin {
     log: Log,
     log_dropped: IntCounter,
     leaving: AtomicBool,
+    guard: Guard,
 }
 
 impl Admin {
-    pub fn new(proxy: Proxy, control: control::Metrics, log: Log) -> prometheus::Result<Self> {
+    pub fn new(proxy: Proxy, control: control::Metrics, log: Log, guard: Guard) -> prometheus::Result<Self> {
         let (registry, (collectors, log_dropped)) = (Registry::new(), collectors(control)?);
         collectors.into_iter().try_for_each(|collector| registry.register(collector))?;
-        Ok(Self { proxy, registry, log, log_dropped, leaving: AtomicBool::new(false) })
+        Ok(Self { proxy, registry, log, log_dropped, leaving: AtomicBool::new(false), guard })
     }
 
     /// Fails readiness from now on.
@@ -50,14 +58,16 @@ impl Admin {
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {
         let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         while let Ok(place) = places.clone().acquire_owned().await {
-            let Ok((stream, _)) = listener.accept().await else {
+            let Ok((stream, client)) = listener.accept().await else {
                 tokio::time::sleep(Duration::from_millis(50)).await;
                 continue;
             };
-            let admin = self.clone();
+            let Ok(local) = stream.local_addr() else { continue };
+            let (admin, ends) = (self.clone(), Ends { client: client.ip(), local: local.ip() });
             tokio::spawn(async move {
-                let service =
-                    service_fn(|request| std::future::ready(Ok::<_, Infallible>(admin.answer(&request))));
+                let service = service_fn(|request| {
+                    std::future::ready(Ok::<_, Infallible>(admin.answer(&request, ends)))
+                });
                 let connection = hyper::server::conn::http1::Builder::new()
                     .timer(TokioTimer::new())
                     .header_read_timeout(HEAD_TIMEOUT)
@@ -69,7 +79,7 @@ impl Admin {
         }
     }
 
-    fn answer(&self, request: &Request<Incoming>) -> Reply {
+    fn answer(&self, request: &Request<Incoming>, ends: Ends) -> Reply {
         if !matches!(*request.method(), Method::GET | Method::HEAD) {
             let mut reply = text(StatusCode::METHOD_NOT_ALLOWED, "the admin port is read-only\n");
             reply.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
@@ -79,8 +89,28 @@ impl Admin {
             "/healthz" => text(StatusCode::OK, "ok\n"),
             "/readyz" => self.readiness(),
             "/metrics" => self.metrics(),
+            _ => match self.guard.check(ends, request.headers()) {
+                Ok(()) => self.reveal(request.uri()),
+                Err(refusal) => text(StatusCode::FORBIDDEN, refusal),
+            },
+        }
+    }
+
+    fn reveal(&self, uri: &Uri) -> Reply {
+        match uri.path() {
+            "/api/explain" => self.explain(uri.query().unwrap_or_default()),
             _ => text(StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n"),
         }
+    }
+
+    fn explain(&self, question: &str) -> Reply {
+        let query = match Question::decode(question).query() {
+            Ok(query) => query,
+            Err(cause) => return text(StatusCode::BAD_REQUEST, cause + "\n"),
+        };
+        let (version @ 1.., spec) = self.proxy.snapshot() else { return self.readiness() };
+        let model = Model::new(spec, self.proxy.edge().clone()).hiding_header_values();
+        json(&Explanation { table_version: Some(version), ..model.explain(&query) })
     }
 
     fn readiness(&self) -> Reply {
@@ -122,6 +152,13 @@ pub fn collectors(control: control::Metrics) -> prometheus::Result<(Vec<Box<dyn 
     Ok((all, log_dropped))
 }
 
+fn json(value: &impl serde::Serialize) -> Reply {
+    match serde_json::to_vec(value) {
+        Ok(body) => reply(StatusCode::OK, "application/json", body),
+        Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
+    }
+}
+
 fn text(status: StatusCode, body: impl Into<Bytes>) -> Reply {
     reply(status, "text/plain; charset=utf-8", body)
 }
@@ -130,5 +167,6 @@ fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>)
     let mut reply = Response::new(Full::new(body.into()));
     *reply.status_mut() = status;
     reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    reply.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     reply
 }

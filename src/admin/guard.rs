@@ -1,0 +1,57 @@
+//! Who may see the configuration: loopback clients that name this port as their Host, unless the operator says.
+//!
+//! The Host check stops a web page from reading it through a name of its own that resolves to loopback.
+
+use std::net::IpAddr;
+
+use clap::Args;
+use http::HeaderMap;
+use http::header::HOST;
+use ipnet::IpNet;
+use proxy::request::HostName;
+
+use crate::args::network;
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Sockets")]
+pub struct Guard {
+    /// Clients beside loopback that may see the admin page and its API [default: none]
+    #[arg(long, env = "POSTERN_ADMIN_ALLOW", value_name = "CIDR,...", value_delimiter = ',', value_parser = network)]
+    admin_allow: Vec<IpNet>,
+
+    /// Names beside `localhost` and its own address that the admin page answers to [default: none]
+    #[arg(long, env = "POSTERN_ADMIN_HOST", value_name = "NAME,...", value_delimiter = ',')]
+    admin_host: Vec<String>,
+}
+
+/// The two ends of a connection to the admin port.
+#[derive(Clone, Copy)]
+pub struct Ends {
+    pub client: IpAddr,
+    pub local: IpAddr,
+}
+
+impl Guard {
+    /// The error is for the client.
+    pub fn check(&self, ends: Ends, headers: &HeaderMap) -> Result<(), &'static str> {
+        let client = ends.client.to_canonical();
+        if !client.is_loopback() && !self.admin_allow.iter().any(|network| network.contains(&client)) {
+            return Err("this is for loopback clients; use `kubectl port-forward`, or pass --admin-allow\n");
+        }
+        let host = headers.get(HOST).and_then(|host| HostName::parse(host.clone()).ok()).unwrap_or_default();
+        let is_ours = match host.name().trim_matches(['[', ']']).parse::<IpAddr>() {
+            Ok(address) if address.is_loopback() || address.to_canonical() == ends.local.to_canonical() => {
+                true
+            }
+            _ => {
+                host.name() == "localhost"
+                    || self.admin_host.iter().any(|name| name.eq_ignore_ascii_case(host.name()))
+            }
+        };
+        if is_ours {
+            Ok(())
+        } else {
+            Err("this Host is not the admin port's own; use `localhost`, or pass --admin-host\n")
+        }
+    }
+}

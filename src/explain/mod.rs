@@ -1,0 +1,122 @@
+//! `explain`: where one request goes, and why. It sends nothing.
+
+mod explanation;
+mod model;
+pub mod near_misses;
+pub mod policies;
+mod query;
+mod text;
+pub mod words;
+
+use std::net::IpAddr;
+use std::process::ExitCode;
+
+use anyhow::anyhow;
+use clap::Args;
+pub use explanation::{Explanation, Outcome};
+use http::Method;
+pub use model::{Model, Trace};
+pub use query::Query;
+pub use text::render;
+
+use crate::args::{EdgeFlags, SourceFlags};
+use crate::client::Address;
+use crate::output::OutputFlags;
+
+#[derive(Args)]
+pub struct ExplainFlags {
+    #[command(flatten)]
+    question: Question,
+
+    /// Ask a running postern, at its admin port
+    #[arg(long, value_name = "URL", help_heading = "Source", conflicts_with_all = ["manifests", "kubeconfig", "context"])]
+    admin: Option<Address>,
+
+    #[command(flatten)]
+    source: SourceFlags,
+
+    #[command(flatten)]
+    edge: EdgeFlags,
+
+    #[command(flatten)]
+    output: OutputFlags,
+}
+
+/// A request as a person gives it, on the command line or to the admin port.
+#[derive(Args, Default)]
+pub struct Question {
+    /// Such as https://shop.example.com/cart?id=7
+    url: String,
+
+    /// The request's method [default: GET]
+    #[arg(short = 'X', long, value_name = "METHOD")]
+    method: Option<String>,
+
+    /// A header, as `Name: value`. Repeatable
+    #[arg(short = 'H', long = "header", value_name = "HEADER")]
+    headers: Vec<String>,
+
+    /// The address that the request comes from, for address lists
+    #[arg(long, value_name = "IP")]
+    client: Option<String>,
+
+    /// The subject of the client's certificate, such as `CN=billing`. A valid one is assumed wherever one is asked for
+    #[arg(long, value_name = "DN")]
+    client_subject: Option<String>,
+}
+
+pub async fn run(flags: ExplainFlags) -> anyhow::Result<ExitCode> {
+    let query = flags.question.query().map_err(|cause| anyhow!(cause))?;
+    let found = match &flags.admin {
+        Some(admin) => admin.admin(&format!("/api/explain?{}", flags.question.encode())).await?,
+        None => {
+            let loaded = control::load(flags.source.source(), flags.source.compile.options()).await?;
+            Model::new(loaded.compiled.spec, flags.edge.edge()).explain(&query)
+        }
+    };
+    flags.output.print(&found, render)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Question {
+    /// From a URL's query: `url`, and any of `method`, `header`, `client` and `client_subject`.
+    pub fn decode(query: &str) -> Self {
+        let mut question = Self::default();
+        for (name, value) in
+            form_urlencoded::parse(query.as_bytes()).into_owned().filter(|(_, value)| !value.is_empty())
+        {
+            match &*name {
+                "url" => question.url = value,
+                "method" => question.method = Some(value),
+                "header" => question.headers.push(value),
+                "client" => question.client = Some(value),
+                "client_subject" => question.client_subject = Some(value),
+                _ => {}
+            }
+        }
+        question
+    }
+
+    pub fn query(&self) -> Result<Query, String> {
+        let method = self.method.as_deref().unwrap_or("GET");
+        let method = Method::try_from(method)
+            .map_err(|_| format!("{method:?} is not a method; write one such as `POST`"))?;
+        let mut query = Query::parse(method, &self.url)?;
+        self.headers.iter().try_for_each(|header| query.add_header(header))?;
+        let address =
+            |text: &String| text.parse::<IpAddr>().map_err(|_| format!("{text:?} is not an IP address"));
+        query.client = self.client.as_ref().map(address).transpose()?;
+        query.client_subject.clone_from(&self.client_subject);
+        Ok(query)
+    }
+
+    fn encode(&self) -> String {
+        let optional =
+            [("method", &self.method), ("client", &self.client), ("client_subject", &self.client_subject)];
+        form_urlencoded::Serializer::new(String::new())
+            .append_pair("url", &self.url)
+            .extend_pairs(optional.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?))))
+            .extend_pairs(self.headers.iter().map(|header| ("header", header)))
+            .finish()
+    }
+}

@@ -1,0 +1,132 @@
+//! Results on stdout. Text from manifests, logs and other proxies can never drive the terminal.
+
+use std::fmt::{Display, Write as _};
+use std::io::{self, IsTerminal, Write};
+
+use clap::{Args, ValueEnum};
+use serde::Serialize;
+
+#[derive(Args, Clone, Copy)]
+#[command(next_help_heading = "Output")]
+pub struct OutputFlags {
+    /// How to print the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    pub output: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Style {
+    Plain,
+    Strong,
+    Faint,
+    Good,
+    Warning,
+    Bad,
+}
+
+/// Lines of styled text. Only [`Text::end`] makes a line break.
+pub struct Text {
+    buffer: String,
+    has_colour: bool,
+}
+
+impl OutputFlags {
+    /// A reader that has gone, such as `head`, is no error.
+    pub fn print<T: Serialize>(self, result: &T, render: impl FnOnce(&T, &mut Text)) -> anyhow::Result<()> {
+        let mut stdout = io::stdout().lock();
+        let printed = match self.output {
+            Format::Json => escape_json(&serde_json::to_string_pretty(result)?) + "\n",
+            Format::Text => {
+                let is_wanted = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+                    && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
+                let mut text = Text::new(is_wanted && stdout.is_terminal());
+                render(result, &mut text);
+                text.buffer
+            }
+        };
+        match stdout.write_all(printed.as_bytes()).and_then(|()| stdout.flush()) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Text {
+    pub fn new(has_colour: bool) -> Self {
+        Self { buffer: String::new(), has_colour }
+    }
+
+    pub fn plain(&mut self, text: impl Display) -> &mut Self {
+        self.styled(Style::Plain, text)
+    }
+
+    pub fn styled(&mut self, style: Style, text: impl Display) -> &mut Self {
+        let code = match style {
+            Style::Plain => None,
+            Style::Strong => Some("1"),
+            Style::Faint => Some("2"),
+            Style::Good => Some("1;32"),
+            Style::Warning => Some("1;33"),
+            Style::Bad => Some("1;31"),
+        };
+        let text = escape(&text.to_string());
+        let _ = match code.filter(|_| self.has_colour) {
+            Some(code) => write!(self.buffer, "\x1b[{code}m{text}\x1b[0m"),
+            None => self.buffer.write_str(&text),
+        };
+        self
+    }
+
+    pub fn end(&mut self) -> &mut Self {
+        self.buffer.truncate(self.buffer.trim_end_matches(' ').len());
+        self.buffer.push('\n');
+        self
+    }
+}
+
+/// Writes control characters, and those that reorder text, as escapes.
+pub fn escape(text: &str) -> String {
+    text.chars().fold(String::with_capacity(text.len()), |mut out, next| {
+        if is_unsafe(next) {
+            out.extend(next.escape_default())
+        } else {
+            out.push(next)
+        }
+        out
+    })
+}
+
+/// JSON itself escapes only the ASCII controls below DEL. The others can stand only inside its strings.
+fn escape_json(json: &str) -> String {
+    json.chars().fold(String::with_capacity(json.len()), |mut out, next| {
+        let _ = if next >= '\x7f' && is_unsafe(next) {
+            write!(out, "\\u{:04x}", u32::from(next))
+        } else {
+            out.write_char(next)
+        };
+        out
+    })
+}
+
+fn is_unsafe(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn input_cannot_drive_the_terminal() {
+        let mut text = Text::new(true);
+        text.styled(Style::Bad, "a\x1b[2J\n\u{202e}é").end();
+        assert_eq!(text.buffer, "\x1b[1;31ma\\u{1b}[2J\\n\\u{202e}é\x1b[0m\n");
+        assert_eq!(escape_json("{\n\"\u{9b}\"}"), "{\n\"\\u009b\"}");
+    }
+}
