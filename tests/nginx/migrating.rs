@@ -14,7 +14,7 @@ fn steps() -> Vec<(String, String)> {
     let step = |text: &str| {
         let (command, rest) = text.split_once('\n').unwrap();
         let flags: Vec<_> = rest.lines().map_while(|line| line.strip_prefix("# ")).collect();
-        (command.replace("--install ", ""), flags.join(" "))
+        (command.replace("--install ", "").replace('\'', ""), flags.join(" "))
     };
     guide.split("\nhelm upgrade ").skip(1).map(step).collect()
 }
@@ -68,6 +68,16 @@ async fn the_charts_own_variables_label_the_old_metrics() {
     let series =
         r#"nginx_ingress_controller_requests{controller_namespace="edge",controller_pod="postern-1"}"#;
     proxy.metric(series, |count| count == 1.0).await;
+}
+
+#[tokio::test]
+async fn the_flags_that_the_values_offer_are_accepted() {
+    let values = include_str!("../../deploy/helm/postern/values-ingress-nginx.yaml");
+    let offered: Vec<_> = values.lines().filter_map(|line| line.strip_prefix("  # - ")).collect();
+    assert!(!offered.is_empty());
+    let proxy =
+        postern().flags(&offered.join(" ").replace("NAMESPACE/NAME", "shop/a")).serve(site("a", &[])).await;
+    proxy.expect(["http://a.test/ -> app"]).await;
 }
 
 #[tokio::test]

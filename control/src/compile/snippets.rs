@@ -108,8 +108,8 @@ impl Own {
         };
         self.snippet.apply_to_route(server, existing, route);
         let mut policies = Arc::unwrap_or_clone(std::mem::replace(&mut route.policies, before.clone()));
-        // The redirect that adds a slash comes before a path's steps and rules, but has its headers.
-        if route.action == Action::Respond(Reason::Redirect) {
+        // The redirect that adds a slash, and the balancer's health check, come before any step or rule.
+        if matches!(route.action, Action::Respond(Reason::Redirect | Reason::FixedReply)) {
             let Policies { reply_edits, redirects, .. } = policies;
             policies = Policies { reply_edits, redirects, ..Policies::clone(&before) };
         }

@@ -5,7 +5,7 @@ use proxy::spec::{
     Builtin, Case, Condition, HeaderEdit, Name, Piece, Template, Test, Variable, is_reserved_header,
 };
 
-use super::interpret::Interpreter;
+use super::interpret::{Interpreter, MAX_OF_A_KIND};
 use super::syntax::Directive;
 use super::{Block, Remark, precedence, upstream};
 use crate::diagnostic::quoted;
@@ -48,7 +48,10 @@ impl Interpreter {
                 }
             }
         }
-        if directive.arguments.is_empty() || statuses.iter().any(|word| word.parse::<StatusCode>().is_err()) {
+        if directive.arguments.is_empty()
+            || statuses.len() > MAX_OF_A_KIND
+            || statuses.iter().any(|word| word.parse::<StatusCode>().is_err())
+        {
             return Err(misused());
         }
 
@@ -83,6 +86,7 @@ impl Interpreter {
         name: &str,
         value: &str,
     ) -> Result<Option<HeaderEdit>, Remark> {
+        self.count(directive, "header rules")?;
         let name = header_name(directive, name)?;
         if is_reserved_header(&name) {
             let cause = format!("postern writes {} itself, so this is ignored", quoted(name.as_str()));

@@ -1,6 +1,7 @@
 //! Gives each directive its meaning, where nginx would have allowed it.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 
 use proxy::spec::{AddressRule, Anchor, Case, Name, Pattern, Satisfy, Step, Template, Variable, Verdict};
 
@@ -9,8 +10,8 @@ use super::{Block, Context, Remark, Snippet, unsupported, upstream};
 use crate::annotations::values::{network, size};
 use crate::diagnostic::quoted;
 
-/// Each may compile to a megabyte.
-const MAX_PATTERNS: usize = 128;
+/// Of patterns, locations, header rules and variables, each. They multiply one another's cost in memory.
+pub(super) const MAX_OF_A_KIND: usize = 128;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Scope {
@@ -28,7 +29,7 @@ pub(super) enum Scope {
 #[derive(Default)]
 pub(super) struct Interpreter {
     pub snippet: Snippet,
-    patterns: usize,
+    counts: BTreeMap<&'static str, usize>,
 }
 
 pub(super) fn snippet(directives: &[Directive], context: Context) -> Result<Snippet, Remark> {
@@ -86,16 +87,14 @@ impl Interpreter {
             let cause = format!("{} cannot be set", quoted(&format!("${name}")));
             return Err(directive.remark(cause, "use a name of your own"));
         }
-        self.snippet.defined.insert(name.as_str().into());
+        if self.snippet.defined.insert(name.as_str().into()) {
+            self.count(directive, "variables")?;
+        }
         Ok(name.into())
     }
 
     pub fn pattern(&mut self, directive: &Directive, source: &str, case: Case) -> Result<Pattern, Remark> {
-        self.patterns += 1;
-        if self.patterns > MAX_PATTERNS {
-            let cause = format!("the snippet has more than {MAX_PATTERNS} patterns");
-            return Err(directive.remark(cause, "join some with `|`"));
-        }
+        self.count(directive, "patterns")?;
         let pattern = Pattern::new(source, Anchor::Anywhere, case).map_err(|error| {
             directive.remark(format!("its pattern is invalid: {error}"), "correct the pattern")
         })?;
@@ -103,6 +102,17 @@ impl Interpreter {
             self.define(directive, name)?;
         }
         Ok(pattern)
+    }
+
+    pub fn count(&mut self, directive: &Directive, kind: &'static str) -> Result<(), Remark> {
+        let count = self.counts.entry(kind).or_default();
+        *count += 1;
+        if *count > MAX_OF_A_KIND {
+            return Err(
+                directive.remark(format!("the snippet has more than {MAX_OF_A_KIND} {kind}"), "shorten it")
+            );
+        }
+        Ok(())
     }
 
     pub fn notice(&mut self, directive: &Directive, cause: impl Into<String>, fix: impl Into<String>) {

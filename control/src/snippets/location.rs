@@ -22,6 +22,7 @@ pub(super) struct Location {
 
 impl Interpreter {
     pub fn location(&mut self, directive: &Directive) -> Result<(), Remark> {
+        self.count(directive, "locations")?;
         let misused = || directive.misused("[=|^~|~|~*] PATH { ... }");
         let (modifier, text) = match directive.words()[..] {
             [modifier, text] => (modifier, text),

@@ -120,9 +120,21 @@ fn tuning_changes_nothing_and_gets_a_notice() {
 }
 
 #[test]
-fn patterns_are_bounded() {
-    let error = Snippet::parse(&"rewrite a /b;".repeat(129), Context::Location).unwrap_err();
-    assert!(error.cause.contains("more than 128 patterns"));
+fn each_kind_of_costly_directive_is_bounded() {
+    for (directive, kind) in [
+        ("rewrite a /N;", "patterns"),
+        ("location /N { }", "locations"),
+        ("more_clear_headers N;", "header rules"),
+        ("set $aN b;", "variables"),
+    ] {
+        let parse = |count| {
+            let text: String =
+                (0..count).map(|number: u8| directive.replace('N', &number.to_string())).collect();
+            Snippet::parse(&text, Context::Server)
+        };
+        assert!(parse(128).is_ok());
+        assert!(parse(129).unwrap_err().cause.ends_with(kind));
+    }
 }
 
 #[test]

@@ -1,5 +1,10 @@
 # postern beside ingress-nginx: it serves the same Ingresses, writes no status, and gets no outside traffic.
 # Install it in the old controller's namespace. docs/migrating.md has the steps that follow.
+
+# Yours: none is published.
+image:
+  repository: postern
+
 dialect: ingress-nginx
 
 # The old controller's class, as `kubectl get ingressclass` shows it.

@@ -39,6 +39,16 @@ async fn the_config_maps_blocked_ranges_do_not_hide_a_servers_rules() {
 }
 
 #[tokio::test]
+async fn a_denial_spares_the_health_check_and_the_redirect_that_adds_a_slash() {
+    let site = annotated("a", &[]).host("a.test", ["Prefix /ui/ -> app"]);
+    let objects = (site, config_map("nginx", [("server-snippet", "deny all;")]));
+    let proxy = dialect().flags("--configmap shop/nginx").serve(objects).await;
+    proxy
+        .expect(["http://b.test/healthz -> 200", "http://a.test/ui -> 301", "http://a.test/ui/ -> 403"])
+        .await;
+}
+
+#[tokio::test]
 async fn a_default_backend_keeps_its_snippet_on_the_hosts_that_borrow_it() {
     let objects = |snippet| {
         let lender = annotated("lender", &[("configuration-snippet", snippet)]).default_backend("spare");
