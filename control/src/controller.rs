@@ -161,7 +161,7 @@ impl<S: Sink> Live<S> {
         }
         if self.spec.as_ref() != Some(&spec) {
             self.sink.apply(spec.clone());
-            metrics.set_table(spec.listener.clone());
+            metrics.set_table(spec.clone());
         }
         (self.spec, self.lookups, self.diagnostics) = (Some(spec), lookups, diagnostics);
         true

@@ -6,12 +6,13 @@
 use std::fmt::{self, Write};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use proxy::spec::Listener;
+use proxy::spec::Spec;
 
 /// Small enough for a float to hold exactly.
-pub(crate) fn digest(listener: &Listener) -> u32 {
+pub(crate) fn digest(spec: &Spec) -> u32 {
+    let Spec { listener, tcp_services, settings, backends: _ } = spec;
     let mut text = Hashing(DefaultHasher::new());
-    write!(text, "{listener:?}").expect("writing to a hasher cannot fail");
+    write!(text, "{listener:?}{tcp_services:?}{settings:?}").expect("writing to a hasher cannot fail");
     let named = listener.certificates.iter().map(|(_, served)| served);
     for served in named.chain(&listener.default_certificate) {
         served.certificate.hash(&mut text.0);

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
 use prometheus::{GaugeVec, Histogram, HistogramOpts, IntCounterVec, IntGauge, IntGaugeVec, Opts};
-use proxy::spec::Listener;
+use proxy::spec::Spec;
 
 use crate::digest::digest;
 use crate::objects::Kind;
@@ -27,7 +27,7 @@ struct Figures {
     diagnostics: IntGaugeVec,
     compile_time: Histogram,
     /// The live table, until a scrape has worked out its digest. No table waits for that.
-    undigested: Mutex<Option<Listener>>,
+    undigested: Mutex<Option<Spec>>,
     /// This and the next are vectors without labels, so that they have no series until they have a value.
     digest: IntGaugeVec,
     leader: IntGaugeVec,
@@ -48,8 +48,8 @@ impl Metrics {
         self.0.compile_time.observe(time.as_secs_f64());
     }
 
-    pub(crate) fn set_table(&self, listener: Listener) {
-        *self.0.undigested.lock() = Some(listener);
+    pub(crate) fn set_table(&self, spec: Spec) {
+        *self.0.undigested.lock() = Some(spec);
     }
 
     pub(crate) fn set_leader(&self, leads: bool) {
@@ -114,7 +114,7 @@ impl Figures {
             HistogramOpts::new("postern_compile_duration_seconds", "Time taken to compile a table.");
         let digest = Opts::new(
             "postern_table_digest",
-            "A hash of the live routes and certificates. Replicas of one version that route alike have the same.",
+            "A hash of the live routes, certificates and settings. Replicas of one version that route alike have the same.",
         );
         let leader =
             Opts::new("postern_leader", "1 in the replica that writes status and Events, 0 in the others.");

@@ -67,7 +67,7 @@ async fn replicas_that_route_differently_differ_in_digest(cluster: Cluster) {
     let release = Release::install(&cluster, "alike", json!({})).await;
     let alike = site("alike").tls("alike", ["alike.test"]);
     cluster.apply((Certificate::new(["alike.test"]).secret("alike"), &alike)).await;
-    let digest = async |replica: &Proxy| replica.metrics().await.get("postern_table_digest").unwrap();
+    let digest = async |replica: &Proxy| replica.metric("postern_table_digest", |_| true).await;
     let old = release.replica("a").await;
     let first = digest(&old).await;
 

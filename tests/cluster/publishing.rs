@@ -12,6 +12,7 @@ fn status_and_events_are_written_with_the_charts_permissions() {
         a_balancers_addresses_are_written_once_and_followed,
         only_our_own_status_is_cleared_even_after_a_restart,
         in_one_namespace_with_node_ports_the_nodes_are_published,
+        an_existing_class_is_taken_over_with_its_dialect_and_settings,
         each_diagnostic_is_one_event_whoever_leads,
         a_rival_on_our_class_is_named_and_status_can_be_left_to_it,
         a_denied_write_stops_no_table,
@@ -109,6 +110,27 @@ async fn in_one_namespace_with_node_ports_the_nodes_are_published(cluster: Clust
     await_status(&cluster, &inside, json!([{"ip": "203.0.113.1"}])).await;
     until("an Event", async || reasons(&cluster, "scoped").await == ["MissingService"]).await;
     assert_eq!(status(&cluster, &outside).await, Value::Null);
+    assert_eq!(self::denials(&cluster).await, denials);
+}
+
+async fn an_existing_class_is_taken_over_with_its_dialect_and_settings(cluster: Cluster) {
+    let (denials, controller) = (denials(&cluster).await, "k8s.io/ingress-nginx");
+    let (app, site) = (Backend::start("app"), site("existing").tls("existing", ["existing.test"]));
+    let settings = testkit::config_map("settings", [("http-redirect-code", "301")]).in_namespace("existing");
+    let class = testkit::ingress_class("existing", controller, false);
+    cluster
+        .apply((class, settings, &app, (Certificate::new(["existing.test"]).secret("existing"), &site)))
+        .await;
+    let mut values = brisk(fixed());
+    values["ingressClass"] = json!({"create": false, "controller": controller});
+    (values["dialect"], values["watchNamespace"]) = ("ingress-nginx".into(), "shop".into());
+    values["extraArgs"] = json!(["--configmap=existing/settings"]);
+    let release = Release::install(&cluster, "existing", values).await;
+
+    let replica = release.replica("a").await;
+    assert_eq!(replica.get("http://existing.test/").await.status, 301);
+    replica.expect(["https://existing.test/ -> app"]).await;
+    await_status(&cluster, &site, published()).await;
     assert_eq!(self::denials(&cluster).await, denials);
 }
 

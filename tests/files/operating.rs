@@ -58,6 +58,18 @@ async fn the_access_log_can_keep_chosen_fields_of_errors_only() {
 }
 
 #[tokio::test]
+async fn the_access_log_can_be_off_for_one_ingress_whose_requests_are_still_counted() {
+    let quiet = ingress("quiet").annotate("nginx.ingress.kubernetes.io/enable-access-log", false);
+    let quiet = quiet.host("a.test", ["Prefix /quiet -> app"]);
+    let proxy = postern().flags("--workers 1").serve((site(), quiet)).await;
+    proxy.expect(["http://a.test/quiet -> app"]).await;
+    proxy.metric(r#"postern_requests_total{ingress="quiet"}"#, |count| count == 1.0).await;
+    proxy.expect(["http://a.test/loud -> app"]).await;
+    proxy.access("/loud").await;
+    assert_eq!(proxy.access_log().len(), 1);
+}
+
+#[tokio::test]
 async fn trace_headers_pass_through_and_the_trace_id_is_logged() {
     let proxy = postern().serve(site()).await;
     let id = "0123456789abcdef0123456789abcdef";
