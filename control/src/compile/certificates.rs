@@ -14,7 +14,7 @@ use super::Report;
 use super::aliases::Certificates;
 use super::ingress::{TlsEntry, Translated, host_pattern};
 use super::ownership::Owners;
-use crate::objects::{Kind, SecretError};
+use crate::objects::{IngressTls, Kind, SecretError};
 use crate::{Code, Diagnostic, Dialect, Field, NamespacedName, Options, Store};
 
 /// Warns of certificates that clients will refuse at `now`, in seconds since the Unix epoch. It stands apart
@@ -100,8 +100,13 @@ fn as_nginx_chooses(
     report: &mut Report,
 ) -> Option<ServedCertificate> {
     let secret = |entry: &TlsEntry| translated.ingress.key().sibling(&entry.secret);
-    let listed =
-        translated.tls.iter().find(|entry| entry.hosts.iter().flatten().any(|listed| listed == host));
+    let lists_host =
+        |entry: &IngressTls| entry.hosts.iter().any(|name| host_pattern(name).as_ref() == Some(host));
+    let listed = match translated.ingress.spec.tls.iter().position(lists_host) {
+        // An entry without a Secret asks for the default certificate.
+        Some(position) => Some(translated.tls.iter().find(|entry| entry.position as usize == position)?),
+        None => None,
+    };
     let Some(entry) = listed else {
         let mut candidates =
             translated.tls.iter().filter_map(|entry| look_up(&secret(entry), store, report).0);

@@ -30,6 +30,7 @@ pub(super) struct Standing {
 pub(super) struct Facts<'a> {
     /// With the namespace of the oldest Ingress that names the host.
     hosts: HashMap<HostPattern, (HostFacts, &'a Name)>,
+    has_wildcards: bool,
     default_dialect: Dialect,
 }
 
@@ -46,8 +47,8 @@ impl<'a> Facts<'a> {
                 (spec.rules.is_empty() && spec.default_backend.is_some()).then_some(HostPattern::Any);
             for host in spec.rules.iter().filter_map(|rule| pattern(rule.host.as_ref())).chain(catch_all) {
                 let lists_host = || {
-                    let lists =
-                        |names: &[Name]| names.iter().any(|name| host_pattern(name).as_ref() == Some(&host));
+                    let covers = |listed| listed == host || Some(listed) == wildcard_over(&host);
+                    let lists = |names: &[Name]| names.iter().filter_map(host_pattern).any(covers);
                     spec.tls.iter().any(|entry| entry.hosts.is_empty() || lists(&entry.hosts))
                 };
                 let (is_named, is_listed) = (host != HostPattern::Any, lists_host());
@@ -60,13 +61,20 @@ impl<'a> Facts<'a> {
                 }
             }
         }
-        Self { hosts, default_dialect: options.default_dialect() }
+        let has_wildcards = hosts.keys().any(|host| matches!(host, HostPattern::OneLabel(_)));
+        Self { hosts, has_wildcards, default_dialect: options.default_dialect() }
     }
 
     pub fn standing(&self, ingress: &Ingress, dialect: Dialect, over_limit: bool) -> Standing {
         let hosts = ingress.spec.rules.iter().map(|rule| {
-            let known = pattern(rule.host.as_ref()).and_then(|host| self.hosts.get(&host));
-            known.map_or(HostFacts { dialect, has_tls: false }, |(facts, _)| *facts)
+            let host = pattern(rule.host.as_ref());
+            let facts_of = |host: Option<&HostPattern>| self.hosts.get(host?).map(|(facts, _)| *facts);
+            let mut facts = facts_of(host.as_ref()).unwrap_or(HostFacts { dialect, has_tls: false });
+            if self.has_wildcards && !facts.has_tls {
+                facts.has_tls = facts_of(host.as_ref().and_then(wildcard_over).as_ref())
+                    .is_some_and(|wildcard| wildcard.has_tls);
+            }
+            facts
         });
         Standing { dialect, over_limit, hosts: hosts.collect() }
     }
@@ -75,6 +83,11 @@ impl<'a> Facts<'a> {
     pub fn catch_all(&self) -> Dialect {
         self.hosts.get(&HostPattern::Any).map_or(self.default_dialect, |(facts, _)| facts.dialect)
     }
+}
+
+fn wildcard_over(host: &HostPattern) -> Option<HostPattern> {
+    let HostPattern::Exact(name) = host else { return None };
+    Some(HostPattern::OneLabel(name.split_once('.')?.1.into()))
 }
 
 fn pattern(host: Option<&Name>) -> Option<HostPattern> {

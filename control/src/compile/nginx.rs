@@ -196,15 +196,16 @@ fn in_regex_mode(mut locations: Vec<Location>, diagnostics: &mut Vec<Arc<Diagnos
     locations.sort_by(|a, b| (b.text().len(), b.text()).cmp(&(a.text().len(), a.text())));
     let exact: HashSet<&str> =
         locations.iter().filter(|location| location.is_exact).map(Location::text).collect();
-    let mut routes = Vec::with_capacity(locations.len());
+    let mut routes = Vec::<Arc<Route>>::with_capacity(locations.len());
     for location in &locations {
         let (route, text) = (&location.route, location.text());
-        if matches!(route.path, PathMatch::Pattern(_)) {
-            routes.push(route.clone());
-            continue;
-        }
         // A Prefix `/foo` is `^/foo/` and then `^/foo`, which covers both. A declared Exact takes the second.
         let leaves_bare = !location.is_exact && !text.ends_with('/') && exact.contains(text);
+        if matches!(route.path, PathMatch::Pattern(_)) {
+            let is_second = routes.last().is_some_and(|first| first.origin == route.origin);
+            routes.extend((!is_second || !leaves_bare).then(|| route.clone()));
+            continue;
+        }
         let source = if leaves_bare { format!("{text}/") } else { text.to_owned() };
         match regex(&source) {
             Ok(pattern) => {
