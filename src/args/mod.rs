@@ -1,5 +1,6 @@
 //! The command line.
 
+mod equivalents;
 mod limits;
 mod nginx;
 mod publish;
@@ -8,6 +9,8 @@ mod source;
 mod values;
 
 use clap::{Parser, Subcommand};
+pub use equivalents::with_equivalent;
+pub use serve::ServeFlags;
 pub use serve::{EdgeFlags, ServeFlags};
 pub use source::SourceFlags;
 use tracing::level_filters::LevelFilter;

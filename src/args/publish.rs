@@ -16,6 +16,7 @@ pub struct PublishFlags {
 
     /// Put these IP addresses or names there instead
     #[arg(long, env = "POSTERN_PUBLISH_ADDRESS", value_name = "ADDRESS,...", value_delimiter = ',')]
+    #[arg(alias = "publish-status-address")]
     publish_address: Vec<Address>,
 
     /// Write each Ingress's status. Turn it off beside another controller of the same class

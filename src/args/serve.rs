@@ -65,14 +65,17 @@ pub struct ServeFlags {
 pub struct SocketFlags {
     /// Where to serve HTTP
     #[arg(long, env = "POSTERN_HTTP_ADDR", value_name = "ADDR", default_value = "[::]:8080", value_parser = address)]
+    #[arg(alias = "http-port")]
     pub http_addr: SocketAddr,
 
     /// Where to serve HTTPS
     #[arg(long, env = "POSTERN_HTTPS_ADDR", value_name = "ADDR", default_value = "[::]:8443", value_parser = address)]
+    #[arg(alias = "https-port")]
     pub https_addr: SocketAddr,
 
     /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, env = "POSTERN_ADMIN_ADDR", value_name = "ADDR", default_value = "[::]:10254", value_parser = address)]
+    #[arg(alias = "healthz-port")]
     pub admin_addr: SocketAddr,
 
     /// One more plain socket, whose requests count as HTTPS. For a TCP balancer that ends TLS
@@ -109,6 +112,7 @@ pub struct ProcessFlags {
 
     /// After SIGTERM, how long to keep accepting while balancers notice that we are not ready
     #[arg(long, env = "POSTERN_DRAIN_DELAY", value_name = "TIME", default_value = "5s", value_parser = duration)]
+    #[arg(alias = "shutdown-grace-period")]
     pub drain_delay: Duration,
 
     /// After that, how long open requests have to finish
