@@ -10,7 +10,6 @@ mod values;
 
 use clap::{Parser, Subcommand};
 pub use equivalents::with_equivalent;
-pub use serve::ServeFlags;
 pub use serve::{EdgeFlags, ServeFlags};
 pub use source::SourceFlags;
 use tracing::level_filters::LevelFilter;

@@ -2,7 +2,7 @@
 
 use postern_control::Code;
 use postern_control::annotations::{
-    Annotation, BRIDGE, NGINX, OnInvalid, POSTERN, Refusal, Settings, reference_page,
+    Annotation, BRIDGE, NGINX, POSTERN, Refusal, Settings, State, reference_page,
 };
 use serde_json::Value;
 
@@ -26,14 +26,37 @@ fn the_reference_page_is_current() {
 }
 
 #[test]
-fn every_example_is_valid_and_no_bad_protection_opens_its_route() {
+fn every_example_is_valid_and_a_supported_one_sets_something() {
     for annotation in Annotation::all() {
-        let parsed = (annotation.parse)(annotation.example, &mut Settings::default());
-        assert!(!matches!(parsed, Err(Refusal::Invalid(_))), "{}", annotation.key());
-        let world = beside_an_open_root(app().annotated(annotation.prefix, annotation.name, "\u{1}?"));
-        world.expect(
-            "a.test",
-            if annotation.on_invalid == OnInvalid::UseDefault { "/app=app" } else { "/app=503" },
+        let mut settings = Settings::default();
+        let wanted = if annotation.state == State::Unsupported { Err(Refusal::Unsupported) } else { Ok(()) };
+        assert_eq!((annotation.parse)(annotation.example, &mut settings), wanted, "{}", annotation.key());
+        assert!(
+            annotation.state != State::Supported || settings != Settings::default(),
+            "{}",
+            annotation.key()
+        );
+    }
+}
+
+#[test]
+fn each_of_ingress_nginxs_annotations_is_declared_once() {
+    let names: Vec<_> =
+        Annotation::all().filter(|known| known.prefix == NGINX).map(|known| known.name).collect();
+    assert_eq!((names.len(), names.iter().collect::<std::collections::BTreeSet<_>>().len()), (138, 138));
+}
+
+#[test]
+fn a_near_miss_gets_a_suggestion() {
+    for (written, fix) in [
+        ("auth-ulr", "`auth-url`"),
+        ("Proxy_Body_Size", "`proxy-body-size`"),
+        ("secure-backends", "remove it"),
+    ] {
+        let diagnostics = World::of(&[app().annotated(NGINX, written, "1")]).compile().diagnostics;
+        assert!(
+            diagnostics[0].code == Code::UnknownAnnotation && diagnostics[0].fix.contains(fix),
+            "{diagnostics:?}"
         );
     }
 }

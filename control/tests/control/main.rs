@@ -4,8 +4,11 @@
 mod annotations;
 mod backends;
 mod certificates;
+mod config_map;
+mod dialect;
 mod files;
 mod following;
 mod properties;
+mod protections;
 mod routing;
 mod world;

@@ -4,45 +4,82 @@ use std::sync::Arc;
 
 use postern_control::annotations::{Annotation, NGINX, POSTERN, Settings};
 use postern_control::manifests::Manifest;
-use postern_control::{Compiler, Options, Store, compile};
+use postern_control::{Compiler, Dialect, Options, Store, compile};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use crate::files::SITE;
-use crate::world::{Edit, World, backend, ingress, manifest, service, slice};
+use crate::world::{Edit, World, backend, ingress, manifest, object, service, slice};
+
+const DIALECTS: [Dialect; 2] = [Dialect::Standard, Dialect::IngressNginx];
 
 fn any_object() -> impl Strategy<Value = Value> {
     let name = || select(&["x/a", "x/b", "x/c", "y/a", "y/b"][..]);
-    let paths = ["Prefix / a", "Prefix /p b", "Exact /p a", "Any /p/(x) b", "Any /( a"];
+    let paths = ["Prefix / a", "Prefix /p b", "Exact /p a", "Any /p/(x) b", "Any /( a", "Prefix /p/ a"];
     let annotations = [
         (NGINX, "server-snippet", "x"),
         (NGINX, "allowlist-source-range", "::1"),
         (POSTERN, "request-headers", r#"{"remove":["a"]}"#),
         (POSTERN, "request-headers", "bad"),
+        (NGINX, "canary", "true"),
+        (NGINX, "canary", "true"),
+        (NGINX, "server-alias", "b.test, c.test, *.test"),
+        (NGINX, "from-to-www-redirect", "true"),
+        (NGINX, "rewrite-target", "/p"),
+        (NGINX, "affinity", "cookie"),
+        (NGINX, "service-upstream", "true"),
+        (NGINX, "custom-headers", "a"),
     ];
     let hosts = select(&["", "a.test", "b.test", "*.test"][..]);
-    let ingresses =
-        (name(), hosts, proptest::sample::subsequence(paths.to_vec(), 0..3), 0..8usize, 0..3, 0..6);
-    let ingresses = ingresses.prop_map(move |(name, host, paths, annotation, age, default)| {
+    let ingresses = (
+        name(),
+        hosts,
+        proptest::sample::subsequence(paths.to_vec(), 0..3),
+        0..15usize,
+        0..3,
+        0..6,
+        select(&DIALECTS[..]),
+    );
+    let ingresses = ingresses.prop_map(move |(name, host, paths, annotation, age, default, dialect)| {
         let mut object = ingress(name, host, &paths)
             .with("metadata.creationTimestamp", format!("2026-01-01T00:00:0{age}Z"));
         if let Some((prefix, name, value)) = annotations.get(annotation) {
             object = object.annotated(prefix, name, value);
         }
-        match default {
+        let object = match default {
             0 => object.with("spec", json!({"defaultBackend": backend("a")})),
             1 => object.with("spec.defaultBackend", backend("b")),
+            2 => object.with("spec.tls", json!([{"secretName": "a"}])),
             _ => object,
-        }
+        };
+        object.with("spec.ingressClassName", dialect.class())
     });
     let services = (name(), select(&["", "kubernetes.io/h2c"][..]))
         .prop_map(|(name, protocol)| service(name, json!([{"port": 80, "appProtocol": protocol}])));
     let slices = (name(), select(&["a", "b"][..]), 1..4).prop_map(|(name, service, pod)| {
         slice(name, service, json!([{"port": 80}]), json!([{"addresses": [format!("10.0.0.{pod}")]}]))
     });
-    prop_oneof![3 => ingresses, 1 => services, 1 => slices]
+    let settings = [
+        json!({}),
+        json!({"load-balance": "ewma"}),
+        json!({"block-cidrs": "::1"}),
+        json!({"block-cidrs": "bad"}),
+    ];
+    let maps = select(settings.to_vec()).prop_map(|data| object("v1", "ConfigMap", "x/a").with("data", data));
+    prop_oneof![8 => ingresses, 2 => services, 2 => slices, 1 => maps]
+}
+
+/// A store with a class for each dialect, and the options that serve both.
+fn both_dialects() -> (Store, Options) {
+    let class = |dialect: Dialect| {
+        object("networking.k8s.io/v1", "IngressClass", dialect.class())
+            .with("spec.controller", dialect.controller())
+    };
+    let controller_classes = DIALECTS.map(|dialect| dialect.controller().to_owned()).into();
+    let store = World::of(&[class(DIALECTS[0]), class(DIALECTS[1]), object("v1", "ConfigMap", "x/a")]).store;
+    (store, Options { controller_classes, config_map: "x/a".parse().ok(), ..Options::default() })
 }
 
 proptest! {
@@ -56,9 +93,9 @@ proptest! {
         let mut random = fastrand::Rng::with_seed(seed);
         let [one, other] = [(); 2].map(|()| {
             random.shuffle(&mut objects);
-            let mut store = Store::default();
+            let (mut store, options) = both_dialects();
             objects.iter().for_each(|(object, _)| store.insert(object.clone()));
-            compile(&store, &Options::default())
+            compile(&store, &options)
         });
         prop_assert_eq!(one, other);
     }
@@ -69,8 +106,9 @@ proptest! {
         host_ownership: bool,
         max_routes_per_namespace in 2..9usize,
     ) {
-        let options = Options { host_ownership, max_routes_per_namespace, ..Options::default() };
-        let (mut store, mut compiler) = (Store::default(), Compiler::new(options.clone()));
+        let (mut store, options) = both_dialects();
+        let options = Options { host_ownership, max_routes_per_namespace, ..options };
+        let mut compiler = Compiler::new(options.clone());
         for (object, choice) in steps {
             let (object, _) = manifest(&[object]).objects.remove(0);
             if choice == 0 { store.remove(object.kind(), &object.key()) } else { store.insert(object) }

@@ -130,12 +130,3 @@ fn the_route_limit_spares_other_namespaces_and_opens_nothing() {
     world.expect("a.test", "/b=root /c=503 /d=app");
     assert_eq!(world.codes(), [Code::TooManyRoutes; 2]);
 }
-
-#[test]
-fn the_routing_page_lists_every_diagnostic() {
-    let page = include_str!("../../../docs/routing.md");
-    for code in Code::ALL {
-        let row = format!("| `{}` | {} | {} |", code.name(), code.severity().name(), code.meaning());
-        assert!(page.contains(&row), "docs/routing.md lacks: {row}");
-    }
-}

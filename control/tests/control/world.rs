@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use postern_control::manifests::{Manifest, fill};
-use postern_control::{Code, Compiled, Options, Store, compile};
-use proxy::spec::{Action, HostPattern, Route};
+use postern_control::{Code, Compiled, Dialect, Options, Store, compile};
+use proxy::spec::{Action, HostPattern, Route, Step};
 use serde_json::{Value, json};
 
 #[derive(Default)]
@@ -18,6 +18,11 @@ impl World {
         let mut world = Self::default();
         world.set(objects);
         world
+    }
+
+    pub fn nginx(objects: &[Value]) -> Self {
+        let options = Options { dialect: Some(Dialect::IngressNginx), ..Options::default() };
+        Self { options, ..Self::of(objects) }
     }
 
     pub fn set(&mut self, objects: &[Value]) {
@@ -42,17 +47,21 @@ impl World {
         host.routes.iter().find(|route| route.path.matches(path.as_bytes()).unwrap()).cloned()
     }
 
-    /// Checks `path=outcome` pairs, where an outcome is a Service's name or a status.
+    /// A Service's name or a status.
+    pub fn outcome(&self, host: &str, path: &str) -> String {
+        let Some(route) = self.route(host, path) else { return "404".to_owned() };
+        match (route.policies.closed, route.policies.script.first(), &route.action) {
+            (None, Some(Step::Redirect { status, .. }), _) => status.as_str().to_owned(),
+            (None, _, Action::Forward(targets)) => targets[0].backend.service.to_string(),
+            (Some(reason), ..) | (None, _, &Action::Respond(reason)) => reason.status().as_str().to_owned(),
+        }
+    }
+
+    /// Checks `path=outcome` pairs.
     #[track_caller]
     pub fn expect(&self, host: &str, pairs: &str) {
         for (path, wanted) in pairs.split(' ').map(|pair| pair.rsplit_once('=').unwrap()) {
-            let outcome = self.route(host, path).map_or("404".to_owned(), |route| match &route.action {
-                Action::Forward(targets) if route.policies.closed.is_none() => {
-                    targets[0].backend.service.to_string()
-                }
-                _ => "503".to_owned(),
-            });
-            assert_eq!(outcome, wanted, "{host}{path}");
+            assert_eq!(self.outcome(host, path), wanted, "{host}{path}");
         }
     }
 }

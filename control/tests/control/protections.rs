@@ -1,0 +1,170 @@
+//! Access rules hold or deny, whatever is written in them.
+
+use postern_control::annotations::{Annotation, NGINX, OnInvalid, Settings};
+use postern_control::{Code, Dialect};
+use proxy::spec::{HostTls, Policies, RemoteHost, Satisfy};
+use serde_json::{Value, json};
+
+use crate::world::{Edit, World, ingress, object};
+
+const DIALECTS: [Option<Dialect>; 2] = [Some(Dialect::Standard), Some(Dialect::IngressNginx)];
+
+fn app(annotations: &[(&str, &str)]) -> Value {
+    let app = ingress("app", "a.test", &["Prefix /app app", "Exact /.well-known/acme-challenge/a solver"]);
+    annotations.iter().fold(app, |app, (name, value)| app.annotated(NGINX, name, value))
+}
+
+fn secret(name: &str, data: Value) -> Value {
+    object("v1", "Secret", name).with("stringData", data)
+}
+
+fn authority(name: &str) -> Value {
+    let issued = rcgen::generate_simple_self_signed(["ca.test".to_owned()]).unwrap();
+    secret(name, json!({"ca.crt": issued.cert.pem()}))
+}
+
+fn protections(policies: &Policies) -> [bool; 6] {
+    [
+        !policies.addresses.is_empty(),
+        policies.basic_auth.is_some(),
+        policies.external_auth.is_some(),
+        policies.client_auth.is_some(),
+        policies.limits.is_some(),
+        policies.satisfy == Satisfy::All,
+    ]
+}
+
+#[test]
+fn no_invalid_value_of_any_annotation_opens_a_protected_route() {
+    let protected = app(&[
+        ("allowlist-source-range", "10.0.0.0/8"),
+        ("auth-type", "basic"),
+        ("auth-secret", "users"),
+        ("auth-url", "http://auth/verify"),
+        ("auth-tls-secret", "default/ca"),
+        ("limit-rps", "1"),
+    ]);
+    let others = [
+        secret("users", json!({"auth": "ann:{PLAIN}a"})),
+        authority("ca"),
+        ingress("open", "a.test", &["Prefix / root"]),
+    ];
+    let mut world = World::default();
+    for annotation in Annotation::all() {
+        let damaged = ["", " ", "\u{1}?", "é\n é", "-1", "$unknown/"].map(String::from).into_iter();
+        let damaged = damaged.chain([",", "\r\nx"].map(|end| format!("{}{end}", annotation.example)));
+        let invalid = damaged.filter(|value| (annotation.parse)(value, &mut Settings::default()).is_err());
+        let (invalid, is_guard): (Vec<_>, _) =
+            (invalid.collect(), annotation.on_invalid != OnInvalid::UseDefault);
+        assert!(!is_guard || !invalid.is_empty(), "{} refuses nothing", annotation.key());
+        for (value, dialect) in invalid.iter().flat_map(|value| DIALECTS.map(|dialect| (value, dialect))) {
+            world.options.dialect = dialect;
+            world.set(
+                &[&[protected.clone().annotated(annotation.prefix, annotation.name, value)], &others[..]]
+                    .concat(),
+            );
+            let route = world.route("a.test", "/app").unwrap();
+            let case = format!("{}: {value:?}", annotation.key());
+            assert_eq!(route.policies.closed.is_some(), is_guard, "{case}");
+            assert!(is_guard || protections(&route.policies) == [true; 6], "{case}");
+        }
+    }
+}
+
+#[test]
+fn a_reference_that_leads_nowhere_or_to_another_namespace_closes_its_route() {
+    let others = [
+        secret("other/users", json!({"auth": "ann:{PLAIN}a"})),
+        secret("junk", json!({"auth": "ann:?", "ca.crt": "?"})),
+    ];
+    for name in ["nowhere", "junk", "other/users"] {
+        for annotations in [
+            &[("auth-type", "basic"), ("auth-secret", name)][..],
+            &[("auth-secret", name)],
+            &[("auth-tls-secret", name)],
+            &[("proxy-ssl-secret", name), ("proxy-ssl-verify", "on")],
+            &[("auth-url", "http://auth"), ("auth-proxy-set-headers", name)],
+            &[("custom-headers", name)],
+            &[("auth-tls-match-cn", "CN=ann")],
+        ] {
+            let world = World::nginx(&[&[app(annotations)], &others[..]].concat());
+            assert_eq!(world.outcome("a.test", "/app"), "503", "{annotations:?}");
+            assert!(world.codes().contains(&Code::RouteClosed), "{annotations:?}");
+        }
+    }
+}
+
+#[test]
+fn only_the_whole_host_of_an_auth_url_may_be_a_variable() {
+    let auth = |url| {
+        World::nginx(&[app(&[("auth-url", url)])])
+            .route("a.test", "/app")
+            .unwrap()
+            .policies
+            .external_auth
+            .clone()
+    };
+    for url in [
+        "http://$arg_x/",
+        "http://$host.evil.test/",
+        "http://a.$host/",
+        "http://auth$http_x",
+        "http://$host:81/",
+        "http://a@b/",
+        "$scheme://a/",
+    ] {
+        assert_eq!(auth(url), None, "{url}");
+    }
+    assert_eq!(auth("https://$host/oauth2/auth").unwrap().service.host, RemoteHost::Same);
+    let service = auth("http://Auth.svc:4180?u=$request_uri").unwrap().service.clone();
+    let RemoteHost::Named { name, target } = service.host else { panic!("{service:?}") };
+    assert_eq!((name.to_str().unwrap(), &*target.backend.to_string()), ("auth.svc", "default/auth.svc:4180"));
+    assert_eq!(service.target.to_string(), "/?u=$request_uri");
+}
+
+#[test]
+fn the_sign_in_page_gets_the_requests_url_unless_it_has_one() {
+    const OWN: &str = "$pass_access_scheme://$http_host$escaped_request_uri";
+    for (page, wanted) in [
+        ("https://id.test/in", format!("https://id.test/in?rd={OWN}")),
+        ("https://id.test/in?rd=&a=1", format!("https://id.test/in?rd=&a=1&rd={OWN}")),
+        ("https://id.test/in?rd=$request_uri", "https://id.test/in?rd=$request_uri".to_owned()),
+    ] {
+        let world = World::nginx(&[app(&[("auth-url", "http://auth"), ("auth-signin", page)])]);
+        let auth = world.route("a.test", "/app").unwrap().policies.external_auth.clone().unwrap();
+        assert_eq!(auth.sign_in.as_ref().unwrap().to_string(), wanted);
+    }
+}
+
+#[test]
+fn client_certificates_cover_the_host_and_a_rival_authority_closes_its_own_routes() {
+    let rival =
+        ingress("aa", "a.test", &["Prefix /rival rival"]).annotated(NGINX, "auth-tls-secret", "other");
+    let own = app(&[("auth-tls-secret", "ca"), ("server-alias", "alias.test")]);
+    let world = World::nginx(&[
+        own,
+        rival,
+        ingress("ab", "a.test", &["Prefix / root"]),
+        authority("ca"),
+        authority("other"),
+    ]);
+    world.expect("a.test", "/app=app /rival=503 /=root");
+    for host in ["a.test", "alias.test"] {
+        let asks = |path| world.route(host, path).unwrap().policies.client_auth.is_some();
+        assert!(asks("/") && asks("/app") && !asks("/.well-known/acme-challenge/a"), "{host}");
+    }
+}
+
+#[test]
+fn passthrough_needs_its_flag_and_never_skips_an_access_rule() {
+    let passing = ingress("a", "a.test", &["Prefix / app"]).annotated(NGINX, "ssl-passthrough", "true");
+    let passes = |world: &World| {
+        matches!(world.compile().spec.listener.hosts[0].tls.as_deref(), Some(HostTls::Passthrough(_)))
+    };
+    let mut world = World::nginx(std::slice::from_ref(&passing));
+    assert!(!passes(&world));
+    world.options.ssl_passthrough = true;
+    assert!(passes(&world));
+    world.set(&[passing, app(&[("allowlist-source-range", "::1")])]);
+    assert!(!passes(&world));
+}
