@@ -113,7 +113,9 @@ fn access(policies: &Policies, all: &mut Lines) {
     );
     all.add_undecided(
         "basic auth",
-        policies.basic_auth.as_ref().map(|auth| format!("{} known users", auth.users.len())),
+        policies.basic_auth.as_ref().map(|auth| {
+            format!("{} known user{}", auth.users.len(), if auth.users.len() == 1 { "" } else { "s" })
+        }),
     );
     let external = policies.external_auth.as_ref().map(|auth| {
         let host = match &auth.service.host {

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod command;
+mod explain;
 mod manual;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_postern");
