@@ -22,7 +22,9 @@ pub fn annotations(input: &[u8]) -> bool {
             assert_eq!(headers.remove("content-length"), Some(1.into()));
             assert!(!headers.keys().any(is_reserved_header));
         }
-        accepted |= outcome.is_ok() && settings != Settings::default();
+        // Some take any text, and say nothing of whether the input is well formed.
+        let has_syntax = || (annotation.parse)("any, text!", &mut Settings::default()).is_err();
+        accepted = accepted || (outcome.is_ok() && settings != Settings::default() && has_syntax());
     }
     accepted
 }
