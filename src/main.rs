@@ -2,13 +2,19 @@
 
 mod admin;
 mod args;
+mod backends;
+mod check;
 mod client;
+mod columns;
+mod completions;
 mod demo;
 mod explain;
 mod logging;
 mod output;
 #[cfg(test)]
 mod reference;
+mod routes;
+mod selection;
 mod serve;
 
 use std::io::Write;
@@ -31,12 +37,16 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let log = logging::start(arguments.log_level)?;
+    let log = logging::start(arguments.log_level())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         match arguments.command {
             Command::Serve(flags) => serve::run(*flags, &log).await,
             Command::Demo(flags) => demo::run(flags, &log).await,
+            Command::Check(flags) => check::run(*flags).await,
+            Command::Routes(flags) => routes::run(*flags).await,
+            Command::Backends(flags) => backends::run(*flags).await,
+            Command::Completions(flags) => completions::run(&flags),
             Command::Explain(flags) => explain::run(*flags).await,
         }
     });

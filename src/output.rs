@@ -30,6 +30,14 @@ pub enum Style {
     Bad,
 }
 
+const CODES: [(Style, &str); 5] = [
+    (Style::Strong, "1"),
+    (Style::Faint, "2"),
+    (Style::Good, "1;32"),
+    (Style::Warning, "1;33"),
+    (Style::Bad, "1;31"),
+];
+
 /// Lines of styled text. Only [`Text::end`] makes a line break.
 pub struct Text {
     buffer: String,
@@ -37,23 +45,27 @@ pub struct Text {
 }
 
 impl OutputFlags {
-    /// A reader that has gone, such as `head`, is no error.
     pub fn print<T: Serialize>(self, result: &T, render: impl FnOnce(&T, &mut Text)) -> anyhow::Result<()> {
-        let mut stdout = io::stdout().lock();
         let printed = match self.output {
             Format::Json => escape_json(&serde_json::to_string_pretty(result)?) + "\n",
             Format::Text => {
                 let is_wanted = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
                     && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
-                let mut text = Text::new(is_wanted && stdout.is_terminal());
+                let mut text = Text::new(is_wanted && io::stdout().is_terminal());
                 render(result, &mut text);
                 text.buffer
             }
         };
-        match stdout.write_all(printed.as_bytes()).and_then(|()| stdout.flush()) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(()),
-        }
+        Ok(write(printed.as_bytes())?)
+    }
+}
+
+/// A reader that has gone, such as `head`, is no error.
+pub fn write(bytes: &[u8]) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
     }
 }
 
@@ -67,20 +79,25 @@ impl Text {
     }
 
     pub fn styled(&mut self, style: Style, text: impl Display) -> &mut Self {
-        let code = match style {
-            Style::Plain => None,
-            Style::Strong => Some("1"),
-            Style::Faint => Some("2"),
-            Style::Good => Some("1;32"),
-            Style::Warning => Some("1;33"),
-            Style::Bad => Some("1;31"),
-        };
+        let code = CODES.iter().find(|(known, _)| *known == style).map(|(_, code)| code);
         let text = escape(&text.to_string());
         let _ = match code.filter(|_| self.has_colour) {
             Some(code) => write!(self.buffer, "\x1b[{code}m{text}\x1b[0m"),
             None => self.buffer.write_str(&text),
         };
         self
+    }
+
+    /// Each line's runs of one style, for a medium other than a terminal. Every escape in the buffer is ours.
+    pub fn lines(&self) -> impl Iterator<Item = Vec<(Style, &str)>> {
+        fn run(part: &str) -> (Style, &str) {
+            let (code, text) = part.split_once('m').unwrap_or_default();
+            (CODES.iter().find(|(_, known)| *known == code).map_or(Style::Plain, |(style, _)| *style), text)
+        }
+        self.buffer.lines().map(|line| {
+            let mut parts = line.split("\x1b[");
+            parts.next().map(|first| (Style::Plain, first)).into_iter().chain(parts.map(run)).collect()
+        })
     }
 
     pub fn end(&mut self) -> &mut Self {

@@ -48,7 +48,7 @@ fn the_page_of_metrics_is_current() {
     let page = "# Metrics\n\n`/metrics` on the admin port serves these. A name that ends in `_total` is a counter, one \
         that ends in\n`_duration_seconds` is a histogram, and the rest are gauges.\n\nNo label holds what a client sent: \
         `host` is the host as an Ingress declares it. A series goes when its object goes.\nThe `reason` of a request \
-        and the `code` of a diagnostic are in [Reasons](reasons.md).\n";
+        is in [Reasons](reasons.md), and the `code` of a diagnostic in [Diagnostics](diagnostics.md).\n";
     keep_current("metrics.md", &(page.to_owned() + &table(["Metric", "Labels", "Meaning"], rows)));
 }
 
@@ -56,17 +56,28 @@ fn the_page_of_metrics_is_current() {
 fn the_page_of_reasons_is_current() {
     let reasons =
         Reason::ALL.iter().map(|it| [code(it.name()), it.status().as_str().into(), it.meaning().into()]);
-    let codes =
-        Code::ALL.iter().map(|it| [code(it.name()), it.severity().name().into(), it.meaning().into()]);
+    let page = "# Reasons\n\nWhen postern answers a request itself, or cuts a reply short, `reason` in the access log and \
+        in\n`postern_requests_total` says why. Faults in objects are in [Diagnostics](diagnostics.md).\n";
+    keep_current("reasons.md", &(page.to_owned() + &table(["Reason", "Status", "Meaning"], reasons)));
+}
+
+#[test]
+fn the_page_of_diagnostics_is_current() {
+    let codes = |on_request| {
+        let codes = Code::ALL.iter().filter(|it| it.is_found_on_request() == on_request);
+        let rows = codes.map(|it| [code(it.name()), it.severity().name().into(), it.meaning().into()]);
+        table(["Code", "Severity", "Meaning"], rows)
+    };
     let page = format!(
-        "# Reasons\n\n## Requests\n\nWhen postern answers a request itself, or cuts a reply short, `reason` in the \
-         access log and in\n`postern_requests_total` says why.\n{}\n## Diagnostics\n\nA fault in an object is logged, \
-         counted in `postern_diagnostics`, and shown as an Event whose reason is the code in\nCamelCase. After an \
-         error, something that was asked for is not served.\n{}",
-        table(["Reason", "Status", "Meaning"], reasons),
-        table(["Code", "Severity", "Meaning"], codes),
+        "# Diagnostics\n\nAfter an error, something that was asked for is not served. After a warning, traffic is served, \
+         but perhaps not as\nits author meant. [`postern check`](checking.md#check) reports every code here.\n\n\
+         ## Found with every table\n\n`serve` logs these, counts them in `postern_diagnostics`, and shows each as an Event \
+         whose reason is the code in\nCamelCase.\n{}\n## Found on request\n\nOnly `check` and the \
+         [admin page](checking.md#the-admin-page) look for these.\n{}",
+        codes(false),
+        codes(true),
     );
-    keep_current("reasons.md", &page);
+    keep_current("diagnostics.md", &page);
 }
 
 #[test]

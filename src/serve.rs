@@ -57,8 +57,7 @@ impl Server {
 
         let mut controller = Controller::new(source, flags.source.compile.options());
         let resignation = controller.publish(flags.publish.publishing());
-        let admin =
-            Arc::new(Admin::new(proxy.clone(), controller.metrics(), log.clone(), flags.admin.clone())?);
+        let admin = Arc::new(Admin::new(proxy.clone(), &controller, log.clone(), flags.admin.clone())?);
         tokio::spawn(admin.clone().serve(admin_socket));
         Ok(Self {
             control_ended: spawn_control(controller, Tables(proxy.clone()))?,

@@ -9,13 +9,15 @@ use std::time::Instant;
 use foldhash::HashSet;
 use k8s_openapi::jiff::Timestamp;
 use proxy::spec::{BackendId, Destination, ServicePort, Spec, Via};
+use tokio::sync::mpsc;
 
 use crate::cluster::publish::{Candidacy, Publisher, View};
 use crate::compile::{destination, expired_certificates};
 use crate::feed::Feed;
+use crate::inspect::Question;
 use crate::{
-    Compiled, Compiler, Diagnostic, Lookups, Metrics, NamespacedName, Options, Publishing, Resignation,
-    Severity, Source, Store,
+    Compiled, Compiler, Diagnostic, Inspector, Lookups, Metrics, NamespacedName, Options, Publishing,
+    Resignation, Severity, Source, Store, check, listings,
 };
 
 /// Where tables go. The first `apply` is of a complete table, and no two in a row are equal.
@@ -46,6 +48,8 @@ pub struct Controller {
     options: Options,
     metrics: Metrics,
     candidacy: Option<Candidacy>,
+    inspector: Inspector,
+    questions: mpsc::Receiver<Question>,
 }
 
 /// What a source held at one moment.
@@ -80,7 +84,8 @@ pub async fn load(source: Source, options: Options) -> Result<Loaded, Error> {
 
 impl Controller {
     pub fn new(source: Source, options: Options) -> Self {
-        Self { source, options, metrics: Metrics::new(), candidacy: None }
+        let (inspector, questions) = Inspector::new();
+        Self { source, options, metrics: Metrics::new(), candidacy: None, inspector, questions }
     }
 
     /// Makes it stand for election, and write status and Events while it leads. Files get neither.
@@ -94,8 +99,12 @@ impl Controller {
         self.metrics.clone()
     }
 
+    pub fn inspector(&self) -> Inspector {
+        self.inspector.clone()
+    }
+
     /// Runs until it is dropped. It returns only if it cannot start.
-    pub async fn run(self, sink: impl Sink) -> Result<Infallible, Error> {
+    pub async fn run(mut self, sink: impl Sink) -> Result<Infallible, Error> {
         let (mut feed, mut store) = Feed::start(self.source, &self.metrics).await?;
         let mut compiler = Compiler::new(self.options);
         let mut live = Live {
@@ -130,6 +139,7 @@ impl Controller {
             }
             tokio::select! {
                 () = feed.update(&mut store) => {}
+                Some(question) = self.questions.recv() => live.answer(question, &compiler, &store),
                 () = publisher.wants_view(), if !is_stale => {
                     publisher.show(View::new(&store, &compiler, &live.diagnostics));
                 }
@@ -157,6 +167,7 @@ impl<S: Sink> Live<S> {
         metrics.set_diagnostics(&diagnostics);
         self.log_new(&diagnostics);
         if is_held_back {
+            self.diagnostics = diagnostics;
             return false;
         }
         if self.spec.as_ref() != Some(&spec) {
@@ -179,6 +190,19 @@ impl<S: Sink> Live<S> {
             if current != *known {
                 self.sink.set_destination(id, current.clone());
                 *known = current;
+            }
+        }
+    }
+
+    /// The asker may have left.
+    fn answer(&self, question: Question, compiler: &Compiler, store: &Store) {
+        let nothing = Spec::default();
+        let spec = self.spec.as_ref().unwrap_or(&nothing);
+        match question {
+            Question::Listings(reply) => drop(reply.send(listings(spec, store))),
+            Question::Diagnostics(reply) => {
+                let now = Timestamp::now().as_second();
+                drop(reply.send(check::live(&self.diagnostics, spec, compiler, store, now)));
             }
         }
     }

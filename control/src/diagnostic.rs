@@ -15,6 +15,8 @@ pub struct Diagnostic {
     pub place: Option<Place>,
     pub cause: String,
     pub fix: String,
+    /// The Secret or ConfigMap that it would take, if the cause is that it is absent or kept from us.
+    pub lacks: Option<Box<ObjectRef>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -79,7 +81,7 @@ codes! {
     MissingService = Warning "missing_service" "The Service does not exist.",
     MissingPort = Warning "missing_port" "The Service has no such TCP port.",
     ExternalNameRefused = Error "external_name_refused" "ExternalName Services from a cluster are not allowed.",
-    UnknownAnnotation = Warning "unknown_annotation" "The annotation is under a prefix that we read, but has no known name.",
+    UnknownAnnotation = Warning "unknown_annotation" "The annotation's name is unknown under a prefix that we read, or its prefix is misspelt.",
     UnsupportedAnnotation = Warning "unsupported_annotation" "The annotation is not supported, and has no effect.",
     InvalidAnnotation = Warning "invalid_annotation" "The value is invalid or does not apply, and the default is used.",
     StaleAnnotation = Error "stale_annotation" "The value is invalid, and the last valid one is used.",
@@ -96,9 +98,25 @@ codes! {
     CertificateNames = Warning "certificate_names" "The certificate does not cover the host.",
     CertificateExpired = Warning "certificate_expired" "The certificate has expired or is not valid yet. It is served all the same.",
     ContestedCertificate = Warning "contested_certificate" "An older Ingress gives the host another certificate.",
+    // The rest are `check`'s own.
+    NothingToCheck = Warning "nothing_to_check" "There is no Ingress, or none is ours.",
+    UnclaimedIngress = Warning "unclaimed_ingress" "The Ingress names a class that does not exist, or names none when there is no default.",
+    ShadowedPath = Warning "shadowed_path" "An earlier pattern matches everything that the path does, so it is never reached.",
+    ShadowedProtection = Warning "shadowed_protection" "The path takes requests from another namespace's protected route, without its access rules.",
+    LiteralRegex = Warning "literal_regex" "The path looks like a regex or a glob, and is matched literally.",
+    WidenedPath = Warning "widened_path" "Another rule puts the host in ingress-nginx's regex mode, so the path ignores case and matches longer paths.",
+    MissingCapture = Warning "missing_capture" "A rewrite uses a capture, such as `$2`, that its pattern has no group for.",
+    NoEndpoints = Warning "no_endpoints" "The Service has no ready endpoint.",
+    PortNotOffered = Warning "port_not_offered" "The Service has endpoints, but none of them has this port.",
+    CertificateExpiring = Warning "certificate_expiring" "The certificate expires within 14 days, and is in the last quarter of its life.",
 }
 
 impl Code {
+    /// Whether only `check` and the admin port look for it. The others are also logged and counted.
+    pub fn is_found_on_request(self) -> bool {
+        self >= Self::NothingToCheck
+    }
+
     /// Whether this reports a value in use that a restart would forget.
     pub fn uses_last_good(self) -> bool {
         matches!(
@@ -135,7 +153,15 @@ impl Diagnostic {
     }
 
     pub(crate) fn new(code: Code, cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { code, object: None, field: None, place: None, cause: cause.into(), fix: fix.into() }
+        Self {
+            code,
+            object: None,
+            field: None,
+            place: None,
+            cause: cause.into(),
+            fix: fix.into(),
+            lacks: None,
+        }
     }
 
     pub(crate) fn about(self, object: ObjectRef) -> Self {
@@ -144,6 +170,10 @@ impl Diagnostic {
 
     pub(crate) fn in_field(self, field: Field) -> Self {
         Self { field: Some(field), ..self }
+    }
+
+    pub(crate) fn lacking(self, object: Option<ObjectRef>) -> Self {
+        Self { lacks: object.map(Box::new), ..self }
     }
 
     pub(crate) fn at(self, place: Option<Place>) -> Self {

@@ -4,6 +4,7 @@
 //! into a Spec and [`Diagnostic`]s. A [`Controller`] does so on every change, and [`load`] does so once.
 
 pub mod annotations;
+pub mod check;
 pub mod configmap;
 pub mod manifests;
 pub mod objects;
@@ -15,15 +16,17 @@ mod controller;
 mod diagnostic;
 mod digest;
 mod feed;
+mod inspect;
 mod key;
 mod metrics;
 mod options;
 mod store;
 
 pub use cluster::publish::{Address, AddressSource, Publishing, Resignation};
-pub use compile::{Compiled, Compiler, Lookups, compile, expired_certificates};
+pub use compile::{Compiled, Compiler, ListedEndpoint, Lookups, Readiness, compile, expired_certificates};
 pub use controller::{Controller, Error, Loaded, Sink, load};
 pub use diagnostic::{Code, Diagnostic, Field, Severity};
+pub use inspect::{Inspector, Listings, listings};
 pub use key::{NamespacedName, NamespacedNameError, is_dns_name};
 pub use metrics::Metrics;
 pub use options::{ClusterSource, Dialect, Options, Source};

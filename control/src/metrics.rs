@@ -62,7 +62,8 @@ impl Metrics {
 
     /// Every code has a series, so that an alert can see one rise from zero.
     pub(crate) fn set_diagnostics(&self, diagnostics: &[Arc<Diagnostic>]) {
-        let mut counts: BTreeMap<Code, i64> = Code::ALL.iter().map(|code| (*code, 0)).collect();
+        let mut counts: BTreeMap<Code, i64> =
+            Code::ALL.iter().filter(|code| !code.is_found_on_request()).map(|code| (*code, 0)).collect();
         for diagnostic in diagnostics {
             *counts.entry(diagnostic.code).or_default() += 1;
         }

@@ -3,6 +3,9 @@
 //! Anyone may have the probes and the metrics. Everything else reveals configuration, and is behind the [`Guard`].
 
 mod guard;
+mod live;
+mod page;
+mod reveal;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -10,8 +13,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
+use control::{Controller, Inspector};
 use http::header::{ALLOW, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
@@ -20,11 +24,10 @@ use prometheus::core::Collector;
 use prometheus::{IntCounter, IntGauge, Opts, Registry, TextEncoder};
 use proxy::Proxy;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 
 use self::guard::Ends;
 pub use self::guard::Guard;
-use crate::explain::{Explanation, Model, Question};
 use crate::logging::Log;
 
 const MAX_CONNECTIONS: usize = 64;
@@ -36,6 +39,9 @@ type Reply = Response<Full<Bytes>>;
 
 pub struct Admin {
     proxy: Proxy,
+    inspector: Inspector,
+    /// Answers about the whole table are made one at a time, which bounds their memory.
+    turn: Arc<Mutex<()>>,
     registry: Registry,
     log: Log,
     log_dropped: IntCounter,
@@ -44,10 +50,20 @@ pub struct Admin {
 }
 
 impl Admin {
-    pub fn new(proxy: Proxy, control: control::Metrics, log: Log, guard: Guard) -> prometheus::Result<Self> {
-        let (registry, (collectors, log_dropped)) = (Registry::new(), collectors(control)?);
+    pub fn new(proxy: Proxy, controller: &Controller, log: Log, guard: Guard) -> prometheus::Result<Self> {
+        let (registry, (collectors, log_dropped)) = (Registry::new(), collectors(controller.metrics())?);
         collectors.into_iter().try_for_each(|collector| registry.register(collector))?;
-        Ok(Self { proxy, registry, log, log_dropped, leaving: AtomicBool::new(false), guard })
+        let (inspector, turn) = (controller.inspector(), Arc::default());
+        Ok(Self {
+            proxy,
+            inspector,
+            turn,
+            registry,
+            log,
+            log_dropped,
+            leaving: AtomicBool::new(false),
+            guard,
+        })
     }
 
     /// Fails readiness from now on.
@@ -65,9 +81,7 @@ impl Admin {
             let Ok(local) = stream.local_addr() else { continue };
             let (admin, ends) = (self.clone(), Ends { client: client.ip(), local: local.ip() });
             tokio::spawn(async move {
-                let service = service_fn(|request| {
-                    std::future::ready(Ok::<_, Infallible>(admin.answer(&request, ends)))
-                });
+                let service = service_fn(|request| admin.answer(request, ends));
                 let connection = hyper::server::conn::http1::Builder::new()
                     .timer(TokioTimer::new())
                     .header_read_timeout(HEAD_TIMEOUT)
@@ -79,38 +93,34 @@ impl Admin {
         }
     }
 
-    fn answer(&self, request: &Request<Incoming>, ends: Ends) -> Reply {
+    async fn answer(&self, request: Request<Incoming>, ends: Ends) -> Result<Reply, Infallible> {
         if !matches!(*request.method(), Method::GET | Method::HEAD) {
             let mut reply = text(StatusCode::METHOD_NOT_ALLOWED, "the admin port is read-only\n");
             reply.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
-            return reply;
+            return Ok(reply);
         }
-        match request.uri().path() {
+        Ok(match request.uri().path() {
             "/healthz" => text(StatusCode::OK, "ok\n"),
             "/readyz" => self.readiness(),
             "/metrics" => self.metrics(),
             _ => match self.guard.check(ends, request.headers()) {
-                Ok(()) => self.reveal(request.uri()),
+                Ok(()) => self.reveal(request.uri().clone()).await,
                 Err(refusal) => text(StatusCode::FORBIDDEN, refusal),
             },
-        }
+        })
     }
 
-    fn reveal(&self, uri: &Uri) -> Reply {
-        match uri.path() {
-            "/api/explain" => self.explain(uri.query().unwrap_or_default()),
-            _ => text(StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n"),
-        }
-    }
-
-    fn explain(&self, question: &str) -> Reply {
-        let query = match Question::decode(question).query() {
-            Ok(query) => query,
-            Err(cause) => return text(StatusCode::BAD_REQUEST, cause + "\n"),
-        };
-        let (version @ 1.., spec) = self.proxy.snapshot() else { return self.readiness() };
-        let model = Model::new(spec, self.proxy.edge().clone()).hiding_header_values();
-        json(&Explanation { table_version: Some(version), ..model.explain(&query) })
+    async fn reveal(&self, uri: http::Uri) -> Reply {
+        let turn = self.turn.clone().lock_owned().await;
+        let (proxy, inspector) = (self.proxy.clone(), self.inspector.clone());
+        let made = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            reveal::answer(&live::Live::new(proxy, inspector), &uri)
+        });
+        made.await
+            .ok()
+            .flatten()
+            .unwrap_or_else(|| text(StatusCode::SERVICE_UNAVAILABLE, "the controller did not answer\n"))
     }
 
     fn readiness(&self) -> Reply {
@@ -150,13 +160,6 @@ pub fn collectors(control: control::Metrics) -> prometheus::Result<(Vec<Box<dyn 
         Box::new(prometheus::process_collector::ProcessCollector::for_self()),
     ];
     Ok((all, log_dropped))
-}
-
-fn json(value: &impl serde::Serialize) -> Reply {
-    match serde_json::to_vec(value) {
-        Ok(body) => reply(StatusCode::OK, "application/json", body),
-        Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
-    }
 }
 
 fn text(status: StatusCode, body: impl Into<Bytes>) -> Reply {

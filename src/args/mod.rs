@@ -15,8 +15,11 @@ pub use source::SourceFlags;
 use tracing::level_filters::LevelFilter;
 pub use values::network;
 
+use crate::check::CheckFlags;
+use crate::completions::CompletionsFlags;
 use crate::demo::DemoFlags;
 use crate::explain::ExplainFlags;
+use crate::selection::TableFlags;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -24,6 +27,7 @@ Examples:
   postern serve                         Serve the Ingresses of class `postern` in the current cluster
   postern serve --manifests ./deploy    Serve from files, and follow edits
   postern explain https://shop.test/api Say where a request goes, and why
+  postern check --manifests ./deploy    Find what is wrong or surprising
 
 Exit status: 0 fine, 1 findings, 2 could not run.";
 
@@ -34,10 +38,18 @@ pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
 
-    /// What to log on stderr: off, error, warn, info, debug or trace
-    #[arg(long, env = "POSTERN_LOG_LEVEL", global = true, value_name = "LEVEL", default_value = "info")]
+    /// What to log on stderr: off, error, warn, info, debug or trace [default: info; error outside `serve` and `demo`]
+    #[arg(long, env = "POSTERN_LOG_LEVEL", global = true, value_name = "LEVEL")]
     #[arg(help_heading = "Logs")]
-    pub log_level: LevelFilter,
+    log_level: Option<LevelFilter>,
+}
+
+impl Arguments {
+    /// A command that ends with a report says there what went wrong, so its retries are not worth a line each.
+    pub fn log_level(&self) -> LevelFilter {
+        let serves = matches!(self.command, Command::Serve(_) | Command::Demo(_));
+        self.log_level.unwrap_or(if serves { LevelFilter::INFO } else { LevelFilter::ERROR })
+    }
 }
 
 #[derive(Subcommand)]
@@ -48,4 +60,12 @@ pub enum Command {
     Demo(DemoFlags),
     /// Say where a request goes, and why
     Explain(Box<ExplainFlags>),
+    /// Report everything wrong or surprising in the manifests or the cluster
+    Check(Box<CheckFlags>),
+    /// List the routes, in order of precedence
+    Routes(Box<TableFlags>),
+    /// List the backends and their endpoints
+    Backends(Box<TableFlags>),
+    /// Print a script that completes postern's commands and flags in a shell
+    Completions(CompletionsFlags),
 }

@@ -1,8 +1,14 @@
 //! The commands that report on a configuration, and the page on the admin port, as their users run them.
 #![cfg(test)]
 
+mod browser;
+mod check;
 mod command;
+mod completions;
 mod explain;
 mod manual;
+mod page;
+mod reader;
+mod tables;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_postern");

@@ -190,6 +190,7 @@ pub fn parse(
 pub(crate) fn may_matter(key: &str) -> bool {
     [POSTERN, BRIDGE, NGINX].iter().any(|prefix| key.starts_with(prefix))
         || [LEGACY_CLASS, DEFAULT_CLASS].contains(&key)
+        || with_prefix_mended(key).is_some()
 }
 
 /// The values to fall back on now that `new` replaces `old`, which itself fell back on `kept`.
@@ -215,8 +216,22 @@ fn declaration(key: &str) -> Option<(usize, &'static Annotation)> {
     BY_KEY.get(key).copied()
 }
 
+/// The declared key that this one would be, but for a slip in its prefix.
+fn with_prefix_mended(key: &str) -> Option<String> {
+    let (written, name) = key.split_at(key.find('/')? + 1);
+    let prefix = spelling::nearest(written, [POSTERN, BRIDGE, NGINX].into_iter())?;
+    Some([prefix, name].concat()).filter(|meant| declaration(meant).is_some())
+}
+
 fn undeclared(key: &str) -> Option<Diagnostic> {
-    let prefix = [POSTERN, BRIDGE, NGINX].into_iter().find(|prefix| key.starts_with(prefix))?;
+    let Some(prefix) = [POSTERN, BRIDGE, NGINX].into_iter().find(|prefix| key.starts_with(prefix)) else {
+        let fix = format!("write `{}`", with_prefix_mended(key)?);
+        return Some(Diagnostic::new(
+            Code::UnknownAnnotation,
+            "its prefix is misspelt, so it has no effect",
+            fix,
+        ));
+    };
     let names = || Annotation::all().filter(|known| known.prefix == prefix).map(|known| known.name);
     let name = &key[prefix.len()..];
     let fix = match spelling::nearest(name, names()) {

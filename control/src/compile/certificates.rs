@@ -13,6 +13,7 @@ use proxy::spec::{Certificate, HostPattern, ServedCertificate, Spec};
 use super::Report;
 use super::aliases::Certificates;
 use super::ingress::{TlsEntry, Translated, host_pattern};
+use super::lookups::Read;
 use super::ownership::Owners;
 use crate::objects::{IngressTls, Kind, SecretError};
 use crate::{Code, Diagnostic, Dialect, Field, NamespacedName, Options, Store};
@@ -115,7 +116,10 @@ fn as_nginx_chooses(
             let cause = format!(
                 "no entry lists `{host}` or has a certificate for it, so the default certificate is served"
             );
-            let diagnostic = Diagnostic::new(Code::CertificateNames, cause, "list it in an entry");
+            let read = |key: NamespacedName| Read::Secret(key.clone(), store.secret(&key).cloned());
+            let lacked = translated.tls.iter().find_map(|entry| read(secret(entry)).lacked());
+            let diagnostic =
+                Diagnostic::new(Code::CertificateNames, cause, "list it in an entry").lacking(lacked);
             report.add(translated.ingress.blame(Field::Tls(first.position), diagnostic));
         }
         return found;
@@ -259,6 +263,8 @@ impl Fault {
         } else {
             (code, otherwise)
         };
+        let is_lacking = matches!(self, Self::Missing | Self::Unusable(SecretError::Unreadable(_)));
         Diagnostic::new(code, format!("the Secret `{secret}` {fault}, so {served} is served"), fix)
+            .lacking(is_lacking.then(|| secret.of_kind(Kind::Secret.name())))
     }
 }

@@ -7,8 +7,43 @@ use proxy::spec::{BackendId, Destination, Reason, ServicePort, Via};
 use crate::objects::{EndpointSlice, Family, Port, Service};
 use crate::{Dialect, NamespacedName, Options, Provenance, Store};
 
+/// An endpoint as Kubernetes has it, whether or not it gets traffic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ListedEndpoint {
+    pub address: SocketAddr,
+    pub readiness: Readiness,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Readiness {
+    Ready,
+    /// Still serving, so it gets traffic when no other is ready.
+    Terminating,
+    NotReady,
+}
+
 pub(crate) fn destination(id: &BackendId, store: &Store, options: &Options) -> Destination {
     resolve(id, store, options).unwrap_or_else(Destination::Unavailable)
+}
+
+/// Sorted, each address once.
+pub(crate) fn listed_endpoints(id: &BackendId, store: &Store) -> Vec<ListedEndpoint> {
+    let key = NamespacedName::new(id.namespace.clone(), id.service.clone());
+    let service = store.service(&key).filter(|_| id.via != Via::Dns);
+    let mut listed = Vec::new();
+    for slice in store.slices_of(&key) {
+        let Some(port) = service.and_then(|it| slice_port(it, it.port(&id.port)?, slice)) else { continue };
+        let serving = slice.endpoints.iter();
+        let serving =
+            serving.map(|it| (it.address, if it.ready { Readiness::Ready } else { Readiness::Terminating }));
+        let all = serving.chain(slice.unready.iter().map(|address| (*address, Readiness::NotReady)));
+        listed.extend(
+            all.map(|(ip, readiness)| ListedEndpoint { address: SocketAddr::new(ip, port), readiness }),
+        );
+    }
+    listed.sort_unstable();
+    listed.dedup_by_key(|endpoint| endpoint.address);
+    listed
 }
 
 /// An ExternalName is only a DNS alias, so it need not list a port that is given by number.

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use foldhash::HashSet;
+use proxy::spec::ObjectRef;
 
 use crate::objects::{ConfigMap, Kind, Secret, Service};
 use crate::{NamespacedName, Store};
@@ -47,6 +48,17 @@ impl Lookups {
 }
 
 impl Read {
+    /// The Secret or ConfigMap, if it was absent or kept from us.
+    pub fn lacked(&self) -> Option<ObjectRef> {
+        match self {
+            Self::Secret(key, answer) if answer.as_ref().is_none_or(|secret| secret.values().is_err()) => {
+                Some(key.of_kind(Kind::Secret.name()))
+            }
+            Self::ConfigMap(key, None) => Some(key.of_kind(Kind::ConfigMap.name())),
+            _ => None,
+        }
+    }
+
     /// Whether the store would give the same answer again.
     pub fn is_current(&self, store: &Store) -> bool {
         fn same<T>(now: Option<&Arc<T>>, then: &Option<Arc<T>>) -> bool {

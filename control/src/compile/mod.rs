@@ -9,6 +9,7 @@ mod auth;
 mod backend;
 mod certificates;
 mod class;
+mod declared;
 mod endpoints;
 mod facts;
 mod globals;
@@ -32,7 +33,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use certificates::expired_certificates;
-pub(crate) use endpoints::destination;
+pub(crate) use declared::Declared;
+pub use endpoints::{ListedEndpoint, Readiness};
+pub(crate) use endpoints::{destination, listed_endpoints};
 use foldhash::{HashMap, HashMapExt};
 pub use lookups::Lookups;
 use proxy::spec::{BackendId, Destination, Host, Listener, Name, Spec, TcpService};

@@ -10,6 +10,7 @@ use proxy::spec::{
 };
 
 use super::ingress::Translator;
+use super::lookups::Read;
 use super::{auth, backend};
 use crate::annotations::values::{Parsed, Reference, header_name, header_value, invalid};
 use crate::annotations::{Closure, Refusal};
@@ -95,10 +96,15 @@ impl<'a> Translator<'a> {
         closure: Closure,
         make: fn(&mut Self) -> Result<Option<T>, Fault>,
     ) -> Option<T> {
+        let earlier = self.reader.reads.len();
         make(self).unwrap_or_else(|Fault { cause, fix }| {
+            let lacked = self.reader.reads[earlier..].last().and_then(Read::lacked);
             self.settings.close(closure);
             let cause = format!("{cause}, so {}", closure.effect());
-            self.report_annotation(annotation, Diagnostic::new(Code::RouteClosed, cause, fix));
+            self.report_annotation(
+                annotation,
+                Diagnostic::new(Code::RouteClosed, cause, fix).lacking(lacked),
+            );
             None
         })
     }

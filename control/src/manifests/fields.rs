@@ -19,6 +19,8 @@ pub(super) fn lines(node: &Node, ingress: &Ingress, object: Place) -> Lines {
     fields.extend(
         child("spec", "defaultBackend").map(|backend| (Field::Route(Rule::DefaultBackend), backend.line)),
     );
+    let class = child("spec", "ingressClassName");
+    fields.extend(class.map(|name| (Field::Other("spec.ingressClassName".into()), name.line)));
     fields.extend(numbered(child("spec", "tls")).map(|(position, entry)| (Field::Tls(position), entry.line)));
     for (rule, written) in numbered(child("spec", "rules")) {
         fields.push((Field::Host { rule }, written.get("host").unwrap_or(written).line));

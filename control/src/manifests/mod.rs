@@ -76,6 +76,11 @@ pub fn fill(store: &mut Store, manifests: &[Arc<Manifest>]) {
     store.set_source_diagnostics(diagnostics);
 }
 
+/// A file's text, with the lines that its places count.
+pub(crate) fn text(bytes: Vec<u8>) -> Option<String> {
+    encoding::decode(bytes).ok()
+}
+
 /// Why a file cannot be used. It never quotes a value, which might be a Secret's.
 #[derive(Debug)]
 struct Broken {

@@ -55,6 +55,8 @@ pub struct EndpointSlice {
     pub ports: Box<[Port]>,
     /// Only those that may be given traffic.
     pub endpoints: Box<[Endpoint]>,
+    /// The others, which are only ever reported.
+    pub unready: Box<[IpAddr]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -206,6 +208,11 @@ impl From<WrittenSlice> for EndpointSlice {
             metadata: Identity { name, namespace },
             service: labels.service,
             ports: slice.ports,
+            unready: endpoints
+                .clone()
+                .filter(|it| it.usable().is_none())
+                .filter_map(WrittenEndpoint::address)
+                .collect(),
             endpoints: endpoints.filter_map(WrittenEndpoint::usable).collect(),
         }
     }
@@ -216,8 +223,11 @@ impl WrittenEndpoint {
         let Conditions { ready, serving, terminating } = self.conditions;
         let ready = ready.unwrap_or(true);
         let draining = serving.unwrap_or(true) && terminating.unwrap_or(false);
-        // Kubernetes gives no meaning to an endpoint's other addresses.
-        let address = self.addresses.first()?.parse().ok()?;
-        (ready || draining).then_some(Endpoint { address, ready })
+        (ready || draining).then_some(Endpoint { address: self.address()?, ready })
+    }
+
+    /// Kubernetes gives no meaning to an endpoint's other addresses.
+    fn address(&self) -> Option<IpAddr> {
+        self.addresses.first()?.parse().ok()
     }
 }

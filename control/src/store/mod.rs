@@ -84,6 +84,17 @@ impl Store {
         self.config_maps.get(key)
     }
 
+    pub(crate) fn has_any(&self, kind: Kind) -> bool {
+        0 < match kind {
+            Kind::Ingress => self.ingresses.len(),
+            Kind::IngressClass => self.classes.len(),
+            Kind::Service => self.services.len(),
+            Kind::EndpointSlice => self.slices.len(),
+            Kind::Secret => self.secrets.len(),
+            Kind::ConfigMap => self.config_maps.len(),
+        }
+    }
+
     pub fn insert(&mut self, object: Object) {
         let key = object.key();
         match object {

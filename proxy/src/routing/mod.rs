@@ -93,7 +93,8 @@ impl<S> Site<S> {
         &self.host.routes
     }
 
-    fn first_match(&self, path: &[u8]) -> Result<Option<usize>, Reason> {
+    /// The position of the first route that matches a normalised path.
+    pub fn first_match(&self, path: &[u8]) -> Result<Option<usize>, Reason> {
         self.paths.first_match(self.routes(), path).map_err(Reason::from)
     }
 }

@@ -51,6 +51,10 @@ impl Endpoint {
         self.trouble().and_then(|trouble| trouble.ejected_until).is_some_and(|until| until > Instant::now())
     }
 
+    pub fn has_answered(&self) -> bool {
+        self.latency_micros.load(Relaxed) > 0
+    }
+
     /// How the last attempt failed, if it did.
     pub fn last_failure(&self) -> Option<Reason> {
         self.trouble().map(|trouble| trouble.reason)

@@ -1,0 +1,113 @@
+//! The running proxy's state, as the API and the page show it. The JSON is released behaviour.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, UNIX_EPOCH};
+
+use control::Inspector;
+use proxy::Proxy;
+use proxy::spec::{ServedCertificate, Spec};
+use serde::Serialize;
+
+use crate::backends::Backends;
+use crate::check::Finding;
+use crate::explain::{Explanation, Model, Query};
+use crate::routes::Routes;
+use crate::selection::Selection;
+
+/// One table, for one answer.
+pub struct Live {
+    proxy: Proxy,
+    inspector: Inspector,
+    /// Zero until the first table is live.
+    pub version: u64,
+    spec: Spec,
+}
+
+#[derive(Serialize)]
+pub struct Certificates {
+    pub table_version: u64,
+    /// The first to expire is first.
+    pub certificates: Vec<CertificateView>,
+}
+
+#[derive(Serialize)]
+pub struct CertificateView {
+    pub secret: String,
+    pub is_default: bool,
+    /// Those that it is served for.
+    pub hosts: Vec<String>,
+    /// Those that it is valid for.
+    pub names: Vec<String>,
+    pub expires: String,
+    #[serde(skip)]
+    pub not_after: i64,
+}
+
+#[derive(Serialize)]
+pub struct Diagnostics {
+    pub table_version: u64,
+    /// Errors first.
+    pub diagnostics: Vec<Finding>,
+}
+
+/// Its methods block, so they run on a thread of their own and a large table never delays a probe.
+impl Live {
+    pub fn new(proxy: Proxy, inspector: Inspector) -> Self {
+        let (version, spec) = proxy.snapshot();
+        Self { proxy, inspector, version, spec }
+    }
+
+    pub fn routes(&self, selection: &Selection) -> Routes {
+        Routes::new(&self.spec, selection, Some(self.version))
+    }
+
+    pub fn route_count(&self) -> usize {
+        self.spec.listener.hosts.iter().map(|host| host.routes.len()).sum()
+    }
+
+    pub fn backends(&self, selection: &Selection) -> Option<Backends> {
+        let listings = self.inspector.listings()?;
+        Some(Backends::new(&self.spec, &listings, selection, Some((&self.proxy, self.version))))
+    }
+
+    pub fn certificates(&self) -> Certificates {
+        let listener = &self.spec.listener;
+        let mut by_secret = BTreeMap::new();
+        let named = listener.certificates.iter().map(|(host, served)| (Some(host), served));
+        for (host, served) in named.chain(listener.default_certificate.iter().map(|served| (None, served))) {
+            let key = (served.certificate.not_after, &served.secret);
+            let view = by_secret.entry(key).or_insert_with(|| CertificateView::new(served));
+            view.hosts.extend(host.map(ToString::to_string));
+            view.is_default |= host.is_none();
+        }
+        Certificates { table_version: self.version, certificates: by_secret.into_values().collect() }
+    }
+
+    pub fn diagnostics(&self) -> Option<Diagnostics> {
+        let mut diagnostics =
+            Vec::from_iter(self.inspector.diagnostics()?.iter().map(|found| Finding::new(found)));
+        diagnostics.sort_by_key(|found| !found.is_error());
+        Some(Diagnostics { table_version: self.version, diagnostics })
+    }
+
+    pub fn explain(&self, query: &Query) -> Explanation {
+        let model = Model::new(self.spec.clone(), self.proxy.edge().clone()).hiding_header_values();
+        Explanation { table_version: Some(self.version), ..model.explain(query) }
+    }
+}
+
+impl CertificateView {
+    fn new(served: &ServedCertificate) -> Self {
+        const YEAR_9999: i64 = 253_402_300_799;
+        let not_after = served.certificate.not_after;
+        let end = UNIX_EPOCH + Duration::from_secs(not_after.clamp(0, YEAR_9999).unsigned_abs());
+        Self {
+            secret: format!("{}/{}", served.secret.namespace, served.secret.name),
+            is_default: false,
+            hosts: Vec::new(),
+            names: served.certificate.names.clone(),
+            expires: humantime::format_rfc3339_seconds(end).to_string(),
+            not_after,
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! The paths behind the guard: the page and the API.
+
+use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY};
+use http::{HeaderValue, StatusCode, Uri};
+
+use super::live::Live;
+use super::{Reply, page, reply, text};
+use crate::explain::Question;
+use crate::selection::Selection;
+
+/// `None` once the controller has stopped.
+pub fn answer(live: &Live, uri: &Uri) -> Option<Reply> {
+    let query = uri.query().unwrap_or_default();
+    let mut answer = match uri.path() {
+        "/" => reply(StatusCode::OK, "text/html; charset=utf-8", page::render(live, query)?),
+        "/page.css" => reply(StatusCode::OK, "text/css; charset=utf-8", page::STYLE),
+        "/icon.svg" => reply(StatusCode::OK, "image/svg+xml", page::ICON),
+        // These may say why there is no table.
+        "/api/diagnostics" => json(&live.diagnostics()?),
+        "/api/routes" | "/api/backends" | "/api/certificates" | "/api/explain" if live.version == 0 => {
+            text(StatusCode::SERVICE_UNAVAILABLE, "waiting for the first complete table\n")
+        }
+        "/api/routes" => json(&live.routes(&Selection::decode(query))),
+        "/api/backends" => json(&live.backends(&Selection::decode(query))?),
+        "/api/certificates" => json(&live.certificates()),
+        "/api/explain" => match Question::decode(query).query() {
+            Ok(query) => json(&live.explain(&query)),
+            Err(cause) => text(StatusCode::BAD_REQUEST, cause + "\n"),
+        },
+        _ => text(StatusCode::NOT_FOUND, "try /, /healthz, /readyz or /metrics\n"),
+    };
+    let headers = [
+        (CONTENT_SECURITY_POLICY, page::POLICY),
+        (CACHE_CONTROL, "no-store"),
+        (REFERRER_POLICY, "no-referrer"),
+    ];
+    answer.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    Some(answer)
+}
+
+fn json(value: &impl serde::Serialize) -> Reply {
+    match serde_json::to_vec(value) {
+        Ok(body) => reply(StatusCode::OK, "application/json", body),
+        Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
+    }
+}

@@ -1,0 +1,110 @@
+//! The page on the admin port, in a real browser. Chromium takes seconds to start, so one serves every check.
+
+use testkit::{Backend, Certificate, Postern, Proxy, Value, ingress, service};
+
+use crate::browser::Browser;
+
+#[tokio::test]
+async fn the_page_works_in_chromium() {
+    let mut browser = Browser::start().await;
+    a_small_site_is_shown_and_explained(&mut browser).await;
+    hostile_text_stays_text(&mut browser).await;
+    five_thousand_routes_are_paged_and_filtered(&mut browser).await;
+    assert_eq!(browser.close().await, [Value::Null; 0]);
+}
+
+async fn a_small_site_is_shown_and_explained(browser: &mut Browser) {
+    const HOST: &str = "shop.example.com";
+    let web = ingress("web")
+        .host(HOST, ["Prefix / -> web", "Prefix /cart -> cart", "Exact /pay/notify -> missing"]);
+    let api = ingress("api").host(HOST, ["Prefix /api -> api"]).annotate("postern/replace-prefix", "/v2");
+    let office = ingress("office")
+        .host(HOST, ["Prefix /office -> web"])
+        .annotate("nginx/whitelist-source-range", "10.0.0.0/8");
+    let (cart, tls) = (Backend::stopped("cart").await, Certificate::expiring(HOST, 2040).secret("shop-tls"));
+    let proxy =
+        Postern::new(crate::BINARY).serve(([web.tls("shop-tls", [HOST]), api, office], &cart, tls)).await;
+    proxy.expect([format!("http://{HOST}/ -> web"), format!("http://{HOST}/cart -> 502")]).await;
+
+    open(browser, &proxy).await;
+    browser.submit("filter", HOST).await;
+    let paths = ["Exact /pay/notify", "Prefix /office", "Prefix /cart", "Prefix /api", "Prefix /"];
+    assert_eq!(browser.texts("td.path").await, paths);
+    browser.submit("url", &format!("https://{HOST}/api/orders?id=7")).await;
+    assert!(browser.texts("#explanation").await[0].contains("goes to shop/api:80 as /v2/orders?id=7"));
+    browser.photograph("explain").await;
+
+    browser.follow("shop/cart:80").await;
+    let refused = format!("connection refused on {}", cart.address.port());
+    assert_eq!(browser.texts("td.status").await, ["ready", &refused]);
+    let mut backgrounds = Vec::new();
+    for scheme in ["dark", "light"] {
+        browser.prefer(scheme).await;
+        backgrounds.push(browser.evaluate("getComputedStyle(document.body).backgroundColor").await);
+        for (tab, first_cell) in
+            [("Backends", "shop/cart:80"), ("Certificates", "shop/shop-tls"), ("Diagnostics", "warning")]
+        {
+            browser.follow(tab).await;
+            assert_eq!(browser.texts("td").await[0], first_cell);
+            browser.photograph(&format!("{tab}-{scheme}")).await;
+        }
+    }
+    assert_ne!(backgrounds[0], backgrounds[1]);
+}
+
+async fn hostile_text_stays_text(browser: &mut Browser) {
+    const HOSTILE: &str = r#"/"'><img/src=x/onerror=alert&lt;><script>alert</script>"#;
+    const INJECTED: &str = "script, main img, [onerror]";
+    let site = ingress("site")
+        .host("a.test", [format!("Exact {HOSTILE} -> web"), format!("Prefix /b -> missing{HOSTILE}")]);
+    let site = site
+        .host(HOSTILE, ["Prefix / -> web"])
+        .annotate("nginx/permanent-redirect", r#"https://b.test/"onerror="x"#);
+    let proxy = Postern::new(crate::BINARY).serve(site).await;
+    let policy = proxy.admin("/").await.header("content-security-policy").unwrap().to_owned();
+    assert!(
+        policy.starts_with("default-src 'none';") && !policy.contains("script") && !policy.contains("unsafe")
+    );
+
+    open(browser, &proxy).await;
+    for tab in ["Backends", "Diagnostics", "Routes"] {
+        browser.follow(tab).await;
+        assert!(browser.texts("tbody").await[0].contains(HOSTILE), "{tab}");
+        assert_eq!(browser.texts(INJECTED).await, [""; 0], "{tab}");
+    }
+    for field in ["filter", "url"] {
+        let typed = format!("a.test{HOSTILE}");
+        browser.submit(field, &typed).await;
+        assert_eq!(browser.evaluate(&format!("document.querySelector('[name={field}]').value")).await, typed);
+        assert_eq!(browser.texts(INJECTED).await, [""; 0], "{field}");
+    }
+    assert!(browser.texts("#explanation").await[0].contains(HOSTILE));
+}
+
+async fn five_thousand_routes_are_paged_and_filtered(browser: &mut Browser) {
+    let site = |team| {
+        let paths = (0..10).map(|path| format!("Prefix /service-{path} -> web"));
+        ingress(&format!("team-{team:03}")).host(&format!("team-{team:03}.example.com"), paths)
+    };
+    let web = service("web").endpoint("10.0.0.1:8080".parse().unwrap());
+    let proxy = Postern::new(crate::BINARY).serve((Vec::from_iter((0..500).map(site)), web)).await;
+    open(browser, &proxy).await;
+    browser.submit("filter", "example.com").await;
+    assert_eq!(browser.texts("tbody tr").await.len(), 100);
+    browser.follow("Next").await;
+    assert_eq!(browser.texts(".range").await[0], "101–200 of 5000");
+    browser.photograph("large").await;
+    browser.follow("Last").await;
+    assert_eq!(browser.texts("td:first-child").await[99], "team-499.example.com");
+    browser.submit("filter", "/SERVICE-7 team-321").await;
+    assert_eq!(browser.texts("td").await[..3], ["team-321.example.com", "Prefix /service-7", "shop/web:80"]);
+    assert_eq!(browser.texts("tbody tr").await.len(), 1);
+
+    browser.resize(420, 800).await;
+    assert_eq!(browser.evaluate("document.documentElement.scrollWidth").await, 420);
+    browser.photograph("narrow").await;
+}
+
+async fn open(browser: &mut Browser, proxy: &Proxy) {
+    browser.open(&format!("http://{}/", proxy.admin)).await;
+}
