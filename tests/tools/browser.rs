@@ -44,6 +44,7 @@ impl Browser {
             browser.call(&format!("{domain}.enable"), json!({})).await;
         }
         browser.resize(1200, 800).await;
+        browser.prefer("light").await;
         browser
     }
 
@@ -61,7 +62,7 @@ impl Browser {
     /// Replaces a field's text, and presses Enter.
     pub async fn submit(&mut self, name: &str, text: &str) {
         self.evaluate(&format!(
-            "{{ const it = document.querySelector('[name={name}]'); it.focus(); it.select() }}"
+            "{{ const it = document.querySelector('[name={name}]:not([type=hidden])'); it.focus(); it.select() }}"
         ))
         .await;
         self.call("Input.insertText", json!({"text": text})).await;

@@ -212,7 +212,8 @@ spec:
 {stringData: {name: hunter2}, apiVersion: v1, kind: Secret, metadata: {name: twice}}
 "#;
     let one_line = ingress("line").host("b.test", ["Prefix /b/* -> web"]);
-    let one_line = one_line.annotate("postern/request-headers", json!({"set": {"x-key": "hunter2"}}));
+    let one_line =
+        one_line.annotate("postern/request-headers", json!({"set": [{"name": "x-key", "value": "hunter2"}]}));
     let text = block.to_owned() + &testkit::documents(one_line);
     let utf16 = Vec::from_iter(
         format!("\u{feff}{}", text.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes),

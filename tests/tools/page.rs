@@ -30,6 +30,10 @@ async fn a_small_site_is_shown_and_explained(browser: &mut Browser) {
     browser.submit("filter", HOST).await;
     let paths = ["Exact /pay/notify", "Prefix /office", "Prefix /cart", "Prefix /api", "Prefix /"];
     assert_eq!(browser.texts("td.path").await, paths);
+    assert_eq!(browser.texts("td:has(.alarm) a").await, ["shop/missing:80", "shop/cart:80"]);
+    browser.resize(1100, 440).await;
+    browser.photograph("admin-page").await;
+    browser.resize(1200, 800).await;
     browser.submit("url", &format!("https://{HOST}/api/orders?id=7")).await;
     assert!(browser.texts("#explanation").await[0].contains("goes to shop/api:80 as /v2/orders?id=7"));
     browser.photograph("explain").await;
@@ -37,19 +41,17 @@ async fn a_small_site_is_shown_and_explained(browser: &mut Browser) {
     browser.follow("shop/cart:80").await;
     let refused = format!("connection refused on {}", cart.address.port());
     assert_eq!(browser.texts("td.status").await, ["ready", &refused]);
-    let mut backgrounds = Vec::new();
-    for scheme in ["dark", "light"] {
-        browser.prefer(scheme).await;
-        backgrounds.push(browser.evaluate("getComputedStyle(document.body).backgroundColor").await);
-        for (tab, first_cell) in
-            [("Backends", "shop/cart:80"), ("Certificates", "shop/shop-tls"), ("Diagnostics", "warning")]
-        {
-            browser.follow(tab).await;
-            assert_eq!(browser.texts("td").await[0], first_cell);
-            browser.photograph(&format!("{tab}-{scheme}")).await;
-        }
+    let background = "getComputedStyle(document.body).backgroundColor";
+    let light = browser.evaluate(background).await;
+    browser.prefer("dark").await;
+    assert_ne!(browser.evaluate(background).await, light);
+    for (tab, first_cell) in
+        [("Backends", "shop/cart:80"), ("Certificates", "shop/shop-tls"), ("Diagnostics", "warning")]
+    {
+        browser.follow(tab).await;
+        assert_eq!(browser.texts("td").await[0], first_cell);
+        browser.photograph(tab).await;
     }
-    assert_ne!(backgrounds[0], backgrounds[1]);
 }
 
 async fn hostile_text_stays_text(browser: &mut Browser) {
@@ -75,7 +77,12 @@ async fn hostile_text_stays_text(browser: &mut Browser) {
     for field in ["filter", "url"] {
         let typed = format!("a.test{HOSTILE}");
         browser.submit(field, &typed).await;
-        assert_eq!(browser.evaluate(&format!("document.querySelector('[name={field}]').value")).await, typed);
+        assert_eq!(
+            browser
+                .evaluate(&format!("document.querySelector('[name={field}]:not([type=hidden])').value"))
+                .await,
+            typed
+        );
         assert_eq!(browser.texts(INJECTED).await, [""; 0], "{field}");
     }
     assert!(browser.texts("#explanation").await[0].contains(HOSTILE));

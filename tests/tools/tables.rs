@@ -85,7 +85,10 @@ async fn the_api_follows_changes_and_shows_no_secret() {
     let site = |path| {
         let site = ingress("site").host("a.test", [path]).tls("tls", ["a.test"]);
         (
-            site.annotate("postern/request-headers", json!({"set": {"x-team": "hunter2"}})),
+            site.annotate(
+                "postern/request-headers",
+                json!({"set": [{"name": "x-team", "value": "hunter2"}]}),
+            ),
             certificate.secret("tls"),
         )
     };

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use proxy::spec::{Host, HostPattern, ObjectRef, Origin, PathMatch, Route, Rule, Spec, Step, Variable};
+use proxy::spec::{
+    Action, Host, HostPattern, ObjectRef, Origin, PathMatch, Reason, Route, Rule, Spec, Step, Variable,
+};
 
 use super::{blame, counted};
 use crate::annotations::NGINX;
@@ -50,7 +52,7 @@ pub(super) fn analyse(spec: &Spec, declared: &[Declared], found: &mut Vec<Diagno
                     caused_by.insert(route.origin.object.clone(), regex_annotation(ingress));
                 }
                 (true, false) if path.dialect == Dialect::IngressNginx => bystanders.push(path),
-                (false, false) if route.policies.closed.is_none() => {
+                (false, false) if route.action != Action::Respond(Reason::RouteClosed) => {
                     found.extend(regex_taken_literally(path))
                 }
                 _ => {}

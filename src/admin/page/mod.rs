@@ -47,7 +47,7 @@ pub fn render(live: &Live, query: &str) -> Option<String> {
         Some(view @ "backends") => (view, tables::backends(&backends)),
         Some(view @ "certificates") => (view, tables::certificates(&certificates)),
         Some(view @ "diagnostics") => (view, tables::diagnostics(&diagnostics)),
-        _ => ("routes", tables::routes(&live.routes(&everything))),
+        _ => ("routes", tables::routes(&live.routes(&everything), &backends)),
     };
 
     let mut page = Html::default();
@@ -99,8 +99,14 @@ fn explain_box(live: &Live, query: &str, page: &mut Html) {
     field(page, "method", "Method", "GET");
     field(page, "header", "Header", "Name: value");
     field(page, "client", "Client address", "any");
-    page.markup("<input type=\"hidden\" name=\"view\" value=\"").text(given("view"));
-    page.markup("\"><button>Explain</button></form>");
+    for kept in ["view", "filter"] {
+        page.markup("<input type=\"hidden\" name=\"")
+            .markup(kept)
+            .markup("\" value=\"")
+            .text(given(kept))
+            .markup("\">");
+    }
+    page.markup("<button>Explain</button></form>");
     if parameter(query, "url").is_some() {
         page.markup("<pre id=\"explanation\">");
         match Question::decode(query).query() {

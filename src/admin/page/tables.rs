@@ -1,5 +1,6 @@
 //! The page's four tables.
 
+use std::collections::HashSet;
 use std::fmt::Display;
 
 use control::check::counted;
@@ -27,7 +28,9 @@ pub struct Row {
     pub words: String,
 }
 
-pub fn routes(table: &Routes) -> Table {
+pub fn routes(table: &Routes, backends: &Backends) -> Table {
+    let failing = backends.backends.iter().filter(|backend| backend.is_failing());
+    let failing: HashSet<_> = failing.map(|backend| backend.name.to_string()).collect();
     let streams = table.streams.iter().map(|stream| {
         let (mut row, (host, kind)) = (Row::default(), stream.matches());
         row.cell("name", host).cell("path", kind).cell("name", &stream.backend).cell("", "").cell("", "");
@@ -35,7 +38,7 @@ pub fn routes(table: &Routes) -> Table {
     });
     Table {
         head: &["Host", "Path, in order of precedence", "Goes to", "Policies", "Ingress"],
-        rows: streams.chain(table.routes.iter().map(route)).collect(),
+        rows: streams.chain(table.routes.iter().map(|it| route(it, &failing))).collect(),
         empty: "No Ingress of our class has a route.",
     }
 }
@@ -111,7 +114,7 @@ pub fn diagnostics(table: &Diagnostics) -> Table {
     }
 }
 
-fn route(route: &RouteView) -> Row {
+fn route(route: &RouteView, failing: &HashSet<String>) -> Row {
     let mut row = Row::default();
     row.cell("name", &route.host).cell("path", &route.rule.matches);
     match route.backends.first() {
@@ -120,7 +123,12 @@ fn route(route: &RouteView) -> Row {
             row.cells
                 .markup("<td class=\"name\">")
                 .link("", &[("view", "backends"), ("filter", &first.backend.to_string())]);
-            row.cells.text(&route.action).markup("</a></td>");
+            row.cells.text(&route.action).markup("</a>");
+            if route.backends.iter().any(|share| failing.contains(&share.backend.to_string())) {
+                row.cells.element("span", "count alarm", "failing");
+                row.index("failing");
+            }
+            row.cells.markup("</td>");
             row.index(&route.action);
         }
     }
