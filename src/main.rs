@@ -8,11 +8,13 @@ mod client;
 mod columns;
 mod completions;
 mod demo;
+mod diff;
 mod explain;
 mod logging;
 mod output;
 #[cfg(test)]
 mod reference;
+mod requests;
 mod routes;
 mod selection;
 mod serve;
@@ -47,6 +49,7 @@ fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
             Command::Routes(flags) => routes::run(*flags).await,
             Command::Backends(flags) => backends::run(*flags).await,
             Command::Completions(flags) => completions::run(&flags),
+            Command::Diff(flags) => diff::run(*flags).await,
             Command::Explain(flags) => explain::run(*flags).await,
         }
     });

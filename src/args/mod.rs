@@ -11,13 +11,14 @@ mod values;
 use clap::{Parser, Subcommand};
 pub use equivalents::with_equivalent;
 pub use serve::{EdgeFlags, ServeFlags};
-pub use source::SourceFlags;
+pub use source::{ClusterFlags, CompileFlags, SourceFlags};
 use tracing::level_filters::LevelFilter;
 pub use values::network;
 
 use crate::check::CheckFlags;
 use crate::completions::CompletionsFlags;
 use crate::demo::DemoFlags;
+use crate::diff::DiffFlags;
 use crate::explain::ExplainFlags;
 use crate::selection::TableFlags;
 
@@ -66,6 +67,8 @@ pub enum Command {
     Routes(Box<TableFlags>),
     /// List the backends and their endpoints
     Backends(Box<TableFlags>),
+    /// List the requests that two configurations treat differently, and why
+    Diff(Box<DiffFlags>),
     /// Print a script that completes postern's commands and flags in a shell
     Completions(CompletionsFlags),
 }

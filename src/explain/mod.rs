@@ -13,7 +13,7 @@ use std::process::ExitCode;
 
 use anyhow::anyhow;
 use clap::Args;
-pub use explanation::{Explanation, Outcome, RuleView};
+pub use explanation::{Explanation, Header, Outcome, RuleView};
 use http::Method;
 pub use model::{Model, Trace};
 pub use query::Query;

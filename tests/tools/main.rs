@@ -5,6 +5,7 @@ mod browser;
 mod check;
 mod command;
 mod completions;
+mod diff;
 mod explain;
 mod manual;
 mod page;

@@ -1,0 +1,149 @@
+//! What one table does with one request, in a form that two tables' can be compared in.
+
+use std::fmt;
+
+use bytes::Bytes;
+use http::header::LOCATION;
+use http::{HeaderValue, Method, StatusCode};
+use proxy::spec::{BackendId, Forwarding, Host, HostTls, Policies, Reason, Route};
+
+use super::Table;
+use super::access::Rules;
+use crate::explain::{Query, Trace, words};
+use crate::requests::{Request, Scheme};
+
+pub struct Course<'a> {
+    pub table: &'a Table,
+    pub trace: Trace<'a>,
+}
+
+pub fn query(request: &Request) -> Query {
+    Query {
+        method: Method::from_bytes(request.method().as_bytes()).expect("a request's method is a token"),
+        is_https: request.scheme() == Scheme::Https,
+        host: HeaderValue::from_str(request.host()).expect("a request's host is visible ASCII"),
+        target: Bytes::copy_from_slice(request.target().as_bytes()),
+        headers: Vec::new(),
+        client: None,
+        client_subject: None,
+    }
+}
+
+impl<'a> Course<'a> {
+    pub fn new(table: &'a Table, query: &Query) -> Self {
+        Self { table, trace: table.model.trace(query) }
+    }
+
+    pub fn host(&self) -> Option<&'a Host> {
+        self.trace.site.map(|site| &*site.host)
+    }
+
+    pub fn route(&self) -> Option<&'a Route> {
+        self.trace.route.map(|route| &**route)
+    }
+
+    /// Those that apply to its reply.
+    pub fn policies(&self) -> &'a Policies {
+        self.route().map(|route| &*route.policies).or(self.rules().host).unwrap_or(&self.table.no_policies)
+    }
+
+    pub fn rules(&self) -> Rules<'a> {
+        Rules {
+            route: self.route().map_or(&self.table.no_policies, |route| &route.policies),
+            host: self.host().and_then(|host| host.policies.as_deref()),
+        }
+    }
+
+    /// Whether its host is in the ingress-nginx dialect, going by the defaults that only it has.
+    pub fn is_nginx(&self) -> bool {
+        matches!(self.policies().forwarding, Forwarding::Lenient { .. }) || self.policies().anonymous
+    }
+
+    /// Access rules may still stand in the way.
+    pub fn is_forwarded(&self) -> bool {
+        self.trace.reply.is_none()
+    }
+
+    pub fn reason(&self) -> Option<Reason> {
+        self.trace.reply.as_ref().map(|reply| reply.reason)
+    }
+
+    /// The status and Location of our own reply.
+    pub fn reply(&self) -> Option<(StatusCode, Option<&HeaderValue>)> {
+        let reply = self.trace.reply.as_ref()?;
+        let location = reply.headers.iter().find(|(name, _)| name == LOCATION).map(|(_, value)| value);
+        Some((reply.status, location))
+    }
+
+    /// What the backend gets.
+    pub fn target(&self) -> &[u8] {
+        self.trace.request.current_target().as_bytes()
+    }
+
+    /// The backend that gets the connection itself, with its TLS.
+    pub fn passthrough(&self) -> Option<&'a BackendId> {
+        match self.host()?.tls.as_deref()? {
+            HostTls::Passthrough(backend) if self.trace.request.peer.secure => Some(backend),
+            _ => None,
+        }
+    }
+
+    /// Each with its weight.
+    pub fn backends(&self) -> Vec<(&'a BackendId, u32)> {
+        let targets = self.route().map_or(&[][..], Route::targets).iter();
+        let weighted = targets.map(|target| (&target.backend, target.weight));
+        weighted.chain(self.passthrough().map(|backend| (backend, 1))).collect()
+    }
+
+    /// Such as `shop/api:80`, or `shop/api:80 (90%) and shop/next:80 (10%)`.
+    pub fn backend_names(&self) -> String {
+        let backends = self.backends();
+        let total: f64 = backends.iter().map(|(_, weight)| f64::from(*weight)).sum();
+        let name = |(backend, weight): &(&BackendId, u32)| match backends.len() {
+            1 => backend.to_string(),
+            _ => format!("{backend} ({}%)", (f64::from(*weight) * 10_000.0 / total.max(1.0)).round() / 100.0),
+        };
+        backends.iter().map(name).collect::<Vec<_>>().join(" and ")
+    }
+}
+
+/// Whether each backend has the same share on both sides, however its port and weight are written.
+pub fn same_backends(old: &Course, new: &Course) -> bool {
+    let (before, after) = (old.backends(), new.backends());
+    // Files often leave their Services to the other side.
+    let number =
+        |own: &Table, other: &Table, id: &BackendId| own.port_number(id).or_else(|| other.port_number(id));
+    let shares = |backends: &[(&BackendId, u32)], own, other, scale: &[(&BackendId, u32)]| {
+        let scale: u64 = scale.iter().map(|(_, weight)| u64::from(*weight)).sum();
+        let mut shares = std::collections::BTreeMap::<_, u64>::new();
+        for (id, weight) in backends {
+            let port = number(own, other, id).ok_or_else(|| id.port.clone());
+            *shares.entry((id.namespace.clone(), id.service.clone(), port)).or_default() +=
+                u64::from(*weight) * scale;
+        }
+        shares
+    };
+    shares(&before, old.table, new.table, &after) == shares(&after, new.table, old.table, &before)
+}
+
+/// Such as `shop/api:80 as /users, behind basic auth`.
+impl fmt::Display for Course<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.reply(), self.reason()) {
+            (Some((status, Some(location))), _) => {
+                return write!(f, "{} to {}", status.as_str(), words::bytes(location.as_bytes()));
+            }
+            (Some((status, None)), Some(reason)) => return write!(f, "{} ({reason})", status.as_str()),
+            _ => write!(f, "{} as {}", self.backend_names(), words::bytes(self.target()))?,
+        }
+        let policies = self.rules().route;
+        let guards = [
+            (policies.client_auth.is_some(), "a client certificate"),
+            (!policies.addresses.is_empty(), "an address list"),
+            (policies.basic_auth.is_some(), "basic auth"),
+            (policies.external_auth.is_some(), "external auth"),
+        ];
+        let guards = Vec::from_iter(guards.into_iter().filter_map(|(is_on, name)| is_on.then_some(name)));
+        if guards.is_empty() { Ok(()) } else { write!(f, ", behind {}", guards.join(" and ")) }
+    }
+}

@@ -1,0 +1,233 @@
+//! Why a request lands on another rule. Rules are paired by what they declare, not by their objects, so that an
+//! Ingress can be compared with whatever replaces it.
+
+use control::Code;
+use proxy::request::NormalPath;
+use proxy::spec::{Case, Host, HostPattern, ObjectRef, PathMatch, Route, Rule};
+
+use super::course::Course;
+use crate::explain::words;
+
+/// How the two routes that a request took are related. It depends only on those routes.
+pub enum Kinship<'a> {
+    Same,
+    /// The cause, when the request's path plays no part in it.
+    OtherHost(String),
+    OtherRule {
+        old: Option<Winner<'a>>,
+        new: Option<Winner<'a>>,
+    },
+}
+
+/// A declared rule that took the request on one side.
+pub struct Winner<'a> {
+    route: &'a Route,
+    is_old: bool,
+    /// The same rule on the other side.
+    twin: Option<&'a Route>,
+    /// Why there is none.
+    absence: String,
+    /// The annotation that makes it a regex, with the route that has it.
+    regex_by: Option<(&'a Route, &'static str)>,
+}
+
+impl<'a> Kinship<'a> {
+    pub fn of(old: &Course<'a>, new: &Course<'a>) -> Self {
+        if let Some(cause) = other_host(old, new) {
+            return Self::OtherHost(cause);
+        }
+        let (before, after) = (Winner::of(old, new, true), Winner::of(new, old, false));
+        let meets = |winner: &Option<Winner>, other: &Course| {
+            let twin = winner.as_ref().and_then(|winner| winner.twin);
+            twin.zip(other.route()).is_some_and(|(twin, route)| twin.origin == route.origin)
+        };
+        if meets(&before, new) || meets(&after, old) || (before.is_none() && after.is_none()) {
+            return Self::Same;
+        }
+        Self::OtherRule { old: before, new: after }
+    }
+
+    /// `None` when it is the same rule.
+    pub fn cause(&self, course: &Course) -> Option<String> {
+        let (old, new) = match self {
+            Self::Same => return None,
+            Self::OtherHost(cause) => return Some(cause.clone()),
+            Self::OtherRule { old, new } => (old, new),
+        };
+        let sent = course.trace.request.target.path();
+        let normal = NormalPath::of(sent).ok().flatten();
+        let path = normal.as_ref().map_or(sent, NormalPath::as_bytes);
+        let unmatched = old.iter().chain(new).find_map(|winner| winner.why_not_on_other_side(path));
+        unmatched.or_else(|| Some(order(old.as_ref()?, new.as_ref()?)))
+    }
+}
+
+/// Such as ``shop/site's `/api` ``.
+pub fn rule(route: &Route) -> String {
+    let object = name(&route.origin.object);
+    match route.origin.rule {
+        Rule::DefaultBackend => format!("{object}'s default backend"),
+        Rule::Implied if route.origin.object.namespace.is_empty() => {
+            "ingress-nginx's built-in rule".to_owned()
+        }
+        Rule::Implied => format!("the `/` that ingress-nginx adds for {object}"),
+        Rule::Annotation(key) => format!("{object}'s {}", key.rsplit('/').next().unwrap_or(key)),
+        _ => format!("{object}'s `{}`", declared(route)),
+    }
+}
+
+pub fn name(object: &ObjectRef) -> String {
+    format!("{}/{}", object.namespace, object.name)
+}
+
+impl<'a> Winner<'a> {
+    fn of(own: &Course<'a>, other: &Course<'a>, is_old: bool) -> Option<Self> {
+        let route = own.route().filter(|route| !is_fallback(route))?;
+        let others = other.host().map_or(&[][..], |host| &host.routes).iter().map(|route| &**route);
+        let best = others.chain(other.route()).max_by_key(|other| likeness(route, other));
+        let twin = best.filter(|other| likeness(route, other).is_some());
+        let hosts_own = own.host().into_iter().flat_map(|host| &host.routes).map(|route| &**route);
+        let regex_by =
+            [route].into_iter().chain(hosts_own).find_map(|it| Some((it, own.table.regex_annotation(it)?)));
+        let absence =
+            twin.map_or_else(|| absence(rule(route), &route.origin.object, other, is_old), |_| String::new());
+        Some(Self { route, is_old, twin, absence, regex_by })
+    }
+
+    /// `None` if its twin matches too, and only lost its turn.
+    fn why_not_on_other_side(&self, path: &[u8]) -> Option<String> {
+        let Some(twin) = self.twin else { return Some(self.absence.clone()) };
+        if twin.path.matches(path) == Ok(true) {
+            return None;
+        }
+        Some(self.leniency(twin, path).unwrap_or_else(|| {
+            let (old, new) = if self.is_old { (self.route, twin) } else { (twin, self.route) };
+            format!("{} was matched as {}, and is now {}", rule(old), words::path(old), words::path(new))
+        }))
+    }
+
+    /// What an annotation let the rule match, beyond what it declares.
+    fn leniency(&self, twin: &Route, path: &[u8]) -> Option<String> {
+        let (PathMatch::Pattern(pattern), Some((culprit, annotation))) = (&self.route.path, self.regex_by)
+        else {
+            return None;
+        };
+        let (made, matched) = if self.is_old { ("made", "matched") } else { ("makes", "matches") };
+        let blame = format!("{}'s {annotation} {made}", name(&culprit.origin.object));
+        let is_own = culprit.origin.object == self.route.origin.object;
+        let start = twin.path.required_start();
+        let rest = path.get(start.len()..).filter(|_| path[..start.len()].eq_ignore_ascii_case(start));
+        let respelt = rest.map(|rest| [start, rest].concat());
+        let matches_respelt =
+            respelt.iter().chain([&path.to_ascii_lowercase()]).any(|it| twin.path.matches(it) == Ok(true));
+        if pattern.case() == Case::Insensitive && matches_respelt {
+            return Some(format!(
+                "{blame} {} ignore case",
+                if is_own { "its paths" } else { "the whole host" }
+            ));
+        }
+        let effect = match (&twin.path, rest) {
+            (PathMatch::Exact(_), Some(_)) => format!("{matched} longer paths too, though it is Exact"),
+            (PathMatch::Prefix(_), Some(_)) => format!("{matched} as a string prefix, not by path element"),
+            (PathMatch::Pattern(_), _) => return None,
+            _ => format!("{matched} as a pattern, not as text"),
+        };
+        let paths = if is_own { "each of its paths" } else { "each path of the host" };
+        Some(format!("{blame} {paths} a regex, so {} {effect}", rule(self.route)))
+    }
+}
+
+fn order(old: &Winner, new: &Winner) -> String {
+    let cause = format!("{} came before {}, and now comes after it", rule(old.route), rule(new.route));
+    match (old.regex_by, new.regex_by) {
+        (Some((culprit, annotation)), None) | (None, Some((culprit, annotation))) => format!(
+            "{cause}: {}'s {annotation} ranks paths as regexes, by the length of their text",
+            name(&culprit.origin.object)
+        ),
+        _ => cause,
+    }
+}
+
+/// How sure it is that `other` is `route` on the other side. `None` if it is another rule.
+fn likeness(route: &Route, other: &Route) -> Option<impl Ord + use<>> {
+    let bare = |route| declared(route).trim_end_matches('/');
+    let service = |route: &Route| Some(route.targets().first()?.backend.service.clone());
+    let same_start = || {
+        let [own, others] = [route, other].map(|route| route.path.required_start());
+        own.strip_suffix(b"/")
+            .unwrap_or(own)
+            .eq_ignore_ascii_case(others.strip_suffix(b"/").unwrap_or(others))
+    };
+    let (same_text, same_service) = (bare(route) == bare(other), service(route) == service(other));
+    let same_object = route.origin.object == other.origin.object;
+    let is_exact = |route: &Route| matches!(route.path, PathMatch::Exact(_));
+    (!is_fallback(other) && (same_text || (same_service && same_start()))).then(|| {
+        let same_place = same_object && route.origin.rule == other.origin.rule;
+        (same_text, same_place, same_service, same_object, is_exact(route) == is_exact(other))
+    })
+}
+
+fn other_host(old: &Course, new: &Course) -> Option<String> {
+    let [before, after] =
+        [old, new].map(|course| course.host().filter(|host| host.pattern != HostPattern::Any));
+    let only_on = |host: &Host, own: &Course, other: &Course, is_old| {
+        let subject = format!("the host {}", host.pattern);
+        match own.route().or(host.routes.first().map(|route| &**route)) {
+            Some(route) => {
+                let object = &route.origin.object;
+                absence(format!("{subject} of {}", name(object)), object, other, is_old)
+            }
+            None => format!("{subject} {}", if is_old { "is gone" } else { "is new" }),
+        }
+    };
+    let depth = |host: &Host, other: &Course| {
+        let HostPattern::Suffix(parent) = &host.pattern else { return None };
+        let narrow = HostPattern::OneLabel(parent.clone());
+        other.table.hosts().any(|host| host.pattern == narrow).then(|| format!("the wildcard {narrow}"))
+    };
+    let parent = |host: &Host| match &host.pattern {
+        HostPattern::OneLabel(parent) | HostPattern::Suffix(parent) => HostPattern::Suffix(parent.clone()),
+        pattern => pattern.clone(),
+    };
+    if before.map(parent) == after.map(parent) {
+        return None;
+    }
+    if let Some(wildcard) = after.and_then(|host| depth(host, old)) {
+        return Some(format!("{wildcard} covered one label, and now covers any number"));
+    }
+    if let Some(wildcard) = before.and_then(|host| depth(host, new)) {
+        return Some(format!("{wildcard} covered any number of labels, and now covers one"));
+    }
+    // Patterns sort by precedence, so the first is the one that the other side lacks.
+    match (before, after) {
+        (Some(before), Some(after)) if after.pattern < before.pattern => {
+            Some(only_on(after, new, old, false))
+        }
+        (Some(before), _) => Some(only_on(before, old, new, true)),
+        (None, after) => after.map(|after| only_on(after, new, old, false)),
+    }
+}
+
+/// Why `subject`, which `object` declares, is missing on the `other` side.
+fn absence(subject: String, object: &ObjectRef, other: &Course, is_old: bool) -> String {
+    let (state, side) = if is_old { ("is gone", "new") } else { ("is new", "old") };
+    let faults =
+        [Code::InvalidPath, Code::InvalidHost, Code::HostNotOwned, Code::MissingClass, Code::UnusedCanary];
+    match other.table.fault(object, &faults) {
+        Some(fault) => format!("{subject} {state}; on the {side} side, {fault}"),
+        None if other.table.leaves_out(object) => {
+            format!(
+                "{subject} {state}: the {side} side has the Ingress, but serves none of it; check its class"
+            )
+        }
+        None => format!("{subject} {state}"),
+    }
+}
+
+fn is_fallback(route: &Route) -> bool {
+    matches!(route.origin.rule, Rule::DefaultBackend | Rule::Implied)
+}
+
+fn declared(route: &Route) -> &str {
+    if route.origin.declared_path.is_empty() { "/" } else { &route.origin.declared_path }
+}

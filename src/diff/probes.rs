@@ -1,0 +1,128 @@
+//! Requests made from the routes themselves, for when there is no log: each path, and the near spellings of it
+//! on which routers disagree.
+
+use std::collections::BTreeSet;
+
+use proxy::spec::{Host, HostPattern, PathMatch, Route, Rule};
+use regex_syntax::hir::{Class, Hir, HirKind};
+
+use super::Table;
+use crate::requests::{Request, Requests, Scheme};
+
+/// For each pattern, whose alternatives multiply.
+const MAX_SAMPLES: usize = 8;
+const MAX_SAMPLE_BYTES: usize = 512;
+const UNKNOWN_HOST: &str = "probe.invalid";
+
+/// `hosts` are tried too, on the routes that they reach. Hosts with TLS get `https` beside `scheme`.
+pub fn probes(tables: &[&Table], hosts: &[String], scheme: Scheme) -> Requests {
+    let declared = tables.iter().flat_map(|table| table.hosts()).flat_map(|host| names(&host.pattern));
+    let names = BTreeSet::from_iter(declared.chain(hosts.iter().cloned()));
+    let mut probes = Vec::new();
+    for name in &names {
+        let reached = Vec::from_iter(tables.iter().filter_map(|table| Some((*table, table.host_of(name)?))));
+        let has_tls = reached.iter().any(|(table, host)| table.has_tls(host));
+        for target in targets(reached.iter().map(|(_, host)| *host)) {
+            let schemes = [scheme].into_iter().chain(has_tls.then_some(Scheme::Https));
+            probes.extend(schemes.filter_map(|scheme| Request::new("GET", scheme, name, &target)));
+        }
+    }
+    Requests::probes(probes)
+}
+
+fn names(pattern: &HostPattern) -> Vec<String> {
+    match pattern {
+        HostPattern::Exact(name) => vec![name.to_string()],
+        HostPattern::OneLabel(parent) | HostPattern::Suffix(parent) => {
+            vec![parent.to_string(), format!("probe.{parent}"), format!("deep.probe.{parent}")]
+        }
+        HostPattern::Leading(start) => vec![format!("{start}.invalid"), format!("{start}.{UNKNOWN_HOST}")],
+        HostPattern::Regex { pattern, .. } => {
+            samples(pattern.source()).into_iter().filter_map(|name| String::from_utf8(name).ok()).collect()
+        }
+        HostPattern::Any => vec![UNKNOWN_HOST.to_owned()],
+    }
+}
+
+fn targets<'a>(hosts: impl Iterator<Item = &'a Host>) -> BTreeSet<Vec<u8>> {
+    let declared = hosts.flat_map(|host| &host.routes).filter(|route| route.origin.rule != Rule::Implied);
+    let paths = BTreeSet::from_iter(declared.flat_map(|route| paths(route)).chain([Vec::new()]));
+    paths.iter().flat_map(|path| spellings(path)).collect()
+}
+
+/// Paths that the route is meant for.
+fn paths(route: &Route) -> Vec<Vec<u8>> {
+    let mut paths = vec![route.path.required_start().to_vec()];
+    if let PathMatch::Pattern(pattern) = &route.path {
+        paths.extend(samples(pattern.source()));
+    }
+    paths
+}
+
+fn spellings(path: &[u8]) -> Vec<Vec<u8>> {
+    let path = path.strip_prefix(b"/").unwrap_or(path);
+    let bare = path.strip_suffix(b"/").unwrap_or(path);
+    if bare.is_empty() {
+        return vec![b"/".to_vec(), b"/probe/deep?probe=1".to_vec()];
+    }
+    let written = |path: &[u8], end: &str| {
+        let escape = |&byte: &u8| match byte {
+            b'%' | b'?' | b'#' => format!("%{byte:02X}").into_bytes(),
+            _ => vec![byte],
+        };
+        [b'/'].into_iter().chain(path.iter().flat_map(escape)).chain(end.bytes()).collect()
+    };
+    let ends = ["", "/", "-probe", "/probe/deep?probe=1"].map(|end| written(bare, end));
+    let cases = [path.to_ascii_uppercase(), path.to_ascii_lowercase()].map(|path| written(&path, ""));
+    ends.into_iter().chain(cases).collect()
+}
+
+/// Texts that a regex matches. None for one that needs backtracking.
+fn samples(source: &str) -> Vec<Vec<u8>> {
+    let parsed = regex_syntax::ParserBuilder::new().unicode(false).utf8(false).build().parse(source);
+    parsed.as_ref().map(expand).unwrap_or_default()
+}
+
+fn expand(hir: &Hir) -> Vec<Vec<u8>> {
+    let mut texts = match hir.kind() {
+        HirKind::Empty | HirKind::Look(_) => vec![Vec::new()],
+        HirKind::Literal(literal) => vec![literal.0.to_vec()],
+        HirKind::Class(class) => Vec::from_iter(member(class).map(|byte| vec![byte])),
+        HirKind::Capture(group) => expand(&group.sub),
+        HirKind::Alternation(choices) => choices.iter().flat_map(expand).collect(),
+        HirKind::Repetition(repeat) => {
+            let times = (repeat.min as usize).clamp(1, MAX_SAMPLE_BYTES);
+            let texts = expand(&repeat.sub).into_iter().map(|text| text.repeat(times));
+            (repeat.min == 0).then(Vec::new).into_iter().chain(texts).collect()
+        }
+        HirKind::Concat(parts) => parts.iter().map(expand).fold(vec![Vec::new()], |starts, ends| {
+            let joined =
+                ends.iter().flat_map(|end| starts.iter().map(move |start| [&start[..], end].concat()));
+            joined.take(MAX_SAMPLES).collect()
+        }),
+    };
+    texts.retain(|text| text.len() <= MAX_SAMPLE_BYTES);
+    texts.truncate(MAX_SAMPLES);
+    texts
+}
+
+/// The most ordinary byte of the class.
+fn member(class: &Class) -> Option<u8> {
+    (b'a'..=b'z').chain(b'1'..=b'9').chain(b'!'..=b'~').find(|byte| match class {
+        Class::Bytes(class) => class.iter().any(|range| (range.start()..=range.end()).contains(byte)),
+        Class::Unicode(class) => {
+            class.iter().any(|range| (range.start()..=range.end()).contains(&char::from(*byte)))
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_yields_its_alternatives_with_and_without_what_is_optional() {
+        let texts = Vec::from_iter(samples(r"/(v\d{2}|beta)/x(.*)$").into_iter().flat_map(String::from_utf8));
+        assert_eq!(texts, ["/v11/x", "/beta/x", "/v11/xa", "/beta/xa"]);
+    }
+}
