@@ -3,10 +3,27 @@
 
 mod addresses;
 mod applications;
+mod backend_tls;
+mod balancing;
+mod basic_auth;
+mod canaries;
+mod client_certificates;
+mod config_map;
+mod coverage;
+mod differential;
+mod external_auth;
+mod forwarding;
+mod limits;
 mod migrating;
+mod observing;
+mod redirects;
+mod replies;
+mod retries;
+mod selection;
 mod snippets;
+mod tcp;
 
-use testkit::{Ingress, Postern, ingress};
+use testkit::{Backend, Ingress, Objects, Postern, Service, Value, ingress, service};
 
 /// In the standard dialect.
 fn postern() -> Postern {
@@ -14,14 +31,27 @@ fn postern() -> Postern {
 }
 
 /// In the ingress-nginx dialect.
-#[allow(dead_code)]
 fn dialect() -> Postern {
     postern().flags("--dialect ingress-nginx")
 }
 
+/// In that dialect, reading [`settings`].
+fn configured() -> Postern {
+    dialect().flags("--configmap edge/settings")
+}
+
+fn settings<'a>(keys: impl IntoIterator<Item = (&'a str, &'a str)>) -> Value {
+    testkit::config_map("settings", keys).in_namespace("edge").remove(0)
+}
+
 /// All of `NAME.test` to the Service `app`, with ingress-nginx annotations.
 fn site(name: &str, annotations: &[(&str, &str)]) -> Ingress {
-    annotated(name, annotations).host(&format!("{name}.test"), ["Prefix / -> app"])
+    route(name, "app", annotations)
+}
+
+/// The same, to another Service.
+fn route(name: &str, service: &str, annotations: &[(&str, &str)]) -> Ingress {
+    annotated(name, annotations).host(&format!("{name}.test"), [format!("Prefix / -> {service}")])
 }
 
 /// An Ingress with ingress-nginx annotations, and no rules yet.
@@ -29,4 +59,13 @@ fn annotated(name: &str, annotations: &[(&str, &str)]) -> Ingress {
     annotations
         .iter()
         .fold(ingress(name), |so_far, (key, value)| so_far.annotate(&format!("nginx/{key}"), value))
+}
+
+/// Named `pod-0` and so on.
+fn pods(count: usize) -> Vec<Backend> {
+    (0..count).map(|number| Backend::start(&format!("pod-{number}"))).collect()
+}
+
+fn pool(name: &str, pods: &[Backend]) -> Service {
+    pods.iter().fold(service(name), |service, pod| service.endpoint(pod.address))
 }

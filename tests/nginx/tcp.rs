@@ -1,0 +1,53 @@
+//! `tcp-services`, on fixed ports in a network of the test's own.
+
+use std::net::SocketAddr;
+
+use testkit::{Bare, Raw, config_map, until};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+
+#[test]
+fn ports_open_relay_and_close_as_the_config_map_says() {
+    testkit::in_own_network(async {
+        let database = Bare::start().await;
+        let objects = |ports: &[_]| {
+            (
+                database.service_named("db"),
+                config_map("tcp", ports.iter().copied()),
+                config_map("udp", [("53", "shop/db:80")]),
+            )
+        };
+        let ports = [
+            ("5432", "shop/db:80"),
+            ("5433", "shop/db:http::PROXY"),
+            ("5434", "shop/db:80:PROXY:PROXY"),
+            ("x", ""),
+        ];
+        let flags = "--tcp-services-configmap=shop/tcp --udp-services-configmap=shop/udp";
+        let mut proxy = crate::dialect().flags(flags).serve(objects(&ports)).await;
+        proxy.process.logged("shop/udp").await;
+        let at = |port| SocketAddr::from(([127, 0, 0, 1], port));
+
+        let (mut client, mut server) = (Raw::connect(at(5432)).await, database.accept().await);
+        server.send("the server speaks first\n").await;
+        assert_eq!(client.read_until("\n").await, "the server speaks first\n");
+        for (port, sent, starts, ends) in [
+            (5433, "", "PROXY TCP4 127.0.0.1 127.0.0.1 ", " 5433\r\nhello"),
+            (5434, "PROXY TCP4 192.0.2.1 192.0.2.2 7 8\r\n", "PROXY TCP4 192.0.2.1 ", "\r\nhello"),
+        ] {
+            let mut client = Raw::connect(at(port)).await;
+            client.send(format!("{sent}hello")).await;
+            let received = database.accept().await.read_until("hello").await;
+            assert!(received.starts_with(starts) && received.ends_with(ends), "{received:?}");
+        }
+
+        proxy.apply(objects(&[("6000", "shop/db:80")])).await;
+        until("the old port to close", async || TcpStream::connect(at(5432)).await.is_err()).await;
+        until("the new port to open", async || TcpStream::connect(at(6000)).await.is_ok()).await;
+        client.send("still here").await;
+        client.stream.shutdown().await.unwrap();
+        assert_eq!(server.read_to_end().await, "still here");
+        server.send("after a half close\n").await;
+        client.read_until("after a half close\n").await;
+    });
+}
