@@ -23,6 +23,7 @@ pub mod names {
         let name = name.as_str();
         matches!(name, "forwarded" | "x-real-ip" | "x-request-id")
             || name.starts_with("x-forwarded-")
+            || name.starts_with("x-original-forwarded-")
             || name.starts_with("ssl-client-")
     }
 
