@@ -104,6 +104,24 @@ impl Pattern {
     }
 
     pub fn is_match(&self, text: &[u8]) -> Result<bool, StepLimit> {
+        Ok(self.matches_as_it_is(text)?
+            || self.before_final_newline(text).map_or(Ok(false), |line| self.matches_as_it_is(line))?)
+    }
+
+    /// Where each group matched, with the whole match first. A group that took no part is empty.
+    pub fn captures(&self, text: &[u8]) -> Result<Option<Vec<Range<usize>>>, StepLimit> {
+        match (self.captures_as_it_is(text)?, self.before_final_newline(text)) {
+            (None, Some(line)) => self.captures_as_it_is(line),
+            (found, _) => Ok(found),
+        }
+    }
+
+    /// PCRE's `$` also matches there, so `\.php$` covers `/x.php%0A`. Our engines' does not.
+    fn before_final_newline<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
+        text.strip_suffix(b"\n").filter(|_| self.0.source.contains('$'))
+    }
+
+    fn matches_as_it_is(&self, text: &[u8]) -> Result<bool, StepLimit> {
         match &self.0.engine {
             Engine::Literal => Ok(text.get(..self.0.start.len()).is_some_and(|start| match self.0.case {
                 Case::Sensitive => start == &*self.0.start,
@@ -114,8 +132,7 @@ impl Pattern {
         }
     }
 
-    /// Where each group matched, with the whole match first. A group that took no part is empty.
-    pub fn captures(&self, text: &[u8]) -> Result<Option<Vec<Range<usize>>>, StepLimit> {
+    fn captures_as_it_is(&self, text: &[u8]) -> Result<Option<Vec<Range<usize>>>, StepLimit> {
         Ok(match &self.0.engine {
             Engine::Literal => self.is_match(text)?.then(|| std::iter::once(0..self.0.start.len()).collect()),
             Engine::Linear(regex) => regex
@@ -278,6 +295,16 @@ mod tests {
 
     fn matches(source: &str, anchor: Anchor, case: Case, text: &str) -> bool {
         Pattern::new(source, anchor, case).unwrap().is_match(text.as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn the_end_is_also_before_a_final_newline() {
+        for source in [r"/(.)\.php$", r"/(?!y)(.)\.php$"] {
+            let pattern = Pattern::new(source, Anchor::Start, Case::Sensitive).unwrap();
+            assert_eq!(pattern.captures(b"/x.php\n"), Ok(Some(vec![0..6, 1..2])));
+            let texts = ["/x.php\n", "/x.php\n\n", "/x.php\nx"];
+            assert_eq!(texts.map(|text| pattern.is_match(text.as_bytes()).unwrap()), [true, false, false]);
+        }
     }
 
     #[test]
