@@ -9,7 +9,8 @@ pub struct HostMap<T> {
     suffix: HashMap<Name, T>,
     leading: HashMap<Name, T>,
     one_label: HashMap<Name, T>,
-    regex: Vec<(Pattern, T)>,
+    /// Each with its rank.
+    regex: Vec<(Name, Pattern, T)>,
     any: Option<T>,
 }
 
@@ -19,12 +20,17 @@ impl<T> HostMap<T> {
         if let Some(found) = self.exact.get(name).or_else(|| self.find_wildcard(name)) {
             return Ok(Some(found));
         }
-        for (pattern, value) in &self.regex {
+        // A wildcard rule and the regexes are tried in the order of their rule hosts.
+        let one_label = self.find_one_label(name);
+        let is_earlier = |rank: &str| {
+            one_label.is_none_or(|(parent, _)| rank.strip_prefix("*.").is_some_and(|own| own < parent))
+        };
+        for (_, pattern, value) in self.regex.iter().filter(|(rank, ..)| is_earlier(rank)) {
             if pattern.is_match(name.as_bytes())? {
                 return Ok(Some(value));
             }
         }
-        Ok(self.any.as_ref())
+        Ok(one_label.map(|(_, value)| value).or(self.any.as_ref()))
     }
 
     pub fn get(&self, pattern: &HostPattern) -> Option<&T> {
@@ -34,7 +40,7 @@ impl<T> HostMap<T> {
             HostPattern::Leading(start) => self.leading.get(start),
             HostPattern::OneLabel(parent) => self.one_label.get(parent),
             HostPattern::Regex { pattern, .. } => {
-                self.regex.iter().find(|(known, _)| known == pattern).map(|(_, value)| value)
+                self.regex.iter().find(|(_, known, _)| known == pattern).map(|(.., value)| value)
             }
             HostPattern::Any => self.any.as_ref(),
         }
@@ -43,7 +49,7 @@ impl<T> HostMap<T> {
     pub fn values(&self) -> impl Iterator<Item = &T> {
         let named =
             [&self.exact, &self.suffix, &self.leading, &self.one_label].into_iter().flat_map(HashMap::values);
-        named.chain(self.regex.iter().map(|(_, value)| value)).chain(&self.any)
+        named.chain(self.regex.iter().map(|(.., value)| value)).chain(&self.any)
     }
 
     /// All but the regexes and the catch-all, which no certificate has.
@@ -57,11 +63,15 @@ impl<T> HostMap<T> {
     fn find_wildcard(&self, name: &str) -> Option<&T> {
         // No DNS name is longer, and each dot costs a hash of the rest.
         let dots = || name.match_indices('.').map(|(dot, _)| dot).filter(|_| name.len() <= 253);
-        let (label, parent) = name.split_once('.')?;
-        let is_label = label.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
         (dots().find_map(|dot| self.suffix.get(&name[dot + 1..])))
             .or_else(|| dots().rev().find_map(|dot| self.leading.get(&name[..dot])))
-            .or_else(|| self.one_label.get(parent).filter(|_| is_label))
+    }
+
+    /// With the name's parent.
+    fn find_one_label<'a>(&self, name: &'a str) -> Option<(&'a str, &T)> {
+        let (label, parent) = name.split_once('.')?;
+        let is_label = label.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
+        Some((parent, self.one_label.get(parent).filter(|_| is_label)?))
     }
 }
 
@@ -83,7 +93,9 @@ impl<'a, T> FromIterator<(&'a HostPattern, T)> for HostMap<T> {
                 HostPattern::Suffix(parent) => drop(map.suffix.insert(parent.clone(), value)),
                 HostPattern::Leading(start) => drop(map.leading.insert(start.clone(), value)),
                 HostPattern::OneLabel(parent) => drop(map.one_label.insert(parent.clone(), value)),
-                HostPattern::Regex { pattern, .. } => map.regex.push((pattern.clone(), value)),
+                HostPattern::Regex { rank, pattern } => {
+                    map.regex.push((rank.clone(), pattern.clone(), value))
+                }
                 HostPattern::Any => map.any = Some(value),
             }
         }
