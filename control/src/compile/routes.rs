@@ -73,6 +73,7 @@ impl Translator<'_> {
         policies.rewrite = None;
         if dialect == Dialect::IngressNginx {
             policies.script.retain(|step| !matches!(step, Step::Redirect { .. }));
+            policies.https_redirect.take_if(|_| self.settings.https_redirect.is_none());
         }
         Some(Arc::new(Route {
             origin: self.origin(Rule::DefaultBackend, Name::default()),
