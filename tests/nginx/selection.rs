@@ -1,8 +1,8 @@
 //! Which Ingresses are ours, which port they mean, and which certificate a host gets.
 
-use testkit::{Backend, Certificate, Objects, ingress, ingress_class, json};
+use testkit::{Backend, Certificate, Objects, Sockets, ingress, ingress_class, json};
 
-use crate::{dialect, postern, site};
+use crate::{annotated, dialect, postern, site};
 
 const CONTROLLER: &str = "k8s.io/ingress-nginx";
 
@@ -87,4 +87,48 @@ async fn the_oldest_ingress_with_tls_decides_a_hosts_certificate() {
         assert!(proxy.get(&format!("https://{name}.test/")).await.shows(certificate), "{name}");
     }
     assert_eq!(proxy.get("https://plain.test/").sni("listed.test").await.outcome(), "app");
+}
+
+#[tokio::test]
+async fn regex_aliases_and_wildcard_rules_are_tried_in_the_order_of_their_rule_hosts() {
+    let rule = |name: &str, host, alias| {
+        annotated(name, &[("server-alias", alias)]).host(host, [format!("Prefix / -> {name}")])
+    };
+    let ingresses = [
+        rule("early", "*.a.test", "~^one"),
+        rule("wild", "*.m.test", "m.test"),
+        rule("late", "*.z.test", "~^two"),
+    ];
+    let proxy = dialect().serve(ingresses).await;
+    proxy
+        .expect(["http://one.m.test/ -> early", "http://two.m.test/ -> wild", "http://two.test/ -> late"])
+        .await;
+}
+
+#[tokio::test]
+async fn an_ingress_without_rules_serves_unknown_hosts_and_ignores_redirects() {
+    let annotations = [("force-ssl-redirect", "true"), ("permanent-redirect", "https://new.test/")];
+    let proxy = dialect().serve(annotated("all", &annotations).default_backend("app")).await;
+    proxy.expect(["http://any.test/ -> app"]).await;
+}
+
+#[test]
+fn the_arguments_of_an_ingress_nginx_deployment_work() {
+    testkit::in_own_network(async {
+        let folder = testkit::tempdir().unwrap();
+        let (app, file) = (Backend::start("app"), folder.path().join("site.yaml"));
+        let objects = (site("a", &[]).class("nginx"), ingress_class("nginx", CONTROLLER, false), &app);
+        testkit::write_atomically(&file, testkit::documents(objects));
+        let flags = "serve --dialect=ingress-nginx --controller-class=k8s.io/ingress-nginx --ingress-class=nginx \
+                     --http-port=80 --https-port=443 --healthz-port=10255 --enable-metrics=true \
+                     --shutdown-grace-period=0 --enable-ssl-passthrough=false --manifests";
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_postern"));
+        let process = testkit::Process::spawn(command.args(flags.split_whitespace()).arg(file));
+        let mut proxy = postern().adopt(process).await;
+        proxy.admin = ([127, 0, 0, 1], 10255).into();
+        proxy.sockets = Sockets { http: ([127, 0, 0, 1], 80).into(), https: ([127, 0, 0, 1], 443).into() };
+        proxy.ready().await;
+        proxy.expect(["http://a.test/ -> app", "https://a.test/ -> app"]).await;
+        proxy.metric(r#"nginx_ingress_controller_requests{ingress="a"}"#, |count| count == 2.0).await;
+    });
 }

@@ -6,7 +6,8 @@ use testkit::Ingress;
 /// The last has no Service.
 pub const SERVICES: [&str; 7] = ["s0", "s1", "s2", "s3", "s4", "s5", "missing"];
 const HOSTS: [&str; 8] = ["a.test", "b.test", "c.test", "www.c.test", "*.w.test", "x.w.test", "*.test", ""];
-const ALIASES: [&str; 6] = ["alias.test", "y.w.test", "*.deep.test", "shop.*", r"~^n\d+\.w\.test$", "b.test"];
+const ALIASES: [&str; 6] = ["alias.test", "y.w.test", "*.deep.test", "shop.*", REGEX_ALIAS, "b.test"];
+const REGEX_ALIAS: &str = r"~^n\d+\.w\.test$";
 const LITERALS: [&str; 12] = [
     "/",
     "/",
@@ -73,6 +74,21 @@ pub fn random_set(rng: &mut Rng) -> Vec<Manifest> {
     let mut aliases = ALIASES.to_vec();
     rng.shuffle(&mut aliases);
     (0..rng.usize(3..12)).map(|number| Manifest::random(rng, number, &mut aliases)).collect()
+}
+
+/// Whether an alias takes this Host, and a wildcard rule with TLS covers it too.
+pub fn is_alias_under_tls_wildcard(set: &[Manifest], host: &str) -> bool {
+    let host = host.trim_end_matches(":8080").trim_end_matches('.').to_lowercase();
+    let alias = match &*host {
+        "shop.w.test" => "shop.*",
+        "n1.w.test" => REGEX_ALIAS,
+        exact => exact,
+    };
+    let wildcard = format!("*.{}", host.split_once('.').unwrap_or_default().1);
+    let covers = |manifest: &Manifest| {
+        manifest.tls.is_some() && manifest.rules.iter().any(|(host, _)| *host == wildcard)
+    };
+    set.iter().any(|manifest| manifest.annotation("server-alias") == Some(alias)) && set.iter().any(covers)
 }
 
 pub fn pick<T: Copy>(rng: &mut Rng, pool: &[T]) -> T {

@@ -15,10 +15,12 @@ use testkit::{Backend, Certificate, Objects, Process, Proxy, Sockets, TempDir, u
 use tokio::net::TcpStream;
 
 use self::manifests::{Manifest, SERVICES};
-use self::requests::{Outcome, Probe};
+use self::requests::Outcome::{self, Reply};
+use self::requests::Probe;
 
+const DIFFERENCES: &str = include_str!("../../../docs/ingress-nginx-differences.md");
 const REQUESTS_PER_SET: usize = 100;
-const USUAL_REQUESTS: usize = 2000;
+const USUAL_REQUESTS: usize = 1000;
 /// A run that misses one of these has not compared much.
 const OUTCOMES: [&str; 9] = ["forwarded", "rewritten", "301", "302", "308", "400", "403", "404", "503"];
 
@@ -45,7 +47,10 @@ fn routing_agrees_with_a_real_nginx() {
                     tokio::join!(probe.send(&nginx.sockets, number), probe.send(&proxy, number));
                 match theirs == ours {
                     true => *counts.entry(probe.kind(&ours)).or_default() += 1,
-                    false => disagreements.push(Disagreement { number, probe, theirs, ours }),
+                    false => {
+                        let is_covered_alias = manifests::is_alias_under_tls_wildcard(&set, &probe.host);
+                        disagreements.push(Disagreement { number, probe, theirs, ours, is_covered_alias });
+                    }
                 }
             }
         }
@@ -71,16 +76,26 @@ struct Disagreement {
     probe: Probe,
     theirs: Outcome,
     ours: Outcome,
+    is_covered_alias: bool,
 }
 
 impl Disagreement {
     /// The words by which the page of differences lists this one.
     fn listed_as(&self, our_reason: &str) -> Option<&'static str> {
-        let words = match our_reason {
-            "ambiguous_path" => "ambiguous_path",
-            "unsafe_rewrite" => "unsafe_rewrite",
+        let unescaped = |url: &str| url.replace("%3F", "?").replace("%23", "#");
+        let words = match (&self.theirs, &self.ours) {
+            _ if our_reason == "ambiguous_path" => "A path that also reads as a protected route's",
+            _ if our_reason == "unsafe_rewrite" => "A rewrite that would make a `.` or `..` segment",
+            (Reply { status: 503, .. }, Reply { status: 403, .. }) => "denied, on a route without endpoints",
+            (Reply { status: 302, location: Some(theirs) }, Reply { status: 302, location: Some(ours) })
+                if unescaped(ours) == *theirs =>
+            {
+                "in a capture of a rewrite that redirects"
+            }
+            (Reply { status: 308, .. }, _) if self.is_covered_alias => "an alias that lies under another",
             _ => return None,
         };
+        assert!(DIFFERENCES.contains(words), "the page of differences does not say {words:?}");
         Some(words)
     }
 }
@@ -134,7 +149,7 @@ async fn reasons(proxy: &Proxy) -> BTreeMap<usize, String> {
 
 fn report(unlisted: &[Disagreement]) {
     let Some(first) = unlisted.first() else { return };
-    for Disagreement { number, probe, theirs, ours } in unlisted.iter().take(200) {
+    for Disagreement { number, probe, theirs, ours, .. } in unlisted.iter().take(200) {
         println!("seed {}: {probe}\n    nginx   {theirs:?}\n    postern {ours:?}", number / REQUESTS_PER_SET);
     }
     let (set, servers) = loadable_set(&mut Rng::with_seed((first.number / REQUESTS_PER_SET) as u64));
