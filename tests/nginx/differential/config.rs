@@ -30,7 +30,7 @@ pub fn servers(set: &[Manifest]) -> Option<String> {
 
 #[derive(Default)]
 struct Host<'a> {
-    /// The first is `/`.
+    /// By the age of their Ingresses, then by position.
     entries: Vec<Entry<'a>>,
     alias: Option<&'static str>,
     has_tls: bool,
@@ -83,10 +83,10 @@ fn server_name(host: &str) -> String {
 
 impl<'a> Host<'a> {
     fn add(&mut self, entry: Entry<'a>) {
-        match self.entries.iter_mut().find(|old| old.path == entry.path && old.is_exact == entry.is_exact) {
-            Some(old) if old.is_implicit => *old = entry,
-            Some(_) => {}
-            None => self.entries.push(entry),
+        let is_same = |old: &Entry| old.path == entry.path && old.is_exact == entry.is_exact;
+        self.entries.retain(|old| !(old.is_implicit && is_same(old)));
+        if !self.entries.iter().any(is_same) {
+            self.entries.push(entry);
         }
     }
 
