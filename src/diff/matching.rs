@@ -3,7 +3,7 @@
 
 use control::Code;
 use proxy::request::NormalPath;
-use proxy::spec::{Case, Host, HostPattern, ObjectRef, PathMatch, Route, Rule};
+use proxy::spec::{Action, Case, Host, HostPattern, ObjectRef, PathMatch, Reason, Route, Rule};
 
 use super::course::Course;
 use crate::explain::words;
@@ -76,6 +76,13 @@ pub fn rule(route: &Route) -> String {
     }
 }
 
+/// The cause, if the route is one that ingress-nginx adds for a path's bare form.
+pub fn slash_redirect(route: &Route) -> Option<String> {
+    let is_added =
+        route.action == Action::Respond(Reason::Redirect) && route.origin.declared_path.ends_with('/');
+    is_added.then(|| format!("ingress-nginx redirects to {} when its final slash is missing", rule(route)))
+}
+
 pub fn name(object: &ObjectRef) -> String {
     format!("{}/{}", object.namespace, object.name)
 }
@@ -84,7 +91,10 @@ impl<'a> Winner<'a> {
     fn of(own: &Course<'a>, other: &Course<'a>, is_old: bool) -> Option<Self> {
         let route = own.route().filter(|route| !is_fallback(route))?;
         let others = other.host().map_or(&[][..], |host| &host.routes).iter().map(|route| &**route);
-        let best = others.chain(other.route()).max_by_key(|other| likeness(route, other));
+        let best = others
+            .chain(other.route())
+            .filter(|other| slash_redirect(other).is_none())
+            .max_by_key(|other| likeness(route, other));
         let twin = best.filter(|other| likeness(route, other).is_some());
         let hosts_own = own.host().into_iter().flat_map(|host| &host.routes).map(|route| &**route);
         let regex_by =
@@ -100,7 +110,7 @@ impl<'a> Winner<'a> {
         if twin.path.matches(path) == Ok(true) {
             return None;
         }
-        Some(self.leniency(twin, path).unwrap_or_else(|| {
+        Some(slash_redirect(self.route).or_else(|| self.leniency(twin, path)).unwrap_or_else(|| {
             let (old, new) = if self.is_old { (self.route, twin) } else { (twin, self.route) };
             format!("{} was matched as {}, and is now {}", rule(old), words::path(old), words::path(new))
         }))

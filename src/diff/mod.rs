@@ -166,7 +166,7 @@ impl DiffFlags {
         let mut options = self.compile.options();
         options.dialect = dialect.or(options.dialect);
         let mut loaded = control::load(source.clone(), options.clone()).await?;
-        if let Some(options) = self.with_nginx_classes(options).filter(|_| is_one_source)
+        if let Some(options) = self.with_both_classes(options).filter(|_| is_one_source)
             && (loaded.store.provenance() == Provenance::Cluster || loaded.store.classes().next().is_some())
         {
             loaded = control::load(source, options).await?;
@@ -175,15 +175,16 @@ impl DiffFlags {
     }
 
     /// One source in two dialects means the same Ingresses on both sides, though each dialect has its own class.
-    fn with_nginx_classes(&self, options: Options) -> Option<Options> {
-        let nginx = Dialect::IngressNginx;
-        let is_other_nginx = [self.old_dialect, self.new_dialect]
-            .map(|own| own.or(self.compile.options().dialect))
-            .contains(&Some(nginx));
+    fn with_both_classes(&self, options: Options) -> Option<Options> {
+        let both = [Dialect::IngressNginx, Dialect::Standard];
+        let [old, new] =
+            [self.old_dialect, self.new_dialect].map(|own| own.or(self.compile.options().dialect));
         let names_none = options.ingress_classes.is_empty() && options.controller_classes.is_empty();
-        (is_other_nginx && names_none && options.dialect == Some(Dialect::Standard)).then(|| Options {
-            ingress_classes: vec![nginx.class().to_owned()],
-            controller_classes: vec![nginx.controller().to_owned()],
+        (old != new && names_none).then(|| Options {
+            // Otherwise an Ingress would take its class's dialect, and this side would equal the other.
+            dialect: options.dialect.or(Some(Dialect::Standard)),
+            ingress_classes: both.map(|dialect| dialect.class().to_owned()).into(),
+            controller_classes: both.map(|dialect| dialect.controller().to_owned()).into(),
             ..options
         })
     }

@@ -2,13 +2,11 @@
 //! grouped by it.
 
 use control::Code;
-use proxy::spec::{
-    Action, AfterRewrite, Balance, PathRewrite, Reason, Rewrite, Route, Rule, Step, Target, Variable,
-};
+use proxy::spec::{AfterRewrite, Balance, PathRewrite, Reason, Rewrite, Route, Rule, Step, Target, Variable};
 
 use super::course::Course;
 use super::headers::how;
-use super::matching::{name, rule};
+use super::matching::{name, rule, slash_redirect};
 use crate::explain::words;
 
 /// The rule that the request took, preferably as the old side calls it.
@@ -111,11 +109,8 @@ pub fn hsts(old: &Course, new: &Course) -> String {
 
 /// When at least one side answers by itself.
 pub fn reply(old: &Course, new: &Course) -> String {
-    let is_slash_redirect = |route: &&Route| {
-        route.action == Action::Respond(Reason::Redirect) && route.origin.declared_path.ends_with('/')
-    };
-    if let Some(route) = old.route().into_iter().chain(new.route()).find(is_slash_redirect) {
-        return format!("ingress-nginx redirects to {} when its final slash is missing", rule(route));
+    if let Some(cause) = old.route().into_iter().chain(new.route()).find_map(slash_redirect) {
+        return cause;
     }
     let is_closed = [old, new].iter().any(|course| course.reason() == Some(Reason::RouteClosed));
     fallback(old, new).filter(|_| !is_closed).unwrap_or_else(|| {

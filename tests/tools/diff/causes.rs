@@ -137,11 +137,14 @@ fn rewrites_and_redirects_are_compared_by_their_result() {
             "/, redirect: for shop/site's `/`, the answer was a 301 to `https://x.test/`, and is now a 301 to `https://y.test/`"
         ]
     );
-    let slashed = site(&["Prefix /docs/ -> app"]);
-    assert_eq!(
-        changes(&diff(slashed.clone(), slashed, "/docs\n/docs/", LEAVING_NGINX)),
-        ["/docs, redirect: ingress-nginx redirects to shop/site's `/docs/` when its final slash is missing"]
-    );
+    for path in ["Prefix /docs/ -> app", "Exact /docs/ -> app"] {
+        assert_eq!(
+            changes(&diff(site(&[path]), site(&[path]), "/docs\n/docs/", LEAVING_NGINX)),
+            [
+                "/docs, redirect: ingress-nginx redirects to shop/site's `/docs/` when its final slash is missing"
+            ]
+        );
+    }
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! A cluster as a side, and sides that cannot be compared.
 
-use testkit::{Cluster, in_own_network, ingress, ingress_class};
+use testkit::{CONTROLLER, Cluster, in_own_network, ingress, ingress_class};
 
-use super::{LEAVING_NGINX, assert_refused, changes, folder};
+use super::{LEAVING_NGINX, assert_noted, assert_refused, changes, folder};
 use crate::command::run_in;
 
 #[test]
@@ -34,6 +34,19 @@ fn a_cluster_is_compared_with_files_and_with_itself_in_another_dialect() {
         assert_refused(&run("--old cluster --new cluster"), "neither side has a route");
         assert_refused(&run("--old cluster:other --new new.yaml"), "--old: cannot find a cluster");
     });
+}
+
+#[test]
+fn one_source_in_two_dialects_has_the_same_ingresses_on_both_sides() {
+    for controller in [CONTROLLER, "k8s.io/ingress-nginx"] {
+        let site = ingress("site").class("ours").host("a.test", ["Prefix /docs/ -> app"]);
+        let site = (ingress_class("ours", controller, false), site);
+        let folder = folder(site.clone(), site, "a.test/docs/1");
+        let line = "diff --old old.yaml --new old.yaml --old-dialect ingress-nginx --requests urls -o json";
+        let ran = run_in(&folder, line);
+        assert!(changes(&ran).is_empty(), "{ran:#?}");
+        assert_noted(&ran, "Body limit");
+    }
 }
 
 #[test]
