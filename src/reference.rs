@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use clap::{Arg, CommandFactory};
 use control::{Code, Controller, Options, Source};
-use proxy::observe::{Field, METRICS};
+use proxy::observe::{Field, METRICS, NGINX_METRICS};
 use proxy::spec::Reason;
 
 use crate::args::Arguments;
@@ -49,7 +49,12 @@ fn the_page_of_metrics_is_current() {
         that ends in\n`_duration_seconds` is a histogram, and the rest are gauges.\n\nNo label holds what a client sent: \
         `host` is the host as an Ingress declares it. A series goes when its object goes.\nThe `reason` of a request \
         is in [Reasons](reasons.md), and the `code` of a diagnostic in [Diagnostics](diagnostics.md).\n";
-    keep_current("metrics.md", &(page.to_owned() + &table(["Metric", "Labels", "Meaning"], rows)));
+    let theirs = NGINX_METRICS.iter().map(|it| [code(it.name), it.labels.join(", "), it.help.to_owned()]);
+    let nginx = "\n## ingress-nginx's names\n\n`--nginx-metrics` adds these. Each also has the labels `controller_class`, \
+        `controller_namespace` and `controller_pod`.\nA canary's traffic keeps its primary's `ingress` and `service`, and \
+        has its own backend in `canary`.\nA wildcard host's traffic is counted under its pattern.\n";
+    let columns = ["Metric", "Labels", "Meaning"];
+    keep_current("metrics.md", &[page, &table(columns, rows), nginx, &table(columns, theirs)].concat());
 }
 
 #[test]

@@ -21,6 +21,8 @@ pub struct Options {
     pub allow_external_name: bool,
     /// Restrict each host to the namespace of the oldest Ingress that names it.
     pub host_ownership: bool,
+    /// The hosts that an Ingress's `auth-url` and `mirror-target` may name, each a name or `*.name`. Empty is any.
+    pub url_hosts: Vec<String>,
     pub preserve_header_case: bool,
     pub max_routes_per_namespace: usize,
     /// An IngressClass is also ours if it has one of our class names.
@@ -60,6 +62,7 @@ impl Default for Options {
             default_certificate: None,
             allow_external_name: false,
             host_ownership: false,
+            url_hosts: Vec::new(),
             preserve_header_case: false,
             max_routes_per_namespace: Self::DEFAULT_MAX_ROUTES_PER_NAMESPACE,
             class_by_name: false,

@@ -75,6 +75,10 @@ pub struct CompileFlags {
     #[arg(long, env = "POSTERN_ALLOW_EXTERNAL_NAME")]
     allow_external_name: bool,
 
+    /// The only hosts that an Ingress's auth-url and mirror-target may name. `*.name` covers any depth [default: any]
+    #[arg(long, env = "POSTERN_ALLOW_URL_HOSTS", value_name = "HOST,...", value_delimiter = ',')]
+    allow_url_hosts: Vec<String>,
+
     /// Restrict each host to the namespace of the oldest Ingress that names it
     #[arg(long, env = "POSTERN_HOST_OWNERSHIP")]
     host_ownership: bool,
@@ -119,6 +123,7 @@ impl CompileFlags {
             default_certificate: self.default_certificate.clone(),
             allow_external_name: self.allow_external_name,
             host_ownership: self.host_ownership,
+            url_hosts: self.allow_url_hosts.clone(),
             preserve_header_case: self.preserve_header_case,
             max_routes_per_namespace: self.max_routes_per_namespace,
             ..self.nginx.options()

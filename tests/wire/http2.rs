@@ -28,6 +28,7 @@ async fn streams_over_the_limit_are_refused_and_the_others_go_on() {
         rig.origin.next().await.answer(200, &[], "");
         assert_eq!(client.until(HEADERS).await.flags, WHOLE);
     }
+    rig.proxy.metric("postern_stream_limit_reached_total", |count| count == 1.0).await;
 }
 
 #[tokio::test]

@@ -35,6 +35,7 @@ use proxy::spec::Name;
 pub use reference::reference_page;
 pub use settings::{Closure, Settings};
 pub(crate) use snippets::Snippets;
+pub(crate) use url::Url;
 
 use crate::objects::Annotations;
 use crate::{Code, Diagnostic};

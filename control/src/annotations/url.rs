@@ -60,6 +60,16 @@ impl Url {
 }
 
 impl Authority {
+    /// Each of `allowed` is a name or `*.name`. With none, every host is allowed.
+    pub(crate) fn is_among(&self, allowed: &[String]) -> bool {
+        let host = self.host.trim_end_matches('.').to_ascii_lowercase();
+        let covers = |allowed: String| match allowed.strip_prefix('*').filter(|rest| rest.starts_with('.')) {
+            Some(suffix) => host.ends_with(suffix),
+            None => host == allowed,
+        };
+        allowed.is_empty() || allowed.iter().map(|name| name.trim().to_ascii_lowercase()).any(covers)
+    }
+
     /// As in ingress-nginx, TLS has SNI and is not verified.
     pub(crate) fn target(&self, namespace: &Name) -> Target {
         let name = self.host.parse::<IpAddr>().is_err().then(|| self.host.clone());

@@ -13,10 +13,10 @@ use super::ingress::Translator;
 use super::lookups::Read;
 use super::{auth, backend};
 use crate::annotations::values::{Parsed, Reference, header_name, header_value, invalid};
-use crate::annotations::{Closure, Refusal};
+use crate::annotations::{Closure, Refusal, Url};
 use crate::diagnostic::quoted;
 use crate::objects::{ConfigMap, Secret, SecretError};
-use crate::{Code, Diagnostic, NamespacedName};
+use crate::{Code, Diagnostic, NamespacedName, Options};
 
 /// What the references led to.
 #[derive(Default)]
@@ -40,6 +40,10 @@ pub(super) struct Fault {
 impl Resolved {
     pub fn new(translator: &mut Translator) -> Self {
         let standby = standby(translator);
+        translator.honour("auth-url", Closure::Authenticated, |translator| {
+            check_host(translator.settings.external_auth.url.as_ref(), translator.options)
+                .map(|()| None::<()>)
+        });
         Self {
             client_auth: translator.honour("auth-tls-secret", Closure::Hosts, client_auth).map(Arc::new),
             backend_tls: translator.honour("proxy-ssl-secret", Closure::Routes, backend_tls),
@@ -236,7 +240,26 @@ fn error_pages(translator: &mut Translator, own: Option<&Target>) -> Option<Erro
     })
 }
 
-fn mirror(translator: &Translator) -> Option<Mirror> {
+fn check_host(url: Option<&Url>, options: &Options) -> Result<(), Fault> {
+    if url
+        .and_then(|url| url.authority.as_ref())
+        .is_none_or(|authority| authority.is_among(&options.url_hosts))
+    {
+        return Ok(());
+    }
+    let cause = "the URL's host is not among `--allow-url-hosts`".to_owned();
+    Err(Fault { cause, fix: "use a host that is, or have the operator add this one" })
+}
+
+fn mirror(translator: &mut Translator) -> Option<Mirror> {
+    if let Err(Fault { cause, fix }) =
+        check_host(translator.settings.requests.mirror.as_ref(), translator.options)
+    {
+        let diagnostic =
+            Diagnostic::new(Code::InvalidAnnotation, format!("{cause}, so nothing is mirrored"), fix);
+        translator.report_annotation("mirror-target", diagnostic);
+        return None;
+    }
     let requests = &translator.settings.requests;
     let url = requests.mirror.as_ref()?;
     let authority = url.authority.as_ref()?;

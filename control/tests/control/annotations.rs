@@ -111,3 +111,20 @@ fn invalid_header_rules_keep_the_last_valid_ones_and_are_never_quoted() {
         assert!(!format!("{:?}", world.compile()).contains("hunter2"), "{rules}");
     }
 }
+
+#[test]
+fn an_operator_can_restrict_the_hosts_of_auth_and_mirror_urls() {
+    let world = |name, host: &str| {
+        let mut world = World::of(&[app().annotated(NGINX, name, &format!("http://{host}/x"))]);
+        world.options.url_hosts = vec!["*.auth.svc".to_owned(), "Login.test".to_owned()];
+        world
+    };
+    for (host, is_allowed) in
+        [("a.b.auth.svc", true), ("login.test:81", true), ("evilauth.svc", false), ("a.login.test", false)]
+    {
+        let policies = |name| world(name, host).route("a.test", "/app").unwrap().policies.clone();
+        assert_eq!(policies("auth-url").closed.is_none(), is_allowed, "{host}");
+        assert_eq!(policies("mirror-target").mirror.is_some(), is_allowed, "{host}");
+        assert_eq!(world("mirror-target", host).codes().is_empty(), is_allowed, "{host}");
+    }
+}

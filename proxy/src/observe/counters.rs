@@ -9,6 +9,7 @@ pub struct Counters {
     pub handshakes_in_progress: AtomicUsize,
     pub full_handshakes: AtomicU64,
     pub resumed_handshakes: AtomicU64,
+    pub stream_limit_reached: AtomicU64,
     dropped: [AtomicU64; Dropped::NAMES.len()],
 }
 

@@ -43,6 +43,8 @@ metrics! {
         "Accepted client connections.",
     DROPPED COUNTER "postern_connections_dropped_total" [reason]
         "Client connections that were refused or closed for a limit, a deadline or a fault.",
+    STREAM_LIMIT COUNTER "postern_stream_limit_reached_total" []
+        "Times that a request took the last stream that its HTTP/2 connection may have.",
     HANDSHAKES COUNTER "postern_tls_handshakes_total" [kind]
         "Completed TLS handshakes with clients, full or resumed.",
     EXPIRY GAUGE "postern_certificate_expiry_timestamp_seconds" [namespace, secret]
@@ -129,6 +131,7 @@ fn connections(shared: &Shared, scrape: &mut Scrape) {
     for (reason, count) in counters.dropped() {
         scrape.add(DROPPED, &[reason], count as f64);
     }
+    scrape.add(STREAM_LIMIT, &[], counters.stream_limit_reached.load(Relaxed) as f64);
     scrape.add(HANDSHAKES, &["full"], counters.full_handshakes.load(Relaxed) as f64);
     scrape.add(HANDSHAKES, &["resumed"], counters.resumed_handshakes.load(Relaxed) as f64);
     let tasks = shared

@@ -15,7 +15,7 @@ use crate::spec::{
     Template, Test, Variable,
 };
 
-/// Scripts can double a value with each step.
+/// For one value, and for one list of header edits. Scripts can double a value with each step.
 const MAX_EXPANSION_BYTES: usize = 128 << 10;
 
 #[derive(Clone, Copy)]
@@ -61,17 +61,16 @@ impl<'a> Facts<'a> {
     }
 
     pub fn evaluate<'e>(&self, edits: &'e [HeaderEdit]) -> Result<Edits<'e>, Reason> {
-        let mut ready = Vec::new();
+        let (mut ready, mut room) = (Vec::new(), MAX_EXPANSION_BYTES);
         'edits: for edit in edits {
             for condition in &edit.conditions {
                 if !self.holds(condition)? {
                     continue 'edits;
                 }
             }
-            ready.push((
-                edit,
-                Some(header_value(&self.expand(&edit.value)?)).filter(|value| !value.is_empty()),
-            ));
+            let value = header_value(&self.expand(&edit.value)?);
+            room = room.checked_sub(value.len()).ok_or(Reason::RewriteFailed)?;
+            ready.push((edit, Some(value).filter(|value| !value.is_empty())));
         }
         Ok(Edits(ready))
     }

@@ -2,6 +2,7 @@
 
 mod hosts;
 mod paths;
+mod sieve;
 #[cfg(test)]
 mod tests;
 

@@ -1,12 +1,13 @@
 //! Finds a host's first matching route without trying them all.
 //!
 //! The index only proposes candidates: the routes whose required start, ignoring case, begins the path.
-//! [`PathMatch::matches`](crate::spec::PathMatch::matches) alone decides.
+//! [`PathMatch::matches`](crate::spec::PathMatch::matches) decides, or a [`Sieve`] made of the same patterns.
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
+use super::sieve::Sieve;
 use crate::spec::{Route, StepLimit};
 
 /// Up to this many routes, trying each is as fast as an index and takes no memory.
@@ -17,26 +18,41 @@ pub struct PathIndex(Option<Box<Starts>>);
 struct Starts {
     /// The lengths that required starts have, ascending.
     lengths: Vec<usize>,
-    /// By the fingerprint of a required start: the first route with it.
-    first: HashMap<u64, u32>,
-    /// For each route, the next with the same fingerprint, or one past the last route.
-    next: Vec<u32>,
+    /// By the fingerprint of a required start.
+    groups: HashMap<u64, Group>,
+}
+
+/// The routes that share a required start.
+enum Group {
+    /// Nearly all are, and then they take no memory of their own.
+    One(u32),
+    Many(Box<(Vec<u32>, Option<Sieve>)>),
 }
 
 impl PathIndex {
     pub fn new(routes: &[Arc<Route>]) -> Self {
-        let Some(count) = u32::try_from(routes.len()).ok().filter(|_| routes.len() > SCAN_LIMIT) else {
+        if routes.len() <= SCAN_LIMIT || u32::try_from(routes.len()).is_err() {
             return Self(None);
-        };
-        let mut starts =
-            Starts { lengths: Vec::new(), first: HashMap::default(), next: vec![count; routes.len()] };
-        for (position, route) in (0..count).zip(routes).rev() {
+        }
+        let mut starts = Starts { lengths: Vec::new(), groups: HashMap::with_capacity(routes.len()) };
+        for (position, route) in (0..).zip(routes) {
             let start = route.path.required_start();
             if let Err(gap) = starts.lengths.binary_search(&start.len()) {
                 starts.lengths.insert(gap, start.len());
             }
-            if let Some(later) = starts.first.insert(fingerprint(FNV_OFFSET, start), position) {
-                starts.next[position as usize] = later;
+            let join = |group: &mut Group| match group {
+                Group::One(first) => *group = Group::Many(Box::new((vec![*first, position], None))),
+                Group::Many(many) => many.0.push(position),
+            };
+            starts
+                .groups
+                .entry(fingerprint(FNV_OFFSET, start))
+                .and_modify(join)
+                .or_insert(Group::One(position));
+        }
+        for group in starts.groups.values_mut() {
+            if let Group::Many(many) = group {
+                many.1 = Sieve::take_from(&mut many.0, routes);
             }
         }
         Self(Some(Box::new(starts)))
@@ -56,11 +72,24 @@ impl PathIndex {
                 for &length in starts.lengths.iter().take_while(|length| **length <= path.len()) {
                     print = fingerprint(print, &path[read..length]);
                     read = length;
-                    let bound = best.map_or(routes.len(), |(position, _)| position);
-                    let first = starts.first.get(&print).map(|first| *first as usize);
-                    let candidates =
-                        std::iter::successors(first, |at| starts.next.get(*at).map(|next| *next as usize));
-                    best = candidates.take_while(|position| *position < bound).find_map(decide).or(best);
+                    let (candidates, sieve) = match starts.groups.get(&print) {
+                        None => continue,
+                        Some(Group::One(only)) => (std::slice::from_ref(only), None),
+                        Some(Group::Many(many)) => (&many.0[..], many.1.as_ref()),
+                    };
+                    let is_earlier = |best: Option<(usize, _)>, position: &usize| {
+                        best.is_none_or(|(known, _)| *position < known)
+                    };
+                    let sieved = sieve.and_then(|sieve| sieve.first_match(path));
+                    best = sieved
+                        .filter(|position| is_earlier(best, position))
+                        .map(|position| (position, Ok(true)))
+                        .or(best);
+                    let candidates = candidates.iter().map(|position| *position as usize);
+                    best = candidates
+                        .take_while(|position| is_earlier(best, position))
+                        .find_map(decide)
+                        .or(best);
                 }
                 best
             }

@@ -56,15 +56,21 @@ impl Declared {
 
 const PATH: &str = "(/[abB]{1,2}){1,3}/?|/";
 
-fn declared() -> impl Strategy<Value = Declared> {
-    let anchor = prop::sample::select(&[Anchor::Start, Anchor::Anywhere, Anchor::Whole][..]);
+/// `start` generates the start of its source.
+fn pattern(start: &str) -> impl Strategy<Value = Declared> + use<> {
+    let anchor = prop::sample::select(&[Anchor::Start, Anchor::Start, Anchor::Anywhere, Anchor::Whole][..]);
     let case = prop::sample::select(&[Case::Sensitive, Case::Insensitive][..]);
-    let source = r"/[abB](a|b|B|/|a\?|\.|\(a\|/b\)|\[ab\]\+|\(\?i:b\)|\|/b/|\$){0,3}";
+    let rest = r"(a|b|B|/|a\?|\.|\(a\|/b\)|\[ab\]\+|\(\?i:b\)|\|/b/|\$){0,3}";
+    let source = prop::string::string_regex(&format!("{start}{rest}")).unwrap();
+    (source, anchor, case).prop_map(|(source, anchor, case)| Declared::Regex(source, anchor, case))
+}
+
+fn declared() -> impl Strategy<Value = Declared> {
     prop_oneof![
         3 => PATH.prop_map(Declared::Exact),
         3 => "(/[abB]{1,2}){1,3}/?".prop_map(Declared::Prefix),
         1 => "(/[abB]{1,2}){2,3}".prop_map(Declared::StartsWith),
-        2 => (source, anchor, case).prop_map(|(source, anchor, case)| Declared::Regex(source, anchor, case)),
+        2 => pattern("/[abB]"),
     ]
 }
 
@@ -81,7 +87,7 @@ proptest! {
 
     #[test]
     fn the_first_matching_route_wins(
-        routes in prop::collection::vec(declared(), 0..40),
+        routes in prop_oneof![prop::collection::vec(declared(), 0..40), prop::collection::vec(pattern("/[ab]\\[abB/\\]"), 9..30)],
         paths in prop::collection::vec(PATH, 30),
     ) {
         let router = Router::new(&[Arc::new(Host::new(HostPattern::Any, routes.iter().map(Declared::route).collect()))]);

@@ -71,6 +71,10 @@ impl Activity {
         self.timed_out.set(true);
     }
 
+    pub(super) fn requests(&self) -> u32 {
+        self.requests.get()
+    }
+
     /// `None` while a request is open.
     pub(super) fn idle_since(&self) -> Option<Instant> {
         (self.requests.get() == 0).then(|| self.idle_since.get())

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -83,6 +84,9 @@ pub async fn serve(socket: ClientSocket, handshake_deadline: Instant) -> Ending 
                 }
                 idle_limit = (idle_timeout, Dropped::IdleTimeout);
                 spawn_stream(&connection, request, responder, hasty_resets.clone());
+                if activity.requests() == limits.streams {
+                    worker.shared.counters.stream_limit_reached.fetch_add(1, Relaxed);
+                }
             }
 
             if let Some(since) = activity.blocked_since.get() {

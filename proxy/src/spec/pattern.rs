@@ -145,6 +145,13 @@ impl Pattern {
         })
     }
 
+    /// As the `regex` crate would take it, if that is its engine and it matches only at the start.
+    pub(crate) fn linear_source(&self) -> Option<String> {
+        let Engine::Linear(regex) = &self.0.engine else { return None };
+        let flags = if self.0.case == Case::Insensitive { "(?i)" } else { "" };
+        (self.0.anchor != Anchor::Anywhere).then(|| format!("{flags}{}", regex.as_str()))
+    }
+
     fn key(&self) -> (&str, Anchor, Case) {
         (&self.0.source, self.0.anchor, self.0.case)
     }

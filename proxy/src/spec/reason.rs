@@ -56,7 +56,7 @@ reasons! {
     HeadTooLarge = 431 "head_too_large" "The request head is over the size or count limit.",
     ClientClosed = 499 "client_closed" "The client left before the reply was complete.",
     PatternLimit = 500 "pattern_limit" "A pattern hit its step limit on this request.",
-    RewriteFailed = 500 "rewrite_failed" "A rewrite gave an empty or oversize result, or went round in circles.",
+    RewriteFailed = 500 "rewrite_failed" "A rewrite gave an empty path or went round in circles, or variables expanded past 128 KiB.",
     AuthFailed = 500 "auth_failed" "The auth service could not be reached, or answered other than 2xx, 401 or 403.",
     UnsupportedEncoding = 501 "unsupported_encoding" "Transfer-Encoding is something other than one `chunked`.",
     ConnectRefused = 502 "connect_refused" "The endpoint is listed as ready, but nothing listens on that port.",
