@@ -231,6 +231,13 @@ spec:
 }
 
 #[test]
+fn popular_applications_get_no_false_alarm() {
+    let report = report(crate::applications::all(), "--dialect ingress-nginx --allow-snippets");
+    assert_eq!(codes(&report), [""; 0], "{report:#}");
+    assert_eq!(report["ingress_nginx"]["unchanged"], report["ingresses"]);
+}
+
+#[test]
 fn control_characters_from_manifests_are_escaped() {
     let ran = run_on(ingress("site").host("a\x1b[2J.test", ["Prefix / -> web"]), "check");
     assert!(ran.stdout.contains("a\\u{1b}[2J.test") && !ran.stdout.contains('\x1b'), "{ran:?}");

@@ -1,6 +1,9 @@
 //! The commands that report on a configuration, and the page on the admin port, as their users run them.
 #![cfg(test)]
 
+#[expect(dead_code, reason = "the suites that send requests use the rest")]
+#[path = "../applications/mod.rs"]
+mod applications;
 mod browser;
 mod check;
 mod command;

@@ -105,12 +105,21 @@ fn taken_within<'a>(site: &'a Site, protected: &[&'a Route]) -> Vec<(&'a Route, 
     let own_paths = protected.iter().filter_map(|victim| Some((winner(site, sample(victim))?, *victim)));
     // A rule does not lose what it never matched.
     let mut taken: Vec<_> = own_paths.filter(|(_, victim)| matches(victim, sample(victim))).collect();
+    // Only a route whose required start begins a path can match it, so this need not try every pair.
+    let mut by_start = HashMap::<_, Vec<usize>>::default();
+    for (position, route) in routes.iter().enumerate() {
+        by_start.entry(route.path.required_start().to_ascii_lowercase()).or_default().push(position);
+    }
     for (position, taker) in routes.iter().enumerate() {
-        let is_victim = |route: &Route| is_foreign(taker, route) && matches(route, sample(taker));
-        if protected.iter().any(|route| is_victim(route)) {
-            let next = routes[position + 1..].iter().find(|route| is_victim(route));
-            taken.extend(next.map(|victim| (&**taker, &**victim)));
-        }
+        let start = sample(taker).to_ascii_lowercase();
+        let is_next = |other: &&usize| {
+            **other > position
+                && is_foreign(taker, &routes[**other])
+                && matches(&routes[**other], sample(taker))
+        };
+        let candidates = (0..=start.len()).filter_map(|length| by_start.get(&start[..length]));
+        let next = candidates.filter_map(|positions| positions.iter().find(is_next)).min();
+        taken.extend(next.map(|next| (&**taker, &*routes[*next])));
     }
     taken
 }
