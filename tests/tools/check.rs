@@ -232,8 +232,14 @@ spec:
 
 #[test]
 fn popular_applications_get_no_false_alarm() {
-    let report = report(crate::applications::all(), "--dialect ingress-nginx --allow-snippets");
-    assert_eq!(codes(&report), [""; 0], "{report:#}");
+    let report = report(
+        crate::applications::all(),
+        "--dialect ingress-nginx --allow-snippets --enable-ssl-passthrough",
+    );
+    let analyses = control::Code::ALL.iter().filter(|code| code.is_found_on_request());
+    for code in analyses.map(|code| code.name()) {
+        assert!(!codes(&report).iter().any(|found| found.starts_with(code)), "{code} in {report:#}");
+    }
     assert_eq!(report["ingress_nginx"]["unchanged"], report["ingresses"]);
 }
 

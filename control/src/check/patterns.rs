@@ -43,10 +43,11 @@ pub(super) fn analyse(spec: &Spec, declared: &[Declared], found: &mut Vec<Diagno
     for host in &spec.listener.hosts {
         let (mut caused_by, mut bystanders) = (BTreeMap::new(), Vec::new());
         for route in &host.routes {
-            found.extend(missing_capture(route));
+            // What a dialect adds, such as an implied `/`, is not its author's to mend.
             let Some((path, ingress)) = written.get(&(&route.origin.object, route.origin.rule)) else {
                 continue;
             };
+            found.extend(missing_capture(route));
             match (is_pattern(route), is_pattern(path.route)) {
                 (true, true) if path.dialect == Dialect::IngressNginx => {
                     caused_by.insert(route.origin.object.clone(), regex_annotation(ingress));
