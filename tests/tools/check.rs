@@ -240,7 +240,9 @@ fn popular_applications_get_no_false_alarm() {
     for code in analyses.map(|code| code.name()) {
         assert!(!codes(&report).iter().any(|found| found.starts_with(code)), "{code} in {report:#}");
     }
-    assert_eq!(report["ingress_nginx"]["unchanged"], report["ingresses"]);
+    // It asks for passthrough on a host without `/`, which has no effect.
+    let needs = report["ingress_nginx"]["needs"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(needs.iter().map(|need| &need["object"])), ["Ingress shop/dashboard"]);
 }
 
 #[test]
