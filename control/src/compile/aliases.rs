@@ -104,7 +104,13 @@ fn share_certificate(certificates: &mut Certificates, host: &HostPattern, name: 
     {
         certificates.entry(name.clone()).or_insert(served);
     }
-    certificates.contains_key(&name)
+    let wildcard = match &name {
+        HostPattern::Exact(name) => {
+            name.split_once('.').map(|(_, parent)| HostPattern::OneLabel(parent.into()))
+        }
+        _ => None,
+    };
+    certificates.contains_key(&name) || wildcard.is_some_and(|wildcard| certificates.contains_key(&wildcard))
 }
 
 fn alias(host: &Host, pattern: HostPattern, has_certificate: bool, ingresses: &[Arc<Translated>]) -> Host {

@@ -193,7 +193,10 @@ pub(super) fn regex_mode_remark(claims: &[Claim]) -> Option<Name> {
 }
 
 fn in_regex_mode(mut locations: Vec<Location>, diagnostics: &mut Vec<Arc<Diagnostic>>) -> Vec<Arc<Route>> {
-    locations.sort_by(|a, b| (b.text().len(), b.text()).cmp(&(a.text().len(), a.text())));
+    // A Prefix `/` takes the place of the implicit one, which is older than any Exact `/`.
+    let is_root = |location: &Location| !location.is_exact && location.text() == "/";
+    locations
+        .sort_by(|a, b| (b.text().len(), b.text(), is_root(b)).cmp(&(a.text().len(), a.text(), is_root(a))));
     let exact: HashSet<&str> =
         locations.iter().filter(|location| location.is_exact).map(Location::text).collect();
     let mut routes = Vec::<Arc<Route>>::with_capacity(locations.len());

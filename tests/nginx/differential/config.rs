@@ -84,9 +84,10 @@ fn server_name(host: &str) -> String {
 impl<'a> Host<'a> {
     fn add(&mut self, entry: Entry<'a>) {
         let is_same = |old: &Entry| old.path == entry.path && old.is_exact == entry.is_exact;
-        self.entries.retain(|old| !(old.is_implicit && is_same(old)));
-        if !self.entries.iter().any(is_same) {
-            self.entries.push(entry);
+        match self.entries.iter().position(is_same) {
+            Some(implicit) if self.entries[implicit].is_implicit => self.entries[implicit] = entry,
+            Some(_) => {}
+            None => self.entries.push(entry),
         }
     }
 
