@@ -11,6 +11,7 @@ mod demo;
 mod diff;
 mod explain;
 mod logging;
+mod memory;
 mod output;
 #[cfg(test)]
 mod reference;
@@ -24,9 +25,6 @@ use std::process::ExitCode;
 
 use args::{Arguments, Command};
 use clap::Parser;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const COULD_NOT_RUN: u8 = 2;
 

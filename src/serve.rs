@@ -18,6 +18,7 @@ use tokio::sync::oneshot;
 use crate::admin::Admin;
 use crate::args::ServeFlags;
 use crate::logging::Log;
+use crate::memory;
 
 pub async fn run(flags: ServeFlags, log: &Log) -> anyhow::Result<ExitCode> {
     Server::start(&flags, flags.source.source(), log)?.run().await
@@ -58,6 +59,7 @@ impl Server {
         let mut controller = Controller::new(source, flags.source.compile.options());
         let resignation = controller.publish(flags.publish.publishing());
         let admin = Arc::new(Admin::new(proxy.clone(), &controller, log.clone(), flags.admin.clone())?);
+        tokio::spawn(memory::keep_giving_back());
         tokio::spawn(admin.clone().serve(admin_socket));
         Ok(Self {
             control_ended: spawn_control(controller, Tables(proxy.clone()))?,
@@ -118,6 +120,7 @@ fn spawn_control(
     tables: Tables,
 ) -> std::io::Result<oneshot::Receiver<anyhow::Error>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.spawn(memory::keep_giving_back());
     let (report, ended) = oneshot::channel();
     std::thread::Builder::new().name("control".to_owned()).spawn(move || {
         let Err(error) = runtime.block_on(controller.run(tables));

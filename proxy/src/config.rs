@@ -24,6 +24,8 @@ pub struct Config {
     pub access_log: Option<AccessLogConfig>,
     /// Export ingress-nginx's metrics too, with these labels.
     pub nginx_metrics: Option<NginxIdentity>,
+    /// Each worker calls it now and then, since the allocator is the binary's to choose.
+    pub give_back_memory: fn(),
     pub limits: Limits,
     pub timeouts: Timeouts,
 }

@@ -158,6 +158,7 @@ impl ServeFlags {
             allow_loopback,
             access_log: self.access_log.config(),
             nginx_metrics: self.nginx_metrics.then(|| self.nginx_identity()),
+            give_back_memory: crate::memory::give_back,
             limits: self.limits.limits(descriptors),
             timeouts: self.timeouts.timeouts(),
         }

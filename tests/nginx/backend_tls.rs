@@ -111,12 +111,10 @@ async fn passthrough_needs_its_flag_and_the_exact_name() {
     assert_eq!(proxy.get("http://a.test/").await.echo().header("x-real-ip"), Some("127.0.0.1"));
 }
 
-/// Each case is a Service, the annotations of a route to it, and the outcome.
-async fn check(
-    postern: testkit::Postern,
-    cases: &[(&str, &[(&str, &str)], &str)],
-    rest: impl testkit::Objects,
-) {
+/// A Service, the annotations of a route to it, and the outcome.
+type Case<'a> = (&'a str, &'a [(&'a str, &'a str)], &'a str);
+
+async fn check(postern: testkit::Postern, cases: &[Case<'_>], rest: impl testkit::Objects) {
     let numbered = || cases.iter().enumerate();
     let routes = numbered()
         .map(|(number, (service, annotations, _))| route(&format!("n{number}"), service, annotations));

@@ -147,7 +147,10 @@ async fn run(
         tokio::select! {
             Some(handover) = inbox.recv() => handover.take(&worker),
             Some(ended) = sockets.join_next() => ended??,
-            _ = sweep.tick() => worker.pool.sweep(),
+            _ = sweep.tick() => {
+                worker.pool.sweep();
+                (worker.shared.config.give_back_memory)();
+            }
         }
     }
 }
