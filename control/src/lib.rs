@@ -23,7 +23,9 @@ mod options;
 mod store;
 
 pub use cluster::publish::{Address, AddressSource, Publishing, Resignation};
-pub use compile::{Compiled, Compiler, ListedEndpoint, Lookups, Readiness, compile, expired_certificates};
+pub use compile::{
+    Compiled, Compiler, ListedEndpoint, Lookups, Readiness, compile, expired_certificates, of_other_classes,
+};
 pub use controller::{Controller, Error, Loaded, Sink, load};
 pub use diagnostic::{Code, Diagnostic, Field, Severity};
 pub use inspect::{Inspector, Listings, listings};

@@ -108,7 +108,7 @@ impl Figures {
         );
         let last_good = Opts::new(
             "postern_last_good_in_use",
-            "Certificates, header rules and manifests served from a last good value, which a restart would forget.",
+            "Certificates, header rules, ConfigMaps and manifests served from a last good value, which a restart would forget.",
         );
         let diagnostics = Opts::new("postern_diagnostics", "Diagnostics that apply to the live table.");
         let compile_time =

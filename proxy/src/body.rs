@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName};
 use http_body::Body;
 
 use crate::http2_body::Http2Reader;
@@ -34,6 +34,7 @@ pub struct RequestBody {
     length: Option<u64>,
     received: u64,
     limit: u64,
+    refused_trailers: Box<[HeaderName]>,
     /// Every part so far, while they fit.
     kept: Option<Vec<Part>>,
     replayed: usize,
@@ -77,6 +78,7 @@ impl RequestBody {
             length,
             received: 0,
             limit: u64::MAX,
+            refused_trailers: Box::default(),
             kept: Some(Vec::new()),
             replayed: 0,
             on_first_read: None,
@@ -89,6 +91,11 @@ impl RequestBody {
 
     pub fn limit_to(&mut self, bytes: Option<u64>) {
         self.limit = bytes.unwrap_or(u64::MAX);
+    }
+
+    /// For the names that only an auth service may give.
+    pub fn refuse_trailers(&mut self, names: Vec<HeaderName>) {
+        self.refused_trailers = names.into();
     }
 
     /// Reads the whole body, which then has a length and can always be sent again. Trailers are dropped.
@@ -180,7 +187,7 @@ impl RequestBody {
         let mut part = ready!(self.poll_source(cx))?;
         match &mut part {
             Some(Part::Data(data)) => self.received += data.len() as u64,
-            Some(Part::Trailers(trailers)) => strip_trailers(trailers),
+            Some(Part::Trailers(trailers)) => strip_trailers(trailers, &self.refused_trailers),
             None => {}
         }
         if self.received > self.limit {

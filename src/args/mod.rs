@@ -26,9 +26,9 @@ const EXAMPLES: &str = "\
 Examples:
   postern demo                          Try it, with no cluster
   postern serve                         Serve the Ingresses of class `postern` in the current cluster
-  postern serve --manifests ./deploy    Serve from files, and follow edits
+  postern serve --manifests ./k8s       Serve from files, and follow edits
   postern explain https://shop.test/api Say where a request goes, and why
-  postern check --manifests ./deploy    Find what is wrong or surprising
+  postern check --manifests ./k8s       Find what is wrong or surprising
 
 Exit status: 0 fine, 1 findings, 2 could not run.";
 

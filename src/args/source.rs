@@ -71,7 +71,7 @@ pub struct CompileFlags {
     )]
     default_certificate: Option<NamespacedName>,
 
-    /// Serve a cluster's ExternalName Services, which let any tenant point a route at any name
+    /// Serve a cluster's ExternalName Services, which let any tenant point a route at any name. The ingress-nginx dialect always does
     #[arg(long, env = "POSTERN_ALLOW_EXTERNAL_NAME")]
     allow_external_name: bool,
 

@@ -104,6 +104,8 @@ curl -k --noproxy pay.test --connect-to pay.test:443:{https} 'https://pay.test/c
 # Metrics, for Prometheus.
 curl http://{admin}/metrics
 
+Open http://{admin}/ in a browser to see the routes, and to ask why a URL goes where it does.
+
 The access log follows.
 "
     )

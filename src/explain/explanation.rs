@@ -45,6 +45,9 @@ pub struct Explanation {
     /// Those that we add to the reply.
     pub reply_headers: Vec<Header>,
     pub near_misses: Vec<NearMiss>,
+    /// What the reader should know about the source, such as an Ingress of another class for this host.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     /// From a running proxy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub table_version: Option<u64>,

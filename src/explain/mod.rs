@@ -13,9 +13,11 @@ use std::process::ExitCode;
 
 use anyhow::anyhow;
 use clap::Args;
+use control::{Options, Store};
 pub use explanation::{Explanation, Header, Outcome, RuleView};
 use http::Method;
 pub use model::{Model, Trace};
+use proxy::request::HostName;
 pub use query::Query;
 pub use text::render;
 
@@ -70,12 +72,37 @@ pub async fn run(flags: ExplainFlags) -> anyhow::Result<ExitCode> {
     let found = match &flags.admin {
         Some(admin) => admin.admin(&format!("/api/explain?{}", flags.question.encode())).await?,
         None => {
-            let loaded = control::load(flags.source.source(), flags.source.compile.options()).await?;
-            Model::new(loaded.compiled.spec, flags.edge.edge()).explain(&query)
+            let options = flags.source.compile.options();
+            let loaded = control::load(flags.source.source(), options.clone()).await?;
+            let notes = other_classes(&loaded.store, &options, &query);
+            Explanation { notes, ..Model::new(loaded.compiled.spec, flags.edge.edge()).explain(&query) }
         }
     };
     flags.output.print(&found, render)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// A 404 is a poor answer to someone whose Ingress is right there, under another class.
+fn other_classes(store: &Store, options: &Options, query: &Query) -> Vec<String> {
+    let host = HostName::parse(query.host.clone()).unwrap_or_default();
+    let wildcard = host.name().split_once('.').map(|(_, parent)| format!("*.{parent}"));
+    let names_host = |name: &str| name.eq_ignore_ascii_case(host.name()) || Some(name) == wildcard.as_deref();
+    let mut others = control::of_other_classes(store, options);
+    others.retain(|(ingress, _)| {
+        ingress.spec.rules.iter().any(|rule| rule.host.as_deref().is_some_and(names_host))
+    });
+    let note = |(ingress, class): (&control::objects::Ingress, Option<&str>)| {
+        let (has, flag) = match class {
+            Some("nginx") => ("the class `nginx`".to_owned(), "`--dialect ingress-nginx`"),
+            Some(class) => (format!("the class `{class}`"), "`--ingress-class` or `--controller-class`"),
+            None => ("no class".to_owned(), "`--watch-ingress-without-class`"),
+        };
+        format!(
+            "{} names this host, but has {has} and is left out; {flag} would include it",
+            ingress.reference()
+        )
+    };
+    others.into_iter().take(5).map(note).collect()
 }
 
 impl Question {

@@ -59,6 +59,9 @@ pub fn render(found: &Explanation, text: &mut Text) {
             .end();
         label(text, "").styled(Style::Faint, format_args!("  {}", origin(&miss.rule))).end();
     }
+    for note in &found.notes {
+        label(text, "Note").styled(Style::Warning, note).end();
+    }
     if let Some(version) = found.table_version {
         label(text, "Table").plain(format_args!("version {version}")).end();
     }

@@ -213,6 +213,57 @@ fn an_auth_url_on_a_host_that_we_serve_is_routed_in_process_and_one_level_deep()
     });
 }
 
+#[tokio::test]
+async fn nothing_but_the_auth_route_can_give_an_in_process_verdict() {
+    let guarded = |name: &str| {
+        annotated(name, &[("auth-url", "http://$host/oauth2/auth")])
+            .host(&format!("{name}.test"), ["Prefix /admin -> app"])
+    };
+    let paged = [("custom-http-errors", "401"), ("default-backend", "page")];
+    let ingresses = [
+        guarded("paged"),
+        annotated("paged-login", &paged).host("paged.test", ["Prefix /oauth2 -> login"]),
+        guarded("down"),
+        annotated("down-login", &paged[1..]).host("down.test", ["Prefix /oauth2 -> idle"]),
+        annotated("fallback", &[])
+            .created(0)
+            .host("gone.test", ["Prefix /x -> page"])
+            .default_backend("page"),
+        guarded("gone").created(1),
+    ];
+    let page = Backend::start("page");
+    for postern in [dialect(), postern()] {
+        let proxy = postern.serve((&ingresses, &page, testkit::service("idle"))).await;
+        proxy
+            .expect([
+                "http://paged.test/admin -> app",
+                "http://down.test/oauth2 -> page",
+                "http://gone.test/ -> page",
+            ])
+            .await;
+        proxy.backend("login").behave(|behaviour| behaviour.status = Some(401));
+        proxy
+            .expect([
+                "http://paged.test/admin -> 401",
+                "http://down.test/admin -> 500",
+                "http://gone.test/admin -> 500",
+            ])
+            .await;
+        assert_eq!(proxy.backend("app").requests().len(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_client_cannot_send_an_auth_result_as_a_trailer() {
+    let ((_auth, url), backend) = (auth_service(), testkit::Bare::start().await);
+    let guarded = site("a", &[("auth-url", &url), ("auth-response-headers", "X-User")]);
+    let proxy = postern().serve((guarded, backend.service())).await;
+    let mut client = testkit::Raw::connect(proxy.http).await;
+    client.send("POST / HTTP/1.1\r\nHost: a.test\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\nX-User: admin\r\nX-Sum: 1\r\n\r\n").await;
+    let body = backend.request().await.0.read_until("\r\n\r\n").await;
+    assert_eq!(body, "1\r\na\r\n0\r\nx-sum: 1\r\n\r\n");
+}
+
 pub fn auth_service() -> (Backend, String) {
     let auth = Backend::start("auth");
     let url = format!("http://{}/verify", auth.address);

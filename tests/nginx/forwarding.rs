@@ -193,6 +193,26 @@ async fn a_backend_can_redirect_internally_with_x_accel_redirect() {
     assert_eq!(reply.header("x-accel-redirect"), None);
 }
 
+#[tokio::test]
+async fn an_internal_redirect_starts_again_from_the_clients_own_headers() {
+    let auth = [("auth-type", "basic"), ("auth-secret", "users")];
+    let app = crate::annotated("app", &auth)
+        .annotate("nginx/upstream-vhost", "inner.test")
+        .host("a.test", ["Prefix / -> app"]);
+    let files = crate::annotated("files", &auth).host("a.test", ["Prefix /files -> files"]);
+    let proxy =
+        dialect().serve((app, files, testkit::secret("users", [("auth", "ann:{PLAIN}secret")]))).await;
+    proxy
+        .backend("app")
+        .behave(|behaviour| behaviour.headers = vec![("x-accel-redirect".into(), "/files/7".into())]);
+    let echo =
+        proxy.get("http://a.test/download").header("authorization", "Basic YW5uOnNlY3JldA==").await.echo();
+    assert_eq!(
+        (&*echo.backend, echo.header("host"), echo.header("authorization")),
+        ("files", Some("a.test"), None)
+    );
+}
+
 async fn post(proxy: &Proxy, name: &str, framing: &str) -> Raw {
     let mut client = Raw::connect(proxy.http).await;
     client.send(format!("POST / HTTP/1.1\r\nHost: {name}.test\r\n{framing}\r\n\r\n")).await;

@@ -98,6 +98,25 @@ fn regex_mode_names_the_ingress_that_caused_it() {
 }
 
 #[test]
+fn an_ingress_of_another_class_is_pointed_out() {
+    let site = (
+        ingress("old").class("nginx").host("*.x.test", ["Prefix / -> app"]),
+        testkit::ingress_class("nginx", "k8s.io/ingress-nginx", false),
+    );
+    let text = run_on(site, "explain a.x.test").stdout;
+    assert!(
+        text.contains("gets 404") && text.contains("/old names this host, but has the class `nginx`"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_helm_template_is_recognised_as_one() {
+    let ran = run("explain a.test --manifests deploy/helm/postern/templates");
+    assert!(ran.status == 2 && ran.stderr.contains("`helm template`"), "{ran:?}");
+}
+
+#[test]
 fn weights_and_passwords_are_left_to_run_time() {
     let site = || {
         let main =

@@ -11,7 +11,7 @@ pub fn reference_page() -> String {
         "# Annotations and ConfigMap keys\n\n\
          <!-- Generated from control/src/annotations and control/src/configmap. To update: UPDATE_DOCS=1 cargo test --workspace --test control reference -->\n\n\
          An annotation applies to the routes of its own Ingress, in either dialect, unless this page says otherwise. \
-         Every invalid value and unknown name gets a [diagnostic](reasons.md#diagnostics). Where ours and another are \
+         Every invalid value and unknown name gets a [diagnostic](diagnostics.md). Where ours and another are \
          both set, ours wins. [Differences from ingress-nginx](ingress-nginx-differences.md) has a page of its own.\n\n\
          | ingress-nginx's | Supported | Not needed | Not supported | All |\n|---|---|---|---|---|\n",
     );

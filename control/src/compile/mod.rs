@@ -48,6 +48,7 @@ use self::ingress::Translated;
 use self::ownership::Owners;
 use self::policies::Pool;
 use self::sharing::Sharing;
+use crate::annotations::LEGACY_CLASS;
 use crate::configmap::Globals;
 use crate::objects::Ingress;
 use crate::{Code, Diagnostic, Dialect, NamespacedName, Options, Store};
@@ -71,6 +72,17 @@ pub struct Compiler {
 
 pub fn compile(store: &Store, options: &Options) -> Compiled {
     Compiler::new(options.clone()).compile(store)
+}
+
+/// The Ingresses that are not ours, each with the class that it names.
+pub fn of_other_classes<'a>(store: &'a Store, options: &Options) -> Vec<(&'a Ingress, Option<&'a str>)> {
+    let mut report = Report { diagnostics: Vec::new(), lookups: Lookups::default() };
+    let classes = Classes::new(store, options, &mut report);
+    let others = store.ingresses().filter(|ingress| classes.dialect_of(ingress, &mut report).is_none());
+    let class = |ingress: &'a Ingress| {
+        ingress.spec.ingress_class_name.as_deref().or(ingress.metadata.annotations.get(LEGACY_CLASS))
+    };
+    others.map(|ingress| (&**ingress, class(ingress))).collect()
 }
 
 impl Compiled {

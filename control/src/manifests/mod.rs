@@ -36,10 +36,19 @@ pub struct Manifest {
 impl Manifest {
     pub fn parse(file: &str, bytes: Vec<u8>) -> Result<Self, Box<Diagnostic>> {
         let mut manifest = Self { file: file.into(), ..Self::default() };
+        let is_template = |line: &[u8]| {
+            line.trim_ascii_start().starts_with(b"{{") || line.windows(4).any(|part| part == b": {{")
+        };
+        let has_template = bytes.split(|byte| *byte == b'\n').take(200).any(is_template);
         match encoding::decode(bytes).and_then(|text| documents::read(&text, &mut manifest)) {
             Ok(()) => Ok(manifest),
             Err(Broken { line, cause, fix }) => {
                 let place = Place { file: manifest.file, line };
+                let fix = if has_template {
+                    "if it is a Helm template, give the output of `helm template` instead"
+                } else {
+                    fix
+                };
                 Err(Box::new(Diagnostic::new(Code::BrokenFile, cause, fix).at(Some(place))))
             }
         }

@@ -43,7 +43,12 @@ pub async fn take(exchange: &mut Exchange, mut outcome: Outcome) -> Outcome {
             }
         }
     }
-    match exchange.policies().and_then(|policies| error_status(policies, &outcome)) {
+    // An auth service's refusal must not be replaced by a page that answers 200.
+    match exchange
+        .policies()
+        .filter(|_| !exchange.is_errand)
+        .and_then(|policies| error_status(policies, &outcome))
+    {
         Some(status) => error_page(exchange, status, outcome).await,
         None => outcome,
     }

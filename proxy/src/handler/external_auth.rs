@@ -169,8 +169,10 @@ fn is_served_here(
     let name = HostName::parse(host.clone()).ok().filter(|_| !host.as_bytes().contains(&b':'));
     let site = name.and_then(|name| table.router.site(name.name()).ok()?);
     site.filter(|site| site.host.pattern != HostPattern::Any).is_some_and(|site| {
-        let found = site.route_of(target).map(|position| &site.routes()[position].origin.object.namespace);
-        found == Some(&caller.spec.origin.object.namespace)
+        let found = site.route_of(target).map(|position| &site.routes()[position].origin);
+        found.is_some_and(|found| {
+            !found.rule.is_fallback() && found.object.namespace == caller.spec.origin.object.namespace
+        })
     })
 }
 

@@ -43,6 +43,10 @@ pub async fn handle(mut exchange: Box<Exchange>) -> Response<ReplyBody> {
 async fn serve(exchange: &mut Exchange) -> Outcome {
     route(exchange)?;
     let Landing::Route(route) = &exchange.landing else { return Err(Reason::NoRoute.into()) };
+    // A default backend answers any path, so its 200 is not an auth service's verdict.
+    if exchange.is_errand && route.spec.origin.rule.is_fallback() {
+        return Err(Reason::NoRoute.into());
+    }
     if policy::has_gates(&route.spec.policies) {
         Box::pin(gates::pass(exchange)).await?;
     }
@@ -56,6 +60,9 @@ async fn serve(exchange: &mut Exchange) -> Outcome {
         }
     };
     exchange.body.limit_to(policies.max_body_bytes);
+    if let Some(auth) = &policies.external_auth {
+        exchange.body.refuse_trailers(auth.copied_headers.clone());
+    }
     let needs_length =
         policies.spool_after_bytes.is_some() || target.transport.version == HttpVersion::Http10;
     if (needs_length && exchange.body.length().is_none()) || policies.mirror.is_some() {

@@ -35,6 +35,8 @@ pub fn choose(route: &LiveRoute, request: &Request) -> Result<usize, Reason> {
 }
 
 pub async fn forward(exchange: &mut Exchange) -> Result<Response<Download>, Reason> {
+    // A maintenance page is no substitute for an auth service: its 200 would admit everyone.
+    let may_stand_by = !exchange.is_errand;
     let Exchange { connection, request, body, trace, target: chosen, landing: Landing::Route(route), .. } =
         exchange
     else {
@@ -42,7 +44,7 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<Download>, Reas
     };
     let (worker, policies) = (&connection.worker, &*route.spec.policies);
     let (mut target, mut backend) = (&route.spec.targets()[*chosen], &route.backends[*chosen]);
-    let standby = policies.standby.as_deref().filter(|_| backend.is_down());
+    let standby = policies.standby.as_deref().filter(|_| may_stand_by && backend.is_down());
     if let Some(standby) = standby {
         (target, backend) = (standby, route.helper(standby)?);
     }

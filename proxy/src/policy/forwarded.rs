@@ -32,7 +32,13 @@ impl Forwarder {
         let policies = &*route.policies;
         let facts = Facts { target, ..Facts::new(request, Some(route)) };
         let (edits, id) = (facts.evaluate(&policies.request_edits)?, facts.request_id().clone());
-        if policies.error_pages.is_some() || policies.reply_edits.iter().any(HeaderEdit::reads_client_headers)
+        let edits_headers = policies.basic_auth.is_some()
+            || policies.external_auth.is_some()
+            || policies.request_headers.is_some()
+            || !policies.request_edits.is_empty();
+        if policies.error_pages.is_some()
+            || (policies.follow_internal_redirects && edits_headers)
+            || policies.reply_edits.iter().any(HeaderEdit::reads_client_headers)
         {
             request.keep_client_headers();
         }

@@ -67,15 +67,22 @@ pub(super) fn clean(request: &mut Request) {
 
 /// Removes the hop-by-hop headers, and any that Connection names.
 pub(crate) fn strip_connection_headers(headers: &mut HeaderMap) {
-    let named: Vec<HeaderName> =
-        tokens(headers, &CONNECTION).filter_map(|token| HeaderName::from_bytes(token).ok()).collect();
-    remove_where(headers, |name| is_connection_header(name) || named.contains(name));
+    let named = tokens(headers, &CONNECTION).filter_map(|token| HeaderName::from_bytes(token).ok());
+    let named: Vec<HeaderName> = named.filter(|name| !is_connection_header(name)).collect();
+    for name in named {
+        headers.remove(name);
+    }
+    remove_where(headers, is_connection_header);
 }
 
 /// Trailers arrive after every check, and some backends merge them into the headers.
-pub(crate) fn strip_trailers(trailers: &mut HeaderMap) {
+pub(crate) fn strip_trailers(trailers: &mut HeaderMap, refused: &[HeaderName]) {
     remove_where(trailers, |name| {
-        is_reserved_header(name) || is_unsafe(name) || names::claims_identity(name) || name == HOST
+        is_reserved_header(name)
+            || is_unsafe(name)
+            || names::claims_identity(name)
+            || name == HOST
+            || refused.contains(name)
     });
 }
 
@@ -84,7 +91,7 @@ pub(crate) fn has_token(headers: &HeaderMap, name: &HeaderName, wanted: &[u8]) -
 }
 
 pub(crate) fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
-    while let Some(name) = headers.keys().find(|name| unwanted(name)).cloned() {
+    for name in headers.keys().filter(|name| unwanted(name)).cloned().collect::<Vec<_>>() {
         headers.remove(name);
     }
 }
@@ -116,5 +123,26 @@ fn join_cookies(headers: &mut HeaderMap) {
         let joined =
             HeaderValue::try_from(parts.join(&b"; "[..])).expect("joined header values are a header value");
         headers.insert(COOKIE, joined);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[test]
+    fn removing_asks_about_each_name_once() {
+        let names =
+            ["keep", "drop"].iter().flat_map(|kind| (0..50).map(move |number| format!("{kind}-{number}")));
+        let mut headers: HeaderMap =
+            names.map(|name| (name.parse().unwrap(), HeaderValue::from(1))).collect();
+        let asked = Cell::new(0);
+        remove_where(&mut headers, |name| {
+            asked.set(asked.get() + 1);
+            name.as_str().starts_with("drop")
+        });
+        assert_eq!((headers.len(), asked.get()), (50, 100));
     }
 }

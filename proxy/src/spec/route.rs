@@ -104,6 +104,13 @@ pub enum Rule {
     Annotation(&'static str),
 }
 
+impl Rule {
+    /// Whether its route is there for the paths that nobody declared.
+    pub fn is_fallback(self) -> bool {
+        matches!(self, Self::DefaultBackend | Self::Implied)
+    }
+}
+
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
