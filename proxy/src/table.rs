@@ -78,12 +78,17 @@ impl Table {
     }
 
     pub fn succeeded_by(&self, spec: Spec, series: &mut SeriesSet) -> Self {
-        let bind_backend = |(id, destination): (BackendId, Destination)| match self.backends.get(&id) {
-            Some(backend) => {
-                backend.set_destination(&destination);
-                (id, backend.clone())
+        // Both maps are sorted, so one walk pairs them up.
+        let mut known = self.backends.iter().peekable();
+        let bind_backend = |(id, destination): (BackendId, Destination)| {
+            while known.next_if(|(other, _)| **other != id && **other < id).is_some() {}
+            match known.next_if(|(other, _)| **other == id) {
+                Some((_, backend)) => {
+                    backend.set_destination(&destination);
+                    (id, backend.clone())
+                }
+                None => (id.clone(), Arc::new(Backend::new(id, destination))),
             }
-            None => (id.clone(), Arc::new(Backend::new(id, destination))),
         };
         let backends = spec.backends.into_iter().map(bind_backend).collect();
         let listener = spec.listener;

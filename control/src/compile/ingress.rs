@@ -1,6 +1,7 @@
 //! One Ingress, translated on its own: everything that does not depend on the other Ingresses.
 
-use std::net::IpAddr;
+use std::borrow::Cow;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use proxy::spec::{HostPattern, Name, Route, Rule};
@@ -74,11 +75,14 @@ pub(super) fn route_count(ingress: &Ingress) -> usize {
 
 /// Capitals and a final dot are forgiven. Anything else that the API server refuses is refused.
 pub(super) fn host_pattern(host: &Name) -> Option<HostPattern> {
-    let lower = host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase();
+    let mut lower = Cow::Borrowed(host.strip_suffix('.').unwrap_or(host));
+    if lower.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        lower.to_mut().make_ascii_lowercase();
+    }
     match lower.strip_prefix("*.") {
         Some(parent) => is_dns_name(parent).then(|| HostPattern::OneLabel(parent.into())),
-        None if !is_dns_name(&lower) || lower.parse::<IpAddr>().is_ok() => None,
-        None => Some(HostPattern::Exact(if lower == **host { host.clone() } else { lower.into() })),
+        None if !is_dns_name(&lower) || lower.parse::<Ipv4Addr>().is_ok() => None,
+        None => Some(HostPattern::Exact(if *lower == **host { host.clone() } else { lower.into() })),
     }
 }
 

@@ -34,6 +34,10 @@ impl Lookups {
         self.0.iter().filter(move |(other, _)| *other == kind).map(|(_, key)| key)
     }
 
+    pub(super) fn reserve(&mut self, more: usize) {
+        self.0.reserve(more);
+    }
+
     pub(super) fn insert(&mut self, kind: Kind, key: NamespacedName) {
         self.0.insert((kind, key));
     }

@@ -193,6 +193,7 @@ fn translate(
     let mut previous = std::mem::replace(memory, HashMap::with_capacity(ours.len()));
     let mut routes_by_namespace: HashMap<&Name, usize> = HashMap::new();
     let mut translations = Vec::with_capacity(ours.len());
+    report.lookups.reserve(ours.len());
     for &(ingress, dialect) in ours {
         let used = routes_by_namespace.entry(&ingress.metadata.namespace).or_default();
         let wanted = *used + ingress::route_count(ingress);
