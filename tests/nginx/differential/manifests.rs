@@ -76,13 +76,13 @@ pub fn random_set(rng: &mut Rng) -> Vec<Manifest> {
     (0..rng.usize(3..12)).map(|number| Manifest::random(rng, number, &mut aliases)).collect()
 }
 
-/// Whether a wildcard or regex alias takes this Host, and a wildcard rule with TLS covers it too.
+/// Whether an alias takes this Host, and a wildcard rule with TLS covers it too.
 pub fn is_alias_under_tls_wildcard(set: &[Manifest], host: &str) -> bool {
     let host = host.trim_end_matches(":8080").trim_end_matches('.').to_lowercase();
     let alias = match &*host {
         "shop.w.test" => "shop.*",
         "n1.w.test" => REGEX_ALIAS,
-        _ => return false,
+        exact => exact,
     };
     let wildcard = format!("*.{}", host.split_once('.').unwrap_or_default().1);
     let covers = |manifest: &Manifest| {

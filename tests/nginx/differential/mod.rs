@@ -92,9 +92,7 @@ impl Disagreement {
             {
                 "in a capture of a rewrite that redirects"
             }
-            (Reply { status: 308, .. }, _) if self.is_covered_alias => {
-                "regex alias takes, and that lies under another"
-            }
+            (Reply { status: 308, .. }, _) if self.is_covered_alias => "an alias that lies under another",
             _ => return None,
         };
         assert!(DIFFERENCES.contains(words), "the page of differences does not say {words:?}");
