@@ -108,7 +108,12 @@ fn store(objects: impl Objects) -> Store {
 fn request(host: &str, prefix: &str) -> Request {
     let head = http::Request::get(format!("{prefix}orders/1234")).header("host", host).body(());
     let (head, ()) = head.expect("the request is valid").into_parts();
-    let mut request = Request::new(head, &Peer::new([192, 0, 2, 1].into(), false), &Edge::default());
+    let mut request = Request::new(
+        head,
+        Peer::new([192, 0, 2, 1].into(), false).into(),
+        &Edge::default(),
+        &Default::default(),
+    );
     request.check().expect("the request is valid");
     request
 }
