@@ -62,7 +62,7 @@ pub enum Greeted {
 pub async fn greet(worker: &Worker, mut tcp: TcpStream) -> Result<Greeted, Dropped> {
     let (shared, counters) = (&worker.shared, &worker.shared.counters);
     // A silent client holds no handshake's memory, and does not count against the limit.
-    if tcp.readable().await.is_err() {
+    if !matches!(tcp.peek(&mut [0]).await, Ok(1)) {
         return Ok(Greeted::Nobody);
     }
     let _counted = Decrement(&counters.handshakes_in_progress);
