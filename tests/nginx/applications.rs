@@ -36,6 +36,8 @@ fn answer_with(backend: &Backend, status: u16, headers: &[(&str, &str)]) {
 async fn all_of_them_load_together_without_an_error() {
     let proxy = dialect().flags("--allow-snippets --enable-ssl-passthrough").serve(manifests::all()).await;
     proxy.expect(["http://vault.test/ -> vault-active", "http://unknown.test/ -> 401"]).await;
+    // Lines are written a moment later, and a table's diagnostics come before it.
+    proxy.process.logged("table applied").await;
     let log = proxy.process.stderr();
     for code in ["route_closed", "unknown_annotation", "unsupported_annotation", "invalid_path"] {
         assert!(!log.contains(code), "{log}");
