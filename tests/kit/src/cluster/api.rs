@@ -65,8 +65,12 @@ impl Api {
         };
         let root = if version == "v1" { "api" } else { "apis" };
         let scope = text("/metadata/namespace").map(|name| format!("/namespaces/{name}")).unwrap_or_default();
-        let plural = if kind.ends_with('s') { "es" } else { "s" };
-        format!("/{root}/{version}{scope}/{}{plural}/{name}", kind.to_lowercase())
+        let plural = match kind.to_lowercase() {
+            kind if kind.ends_with("policy") => kind.replace("policy", "policies"),
+            kind if kind.ends_with('s') => kind + "es",
+            kind => kind + "s",
+        };
+        format!("/{root}/{version}{scope}/{plural}/{name}")
     }
 
     pub(super) fn send(&self, method: &str, path: &str, content_type: &str, body: &Value) -> Request {

@@ -3,6 +3,7 @@
 
 mod api;
 mod check;
+mod gateway_api;
 mod node;
 mod relay;
 
@@ -232,7 +233,8 @@ fn reader_role() -> Value {
         "kind": "ClusterRole",
         "metadata": {"name": "postern"},
         "rules": [
-            rule("", &["services", "secrets", "configmaps"]),
+            rule("", &["services", "secrets", "configmaps", "namespaces"]),
+            rule("gateway.networking.k8s.io", &["*"]),
             rule("networking.k8s.io", &["ingresses", "ingressclasses"]),
             rule("discovery.k8s.io", &["endpointslices"]),
         ],
