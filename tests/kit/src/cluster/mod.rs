@@ -54,7 +54,8 @@ impl Cluster {
         assert!(network::is_own(), "a cluster needs `in_own_network`");
         let folder = TempDir::new().expect("a temporary folder");
         let authority = Authority::new("cluster");
-        let server = authority.server(["127.0.0.1"]);
+        // The second is the `kubernetes` Service's address.
+        let server = authority.server(["127.0.0.1", "10.96.0.1"]);
         let api = Api { address: (Ipv4Addr::LOCALHOST, 6443).into(), token: "admin".into() };
         let write = |name, content: &str| write_atomically(folder.path().join(name), content);
         write("ca.crt", &authority.pem());
@@ -125,6 +126,17 @@ impl Cluster {
         let mut process = spawn(self.folder(), "kubectl", &arguments);
         assert!(process.exit().await.success(), "kubectl {arguments} failed");
         process.stdout()
+    }
+
+    /// Starts kube-controller-manager with only these controllers, such as `deployment`.
+    pub fn controller_manager(&self, controllers: &[&str]) -> Process {
+        let config = self.kubeconfig("admin", self.api.address);
+        let arguments = format!(
+            "--kubeconfig={} --leader-elect=false --secure-port=0 --controllers={}-controller",
+            config.display(),
+            controllers.join("-controller,")
+        );
+        spawn(self.folder(), "kube-controller-manager", &arguments)
     }
 
     /// Makes a ServiceAccount that can read what postern watches, and puts its token in the

@@ -11,12 +11,9 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
-use super::spawn;
 use crate::{Api, Backend, Cluster, Echo, NAMESPACE, Objects, Process, eventually, object, pod_address};
 
 const NODE: &str = "stand-in";
-const CONTROLLER_MANAGER: &str = "--leader-elect=false --secure-port=0
-    --controllers=deployment-controller,replicaset-controller,endpointslice-controller";
 
 /// A Deployment and its Service. Another `version` starts a rollout.
 pub fn deployment(name: &str, replicas: usize, version: &str) -> Vec<Value> {
@@ -47,14 +44,12 @@ type Pods = Arc<Mutex<BTreeMap<String, Vec<Backend>>>>;
 impl Node {
     pub async fn start(cluster: &Cluster) -> Self {
         cluster.apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE}})).await;
-        let config = cluster.kubeconfig("admin", cluster.api.address);
-        let arguments = format!("--kubeconfig={} {CONTROLLER_MANAGER}", config.display());
         let pods = Pods::default();
         Self {
             api: cluster.api.clone(),
             _kubelet: JoinSet::from_iter([follow(cluster.api.clone(), pods.clone())]),
             pods,
-            _controller_manager: spawn(cluster.folder(), "kube-controller-manager", &arguments),
+            _controller_manager: cluster.controller_manager(&["deployment", "replicaset", "endpointslice"]),
         }
     }
 
