@@ -6,6 +6,7 @@
 pub mod annotations;
 pub mod check;
 pub mod configmap;
+pub mod convert;
 pub mod manifests;
 pub mod objects;
 pub mod snippets;

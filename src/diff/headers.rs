@@ -3,11 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use control::convert::is_transport_header;
 use http::HeaderName;
 use http::header::STRICT_TRANSPORT_SECURITY;
 use proxy::spec::{Condition, HeaderEdit, HeaderRules, Policies};
-
-use super::transport;
 
 pub struct HeaderChange {
     /// A clause, such as "the reply header x-frame-options is no longer set".
@@ -71,7 +70,7 @@ fn of_request(policies: &Policies) -> Effects<'_> {
 
 fn of_reply(policies: &Policies, is_https: bool, is_forwarded: bool) -> Effects<'_> {
     let mut effects = Effects::default();
-    for name in policies.hidden_headers.iter().filter(|name| is_forwarded && !transport::hides(name)) {
+    for name in policies.hidden_headers.iter().filter(|name| is_forwarded && !is_transport_header(name)) {
         effects.add(name.as_str(), Edit::fixed(b"", false));
     }
     if let Some(value) = policies.hsts.as_ref().filter(|_| is_https) {

@@ -4,8 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use http::HeaderName;
-use http::header::{DATE, SERVER};
+use http::header::SERVER;
 use proxy::spec::{Forwarding, Policies};
 
 /// For each topic, the changes seen.
@@ -24,11 +23,6 @@ impl Transport {
     pub fn notes(self) -> impl Iterator<Item = String> {
         self.0.into_iter().map(|(topic, changes)| format!("{topic}: {}", Vec::from_iter(changes).join("; ")))
     }
-}
-
-/// The reply headers that nginx keeps to itself.
-pub fn hides(name: &HeaderName) -> bool {
-    name == SERVER || name == DATE || name == "x-pad" || name.as_str().starts_with("x-accel-")
 }
 
 fn topics(policies: &Policies) -> [(&'static str, String); 11] {

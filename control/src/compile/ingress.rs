@@ -74,7 +74,7 @@ pub(super) fn route_count(ingress: &Ingress) -> usize {
 }
 
 /// Capitals and a final dot are forgiven. Anything else that the API server refuses is refused.
-pub(super) fn host_pattern(host: &Name) -> Option<HostPattern> {
+pub(crate) fn host_pattern(host: &Name) -> Option<HostPattern> {
     let mut lower = Cow::Borrowed(host.strip_suffix('.').unwrap_or(host));
     if lower.bytes().any(|byte| byte.is_ascii_uppercase()) {
         lower.to_mut().make_ascii_lowercase();

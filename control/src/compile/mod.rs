@@ -37,8 +37,10 @@ pub(crate) use declared::Declared;
 pub use endpoints::{ListedEndpoint, Readiness};
 pub(crate) use endpoints::{destination, listed_endpoints};
 use foldhash::{HashMap, HashMapExt};
+pub(crate) use ingress::host_pattern;
 pub use lookups::Lookups;
 use proxy::spec::{BackendId, Destination, Host, Listener, Name, Spec, TcpService};
+pub(crate) use standard::has_alternatives;
 
 use self::aliases::AliasMemo;
 use self::class::Classes;

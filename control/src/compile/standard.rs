@@ -203,7 +203,7 @@ fn literal_start(source: &str) -> &str {
 }
 
 /// Whether a `|` stands outside every group.
-pub(super) fn has_alternatives(source: &str) -> bool {
+pub(crate) fn has_alternatives(source: &str) -> bool {
     let (mut depth, mut characters) = (0usize, source.chars());
     while let Some(character) = characters.next() {
         match character {

@@ -116,6 +116,11 @@ impl TrustRoots {
         Ok(Self { store: Arc::new(store), certificates, revocations: Vec::new() })
     }
 
+    /// In DER.
+    pub fn certificates(&self) -> impl Iterator<Item = &[u8]> {
+        self.certificates.iter().map(|certificate| &certificate[..])
+    }
+
     /// Adds revocation lists, in PEM or DER. They are checked for clients' certificates.
     pub fn with_revocations(mut self, lists: &[u8]) -> Result<Self, CertificateError> {
         let parsed: Result<Vec<_>, _> =

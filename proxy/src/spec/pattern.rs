@@ -71,6 +71,11 @@ impl Pattern {
         &self.0.source
     }
 
+    /// The source as engines other than PCRE need it.
+    pub fn respelt(&self) -> String {
+        from_pcre(&self.0.source)
+    }
+
     pub fn anchor(&self) -> Anchor {
         self.0.anchor
     }

@@ -1,0 +1,185 @@
+//! Each host of the table as rule sets, and what Gateway API's rules for hosts change.
+//!
+//! There, a wildcard covers any number of labels, and a request that no route of its host matches goes on to the
+//! broader hosts.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use proxy::request::{HostName, NormalPath};
+use proxy::routing::Router;
+use proxy::spec::{Host, HostPattern, HostTls, Name, ObjectRef};
+
+use super::api::HeaderMatch;
+use super::backends::{Use, service_key};
+use super::paths::{Matcher, literal};
+use super::plan::Planner;
+use super::scene::Scene;
+use super::sets::{self, Side};
+use super::{Finding, Kind, Passthrough, Source, Translation, certificates, claims};
+
+pub fn translate<'a>(source: &'a Source<'a>, translation: &mut Translation) -> Vec<Use<'a>> {
+    let hosts = Vec::from_iter(
+        source.spec.listener.hosts.iter().filter_map(|host| Some((host, owner(source, host)?))),
+    );
+    let broad =
+        Vec::from_iter(hosts.iter().filter(|(host, _)| !matches!(host.pattern, HostPattern::Exact(_))));
+    let guarded = broad.iter().filter(|(host, owner)| is_guarded(source, host, owner));
+    let guarded = Vec::from_iter(guarded.map(|(host, _)| &host.pattern));
+    // Its requests would go to whichever broader host has their name.
+    let unsayable = guarded.iter().find(|pattern| hostname(pattern).is_err());
+    let (used, nothing) = (used_paths(source), BTreeSet::new());
+    let mut uses = Vec::new();
+    for (host, owner) in &hosts {
+        let mut report = |kind, cause: &str| {
+            let host = Some(host.pattern.label());
+            translation.findings.insert(Finding {
+                kind,
+                object: owner.clone(),
+                host,
+                cause: cause.to_owned(),
+            });
+        };
+        let Ok(name) = hostname(&host.pattern) else {
+            report(Kind::Unserved, "it is not served, because no hostname can say it");
+            continue;
+        };
+        let (is_exact, is_one_label) =
+            (matches!(host.pattern, HostPattern::Exact(_)), matches!(host.pattern, HostPattern::OneLabel(_)));
+        let mut broader =
+            broad.iter().filter(|(other, _)| other.pattern != host.pattern && covers(&other.pattern, &name));
+        if is_one_label && broader.clone().any(|(other, _)| matches!(other.pattern, HostPattern::Suffix(_))) {
+            continue;
+        }
+        let mut withheld =
+            unsayable.filter(|_| !is_exact).map(|it| format!("it would take the requests of {it}"));
+        if !source.settings.wildcards && !is_exact && name.is_some() {
+            report(Kind::Unserved, "it is not served, because a wildcard would cover any number of labels");
+            if !guarded.contains(&&host.pattern) {
+                continue;
+            }
+            withheld = Some("its protected paths would go to a broader host".to_owned());
+        }
+        // The deeper names belonged to the hostless rules, and must not escape their protections.
+        let only_for = match &host.pattern {
+            HostPattern::OneLabel(parent) if guarded.contains(&&HostPattern::Any) => Some(one_label(parent)),
+            _ => None,
+        };
+        if is_one_label && withheld.is_none() {
+            report(
+                Kind::Deeper,
+                match only_for {
+                    Some(_) => {
+                        "a match on Host keeps it to one label, since the hostless rules protect deeper names"
+                    }
+                    None => "it covered one label, and now covers any number",
+                },
+            );
+        }
+
+        let passthrough =
+            if let Some(HostTls::Passthrough(to)) = host.tls.as_deref() { Some(to) } else { None };
+        let has_https =
+            passthrough.is_none() && certificates::serves(source, host, owner, &name, translation);
+        let mut side = |is_secure| {
+            let scene = Scene::new(source, host, owner.clone(), is_secure);
+            let mut planner = Planner { scene: &scene, findings: &mut translation.findings };
+            let entries = match &withheld {
+                Some(cause) => planner.withhold(owner.clone(), cause),
+                None => planner.plan(used.get(&host.pattern).unwrap_or(&nothing)),
+            };
+            let side = Side::new(&entries, only_for.as_ref(), source.settings.grpc_routes && name.is_some());
+            for about in entries.iter().map(|entry| &entry.about) {
+                uses.extend(about.route.iter().flat_map(|route| route.targets()).map(|target| Use {
+                    owner: about.owner.clone(),
+                    target,
+                    is_grpc: side.is_grpc,
+                    host: scene.name.clone(),
+                }));
+            }
+            (side, entries.iter().any(|entry| entry.matcher == Matcher::ROOT))
+        };
+        let ((http, is_whole), https) = (side(false), has_https.then(|| side(true)));
+        let is_whole = is_whole && https.as_ref().is_none_or(|(_, is_whole)| *is_whole);
+        let mut sets = sets::join(name.as_ref(), http, https.map(|(side, _)| side));
+        if let Some((other, _)) = broader.next().filter(|_| !is_whole) {
+            let other = if other.pattern == HostPattern::Any {
+                "hostless rules".into()
+            } else {
+                other.pattern.label()
+            };
+            let cause = format!("what no path matches got a 404, and now falls through to {other}");
+            let (object, host) = (owner.clone(), Some(host.pattern.label()));
+            translation.findings.insert(Finding { kind: Kind::FallsThrough, object, host, cause });
+        }
+        if let Some((backend, hostname)) = passthrough.zip(name) {
+            sets.iter_mut().for_each(|set| set.schemes = sets::Schemes::Http);
+            let (owner, service) = (owner.clone(), service_key(backend));
+            translation.passthroughs.extend(source.port(backend).map(|port| Passthrough {
+                owner,
+                hostname,
+                service,
+                port,
+            }));
+        }
+        translation.rule_sets.extend(sets);
+    }
+    uses
+}
+
+/// The inner `None` is every host.
+pub fn hostname(pattern: &HostPattern) -> Result<Option<Name>, ()> {
+    match pattern {
+        HostPattern::Exact(name) => Ok(Some(name.clone())),
+        HostPattern::OneLabel(parent) | HostPattern::Suffix(parent) => Ok(Some(format!("*.{parent}").into())),
+        HostPattern::Any => Ok(None),
+        HostPattern::Leading(_) | HostPattern::Regex { .. } => Err(()),
+    }
+}
+
+/// Whether the first hostname has every name that the second has.
+pub fn contains(broad: &Option<Name>, narrow: &Option<Name>) -> bool {
+    let (Some(broad), Some(narrow)) = (broad, narrow) else { return broad.is_none() };
+    broad == narrow || broad.strip_prefix('*').is_some_and(|parent| narrow.ends_with(parent))
+}
+
+fn covers(pattern: &HostPattern, name: &Option<Name>) -> bool {
+    hostname(pattern).is_ok_and(|broad| contains(&broad, name))
+}
+
+/// The oldest Ingress with a route on the host, or else its default backend's Service.
+fn owner(source: &Source, host: &Host) -> Option<ObjectRef> {
+    let ingresses = host.routes.iter().filter_map(|route| source.ingress(&route.origin.object));
+    let oldest =
+        ingresses.min_by_key(|ingress| (ingress.metadata.created.unwrap_or(i64::MAX), ingress.key()));
+    let service = || Some(service_key(&host.routes.iter().find_map(|it| it.targets().first())?.backend));
+    oldest.map(|ingress| ingress.reference()).or_else(|| Some(service()?.of_kind("Service")))
+}
+
+fn is_guarded<'a>(source: &'a Source<'a>, host: &'a Arc<Host>, owner: &ObjectRef) -> bool {
+    [false, true].into_iter().any(|is_secure| {
+        let claims = claims::of(&Scene::new(source, host, owner.clone(), is_secure));
+        !claims.is_ok_and(|claims| claims.iter().all(|claim| claim.guard.is_none()))
+    })
+}
+
+fn one_label(parent: &str) -> HeaderMatch {
+    let value = format!(r"(?i)[a-z0-9_-]+\.{}\.?(:[0-9]*)?", literal(parent.as_bytes()));
+    HeaderMatch::RegularExpression { name: "host".to_owned(), value }
+}
+
+/// The normalised paths of the log, by the host that served them.
+fn used_paths(source: &Source) -> BTreeMap<HostPattern, BTreeSet<Vec<u8>>> {
+    let (mut paths, used) = (BTreeMap::<_, BTreeSet<_>>::new(), &source.settings.used);
+    let router = Router::new(if used.is_empty() { &[] } else { &source.spec.listener.hosts });
+    let locate = |(host, target): &(String, String)| {
+        let host = HostName::parse(host.try_into().ok()?).ok()?;
+        let sent = target.split('?').next()?.as_bytes();
+        let path = NormalPath::of(sent).ok()?.map_or(sent.to_vec(), |path| path.as_bytes().to_vec());
+        Some((router.site(host.name()).ok()??, path))
+    };
+    for (site, path) in used.iter().filter_map(locate) {
+        paths.entry(site.host.pattern.clone()).or_default().insert(path);
+    }
+    paths
+}
