@@ -7,6 +7,7 @@ mod check;
 mod client;
 mod columns;
 mod completions;
+mod convert;
 mod demo;
 mod diff;
 mod explain;
@@ -47,6 +48,7 @@ fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
             Command::Routes(flags) => routes::run(*flags).await,
             Command::Backends(flags) => backends::run(*flags).await,
             Command::Completions(flags) => completions::run(&flags),
+            Command::Convert(flags) => convert::run(*flags).await,
             Command::Diff(flags) => diff::run(*flags).await,
             Command::Explain(flags) => explain::run(*flags).await,
         }

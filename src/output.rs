@@ -49,15 +49,25 @@ impl OutputFlags {
         let printed = match self.output {
             Format::Json => escape_json(&serde_json::to_string_pretty(result)?) + "\n",
             Format::Text => {
-                let is_wanted = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-                    && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
-                let mut text = Text::new(is_wanted && io::stdout().is_terminal());
+                let mut text = Text::new(wants_colour() && io::stdout().is_terminal());
                 render(result, &mut text);
                 text.buffer
             }
         };
         Ok(write(printed.as_bytes())?)
     }
+}
+
+/// For a report beside a result. It goes to stderr, where nothing can be done about a failure.
+pub fn aside(render: impl FnOnce(&mut Text)) {
+    let mut text = Text::new(wants_colour() && io::stderr().is_terminal());
+    render(&mut text);
+    let _ = io::stderr().write_all(text.buffer.as_bytes());
+}
+
+fn wants_colour() -> bool {
+    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
 }
 
 /// A reader that has gone, such as `head`, is no error.

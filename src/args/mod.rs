@@ -17,6 +17,7 @@ pub use values::network;
 
 use crate::check::CheckFlags;
 use crate::completions::CompletionsFlags;
+use crate::convert::ConvertFlags;
 use crate::demo::DemoFlags;
 use crate::diff::DiffFlags;
 use crate::explain::ExplainFlags;
@@ -69,6 +70,8 @@ pub enum Command {
     Backends(Box<TableFlags>),
     /// List the requests that two configurations treat differently, and why
     Diff(Box<DiffFlags>),
+    /// Print the Ingresses as Gateway API manifests, and say what still differs
+    Convert(Box<ConvertFlags>),
     /// Print a script that completes postern's commands and flags in a shell
     Completions(CompletionsFlags),
 }

@@ -26,6 +26,7 @@ use clap::Args;
 pub use compare::compare;
 use control::{ClusterSource, Dialect, Options, Provenance, Source};
 pub use probes::probes;
+pub use report::Report;
 pub use table::Table;
 pub use text::render;
 

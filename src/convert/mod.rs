@@ -1,0 +1,147 @@
+//! `convert`: Ingresses as Gateway API manifests on stdout, and on stderr all that they do differently.
+
+mod report;
+mod trial;
+mod yaml;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::ensure;
+use clap::Args;
+use control::convert::{Parent, Settings, Translation, translate};
+use control::{NamespacedName, is_dns_name};
+use proxy::spec::Name;
+
+use self::report::Conversion;
+use crate::args::{EdgeFlags, SourceFlags};
+use crate::diff::{Table, compare, probes};
+use crate::output::{self, Format, OutputFlags};
+use crate::requests::RequestFlags;
+
+const EXAMPLES: &str = "\
+Examples:
+  postern convert --dialect ingress-nginx > gateway.yaml
+  postern convert --manifests ./deploy --gateway infra/public --requests access.log --host shop.example.com
+
+Exit status: 0 nothing differs, 1 something differs or needs attention, 2 could not run.";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct ConvertFlags {
+    #[command(flatten)]
+    gateway: GatewayFlags,
+
+    /// Keep every spelling that a path matched, with a regex wherever that takes one
+    #[arg(long, help_heading = "Routes")]
+    full_fidelity: bool,
+
+    /// Withhold each host that has a protection, for a Gateway that lacks regexes or ranks them otherwise
+    #[arg(long, help_heading = "Routes")]
+    withhold_protected: bool,
+
+    #[command(flatten)]
+    requests: RequestFlags,
+
+    #[command(flatten)]
+    source: SourceFlags,
+
+    #[command(flatten)]
+    edge: EdgeFlags,
+
+    #[command(flatten)]
+    output: OutputFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Gateway")]
+struct GatewayFlags {
+    /// Attach the routes to this Gateway, and print none
+    #[arg(long, value_name = "NS/NAME")]
+    gateway: Option<NamespacedName>,
+
+    /// That Gateway's listener for plain HTTP. Repeatable [default: those on port 80]
+    #[arg(long, value_name = "NAME", value_parser = name, requires = "gateway")]
+    http_listener: Vec<Name>,
+
+    /// That Gateway's listener for HTTPS. Repeatable [default: those on port 443]
+    #[arg(long, value_name = "NAME", value_parser = name, requires = "gateway")]
+    https_listener: Vec<Name>,
+
+    /// What to call the Gateway that is printed [default: `ingress`, in the routes' namespace or else in `default`]
+    #[arg(long, value_name = "NS/NAME", conflicts_with = "gateway")]
+    new_gateway: Option<NamespacedName>,
+
+    /// The class of the Gateway that is printed
+    #[arg(long, value_name = "NAME", default_value = "postern", value_parser = name, conflicts_with = "gateway")]
+    gateway_class: Name,
+}
+
+pub async fn run(flags: ConvertFlags) -> anyhow::Result<ExitCode> {
+    ensure!(
+        !flags.requests.reads_standard_input()
+            || !flags.source.manifests.iter().any(|it| it == Path::new("-")),
+        "standard input can be read only once. Fix: put the other input in a file"
+    );
+    let (log, options) = (flags.requests.read()?, flags.source.compile.options());
+    let loaded = control::load(flags.source.source(), options.clone()).await?;
+    let used = log.sorted().into_iter().map(|(request, _)| (request.host().into(), request.target().into()));
+    let settings = Settings {
+        wildcards: true,
+        full_fidelity: flags.full_fidelity,
+        withhold_protected: flags.withhold_protected,
+        redirect_whole_host: false,
+        grpc_routes: true,
+        makes_listeners: flags.gateway.gateway.is_none(),
+        used: used.collect(),
+    };
+    ensure!(
+        loaded.store.ingresses().count() > control::of_other_classes(&loaded.store, &options).len(),
+        "there is no Ingress of ours to convert. Fix: check the source, or name the Ingresses' class with \
+         `--dialect ingress-nginx` or `--controller-class`"
+    );
+    let translation = translate(&loaded.compiled.spec, &loaded.store, &options, &settings);
+    let parent = flags.gateway.parent(&translation);
+    let items = translation.objects(&parent);
+    let manifests = yaml::documents(&items)?;
+
+    let new = trial::load(&manifests, &translation, &parent, &loaded.store)?;
+    let [old, new] = [loaded, new].map(|side| Table::new(side, flags.edge.edge()));
+    let probes = probes(&[&old, &new], &flags.requests.host, flags.requests.scheme);
+    let conversion = Conversion {
+        api_version: "v1",
+        kind: "List",
+        items: &items,
+        findings: &translation.findings,
+        log: (!settings.used.is_empty()).then(|| compare(&old, &new, &log)),
+        probes: compare(&old, &new, &probes),
+    };
+    let status = if conversion.is_faithful() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+    match flags.output.output {
+        Format::Json => flags.output.print(&conversion, |_, _| {})?,
+        Format::Text => output::write(manifests.as_bytes())?,
+    }
+    output::aside(|text| conversion.render(text));
+    Ok(status)
+}
+
+impl GatewayFlags {
+    fn parent(&self, translation: &Translation) -> Parent {
+        if let Some(gateway) = self.gateway.clone() {
+            return Parent::Existing {
+                gateway,
+                http: self.http_listener.clone(),
+                https: self.https_listener.clone(),
+            };
+        }
+        let namespaces = BTreeSet::from_iter(translation.rule_sets.iter().map(|set| &*set.owner.namespace));
+        let namespace = namespaces.first().filter(|_| namespaces.len() == 1).map_or("default", |only| only);
+        let gateway = self.new_gateway.clone().unwrap_or_else(|| NamespacedName::new(namespace, "ingress"));
+        Parent::New { gateway, class: self.gateway_class.to_string() }
+    }
+}
+
+fn name(text: &str) -> Result<Name, &'static str> {
+    is_dns_name(text).then(|| text.into()).ok_or("write a name in lower case, such as `public`")
+}

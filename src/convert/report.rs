@@ -1,0 +1,61 @@
+//! What a conversion changes: the protections first, then what else could not be carried, then the requests that
+//! differ. Its JSON is released behaviour, and is also a List that can be applied.
+
+use std::collections::BTreeSet;
+
+use control::convert::api::Object;
+use control::convert::{Finding, Kind};
+use serde::Serialize;
+
+use crate::diff::{self, Report};
+use crate::output::{Style, Text};
+
+#[derive(Serialize)]
+pub struct Conversion<'a> {
+    #[serde(rename = "apiVersion")]
+    pub api_version: &'static str,
+    pub kind: &'static str,
+    pub items: &'a [Object],
+    pub findings: &'a BTreeSet<Finding>,
+    pub log: Option<Report<'a>>,
+    pub probes: Report<'a>,
+}
+
+impl Conversion<'_> {
+    pub fn is_faithful(&self) -> bool {
+        self.log.iter().chain([&self.probes]).all(|report| report.differences.is_empty())
+            && !self.findings.iter().any(|finding| finding.kind.stops_traffic())
+    }
+
+    pub fn render(mut self, text: &mut Text) {
+        let findings = Vec::from_iter(self.findings);
+        for section in findings.chunk_by(|one, next| heading(one.kind) == heading(next.kind)) {
+            let (style, title) = heading(section[0].kind);
+            text.styled(style, title).end();
+            for finding in section {
+                text.plain("  ").plain(finding).end();
+            }
+            text.end();
+        }
+        if let Some(log) = &mut self.log {
+            log.notes.retain(|note| !self.probes.notes.contains(note));
+            text.styled(Style::Strong, "Compared on the log").end().end();
+            diff::render(log, text);
+            text.end();
+        }
+        text.styled(Style::Strong, "Compared on probes").end().end();
+        diff::render(&self.probes, text);
+    }
+}
+
+fn heading(kind: Kind) -> (Style, &'static str) {
+    match kind {
+        Kind::Withheld | Kind::Closed => {
+            (Style::Bad, "CLOSED, because Gateway API cannot say the protection")
+        }
+        Kind::Unserved | Kind::UnknownPort => (Style::Bad, "Not served"),
+        Kind::Manual => (Style::Warning, "To do by hand"),
+        Kind::Narrowed | Kind::Deeper | Kind::FallsThrough | Kind::Changed => (Style::Warning, "Changed"),
+        Kind::Dropped => (Style::Warning, "Not carried"),
+    }
+}
