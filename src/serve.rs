@@ -8,8 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use control::{Controller, Resignation, Source};
+use control::{Controller, Options, Resignation, Source};
 use proxy::Proxy;
+use proxy::request::PublicPorts;
 use proxy::spec::{BackendId, Destination, Spec};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -41,6 +42,8 @@ impl Server {
     pub fn start(flags: &ServeFlags, source: Source, log: &Log) -> anyhow::Result<Self> {
         // First, because a process with ID 1 ignores the signals that it does not handle.
         let (terminate, interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut options = flags.source.compile.options();
+        check_gateway_services(&source, &options)?;
         let admin_socket = tokio::net::TcpListener::from_std(proxy::listen(flags.sockets.admin_addr)?)?;
         let admin_address = admin_socket.local_addr()?;
         let from_files = !matches!(source, Source::Cluster(_));
@@ -56,7 +59,11 @@ impl Server {
         let secure_http = bound.secure_http.map(tracing::field::display);
         tracing::info!(http = %bound.http, https = %bound.https, admin = %admin_address, secure_http, "listening");
 
-        let mut controller = Controller::new(source, flags.source.compile.options());
+        options.gateways.public_ports = proxy.edge().ports;
+        options.gateways.listening = Some(PublicPorts { http: bound.http.port(), https: bound.https.port() });
+        options.gateways.reserved =
+            bound.secure_http.iter().chain([&admin_address]).map(SocketAddr::port).collect();
+        let mut controller = Controller::new(source, options);
         let resignation = controller.publish(flags.publish.publishing());
         let admin = Arc::new(Admin::new(proxy.clone(), &controller, log.clone(), flags.admin.clone())?);
         tokio::spawn(memory::keep_giving_back());
@@ -100,11 +107,24 @@ impl Server {
     }
 }
 
+/// Every replica reads each Gateway's ports from its Service, so they must be able to see it.
+fn check_gateway_services(source: &Source, options: &Options) -> anyhow::Result<()> {
+    if let (Source::Cluster(cluster), Some(service)) = (source, &options.gateways.services)
+        && cluster.watch_namespace.as_deref().is_some_and(|watched| *watched != *service.namespace)
+    {
+        anyhow::bail!(
+            "--gateway-services {service} is outside --watch-namespace. Fix: run in the namespace that is watched, \
+             or drop the flag so that Gateways share the Ingress address"
+        );
+    }
+    Ok(())
+}
+
 struct Tables(Proxy);
 
 impl control::Sink for Tables {
     fn apply(&self, spec: Spec) {
-        let (hosts, backends) = (spec.listener.hosts.len(), spec.backends.len());
+        let (hosts, backends) = (spec.hosts().count(), spec.backends.len());
         let version = self.0.apply(spec);
         tracing::info!(version, hosts, backends, "table applied");
     }

@@ -17,7 +17,7 @@ use crate::feed::Feed;
 use crate::inspect::Question;
 use crate::{
     Compiled, Compiler, Diagnostic, Inspector, Lookups, Metrics, NamespacedName, Options, Publishing,
-    Resignation, Severity, Source, Store, check, listings,
+    Resignation, Severity, Source, Status, Store, check, listings,
 };
 
 /// Where tables go. The first `apply` is of a complete table, and no two in a row are equal.
@@ -112,6 +112,7 @@ impl Controller {
             spec: None,
             lookups: Lookups::default(),
             diagnostics: Vec::new(),
+            statuses: Vec::new(),
             logged: HashSet::default(),
         };
         let mut publisher = Publisher::start(self.candidacy, feed.cluster(), &self.metrics);
@@ -141,7 +142,7 @@ impl Controller {
                 () = feed.update(&mut store) => {}
                 Some(question) = self.questions.recv() => live.answer(question, &compiler, &store),
                 () = publisher.wants_view(), if !is_stale => {
-                    publisher.show(View::new(&store, &compiler, &live.diagnostics));
+                    publisher.show(View::new(&store, &compiler, &live.diagnostics, &live.statuses));
                 }
             }
         }
@@ -154,6 +155,7 @@ struct Live<S> {
     spec: Option<Spec>,
     lookups: Lookups,
     diagnostics: Vec<Arc<Diagnostic>>,
+    statuses: Vec<Arc<Status>>,
     logged: HashSet<u64>,
 }
 
@@ -161,7 +163,7 @@ impl<S: Sink> Live<S> {
     /// Says whether the table is live. The first is held back while the operator's access rules are unusable.
     fn apply(&mut self, compiled: Compiled, metrics: &Metrics) -> bool {
         let is_held_back = self.spec.is_none() && !compiled.may_start();
-        let Compiled { spec, mut diagnostics, lookups } = compiled;
+        let Compiled { spec, mut diagnostics, lookups, statuses } = compiled;
         diagnostics.extend(expired_certificates(&spec, Timestamp::now().as_second()));
         // Before the table, so that whoever sees it live can also see what is wrong with it.
         metrics.set_diagnostics(&diagnostics);
@@ -175,6 +177,7 @@ impl<S: Sink> Live<S> {
             metrics.set_table(spec.clone());
         }
         (self.spec, self.lookups, self.diagnostics) = (Some(spec), lookups, diagnostics);
+        self.statuses = statuses;
         true
     }
 

@@ -31,9 +31,22 @@ pub enum Severity {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Field {
     Annotation(Name),
-    Host { rule: u32 },
+    Host {
+        rule: u32,
+    },
     Route(Rule),
     Tls(u32),
+    /// An entry of a list in a Gateway API resource's `spec`.
+    Item {
+        list: &'static str,
+        position: u32,
+    },
+    /// An entry of a list in one of a route's rules.
+    RuleItem {
+        rule: u32,
+        list: &'static str,
+        position: u32,
+    },
     Other(Name),
 }
 
@@ -66,7 +79,7 @@ macro_rules! codes {
 codes! {
     BrokenFile = Error "broken_file" "A manifest file cannot be read. The last good table keeps serving.",
     OldApiVersion = Error "old_api_version" "The object uses a version that Kubernetes has removed, and is skipped.",
-    UnknownField = Warning "unknown_field" "An Ingress in a file has a field that Kubernetes does not know.",
+    UnknownField = Warning "unknown_field" "An Ingress or a Gateway API resource in a file has a field that Kubernetes does not know.",
     DuplicateObject = Warning "duplicate_object" "The files define one object twice. The later one is used.",
     UndecodableObject = Error "undecodable_object" "The API server sent an object that cannot be decoded.",
     MissingClass = Warning "missing_class" "The Ingress names our class, but no such IngressClass is ours.",
@@ -98,6 +111,14 @@ codes! {
     CertificateNames = Warning "certificate_names" "The certificate does not cover the host.",
     CertificateExpired = Warning "certificate_expired" "The certificate has expired or is not valid yet. It is served all the same.",
     ContestedCertificate = Warning "contested_certificate" "An older Ingress gives the host another certificate.",
+    GatewayRefused = Error "gateway_refused" "The GatewayClass, Gateway or ListenerSet is not accepted, and serves nothing.",
+    ListenerRefused = Error "listener_refused" "The listener is invalid, unsupported or in conflict, and is not served.",
+    RouteNotAttached = Error "route_not_attached" "None of a parent's listeners takes the route.",
+    InvalidRule = Error "invalid_rule" "A match is invalid and is dropped, or a filter cannot be honoured and its rule answers with an error.",
+    IgnoredField = Warning "ignored_field" "A field of a Gateway API resource is not supported, and has no effect.",
+    InvalidReference = Error "invalid_reference" "The reference is to a kind that is not supported, or to an object that cannot be used.",
+    ReferenceNotPermitted = Error "reference_not_permitted" "No ReferenceGrant allows the reference to another namespace.",
+    PolicyRefused = Error "policy_refused" "The BackendTLSPolicy is invalid, or an older one has its target.",
     // The rest are `check`'s own.
     NothingToCheck = Warning "nothing_to_check" "There is no Ingress, or none is ours.",
     UnclaimedIngress = Warning "unclaimed_ingress" "The Ingress names a class that does not exist, or names none when there is no default.",
@@ -207,6 +228,8 @@ impl fmt::Display for Field {
             Self::Host { rule } => write!(f, "spec.rules[{rule}].host"),
             Self::Route(rule) => rule.fmt(f),
             Self::Tls(entry) => write!(f, "spec.tls[{entry}]"),
+            Self::Item { list, position } => write!(f, "spec.{list}[{position}]"),
+            Self::RuleItem { rule, list, position } => write!(f, "spec.rules[{rule}].{list}[{position}]"),
             Self::Other(path) => f.write_str(path),
         }
     }

@@ -10,11 +10,11 @@ use proxy::spec::Spec;
 
 /// Small enough for a float to hold exactly.
 pub(crate) fn digest(spec: &Spec) -> u32 {
-    let Spec { listener, tcp_services, settings, backends: _ } = spec;
+    let Spec { listener, sockets, tcp_services, settings, backends: _ } = spec;
     let mut text = Hashing(DefaultHasher::new());
-    write!(text, "{listener:?}{tcp_services:?}{settings:?}").expect("writing to a hasher cannot fail");
-    let named = listener.certificates.iter().map(|(_, served)| served);
-    for served in named.chain(&listener.default_certificate) {
+    write!(text, "{listener:?}{sockets:?}{tcp_services:?}{settings:?}")
+        .expect("writing to a hasher cannot fail");
+    for served in spec.certificates() {
         served.certificate.hash(&mut text.0);
     }
     text.0.finish() as u32

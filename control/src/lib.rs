@@ -25,12 +25,13 @@ mod store;
 
 pub use cluster::publish::{Address, AddressSource, Publishing, Resignation};
 pub use compile::{
-    Compiled, Compiler, ListedEndpoint, Lookups, Readiness, compile, expired_certificates, of_other_classes,
+    Compiled, Compiler, ListedEndpoint, Lookups, Readiness, Status, compile, expired_certificates,
+    of_other_classes,
 };
 pub use controller::{Controller, Error, Loaded, Sink, load};
 pub use diagnostic::{Code, Diagnostic, Field, Severity};
 pub use inspect::{Inspector, Listings, listings};
 pub use key::{NamespacedName, NamespacedNameError, is_dns_name};
 pub use metrics::Metrics;
-pub use options::{ClusterSource, Dialect, Options, Source};
+pub use options::{ClusterSource, Dialect, GatewayOptions, Options, Source};
 pub use store::{Provenance, Store};

@@ -121,7 +121,7 @@ impl Figures {
             Opts::new("postern_leader", "1 in the replica that writes status and Events, 0 in the others.");
         let writes = Opts::new(
             "postern_api_writes_total",
-            "Writes of a Lease, an Ingress's status or an Event. The result is ok, conflict, missing, denied or failed.",
+            "Writes of a Lease, a status, a Gateway's Service or an Event. The result is ok, conflict, missing, denied or failed.",
         );
         Ok(Self {
             undigested: Mutex::default(),

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use proxy::request::PublicPorts;
+
 use crate::NamespacedName;
 
 /// How objects are compiled.
@@ -40,6 +42,32 @@ pub struct Options {
     pub allow_snippets: bool,
     /// Ignore the rewrite targets that ingress-nginx ignores when it validates annotations.
     pub validate_annotations: bool,
+    pub gateways: GatewayOptions,
+}
+
+/// Which Gateways are ours, and where their listeners go.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GatewayOptions {
+    /// The `controllerName` of our GatewayClasses, if the operator gave one.
+    pub controller: Option<String>,
+    /// Our own Service. With it, each Gateway gets a Service like it; without, all share the Ingress sockets.
+    pub services: Option<NamespacedName>,
+    /// Those that share the Ingress sockets all the same.
+    pub shared: Vec<NamespacedName>,
+    /// Listeners on these ports, as on 80 and 443, are the ones that can share.
+    pub public_ports: PublicPorts,
+    /// The ports of the shared sockets, when they are open.
+    pub listening: Option<PublicPorts>,
+    /// The other ports that the process listens on.
+    pub reserved: Vec<u16>,
+}
+
+impl GatewayOptions {
+    pub const DEFAULT_CONTROLLER: &str = "postern.dev/gateway-controller";
+
+    pub fn controller(&self) -> &str {
+        self.controller.as_deref().unwrap_or(Self::DEFAULT_CONTROLLER)
+    }
 }
 
 impl Options {
@@ -74,6 +102,7 @@ impl Default for Options {
             ssl_passthrough: false,
             allow_snippets: false,
             validate_annotations: true,
+            gateways: GatewayOptions::default(),
         }
     }
 }

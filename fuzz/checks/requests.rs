@@ -70,6 +70,7 @@ fn prepared(fields: &[u8], peer: IpAddr) -> Option<Request> {
         path: PathMatch::Prefix([].into()),
         policies: Default::default(),
         action: Action::Respond(Reason::NoService),
+        predicates: None,
     };
     Forwarder::new(edge.ports).prepare(&route, 0, &mut request).ok()?;
     Some(request)

@@ -47,5 +47,6 @@ fn root() -> Route {
         path: PathMatch::Prefix([].into()),
         policies: Arc::default(),
         action: Action::Respond(Reason::NoService),
+        predicates: None,
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName};
 use http_body::Body;
+use tokio::sync::mpsc;
 
 use crate::http2_body::Http2Reader;
 use crate::request::strip_trailers;
@@ -16,6 +17,9 @@ use crate::timer::Silence;
 
 /// A body up to this size is kept until the reply starts, so that a refused request can be sent again.
 const REPLAY_BYTES: u64 = 64 << 10;
+
+/// A copy that falls this many parts behind is cut short, so that it never slows the original.
+const COPY_PARTS: usize = 64;
 
 /// The next part of a body. `None` is its clean end.
 pub type Next = Result<Option<Part>, Reason>;
@@ -40,6 +44,7 @@ pub struct RequestBody {
     replayed: usize,
     /// For an HTTP/2 client that awaits `100 Continue`. It is called before the first read.
     on_first_read: Option<Box<dyn FnOnce()>>,
+    copies: Vec<mpsc::Sender<Option<Part>>>,
 }
 
 enum Source {
@@ -47,6 +52,8 @@ enum Source {
     Http1(hyper::body::Incoming),
     Http2(Http2Reader),
     Spooled(Box<SpoolReader>),
+    /// Another body's parts as they are read, and then `None`.
+    Copied(mpsc::Receiver<Option<Part>>),
     /// We stopped reading before the client had finished.
     Abandoned,
 }
@@ -82,6 +89,7 @@ impl RequestBody {
             kept: Some(Vec::new()),
             replayed: 0,
             on_first_read: None,
+            copies: Vec::new(),
         }
     }
 
@@ -116,9 +124,18 @@ impl RequestBody {
         Ok(())
     }
 
-    pub fn spooled_copy(&self) -> Option<Self> {
-        let Source::Spooled(reader) = &self.source else { return None };
-        Some(Self { kept: None, ..Self::new(Source::Spooled(Box::new(reader.rewound())), self.length) })
+    /// A second reader of a body that is spooled, or that has not been read yet.
+    pub fn copy(&mut self) -> Self {
+        let source = match &self.source {
+            Source::Spooled(reader) => Source::Spooled(Box::new(reader.rewound())),
+            Source::Finished | Source::Abandoned => return Self::empty(),
+            Source::Http1(_) | Source::Http2(_) | Source::Copied(_) => {
+                let (sender, parts) = mpsc::channel(COPY_PARTS);
+                self.copies.push(sender);
+                Source::Copied(parts)
+            }
+        };
+        Self { kept: None, ..Self::new(source, self.length) }
     }
 
     /// Makes it an empty body from here on.
@@ -152,7 +169,7 @@ impl RequestBody {
             Source::Finished | Source::Abandoned => {
                 self.kept.as_ref().is_none_or(|kept| self.replayed == kept.len())
             }
-            Source::Http1(_) | Source::Http2(_) => false,
+            Source::Http1(_) | Source::Http2(_) | Source::Copied(_) => false,
         }
     }
 
@@ -193,6 +210,9 @@ impl RequestBody {
         if self.received > self.limit {
             return Poll::Ready(Err(Reason::BodyTooLarge));
         }
+        let ended = matches!(self.source, Source::Finished);
+        self.copies
+            .retain(|copy| copy.try_send(part.clone()).is_ok() && (!ended || copy.try_send(None).is_ok()));
         // The count is bounded too, because each small frame may pin a whole read buffer.
         self.kept.take_if(|kept| self.received > REPLAY_BYTES || kept.len() >= 16);
         if let (Some(kept), Some(part)) = (&mut self.kept, &part) {
@@ -215,6 +235,7 @@ impl RequestBody {
                 });
                 (part, body.is_end_stream())
             }
+            Source::Copied(parts) => (ready!(parts.poll_recv(cx)).ok_or(Reason::ClientClosed)?, false),
             Source::Http2(body) => {
                 self.on_first_read.take().into_iter().for_each(|call| call());
                 let blame = |error: h2::Error| match error.is_library() {

@@ -163,8 +163,7 @@ pub struct ReplyBody {
 
 impl ReplyBody {
     pub fn attach(mut reply: Response<Download>, exchange: Box<Exchange>) -> Response<Self> {
-        let filter =
-            exchange.policies().and_then(|policies| Filter::new(policies, &exchange.request, &mut reply));
+        let filter = exchange.policies().and_then(|policies| Filter::new(policies, &exchange, &mut reply));
         let declared_length = if filter.is_some() || reply.body().remaining().is_none() {
             declared_length(reply.headers())
         } else {

@@ -1,4 +1,4 @@
-//! Changes to a reply's body on its way out: compression, and a limit on its speed.
+//! Changes to a reply's body on its way out: compression, a limit on its speed, and a deadline.
 
 use std::io::Write;
 use std::task::{Context, Poll, ready};
@@ -13,6 +13,7 @@ use http::{HeaderMap, HeaderValue, Response};
 use tokio::time::Instant;
 
 use crate::body::{Next, Part, declared_length};
+use crate::exchange::Exchange;
 use crate::request::{Request, has_token};
 use crate::spec::{Compression, Policies, Reason, Throttle};
 use crate::timer::Timer;
@@ -24,16 +25,24 @@ const PIECES_PER_SECOND: u64 = 10;
 pub struct Filter {
     gzip: Option<Gzip>,
     pace: Option<Pace>,
+    deadline: Option<(Instant, Timer)>,
 }
 
 impl Filter {
     /// Also edits the reply's headers to match. `None` when the body goes out as it is.
-    pub fn new(policies: &Policies, request: &Request, reply: &mut Response<Download>) -> Option<Box<Self>> {
-        if (policies.compression.is_none() && policies.throttle.is_none())
+    pub fn new(
+        policies: &Policies,
+        exchange: &Exchange,
+        reply: &mut Response<Download>,
+    ) -> Option<Box<Self>> {
+        if (policies.compression.is_none() && policies.throttle.is_none() && policies.deadlines.is_none())
             || reply.body().remaining() == Some(0)
         {
             return None;
         }
+        let request = &exchange.request;
+        let deadlines = policies.deadlines.as_ref().filter(|_| !matches!(reply.body(), Download::Whole(_)));
+        let deadline = deadlines.and_then(|it| it.due(exchange.started, exchange.trace.started?));
         let gzip =
             policies.compression.as_ref().and_then(|compression| Gzip::new(compression, request, reply));
         let pace = policies.throttle.map(|throttle| Pace {
@@ -43,7 +52,8 @@ impl Filter {
             held: Bytes::new(),
             timer: Timer::default(),
         });
-        (gzip.is_some() || pace.is_some()).then(|| Box::new(Self { gzip, pace }))
+        (gzip.is_some() || pace.is_some() || deadline.is_some())
+            .then(|| Box::new(Self { gzip, pace, deadline: deadline.map(|due| (due, Timer::default())) }))
     }
 
     pub fn poll_next(
@@ -51,6 +61,11 @@ impl Filter {
         cx: &mut Context<'_>,
         mut source: impl FnMut(&mut Context<'_>) -> Poll<Next>,
     ) -> Poll<Next> {
+        if let Some((due, timer)) = &mut self.deadline
+            && timer.poll_until(cx, *due).is_ready()
+        {
+            return Poll::Ready(Err(Reason::BackendTimeout));
+        }
         let mut compressed = |cx: &mut Context<'_>| match &mut self.gzip {
             Some(gzip) => gzip.poll_next(cx, &mut source),
             None => source(cx),

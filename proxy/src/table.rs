@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use crate::observe::{NginxKey, NginxSeries, Series, SeriesKey, SeriesSet};
-use crate::routing::{HostMap, Router};
+use crate::routing::{Atlas, HostMap};
 use crate::spec::{
     BackendId, Destination, Host, Listener, Name, Reason, Route, ServedCertificate, ServerTls, Settings,
     Spec, Target, TcpService, Template,
@@ -20,7 +20,7 @@ pub struct Table {
     /// Zero until the first Spec arrives.
     pub version: u64,
     pub applied: Option<SystemTime>,
-    pub router: Router<LiveHost>,
+    pub atlas: Atlas<LiveHost>,
     pub certificates: HostMap<ServedCertificate>,
     pub default_certificate: Option<ServedCertificate>,
     pub tls: ServerTls,
@@ -55,7 +55,7 @@ pub struct TargetCounters {
 impl Table {
     /// Made on demand, so that no second copy is kept.
     pub fn spec(&self) -> Spec {
-        let mut hosts: Vec<_> = self.router.sites().map(|site| site.host.clone()).collect();
+        let mut hosts: Vec<_> = self.atlas.ingress.sites().map(|site| site.host.clone()).collect();
         hosts.sort_unstable_by(|a, b| a.pattern.cmp(&b.pattern));
         let mut certificates: Vec<_> =
             self.certificates.entries().map(|(host, served)| (host, served.clone())).collect();
@@ -67,6 +67,7 @@ impl Table {
                 default_certificate: self.default_certificate.clone(),
                 tls: self.tls.clone(),
             },
+            sockets: self.atlas.sockets().cloned().collect(),
             tcp_services: self.tcp_services.clone(),
             settings: self.settings.clone(),
             backends: self
@@ -95,7 +96,9 @@ impl Table {
         Self {
             version: self.version + 1,
             applied: Some(SystemTime::now()),
-            router: self.router.updated(&listener.hosts, |host| LiveHost::new(host, &backends, series)),
+            atlas: self
+                .atlas
+                .updated(&listener.hosts, &spec.sockets, |host| LiveHost::new(host, &backends, series)),
             certificates: listener
                 .certificates
                 .iter()

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod equivalents;
+mod gateway;
 mod limits;
 mod nginx;
 mod publish;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::Args;
 use control::{ClusterSource, Dialect, NamespacedName, Options, Source};
 
+use super::gateway::GatewayFlags;
 use super::nginx::NginxFlags;
 use super::values;
 
@@ -94,6 +95,9 @@ pub struct CompileFlags {
 
     #[command(flatten)]
     nginx: NginxFlags,
+
+    #[command(flatten)]
+    gateways: GatewayFlags,
 }
 
 impl SourceFlags {
@@ -126,6 +130,7 @@ impl CompileFlags {
             url_hosts: self.allow_url_hosts.clone(),
             preserve_header_case: self.preserve_header_case,
             max_routes_per_namespace: self.max_routes_per_namespace,
+            gateways: self.gateways.options(),
             ..self.nginx.options()
         }
     }

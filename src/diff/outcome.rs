@@ -137,7 +137,7 @@ pub fn delivery(old: &Course, new: &Course) -> Vec<String> {
     compare("the canary's header or cookie", !was.is_empty(), !is.is_empty(), was == is);
     let [was, is] = [before, after].map(affinity);
     compare("session affinity", was.is_some(), is.is_some(), was == is);
-    let [was, is] = [old, new].map(|course| course.policies().mirror.as_ref().map(|it| (&it.host, &it.path)));
+    let [was, is] = [old, new].map(|course| course.policies().mirrors.first().map(|it| &it.url));
     compare("the mirror", was.is_some(), is.is_some(), was == is);
     let [was, is] = [old, new].map(|course| {
         let pages = course.policies().error_pages.as_ref();
@@ -199,6 +199,7 @@ fn rewriting(course: &Course) -> String {
     }
     match &course.policies().rewrite {
         Some(Rewrite::ReplacePrefix(prefix)) => format!("its prefix replaced by `{prefix}`"),
+        Some(Rewrite::ReplacePath(path)) => format!("its path replaced by `{path}`"),
         None if course.target() != course.trace.request.target.as_bytes() => {
             "a rewrite by a snippet".to_owned()
         }

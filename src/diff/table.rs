@@ -34,7 +34,7 @@ impl Table {
     }
 
     pub(super) fn hosts(&self) -> impl Iterator<Item = &Host> {
-        self.model.spec.listener.hosts.iter().map(|host| &**host)
+        self.model.spec.hosts().map(|host| &**host)
     }
 
     pub(super) fn host_of(&self, name: &str) -> Option<&Host> {

@@ -6,8 +6,10 @@ use std::sync::{Arc, OnceLock};
 use http::header::{AUTHORIZATION, HOST};
 use proxy::policy::{self, OwnReply};
 use proxy::request::{ClientCertificate, Edge, Peer, Request, RequestTarget, TlsSession};
-use proxy::routing::{HostMap, Router, Site};
-use proxy::spec::{Action, HostTls, Reason, Route, Satisfy, ServedCertificate, Spec, Verdict};
+use proxy::routing::{Atlas, Greeter, HostMap, Site};
+use proxy::spec::{
+    Action, Door, HostTls, Reason, Route, Satisfy, Security, ServedCertificate, Spec, Verdict,
+};
 
 use super::Query;
 
@@ -19,7 +21,7 @@ pub struct Model {
     pub edge: Edge,
     pub(super) hides_header_values: bool,
     pub(super) certificates: OnceLock<HostMap<ServedCertificate>>,
-    router: Router,
+    atlas: Atlas,
 }
 
 /// How far a request gets.
@@ -40,7 +42,7 @@ pub struct Trace<'a> {
 impl Model {
     pub fn new(spec: Spec, edge: Edge) -> Self {
         Self {
-            router: Router::new(&spec.listener.hosts),
+            atlas: Atlas::new(&spec),
             spec,
             edge,
             hides_header_values: false,
@@ -54,7 +56,7 @@ impl Model {
     }
 
     pub fn sites(&self) -> impl Iterator<Item = &Site> {
-        self.router.sites().map(|site| &**site)
+        self.atlas.sites().map(|site| &**site)
     }
 
     pub fn trace(&self, query: &Query) -> Trace<'_> {
@@ -72,7 +74,7 @@ impl Model {
 
     fn follow<'a>(&'a self, query: &Query, trace: &mut Trace<'a>) -> Result<(), OwnReply> {
         trace.request.check()?;
-        let site = *trace.site.insert(self.router.site(trace.request.host.name())?.ok_or(Reason::NoRoute)?);
+        let site = *trace.site.insert(self.atlas.site(&trace.request)?.ok_or(Reason::NoRoute)?);
         // The connection never becomes HTTP.
         if query.is_https && matches!(site.host.tls.as_deref(), Some(HostTls::Passthrough(_))) {
             return Ok(());
@@ -106,9 +108,18 @@ impl Model {
     /// A handshake for the request's own host.
     fn session(&self, query: &Query) -> TlsSession {
         let host = proxy::request::HostName::parse(query.host.clone()).unwrap_or_default();
-        let tls = self.router.site(host.name()).ok().flatten().and_then(|site| site.host.tls.as_deref());
-        let client_auth =
-            if let Some(HostTls::Terminate(tls)) = tls { tls.client_auth.clone() } else { None };
+        let settings = match self.atlas.greeter(Door::Https, host.name(), false) {
+            Ok(Greeter::Ingress(Some(site))) => match site.host.tls.as_deref() {
+                Some(HostTls::Terminate(settings)) => Some(settings),
+                _ => None,
+            },
+            Ok(Greeter::Gateway(branch)) => match &branch.listener.security {
+                Security::Terminated { settings, .. } => Some(settings),
+                _ => None,
+            },
+            _ => None,
+        };
+        let client_auth = settings.and_then(|settings| settings.client_auth.clone());
         let subject = query.client_subject.clone().unwrap_or_default();
         TlsSession {
             server_name: Some(host.name().into()),

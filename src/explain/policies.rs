@@ -57,7 +57,10 @@ fn before_access(policies: &Policies, all: &mut Lines) {
     all.add("body limit", policies.max_body_bytes.map(|limit| format!("413 above {limit} bytes")));
     let origin = |origin: &AllowedOrigin| match origin {
         AllowedOrigin::Exact(exact) => exact.to_string(),
-        AllowedOrigin::OneLabel { before, after } => format!("{before}*{after}"),
+        AllowedOrigin::OneLabel { before, after } | AllowedOrigin::Labels { before, after } => {
+            format!("{before}*{after}")
+        }
+        AllowedOrigin::Any => "*".to_owned(),
     };
     let origins = policies
         .cors
@@ -78,7 +81,10 @@ fn before_access(policies: &Policies, all: &mut Lines) {
     );
     all.add(
         "replace prefix",
-        policies.rewrite.as_ref().map(|Rewrite::ReplacePrefix(with)| format!("with `{with}`")),
+        policies
+            .rewrite
+            .as_ref()
+            .map(|(Rewrite::ReplacePrefix(with) | Rewrite::ReplacePath(with))| format!("with `{with}`")),
     );
 }
 
@@ -134,13 +140,13 @@ fn to_backend(policies: &Policies, all: &mut Lines) {
         "standby",
         policies.standby.as_ref().map(|it| format!("{} serves when there is no endpoint", it.backend)),
     );
-    all.add(
-        "mirror",
-        policies
-            .mirror
+    for mirror in &policies.mirrors {
+        let to = mirror
+            .url
             .as_ref()
-            .map(|mirror| format!("a copy goes to {}", words::bytes(mirror.host.as_bytes()))),
-    );
+            .map_or(mirror.target.backend.to_string(), |(host, _)| words::bytes(host.as_bytes()));
+        all.add("mirror", Some(format!("a copy goes to {to}")));
+    }
     all.add("request headers", edits(&policies.request_edits, policies.request_headers.as_ref()));
     let timeouts = [
         ("connect", policies.timeouts.connect),

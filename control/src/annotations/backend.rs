@@ -97,6 +97,7 @@ const REUSES: &[(&str, Reuse)] = &[("close", Reuse::Close), ("keep-alive", Reuse
 const USUAL_RETRY: Retry = Retry {
     attempts: 3,
     within: None,
+    backoff: None,
     on_error: true,
     on_timeout: true,
     on_bad_reply: false,

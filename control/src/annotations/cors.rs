@@ -5,7 +5,7 @@ use http::header::{
     ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
     ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_MAX_AGE,
 };
-use proxy::spec::{AllowedOrigin, Cors};
+use proxy::spec::{AllowedOrigin, Cors, Preflight};
 
 use super::values::{Parsed, boolean, header_value, integer, items};
 use super::{Closure, Group, guard, not_one_of, set, tuning};
@@ -59,7 +59,7 @@ impl CrossOrigin {
                 (ACCESS_CONTROL_MAX_AGE, Some(self.max_age.unwrap_or(1_728_000).into())),
             ];
             let headers = headers.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
-            Cors { origins: self.origins.clone(), headers }
+            Cors { origins: self.origins.clone(), headers, preflight: Preflight::AnyOptions }
         })
     }
 }

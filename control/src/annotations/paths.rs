@@ -84,17 +84,12 @@ impl RewriteTarget {
 }
 
 fn replace_prefix(value: &str, settings: &mut Settings) -> Result<(), Refusal> {
-    // Gateway API gives the empty replacement the meaning of `/`.
-    let prefix = Some(value.trim()).filter(|prefix| !prefix.is_empty()).unwrap_or("/");
-    let is_path_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~!$&'()*+,;=:@%".contains(&byte);
-    let escapes_are_valid =
-        prefix.split('%').skip(1).all(|rest| literal::escaped_byte(rest.as_bytes()).is_some());
-    if !prefix.bytes().all(is_path_byte) || !escapes_are_valid || literal::parse(prefix).is_err() {
+    let Some(prefix) = literal::replacement(value.trim()) else {
         return Err(not_one_of(
             value,
             "a URL path that starts with `/` and has no query, `//` or dot segment",
         ));
-    }
+    };
     settings.replace_prefix = Some(prefix.into());
     Ok(())
 }

@@ -13,8 +13,7 @@ use crate::{Code, Diagnostic, Field, expired_certificates};
 const NOTICE_SECONDS: i64 = 14 * 24 * 60 * 60;
 
 pub(super) fn analyse(spec: &Spec, declared: &[Declared], now: i64, found: &mut Vec<Diagnostic>) {
-    let listener = &spec.listener;
-    let served = listener.certificates.iter().map(|(_, served)| served).chain(&listener.default_certificate);
+    let served = spec.certificates();
     let expiring = served.filter(|served| expires_soon(&served.certificate, now));
     let expiring: BTreeMap<_, _> = expiring.map(|it| (&it.secret, it.certificate.not_after)).collect();
     let expiring = expiring.into_iter().map(|(secret, end)| {

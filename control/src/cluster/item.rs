@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use crate::objects::gateway::StatusPrint;
 use crate::objects::{Identity, Kind, Object};
 use crate::{Code, Diagnostic, NamespacedName};
 
@@ -13,6 +14,8 @@ pub(super) struct Item {
 
 pub(super) enum Content {
     Object(Object),
+    /// One of Gateway API's, whose status is kept apart.
+    Resource(Object, StatusPrint),
     /// The resource version, for a kind that is watched by its metadata.
     Version(Option<Box<str>>),
     Undecodable(Box<Diagnostic>),
@@ -28,6 +31,9 @@ impl Item {
             });
         }
         match kind.decode(raw) {
+            Ok(object) if kind.is_custom() => {
+                Some(Self { key: object.key(), content: Content::Resource(object, status(kind, raw)) })
+            }
             Ok(object) => Some(Self { key: object.key(), content: Content::Object(object) }),
             Err(error) => {
                 let key = key(kind, raw)?;
@@ -58,6 +64,15 @@ pub(super) fn version(json: &[u8]) -> Option<Box<str>> {
         resource_version: Box<str>,
     }
     metadata::<Versioned>(json).map(|metadata| metadata.resource_version)
+}
+
+fn status(kind: Kind, raw: &RawValue) -> StatusPrint {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Envelope {
+        status: serde_json::Value,
+    }
+    StatusPrint::of(kind, &serde_json::from_str::<Envelope>(raw.get()).unwrap_or_default().status)
 }
 
 fn metadata<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Option<T> {

@@ -36,10 +36,16 @@ const FETCH_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Cluster {
     api: Api,
-    watch_namespace: Option<String>,
+    source: ClusterSource,
+    metrics: Metrics,
+    sender: mpsc::Sender<Event>,
     events: mpsc::Receiver<Event>,
     tasks: JoinSet<()>,
     unlisted: BTreeSet<Kind>,
+    /// The same for the kinds that only Gateways need. `None` until they are watched.
+    unlisted_for_gateways: Option<BTreeSet<Kind>>,
+    /// One of those is forbidden, and Ingresses must not wait for it.
+    is_denied_for_gateways: bool,
     referenced: BTreeMap<Kind, Referenced>,
     undecodable: BTreeMap<(Kind, NamespacedName), Arc<Diagnostic>>,
     has_been_complete: bool,
@@ -67,17 +73,17 @@ impl Cluster {
         }
         let api = Api::connect(source).await?;
         let (sender, events) = mpsc::channel(QUEUE);
-        let mut tasks = JoinSet::new();
-        for kind in Kind::ALL {
-            tasks.spawn(Watch::new(api.clone(), kind, source, sender.clone(), metrics.clone()).run());
-        }
-        let fetcher = Arc::new(Fetcher::new(api.clone(), sender));
-        Ok(Self {
+        let fetcher = Arc::new(Fetcher::new(api.clone(), sender.clone()));
+        let mut cluster = Self {
             api,
-            watch_namespace: source.watch_namespace.clone(),
+            source: source.clone(),
+            metrics: metrics.clone(),
+            sender,
             events,
-            tasks,
-            unlisted: Kind::ALL.into(),
+            tasks: JoinSet::new(),
+            unlisted: BTreeSet::new(),
+            unlisted_for_gateways: None,
+            is_denied_for_gateways: false,
             referenced: ON_DEMAND
                 .map(|kind| (kind, Referenced::new(kind, fetcher.clone(), source.clone())))
                 .into(),
@@ -85,12 +91,17 @@ impl Cluster {
             has_been_complete: false,
             stop_waiting_at: None,
             obstacle: None,
-        })
+        };
+        cluster.unlisted = cluster.watch(|kind| !is_only_for_gateways(kind));
+        Ok(cluster)
     }
 
     /// Whether every kind is listed, and everything that was wanted is fetched.
     pub fn is_complete(&self) -> bool {
-        self.unlisted.is_empty() && !self.referenced.values().any(Referenced::is_waiting)
+        let may_wait = !self.has_been_complete && !self.is_denied_for_gateways;
+        self.unlisted.is_empty()
+            && !(may_wait && self.awaits_resources())
+            && !self.referenced.values().any(Referenced::is_waiting)
     }
 
     /// The latest failure that keeps the store from being complete.
@@ -99,6 +110,9 @@ impl Cluster {
     }
 
     pub fn want(&mut self, lookups: &Lookups, store: &mut Store) {
+        if lookups.gateway_api && self.unlisted_for_gateways.is_none() {
+            self.unlisted_for_gateways = Some(self.watch(is_only_for_gateways));
+        }
         for referenced in self.referenced.values_mut() {
             referenced.want(lookups, store, &mut self.tasks);
         }
@@ -130,12 +144,31 @@ impl Cluster {
             self.apply(event, store);
         }
         store.set_source_diagnostics(self.undecodable.values().cloned().collect());
+        store.set_awaits_resources(self.unlisted_for_gateways.is_none() || self.awaits_resources());
+    }
+
+    fn awaits_resources(&self) -> bool {
+        self.unlisted_for_gateways.as_ref().is_some_and(|unlisted| !unlisted.is_empty())
+    }
+
+    /// Starts watching some kinds, and says which.
+    fn watch(&mut self, is_wanted: fn(Kind) -> bool) -> BTreeSet<Kind> {
+        let kinds: BTreeSet<_> = Kind::ALL.into_iter().filter(|kind| is_wanted(*kind)).collect();
+        for &kind in &kinds {
+            let watch =
+                Watch::new(self.api.clone(), kind, &self.source, self.sender.clone(), self.metrics.clone());
+            self.tasks.spawn(watch.run());
+        }
+        kinds
     }
 
     fn apply(&mut self, event: Event, store: &mut Store) {
         match event {
             Event::Listed(kind, items) => {
                 self.unlisted.remove(&kind);
+                if let Some(unlisted) = &mut self.unlisted_for_gateways {
+                    unlisted.remove(&kind);
+                }
                 match self.referenced.get(&kind) {
                     Some(referenced) => referenced.listed(&items),
                     None => self.replace(kind, items, store),
@@ -157,7 +190,10 @@ impl Cluster {
                     self.unlisted.remove(&kind);
                     referenced.refresh_all();
                 }
-                None => self.obstacle = Some(why),
+                None => {
+                    self.is_denied_for_gateways |= denied && is_only_for_gateways(kind);
+                    self.obstacle = Some(why);
+                }
             },
             Event::Fetched(kind, key, fetched) => {
                 if let Fetched::Failed(why) = &fetched {
@@ -186,10 +222,19 @@ impl Cluster {
                 self.undecodable.remove(&(kind, item.key));
                 store.insert(object);
             }
+            Content::Resource(object, status) => {
+                store.insert(object);
+                store.set_status(kind, &item.key, status);
+                self.undecodable.remove(&(kind, item.key));
+            }
             Content::Undecodable(diagnostic) => {
                 drop(self.undecodable.insert((kind, item.key), diagnostic.into()))
             }
             Content::Version(_) => {}
         }
     }
+}
+
+fn is_only_for_gateways(kind: Kind) -> bool {
+    kind == Kind::Namespace || (kind.is_custom() && kind != Kind::GatewayClass)
 }

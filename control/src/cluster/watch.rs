@@ -25,6 +25,8 @@ const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;
 const GRACE: Duration = Duration::from_secs(5);
 /// A new RoleBinding takes a moment to work, so a denial is believed only when it has been repeated.
 const DENIALS_BELIEVED: u32 = 3;
+/// How often to look for a kind whose CRD is not installed, at least.
+const ABSENCE_POLL: Duration = Duration::from_secs(5);
 
 pub(super) struct Watch {
     api: Api,
@@ -39,6 +41,7 @@ pub(super) struct Watch {
     backoff: Backoff,
     /// The last watch opened and then said nothing, so opening another proves nothing.
     went_silent: bool,
+    has_listed: bool,
 }
 
 impl Watch {
@@ -62,6 +65,7 @@ impl Watch {
             version: None,
             backoff: Backoff::default(),
             went_silent: false,
+            has_listed: false,
         }
     }
 
@@ -74,6 +78,10 @@ impl Watch {
             let Err(error) = outcome else { continue };
             let wait = self.backoff.fail();
             let kinds = self.kind.plural();
+            if self.is_absent(&error) {
+                self.do_without(&error, wait).await;
+                continue;
+            }
             if error.is(StatusCode::GONE) {
                 self.version = None;
                 tracing::info!("our version of {kinds} has expired; listing them again");
@@ -85,6 +93,33 @@ impl Watch {
             }
             sleep(wait).await;
         }
+    }
+
+    /// An installation for Ingress alone has neither the CRDs nor the right to list classes. One that is kept
+    /// to a namespace may not list namespaces.
+    fn is_absent(&self, error: &ApiError) -> bool {
+        let is_optional = matches!(self.kind, Kind::GatewayClass | Kind::Namespace);
+        (error.is(StatusCode::NOT_FOUND) && self.kind.is_custom())
+            || (error.is(StatusCode::FORBIDDEN) && is_optional && !self.has_listed)
+    }
+
+    async fn do_without(&mut self, error: &ApiError, wait: Duration) {
+        if error.is(StatusCode::FORBIDDEN) {
+            match self.backoff.failures {
+                ..DENIALS_BELIEVED => return sleep(wait).await,
+                DENIALS_BELIEVED => {
+                    tracing::info!("we may not list {}, and do without them", self.kind.plural())
+                }
+                _ => {}
+            }
+        }
+        // A watch can fail so while an API server starts, and only a list says that the objects are gone.
+        if self.version.take().is_some() {
+            return sleep(wait).await;
+        }
+        self.metrics.heard_from(self.kind);
+        self.send(Event::Listed(self.kind, Vec::new())).await;
+        sleep(ABSENCE_POLL.min(self.duration)).await;
     }
 
     async fn list(&mut self) -> Result<(), ApiError> {
@@ -99,7 +134,7 @@ impl Watch {
                 break page.metadata.resource_version;
             }
         };
-        self.version = Some(version);
+        (self.version, self.has_listed) = (Some(version), true);
         self.metrics.heard_from(self.kind);
         self.send(Event::Listed(self.kind, items)).await;
         Ok(())

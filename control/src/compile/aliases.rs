@@ -152,6 +152,7 @@ fn twin_host(translated: &Translated, rule: &HostRule, pattern: HostPattern, con
             ..policies::for_own_replies(rule.dialect, context.globals)
         }),
         action: Action::Respond(Reason::Redirect),
+        predicates: None,
     };
     Host::new(pattern, vec![Arc::new(route)])
 }

@@ -21,9 +21,8 @@ use crate::{Code, Diagnostic, Dialect, Field, NamespacedName, Options, Store};
 /// Warns of certificates that clients will refuse at `now`, in seconds since the Unix epoch. It stands apart
 /// from the compile because it needs the time.
 pub fn expired_certificates(spec: &Spec, now: i64) -> Vec<Arc<Diagnostic>> {
-    let served =
-        spec.listener.certificates.iter().map(|(_, served)| served).chain(&spec.listener.default_certificate);
-    let invalid = served
+    let invalid = spec
+        .certificates()
         .filter(|served| !(served.certificate.not_before..=served.certificate.not_after).contains(&now));
     let invalid: BTreeMap<_, _> = invalid.map(|served| (&served.secret, &served.certificate)).collect();
     let time = |seconds| Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX);
@@ -202,7 +201,7 @@ fn previous(
 }
 
 /// With a fault, the certificate is the Secret's last good one.
-fn look_up(
+pub(super) fn look_up(
     key: &NamespacedName,
     store: &Store,
     report: &mut Report,
@@ -239,13 +238,13 @@ fn contested(
     })
 }
 
-enum Fault {
+pub(super) enum Fault {
     Missing,
     Unusable(SecretError),
 }
 
 impl Fault {
-    fn diagnostic(&self, secret: &NamespacedName, has_last_good: bool, otherwise: &str) -> Diagnostic {
+    pub fn diagnostic(&self, secret: &NamespacedName, has_last_good: bool, otherwise: &str) -> Diagnostic {
         let (code, fault, fix) = match self {
             Self::Missing => {
                 (Code::MissingSecret, "does not exist".to_owned(), "create it, or wait for its issuer")

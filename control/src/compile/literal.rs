@@ -17,6 +17,14 @@ pub(crate) fn parse(declared: &str) -> Result<Vec<u8>, &'static str> {
     }
 }
 
+/// A path to put in a request's target, if `written` is fit for that. Gateway API reads the empty one as `/`.
+pub(crate) fn replacement(written: &str) -> Option<&str> {
+    let path = if written.is_empty() { "/" } else { written };
+    let is_path_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~!$&'()*+,;=:@%".contains(&byte);
+    let escapes_are_valid = path.split('%').skip(1).all(|rest| escaped_byte(rest.as_bytes()).is_some());
+    (path.bytes().all(is_path_byte) && escapes_are_valid && parse(path).is_ok()).then_some(path)
+}
+
 /// The normal form of any declared path, without a final slash.
 pub(super) fn normalise(declared: &str) -> Vec<u8> {
     let path = decode(declared.trim_matches(|character: char| character.is_control() || character == ' '));

@@ -4,19 +4,25 @@
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use proxy::spec::ObjectRef;
+use proxy::spec::{Name, ObjectRef};
 
+use crate::objects::gateway::Namespace;
 use crate::objects::{ConfigMap, Kind, Secret, Service};
 use crate::{NamespacedName, Store};
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Lookups(HashSet<(Kind, NamespacedName)>);
+pub struct Lookups {
+    objects: HashSet<(Kind, NamespacedName)>,
+    /// Whether a GatewayClass is ours. Until one is, a cluster's other Gateway API kinds are not even watched.
+    pub(crate) gateway_api: bool,
+}
 
 /// One look-up and its answer, kept with the work that depends on it.
 pub(super) enum Read {
     Service(NamespacedName, Option<Arc<Service>>),
     Secret(NamespacedName, Option<Arc<Secret>>),
     ConfigMap(NamespacedName, Option<Arc<ConfigMap>>),
+    Namespace(NamespacedName, Option<Arc<Namespace>>),
 }
 
 /// Looks objects up, and remembers that it did.
@@ -27,26 +33,27 @@ pub(super) struct Reader<'a> {
 
 impl Lookups {
     pub fn contains(&self, kind: Kind, key: &NamespacedName) -> bool {
-        self.0.contains(&(kind, key.clone()))
+        self.objects.contains(&(kind, key.clone()))
     }
 
     pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &NamespacedName> {
-        self.0.iter().filter(move |(other, _)| *other == kind).map(|(_, key)| key)
+        self.objects.iter().filter(move |(other, _)| *other == kind).map(|(_, key)| key)
     }
 
     pub(super) fn reserve(&mut self, more: usize) {
-        self.0.reserve(more);
+        self.objects.reserve(more);
     }
 
     pub(super) fn insert(&mut self, kind: Kind, key: NamespacedName) {
-        self.0.insert((kind, key));
+        self.objects.insert((kind, key));
     }
 
     pub(super) fn extend(&mut self, reads: &[Read]) {
-        self.0.extend(reads.iter().map(|read| match read {
+        self.objects.extend(reads.iter().map(|read| match read {
             Read::Service(key, _) => (Kind::Service, key.clone()),
             Read::Secret(key, _) => (Kind::Secret, key.clone()),
             Read::ConfigMap(key, _) => (Kind::ConfigMap, key.clone()),
+            Read::Namespace(key, _) => (Kind::Namespace, key.clone()),
         }));
     }
 }
@@ -72,6 +79,7 @@ impl Read {
             Self::Service(key, answer) => same(store.service(key), answer),
             Self::Secret(key, answer) => same(store.secret(key), answer),
             Self::ConfigMap(key, answer) => same(store.config_map(key), answer),
+            Self::Namespace(key, answer) => same(store.namespace(key), answer),
         }
     }
 }
@@ -84,6 +92,13 @@ impl<'a> Reader<'a> {
     pub fn service(&mut self, key: &NamespacedName) -> Option<&'a Arc<Service>> {
         let answer = self.store.service(key);
         self.reads.push(Read::Service(key.clone(), answer.cloned()));
+        answer
+    }
+
+    pub fn namespace(&mut self, name: &Name) -> Option<&'a Arc<Namespace>> {
+        let key = NamespacedName::new("", name.clone());
+        let answer = self.store.namespace(&key);
+        self.reads.push(Read::Namespace(key, answer.cloned()));
         answer
     }
 

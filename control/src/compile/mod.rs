@@ -12,6 +12,7 @@ mod class;
 mod declared;
 mod endpoints;
 mod facts;
+pub(crate) mod gateway;
 mod globals;
 mod host_wide;
 mod hosts;
@@ -37,9 +38,10 @@ pub(crate) use declared::Declared;
 pub use endpoints::{ListedEndpoint, Readiness};
 pub(crate) use endpoints::{destination, listed_endpoints};
 use foldhash::{HashMap, HashMapExt};
+pub use gateway::Status;
 pub(crate) use ingress::host_pattern;
 pub use lookups::Lookups;
-use proxy::spec::{BackendId, Destination, Host, Listener, Name, Spec, TcpService};
+use proxy::spec::{BackendId, Destination, Listener, Name, Spec};
 pub(crate) use standard::has_alternatives;
 
 use self::aliases::AliasMemo;
@@ -60,6 +62,8 @@ pub struct Compiled {
     pub spec: Spec,
     pub diagnostics: Vec<Arc<Diagnostic>>,
     pub lookups: Lookups,
+    /// Of the Gateway API resources that concern us, in order of kind, namespace and name.
+    pub statuses: Vec<Arc<Status>>,
 }
 
 pub struct Compiler {
@@ -70,6 +74,7 @@ pub struct Compiler {
     ingresses: HashMap<NamespacedName, Arc<Translated>>,
     hosts: HostMemo,
     aliases: AliasMemo,
+    gateways: gateway::Memo,
 }
 
 pub fn compile(store: &Store, options: &Options) -> Compiled {
@@ -96,8 +101,8 @@ impl Compiled {
 
 impl Compiler {
     pub fn new(options: Options) -> Self {
-        let (globals, pool, ingresses, hosts, aliases) = Default::default();
-        Self { options, globals, pool, ingresses, hosts, aliases }
+        let (globals, pool, ingresses, hosts, aliases, gateways) = Default::default();
+        Self { options, globals, pool, ingresses, hosts, aliases, gateways }
     }
 
     pub fn options(&self) -> &Options {
@@ -116,6 +121,7 @@ impl Compiler {
         let globals = globals::load(store, &self.options, &mut report);
         if globals != self.globals {
             (self.globals, self.ingresses, self.hosts) = (globals, HashMap::new(), HostMemo::default());
+            self.gateways = gateway::Memo::default();
         }
         let (options, globals) = (&self.options, &self.globals);
         self.pool.forget_unused();
@@ -134,8 +140,10 @@ impl Compiler {
         self.aliases.add(&mut hosts, &mut certificates, &ingresses, &owners, context, &mut report);
 
         let tcp_services = tcp::services(store, options, &mut report);
-        let spec = Spec {
-            backends: backends(&hosts, &tcp_services, store, options),
+        let (sockets, statuses) = self.gateways.compile(&tcp_services, context, &mut report);
+        let mut spec = Spec {
+            backends: BTreeMap::new(),
+            sockets,
             listener: Listener {
                 hosts,
                 certificates: certificates.into_iter().collect(),
@@ -145,7 +153,8 @@ impl Compiler {
             tcp_services,
             settings: globals::proxy_settings(globals, options),
         };
-        Compiled { spec, diagnostics: report.diagnostics, lookups: report.lookups }
+        spec.backends = backends(&spec, store, options);
+        Compiled { spec, diagnostics: report.diagnostics, lookups: report.lookups, statuses }
     }
 }
 
@@ -215,14 +224,9 @@ fn translate(
     translations
 }
 
-fn backends(
-    hosts: &[Arc<Host>],
-    tcp_services: &[TcpService],
-    store: &Store,
-    options: &Options,
-) -> BTreeMap<BackendId, Destination> {
-    let of_ports = tcp_services.iter().map(|service| &service.backend);
-    let mut ids: Vec<&BackendId> = hosts.iter().flat_map(|host| host.backends()).chain(of_ports).collect();
+fn backends(spec: &Spec, store: &Store, options: &Options) -> BTreeMap<BackendId, Destination> {
+    let of_ports = spec.tcp_services.iter().map(|service| &service.backend);
+    let mut ids: Vec<&BackendId> = spec.hosts().flat_map(|host| host.backends()).chain(of_ports).collect();
     ids.sort();
     ids.dedup();
     ids.into_iter().map(|id| (id.clone(), destination(id, store, options))).collect()

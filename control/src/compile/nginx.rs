@@ -133,11 +133,17 @@ impl CatchAll {
                         ..Policies::default()
                     }),
                     action: Action::Respond(reason),
+                    predicates: None,
                 })
             },
         );
-        let last_resort =
-            Arc::new(Route { origin, path: PathMatch::Prefix(Box::default()), policies, action });
+        let last_resort = Arc::new(Route {
+            origin,
+            path: PathMatch::Prefix(Box::default()),
+            policies,
+            action,
+            predicates: None,
+        });
         Self { chosen_root, last_resort, reserved }
     }
 }
@@ -283,5 +289,6 @@ fn slash_redirect(route: &Route, bare: &str) -> Route {
         path: PathMatch::Exact(bare.as_bytes().into()),
         policies: Arc::new(policies),
         action: Action::Respond(Reason::Redirect),
+        predicates: None,
     }
 }

@@ -66,7 +66,7 @@ impl Resolved {
         policies.external_auth = self.external_auth.clone();
         policies.standby = self.standby.clone().map(Box::new);
         policies.error_pages = self.error_pages.clone();
-        policies.mirror = self.mirror.clone();
+        policies.mirrors = Vec::from_iter(self.mirror.clone());
         policies.reply_edits.extend_from_slice(&self.reply_edits);
     }
 }
@@ -152,6 +152,7 @@ fn client_auth(translator: &mut Translator) -> Result<Option<ClientAuth>, Fault>
         subject: hosts.subject,
         error_page: hosts.error_page,
         pass_certificate: hosts.pass_certificate,
+        per_connection: false,
     }))
 }
 
@@ -200,6 +201,7 @@ fn backend_tls(translator: &mut Translator) -> Result<Option<BackendTls>, Fault>
         depth: Some(asked.depth.unwrap_or(1)),
         client_certificate,
         suites: asked.suites,
+        ..BackendTls::default()
     }))
 }
 
@@ -265,8 +267,8 @@ fn mirror(translator: &mut Translator) -> Option<Mirror> {
     let authority = url.authority.as_ref()?;
     Some(Mirror {
         target: authority.target(&translator.ingress.metadata.namespace),
-        host: requests.mirror_host.as_ref().unwrap_or(&authority.header).clone(),
-        path: url.target.clone(),
+        url: Some((requests.mirror_host.as_ref().unwrap_or(&authority.header).clone(), url.target.clone())),
+        share: (1, 1),
         with_body: requests.mirror_body.unwrap_or(true),
     })
 }

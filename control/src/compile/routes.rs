@@ -58,6 +58,7 @@ impl Translator<'_> {
                 path,
                 policies: self.pool.share(policies),
                 action: action.clone(),
+                predicates: None,
             }
         };
         matches.into_iter().map(route).collect()
@@ -80,6 +81,7 @@ impl Translator<'_> {
             path: PathMatch::Prefix(Box::default()),
             policies: self.pool.share(policies),
             action: self.default_action(backend, dialect),
+            predicates: None,
         }))
     }
 
@@ -103,7 +105,7 @@ impl Translator<'_> {
         };
         let mut policies = self.policies_of(&path, "/", facts);
         policies.rewrite = None;
-        Route { origin, policies: self.pool.share(policies), path, action }
+        Route { origin, policies: self.pool.share(policies), path, action, predicates: None }
     }
 
     pub fn is_protected(&self) -> bool {

@@ -139,6 +139,7 @@ impl<'a> Sharing<'a> {
         let is_sticky = matches!(primary.balance, Balance::Cookie(_)) && !canary.ignores_affinity;
         let (primary_weight, weight) = canary.weights();
         let target = Target {
+            filters: None,
             backend: target.backend.clone(),
             weight,
             transport: primary.transport.clone(),

@@ -80,7 +80,7 @@ pub(super) fn path_match(declared: &HttpPath, settings: &Settings) -> Result<Pat
 
 pub(super) fn closed_route(origin: Origin, path: PathMatch) -> Route {
     let policies = Arc::new(Policies { closed: Some(Reason::RouteClosed), ..Policies::default() });
-    Route { origin, path, policies, action: Action::Respond(Reason::RouteClosed) }
+    Route { origin, path, policies, action: Action::Respond(Reason::RouteClosed), predicates: None }
 }
 
 /// What to close in place of a protected path that cannot be served. It needs no valid pattern.
@@ -191,7 +191,7 @@ fn read<'a>(declared: &'a HttpPath, settings: &Settings) -> Reading<'a> {
 }
 
 /// What every match of an anchored regex starts with.
-fn literal_start(source: &str) -> &str {
+pub(super) fn literal_start(source: &str) -> &str {
     let source = if has_alternatives(source) { "" } else { source.strip_prefix('^').unwrap_or(source) };
     let end = source.find(|next| next == '.' || REGEX_CHARACTERS.contains(&next)).unwrap_or(source.len());
     let mut start = source[..end].chars();

@@ -72,6 +72,17 @@ pub struct Globals {
     pub compression: Option<Arc<Compression>>,
 }
 
+impl Globals {
+    /// Whether it turns some clients away from every Ingress.
+    pub(crate) fn restricts_access(&self) -> bool {
+        let access = &self.defaults.access;
+        access.allowed.is_some()
+            || self.auth.external_auth.url.is_some()
+            || !(access.denied.is_empty() && self.blocked_networks.is_empty())
+            || !(self.blocked_agents.is_empty() && self.blocked_referers.is_empty())
+    }
+}
+
 pub struct Key {
     pub name: &'static str,
     effect: Effect,

@@ -137,9 +137,10 @@ impl<'a> Writer<'_, 'a> {
     }
 
     fn mirror(&mut self, policies: &Policies) -> Option<Filter> {
-        let mirror = policies.mirror.as_ref()?;
+        let mirror = policies.mirrors.first()?;
+        let (_, path) = mirror.url.as_ref()?;
         let is_plain = mirror.target.transport.tls.is_none()
-            && mirror.path.pieces() == [Piece::Variable(Builtin::RequestUri.into())];
+            && path.pieces() == [Piece::Variable(Builtin::RequestUri.into())];
         let id = &mirror.target.backend;
         let service = match id.service.trim_end_matches('.').split('.').collect::<Vec<_>>()[..] {
             [name, namespace, "svc", ..] => Some(NamespacedName::new(namespace, name)),
@@ -171,7 +172,10 @@ impl<'a> Writer<'_, 'a> {
         let items = |name| value(name).split([',', ' ']).filter(|item| !item.is_empty()).map(str::to_owned);
         let origin = |origin: &AllowedOrigin| match origin {
             AllowedOrigin::Exact(origin) => origin.to_string(),
-            AllowedOrigin::OneLabel { before, after } => format!("{before}*{after}"),
+            AllowedOrigin::OneLabel { before, after } | AllowedOrigin::Labels { before, after } => {
+                format!("{before}*{after}")
+            }
+            AllowedOrigin::Any => "*".to_owned(),
         };
         let origins =
             cors.origins.as_ref().map_or(vec!["*".to_owned()], |all| all.iter().map(origin).collect());

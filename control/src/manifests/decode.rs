@@ -56,6 +56,9 @@ impl<'de> Deserializer<'de> for Decoder<'_> {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        if let Value::Mapping(_) = self.0.value {
+            return visitor.visit_map(Pairs::new(self.0, true)?);
+        }
         visitor.visit_str(self.0.text().ok_or_else(|| Error::expected("a string"))?)
     }
 

@@ -1,6 +1,6 @@
 //! What only a file can tell about an Ingress: the line of each field, and the fields that are misspelt.
 
-use proxy::spec::{Place, Rule};
+use proxy::spec::{ObjectRef, Place, Rule};
 
 use super::tree::Node;
 use crate::diagnostic::quoted;
@@ -33,34 +33,50 @@ pub(super) fn lines(node: &Node, ingress: &Ingress, object: Place) -> Lines {
 
 /// The API server would refuse these. Here, `hosts` for `host` would silently make a rule for every host.
 pub(super) fn unknown(node: &Node, ingress: &Ingress) -> Vec<Diagnostic> {
+    let Some(lines) = &ingress.lines else { return Vec::new() };
+    unknown_among(fields_of, node, &ingress.reference(), &lines.object)
+}
+
+/// The fields that a parent may have, by its own name. The whole object's name is empty.
+pub(super) type Schema = fn(&str) -> Option<&'static [&'static str]>;
+
+pub(super) fn unknown_among(
+    schema: Schema,
+    node: &Node,
+    object: &ObjectRef,
+    place: &Place,
+) -> Vec<Diagnostic> {
     let mut found = Vec::new();
-    visit(node, "", &mut |parent, key, known| {
+    visit(schema, node, "", &mut |parent, key, known| {
         let name = key.text().unwrap_or_default();
+        let parent = if parent.is_empty() { format!("this {}", object.kind) } else { format!("`{parent}`") };
         let cause = format!("{} is not a field of {parent}, so it is ignored", quoted(name));
-        let place = ingress.lines.as_ref().map(|lines| Place { line: key.line, ..lines.object.clone() });
         let fix = format!("check its spelling and indentation; the fields here are {}", known.join(", "));
-        let diagnostic = Diagnostic::new(Code::UnknownField, cause, fix);
-        found.push(diagnostic.about(ingress.reference()).in_field(Field::Other(name.into())).at(place));
+        let diagnostic = Diagnostic::new(Code::UnknownField, cause, fix).about(object.clone());
+        found.push(
+            diagnostic
+                .in_field(Field::Other(name.into()))
+                .at(Some(Place { line: key.line, ..place.clone() })),
+        );
     });
     found
 }
 
-fn numbered<'a>(list: Option<&'a Node<'a>>) -> impl Iterator<Item = (u32, &'a Node<'a>)> {
+pub(super) fn numbered<'a>(list: Option<&'a Node<'a>>) -> impl Iterator<Item = (u32, &'a Node<'a>)> {
     (0..).zip(list.map_or(&[][..], Node::items))
 }
 
-fn visit(node: &Node, parent: &str, report: &mut impl FnMut(&str, &Node, &[&str])) {
-    let Some(known) = fields_of(parent) else { return };
+fn visit(schema: Schema, node: &Node, parent: &str, report: &mut impl FnMut(&str, &Node, &[&str])) {
+    let Some(known) = schema(parent) else { return };
     for (key, value) in node.pairs().iter().chain(node.items().iter().flat_map(Node::pairs)) {
         match key.text() {
-            Some(name) if known.contains(&name) => visit(value, name, report),
-            _ if parent.is_empty() => report("an Ingress", key, known),
-            _ => report(&format!("`{parent}`"), key, known),
+            Some(name) if known.contains(&name) => visit(schema, value, name, report),
+            _ => report(parent, key, known),
         }
     }
 }
 
-fn fields_of(parent: &str) -> Option<&'static [&'static str]> {
+pub(super) fn fields_of(parent: &str) -> Option<&'static [&'static str]> {
     Some(match parent {
         "" => &["apiVersion", "kind", "metadata", "spec", "status"],
         "metadata" => &[

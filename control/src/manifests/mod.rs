@@ -7,6 +7,7 @@ mod documents;
 mod encoding;
 mod fields;
 mod follow;
+mod gateway_fields;
 mod object;
 mod scan;
 mod tree;

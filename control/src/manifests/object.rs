@@ -6,11 +6,14 @@ use proxy::spec::Place;
 
 use super::decode::Decoder;
 use super::tree::{Node, Value};
-use super::{Broken, Manifest, fields};
+use super::{Broken, Manifest, fields, gateway_fields};
 use crate::diagnostic::quoted;
 use crate::key::is_dns_name;
 use crate::objects::{Kind, Object};
 use crate::{Code, Diagnostic, Field, NamespacedName};
+
+/// Gateway API's versions that have the same fields.
+const TWIN_VERSIONS: [&str; 2] = ["v1", "v1beta1"];
 
 /// An `apiVersion` and a `kind`.
 pub(super) type Type<'a> = (&'a str, &'a str);
@@ -48,10 +51,11 @@ pub(super) fn read(node: &Node, implied: Option<Type>, manifest: &mut Manifest) 
         return Ok(());
     };
     let place = Place { file: manifest.file.clone(), line: node.line };
-    if version != ours.api_version() {
-        // Other groups have kinds with the same names, such as Knative's Service.
-        let group = version.split_once('/').map_or("", |(group, _)| group);
-        if ["", "extensions", "networking.k8s.io", "discovery.k8s.io"].contains(&group) {
+    let (group, number) = version.split_once('/').unwrap_or(("", version));
+    let is_twin = ours.is_custom() && group == ours.group() && TWIN_VERSIONS.contains(&number);
+    if version != ours.api_version() && !is_twin {
+        // Other groups have kinds with the same names, such as Knative's Service and Istio's Gateway.
+        if ["", "extensions", "networking.k8s.io", "discovery.k8s.io", ours.group()].contains(&group) {
             manifest.diagnostics.push(Arc::new(old_version(node, ours, version).at(Some(place))));
         }
         return Ok(());
@@ -65,6 +69,11 @@ pub(super) fn read(node: &Node, implied: Option<Type>, manifest: &mut Manifest) 
         Object::Ingress(ingress) => {
             Arc::make_mut(ingress).lines = Some(Box::new(fields::lines(node, ingress, place)));
             manifest.diagnostics.extend(fields::unknown(node, ingress).into_iter().map(Arc::new));
+        }
+        Object::Resource(resource) => {
+            let unknown = gateway_fields::unknown(node, resource, &place);
+            manifest.diagnostics.extend(unknown.into_iter().map(Arc::new));
+            Arc::make_mut(resource).lines = Some(Box::new(gateway_fields::lines(node, place)));
         }
         Object::IngressClass(class) => Arc::make_mut(class).place = Some(place),
         _ => {}

@@ -121,12 +121,7 @@ impl Ingress {
 
     /// The field's own line, else the object's.
     pub fn place(&self, field: &Field) -> Option<Place> {
-        let Lines { object, fields } = self.lines.as_deref()?;
-        let found = fields.binary_search_by(|(other, _)| other.cmp(field));
-        Some(Place {
-            file: object.file.clone(),
-            line: found.map_or(object.line, |position| fields[position].1),
-        })
+        Some(self.lines.as_ref()?.place(field))
     }
 
     /// Says that `diagnostic` is about one of this Ingress's fields.
@@ -139,6 +134,17 @@ impl Ingress {
         let (ours, theirs) = (&self.metadata, &other.metadata);
         (&ours.uid, ours.created, &ours.annotations, &self.spec, &self.lines)
             == (&theirs.uid, theirs.created, &theirs.annotations, &other.spec, &other.lines)
+    }
+}
+
+impl Lines {
+    /// The object's own, for a field whose line is not known.
+    pub fn place(&self, field: &Field) -> Place {
+        let found = self.fields.binary_search_by(|(other, _)| other.cmp(field));
+        Place {
+            line: found.map_or(self.object.line, |position| self.fields[position].1),
+            ..self.object.clone()
+        }
     }
 }
 

@@ -119,7 +119,7 @@ pub(super) fn namespace<'de, D: Deserializer<'de>>(input: D) -> Result<Name, D::
     Ok(Option::<Name>::deserialize(input)?.filter(|name| !name.is_empty()).unwrap_or_else(default_namespace))
 }
 
-fn seconds<'de, D: Deserializer<'de>>(input: D) -> Result<Option<i64>, D::Error> {
+pub(super) fn seconds<'de, D: Deserializer<'de>>(input: D) -> Result<Option<i64>, D::Error> {
     let Some(text) = Option::<String>::deserialize(input)? else { return Ok(None) };
     match text.parse::<Timestamp>() {
         Ok(time) => Ok(Some(time.as_second())),

@@ -2,6 +2,8 @@
 //!
 //! Decoding checks shapes only. Values are checked by the compiler, which can refuse one rule and keep the rest.
 
+pub mod gateway;
+
 mod config_map;
 mod ingress;
 mod metadata;
@@ -20,6 +22,7 @@ pub use secret::{Secret, SecretError};
 use serde::{Deserialize, Deserializer};
 pub use service::{Endpoint, EndpointSlice, Family, Port, Service};
 
+use self::gateway::{Body, Namespace, Resource};
 use crate::NamespacedName;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -30,6 +33,15 @@ pub enum Kind {
     EndpointSlice,
     Secret,
     ConfigMap,
+    Namespace,
+    GatewayClass,
+    Gateway,
+    ListenerSet,
+    HttpRoute,
+    GrpcRoute,
+    TlsRoute,
+    ReferenceGrant,
+    BackendTlsPolicy,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,17 +52,44 @@ pub enum Object {
     EndpointSlice(Arc<EndpointSlice>),
     Secret(Arc<Secret>),
     ConfigMap(Arc<ConfigMap>),
+    Namespace(Arc<Namespace>),
+    /// Of any of Gateway API's kinds.
+    Resource(Arc<Resource>),
 }
 
 impl Kind {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 15] = [
         Self::Ingress,
         Self::IngressClass,
         Self::Service,
         Self::EndpointSlice,
         Self::Secret,
         Self::ConfigMap,
+        Self::Namespace,
+        Self::GatewayClass,
+        Self::Gateway,
+        Self::ListenerSet,
+        Self::HttpRoute,
+        Self::GrpcRoute,
+        Self::TlsRoute,
+        Self::ReferenceGrant,
+        Self::BackendTlsPolicy,
     ];
+    pub const ROUTES: [Self; 3] = [Self::HttpRoute, Self::GrpcRoute, Self::TlsRoute];
+
+    pub fn named(group: &str, name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.name() == name && kind.group() == group)
+    }
+
+    /// Empty for the core group.
+    pub fn group(self) -> &'static str {
+        self.api_version().split_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// Whether it is one of Gateway API's, which a cluster need not have.
+    pub fn is_custom(self) -> bool {
+        self >= Self::GatewayClass
+    }
 
     pub const fn name(self) -> &'static str {
         self.names().0
@@ -66,7 +105,7 @@ impl Kind {
     }
 
     pub fn is_namespaced(self) -> bool {
-        self != Self::IngressClass
+        !matches!(self, Self::IngressClass | Self::Namespace | Self::GatewayClass)
     }
 
     pub(crate) fn decode<'de, D: Deserializer<'de>>(self, input: D) -> Result<Object, D::Error> {
@@ -77,6 +116,15 @@ impl Kind {
             Self::EndpointSlice => Deserialize::deserialize(input).map(Object::EndpointSlice),
             Self::Secret => Deserialize::deserialize(input).map(Object::Secret),
             Self::ConfigMap => Deserialize::deserialize(input).map(Object::ConfigMap),
+            Self::Namespace => Deserialize::deserialize(input).map(Object::Namespace),
+            Self::GatewayClass => Resource::decode(self, input, Body::Class).map(Object::Resource),
+            Self::Gateway => Resource::decode(self, input, Body::Gateway).map(Object::Resource),
+            Self::ListenerSet => Resource::decode(self, input, Body::ListenerSet).map(Object::Resource),
+            Self::HttpRoute | Self::GrpcRoute | Self::TlsRoute => {
+                Resource::decode(self, input, Body::Route).map(Object::Resource)
+            }
+            Self::ReferenceGrant => Resource::decode(self, input, Body::Grant).map(Object::Resource),
+            Self::BackendTlsPolicy => Resource::decode(self, input, Body::BackendTls).map(Object::Resource),
         }
     }
 
@@ -89,6 +137,7 @@ impl Kind {
     }
 
     const fn names(self) -> (&'static str, &'static str, &'static str) {
+        const GATEWAY_API: &str = "gateway.networking.k8s.io/v1";
         match self {
             Self::Ingress => ("Ingress", "networking.k8s.io/v1", "ingresses"),
             Self::IngressClass => ("IngressClass", "networking.k8s.io/v1", "ingressclasses"),
@@ -96,6 +145,18 @@ impl Kind {
             Self::EndpointSlice => ("EndpointSlice", "discovery.k8s.io/v1", "endpointslices"),
             Self::Secret => ("Secret", "v1", "secrets"),
             Self::ConfigMap => ("ConfigMap", "v1", "configmaps"),
+            Self::Namespace => ("Namespace", "v1", "namespaces"),
+            Self::GatewayClass => ("GatewayClass", GATEWAY_API, "gatewayclasses"),
+            Self::Gateway => ("Gateway", GATEWAY_API, "gateways"),
+            Self::ListenerSet => ("ListenerSet", GATEWAY_API, "listenersets"),
+            Self::HttpRoute => ("HTTPRoute", GATEWAY_API, "httproutes"),
+            Self::GrpcRoute => ("GRPCRoute", GATEWAY_API, "grpcroutes"),
+            Self::TlsRoute => ("TLSRoute", GATEWAY_API, "tlsroutes"),
+            // Every release of the CRDs serves this version.
+            Self::ReferenceGrant => {
+                ("ReferenceGrant", "gateway.networking.k8s.io/v1beta1", "referencegrants")
+            }
+            Self::BackendTlsPolicy => ("BackendTLSPolicy", GATEWAY_API, "backendtlspolicies"),
         }
     }
 }
@@ -109,6 +170,8 @@ impl Object {
             Self::EndpointSlice(_) => Kind::EndpointSlice,
             Self::Secret(_) => Kind::Secret,
             Self::ConfigMap(_) => Kind::ConfigMap,
+            Self::Namespace(_) => Kind::Namespace,
+            Self::Resource(resource) => resource.kind,
         }
     }
 
@@ -120,6 +183,8 @@ impl Object {
             Self::EndpointSlice(slice) => slice.key(),
             Self::Secret(secret) => secret.key.clone(),
             Self::ConfigMap(map) => map.key(),
+            Self::Namespace(namespace) => NamespacedName::new("", namespace.metadata.name.clone()),
+            Self::Resource(resource) => resource.key(),
         }
     }
 

@@ -46,6 +46,7 @@ impl Snippet {
                 path: path.clone(),
                 policies: Arc::new(location.policies(&self.block, base)),
                 action: Action::Respond(Reason::NoRoute),
+                predicates: None,
             })
         };
         let (mut exact, mut patterns, mut prefixes) = (Vec::new(), Vec::new(), Vec::new());

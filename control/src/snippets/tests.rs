@@ -18,6 +18,7 @@ fn route(declared: &str, path: PathMatch, transport: Transport) -> Route {
         path,
         policies: Arc::default(),
         action: Action::Forward(vec![Target::new(backend, transport)]),
+        predicates: None,
     }
 }
 

@@ -3,13 +3,16 @@
 //! An update that leaves a trimmed object as it was is no change.
 
 mod last_good;
+mod resources;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 pub(crate) use last_good::LastGood;
+use resources::Resources;
 
+use crate::objects::gateway::{Namespace, Resource, StatusPrint};
 use crate::objects::{ConfigMap, EndpointSlice, Ingress, IngressClass, Kind, Object, Secret, Service};
 use crate::{Diagnostic, Lookups, NamespacedName};
 
@@ -31,6 +34,10 @@ pub struct Store {
     slices_by_service: HashMap<NamespacedName, Vec<Arc<EndpointSlice>>>,
     secrets: HashMap<NamespacedName, Arc<Secret>>,
     config_maps: HashMap<NamespacedName, Arc<ConfigMap>>,
+    namespaces: HashMap<NamespacedName, Arc<Namespace>>,
+    resources: Resources,
+    /// A cluster's Gateway API kinds are not all listed yet, and a part of them must not be served.
+    awaits_resources: bool,
     last_good: LastGood,
     source_diagnostics: Vec<Arc<Diagnostic>>,
     changes: Changes,
@@ -39,9 +46,9 @@ pub struct Store {
 /// What has changed since it was last asked.
 #[derive(Debug, Default)]
 pub(crate) struct Changes {
-    /// Something that every compile reads: an Ingress, a class, or the source's diagnostics.
+    /// Something that every compile reads: an Ingress, a class, a Gateway API resource, or the source's diagnostics.
     pub roots: bool,
-    /// An Ingress changed in a way that no table depends on, such as its status.
+    /// An object changed in a way that no table depends on, such as its status.
     pub statuses: bool,
     /// Objects that matter only if a compile looked them up.
     pub referable: Vec<(Kind, NamespacedName)>,
@@ -84,15 +91,38 @@ impl Store {
         self.config_maps.get(key)
     }
 
+    pub fn namespace(&self, key: &NamespacedName) -> Option<&Arc<Namespace>> {
+        self.namespaces.get(key)
+    }
+
+    /// Those of one of Gateway API's kinds, by namespace, then name.
+    pub fn resources(&self, kind: Kind) -> impl Iterator<Item = &Arc<Resource>> {
+        self.resources.of_kind(kind).map(|(_, held)| &held.resource)
+    }
+
+    pub fn resource(&self, kind: Kind, key: &NamespacedName) -> Option<&Arc<Resource>> {
+        self.resources.get(kind, key).map(|held| &held.resource)
+    }
+
+    /// In the order of [`Store::resources`].
+    pub(crate) fn statuses(&self, kind: Kind) -> impl Iterator<Item = &StatusPrint> {
+        self.resources.of_kind(kind).map(|(_, held)| &held.status)
+    }
+
+    pub(crate) fn set_status(&mut self, kind: Kind, key: &NamespacedName, status: StatusPrint) {
+        self.changes.statuses |= self.resources.set_status(kind, key, status);
+    }
+
+    pub(crate) fn awaits_resources(&self) -> bool {
+        self.awaits_resources
+    }
+
+    pub(crate) fn set_awaits_resources(&mut self, awaits: bool) {
+        self.changes.roots |= std::mem::replace(&mut self.awaits_resources, awaits) != awaits;
+    }
+
     pub(crate) fn has_any(&self, kind: Kind) -> bool {
-        0 < match kind {
-            Kind::Ingress => self.ingresses.len(),
-            Kind::IngressClass => self.classes.len(),
-            Kind::Service => self.services.len(),
-            Kind::EndpointSlice => self.slices.len(),
-            Kind::Secret => self.secrets.len(),
-            Kind::ConfigMap => self.config_maps.len(),
-        }
+        self.keys(kind).next().is_some()
     }
 
     pub fn insert(&mut self, object: Object) {
@@ -107,6 +137,12 @@ impl Store {
             Object::EndpointSlice(slice) => self.insert_slice(key, slice),
             Object::Secret(secret) => self.insert_secret(key, secret),
             Object::ConfigMap(map) => self.replace_config_map(key, Some(map)),
+            Object::Namespace(namespace) if self.namespaces.get(&key) == Some(&namespace) => {}
+            Object::Namespace(namespace) => {
+                self.changes.referable.push((Kind::Namespace, key.clone()));
+                self.namespaces.insert(key, namespace);
+            }
+            Object::Resource(resource) => self.changes.roots |= self.resources.insert(key, resource),
         }
     }
 
@@ -123,20 +159,16 @@ impl Store {
             }
             Kind::EndpointSlice => self.remove_slice(key),
             Kind::ConfigMap => self.replace_config_map(key.clone(), None),
+            Kind::Namespace => {
+                self.changes.referable.extend(self.namespaces.remove(key).map(|_| (kind, key.clone())))
+            }
+            _ => self.changes.roots |= self.resources.remove(kind, key),
         }
     }
 
     /// Removes the objects of one kind that a complete listing no longer has.
     pub fn retain(&mut self, kind: Kind, keep: impl Fn(&NamespacedName) -> bool) {
-        let keys: Box<dyn Iterator<Item = &NamespacedName>> = match kind {
-            Kind::Ingress => Box::new(self.ingresses.keys()),
-            Kind::IngressClass => Box::new(self.classes.keys()),
-            Kind::Service => Box::new(self.services.keys()),
-            Kind::EndpointSlice => Box::new(self.slices.keys()),
-            Kind::Secret => Box::new(self.secrets.keys()),
-            Kind::ConfigMap => Box::new(self.config_maps.keys()),
-        };
-        let gone: Vec<_> = keys.filter(|key| !keep(key)).cloned().collect();
+        let gone: Vec<_> = self.keys(kind).filter(|key| !keep(key)).cloned().collect();
         for key in &gone {
             self.remove(kind, key);
         }
@@ -163,6 +195,19 @@ impl Store {
 
     pub(crate) fn take_changes(&mut self) -> Changes {
         std::mem::take(&mut self.changes)
+    }
+
+    fn keys(&self, kind: Kind) -> Box<dyn Iterator<Item = &NamespacedName> + '_> {
+        match kind {
+            Kind::Ingress => Box::new(self.ingresses.keys()),
+            Kind::IngressClass => Box::new(self.classes.keys()),
+            Kind::Service => Box::new(self.services.keys()),
+            Kind::EndpointSlice => Box::new(self.slices.keys()),
+            Kind::Secret => Box::new(self.secrets.keys()),
+            Kind::ConfigMap => Box::new(self.config_maps.keys()),
+            Kind::Namespace => Box::new(self.namespaces.keys()),
+            _ => Box::new(self.resources.of_kind(kind).map(|(key, _)| key)),
+        }
     }
 
     fn insert_ingress(&mut self, key: NamespacedName, ingress: Arc<Ingress>) {

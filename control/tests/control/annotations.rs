@@ -124,7 +124,7 @@ fn an_operator_can_restrict_the_hosts_of_auth_and_mirror_urls() {
     {
         let policies = |name| world(name, host).route("a.test", "/app").unwrap().policies.clone();
         assert_eq!(policies("auth-url").closed.is_none(), is_allowed, "{host}");
-        assert_eq!(policies("mirror-target").mirror.is_some(), is_allowed, "{host}");
+        assert_eq!(!policies("mirror-target").mirrors.is_empty(), is_allowed, "{host}");
         assert_eq!(world("mirror-target", host).codes().is_empty(), is_allowed, "{host}");
     }
 }

@@ -144,7 +144,7 @@ async fn ask(auth: &ExternalAuth, route: &LiveRoute, exchange: &Exchange) -> Res
         RemoteHost::Named { name, target: service } if !is_served_here(name, &target, route, exchange) => {
             let (backend, transport) = (route.helper(service)?.clone(), service.transport.clone());
             let errand = Errand { backend, transport, method: auth.method.clone(), target, headers };
-            errand.run(&exchange.connection.worker, RequestBody::empty()).await?.into_parts().0
+            errand.run(&exchange.connection.worker, &mut RequestBody::empty()).await?.into_parts().0
         }
         RemoteHost::Named { name, .. } => {
             ask_here(auth, name.clone(), target, headers, exchange).await.into_parts().0
@@ -167,7 +167,7 @@ fn is_served_here(
     let table = exchange.connection.worker.shared.table.load();
     // With a port, the URL names some other listener.
     let name = HostName::parse(host.clone()).ok().filter(|_| !host.as_bytes().contains(&b':'));
-    let site = name.and_then(|name| table.router.site(name.name()).ok()?);
+    let site = name.and_then(|name| table.atlas.ingress.site(name.name()).ok()?);
     site.filter(|site| site.host.pattern != HostPattern::Any).is_some_and(|site| {
         let found = site.route_of(target).map(|position| &site.routes()[position].origin);
         found.is_some_and(|found| {

@@ -1,11 +1,14 @@
-//! The steps that need a request's whole body before it is forwarded: giving it a length, and mirroring it.
+//! The steps that need a request's body before it is forwarded: giving it a length, and mirroring it.
+
+use std::future::poll_fn;
 
 use http::header::CONTENT_TYPE;
 
 use super::send::{Errand, errand_target, public_errand_headers};
-use crate::body::RequestBody;
+use crate::body::{Part, RequestBody};
 use crate::exchange::Exchange;
-use crate::spec::{HttpVersion, Reason};
+use crate::spec::{HttpVersion, Mirror, Reason};
+use crate::table::LiveRoute;
 
 const DEFAULT_MEMORY_BYTES: u64 = 64 << 10;
 
@@ -18,21 +21,46 @@ pub async fn spool_and_mirror(exchange: &mut Exchange) -> Result<(), Reason> {
     let is_http_10 = route.spec.targets()[exchange.target].transport.version == HttpVersion::Http10;
     let needs_length = exchange.body.length().is_none()
         && (is_http_10 || (policies.spool_after_bytes.is_some() && !is_grpc));
-    let mirrors_body = policies.mirror.as_ref().is_some_and(|mirror| mirror.with_body) && !is_grpc;
+    let is_drawn = |(some, of): (u32, u32)| fastrand::u32(..of.max(1)) < some;
+    let mirrors = Vec::from_iter(policies.mirrors.iter().filter(|mirror| is_drawn(mirror.share)));
+    let mirrors_body = mirrors.iter().any(|mirror| mirror.with_body) && !is_grpc;
 
     if needs_length || (mirrors_body && exchange.body.length() != Some(0)) {
         let memory = policies.spool_after_bytes.unwrap_or(DEFAULT_MEMORY_BYTES);
         exchange.body.spool(memory, &worker.shared.disk, worker.shared.config.timeouts.stall).await?;
     }
-    let Some(mirror) = &policies.mirror else { return Ok(()) };
-    let errand = Errand {
+    for mirror in mirrors {
+        let (errand, worker) = (errand(mirror, &route, exchange)?, worker.clone());
+        let can_stream = mirror.target.transport.version == HttpVersion::Http2;
+        let has_body = mirror.with_body && (!is_grpc || can_stream);
+        let mut body = if has_body { exchange.body.copy() } else { RequestBody::empty() };
+        tokio::task::spawn_local(async move {
+            let Ok(mut reply) = errand.run(&worker, &mut body).await else { return };
+            // A gRPC server answers with its head first, and goes on reading.
+            while is_grpc
+                && let Ok(Some(Part::Data(_))) = poll_fn(|cx| reply.body_mut().poll_next(cx, &mut body)).await
+            {
+            }
+        });
+    }
+    Ok(())
+}
+
+fn errand(mirror: &Mirror, route: &LiveRoute, exchange: &Exchange) -> Result<Errand, Reason> {
+    let (policies, request) = (&route.spec.policies, &exchange.request);
+    let (host, target) = match &mirror.url {
+        Some((host, path)) => (host, errand_target(path, &exchange.facts())?),
+        None => (request.host.as_sent(), request.current_target().clone()),
+    };
+    let mut headers = public_errand_headers(policies, request, host.clone());
+    if let Some(rules) = policies.request_headers.as_ref().filter(|_| mirror.url.is_none()) {
+        rules.apply(&mut headers);
+    }
+    Ok(Errand {
         backend: route.helper(&mirror.target)?.clone(),
         transport: mirror.target.transport.clone(),
-        method: exchange.request.method.clone(),
-        target: errand_target(&mirror.path, &exchange.facts())?,
-        headers: public_errand_headers(policies, &exchange.request, mirror.host.clone()),
-    };
-    let body = exchange.body.spooled_copy().filter(|_| mirrors_body).unwrap_or_else(RequestBody::empty);
-    tokio::task::spawn_local(async move { drop(errand.run(&worker, body).await) });
-    Ok(())
+        method: request.method.clone(),
+        target,
+        headers,
+    })
 }

@@ -18,6 +18,7 @@ use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 
 pub use gates::GateState;
 pub use limits::Seat;
+pub use send::by_weight;
 
 use crate::exchange::{Exchange, Landing, ReplyBody};
 use crate::policy::{self, Author, Facts, OwnReply};
@@ -59,13 +60,16 @@ async fn serve(exchange: &mut Exchange) -> Outcome {
             &targets[exchange.target]
         }
     };
+    if let Some(reason) = target.refusal() {
+        return Err(reason.into());
+    }
     exchange.body.limit_to(policies.max_body_bytes);
     if let Some(auth) = &policies.external_auth {
         exchange.body.refuse_trailers(auth.copied_headers.clone());
     }
     let needs_length =
         policies.spool_after_bytes.is_some() || target.transport.version == HttpVersion::Http10;
-    if (needs_length && exchange.body.length().is_none()) || policies.mirror.is_some() {
+    if (needs_length && exchange.body.length().is_none()) || !policies.mirrors.is_empty() {
         Box::pin(mirror::spool_and_mirror(exchange)).await?;
     }
     Ok(send::forward(exchange).await?)
@@ -77,7 +81,7 @@ fn route(exchange: &mut Exchange) -> Result<(), OwnReply> {
         return Err(Reason::HeadTooLarge.into());
     }
     let table = shared.table.load();
-    let Some(site) = table.router.site(exchange.request.host.name())? else {
+    let Some(site) = table.atlas.site(&exchange.request)? else {
         return Err(if table.version == 0 { Reason::NotReady } else { Reason::NoRoute }.into());
     };
     if table.log_reads_client_headers {
@@ -94,7 +98,13 @@ fn route(exchange: &mut Exchange) -> Result<(), OwnReply> {
 fn finish(exchange: &mut Exchange, outcome: Outcome) -> Response<Download> {
     let (mut reply, author) = match outcome {
         Ok(reply) => (reply, Author::Backend),
-        Err(own) => (render(exchange, own), Author::Proxy),
+        Err(mut own) => {
+            if matches!(own.reason, Reason::NoService | Reason::NoPort) {
+                own.status =
+                    exchange.policies().and_then(|it| it.missing_backend_status).unwrap_or(own.status);
+            }
+            (render(exchange, own), Author::Proxy)
+        }
     };
     let (status, facts): (_, Facts<'_>) = (reply.status(), exchange.facts());
     match policy::finish_reply(exchange.policies(), &facts, author, status, reply.headers_mut()) {

@@ -15,7 +15,7 @@ use crate::policy::{self, Facts, forwarded, is_never_in_target};
 use crate::request::names::claims_identity;
 use crate::request::{Request, RequestTarget, push_escaped, remove_where};
 use crate::server::Worker;
-use crate::spec::{Balance, Policies, Reason, RouteTimeouts, Target, Template, Transport};
+use crate::spec::{Balance, HttpVersion, Policies, Reason, RouteTimeouts, Target, Template, Transport};
 use crate::table::LiveRoute;
 use crate::upstream::{self, Backend, Call, Choice, Download, Patience, Trace};
 
@@ -37,8 +37,16 @@ pub fn choose(route: &LiveRoute, request: &Request) -> Result<usize, Reason> {
 pub async fn forward(exchange: &mut Exchange) -> Result<Response<Download>, Reason> {
     // A maintenance page is no substitute for an auth service: its 200 would admit everyone.
     let may_stand_by = !exchange.is_errand;
-    let Exchange { connection, request, body, trace, target: chosen, landing: Landing::Route(route), .. } =
-        exchange
+    let Exchange {
+        connection,
+        request,
+        body,
+        trace,
+        started,
+        target: chosen,
+        landing: Landing::Route(route),
+        ..
+    } = exchange
     else {
         return Err(Reason::NoRoute);
     };
@@ -81,6 +89,7 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<Download>, Reas
         accepts_trailers: request.accepts_trailers,
         spelling: spelling.as_deref(),
         patience: patience(policies.timeouts, &worker.shared.config.timeouts),
+        deadlines: policies.deadlines.as_deref().map(|deadlines| (deadlines, *started)),
         retry: policies.retry.as_deref(),
         places: worker.shared.config.limits.backend_requests,
     };
@@ -103,7 +112,7 @@ pub struct Errand {
 }
 
 impl Errand {
-    pub async fn run(&self, worker: &Worker, mut body: RequestBody) -> Result<Response<Download>, Reason> {
+    pub async fn run(&self, worker: &Worker, body: &mut RequestBody) -> Result<Response<Download>, Reason> {
         let config = &worker.shared.config;
         let call = Call {
             backend: &self.backend,
@@ -113,13 +122,15 @@ impl Errand {
             target: &self.target,
             headers: &self.headers,
             upgrade: None,
-            accepts_trailers: false,
+            // gRPC servers insist on it.
+            accepts_trailers: self.transport.version == HttpVersion::Http2,
             spelling: Some(&[]),
             patience: patience(RouteTimeouts::default(), &config.timeouts),
+            deadlines: None,
             retry: None,
             places: config.limits.backend_requests,
         };
-        upstream::send(&worker.pool, &call, &mut body, HeaderMap::new(), &mut Trace::default()).await
+        upstream::send(&worker.pool, &call, body, HeaderMap::new(), &mut Trace::default()).await
     }
 }
 
@@ -145,7 +156,7 @@ pub fn errand_target(template: &Template, facts: &Facts<'_>) -> Result<RequestTa
     Ok(RequestTarget::Raw(target.into()))
 }
 
-fn by_weight(targets: &[Target]) -> usize {
+pub fn by_weight(targets: &[Target]) -> usize {
     let total: u64 = targets.iter().map(|target| u64::from(target.weight)).sum();
     let mut left = fastrand::u64(..total.max(1));
     let is_hit = |target: &Target| left.checked_sub(target.weight.into()).map(|rest| left = rest).is_none();

@@ -94,7 +94,7 @@ fn requests(shared: &Shared, scrape: &mut Scrape) {
 fn table(shared: &Shared, scrape: &mut Scrape) {
     let table = shared.table.load_full();
     scrape.add(VERSION, &[], table.version as f64);
-    scrape.add(ROUTES, &[], table.router.sites().map(|site| site.routes().len()).sum::<usize>() as f64);
+    scrape.add(ROUTES, &[], table.atlas.sites().map(|site| site.routes().len()).sum::<usize>() as f64);
     // A Service's own address would repeat the labels of its endpoints.
     let mut backends: Vec<_> = table.backends.iter().collect();
     backends.dedup_by_key(|(id, _)| (&id.namespace, &id.service, &id.port));
@@ -112,7 +112,9 @@ fn table(shared: &Shared, scrape: &mut Scrape) {
         scrape.add(RETRIES, &labels, backend.retries.load(Relaxed) as f64);
         scrape.add(EJECTIONS, &labels, backend.ejections.load(Relaxed) as f64);
     }
-    let served = table.certificates.values().chain(&table.default_certificate);
+    let of_gateways =
+        table.atlas.sockets().flat_map(|socket| &socket.listeners).flat_map(|it| it.certificates());
+    let served = table.certificates.values().chain(&table.default_certificate).chain(of_gateways);
     let expiries: BTreeMap<_, _> =
         served.map(|served| (&served.secret, served.certificate.not_after)).collect();
     for (secret, expiry) in expiries {

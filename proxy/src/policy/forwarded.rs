@@ -38,6 +38,7 @@ impl Forwarder {
             || !policies.request_edits.is_empty();
         if policies.error_pages.is_some()
             || (policies.follow_internal_redirects && edits_headers)
+            || (policies.cors.is_some() && policies.request_headers.is_some())
             || policies.reply_edits.iter().any(HeaderEdit::reads_client_headers)
         {
             request.keep_client_headers();
@@ -57,12 +58,15 @@ impl Forwarder {
                 lenient(request, full_chain, make_request_id.then_some(id), &scheme);
             }
         }
-        let Request { headers, client, peer, .. } = request;
+        let Request { headers, client, peer, ports, .. } = request;
         headers.insert(X_FORWARDED_PROTO, scheme);
         headers.insert(X_REAL_IP, client.text.clone());
         // If it is still here, it is believed.
-        let port = if client.secure { &self.https_port } else { &self.http_port };
-        headers.entry(X_FORWARDED_PORT).or_insert_with(|| port.clone());
+        headers.entry(X_FORWARDED_PORT).or_insert_with(|| match (peer.own_port, client.secure) {
+            (Some(_), secure) => ports.of(secure).into(),
+            (None, true) => self.https_port.clone(),
+            (None, false) => self.http_port.clone(),
+        });
         describe_certificate(policies, peer, headers);
 
         if policies.external_auth.is_some() {
@@ -71,6 +75,9 @@ impl Forwarder {
         }
         edits.apply(&mut request.headers);
         if let Some(rules) = &policies.request_headers {
+            rules.apply(&mut request.headers);
+        }
+        if let Some(rules) = route.filters_of(target).and_then(|filters| filters.request_headers.as_ref()) {
             rules.apply(&mut request.headers);
         }
         Ok(())
@@ -88,7 +95,8 @@ pub fn remove_secrets_and_claims(policies: &Policies, headers: &mut HeaderMap) {
 }
 
 pub fn describe_certificate(policies: &Policies, peer: &Peer, headers: &mut HeaderMap) {
-    let Some(auth) = &policies.client_auth else { return };
+    let of_connection = || peer.tls.as_ref()?.client_auth.as_ref().filter(|auth| auth.per_connection);
+    let Some(auth) = policies.client_auth.as_ref().or_else(of_connection) else { return };
     remove_where(headers, claims_certificate);
     let mut set =
         |name, value: &str| headers.insert(HeaderName::from_static(name), header_value(value.as_bytes()));

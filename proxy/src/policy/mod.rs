@@ -12,7 +12,7 @@ mod script;
 mod swap;
 
 use bytes::Bytes;
-use http::{HeaderName, HeaderValue, Method, StatusCode};
+use http::{HeaderName, HeaderValue, StatusCode};
 
 pub use facts::Facts;
 pub(crate) use facts::{basic_credentials, header_value, push_seconds};
@@ -129,10 +129,7 @@ fn enter_route(route: &Route, request: &mut Request) -> Result<bool, OwnReply> {
     {
         return Err(Reason::BodyTooLarge.into());
     }
-    if let Some(cors) = &policies.cors
-        && request.method == Method::OPTIONS
-        && cors::allowed_origin(cors, request).is_some()
-    {
+    if policies.cors.as_ref().is_some_and(|cors| cors::is_preflight(cors, request)) {
         return Err(Reason::CorsPreflight.into());
     }
     if !policies.script.is_empty() && script::run(policies, Some(route), request)? {
@@ -141,8 +138,13 @@ fn enter_route(route: &Route, request: &mut Request) -> Result<bool, OwnReply> {
     if let Some(redirect) = needs_https {
         return Err(redirect::to_https(redirect, policies, request));
     }
-    if let Some(rewrite) = &policies.rewrite {
-        rewrite::replace_prefix(rewrite, &route.path, request)?;
+    if let Some(redirect) = &policies.redirect {
+        return Err(redirect::by_parts(redirect, &route.path, request)?);
+    }
+    if let Some(rewrite) = &policies.rewrite
+        && let Some(target) = rewrite::replace(rewrite, &route.path, request)?
+    {
+        request.rewrite(target.into())?;
     }
     Ok(false)
 }

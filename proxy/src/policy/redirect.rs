@@ -3,10 +3,10 @@
 use http::StatusCode;
 use http::header::LOCATION;
 
-use super::OwnReply;
 use super::facts::header_value;
-use crate::request::Request;
-use crate::spec::{Forwarding, HttpsRedirect, Policies, Reason};
+use super::{OwnReply, rewrite};
+use crate::request::{PublicPorts, Request};
+use crate::spec::{Forwarding, HttpsRedirect, PathMatch, Policies, Reason, Redirect};
 
 pub fn to(
     status: StatusCode,
@@ -39,11 +39,33 @@ pub fn to_https(redirect: &HttpsRedirect, policies: &Policies, request: &Request
     reply(Reason::HttpsRedirect, redirect.status, &location, redirect.trim_slash)
 }
 
+pub fn by_parts(redirect: &Redirect, matched: &PathMatch, request: &Request) -> Result<OwnReply, Reason> {
+    let host = redirect.host.as_deref().unwrap_or(request.host.name());
+    if host.is_empty() {
+        return Err(Reason::BadHost);
+    }
+    let secure = redirect.to_https.unwrap_or(request.client.secure);
+    let leaves_listener = redirect.to_https.is_some() && request.peer.own_port.is_some();
+    let port = redirect
+        .port
+        .unwrap_or(if leaves_listener { PublicPorts::default() } else { request.ports }.of(secure));
+    let replaced =
+        redirect.path.as_ref().map(|path| rewrite::replace(path, matched, request)).transpose()?.flatten();
+    let target = replaced.as_deref().unwrap_or(request.target.as_bytes());
+    let location = [origin_at(secure, host, port, false).as_bytes(), target].concat();
+    Ok(reply(Reason::Redirect, redirect.status, &location, false))
+}
+
 fn origin(secure: bool, host: &str, policies: &Policies, request: &Request) -> String {
+    origin_at(secure, host, request.ports.of(secure), policies.redirects.explicit_port)
+}
+
+fn origin_at(secure: bool, host: &str, port: u16, explicit_port: bool) -> String {
     let (scheme, usual_port) = if secure { ("https", 443) } else { ("http", 80) };
-    match request.ports.of(secure) {
-        port if port == usual_port && !policies.redirects.explicit_port => format!("{scheme}://{host}"),
-        port => format!("{scheme}://{host}:{port}"),
+    if port == usual_port && !explicit_port {
+        format!("{scheme}://{host}")
+    } else {
+        format!("{scheme}://{host}:{port}")
     }
 }
 

@@ -1,6 +1,6 @@
 //! Edits the headers of a reply.
 
-use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, SERVER, SET_COOKIE, STRICT_TRANSPORT_SECURITY};
+use http::header::{SERVER, SET_COOKIE, STRICT_TRANSPORT_SECURITY};
 use http::{HeaderMap, HeaderValue, StatusCode};
 
 use super::{Facts, cors, swap};
@@ -43,13 +43,8 @@ pub fn finish_reply(
     if let Some(hsts) = policies.hsts.as_ref().filter(|_| facts.request.peer.secure) {
         headers.insert(STRICT_TRANSPORT_SECURITY, hsts.clone());
     }
-    if let Some(cors) = &policies.cors
-        && let Some(origin) = cors::allowed_origin(cors, facts.request)
-    {
-        headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
-        for (name, value) in &cors.headers {
-            headers.insert(name, value.clone());
-        }
+    if let Some(cors) = &policies.cors {
+        cors::add_headers(cors, facts.request, headers);
     }
     if let (Some(auth), Some(scope)) = (&policies.external_auth, facts.request.scope())
         && (auth.always_set_cookie
@@ -61,6 +56,12 @@ pub fn finish_reply(
     }
     edits.apply(headers);
     if let Some(rules) = &policies.response_headers {
+        rules.apply(headers);
+    }
+    let filters = facts.route.and_then(|route| route.filters_of(facts.target));
+    if let Some(rules) =
+        filters.and_then(|it| it.response_headers.as_ref()).filter(|_| author == Author::Backend)
+    {
         rules.apply(headers);
     }
     Ok(())

@@ -6,12 +6,18 @@ use crate::spec::{
     AfterRewrite, Encoding, PathMatch, PathRewrite, Piece, Reason, Rewrite, Template, Variable,
 };
 
-pub fn replace_prefix(rewrite: &Rewrite, matched: &PathMatch, request: &mut Request) -> Result<(), Reason> {
-    let Rewrite::ReplacePrefix(replacement) = rewrite;
-    let (PathMatch::Prefix(prefix) | PathMatch::Exact(prefix)) = matched else { return Ok(()) };
+/// The new path and query, or nothing if they stay as they are.
+pub fn replace(rewrite: &Rewrite, matched: &PathMatch, request: &Request) -> Result<Option<Vec<u8>>, Reason> {
+    let replacement = match rewrite {
+        Rewrite::ReplacePrefix(replacement) => replacement,
+        Rewrite::ReplacePath(path) => {
+            return Ok(Some([path.as_bytes(), request.current_target().query()].concat()));
+        }
+    };
+    let (PathMatch::Prefix(prefix) | PathMatch::Exact(prefix)) = matched else { return Ok(None) };
     // A script has already replaced the path that matched.
     if matched.matches(request.path()) != Ok(true) {
-        return Ok(());
+        return Ok(None);
     }
     let mut rest = Vec::new();
     request.push_path_as_sent(prefix.len()..request.path().len(), &mut rest);
@@ -27,7 +33,7 @@ pub fn replace_prefix(rewrite: &Rewrite, matched: &PathMatch, request: &mut Requ
         target.push(b'/');
     }
     target.extend_from_slice(request.current_target().query());
-    request.rewrite(target.into())
+    Ok(Some(target))
 }
 
 /// The new path and query, or the location of a redirect.

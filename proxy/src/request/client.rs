@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderValue};
 use ipnet::IpNet;
 
 use super::{HostName, TlsSession, names};
-use crate::spec::Settings;
+use crate::spec::{Door, Settings};
 
 /// What stands between the clients and the proxy.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -49,12 +49,38 @@ pub struct Peer {
     /// Whether the connection is TLS, or stands for one that was.
     pub secure: bool,
     pub tls: Option<TlsSession>,
+    /// Set when it came through a socket that Ingress does not share.
+    pub own_port: Option<OwnPort>,
+}
+
+/// A Gateway's own socket.
+#[derive(Clone, Copy, Debug)]
+pub struct OwnPort {
+    pub listening: u16,
+    pub public: u16,
 }
 
 impl Peer {
     pub fn new(address: IpAddr, secure: bool) -> Self {
         let address = address.to_canonical();
-        Self { address, text: address_text(address), secure, tls: None }
+        Self { address, text: address_text(address), secure, tls: None, own_port: None }
+    }
+
+    pub fn door(&self) -> Door {
+        match self.own_port {
+            Some(port) => Door::Port(port.listening),
+            None if self.secure => Door::Https,
+            None => Door::Http,
+        }
+    }
+
+    /// The ports at the address that it connected to. `shared` are those of the Ingress address.
+    pub(super) fn public_ports(&self, shared: PublicPorts) -> PublicPorts {
+        match self.own_port {
+            None => shared,
+            Some(port) if self.secure => PublicPorts { https: port.public, ..PublicPorts::default() },
+            Some(port) => PublicPorts { http: port.public, ..PublicPorts::default() },
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use bytes::Bytes;
 use http::header::{HOST, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderValue, Method, Uri, Version};
 
-pub use client::{Client, Edge, Peer, PublicPorts};
+pub use client::{Client, Edge, OwnPort, Peer, PublicPorts};
 pub use headers::names;
 pub(crate) use headers::{has_token, remove_where, strip_connection_headers, strip_trailers};
 pub use host::HostName;
@@ -57,8 +57,8 @@ impl Request {
             target: RequestTarget::of(&head.uri),
             host: HostName::default(),
             client: Client::identify(&peer, &head.headers, edge, settings),
+            ports: peer.public_ports(edge.ports),
             peer,
-            ports: edge.ports,
             allows_underscores: settings.allow_underscores,
             id: OnceCell::new(),
             scope: None,

@@ -33,6 +33,13 @@ impl<T> HostMap<T> {
         Ok(one_label.map(|(_, value)| value).or(self.any.as_ref()))
     }
 
+    /// The exact, suffix and catch-all values that cover `name`, the most specific first.
+    pub fn covering<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a T> {
+        let suffixes = dots(if self.suffix.is_empty() { "" } else { name });
+        let suffixes = suffixes.filter_map(move |dot| self.suffix.get(&name[dot + 1..]));
+        self.exact.get(name).into_iter().chain(suffixes).chain(&self.any)
+    }
+
     pub fn get(&self, pattern: &HostPattern) -> Option<&T> {
         match pattern {
             HostPattern::Exact(name) => self.exact.get(name),
@@ -61,10 +68,8 @@ impl<T> HostMap<T> {
     }
 
     fn find_wildcard(&self, name: &str) -> Option<&T> {
-        // No DNS name is longer, and each dot costs a hash of the rest.
-        let dots = || name.match_indices('.').map(|(dot, _)| dot).filter(|_| name.len() <= 253);
-        (dots().find_map(|dot| self.suffix.get(&name[dot + 1..])))
-            .or_else(|| dots().rev().find_map(|dot| self.leading.get(&name[..dot])))
+        (dots(name).find_map(|dot| self.suffix.get(&name[dot + 1..])))
+            .or_else(|| dots(name).rev().find_map(|dot| self.leading.get(&name[..dot])))
     }
 
     /// With the name's parent.
@@ -73,6 +78,11 @@ impl<T> HostMap<T> {
         let is_label = label.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
         Some((parent, self.one_label.get(parent).filter(|_| is_label)?))
     }
+}
+
+/// None in what is longer than any DNS name, because each costs a hash of the rest.
+fn dots(name: &str) -> impl DoubleEndedIterator<Item = usize> {
+    name.match_indices('.').map(|(dot, _)| dot).filter(|_| name.len() <= 253)
 }
 
 impl<T> Default for HostMap<T> {

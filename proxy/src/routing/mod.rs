@@ -1,5 +1,6 @@
 //! Finds the route for a host and path. The server and the offline commands share this one matcher.
 
+mod atlas;
 mod hosts;
 mod paths;
 mod sieve;
@@ -8,11 +9,12 @@ mod tests;
 
 use std::sync::Arc;
 
+pub use atlas::{Atlas, Branch, Greeter};
 pub use hosts::HostMap;
 use paths::PathIndex;
 
 use crate::request::{NormalPath, Request, RequestTarget, other_readings};
-use crate::spec::{Host, Reason, Route};
+use crate::spec::{Host, Predicates, Reason, Route};
 
 /// An index over hosts. `S` is whatever its user keeps for each of them.
 pub struct Router<S = ()> {
@@ -70,10 +72,14 @@ impl<S> Router<S> {
 impl<S> Site<S> {
     /// The position of the request's route in [`Host::routes`].
     pub fn route(&self, request: &Request) -> Result<usize, Reason> {
-        let chosen = self.first_match(request.path())?;
+        let holds = |predicates: &Predicates| {
+            let query = request.current_target().query().get(1..).unwrap_or_default();
+            predicates.hold(&request.method, &request.headers, query)
+        };
+        let chosen = self.paths.first_match(self.routes(), request.path(), holds)?;
         if self.has_protected_route {
             for reading in other_readings(request.current_target().path()) {
-                let other = self.first_match(&reading)?;
+                let other = self.paths.first_match(self.routes(), &reading, holds)?;
                 if other != chosen
                     && other.is_some_and(|other| self.routes()[other].policies.restricts_access())
                 {
@@ -94,8 +100,8 @@ impl<S> Site<S> {
         &self.host.routes
     }
 
-    /// The position of the first route that matches a normalised path.
+    /// The position of the first route that matches a normalised path, and asks nothing more.
     pub fn first_match(&self, path: &[u8]) -> Result<Option<usize>, Reason> {
-        self.paths.first_match(self.routes(), path).map_err(Reason::from)
+        self.paths.first_match(self.routes(), path, |_| Ok(false)).map_err(Reason::from)
     }
 }

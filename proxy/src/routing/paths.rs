@@ -8,7 +8,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashMapExt};
 
 use super::sieve::Sieve;
-use crate::spec::{Route, StepLimit};
+use crate::spec::{Predicates, Route, StepLimit};
 
 /// Up to this many routes, trying each is as fast as an index and takes no memory.
 const SCAN_LIMIT: usize = 8;
@@ -59,10 +59,19 @@ impl PathIndex {
     }
 
     /// A pattern's step limit is an error only when no earlier route matches.
-    pub fn first_match(&self, routes: &[Arc<Route>], path: &[u8]) -> Result<Option<usize>, StepLimit> {
-        let decide = |position: usize| match routes[position].path.matches(path) {
-            Ok(false) => None,
-            outcome => Some((position, outcome)),
+    pub fn first_match(
+        &self,
+        routes: &[Arc<Route>],
+        path: &[u8],
+        holds: impl Fn(&Predicates) -> Result<bool, StepLimit>,
+    ) -> Result<Option<usize>, StepLimit> {
+        let decide = |position: usize| {
+            let route = &routes[position];
+            let outcome = match (route.path.matches(path), &route.predicates) {
+                (Ok(true), Some(predicates)) => holds(predicates),
+                (outcome, _) => outcome,
+            };
+            (outcome != Ok(false)).then_some((position, outcome))
         };
         let decided = match &self.0 {
             None => (0..routes.len()).find_map(decide),

@@ -26,8 +26,10 @@ impl Sieve {
         if candidates.len() < MIN_PATTERNS {
             return None;
         }
-        let source = |position: &u32| match &routes[*position as usize].path {
-            PathMatch::Pattern(pattern) => Some((*position, pattern.linear_source()?)),
+        let source = |position: &u32| match &*routes[*position as usize] {
+            Route { path: PathMatch::Pattern(pattern), predicates: None, .. } => {
+                Some((*position, pattern.linear_source()?))
+            }
             _ => None,
         };
         let (positions, sources): (Vec<u32>, Vec<String>) =

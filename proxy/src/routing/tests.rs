@@ -28,7 +28,13 @@ impl Declared {
         };
         let object = ObjectRef { kind: "Ingress", namespace: "a".into(), name: "b".into() };
         let origin = Origin { object, rule: Rule::DefaultBackend, declared_path: "".into(), place: None };
-        Arc::new(Route { origin, path, policies: Arc::default(), action: Action::Respond(Reason::NoService) })
+        Arc::new(Route {
+            origin,
+            path,
+            policies: Arc::default(),
+            action: Action::Respond(Reason::NoService),
+            predicates: None,
+        })
     }
 
     fn reference(&self) -> Box<dyn Fn(&str) -> bool + '_> {

@@ -26,8 +26,8 @@ pub enum Entrance {
     Http,
     Https,
     SecureHttp,
-    /// A TCP service's port.
-    Tcp(u16),
+    /// A port that the table opened, for a TCP service or a Gateway. The table says what it speaks.
+    Port(u16),
 }
 
 pub struct Listener {

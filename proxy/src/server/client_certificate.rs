@@ -1,5 +1,5 @@
-//! Takes any client certificate in the handshake, and judges it afterwards, so that a refusal can be an HTTP
-//! reply that says what went wrong.
+//! Judges client certificates. Unless the policy is for the whole connection, the handshake takes any, so that
+//! a refusal can be an HTTP reply that says what went wrong.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use x509_parser::objects::{oid_registry, oid2abbrev};
 use x509_parser::prelude::{CertificateRevocationList, FromDer, X509Certificate, X509Name, X509Version};
 
 use crate::request::{ClientCertificate, is_reserved_in_component, push_escaped};
-use crate::spec::{ClientAuth, TrustRoots};
+use crate::spec::{ClientAuth, Demand, TrustRoots};
 
 const UNTRUSTED: &str = "unable to verify the first certificate";
 const EXPIRED: &str = "certificate has expired";
@@ -76,7 +76,7 @@ impl Judge {
 /// The signatures are checked against the bare key, because the usual helpers refuse version 1 certificates.
 impl ClientCertVerifier for Judge {
     fn client_auth_mandatory(&self) -> bool {
-        false
+        self.auth.per_connection && self.auth.demand == Demand::Required
     }
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
@@ -85,10 +85,19 @@ impl ClientCertVerifier for Judge {
 
     fn verify_client_cert(
         &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
         _: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
+        if self.client_auth_mandatory() {
+            let chain = Vec::from_iter([leaf].into_iter().chain(intermediates).cloned());
+            match self.judge(&chain).map(|judged| judged.fault) {
+                Some(None) => {}
+                Some(Some(EXPIRED)) => return Err(CertificateError::Expired.into()),
+                Some(Some(REVOKED)) => return Err(CertificateError::Revoked.into()),
+                _ => return Err(CertificateError::UnknownIssuer.into()),
+            }
+        }
         Ok(ClientCertVerified::assertion())
     }
 

@@ -14,7 +14,8 @@ use super::tls::{self, Greeted};
 use super::worker::Worker;
 use super::{http1, http2, proxy_protocol, relay};
 use crate::observe::Dropped;
-use crate::request::Peer;
+use crate::request::{OwnPort, Peer};
+use crate::spec::Door;
 use crate::stream::Stream;
 
 pub struct Connection {
@@ -62,11 +63,20 @@ async fn establish(
     deadline: Instant,
 ) -> Result<Option<ClientSocket>, Dropped> {
     let Accepted { socket: mut tcp, peer, entrance } = accepted;
-    if let Entrance::Tcp(port) = entrance {
-        return Box::pin(relay::tcp_service(worker, tcp, peer, port, deadline)).await.map(|()| None);
-    }
+    let (own_port, is_tls) = match entrance {
+        Entrance::Port(port) => {
+            let found = (worker.shared.table.load().atlas.socket(Door::Port(port))).map(|socket| {
+                (Some(OwnPort { listening: port, public: socket.public_port }), socket.is_tls())
+            });
+            let Some(found) = found else {
+                return Box::pin(relay::tcp_service(worker, tcp, peer, port, deadline)).await.map(|()| None);
+            };
+            found
+        }
+        _ => (None, entrance == Entrance::Https),
+    };
     let config = &worker.shared.config;
-    let (mut address, mut secure) = (peer.ip().to_canonical(), entrance != Entrance::Http);
+    let (mut address, mut secure) = (peer.ip().to_canonical(), is_tls || entrance == Entrance::SecureHttp);
     let by_flag = config.proxy_protocol && config.edge.trusts(address);
     let by_table = (worker.shared.table.load().settings.real_address.as_ref())
         .is_some_and(|real| real.header.is_none() && real.covers(address));
@@ -78,9 +88,9 @@ async fn establish(
         secure |= by_table && header.destination.is_some_and(|destination| destination.port() == 443);
     }
 
-    let mut peer = Peer::new(address, secure);
-    let stream = if entrance == Entrance::Https {
-        let greeted = timeout_at(deadline, Box::pin(tls::greet(worker, tcp))).await;
+    let mut peer = Peer { own_port, ..Peer::new(address, secure) };
+    let stream = if is_tls {
+        let greeted = timeout_at(deadline, Box::pin(tls::greet(worker, tcp, peer.door()))).await;
         match greeted.map_err(|_| Dropped::HandshakeTimeout)?? {
             Greeted::Nobody => return Ok(None),
             Greeted::Passthrough(tcp, hello, backend) => {

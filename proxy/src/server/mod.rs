@@ -6,6 +6,7 @@ mod client_certificate;
 mod connection;
 mod http1;
 mod http2;
+mod ports;
 pub mod proxy_protocol;
 mod relay;
 mod sending;
@@ -37,7 +38,7 @@ use crate::config::Config;
 use crate::handler::GateState;
 use crate::observe::{self, Counters, LogSink, Series, SeriesKey, SeriesSet};
 use crate::request::Edge;
-use crate::spec::{BackendId, Destination, Spec};
+use crate::spec::{BackendId, Destination, Door, Spec};
 use crate::spool::Disk;
 use crate::table::Table;
 use crate::upstream::Endpoint;
@@ -78,7 +79,7 @@ pub(crate) struct Shared {
     pub disk: Disk,
     addresses: Addresses,
     own_sockets: Arc<ArcSwap<Vec<SocketAddr>>>,
-    tcp_ports: watch::Sender<Vec<u16>>,
+    ports: watch::Sender<Vec<u16>>,
     provider: Arc<CryptoProvider>,
     tls_keys: tls::Keys,
     /// Each socket's task holds a receiver, and drops it once the socket is closed.
@@ -113,7 +114,7 @@ impl Proxy {
             gates: GateState::new(count),
             disk: Disk::new(config.limits.spool_bytes),
             own_sockets: Arc::default(),
-            tcp_ports: watch::Sender::default(),
+            ports: watch::Sender::default(),
             tls_keys: tls::Keys::new(table.clone()).map_err(|error| StartError::Tls(error.to_string()))?,
             unrouted: series.ours.get(SeriesKey::default()),
             series: Mutex::new(series),
@@ -141,12 +142,16 @@ impl Proxy {
     pub fn apply(&self, spec: Spec) -> u64 {
         let mut series = self.0.series.lock();
         let table = Arc::new(self.0.table.load().succeeded_by(spec, &mut series));
-        let (version, ports) =
-            (table.version, table.tcp_services.iter().map(|service| service.port).collect::<Vec<_>>());
+        let of_gateways = table.atlas.sockets().filter_map(|socket| match socket.door {
+            Door::Port(port) => Some(port),
+            Door::Http | Door::Https => None,
+        });
+        let ports = Vec::from_iter(table.tcp_services.iter().map(|service| service.port).chain(of_gateways));
+        let version = table.version;
         // Before the table, so that none of its routes can dial us.
         self.0.own_sockets.store(Arc::new(self.0.sockets_with(&ports)));
         self.0.table.store(table);
-        self.0.tcp_ports.send_if_modified(|known| std::mem::replace(known, ports) != *known);
+        self.0.ports.send_if_modified(|known| std::mem::replace(known, ports) != *known);
         series.forget_unused();
         version
     }
@@ -214,14 +219,14 @@ impl Proxy {
 }
 
 impl Shared {
-    fn sockets_with(&self, tcp_ports: &[u16]) -> Vec<SocketAddr> {
+    fn sockets_with(&self, ports: &[u16]) -> Vec<SocketAddr> {
         let Addresses { http, https, secure_http } = self.addresses;
-        let tcp = tcp_ports.iter().map(|port| SocketAddr::new(http.ip(), *port));
+        let opened = ports.iter().map(|port| SocketAddr::new(http.ip(), *port));
         [http, https]
             .into_iter()
             .chain(secure_http)
             .chain(self.config.other_sockets.clone())
-            .chain(tcp)
+            .chain(opened)
             .collect()
     }
 

@@ -1,16 +1,12 @@
 //! Connections that go to a backend as they are: TCP services and TLS passthrough.
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::rc::Rc;
 use std::time::Duration;
 
 use proxy_header::{ProxiedAddress, ProxyHeader};
 use tokio::net::TcpStream;
-use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-use super::accept::{Entrance, Listener};
 use super::connection::Ending;
 use super::proxy_protocol;
 use super::tunnel::Tunnel;
@@ -21,39 +17,6 @@ use crate::stream::Stream;
 use crate::upstream;
 
 const TCP_IDLE: Duration = Duration::from_secs(600);
-const BIND_RETRY: Duration = Duration::from_secs(5);
-
-/// Keeps one socket open for each of the table's TCP services, until `stop`. Connections outlive their socket.
-pub async fn follow_tcp_services(worker: Rc<Worker>, mut stop: watch::Receiver<bool>) -> std::io::Result<()> {
-    let mut wanted = worker.shared.tcp_ports.subscribe();
-    // Dropping a sender closes its socket. A port that could not be bound has none.
-    let mut sockets: BTreeMap<u16, Option<watch::Sender<bool>>> = BTreeMap::new();
-    loop {
-        let ports = wanted.borrow_and_update().clone();
-        sockets.retain(|port, _| ports.contains(port));
-        for port in ports {
-            if let Some(Some(_)) = sockets.get(&port) {
-                continue;
-            }
-            let listener =
-                Listener::bind((worker.shared.addresses.http.ip(), port).into(), Entrance::Tcp(port));
-            if let (Err(error), false) = (&listener, sockets.contains_key(&port)) {
-                tracing::error!("{error}");
-            }
-            let serve = |listener: Listener| {
-                let (close, closed) = watch::channel(false);
-                tokio::task::spawn_local(listener.serve(worker.clone(), closed));
-                close
-            };
-            sockets.insert(port, listener.ok().map(serve));
-        }
-        tokio::select! {
-            _ = wanted.changed() => {}
-            () = tokio::time::sleep(BIND_RETRY), if sockets.values().any(Option::is_none) => {}
-            _ = stop.wait_for(|stop| *stop) => return Ok(()),
-        }
-    }
-}
 
 pub async fn tcp_service(
     worker: &Worker,

@@ -22,11 +22,15 @@ use tokio_rustls::server::StartHandshake;
 use super::client_certificate::Judge;
 use super::connection::Decrement;
 use super::worker::Worker;
+use crate::handler::by_weight;
 use crate::observe::Dropped;
 use crate::request::TlsSession;
-use crate::spec::{BackendId, Certificate, HostPattern, HostTls, ServerTls};
+use crate::routing::Greeter;
+use crate::spec::{
+    BackendId, Certificate, Door, HostPattern, HostTls, Security, ServedCertificate, ServerTls,
+};
 use crate::stream::Stream;
-use crate::table::Table;
+use crate::table::{LiveHost, Table};
 
 /// What rustls takes in one read.
 const READ_BYTES: usize = 4096;
@@ -35,7 +39,8 @@ const MAX_CONFIGS: usize = 256;
 
 /// What every configuration shares.
 pub struct Keys {
-    resolver: Arc<Resolver>,
+    table: Arc<ArcSwap<Table>>,
+    self_signed: Arc<CertifiedKey>,
     ticketer: Arc<dyn ProducesTickets>,
 }
 
@@ -45,6 +50,7 @@ pub struct Configs(RefCell<Vec<Config>>);
 
 #[derive(Clone)]
 struct Config {
+    door: Door,
     settings: ServerTls,
     refuse_http2: bool,
     rustls: Arc<ServerConfig>,
@@ -59,7 +65,7 @@ pub enum Greeted {
     Passthrough(TcpStream, Vec<u8>, BackendId),
 }
 
-pub async fn greet(worker: &Worker, mut tcp: TcpStream) -> Result<Greeted, Dropped> {
+pub async fn greet(worker: &Worker, mut tcp: TcpStream, door: Door) -> Result<Greeted, Dropped> {
     let (shared, counters) = (&worker.shared, &worker.shared.counters);
     // A silent client holds no handshake's memory, and does not count against the limit.
     if !matches!(tcp.peek(&mut [0]).await, Ok(1)) {
@@ -76,25 +82,13 @@ pub async fn greet(worker: &Worker, mut tcp: TcpStream) -> Result<Greeted, Dropp
         accepted.client_hello().server_name().map(|name| name.trim_end_matches('.').into());
     let config = {
         let (table, name) = (shared.table.load(), server_name.as_deref().unwrap_or_default());
-        // The same look-up as for Host, so that the two cannot disagree about a name's policy.
-        let host = table.router.site(name).map_err(|_| Dropped::HandshakeFailed)?.map(|site| &site.host);
-        let is_known = host.is_some_and(|host| host.pattern != HostPattern::Any);
-        if table.settings.refuse_unknown_names
-            && !is_known
-            && !matches!(table.certificates.find(name), Ok(Some(_)))
-        {
-            return Err(Dropped::HandshakeFailed);
-        }
-        let settings = match host.and_then(|host| host.tls.as_deref()) {
-            Some(HostTls::Passthrough(backend)) => {
-                return Ok(Greeted::Passthrough(tcp, seen, backend.clone()));
-            }
-            Some(HostTls::Terminate(settings)) => settings,
-            None => &table.tls,
+        let settings = match plan(&table, door, name)? {
+            Plan::Terminate(settings) => settings,
+            Plan::Passthrough(backend) => return Ok(Greeted::Passthrough(tcp, seen, backend.clone())),
         };
         worker
             .tls_configs
-            .get(settings, table.settings.refuse_http2, &shared.tls_keys, &shared.provider)
+            .get(door, settings, table.settings.refuse_http2, &shared.tls_keys, &shared.provider)
             .map_err(failed)?
     };
     drop(seen);
@@ -113,6 +107,46 @@ pub async fn greet(worker: &Worker, mut tcp: TcpStream) -> Result<Greeted, Dropp
         certificate: config.judge.and_then(|judge| judge.judge(state.peer_certificates()?)).map(Box::new),
     };
     Ok(Greeted::Terminated(Stream::Tls(Box::new(tls.into())), session))
+}
+
+enum Plan<'a> {
+    Terminate(&'a ServerTls),
+    Passthrough(&'a BackendId),
+}
+
+fn plan<'a>(table: &'a Table, door: Door, name: &str) -> Result<Plan<'a>, Dropped> {
+    let certificate = table.certificates.find(name).ok().flatten();
+    let host = match greeter(table, door, name, certificate)? {
+        Greeter::Nobody => return Err(failed("no listener has this name")),
+        Greeter::Ingress(site) => site.map(|site| &site.host),
+        Greeter::Gateway(branch) => {
+            if let Security::Terminated { settings, .. } = &branch.listener.security {
+                return Ok(Plan::Terminate(settings));
+            }
+            let route = branch.sites(name).find_map(|site| site.routes().first());
+            let target = route.and_then(|route| route.targets().get(by_weight(route.targets())));
+            let target = target.filter(|target| target.refusal().is_none()).ok_or(Dropped::NoBackend)?;
+            return Ok(Plan::Passthrough(&target.backend));
+        }
+    };
+    let is_known = certificate.is_some() || host.is_some_and(|host| host.pattern != HostPattern::Any);
+    if table.settings.refuse_unknown_names && !is_known {
+        return Err(Dropped::HandshakeFailed);
+    }
+    Ok(match host.and_then(|host| host.tls.as_deref()) {
+        Some(HostTls::Passthrough(backend)) => Plan::Passthrough(backend),
+        Some(HostTls::Terminate(settings)) => Plan::Terminate(settings),
+        None => Plan::Terminate(&table.tls),
+    })
+}
+
+fn greeter<'a>(
+    table: &'a Table,
+    door: Door,
+    name: &str,
+    certificate: Option<&ServedCertificate>,
+) -> Result<Greeter<'a, LiveHost>, Dropped> {
+    table.atlas.greeter(door, name, certificate.is_some()).map_err(failed)
 }
 
 async fn read_hello(tcp: &mut TcpStream, seen: &mut Vec<u8>) -> Result<Option<Accepted>, Dropped> {
@@ -149,23 +183,27 @@ fn failed(error: impl fmt::Display) -> Dropped {
 
 impl Keys {
     pub fn new(table: Arc<ArcSwap<Table>>) -> Result<Self, Box<dyn std::error::Error>> {
-        let resolver = Arc::new(Resolver { table, self_signed: self_signed()?.key });
-        Ok(Self { resolver, ticketer: rustls::crypto::aws_lc_rs::Ticketer::new()? })
+        Ok(Self {
+            table,
+            self_signed: self_signed()?.key,
+            ticketer: rustls::crypto::aws_lc_rs::Ticketer::new()?,
+        })
     }
 }
 
 impl Configs {
     fn get(
         &self,
+        door: Door,
         settings: &ServerTls,
         refuse_http2: bool,
         keys: &Keys,
         provider: &Arc<CryptoProvider>,
     ) -> Result<Config, rustls::Error> {
         let mut known = self.0.borrow_mut();
-        if let Some(config) =
-            known.iter().find(|config| config.settings == *settings && config.refuse_http2 == refuse_http2)
-        {
+        if let Some(config) = known.iter().find(|config| {
+            (config.door, &config.settings, config.refuse_http2) == (door, settings, refuse_http2)
+        }) {
             return Ok(config.clone());
         }
         let judge = settings.client_auth.clone().map(|auth| Arc::new(Judge::new(auth, provider.clone())));
@@ -175,7 +213,11 @@ impl Configs {
                 Some(judge) => judge.clone(),
                 None => WebPkiClientVerifier::no_client_auth(),
             })
-            .with_cert_resolver(keys.resolver.clone());
+            .with_cert_resolver(Arc::new(Resolver {
+                door,
+                table: keys.table.clone(),
+                self_signed: keys.self_signed.clone(),
+            }));
         let protocols = [&b"h2"[..], b"http/1.1", b"http/1.0"].into_iter().skip(refuse_http2.into());
         rustls.alpn_protocols = protocols.map(<[u8]>::to_vec).collect();
         rustls.ignore_client_order = settings.prefer_our_order;
@@ -189,13 +231,15 @@ impl Configs {
         if known.len() >= MAX_CONFIGS {
             known.clear();
         }
-        let config = Config { settings: settings.clone(), refuse_http2, rustls: Arc::new(rustls), judge };
+        let config =
+            Config { door, settings: settings.clone(), refuse_http2, rustls: Arc::new(rustls), judge };
         known.push(config.clone());
         Ok(config)
     }
 }
 
 struct Resolver {
+    door: Door,
     table: Arc<ArcSwap<Table>>,
     self_signed: Arc<CertifiedKey>,
 }
@@ -203,11 +247,29 @@ struct Resolver {
 impl ResolvesServerCert for Resolver {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let table = self.table.load();
-        let named =
-            hello.server_name().and_then(|name| table.certificates.find(name.trim_end_matches('.')).ok()?);
-        let served = named.or(table.default_certificate.as_ref());
+        let name = hello.server_name().unwrap_or_default().trim_end_matches('.');
+        let named = table.certificates.find(name).ok().flatten();
+        let served = match greeter(&table, self.door, name, named).ok()? {
+            Greeter::Ingress(_) => named.or(table.default_certificate.as_ref()),
+            Greeter::Gateway(branch) => Some(best(branch.listener.certificates(), name, &hello)?),
+            Greeter::Nobody => return None,
+        };
         Some(served.map_or(&self.self_signed, |served| &served.certificate.key).clone())
     }
+}
+
+/// The first that the client can use and that covers the name, or else the nearest to that.
+fn best<'a>(
+    all: &'a [ServedCertificate],
+    name: &str,
+    hello: &ClientHello<'_>,
+) -> Option<&'a ServedCertificate> {
+    if let [only] = all {
+        return Some(only);
+    }
+    all.iter().min_by_key(|ServedCertificate { certificate, .. }| {
+        (certificate.key.key.choose_scheme(hello.signature_schemes()).is_none(), !certificate.covers(name))
+    })
 }
 
 impl fmt::Debug for Resolver {

@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use super::accept::{Handover, Listener};
-use super::{Shared, relay, tls};
+use super::{Shared, ports, tls};
 use crate::observe::{AccessLog, Clock};
 use crate::policy::Forwarder;
 use crate::upstream::{DestinationCheck, Pool};
@@ -138,7 +138,7 @@ async fn run(
         sockets.spawn_local(listener.serve(worker.clone(), stop.clone()));
     }
     if worker.index == 0 {
-        sockets.spawn_local(relay::follow_tcp_services(worker.clone(), stop.clone()));
+        sockets.spawn_local(ports::follow(worker.clone(), stop.clone()));
     }
     drop(stop);
     let mut sweep = tokio::time::interval(Duration::from_millis(500));

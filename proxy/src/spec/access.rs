@@ -113,8 +113,10 @@ pub enum RemoteHost {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mirror {
     pub target: Target,
-    pub host: HeaderValue,
-    /// The path and query. Empty means `/`.
-    pub path: Template,
+    /// Another Host, and another path and query, where empty means `/`. Without them the copy has the route's
+    /// rewrites and header rules.
+    pub url: Option<(HeaderValue, Template)>,
     pub with_body: bool,
+    /// This many of that many requests are copied.
+    pub share: (u32, u32),
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Certificate, Condition, Name, Reason, Suites, Template, TrustRoots};
+use super::{Certificate, Condition, HeaderRules, Name, Reason, Suites, Template, TrustRoots};
 
 /// One share of a route's traffic.
 #[derive(Clone, Debug, PartialEq)]
@@ -17,11 +17,25 @@ pub struct Target {
     /// Makes this a canary of the route's first target. Before weights, an affinity cookie that names either
     /// decides, and then the first of these that holds. A canary without endpoints gets nothing.
     pub canary: Option<Box<[Steer]>>,
+    pub filters: Option<Arc<TargetFilters>>,
+}
+
+/// What happens to one target's share alone. Its header rules run after the route's.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TargetFilters {
+    /// Its share is answered with this, and its backend is only a name.
+    pub refusal: Option<Reason>,
+    pub request_headers: Option<HeaderRules>,
+    pub response_headers: Option<HeaderRules>,
 }
 
 impl Target {
     pub fn new(backend: BackendId, transport: Transport) -> Self {
-        Self { backend, weight: 1, transport, balance: Balance::Adaptive, canary: None }
+        Self { backend, weight: 1, transport, balance: Balance::Adaptive, canary: None, filters: None }
+    }
+
+    pub fn refusal(&self) -> Option<Reason> {
+        self.filters.as_ref()?.refusal
     }
 }
 
@@ -171,8 +185,25 @@ pub struct BackendTls {
     pub send_name: bool,
     /// Verify the chain against these, and `name`. With no `name`, verification fails.
     pub roots: Option<Arc<TrustRoots>>,
+    /// Verify against the system's roots, in place of `roots`.
+    pub system_roots: bool,
+    /// If there are any, the certificate must have one of these in place of `name`.
+    pub identities: Vec<PeerIdentity>,
     /// The most certificates between the backend's and a root. `None` is the verifier's own limit.
     pub depth: Option<u8>,
     pub client_certificate: Option<Arc<Certificate>>,
     pub suites: Suites,
+}
+
+impl BackendTls {
+    pub fn is_verified(&self) -> bool {
+        self.roots.is_some() || self.system_roots
+    }
+}
+
+/// A subject alternative name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum PeerIdentity {
+    Dns(Name),
+    Uri(Name),
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{BackendId, HostTls, Name, Pattern, Policies, Route};
 
-/// The routes of one host pattern. Once a host is chosen, no other host's routes are tried.
+/// The routes of one host pattern.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Host {
     pub pattern: HostPattern,
@@ -32,7 +32,7 @@ impl Host {
             HostTls::Passthrough(backend) => Some(backend),
             HostTls::Terminate(_) => None,
         });
-        targets.map(|target| &target.backend).chain(passthrough)
+        targets.filter(|target| target.refusal().is_none()).map(|target| &target.backend).chain(passthrough)
     }
 }
 

@@ -11,11 +11,13 @@ mod host;
 mod password;
 mod pattern;
 mod policy;
+mod predicate;
 mod reason;
 mod reply;
 mod route;
 mod script;
 mod settings;
+mod socket;
 mod template;
 mod tls;
 
@@ -30,11 +32,13 @@ pub use host::*;
 pub use password::*;
 pub use pattern::*;
 pub use policy::*;
+pub use predicate::*;
 pub use reason::*;
 pub use reply::*;
 pub use route::*;
 pub use script::*;
 pub use settings::*;
+pub use socket::*;
 pub use template::*;
 pub use tls::*;
 
@@ -44,8 +48,10 @@ pub type Name = Arc<str>;
 /// One complete routing table.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Spec {
-    /// What the HTTP and HTTPS sockets serve.
+    /// What Ingresses serve, on the HTTP and HTTPS sockets.
     pub listener: Listener,
+    /// What Gateways serve. Sorted by door, each door once.
+    pub sockets: Vec<Socket>,
     /// Sorted by port, each port once.
     pub tcp_services: Vec<TcpService>,
     pub settings: Settings,
@@ -53,7 +59,25 @@ pub struct Spec {
     pub backends: BTreeMap<BackendId, Destination>,
 }
 
-/// A set of hosts and their certificates. Hosts of one listener never see another's routes.
+impl Spec {
+    pub fn gateway_listeners(&self) -> impl Iterator<Item = &GatewayListener> {
+        self.sockets.iter().flat_map(|socket| &socket.listeners).map(|listener| &**listener)
+    }
+
+    /// Those of Ingresses, and then those of each Gateway listener.
+    pub fn hosts(&self) -> impl Iterator<Item = &Arc<Host>> {
+        self.listener.hosts.iter().chain(self.gateway_listeners().flat_map(|listener| &listener.hosts))
+    }
+
+    /// Every certificate that is served, once for each of its uses.
+    pub fn certificates(&self) -> impl Iterator<Item = &ServedCertificate> {
+        let named = self.listener.certificates.iter().map(|(_, served)| served);
+        let of_gateways = self.gateway_listeners().flat_map(GatewayListener::certificates);
+        named.chain(&self.listener.default_certificate).chain(of_gateways)
+    }
+}
+
+/// A set of hosts and their certificates. Once a host is chosen, no other host's routes are tried.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Listener {
     /// Sorted by pattern, each pattern once. A host that is the same `Arc` as in the previous table is not

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, StatusCode};
+use tokio::time::Instant;
 
 use super::{
     AddressRule, BasicAuth, ClientAuth, ClientLimits, Compression, Cors, ErrorPages, ExternalAuth,
@@ -21,7 +22,10 @@ pub struct Policies {
     pub script: Vec<Step>,
     pub redirects: RedirectForm,
     pub https_redirect: Option<HttpsRedirect>,
+    pub redirect: Option<Box<Redirect>>,
     pub rewrite: Option<Rewrite>,
+    /// The status for a Service or port that does not exist, in place of 503.
+    pub missing_backend_status: Option<StatusCode>,
     /// Serves in place of a backend that has no endpoints.
     pub standby: Option<Box<Target>>,
     pub limits: Option<Arc<ClientLimits>>,
@@ -33,7 +37,7 @@ pub struct Policies {
     /// Read a body of unknown length whole, unless it is gRPC, and send it with its length. This many bytes
     /// stay in memory, and the rest go to disk.
     pub spool_after_bytes: Option<u64>,
-    pub mirror: Option<Arc<Mirror>>,
+    pub mirrors: Vec<Arc<Mirror>>,
     pub forwarding: Forwarding,
     /// Their variables see the client's headers, not the edited ones.
     pub request_edits: Vec<HeaderEdit>,
@@ -41,6 +45,7 @@ pub struct Policies {
     /// Keep the spelling of HTTP/1 header names in both directions.
     pub preserve_header_case: bool,
     pub timeouts: RouteTimeouts,
+    pub deadlines: Option<Box<Deadlines>>,
     /// Without it, only what is safe for any application is tried again.
     pub retry: Option<Arc<Retry>>,
     /// Route again, as a GET, to the path in the X-Accel-Redirect of a backend's reply.
@@ -79,9 +84,8 @@ impl Policies {
             RemoteHost::Same => None,
         });
         let errors = self.error_pages.as_ref().and_then(|pages| pages.target.as_ref());
-        [self.standby.as_deref(), auth, self.mirror.as_ref().map(|mirror| &mirror.target), errors]
-            .into_iter()
-            .flatten()
+        let mirrors = self.mirrors.iter().map(|mirror| &mirror.target);
+        [self.standby.as_deref(), auth, errors].into_iter().flatten().chain(mirrors)
     }
 }
 
@@ -90,6 +94,17 @@ pub struct HttpsRedirect {
     pub status: StatusCode,
     /// Drop one final slash from the path and query.
     pub trim_slash: bool,
+}
+
+/// A redirect to the request's own URL, with some parts replaced.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Redirect {
+    pub status: StatusCode,
+    pub to_https: Option<bool>,
+    pub host: Option<Name>,
+    /// Without it: the scheme's own port if the scheme is given, or else the listener's.
+    pub port: Option<u16>,
+    pub path: Option<Rewrite>,
 }
 
 /// How the locations that we make are written.
@@ -101,10 +116,12 @@ pub struct RedirectForm {
     pub explicit_port: bool,
 }
 
+/// Each path starts with `/` and is valid in a request target. The query is kept.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Rewrite {
-    /// Replaces what a Prefix or Exact path matched. It starts with `/` and is valid in a request target.
+    /// Replaces what a Prefix or Exact path matched.
     ReplacePrefix(Name),
+    ReplacePath(Name),
 }
 
 /// Which headers tell the backend about the client.
@@ -133,6 +150,22 @@ pub struct RouteTimeouts {
     pub send: Option<Duration>,
 }
 
+/// Limits on the whole time to a reply's last byte, where [`RouteTimeouts`] limit only silence.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Deadlines {
+    /// From the request's head, over all attempts.
+    pub request: Option<Duration>,
+    pub attempt: Option<Duration>,
+}
+
+impl Deadlines {
+    /// The earlier of the two limits, given when the request and its present attempt began.
+    pub(crate) fn due(&self, request: Instant, attempt: Instant) -> Option<Instant> {
+        let limits = [self.request.map(|limit| request + limit), self.attempt.map(|limit| attempt + limit)];
+        limits.into_iter().flatten().min()
+    }
+}
+
 /// When to try again. A body that is no longer in hand is never sent again.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Retry {
@@ -140,6 +173,8 @@ pub struct Retry {
     pub attempts: u8,
     /// No attempt starts after this long.
     pub within: Option<Duration>,
+    /// The wait before each attempt but the first.
+    pub backoff: Option<Duration>,
     pub on_error: bool,
     pub on_timeout: bool,
     pub on_bad_reply: bool,

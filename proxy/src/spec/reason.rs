@@ -34,7 +34,7 @@ macro_rules! reasons {
 reasons! {
     ServerOptions = 200 "server_options" "`OPTIONS *` asks about the proxy itself.",
     FixedReply = 200 "fixed_reply" "A rule on the route answers by itself.",
-    CorsPreflight = 204 "cors_preflight" "An OPTIONS request from an origin that CORS allows.",
+    CorsPreflight = 204 "cors_preflight" "A CORS preflight, which the route answers itself.",
     Redirect = 302 "redirect" "A rule on the route redirects.",
     SignIn = 302 "sign_in" "The auth service answered 401, so the client is sent to sign in.",
     HttpsRedirect = 308 "https_redirect" "The route redirects plain HTTP to HTTPS.",
@@ -58,6 +58,8 @@ reasons! {
     PatternLimit = 500 "pattern_limit" "A pattern hit its step limit on this request.",
     RewriteFailed = 500 "rewrite_failed" "A rewrite gave an empty path or went round in circles, or variables expanded past 128 KiB.",
     AuthFailed = 500 "auth_failed" "The auth service could not be reached, or answered other than 2xx, 401 or 403.",
+    InvalidBackend = 500 "invalid_backend" "A Gateway API rule has no backend, or this share's backend may not be used; see its diagnostic.",
+    InvalidFilter = 500 "invalid_filter" "A filter of a Gateway API rule cannot be honoured; see its diagnostic.",
     UnsupportedEncoding = 501 "unsupported_encoding" "Transfer-Encoding is something other than one `chunked`.",
     ConnectRefused = 502 "connect_refused" "The endpoint is listed as ready, but nothing listens on that port.",
     ConnectFailed = 502 "connect_failed" "The endpoint could not be reached.",
@@ -67,8 +69,8 @@ reasons! {
     BadReply = 502 "bad_reply" "The endpoint's reply is not valid HTTP, or its head is too large.",
     NotReady = 503 "not_ready" "The first routing table is not live yet.",
     RouteClosed = 503 "route_closed" "A rule on the route cannot be honoured; see its diagnostic.",
-    NoService = 503 "no_service" "The Service does not exist.",
-    NoPort = 503 "no_port" "The Service has no such port.",
+    NoService = 503 "no_service" "The Service does not exist. An HTTPRoute answers 500.",
+    NoPort = 503 "no_port" "The Service has no such port. An HTTPRoute answers 500.",
     NoEndpoints = 503 "no_endpoints" "The Service has no ready endpoint on that port.",
     UnsupportedBackend = 503 "unsupported_backend" "The backend is of a kind that is not served or not allowed.",
     ForbiddenDestination = 503 "forbidden_destination" "The endpoint is loopback, link-local or the proxy itself.",
@@ -77,7 +79,7 @@ reasons! {
     SpoolFull = 503 "spool_full" "The request body could not be held on disk.",
     BackendBusy = 503 "backend_busy" "The backend already has as many requests in flight as it may.",
     ConnectTimeout = 504 "connect_timeout" "The endpoint did not accept the connection in time.",
-    BackendTimeout = 504 "backend_timeout" "The endpoint stayed silent for too long.",
+    BackendTimeout = 504 "backend_timeout" "The endpoint stayed silent for too long, or the rule's timeout passed.",
 }
 
 impl std::fmt::Display for Reason {

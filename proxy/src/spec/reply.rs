@@ -4,13 +4,23 @@ use http::{HeaderName, HeaderValue, StatusCode};
 
 use super::{Name, Target, Template};
 
-/// An OPTIONS request from an allowed origin is answered with 204.
+/// A preflight is answered with 204.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cors {
     /// `None` allows every origin, with a literal `*`.
     pub origins: Option<Vec<AllowedOrigin>>,
     /// Set on every reply to an allowed origin, beside Access-Control-Allow-Origin.
     pub headers: Vec<(HeaderName, HeaderValue)>,
+    pub preflight: Preflight,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Preflight {
+    /// Any OPTIONS request from an allowed origin.
+    AnyOptions,
+    /// As browsers send it, from any origin. Only an allowed one gets the headers, which may repeat what it
+    /// asked for, since a literal `*` does not hold for requests with credentials.
+    Fetch { echo_method: bool, echo_headers: bool },
 }
 
 /// Compared whole, without case.
@@ -22,6 +32,13 @@ pub enum AllowedOrigin {
         before: Name,
         after: Name,
     },
+    /// The same with any number of labels.
+    Labels {
+        before: Name,
+        after: Name,
+    },
+    /// Every origin, each answered by its own name.
+    Any,
 }
 
 /// Sends the listed errors to another backend, whose reply the client gets.

@@ -3,12 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Name, Pattern, Policies, Reason, StepLimit, Target};
+use super::{Name, Pattern, Policies, Predicates, Reason, StepLimit, Target, TargetFilters};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Route {
     pub origin: Origin,
     pub path: PathMatch,
+    pub predicates: Option<Box<Predicates>>,
     /// Shared by the routes of one object.
     pub policies: Arc<Policies>,
     pub action: Action,
@@ -17,6 +18,10 @@ pub struct Route {
 impl Route {
     pub fn targets(&self) -> &[Target] {
         if let Action::Forward(targets) = &self.action { targets } else { &[] }
+    }
+
+    pub fn filters_of(&self, target: usize) -> Option<&TargetFilters> {
+        self.targets().get(target)?.filters.as_deref()
     }
 }
 
@@ -97,6 +102,11 @@ pub enum Rule {
         rule: u32,
         path: u32,
     },
+    /// Of a Gateway API route. A rule need not list any match.
+    Match {
+        rule: u32,
+        position: Option<u32>,
+    },
     DefaultBackend,
     /// A route that the dialect adds for a host, such as a catch-all.
     Implied,
@@ -115,6 +125,10 @@ impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Path { rule, path } => write!(f, "spec.rules[{rule}].http.paths[{path}]"),
+            Self::Match { rule, position: None } => write!(f, "spec.rules[{rule}]"),
+            Self::Match { rule, position: Some(position) } => {
+                write!(f, "spec.rules[{rule}].matches[{position}]")
+            }
             Self::DefaultBackend => f.write_str("spec.defaultBackend"),
             Self::Implied => f.write_str("spec.rules"),
             Self::Annotation(key) => write!(f, "metadata.annotations[{key}]"),

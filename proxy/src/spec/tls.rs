@@ -18,7 +18,7 @@ pub enum HostTls {
 pub struct ServerTls {
     pub suites: Suites,
     pub prefer_our_order: bool,
-    /// Ask for a certificate. The handshake completes either way, and each route's policy judges it.
+    /// Ask for a certificate.
     pub client_auth: Option<Arc<ClientAuth>>,
 }
 
@@ -107,6 +107,9 @@ pub struct ClientAuth {
     /// Where to redirect instead of answering 400.
     pub error_page: Option<Template>,
     pub pass_certificate: bool,
+    /// Holds for all of a connection's routes, and a refusal fails the handshake. Otherwise the handshake
+    /// completes either way, and each route's policy judges the certificate.
+    pub per_connection: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -14,7 +14,7 @@ const METADATA: [IpAddr; 3] = [
 
 pub struct DestinationCheck {
     pub allow_loopback: bool,
-    /// They change with the table's TCP services.
+    /// They change with the table.
     pub own_sockets: Arc<ArcSwap<Vec<SocketAddr>>>,
 }
 

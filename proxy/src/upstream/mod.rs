@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, timeout_at};
 
 pub use backend::Backend;
 pub use balance::{Choice, owner};
@@ -32,7 +32,7 @@ pub use tls::connect_unverified;
 
 use crate::body::{Next, Part, RequestBody};
 use crate::request::RequestTarget;
-use crate::spec::{HttpVersion, Reason, Retry, Transport};
+use crate::spec::{Deadlines, HttpVersion, Reason, Retry, Transport};
 use crate::stream::Stream;
 
 /// A request as the backend will get it, less its framing.
@@ -49,6 +49,8 @@ pub struct Call<'a> {
     /// A head whose spelling of header names to follow.
     pub spelling: Option<&'a [u8]>,
     pub patience: Patience,
+    /// With the time when the request began.
+    pub deadlines: Option<(&'a Deadlines, Instant)>,
     pub retry: Option<&'a Retry>,
     /// How many requests may wait for this backend.
     pub places: usize,
@@ -165,11 +167,13 @@ pub async fn send(
         trace.started = Some(started);
         let connecting = Cell::from_mut(&mut trace.connecting);
         let leg = Leg { pool, lane, address: endpoint.address, fresh, started, connecting };
-        let outcome = match call.transport.version {
-            HttpVersion::Http1 | HttpVersion::Http10 => {
+        let due = call.deadlines.and_then(|(deadlines, began)| deadlines.due(began, started));
+        let outcome = match (due, call.transport.version) {
+            (Some(due), _) => Box::pin(send_by(due, leg, call, body, &mut trace.spelling)).await,
+            (None, HttpVersion::Http1 | HttpVersion::Http10) => {
                 http1::send(leg, call, body, &mut spare, &mut trace.spelling).await
             }
-            HttpVersion::Http2 => Box::pin(http2::send(leg, call, body)).await,
+            (None, HttpVersion::Http2) => Box::pin(http2::send(leg, call, body)).await,
         };
         drop(attempt);
         let duration = started.elapsed();
@@ -188,7 +192,28 @@ pub async fn send(
         tried.push(endpoint);
         body.rewind();
         backend.retries.fetch_add(1, Relaxed);
+        if let Some(backoff) = call.retry.and_then(|retry| retry.backoff) {
+            Box::pin(sleep(backoff)).await;
+        }
     }
+}
+
+/// One attempt with a deadline. Missing it says nothing of the endpoint's health: the route chose the time.
+async fn send_by(
+    due: Instant,
+    leg: Leg<'_>,
+    call: &Call<'_>,
+    body: &mut RequestBody,
+    spelling: &mut Option<Bytes>,
+) -> Result<Response<Download>, Failure> {
+    let attempt = async {
+        match call.transport.version {
+            HttpVersion::Http2 => http2::send(leg, call, body).await,
+            _ => http1::send(leg, call, body, &mut HeaderMap::new(), spelling).await,
+        }
+    };
+    let late = Failure { reason: Reason::BackendTimeout, stage: Stage::Replying };
+    timeout_at(due, attempt).await.unwrap_or(Err(late))
 }
 
 /// A plain connection to any of the backend's endpoints, for bytes that we do not read.

@@ -56,7 +56,13 @@ pub fn is_wanted(
         Err(failure) => lists(call.retry, failure),
     };
     let spent = || trace.earlier.iter().map(|attempt| attempt.duration).sum::<Duration>() + duration;
+    let would_start_late = || {
+        let wait = call.retry.and_then(|retry| retry.backoff).unwrap_or_default();
+        call.deadlines
+            .is_some_and(|(it, began)| it.request.is_some_and(|limit| began.elapsed() + wait >= limit))
+    };
     if !is_listed
+        || would_start_late()
         || !body.can_rewind()
         || trace.attempts >= call.retry.map_or(USUAL_ATTEMPTS, |retry| retry.attempts.min(MAX_ATTEMPTS))
         || call.retry.and_then(|retry| retry.within).is_some_and(|limit| spent() >= limit)

@@ -1,19 +1,31 @@
 //! TLS to backends.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{WebPkiServerVerifier, verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
 use rustls::sign::SingleCertAndKey;
-use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
+use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
-use crate::spec::{BackendTls, HttpVersion};
+use crate::spec::{BackendTls, HttpVersion, PeerIdentity};
 use crate::stream::Stream;
+
+/// Read when a backend first needs them.
+static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    if roots.is_empty() {
+        tracing::error!("the system trusts no certificate authority; point SSL_CERT_FILE at a bundle");
+    }
+    Arc::new(roots)
+});
 
 /// The handshake settings for one endpoint and one [`BackendTls`]. Sessions resume only within it.
 pub struct Connector {
@@ -30,17 +42,25 @@ impl Connector {
         provider: &Arc<CryptoProvider>,
     ) -> Option<Self> {
         let name = tls.name.as_ref().and_then(|name| ServerName::try_from(name.to_string()).ok());
-        let chains = match (&tls.roots, &name) {
+        let roots = match &tls.roots {
+            Some(roots) => Some(roots.store.clone()),
+            None => tls.system_roots.then(|| SYSTEM_ROOTS.clone()),
+        };
+        let chains = match (&roots, &name) {
             (None, _) => None,
             (Some(roots), Some(_)) => Some(
-                WebPkiServerVerifier::builder_with_provider(roots.store.clone(), provider.clone())
-                    .build()
-                    .ok()?,
+                WebPkiServerVerifier::builder_with_provider(roots.clone(), provider.clone()).build().ok()?,
             ),
             (Some(_), None) => return None,
         };
-        let verifier =
-            Verifier { chains, depth: tls.depth.map_or(usize::MAX, usize::from), provider: provider.clone() };
+        let verifier = Verifier {
+            chains,
+            identities: roots
+                .filter(|_| !tls.identities.is_empty())
+                .map(|roots| (roots, tls.identities.clone())),
+            depth: tls.depth.map_or(usize::MAX, usize::from),
+            provider: provider.clone(),
+        };
         let builder = ClientConfig::builder_with_provider(Arc::new(tls.suites.narrow(provider)))
             .with_protocol_versions(tls.suites.versions.list())
             .ok()?
@@ -82,6 +102,8 @@ struct Verifier {
     /// Without it, we encrypt and do not authenticate: pods seldom have a certificate that anything vouches for.
     /// A signature by such a key proves nothing, and checking it would refuse X.509 version 1.
     chains: Option<Arc<WebPkiServerVerifier>>,
+    /// Names to look for in place of the one that we dial, with the roots of `chains`.
+    identities: Option<(Arc<RootCertStore>, Vec<PeerIdentity>)>,
     depth: usize,
     provider: Arc<CryptoProvider>,
 }
@@ -96,13 +118,16 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let Some(chains) = &self.chains else { return Ok(ServerCertVerified::assertion()) };
-        chains.verify_server_cert(
-            leaf,
-            &intermediates[..self.depth.min(intermediates.len())],
-            name,
-            ocsp,
-            now,
-        )
+        let intermediates = &intermediates[..self.depth.min(intermediates.len())];
+        let Some((roots, identities)) = &self.identities else {
+            return chains.verify_server_cert(leaf, intermediates, name, ocsp, now);
+        };
+        let (parsed, algorithms) = (leaf.try_into()?, self.provider.signature_verification_algorithms.all);
+        verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, algorithms)?;
+        match identities.iter().any(|identity| has_identity(leaf, &parsed, identity)) {
+            true => Ok(ServerCertVerified::assertion()),
+            false => Err(CertificateError::NotValidForName.into()),
+        }
     }
 
     fn verify_tls12_signature(
@@ -127,5 +152,22 @@ impl ServerCertVerifier for Verifier {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.provider.signature_verification_algorithms.supported_schemes()
+    }
+}
+
+fn has_identity(der: &CertificateDer<'_>, parsed: &ParsedCertificate<'_>, identity: &PeerIdentity) -> bool {
+    let lists = |wanted: GeneralName<'_>| {
+        X509Certificate::from_der(der).is_ok_and(|(_, certificate)| {
+            let names = certificate.subject_alternative_name().ok().flatten();
+            names.is_some_and(|names| names.value.general_names.contains(&wanted))
+        })
+    };
+    match identity {
+        PeerIdentity::Uri(uri) => lists(GeneralName::URI(uri)),
+        PeerIdentity::Dns(name) => match ServerName::try_from(&**name) {
+            Ok(name) => verify_server_name(parsed, &name).is_ok(),
+            // A wildcard stands only for itself.
+            Err(_) => lists(GeneralName::DNSName(name)),
+        },
     }
 }

@@ -151,7 +151,7 @@ impl Finder<'_> {
 }
 
 /// `None` if clients reach the Service at the nodes' own addresses.
-fn of_service(service: &Value) -> Option<Addresses> {
+pub(super) fn of_service(service: &Value) -> Option<Addresses> {
     let spec = &service["spec"];
     let external = parsed(items(&spec["externalIPs"]));
     Some(match spec["type"].as_str() {
@@ -174,7 +174,7 @@ fn of_node(node: &Value) -> Addresses {
     Some(of_type("ExternalIP")).filter(|found| !found.is_empty()).unwrap_or_else(|| of_type("InternalIP"))
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
+pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 

@@ -97,6 +97,9 @@ impl<'a> Event<'a> {
                 .filter(|seen| seen.is_ours || diagnostic.code != Code::UndecodableObject);
             return Vec::from_iter(seen.map(|seen| on(&seen.ingress)));
         }
+        if let Some(resource) = view.resource(object) {
+            return vec![Self::new(object.clone(), resource.metadata.uid.as_deref(), diagnostic)];
+        }
         let users = view.ingresses_in(&object.namespace).iter().filter(|seen| {
             let mut secrets = seen.ingress.spec.tls.iter().filter_map(|tls| tls.secret_name.as_ref());
             seen.is_ours && object.kind == Kind::Secret.name() && secrets.any(|name| *name == object.name)

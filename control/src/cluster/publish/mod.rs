@@ -1,10 +1,12 @@
-//! Writes back to the cluster: each Ingress's addresses, and an Event for each diagnostic.
+//! Writes back to the cluster: each object's status, each Gateway's Service, and an Event for each diagnostic.
 //!
 //! Only the holder of a Lease writes. It works in a task of its own from a [`View`] of the live table, so a slow
 //! or denied write holds up no table and no request.
 
 mod addresses;
 mod events;
+mod gateway_services;
+mod gateway_status;
 mod lease;
 mod status;
 mod view;
@@ -112,7 +114,7 @@ impl Publisher {
         if let Some((candidacy, cluster)) = candidacy.zip(cluster) {
             metrics.set_leader(false);
             let writer = Writer::new(cluster.api.clone(), metrics.clone());
-            task.spawn(candidacy.run(writer, cluster.watch_namespace.clone(), receiver));
+            task.spawn(candidacy.run(writer, cluster.source.watch_namespace.clone(), receiver));
         }
         Self { views, is_behind: false, next_view_at: Instant::now(), task }
     }

@@ -14,6 +14,8 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::addresses::{self, Addresses, in_status};
+use super::gateway_services::{self, Placements};
+use super::gateway_status::GatewayStatuses;
 use super::view::{Seen, View};
 use super::writer::{Trouble, Writer};
 use super::{Publishing, next_view};
@@ -27,7 +29,7 @@ const PEACE: Duration = Duration::from_secs(60);
 const REWRITES_TOLERATED: u32 = 3;
 const MAX_MANAGER_LENGTH: usize = 128;
 
-/// Never returns.
+/// Never returns. It also runs the writers for Gateway API, which need the same addresses.
 pub(super) async fn keep(
     writer: Writer,
     options: &Publishing,
@@ -35,6 +37,7 @@ pub(super) async fn keep(
     mut views: watch::Receiver<Arc<View>>,
 ) {
     let Some(source) = &options.addresses else { return std::future::pending().await };
+    let of_gateways = views.clone();
     let (sender, mut found) = watch::channel(Addresses::new());
     let mut manager = format!("postern/{namespace}/{}", options.lease_name);
     manager.truncate(manager.floor_char_boundary(MAX_MANAGER_LENGTH));
@@ -57,7 +60,18 @@ pub(super) async fn keep(
             }
         }
     };
-    tokio::join!(addresses::follow(writer, source, options, namespace, sender), write);
+    let (placed, placements) = watch::channel(Placements::new());
+    let looking_until = Instant::now() + options.lease_duration / 3;
+    let gateways =
+        GatewayStatuses { writer: writer.clone(), shared: sender.subscribe(), placements, looking_until };
+    let services =
+        gateway_services::keep(writer.clone(), options, sender.subscribe(), of_gateways.clone(), placed);
+    tokio::join!(
+        addresses::follow(writer, source, options, namespace, sender),
+        write,
+        services,
+        gateways.keep(of_gateways)
+    );
 }
 
 struct Statuses {

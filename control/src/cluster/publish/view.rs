@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use proxy::spec::ObjectRef;
 
-use crate::objects::{Ingress, IngressClass};
-use crate::{Compiler, Diagnostic, Store};
+use crate::objects::gateway::{Resource, entries_field};
+use crate::objects::{Ingress, IngressClass, Kind};
+use crate::{Compiler, Diagnostic, GatewayOptions, Status, Store};
 
 #[derive(Default)]
 pub(crate) struct View {
@@ -13,6 +14,19 @@ pub(crate) struct View {
     pub(super) ingresses: Vec<Seen>,
     pub(super) classes: Vec<Arc<IngressClass>>,
     pub(super) diagnostics: Vec<Arc<Diagnostic>>,
+    /// The Gateway API resources that have a status of ours or should, by kind, namespace and name.
+    pub(super) resources: Vec<SeenResource>,
+    pub(super) gateways: GatewayOptions,
+    /// Whether the store has every Gateway that is ours.
+    knows_gateways: bool,
+}
+
+pub(super) struct SeenResource {
+    pub resource: Arc<Resource>,
+    /// Of our part of its status, as the cluster has it.
+    pub print: u64,
+    /// What that should be.
+    pub status: Option<Arc<Status>>,
 }
 
 pub(super) struct Seen {
@@ -22,7 +36,13 @@ pub(super) struct Seen {
 
 impl View {
     /// `compiler` must have compiled the store as it is now, status aside.
-    pub fn new(store: &Store, compiler: &Compiler, diagnostics: &[Arc<Diagnostic>]) -> Self {
+    pub fn new(
+        store: &Store,
+        compiler: &Compiler,
+        diagnostics: &[Arc<Diagnostic>],
+        statuses: &[Arc<Status>],
+    ) -> Self {
+        let gateways = compiler.options().gateways.clone();
         let see = |ingress: &Arc<Ingress>| Seen {
             is_ours: compiler.serves(&ingress.key()),
             ingress: ingress.clone(),
@@ -31,7 +51,30 @@ impl View {
             ingresses: store.ingresses().map(see).collect(),
             classes: store.classes().cloned().collect(),
             diagnostics: diagnostics.to_vec(),
+            resources: resources(store, statuses, gateways.controller()),
+            knows_gateways: !store.awaits_resources(),
+            gateways,
         }
+    }
+
+    /// `None` while some may be missing.
+    pub(super) fn gateways_with_services(&self) -> Option<Vec<Arc<Status>>> {
+        let statuses = self.resources.iter().take_while(|seen| seen.resource.kind <= Kind::Gateway);
+        let wanted =
+            statuses.filter_map(|seen| seen.status.clone()).filter(|status| status.service().is_some());
+        self.knows_gateways.then(|| wanted.collect())
+    }
+
+    pub(super) fn resource(&self, object: &ObjectRef) -> Option<&Resource> {
+        let kind = Kind::ALL.into_iter().find(|kind| kind.name() == object.kind)?;
+        let position = self.resources.binary_search_by(|SeenResource { resource, .. }| {
+            (resource.kind, &resource.metadata.namespace, &resource.metadata.name).cmp(&(
+                kind,
+                &object.namespace,
+                &object.name,
+            ))
+        });
+        position.ok().map(|position| &*self.resources[position].resource)
     }
 
     pub(super) fn ingresses_in(&self, namespace: &str) -> &[Seen] {
@@ -46,4 +89,21 @@ impl View {
         });
         position.ok().map(|position| &self.ingresses[position])
     }
+}
+
+/// `statuses` are in the store's order, so one walk pairs them up.
+fn resources(store: &Store, statuses: &[Arc<Status>], controller: &str) -> Vec<SeenResource> {
+    let (mut seen, mut statuses) = (Vec::with_capacity(statuses.len()), statuses.iter().peekable());
+    for kind in Kind::ALL.into_iter().filter(|kind| kind.is_custom()) {
+        let may_withdraw = entries_field(kind).is_some() && !store.awaits_resources();
+        for (resource, written) in store.resources(kind).zip(store.statuses(kind)) {
+            let status = statuses
+                .next_if(|it| it.order() == (kind, &resource.metadata.namespace, &resource.metadata.name));
+            let print = written.share(controller);
+            if status.is_some() || (may_withdraw && print != 0) {
+                seen.push(SeenResource { resource: resource.clone(), print, status: status.cloned() });
+            }
+        }
+    }
+    seen
 }

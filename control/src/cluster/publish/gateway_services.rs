@@ -1,0 +1,222 @@
+//! Keeps a Service for each Gateway that needs its own address, and finds those addresses.
+//!
+//! Each is a copy of our own Service with other ports, and is owned by it, so that none outlives an uninstall.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Method;
+use serde_json::{Map, Value, json};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::addresses::{Addresses, items, of_service};
+use super::view::View;
+use super::writer::{Trouble, Writer};
+use super::{Publishing, next_view};
+use crate::cluster::api::{ApiError, collection};
+use crate::compile::gateway::ServiceWish;
+use crate::objects::Kind;
+use crate::objects::gateway::Body;
+use crate::{NamespacedName, Status};
+
+/// Its value is the name of our own Service.
+const OWNER_LABEL: &str = "postern.dev/gateway-service-of";
+const GATEWAY_ANNOTATION: &str = "postern.dev/gateway";
+/// The labels and annotations that we wrote, so that we can tell one that is no longer wanted from another's.
+const KEYS_ANNOTATION: &str = "postern.dev/managed-keys";
+/// These name one object, or one address, and must not be on a second.
+const PERSONAL_ANNOTATIONS: [&str; 9] = [
+    "argocd.argoproj.io/",
+    "external-dns.alpha.kubernetes.io/",
+    "helm.sh/",
+    "kubectl.kubernetes.io/",
+    "kubernetes.digitalocean.com/",
+    "loadbalancer.openstack.org/load-balancer-",
+    "meta.helm.sh/",
+    "service.beta.kubernetes.io/aws-load-balancer-eip-allocations",
+    "service.beta.kubernetes.io/aws-load-balancer-name",
+];
+const COPIED_FIELDS: [&str; 7] = [
+    "type",
+    "selector",
+    "externalTrafficPolicy",
+    "internalTrafficPolicy",
+    "ipFamilyPolicy",
+    "loadBalancerClass",
+    "loadBalancerSourceRanges",
+];
+/// While a balancer is being made.
+const EAGER_POLL: Duration = Duration::from_millis(500);
+
+/// By Gateway, each with the wish that its Service now meets.
+pub(super) type Placements = BTreeMap<NamespacedName, Result<(ServiceWish, Addresses), String>>;
+
+/// Never returns. `shared` are the addresses at which a NodePort Service is reached.
+pub(super) async fn keep(
+    writer: Writer,
+    options: &Publishing,
+    shared: watch::Receiver<Addresses>,
+    mut views: watch::Receiver<Arc<View>>,
+    placements: watch::Sender<Placements>,
+) {
+    let Some(template) = views.borrow().gateways.services.clone() else {
+        return std::future::pending().await;
+    };
+    let keeper =
+        Keeper { path: collection(Kind::Service, Some(&template.namespace)), writer, template, shared };
+    let mut trouble = Trouble::default();
+    let wanted = |views: &mut watch::Receiver<Arc<View>>| views.borrow_and_update().gateways_with_services();
+    loop {
+        // Without the whole picture, every Service would look unwanted.
+        let Some(gateways) = wanted(&mut views) else {
+            next_view(&mut views, None).await;
+            continue;
+        };
+        let changed = Instant::now();
+        loop {
+            let wait = match keeper.reconcile(&gateways).await {
+                Ok(found) => {
+                    trouble.clear();
+                    let is_waiting =
+                        found.values().any(|it| it.as_ref().is_ok_and(|(_, addresses)| addresses.is_empty()));
+                    placements.send_if_modified(|known| std::mem::replace(known, found) != *known);
+                    let usual = options.lease_duration / if gateways.is_empty() { 1 } else { 3 };
+                    if is_waiting { (changed.elapsed() / 4).max(EAGER_POLL).min(usual) } else { usual }
+                }
+                Err(error) => {
+                    sleep(trouble.report("keep the Gateways' Services (see --gateway-services)", &error))
+                        .await;
+                    Duration::ZERO
+                }
+            };
+            let is_same = |now: &Vec<Arc<Status>>| {
+                now.iter()
+                    .map(|it| (&it.resource, it.service()))
+                    .eq(gateways.iter().map(|it| (&it.resource, it.service())))
+            };
+            let differs = async {
+                while wanted(&mut views).as_ref().is_some_and(is_same) {
+                    next_view(&mut views, None).await;
+                }
+            };
+            if timeout_at(Instant::now() + wait, differs).await.is_ok() {
+                break;
+            }
+        }
+    }
+}
+
+struct Keeper {
+    writer: Writer,
+    template: NamespacedName,
+    path: String,
+    shared: watch::Receiver<Addresses>,
+}
+
+impl Keeper {
+    async fn reconcile(&self, gateways: &[Arc<Status>]) -> Result<Placements, ApiError> {
+        let Self { writer, template, path, .. } = self;
+        let listed: Value =
+            writer.get(&format!("{path}?labelSelector={OWNER_LABEL}%3D{}", template.name)).await?;
+        let mut existing: BTreeMap<&str, &Value> =
+            items(&listed["items"]).filter_map(|it| Some((it["metadata"]["name"].as_str()?, it))).collect();
+        let model = match gateways {
+            [] => Value::Null,
+            _ => writer.get(&format!("{path}/{}", template.name)).await?,
+        };
+        let mut placements = Placements::new();
+        for (status, wish) in gateways.iter().filter_map(|status| Some((status, status.service()?))) {
+            let current = existing.remove(&*wish.key.name);
+            if wish.ports.is_empty() {
+                continue;
+            }
+            let service = self.write(self.desired(&model, status, wish), current).await;
+            let placed = |service| {
+                (wish.clone(), of_service(&service).unwrap_or_else(|| self.shared.borrow().clone()))
+            };
+            let failed = |error| format!("cannot write the Service {}: {error}", wish.key);
+            placements.insert(status.resource.key(), service.map(placed).map_err(failed));
+        }
+        for (name, unwanted) in
+            existing.iter().filter(|(_, it)| it["metadata"]["deletionTimestamp"].is_null())
+        {
+            let only_that_one = json!({"preconditions": {"uid": unwanted["metadata"]["uid"]}});
+            writer.write("Service", Method::DELETE, &format!("{path}/{name}"), &only_that_one).await?;
+        }
+        Ok(placements)
+    }
+
+    /// Gives the Service as it then is.
+    async fn write(&self, mut desired: Value, current: Option<&Value>) -> Result<Value, ApiError> {
+        let Some(current) = current else {
+            return self.writer.write("Service", Method::POST, &self.path, &desired).await;
+        };
+        let written = current["metadata"]["annotations"][KEYS_ANNOTATION].as_str().unwrap_or_default();
+        for (field, key) in written.split(' ').filter_map(|entry| entry.split_once(':')) {
+            if let Some(entries) = desired["metadata"].get_mut(field).and_then(Value::as_object_mut) {
+                entries.entry(key).or_insert(Value::Null);
+            }
+        }
+        // A merge patch would leave a label that has gone from the selector.
+        for key in current["spec"]["selector"].as_object().into_iter().flat_map(Map::keys) {
+            if let Some(selector) = desired["spec"]["selector"].as_object_mut() {
+                selector.entry(key).or_insert(Value::Null);
+            }
+        }
+        if is_met(&desired, current) {
+            return Ok(current.clone());
+        }
+        let target = format!("{}/{}", self.path, desired["metadata"]["name"].as_str().unwrap_or_default());
+        self.writer.write("Service", Method::PATCH, &target, &desired).await
+    }
+
+    fn desired(&self, model: &Value, status: &Status, wish: &ServiceWish) -> Value {
+        let resource = &status.resource;
+        let inherited = model["metadata"]["annotations"].as_object().into_iter().flatten();
+        let inherited =
+            inherited.filter(|(key, _)| !PERSONAL_ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix)));
+        let mut annotations: Map<_, _> = inherited.map(|(key, value)| (key.clone(), value.clone())).collect();
+        let mut labels = Map::new();
+        let mut spec: Map<_, _> =
+            COPIED_FIELDS.iter().map(|field| ((*field).to_owned(), model["spec"][field].clone())).collect();
+        if let Body::Gateway(gateway) = &resource.body {
+            let own = &gateway.infrastructure;
+            for (all, own) in [(&mut labels, &own.labels), (&mut annotations, &own.annotations)] {
+                all.extend(own.iter().map(|(key, value)| (key.to_string(), json!(value))));
+            }
+            let address = gateway.addresses.iter().find_map(|address| address.value.parse::<IpAddr>().ok());
+            spec.insert(
+                "loadBalancerIP".to_owned(),
+                json!(address.filter(|_| model["spec"]["type"] == "LoadBalancer")),
+            );
+        }
+        let keys = [("labels", &labels), ("annotations", &annotations)].into_iter();
+        let keys =
+            Vec::from_iter(keys.flat_map(|(field, all)| all.keys().map(move |key| format!("{field}:{key}"))));
+        annotations.insert(KEYS_ANNOTATION.to_owned(), keys.join(" ").into());
+        annotations.insert(GATEWAY_ANNOTATION.to_owned(), resource.key().to_string().into());
+        labels.insert(OWNER_LABEL.to_owned(), json!(self.template.name));
+        let port = |(public, ours)| json!({"name": format!("port-{public}"), "port": public, "targetPort": ours, "protocol": "TCP"});
+        spec.insert("ports".to_owned(), wish.ports.iter().map(port).collect());
+        let owner = json!({"apiVersion": "v1", "kind": "Service", "name": self.template.name, "uid": model["metadata"]["uid"]});
+        json!({
+            "metadata": {"name": wish.key.name, "labels": labels, "annotations": annotations, "ownerReferences": [owner]},
+            "spec": spec,
+        })
+    }
+}
+
+/// Whether `current` has all that is `desired`, whatever the API server and others have added.
+fn is_met(desired: &Value, current: &Value) -> bool {
+    match (desired, current) {
+        (Value::Object(fields), _) => fields.iter().all(|(name, value)| is_met(value, &current[name])),
+        (Value::Array(wanted), Value::Array(found)) => {
+            wanted.len() == found.len()
+                && wanted.iter().zip(found).all(|(wanted, found)| is_met(wanted, found))
+        }
+        _ => desired == current,
+    }
+}

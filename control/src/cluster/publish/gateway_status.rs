@@ -1,0 +1,235 @@
+//! Keeps the status of Gateway API's resources as the live table has it.
+//!
+//! A write merges our part into the status as it was just read, and names that version, so other controllers'
+//! entries and conditions stay. Nothing is read or written while the prints agree.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use http::{Method, StatusCode};
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use super::addresses::{Address, Addresses, items};
+use super::gateway_services::Placements;
+use super::next_view;
+use super::view::{SeenResource, View};
+use super::writer::{Trouble, Writer};
+use crate::cluster::api::{ApiError, collection};
+use crate::cluster::backoff::Backoff;
+use crate::objects::Kind;
+use crate::objects::gateway::{Body, Resource, StatusPrint, entries_field};
+use crate::{NamespacedName, Status};
+
+/// A status that has stood for this long is no longer taken to be contested.
+const PEACE: Duration = Duration::from_secs(10);
+/// The API's limit.
+const MAX_ADDRESSES: usize = 16;
+/// The conditions that we set only at times. Any other that we do not set is someone else's.
+const PASSING_CONDITIONS: [&str; 1] = ["InsecureFrontendValidationMode"];
+
+pub(super) struct GatewayStatuses {
+    pub writer: Writer,
+    pub shared: watch::Receiver<Addresses>,
+    pub placements: watch::Receiver<Placements>,
+    /// Before this, having no shared address may only mean that this leader has not found it yet.
+    pub looking_until: Instant,
+}
+
+/// Our last try at one resource.
+#[derive(Default)]
+struct Attempt {
+    /// The prints, seen and wanted, that need nothing more. A view may still show them after our write.
+    settled: Option<(u64, u64)>,
+    wanted: u64,
+    /// For the same status again, so that a rival gets no busy loop. A new one does not wait.
+    not_before: Option<Instant>,
+    backoff: Backoff,
+}
+
+impl GatewayStatuses {
+    /// Never returns.
+    pub async fn keep(mut self, mut views: watch::Receiver<Arc<View>>) {
+        let mut attempts: HashMap<(Kind, NamespacedName), Attempt> = HashMap::default();
+        let mut trouble = Trouble::default();
+        loop {
+            let view = views.borrow_and_update().clone();
+            self.shared.mark_unchanged();
+            self.placements.mark_unchanged();
+            let (controller, mut due, mut previous) =
+                (view.gateways.controller(), None, std::mem::take(&mut attempts));
+            for seen in &view.resources {
+                let (resource, wanted) = (&seen.resource, self.print(seen, controller));
+                if wanted == seen.print && previous.is_empty() {
+                    continue;
+                }
+                let key = (resource.kind, resource.key());
+                let mut attempt = previous.remove(&key).filter(|it| it.wanted == wanted).unwrap_or_default();
+                if wanted == seen.print {
+                    attempt.settled = None;
+                    attempts
+                        .extend(attempt.not_before.filter(|it| it.elapsed() < PEACE).map(|_| (key, attempt)));
+                    continue;
+                }
+                if attempt.settled != Some((seen.print, wanted))
+                    && attempt.not_before.is_none_or(|it| it <= Instant::now())
+                {
+                    let outcome = self.write(seen, controller).await;
+                    (attempt.wanted, attempt.not_before) =
+                        (wanted, Some(Instant::now() + attempt.backoff.fail()));
+                    match outcome {
+                        Err(error) if error.is(StatusCode::CONFLICT) => {}
+                        Err(error) if !error.is(StatusCode::NOT_FOUND) => {
+                            sleep(
+                                trouble
+                                    .report(format!("write the status of {}", resource.reference()), &error),
+                            )
+                            .await;
+                        }
+                        _ => {
+                            trouble.clear();
+                            attempt.settled = Some((seen.print, wanted));
+                        }
+                    }
+                }
+                if attempt.settled != Some((seen.print, wanted)) {
+                    due = due.into_iter().chain(attempt.not_before).min();
+                }
+                attempts.insert(key, attempt);
+            }
+            drop(view);
+            let due =
+                due.into_iter().chain(Some(self.looking_until).filter(|until| *until > Instant::now())).min();
+            tokio::select! {
+                () = next_view(&mut views, due) => {}
+                Ok(()) = self.shared.changed() => {}
+                Ok(()) = self.placements.changed() => {}
+            }
+        }
+    }
+
+    fn print(&self, seen: &SeenResource, controller: &str) -> u64 {
+        match &seen.status {
+            None => 0,
+            Some(status) if status.resource.kind != Kind::Gateway => status.print(controller),
+            Some(status) => self
+                .of_gateway(status, controller)
+                .map_or(seen.print, |it| StatusPrint::of(Kind::Gateway, &it).share(controller)),
+        }
+    }
+
+    async fn write(&self, seen: &SeenResource, controller: &str) -> Result<(), ApiError> {
+        let Resource { kind, metadata, .. } = &*seen.resource;
+        let ours = match &seen.status {
+            Some(status) if *kind == Kind::Gateway => self.of_gateway(status, controller),
+            Some(status) => Some(status.to_json(controller)),
+            None => Some(Value::Null),
+        };
+        let Some(ours) = ours else { return Ok(()) };
+        let path = format!("{}/{}", collection(*kind, Some(&metadata.namespace)), metadata.name);
+        let current: Value = self.writer.get(&path).await?;
+        // A newer table is on its way.
+        if current["metadata"]["generation"] != json!(metadata.generation)
+            || current["metadata"]["uid"] != json!(metadata.uid)
+        {
+            return Ok(());
+        }
+        let status = merged(*kind, ours, &current["status"], controller);
+        if status.as_object().into_iter().flatten().all(|(field, value)| current["status"][field] == *value) {
+            return Ok(());
+        }
+        let patch = json!({"metadata": {"resourceVersion": current["metadata"]["resourceVersion"]}, "status": status});
+        self.writer.write(kind.name(), Method::PATCH, &format!("{path}/status"), &patch).await.map(drop)
+    }
+
+    /// With its addresses. `None` while this leader has yet to look for them, so that a change of leader
+    /// blanks none.
+    fn of_gateway(&self, status: &Status, controller: &str) -> Option<Value> {
+        let mut json = status.to_json(controller);
+        let found = match status.service() {
+            None => Ok(self.shared.borrow().clone()),
+            Some(wish) if wish.ports.is_empty() => Ok(Addresses::new()),
+            Some(wish) => match self.placements.borrow().get(&status.resource.key())? {
+                Ok((met, addresses)) => Ok((met == wish).then(|| addresses.clone())?),
+                Err(why) => Err(why.clone()),
+            },
+        };
+        let requested =
+            if let Body::Gateway(gateway) = &status.resource.body { &*gateway.addresses } else { &[] };
+        let mut requested = requested.iter().map(|address| &address.value).filter(|value| !value.is_empty());
+        let obstacle = match &found {
+            Err(why) => Some(("NoResources", why.clone())),
+            Ok(found)
+                if found.is_empty() && status.service().is_none() && self.looking_until > Instant::now() =>
+            {
+                return None;
+            }
+            Ok(found) if found.is_empty() => {
+                Some(("AddressNotAssigned", "no address is assigned yet".to_owned()))
+            }
+            Ok(found) => (requested
+                .find(|value| !value.parse().is_ok_and(|address| found.contains(&address))))
+            .map(|value| ("AddressNotUsable", format!("the address {value} is not one that we were given"))),
+        };
+        let conditions = json["conditions"].as_array_mut().into_iter().flatten();
+        let programmed =
+            conditions.into_iter().find(|it| it["type"] == "Programmed" && it["status"] == "True");
+        if let (Some(condition), Some((reason, message))) = (programmed, obstacle) {
+            (condition["status"], condition["reason"], condition["message"]) =
+                ("False".into(), reason.into(), message.into());
+        }
+        let entry = |address: &Address| match address {
+            Address::Ip(address) => json!({"type": "IPAddress", "value": address}),
+            Address::Hostname(name) => json!({"type": "Hostname", "value": name}),
+        };
+        json["addresses"] = found.iter().flatten().take(MAX_ADDRESSES).map(entry).collect();
+        Some(json)
+    }
+}
+
+/// The fields of `status` to write.
+fn merged(kind: Kind, mut ours: Value, current: &Value, controller: &str) -> Value {
+    if let Some(field) = entries_field(kind) {
+        let reference = if kind == Kind::BackendTlsPolicy { "ancestorRef" } else { "parentRef" };
+        let mut fresh = Vec::from_iter(items(&ours[field]).cloned());
+        let mut entries = Vec::new();
+        // Each of ours stays in its place, so that two controllers never reorder each other's.
+        for old in items(&current[field]) {
+            if old["controllerName"] != controller {
+                entries.push(old.clone());
+            } else if let Some(position) = fresh.iter().position(|entry| entry[reference] == old[reference]) {
+                entries.push(dated(fresh.remove(position), old));
+            }
+        }
+        entries.extend(fresh.into_iter().map(|entry| dated(entry, &Value::Null)));
+        return json!({field: entries});
+    }
+    for listener in ours.get_mut("listeners").and_then(Value::as_array_mut).into_iter().flatten() {
+        let old = items(&current["listeners"]).find(|old| old["name"] == listener["name"]);
+        *listener = dated(listener.take(), old.unwrap_or(&Value::Null));
+    }
+    let mut ours = dated(ours, current);
+    if let Some(conditions) = ours["conditions"].as_array_mut() {
+        for old in items(&current["conditions"]) {
+            let is_ours = PASSING_CONDITIONS.iter().any(|name| old["type"] == *name)
+                || conditions.iter().any(|it| it["type"] == old["type"]);
+            conditions.extend((!is_ours).then(|| old.clone()));
+        }
+    }
+    ours
+}
+
+/// Gives each condition the time at which it came to hold, or ceased to.
+fn dated(mut holder: Value, old: &Value) -> Value {
+    const TIME: &str = "lastTransitionTime";
+    for condition in holder["conditions"].as_array_mut().into_iter().flatten() {
+        let same = items(&old["conditions"])
+            .find(|old| (&old["type"], &old["status"]) == (&condition["type"], &condition["status"]));
+        condition[TIME] =
+            same.map_or_else(|| format!("{:.0}", Timestamp::now()).into(), |old| old[TIME].clone());
+    }
+    holder
+}

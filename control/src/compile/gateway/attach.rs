@@ -1,0 +1,119 @@
+//! Which listeners a route attaches to, and for which host names.
+
+use proxy::spec::{HostPattern, Name};
+
+use super::fault::Fault;
+use super::listeners::Listener;
+use super::parents::Parent;
+use crate::Code;
+use crate::compile::ingress;
+use crate::compile::lookups::Reader;
+use crate::objects::gateway::{Namespaces, Reference, Resource};
+
+/// The API server gives every namespace this label.
+const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
+/// The listeners of `parent` that take the route, by position, each with the names that the two have in common.
+/// `hostnames` is `None` when the route lists none.
+pub(super) fn listeners(
+    route: &Resource,
+    hostnames: Option<&[HostPattern]>,
+    reference: &Reference,
+    parent: &Parent,
+    reader: &mut Reader,
+) -> Result<Vec<(usize, Vec<HostPattern>)>, Fault> {
+    let refuse = |reason, fault: &str, fix: &str| {
+        let cause = format!("{} has no listener {fault}", parent.resource.reference());
+        Err(Fault::new(reason, Code::RouteNotAttached, cause, fix))
+    };
+    let mut candidates: Vec<(usize, &Listener)> = parent.listeners.iter().enumerate().collect();
+    candidates.retain(|(_, listener)| {
+        reference.section_name.as_ref().is_none_or(|name| *name == listener.name)
+            && reference.port.is_none_or(|port| port == i32::from(listener.port))
+    });
+    if candidates.is_empty() {
+        return refuse(
+            "NoMatchingParent",
+            "of that name and port",
+            "correct `sectionName` and `port`, and see the parent's status",
+        );
+    }
+    candidates.retain(|(_, listener)| {
+        listener.kinds.contains(&route.kind)
+            && admits(&listener.namespaces, "Same", &parent.resource, route, reader)
+    });
+    if candidates.is_empty() {
+        let fault = format!(
+            "that takes this {} from the namespace `{}`",
+            route.kind.name(),
+            route.metadata.namespace
+        );
+        return refuse(
+            "NotAllowedByListeners",
+            &fault,
+            "check the listener's protocol, and widen its `allowedRoutes`",
+        );
+    }
+    let shared = candidates.into_iter().map(|(position, listener)| {
+        let names = hostnames.unwrap_or(&[HostPattern::Any]).iter();
+        let mut names: Vec<_> =
+            names.filter_map(|name| intersection(name, &listener.hostname)).cloned().collect();
+        names.sort();
+        names.dedup();
+        (position, names)
+    });
+    match Vec::from_iter(shared.filter(|(_, names)| !names.is_empty())) {
+        none if none.is_empty() => refuse(
+            "NoMatchingListenerHostname",
+            "for any of the route's `hostnames`",
+            "use a name that the listener's `hostname` covers",
+        ),
+        found => Ok(found),
+    }
+}
+
+/// Whether `owner` takes `guest` by its namespace. `usual` is the default for `from`.
+pub(super) fn admits(
+    namespaces: &Namespaces,
+    usual: &str,
+    owner: &Resource,
+    guest: &Resource,
+    reader: &mut Reader,
+) -> bool {
+    let name = &guest.metadata.namespace;
+    match (namespaces.from.as_deref().unwrap_or(usual), &namespaces.selector) {
+        ("All", _) => true,
+        ("Same", _) => *name == owner.metadata.namespace,
+        ("Selector", Some(selector)) => {
+            let labels = reader.namespace(name).map(|namespace| &namespace.metadata.labels);
+            // Of a namespace that we cannot see, only the name is known, and no label is known to be absent.
+            let is_decidable =
+                labels.is_some() || selector.match_expressions.iter().all(|it| *it.key == *NAME_LABEL);
+            is_decidable
+                && selector.selects(|key| if key == NAME_LABEL { Some(name) } else { labels?.get(key) })
+        }
+        _ => false,
+    }
+}
+
+/// Here a star stands for any number of labels.
+pub(super) fn host_pattern(name: &Name) -> Option<HostPattern> {
+    ingress::host_pattern(name).map(|pattern| match pattern {
+        HostPattern::OneLabel(parent) => HostPattern::Suffix(parent),
+        exact => exact,
+    })
+}
+
+/// The narrower of the two, if the other covers it.
+pub(super) fn intersection<'a>(a: &'a HostPattern, b: &'a HostPattern) -> Option<&'a HostPattern> {
+    let covers = |wide: &HostPattern, narrow: &HostPattern| match (wide, narrow) {
+        (HostPattern::Any, _) => true,
+        (HostPattern::Suffix(parent), HostPattern::Exact(name) | HostPattern::Suffix(name))
+            if name != parent =>
+        {
+            name.strip_suffix(&**parent).is_some_and(|labels| labels.ends_with('.'))
+        }
+        _ => wide == narrow,
+    };
+    if covers(a, b) { Some(b) } else { covers(b, a).then_some(a) }
+}

@@ -1,0 +1,216 @@
+//! Gateway API: resources in, sockets and statuses out.
+//!
+//! Gateways, grants and policies are few, and are resolved on every compile. Routes are many, so each is
+//! translated again only when it, something that it read, or those surroundings have changed.
+
+mod attach;
+mod backend_tls;
+mod backends;
+mod certificates;
+mod cors;
+mod fault;
+mod filters;
+mod grants;
+mod listeners;
+mod matches;
+mod parents;
+mod ports;
+mod routes;
+mod status;
+mod tuning;
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashMapExt, HashSet};
+pub(crate) use ports::ServiceWish;
+use proxy::spec::{GatewayListener, Host, HostPattern, Name, Socket, TcpService};
+pub use status::Status;
+
+use self::backend_tls::BackendPolicies;
+use self::fault::Fault;
+use self::grants::Grants;
+use self::parents::{Parent, Parents};
+use self::routes::{Attachment, Translated};
+use super::{Context, Report};
+use crate::objects::Kind;
+use crate::{Code, Field};
+
+#[derive(Default)]
+pub(super) struct Memo {
+    surroundings: Surroundings,
+    /// By the address of the resource, which the translation keeps alive.
+    routes: HashMap<usize, Arc<Translated>>,
+    hosts: HashMap<ListenerId, Vec<Arc<Host>>>,
+}
+
+/// All that a route's translation depends on, beside the objects that it looks up.
+#[derive(Default, PartialEq)]
+struct Surroundings {
+    grants: Grants,
+    parents: Parents,
+    policies: BackendPolicies,
+}
+
+/// The positions of a parent, and of one of its listeners.
+type ListenerId = (usize, usize);
+
+impl Memo {
+    pub fn compile(
+        &mut self,
+        tcp: &[TcpService],
+        context: &mut Context,
+        report: &mut Report,
+    ) -> (Vec<Socket>, Vec<Arc<Status>>) {
+        let classes = parents::classes(context, report);
+        let mut statuses =
+            Vec::from_iter(classes.ours.iter().map(|(class, fault)| status::of_class(class, fault)));
+        report.lookups.gateway_api = !classes.ours.is_empty();
+        if context.store.awaits_resources() || classes.is_empty() {
+            *self = Self::default();
+            return (Vec::new(), statuses);
+        }
+        let grants = Grants::new(context.store);
+        let surroundings = Surroundings {
+            parents: Parents::new(&classes, &grants, tcp, context, report),
+            policies: self.surroundings.policies.updated(context.store, &grants, report),
+            grants,
+        };
+        if surroundings != self.surroundings {
+            (self.surroundings, self.routes) = (surroundings, HashMap::new());
+        }
+
+        let routes = self.translate(context, report);
+        let routes = admit(&routes, context.options.max_routes_per_namespace, &mut statuses, report);
+        let Surroundings { parents, policies, .. } = &self.surroundings;
+        let mut attached: HashMap<ListenerId, usize> = HashMap::new();
+        for attachment in routes.iter().filter(|route| route.is_valid).flat_map(|route| &route.attachments) {
+            *attached.entry(attachment.listener).or_default() += 1;
+        }
+        statuses.extend(status::of_parents(parents, &attached));
+        statuses.extend(policies.statuses(&routes, parents));
+        statuses.sort_by(|a, b| a.order().cmp(&b.order()));
+
+        self.hosts = hosts(&routes, parents, &self.hosts);
+        (sockets(parents, &self.hosts), statuses)
+    }
+
+    /// Those that name a parent of ours, the most senior first.
+    fn translate(&mut self, context: &mut Context, report: &mut Report) -> Vec<Arc<Translated>> {
+        let (store, known) = (context.store, self.routes.len());
+        let mut previous = std::mem::replace(&mut self.routes, HashMap::with_capacity(known));
+        let mut ours = Vec::with_capacity(known);
+        report.lookups.reserve(known);
+        for resource in Kind::ROUTES.into_iter().flat_map(|kind| store.resources(kind)) {
+            let address = Arc::as_ptr(resource).addr();
+            let known = previous
+                .remove(&address)
+                .filter(|known| known.reads.iter().all(|read| read.is_current(store)));
+            let Some(route) =
+                known.or_else(|| Translated::new(resource, &self.surroundings, context).map(Arc::new))
+            else {
+                continue;
+            };
+            report.diagnostics.extend_from_slice(&route.diagnostics);
+            report.lookups.extend(&route.reads);
+            self.routes.insert(address, route.clone());
+            ours.push(route);
+        }
+        ours.sort_by(|a, b| a.resource().seniority(b.resource()));
+        ours
+    }
+}
+
+/// Leaves out the routes that lose to more senior ones, and gives every route's status.
+fn admit<'a>(
+    routes: &'a [Arc<Translated>],
+    limit: usize,
+    statuses: &mut Vec<Arc<Status>>,
+    report: &mut Report,
+) -> Vec<&'a Translated> {
+    let has_grpc = routes.iter().any(|route| route.resource().kind == Kind::GrpcRoute);
+    let mut by_namespace: HashMap<&Name, usize> = HashMap::new();
+    let mut claims: HashSet<(ListenerId, &HostPattern, Kind)> = HashSet::default();
+    let mut admitted = Vec::with_capacity(routes.len());
+    for route in routes {
+        let (resource, size) = (route.resource(), route.attachments.first().map_or(0, |it| it.routes.len()));
+        let named = || route.hosts().filter(|_| has_grpc && route.names_hosts);
+        let rival = if resource.kind == Kind::GrpcRoute { Kind::HttpRoute } else { Kind::GrpcRoute };
+        let used = by_namespace.entry(&resource.metadata.namespace).or_default();
+        let refusal = if *used + size > limit {
+            let cause = format!("its namespace would have more than {limit} routes, so it is not served");
+            Fault::new(
+                "UnsupportedValue",
+                Code::TooManyRoutes,
+                cause,
+                "remove some, or raise `--max-routes-per-namespace`",
+            )
+            .of(resource, Field::Other("spec.rules".into()))
+        } else if let Some((_, host, _)) = named().find(|(id, host, _)| claims.contains(&(*id, host, rival)))
+        {
+            let cause =
+                format!("an older {} has `{host}` on the same listener, so this is not served", rival.name());
+            let fix = "use another host name, or put both kinds of traffic in HTTPRoutes";
+            Fault::new("NotAllowedByListeners", Code::RouteNotAttached, cause, fix)
+                .of(resource, Field::Other("spec.hostnames".into()))
+        } else {
+            *used += size;
+            claims.extend(named().map(|(id, host, _)| (id, host, resource.kind)));
+            statuses.push(route.status.clone());
+            admitted.push(&**route);
+            continue;
+        };
+        statuses.push(Arc::new(route.status.refused(&refusal.reported(report))));
+    }
+    admitted
+}
+
+/// Each listener's hosts. One whose routes are as they were stays the same `Arc`.
+fn hosts(
+    routes: &[&Translated],
+    parents: &Parents,
+    previous: &HashMap<ListenerId, Vec<Arc<Host>>>,
+) -> HashMap<ListenerId, Vec<Arc<Host>>> {
+    let mut entries: Vec<(ListenerId, &HostPattern, &Attachment)> =
+        routes.iter().flat_map(|it| it.hosts()).collect();
+    entries.retain(|(id, ..)| parents.listener(*id).is_served());
+    // Both sorts are stable, so ties stay in order of seniority, and then as the route wrote them.
+    entries.sort_by_key(|(id, host, _)| (*id, *host));
+    let (mut hosts, mut ranked) = (HashMap::<_, Vec<_>>::new(), Vec::new());
+    for group in entries.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
+        let (id, pattern, _) = group[0];
+        ranked.clear();
+        ranked.extend(group.iter().flat_map(|(.., attachment)| &*attachment.routes));
+        ranked.sort_by_key(|(rank, _)| std::cmp::Reverse(*rank));
+        let routes = || ranked.iter().map(|(_, route)| route);
+        let before = previous.get(&id).map_or(&[][..], Vec::as_slice);
+        let known =
+            before.binary_search_by(|host| host.pattern.cmp(pattern)).ok().map(|position| &before[position]);
+        let known = known.filter(|host| host.routes.iter().map(Arc::as_ptr).eq(routes().map(Arc::as_ptr)));
+        let fresh = || Arc::new(Host::new(pattern.clone(), routes().cloned().collect()));
+        hosts.entry(id).or_default().push(known.cloned().unwrap_or_else(fresh));
+    }
+    hosts
+}
+
+fn sockets(parents: &Parents, hosts: &HashMap<ListenerId, Vec<Arc<Host>>>) -> Vec<Socket> {
+    let mut served = Vec::new();
+    for (id, parent @ Parent { resource, .. }, listener) in parents.listeners() {
+        let (Some(door), Some(security)) = (listener.door, &listener.security) else { continue };
+        let built = GatewayListener {
+            gateway: parents.gateway_of(parent).resource.reference(),
+            parent: resource.reference(),
+            name: listener.name.clone(),
+            hostname: listener.hostname.clone(),
+            security: security.clone(),
+            hosts: hosts.get(&id).cloned().unwrap_or_default(),
+        };
+        served.push((door, listener.port, Arc::new(built)));
+    }
+    served.sort_by(|a, b| (a.0, &a.2.hostname).cmp(&(b.0, &b.2.hostname)));
+    let socket = |group: &[(_, u16, Arc<GatewayListener>)]| Socket {
+        door: group[0].0,
+        public_port: group[0].1,
+        listeners: group.iter().map(|(.., listener)| listener.clone()).collect(),
+    };
+    served.chunk_by(|a, b| a.0 == b.0).map(socket).collect()
+}

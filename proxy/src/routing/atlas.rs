@@ -1,0 +1,172 @@
+//! Chooses between Ingress and the Gateway listeners on a socket, and finds a request's host.
+//!
+//! On a shared socket the more specific host wins, and Ingress wins a tie. Its default backends come last.
+
+use std::sync::Arc;
+
+use super::{HostMap, Router, Site};
+use crate::request::{Peer, Request};
+use crate::spec::{Door, GatewayListener, Host, HostPattern, Reason, Security, Socket, Spec};
+
+/// An index over every host of a table. `S` is whatever its user keeps for each of them.
+pub struct Atlas<S = ()> {
+    pub ingress: Router<S>,
+    /// Sorted by door.
+    sockets: Vec<(Socket, HostMap<Branch<S>>)>,
+}
+
+/// One Gateway listener, indexed.
+pub struct Branch<S = ()> {
+    pub listener: Arc<GatewayListener>,
+    pub router: Router<S>,
+}
+
+/// Who decides what a TLS handshake does.
+pub enum Greeter<'a, S> {
+    Ingress(Option<&'a Arc<Site<S>>>),
+    Gateway(&'a Branch<S>),
+    Nobody,
+}
+
+impl Atlas {
+    pub fn new(spec: &Spec) -> Self {
+        Self::default().updated(&spec.listener.hosts, &spec.sockets, |_| ())
+    }
+}
+
+impl<S> Default for Atlas<S> {
+    fn default() -> Self {
+        Self { ingress: Router::default(), sockets: Vec::new() }
+    }
+}
+
+impl<S> Atlas<S> {
+    /// An atlas that shares the unchanged hosts with this. `state` is called for the others.
+    pub fn updated(
+        &self,
+        hosts: &[Arc<Host>],
+        sockets: &[Socket],
+        mut state: impl FnMut(&Host) -> S,
+    ) -> Self {
+        let none = Router::default();
+        let mut index = |socket: &Socket| {
+            let branches = socket.listeners.iter().map(|listener| {
+                let known = self.branches(socket.door).and_then(|known| known.get(&listener.hostname));
+                let router = known.map_or(&none, |known| &known.router).updated(&listener.hosts, &mut state);
+                (&listener.hostname, Branch { listener: listener.clone(), router })
+            });
+            (socket.clone(), branches.collect())
+        };
+        let sockets = sockets.iter().map(&mut index).collect();
+        Self { ingress: self.ingress.updated(hosts, state), sockets }
+    }
+
+    pub fn sockets(&self) -> impl Iterator<Item = &Socket> {
+        self.sockets.iter().map(|(socket, _)| socket)
+    }
+
+    pub fn socket(&self, door: Door) -> Option<&Socket> {
+        self.entry(door).map(|(socket, _)| socket)
+    }
+
+    /// Those of Ingress, and then those of each listener.
+    pub fn sites(&self) -> impl Iterator<Item = &Arc<Site<S>>> {
+        let branches = self.sockets.iter().flat_map(|(_, branches)| branches.values());
+        self.ingress.sites().chain(branches.flat_map(|branch| branch.router.sites()))
+    }
+
+    /// The listener that a name selects. `name` is in its normal form.
+    pub fn branch(&self, door: Door, name: &str) -> Option<&Branch<S>> {
+        self.branches(door)?.covering(name).next()
+    }
+
+    /// The host whose routes decide a checked request.
+    pub fn site(&self, request: &Request) -> Result<Option<&Arc<Site<S>>>, Reason> {
+        let (door, name) = (request.peer.door(), request.host.name());
+        let ingress = self.ingress_site(door, name)?;
+        let Some(branch) = self.branch(door, name) else { return Ok(ingress) };
+        let mut sites = branch.sites(name).peekable();
+        let Some(&nearest) = sites.peek() else { return Ok(ingress) };
+        if let Some(ingress) = ingress {
+            let is_declared = || match ingress.route(request) {
+                Ok(position) => !ingress.routes()[position].origin.rule.is_fallback(),
+                Err(reason) => reason != Reason::NoRoute,
+            };
+            if outranks(ingress, &nearest.host.pattern)
+                || (nearest.host.pattern == HostPattern::Any && is_declared())
+            {
+                return Ok(Some(ingress));
+            }
+        }
+        self.check_connection(branch, &request.peer)?;
+        // Nearly always there is no broader host, and then the routes need be tried only once.
+        while let Some(site) = sites.next() {
+            let is_last =
+                sites.peek().is_none() && (ingress.is_none() || site.host.pattern != HostPattern::Any);
+            if is_last || site.route(request) != Err(Reason::NoRoute) {
+                return Ok(Some(site));
+            }
+        }
+        // What no rule of a named host matches is that host's 404, and not a default backend's.
+        Ok(ingress.filter(|_| nearest.host.pattern == HostPattern::Any).or(Some(nearest)))
+    }
+
+    /// The same choice for a handshake, so that SNI and Host cannot disagree about a name's policy.
+    /// `has_certificate` says whether an Ingress gives the name one.
+    pub fn greeter(&self, door: Door, name: &str, has_certificate: bool) -> Result<Greeter<'_, S>, Reason> {
+        let (ingress, is_shared) = (self.ingress_site(door, name)?, !matches!(door, Door::Port(_)));
+        let Some(branch) = self.branch(door, name) else {
+            return Ok(if is_shared { Greeter::Ingress(ingress) } else { Greeter::Nobody });
+        };
+        let nearest = branch.sites(name).next().map(|site| &site.host.pattern);
+        let is_ingress = ingress.is_some_and(|site| outranks(site, nearest.unwrap_or(&HostPattern::Any)))
+            || (is_shared && has_certificate && nearest.is_none());
+        Ok(if is_ingress { Greeter::Ingress(ingress) } else { Greeter::Gateway(branch) })
+    }
+
+    fn ingress_site(&self, door: Door, name: &str) -> Result<Option<&Arc<Site<S>>>, Reason> {
+        if matches!(door, Door::Port(_)) { Ok(None) } else { self.ingress.site(name) }
+    }
+
+    /// A client may reuse a connection for any name in its certificate, and a connection outlives its table.
+    fn check_connection(&self, branch: &Branch<S>, peer: &Peer) -> Result<(), Reason> {
+        let is_suitable = match (&branch.listener.security, &peer.tls) {
+            (Security::Plain, session) => session.is_none(),
+            (Security::Passthrough, _) => false,
+            // A balancer has ended TLS.
+            (Security::Terminated { settings, .. }, None) => {
+                peer.door() == Door::Https && settings.client_auth.is_none()
+            }
+            (Security::Terminated { settings, .. }, Some(session)) => {
+                let greeted = self.branch(peer.door(), session.server_name.as_deref().unwrap_or_default());
+                greeted.is_some_and(|greeted| std::ptr::eq(greeted, branch))
+                    && (settings.client_auth.is_none() || settings.client_auth == session.client_auth)
+            }
+        };
+        if is_suitable { Ok(()) } else { Err(Reason::Misdirected) }
+    }
+
+    fn branches(&self, door: Door) -> Option<&HostMap<Branch<S>>> {
+        self.entry(door).map(|(_, branches)| branches)
+    }
+
+    fn entry(&self, door: Door) -> Option<&(Socket, HostMap<Branch<S>>)> {
+        Some(&self.sockets[self.sockets.binary_search_by_key(&door, |(socket, _)| socket.door).ok()?])
+    }
+}
+
+impl<S> Branch<S> {
+    /// The hosts that cover a name, in the order in which they are tried.
+    pub fn sites<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Arc<Site<S>>> {
+        self.router.sites.covering(name)
+    }
+}
+
+/// Whether an Ingress's host takes a name from a Gateway's, whatever the path.
+fn outranks<S>(ingress: &Site<S>, gateway: &HostPattern) -> bool {
+    match ingress.host.pattern {
+        HostPattern::Exact(_) => true,
+        HostPattern::Any => false,
+        _ => !matches!(gateway, HostPattern::Exact(_)),
+    }
+}

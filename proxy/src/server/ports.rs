@@ -1,0 +1,44 @@
+//! The sockets that open and close with the table: TCP services' and Gateways' own.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use super::accept::{Entrance, Listener};
+use super::worker::Worker;
+
+const BIND_RETRY: Duration = Duration::from_secs(5);
+
+/// Keeps one socket open for each of the table's ports, until `stop`. Connections outlive their socket.
+pub async fn follow(worker: Rc<Worker>, mut stop: watch::Receiver<bool>) -> std::io::Result<()> {
+    let mut wanted = worker.shared.ports.subscribe();
+    // Dropping a sender closes its socket. A port that could not be bound has none.
+    let mut sockets: BTreeMap<u16, Option<watch::Sender<bool>>> = BTreeMap::new();
+    loop {
+        let ports = wanted.borrow_and_update().clone();
+        sockets.retain(|port, _| ports.contains(port));
+        for port in ports {
+            if let Some(Some(_)) = sockets.get(&port) {
+                continue;
+            }
+            let listener =
+                Listener::bind((worker.shared.addresses.http.ip(), port).into(), Entrance::Port(port));
+            if let (Err(error), false) = (&listener, sockets.contains_key(&port)) {
+                tracing::error!("{error}");
+            }
+            let serve = |listener: Listener| {
+                let (close, closed) = watch::channel(false);
+                tokio::task::spawn_local(listener.serve(worker.clone(), closed));
+                close
+            };
+            sockets.insert(port, listener.ok().map(serve));
+        }
+        tokio::select! {
+            _ = wanted.changed() => {}
+            () = tokio::time::sleep(BIND_RETRY), if sockets.values().any(Option::is_none) => {}
+            _ = stop.wait_for(|stop| *stop) => return Ok(()),
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! The flags that say which Gateways are ours, and at which address each is served.
+
+use clap::Args;
+use control::{GatewayOptions, NamespacedName};
+
+#[derive(Args)]
+#[command(next_help_heading = "Gateways")]
+pub struct GatewayFlags {
+    /// The `spec.controllerName` of the GatewayClasses that are ours [default: postern.dev/gateway-controller]
+    #[arg(long, env = "POSTERN_GATEWAY_CONTROLLER", value_name = "NAME", value_parser = controller)]
+    gateway_controller: Option<String>,
+
+    /// Our own Service. Each Gateway gets one like it, and so its own address [default: all share the Ingress address]
+    #[arg(long, env = "POSTERN_GATEWAY_SERVICES", value_name = "NS/NAME")]
+    gateway_services: Option<NamespacedName>,
+
+    /// A Gateway that shares the Ingress address, even with --gateway-services. Repeatable
+    #[arg(long, env = "POSTERN_SHARED_GATEWAY", value_name = "NS/NAME", value_delimiter = ',')]
+    shared_gateway: Vec<NamespacedName>,
+}
+
+impl GatewayFlags {
+    pub fn options(&self) -> GatewayOptions {
+        GatewayOptions {
+            controller: self.gateway_controller.clone(),
+            services: self.gateway_services.clone(),
+            shared: self.shared_gateway.clone(),
+            ..GatewayOptions::default()
+        }
+    }
+}
+
+/// The API server would refuse any other in a status.
+fn controller(text: &str) -> Result<String, &'static str> {
+    let is_valid =
+        text.split_once('/').is_some_and(|(domain, path)| control::is_dns_name(domain) && !path.is_empty());
+    is_valid
+        .then(|| text.to_owned())
+        .ok_or("write a domain and a path, such as `example.com/gateway-controller`")
+}
