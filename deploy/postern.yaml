@@ -45,6 +45,16 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [ingressclasses]
     verbs: [list, watch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses/status]
+    verbs: [patch]
+  # Listeners admit routes by their namespace's labels.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch]
   - apiGroups: [networking.k8s.io]
     resources: [ingresses]
     verbs: [get, list, watch]
@@ -63,6 +73,12 @@ rules:
     verbs: [create, patch]
   - apiGroups: [networking.k8s.io]
     resources: [ingresses/status]
+    verbs: [patch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gateways, listenersets, httproutes, grpcroutes, tlsroutes, referencegrants, backendtlspolicies]
+    verbs: [get, list, watch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gateways/status, listenersets/status, httproutes/status, grpcroutes/status, tlsroutes/status, backendtlspolicies/status]
     verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -101,8 +117,7 @@ rules:
     verbs: [get, update]
   - apiGroups: [""]
     resources: [services]
-    resourceNames: ["postern"]
-    verbs: [get]
+    verbs: [get, create, patch, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -214,6 +229,8 @@ spec:
             - --drain-delay=5s
             - --drain-timeout=20s
             - --election-id=postern
+            - --gateway-controller=postern.dev/gateway-controller
+            - --gateway-services=postern/postern
             - --ingress-class=postern
             - --log-level=info
             - --max-spool-size=1024m

@@ -32,6 +32,8 @@ async fn values_that_cannot_work_are_refused_by_name() {
         ("service.type=Nodeport", "type"),
         ("proxyProtocol=true", "needs trustedProxies"),
         ("kind=DaemonSet,autoscaling.enabled=true", "needs kind: Deployment"),
+        ("gateway.enabled=true,gatewayAPI.enabled=false", "needs gatewayAPI.enabled"),
+        ("gatewayClass.create=maybe", "create"),
         ("ingressClass.create=false,ingressClass.name=nginx", "ingressClass.controller is needed"),
     ] {
         let mut helm = Process::spawn(Command::new("helm").args(["template", CHART, "--set", values]));

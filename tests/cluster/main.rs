@@ -21,6 +21,7 @@ macro_rules! check_all {
 mod destinations;
 mod election;
 mod faults;
+mod gateway_chart;
 mod install;
 mod monitoring;
 mod outage;

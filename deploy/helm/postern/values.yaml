@@ -21,6 +21,38 @@ ingressClass:
   # releases never serve each other's Ingresses.
   controller: ""
 
+gatewayAPI:
+  # Serve Gateway API wherever its CRDs are installed. With false, postern gets no permission to read them.
+  enabled: true
+
+gatewayClass:
+  # true, false, or `auto`: only when the cluster has the CRD.
+  create: auto
+  # Default: ingressClass.name if the chart creates that class, else the release's full name.
+  name: ""
+  # Default: `postern.dev/gateway-controller` for the class `postern`, else `postern.dev/gateway-<name>`.
+  controller: ""
+
+# A Gateway with the release's full name, on the Ingress address and ports. It needs the CRDs.
+gateway:
+  enabled: false
+  annotations: {}
+  # Default: any.
+  hostname: ""
+  # TLS Secrets in the release's namespace. With none, there is no HTTPS listener.
+  certificates: []
+  # The namespaces whose routes may attach: All, Same, or Selector with a `selector`.
+  routesFrom:
+    from: All
+  # The same for ListenerSets, or None.
+  listenerSetsFrom:
+    from: None
+
+gatewayServices:
+  # Give every other Gateway a Service like `service`, and so an address of its own. Otherwise they share the
+  # Ingress address, as they do without service.enabled or status.enabled, or when watchNamespace is not the release's.
+  enabled: true
+
 # `standard` or `ingress-nginx` for every Ingress. Default: each Ingress's class decides.
 dialect: ""
 # Serve one namespace, with Roles in place of most of the ClusterRole. Default: all.
@@ -147,7 +179,7 @@ serviceAccount:
 
 networkPolicy:
   enabled: false
-  # Who may reach the HTTP, HTTPS and extra ports, as NetworkPolicy peers. Default: anyone.
+  # Who may reach the HTTP, HTTPS, Gateway and extra ports, as NetworkPolicy peers. Default: anyone.
   trafficFrom: []
   # Who may scrape. Default: any Pod in the cluster.
   metricsFrom:

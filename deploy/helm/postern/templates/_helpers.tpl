@@ -54,6 +54,31 @@ labels:
 {{- end }}
 {{- end }}
 
+{{/* An IngressClass that exists is another controller's, and so may be a GatewayClass of that name. */}}
+{{- define "postern.gatewayClass" -}}
+{{ .Values.gatewayClass.name | default (.Values.ingressClass.create | ternary .Values.ingressClass.name (include "postern.fullname" .)) }}
+{{- end }}
+
+{{- define "postern.gatewayController" -}}
+{{- $class := include "postern.gatewayClass" . }}
+{{- .Values.gatewayClass.controller | default (printf "postern.dev/gateway-%s" (eq $class "postern" | ternary "controller" $class)) }}
+{{- end }}
+
+{{/* Not empty when each Gateway gets a Service. The replicas must be able to write and watch those. */}}
+{{- define "postern.keepsServices" -}}
+{{- with .Values }}
+{{- if and .gatewayAPI.enabled .gatewayServices.enabled .service.enabled .status.enabled (has .watchNamespace (list "" $.Release.Namespace)) }}true{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* JSON with the `http` and `https` ports that clients use. */}}
+{{- define "postern.publicPorts" -}}
+{{- with .Values }}
+{{- $isBalanced := and .service.enabled (eq .service.type "LoadBalancer") }}
+{{- and .hostPorts.enabled (not $isBalanced) | ternary .hostPorts .service.ports | toJson }}
+{{- end }}
+{{- end }}
+
 {{/* Where each Ingress's status comes from: off, addresses, service or nodes. */}}
 {{- define "postern.statusSource" -}}
 {{- with .Values }}
@@ -67,8 +92,8 @@ labels:
 
 {{- define "postern.args" -}}
 {{- $status := include "postern.statusSource" . }}
-{{- $public := .Values.hostPorts.enabled | ternary .Values.hostPorts .Values.service.ports }}
-{{- if and .Values.service.enabled (eq .Values.service.type "LoadBalancer") }}{{ $public = .Values.service.ports }}{{ end }}
+{{- $public := include "postern.publicPorts" . | fromJson }}
+{{- $own := printf "%s/%s" .Release.Namespace (include "postern.fullname" .) }}
 {{- if and .Values.proxyProtocol (not .Values.trustedProxies) }}
 {{- fail "proxyProtocol needs trustedProxies: the ranges of the balancers that send the header" }}
 {{- end }}
@@ -81,7 +106,10 @@ labels:
   "election-id" (include "postern.fullname" .)
   "update-status" (eq $status "off" | ternary "false" "")
   "publish-address" (join "," .Values.status.addresses)
-  "publish-service" (eq $status "service" | ternary (printf "%s/%s" .Release.Namespace (include "postern.fullname" .)) "")
+  "publish-service" (eq $status "service" | ternary $own "")
+  "gateway-controller" (include "postern.gatewayController" .)
+  "gateway-services" (include "postern.keepsServices" . | empty | ternary "" $own)
+  "shared-gateway" (.Values.gateway.enabled | ternary $own "")
   "public-http-port" (int $public.http)
   "public-https-port" (int $public.https)
   "trusted-proxies" (join "," .Values.trustedProxies)
@@ -94,10 +122,10 @@ labels:
   "drain-delay" (printf "%ds" (int .Values.drain.delaySeconds))
   "drain-timeout" (printf "%ds" (int .Values.drain.timeoutSeconds))
 }}
-{{- /* A flag given twice is an error, so extraArgs replaces ours. These two may repeat. */}}
+{{- /* A flag given twice is an error, so extraArgs replaces ours. These three may repeat. */}}
 {{- range .Values.extraArgs }}
 {{- $flag := splitList "=" . | first | trimPrefix "--" }}
-{{- if not (has $flag (list "ingress-class" "controller-class")) }}{{ $_ := unset $flags $flag }}{{ end }}
+{{- if not (has $flag (list "ingress-class" "controller-class" "shared-gateway")) }}{{ $_ := unset $flags $flag }}{{ end }}
 {{- if eq $flag "publish-address" }}{{ $_ := unset $flags "publish-service" }}{{ end }}
 {{- end }}
 {{- $args := list "serve" }}

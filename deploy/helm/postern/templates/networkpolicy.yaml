@@ -12,6 +12,11 @@ spec:
     - ports:
         - port: 8080
         - port: 8443
+        {{- if include "postern.keepsServices" . }}
+        # The Gateways' Services lead here.
+        - port: 20000
+          endPort: 29999
+        {{- end }}
         {{- range .Values.extraPorts }}
         - port: {{ .containerPort }}
           protocol: {{ .protocol | default "TCP" }}

@@ -25,12 +25,36 @@
   resources: [ingresses/status]
   verbs: [patch]
 {{- end }}
+{{- if .Values.gatewayAPI.enabled }}
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [gateways, listenersets, httproutes, grpcroutes, tlsroutes, referencegrants, backendtlspolicies]
+  verbs: [get, list, watch]
+{{- if .Values.status.enabled }}
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [gateways/status, listenersets/status, httproutes/status, grpcroutes/status, tlsroutes/status, backendtlspolicies/status]
+  verbs: [patch]
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{- define "postern.clusterRules" }}
 - apiGroups: [networking.k8s.io]
   resources: [ingressclasses]
   verbs: [list, watch]
+{{- if .Values.gatewayAPI.enabled }}
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [gatewayclasses]
+  verbs: [get, list, watch]
+{{- if .Values.status.enabled }}
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [gatewayclasses/status]
+  verbs: [patch]
+{{- end }}
+# Listeners admit routes by their namespace's labels.
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [get, list, watch]
+{{- end }}
 {{- if include "postern.readsNodes" . }}
 - apiGroups: [""]
   resources: [nodes]
@@ -49,7 +73,11 @@
   resources: [leases]
   resourceNames: [{{ include "postern.fullname" . | quote }}]
   verbs: [get, update]
-{{- if eq (include "postern.statusSource" .) "service" }}
+{{- if include "postern.keepsServices" . }}
+- apiGroups: [""]
+  resources: [services]
+  verbs: [get, create, patch, update, delete]
+{{- else if eq (include "postern.statusSource" .) "service" }}
 - apiGroups: [""]
   resources: [services]
   resourceNames: [{{ include "postern.fullname" . | quote }}]
