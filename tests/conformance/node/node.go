@@ -86,7 +86,7 @@ func Start(ctx context.Context, config *rest.Config, options Options) (*Node, er
 		listeners:    map[frontend]net.Listener{},
 		balancers:    map[types.UID]netip.Addr{},
 		lastPod:      netip.MustParseAddr(nodeAddress),
-		lastBalancer: netip.MustParseAddr("10.97.0.0"),
+		lastBalancer: balancerPool.Addr(),
 	}
 	if err := shell(setUp); err != nil {
 		return nil, err

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,6 +18,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 )
+
+// The load balancer assigns addresses from its start.
+var balancerPool = netip.MustParsePrefix("10.97.0.0/16")
 
 // frontend is one address and port of a Service.
 type frontend struct{ namespace, service, portName, address string }
@@ -30,11 +34,15 @@ func (n *Node) syncServices(ctx context.Context) (failures error) {
 		if _, err := netip.ParseAddr(service.Spec.ClusterIP); err == nil && service.Spec.ClusterIP != apiAddress {
 			addresses = append(addresses, service.Spec.ClusterIP)
 		}
-		if service.Spec.Type == corev1.ServiceTypeLoadBalancer {
-			addresses = append(addresses, n.balancer(service))
-			if len(service.Status.LoadBalancer.Ingress) == 0 {
-				unpublished = append(unpublished, service.DeepCopy())
-			}
+		balancer := n.balancer(service)
+		for _, ingress := range balancer {
+			addresses = append(addresses, ingress.IP)
+		}
+		sameAddress := func(a, b corev1.LoadBalancerIngress) bool { return a.IP == b.IP }
+		if !slices.EqualFunc(balancer, service.Status.LoadBalancer.Ingress, sameAddress) {
+			updated := service.DeepCopy()
+			updated.Status.LoadBalancer.Ingress = balancer
+			unpublished = append(unpublished, updated)
 		}
 		for _, port := range service.Spec.Ports {
 			for _, address := range addresses {
@@ -64,7 +72,6 @@ func (n *Node) syncServices(ctx context.Context) (failures error) {
 	}
 
 	for _, service := range unpublished {
-		service.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: n.balancer(service)}}
 		_, err := n.client.CoreV1().Services(service.Namespace).UpdateStatus(ctx, service, metav1.UpdateOptions{})
 		if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 			failures = errors.Join(failures, err)
@@ -73,12 +80,22 @@ func (n *Node) syncServices(ctx context.Context) (failures error) {
 	return failures
 }
 
-func (n *Node) balancer(service *corev1.Service) string {
+// balancer leaves a Service without an address if it asks for one outside the pool, as MetalLB does.
+func (n *Node) balancer(service *corev1.Service) []corev1.LoadBalancerIngress {
+	if service.Spec.Type != corev1.ServiceTypeLoadBalancer {
+		return nil
+	}
+	if asked, err := netip.ParseAddr(service.Spec.LoadBalancerIP); err == nil {
+		if !balancerPool.Contains(asked) {
+			return nil
+		}
+		return []corev1.LoadBalancerIngress{{IP: asked.String()}}
+	}
 	if _, assigned := n.balancers[service.UID]; !assigned {
 		n.lastBalancer = n.lastBalancer.Next()
 		n.balancers[service.UID] = n.lastBalancer
 	}
-	return n.balancers[service.UID].String()
+	return []corev1.LoadBalancerIngress{{IP: n.balancers[service.UID].String()}}
 }
 
 // endpoints reads the EndpointSlices, where the controller manager has resolved each targetPort.
