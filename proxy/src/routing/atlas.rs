@@ -86,7 +86,14 @@ impl<S> Atlas<S> {
         let ingress = self.ingress_site(door, name)?;
         let Some(branch) = self.branch(door, name) else { return Ok(ingress) };
         let mut sites = branch.sites(name).peekable();
-        let Some(&nearest) = sites.peek() else { return Ok(ingress) };
+        let Some(&nearest) = sites.peek() else {
+            // Only a connection that was made for this listener may learn that it has no such host.
+            return if ingress.is_some() {
+                Ok(ingress)
+            } else {
+                self.check_connection(branch, &request.peer).map(|()| None)
+            };
+        };
         if let Some(ingress) = ingress {
             let is_declared = || match ingress.route(request) {
                 Ok(position) => !ingress.routes()[position].origin.rule.is_fallback(),

@@ -167,12 +167,16 @@ impl GatewayStatuses {
             {
                 return None;
             }
-            Ok(found) if found.is_empty() => {
-                Some(("AddressNotAssigned", "no address is assigned yet".to_owned()))
-            }
-            Ok(found) => (requested
-                .find(|value| !value.parse().is_ok_and(|address| found.contains(&address))))
-            .map(|value| ("AddressNotUsable", format!("the address {value} is not one that we were given"))),
+            Ok(found) => match requested
+                .find(|value| !value.parse().is_ok_and(|address| found.contains(&address)))
+            {
+                Some(value) => {
+                    Some(("AddressNotUsable", format!("the address {value} is not one that we were given")))
+                }
+                None => {
+                    found.is_empty().then(|| ("AddressNotAssigned", "no address is assigned yet".to_owned()))
+                }
+            },
         };
         let conditions = json["conditions"].as_array_mut().into_iter().flatten();
         let programmed =
