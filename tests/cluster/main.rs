@@ -22,6 +22,7 @@ mod destinations;
 mod election;
 mod faults;
 mod gateway_chart;
+mod gateways;
 mod install;
 mod monitoring;
 mod outage;

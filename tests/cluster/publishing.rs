@@ -252,7 +252,7 @@ async fn was_denied(replica: &Proxy, kind: &str) {
 }
 
 /// Waits for more renewals than there are between two polls of a Service.
-async fn let_it_run(release: &Release) {
+pub async fn let_it_run(release: &Release) {
     for _ in 0..6 {
         let before = release.lease().await;
         until("a renewal", async || release.lease().await != before).await;

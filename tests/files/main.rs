@@ -18,6 +18,7 @@ mod demo;
 mod following;
 mod formats;
 mod forwarding;
+mod gateway;
 mod observing;
 mod operating;
 #[path = "../scenarios/mod.rs"]

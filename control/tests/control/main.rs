@@ -8,6 +8,7 @@ mod config_map;
 mod dialect;
 mod files;
 mod following;
+mod gateways;
 mod properties;
 mod protections;
 mod routing;

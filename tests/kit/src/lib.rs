@@ -14,6 +14,7 @@ mod bare;
 mod certificate;
 mod client;
 mod cluster;
+pub mod gateway;
 mod generator;
 mod load;
 mod manifest;

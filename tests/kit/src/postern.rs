@@ -148,7 +148,7 @@ pub struct Proxy {
 impl Proxy {
     /// Replaces all objects and waits until they are live.
     ///
-    /// A Service that an Ingress names and `objects` lacks gets an echo backend, unless its name starts with
+    /// A Service that an Ingress or a route names and `objects` lacks gets an echo backend, unless its name starts with
     /// `missing`. A cluster gets a default IngressClass unless `objects` has a class. A route for
     /// `marker.invalid` goes last, and its metrics show when everything before it has arrived.
     pub async fn apply(&mut self, objects: impl Objects) {
@@ -231,6 +231,12 @@ fn undefined_services(objects: &[Value]) -> Vec<(String, String)> {
         let paths = items(&ingress["spec"]["rules"]).flat_map(|rule| items(&rule["http"]["paths"]));
         for backend in paths.map(|path| &path["backend"]).chain([&ingress["spec"]["defaultBackend"]]) {
             named.insert((text(&ingress["metadata"]["namespace"]), text(&backend["service"]["name"])));
+        }
+    }
+    for route in of_kind("HTTPRoute").chain(of_kind("GRPCRoute")) {
+        for backend in items(&route["spec"]["rules"]).flat_map(|rule| items(&rule["backendRefs"])) {
+            let namespace = backend.get("namespace").unwrap_or(&route["metadata"]["namespace"]);
+            named.insert((text(namespace), text(&backend["name"])));
         }
     }
     for service in of_kind("Service") {

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use testkit::{Api, Certificate, Load, deployment, ingress, object, until};
+use testkit::gateway::{gateway, http_route, listener, rule};
+use testkit::{Api, Certificate, Load, deployment, ingress, json, object, until};
 use tokio::time::sleep;
 
-use super::{HOST, PODS, World};
+use super::{HOST, PATHS, PODS, World, site};
 
 /// Each change is to the host that carries the traffic, and is seen live before the next is made.
 pub async fn routes(World { plan, proxy, cluster, .. }: &World) -> Result<String> {
@@ -25,6 +26,33 @@ pub async fn routes(World { plan, proxy, cluster, .. }: &World) -> Result<String
     Ok(format!("{} route changes and {rotations} rotations went live", plan.route_changes))
 }
 
+/// Moves the host that carries the traffic to an HTTPRoute and back. The route marks its replies.
+pub async fn migration(World { plan, proxy, cluster, .. }: &World) -> Result<String> {
+    let mark = json!({"type": "ResponseHeaderModifier", "responseHeaderModifier": {"set": [{"name": "api", "value": "gateway"}]}});
+    let rules = PATHS.map(|path| rule(&path.replace("Prefix", "PathPrefix"), json!({"filters": [mark]})));
+    let mut edge = gateway("edge", ["http HTTP 80", "site HTTPS 443"].map(listener));
+    edge["spec"]["listeners"][1]["hostname"] = HOST.into();
+    let route = http_route("site", "edge", &[HOST, "ready.test"], rules);
+    cluster.apply(edge).await;
+    let is_served_by =
+        async |api: Option<&str>| proxy.get(&format!("https://{HOST}/")).await.header("api") == api;
+
+    let moves = plan.route_changes.div_ceil(10);
+    for _ in 0..moves {
+        cluster.apply(&route).await;
+        until("the route to be live", async || proxy.get("http://ready.test/").await.status == 200).await;
+        ensure!(is_served_by(None).await, "the route took the host from the Ingress");
+        cluster.delete(site()).await;
+        until("the route to serve the host", async || is_served_by(Some("gateway")).await).await;
+        sleep(plan.pause / moves as u32).await;
+        cluster.apply(site()).await;
+        until("the Ingress to serve the host", async || is_served_by(None).await).await;
+        cluster.delete(&route).await;
+        proxy.expect_soon("http://ready.test/ -> 404").await;
+    }
+    Ok(format!("{moves} moves there and back"))
+}
+
 pub async fn pods(world @ World { plan, proxy, cluster, node, .. }: &World) -> Result<String> {
     let old = node.rolled_out("app").await;
     let posts = Load::start(proxy.request("POST", &format!("http://{HOST}/")).body("order"));
@@ -35,7 +63,7 @@ pub async fn pods(world @ World { plan, proxy, cluster, node, .. }: &World) -> R
     node.kill(&new[0]).await;
     sleep(plan.pause).await;
     posts.run_for(20).await;
-    cluster.api.delete(&Api::path(&object("v1", "Pod", &new[0], testkit::json!({})))).await;
+    cluster.api.delete(&Api::path(&object("v1", "Pod", &new[0], json!({})))).await;
     serving_pods(world).await;
 
     // A POST that meets a dying pod may fail, since it must not be sent again.

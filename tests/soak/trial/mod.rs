@@ -10,13 +10,17 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use testkit::gateway::{GATEWAY_CONTROLLER, gateway_class};
 use testkit::{
-    Backend, Certificate, Cluster, Node, PATIENCE, Postern, Proxy, Signal, deployment, ingress, until,
+    Backend, Certificate, Cluster, Ingress, Node, PATIENCE, Postern, Proxy, Signal, deployment, ingress,
+    until,
 };
 use tokio::net::TcpStream;
 use traffic::Traffic;
 
 const HOST: &str = "soak.test";
+const PATHS: [&str; 4] =
+    ["Prefix / -> app", "Prefix /ws -> ws", "Prefix /soak.Echo -> grpc", "Prefix /bulk -> bulk"];
 const PODS: usize = 3;
 /// An allocator keeps some freed pages, and code that has run once stays resident.
 const MEMORY_SLACK_MIB: f64 = 5.0;
@@ -25,7 +29,7 @@ const DESCRIPTOR_SLACK: usize = 2;
 
 #[derive(Clone, Copy)]
 pub struct Plan {
-    /// The certificate rotates with every tenth.
+    /// The certificate rotates with every tenth, and the host moves to Gateway API as often.
     pub route_changes: usize,
     pub transfer_bytes: usize,
     pub stalled_clients: usize,
@@ -44,6 +48,7 @@ pub async fn run(binary: &Path, plan: Plan) -> Result<()> {
     Traffic::start(&world).await?.finish().await?;
     let baseline = Holdings { mib: world.proxy.process.resident_mib(), ..unused };
     let met = [
+        row("The host moves to an HTTPRoute and back", world.under_load(changes::migration(&world))).await,
         row("Routes and certificates change", world.under_load(changes::routes(&world))).await,
         row("A rollout, and a pod killed", world.under_load(changes::pods(&world))).await,
         row("The API server stops", world.under_load(changes::outage(&world))).await,
@@ -54,6 +59,10 @@ pub async fn run(binary: &Path, plan: Plan) -> Result<()> {
     ];
     ensure!(!met.contains(&false), "a row was not met. postern's log ends:\n{}", world.last_log_lines());
     Ok(())
+}
+
+fn site() -> Ingress {
+    ingress("site").host(HOST, PATHS).tls("site", [HOST])
 }
 
 struct World {
@@ -74,12 +83,11 @@ struct Holdings {
 impl World {
     async fn start(binary: &Path, plan: Plan) -> Self {
         let cluster = Cluster::start().await;
+        cluster.install_gateway_api().await;
         let node = Node::start(&cluster).await;
         let other = Backend::start("other");
-        let paths =
-            ["Prefix / -> app", "Prefix /ws -> ws", "Prefix /soak.Echo -> grpc", "Prefix /bulk -> bulk"];
         let objects = (
-            ingress("site").host(HOST, paths).tls("site", [HOST]),
+            (site(), gateway_class("postern", GATEWAY_CONTROLLER)),
             Certificate::new([HOST]).secret("site"),
             deployment("app", PODS, "1"),
             [streams::websocket_service().await, streams::grpc_service().await, bulk::service().await],

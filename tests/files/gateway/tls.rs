@@ -1,0 +1,145 @@
+//! TLS with clients and with backends.
+
+use testkit::gateway::{gateway, http_route, listener, resource, route, rules};
+use testkit::{Authority, Backend, Certificate, Value, config_map, ingress, json};
+
+use super::{serve, site};
+
+fn authorities(name: &str, authority: &Authority) -> (Value, Value) {
+    (
+        config_map(name, [("ca.crt", &*authority.pem())]),
+        json!([{"group": "", "kind": "ConfigMap", "name": name}]),
+    )
+}
+
+#[tokio::test]
+async fn sni_picks_the_listener_and_another_listeners_host_is_misdirected() {
+    let [wild, exact, second, old] = ["*.shop.test", "a.shop.test", "*.two.shop.test", "old.shop.test"]
+        .map(|name| Certificate::new([name]));
+    let mut listeners = ["wild HTTPS 443 *.shop.test", "exact HTTPS 443 a.shop.test"].map(listener);
+    listeners[0]["tls"]["certificateRefs"] = json!([{"name": "wild"}, {"name": "second"}]);
+    let proxy = serve((
+        (wild.secret("wild"), exact.secret("exact"), second.secret("second"), old.secret("old")),
+        ingress("old").host("old.shop.test", ["Prefix / -> ingress"]).tls("old", ["old.shop.test"]),
+        gateway("edge", listeners),
+        http_route("wild", "edge/wild", &[], rules(["-> wild"])),
+        http_route("exact", "edge/exact", &[], rules(["-> exact"])),
+    ))
+    .await;
+    for (name, certificate, backend) in
+        [("a", &exact, "exact"), ("b", &wild, "wild"), ("b.two", &second, "wild"), ("old", &old, "ingress")]
+    {
+        let reply = proxy.get(&format!("https://{name}.shop.test/")).await;
+        assert!(reply.shows(certificate) && reply.outcome() == backend, "{name}: {}", reply.outcome());
+    }
+    for (host, outcome) in [("c.shop.test", "wild"), ("a.shop.test", "421"), ("elsewhere.test", "404")] {
+        assert_eq!(proxy.get(&format!("https://{host}/")).sni("b.shop.test").h2().await.outcome(), outcome);
+    }
+    proxy.expect(["http://a.shop.test/ -> 404"]).await;
+}
+
+#[tokio::test]
+async fn a_client_without_a_valid_certificate_fails_its_handshake_unless_the_gateway_falls_back() {
+    let (authority, server) = (Authority::new("staff"), Certificate::new(["a.test"]));
+    let (good, stranger) = (authority.client("ann"), Authority::new("other").client("eve"));
+    let (bundle, references) = authorities("staff", &authority);
+    let objects = |mode: &str, references: &Value| {
+        let mut edge = gateway("edge", [listener("https HTTPS 443 a.test")]);
+        edge["spec"]["tls"]["frontend"]["default"]["validation"] =
+            json!({"caCertificateRefs": references, "mode": mode});
+        (edge, server.secret("https"), bundle.clone(), http_route("site", "edge", &[], rules(["-> app"])))
+    };
+    let mut proxy = serve(objects("AllowValidOnly", &references)).await;
+    let request = proxy.get("https://a.test/").header("ssl-client-verify", "SUCCESS");
+    let echo = request.clone().client_certificate(&good).await.echo();
+    assert_eq!(echo.header("ssl-client-subject-dn"), Some("CN=ann"));
+    assert!(request.clone().try_send().await.is_err());
+    assert!(request.clone().client_certificate(&stranger).try_send().await.is_err());
+    assert_eq!(request.clone().sni("other.test").await.status, 421);
+
+    proxy.apply(objects("AllowInsecureFallback", &references)).await;
+    assert_eq!(request.clone().await.echo().header("ssl-client-verify"), Some("NONE"));
+    let mut lenient = request.clone().client_certificate(&stranger).connect().await.unwrap();
+    assert!(
+        lenient
+            .send(request.clone())
+            .await
+            .unwrap()
+            .echo()
+            .header("ssl-client-verify")
+            .unwrap()
+            .starts_with("FAILED")
+    );
+
+    proxy.apply(objects("AllowValidOnly", &references)).await;
+    assert_eq!(lenient.send(request.clone()).await.unwrap().status, 421);
+    proxy
+        .apply(objects("AllowValidOnly", &json!([{"group": "", "kind": "ConfigMap", "name": "gone"}])))
+        .await;
+    assert_eq!(request.await.status, 404);
+}
+
+#[tokio::test]
+async fn a_tls_route_passes_connections_through_by_their_name() {
+    let certificates = ["exact", "wild"].map(|name| Certificate::new([name]));
+    let [exact, wild] =
+        [("exact", 0), ("wild", 1)].map(|(name, index)| Backend::start_tls(name, &certificates[index]));
+    let through = |name, host| route("TLSRoute", name, "edge", &[host], rules([&*format!("-> {name}")]));
+    let proxy = serve((
+        gateway("edge", ["pass TLS 443 *.pass.test", "https HTTPS 443"].map(listener)),
+        (
+            through("exact", "a.pass.test"),
+            through("wild", "*.deep.pass.test"),
+            through("missing", "gone.pass.test"),
+        ),
+        (Certificate::new(["b.test"]).secret("https"), http_route("site", "edge", &[], rules(["-> app"]))),
+        (&exact, &wild),
+    ))
+    .await;
+    for (name, certificate, backend) in
+        [("a", &certificates[0], "exact"), ("x.y.deep", &certificates[1], "wild")]
+    {
+        let reply = proxy.get(&format!("https://{name}.pass.test/")).await;
+        assert!(reply.shows(certificate));
+        assert_eq!((&*reply.outcome(), reply.echo().header("x-forwarded-for")), (backend, None));
+    }
+    for name in ["gone", "unknown"] {
+        assert!(proxy.get(&format!("https://{name}.pass.test/")).try_send().await.is_err());
+    }
+    proxy.expect(["https://b.test/ -> app"]).await;
+    assert_eq!(proxy.get("https://a.pass.test/").sni("b.test").await.status, 421);
+}
+
+#[tokio::test]
+async fn a_backend_is_verified_as_its_policy_says_or_gets_no_request() {
+    let authority = Authority::new("mesh");
+    let app = Backend::start_tls("app", &authority.server(["app.internal", "alias.internal"]));
+    let ((ours, trusted), (theirs, untrusted)) =
+        (authorities("ours", &authority), authorities("theirs", &Authority::new("other")));
+    let trusting = |hostname: &str, names: Value| json!({"hostname": hostname, "caCertificateRefs": trusted, "subjectAltNames": names});
+    let named =
+        |name: &str| json!([{"type": "URI", "uri": "spiffe://none"}, {"type": "Hostname", "hostname": name}]);
+    let folder = testkit::tempdir().unwrap();
+    let bundle = folder.path().join("system.pem");
+    testkit::write_atomically(&bundle, authority.pem());
+    let mut proxy =
+        crate::postern().serve_with((), |command| _ = command.env("SSL_CERT_FILE", &bundle)).await;
+    for (validation, outcome) in [
+        (trusting("app.internal", json!([])), "app"),
+        (trusting("wrong.internal", json!([])), "502"),
+        (trusting("wrong.internal", named("alias.internal")), "app"),
+        (trusting("app.internal", named("wrong.internal")), "502"),
+        (json!({"hostname": "app.internal", "caCertificateRefs": untrusted}), "502"),
+        (json!({"hostname": "app.internal", "wellKnownCACertificates": "System"}), "app"),
+        (
+            json!({"hostname": "app.internal", "caCertificateRefs": [{"group": "", "kind": "ConfigMap", "name": "gone"}]}),
+            "500",
+        ),
+    ] {
+        let target = json!({"group": "", "kind": "Service", "name": "app"});
+        let policy =
+            resource("BackendTLSPolicy", "app", json!({"targetRefs": [target], "validation": validation}));
+        proxy.apply((site(rules(["-> app"])), &app, policy, &ours, &theirs)).await;
+        assert_eq!(proxy.get("http://a.test/").await.outcome(), outcome, "{validation}");
+    }
+}
