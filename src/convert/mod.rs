@@ -31,7 +31,7 @@ Exit status: 0 nothing differs, 1 something differs or needs attention, 2 could 
 #[command(after_help = EXAMPLES)]
 pub struct ConvertFlags {
     #[command(flatten)]
-    gateway: GatewayFlags,
+    gateway: ParentFlags,
 
     /// Keep every spelling that a path matched, with a regex wherever that takes one
     #[arg(long, help_heading = "Routes")]
@@ -56,7 +56,7 @@ pub struct ConvertFlags {
 
 #[derive(Args)]
 #[command(next_help_heading = "Gateway")]
-struct GatewayFlags {
+struct ParentFlags {
     /// Attach the routes to this Gateway, and print none
     #[arg(long, value_name = "NS/NAME")]
     gateway: Option<NamespacedName>,
@@ -85,7 +85,9 @@ pub async fn run(flags: ConvertFlags) -> anyhow::Result<ExitCode> {
         "standard input can be read only once. Fix: put the other input in a file"
     );
     let (log, options) = (flags.requests.read()?, flags.source.compile.options());
-    let loaded = control::load(flags.source.source(), options.clone()).await?;
+    let mut loaded = control::load(flags.source.source(), options.clone()).await?;
+    // Routes that are already there, perhaps from an earlier run, are not what is being converted.
+    loaded.compiled.spec.sockets.clear();
     let used = log.sorted().into_iter().map(|(request, _)| (request.host().into(), request.target().into()));
     let settings = Settings {
         wildcards: true,
@@ -126,7 +128,7 @@ pub async fn run(flags: ConvertFlags) -> anyhow::Result<ExitCode> {
     Ok(status)
 }
 
-impl GatewayFlags {
+impl ParentFlags {
     fn parent(&self, translation: &Translation) -> Parent {
         if let Some(gateway) = self.gateway.clone() {
             return Parent::Existing {

@@ -55,7 +55,9 @@ fn heading(kind: Kind) -> (Style, &'static str) {
         }
         Kind::Unserved | Kind::UnknownPort => (Style::Bad, "Not served"),
         Kind::Manual => (Style::Warning, "To do by hand"),
-        Kind::Narrowed | Kind::Deeper | Kind::FallsThrough | Kind::Changed => (Style::Warning, "Changed"),
+        Kind::Narrowed | Kind::Deeper | Kind::FallsThrough | Kind::PlainOnly | Kind::Changed => {
+            (Style::Warning, "Changed")
+        }
         Kind::Dropped => (Style::Warning, "Not carried"),
     }
 }

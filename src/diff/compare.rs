@@ -43,7 +43,7 @@ pub fn compare<'a>(old: &'a Table, new: &'a Table, requests: &'a Requests) -> Re
         });
         report.add(request, count, [View::Table(old), View::Table(new)], pair.changes(before, after));
         match courses.map(Course::reason) {
-            [Some(Reason::HttpsRedirect), _] | [_, Some(Reason::HttpsRedirect)] => {
+            _ if courses.into_iter().any(Course::is_sent_to_https) => {
                 redirected += count * u64::from(!requests.has_over_https(request));
             }
             [Some(Reason::RouteClosed), Some(Reason::RouteClosed)] => closed += count,
@@ -80,7 +80,7 @@ impl<'a> Pair<'a> {
     fn new(old: &Course<'a>, new: &Course<'a>, is_https: bool) -> Self {
         let (kinship, owners) = (Kinship::of(old, new), outcome::owners(old, new));
         let is_forwarded = old.is_forwarded() && new.is_forwarded();
-        let headers = headers::changes(old.policies(), new.policies(), is_https, is_forwarded).into_iter();
+        let headers = headers::changes(old, new, is_https, is_forwarded).into_iter();
         let headers = headers.map(|change| match change.is_hsts {
             true => Change::new(Kind::Headers, outcome::hsts(old, new)),
             false => Change::new(Kind::Headers, format!("{} in {owners}", change.what)),
@@ -112,7 +112,7 @@ impl<'a> Pair<'a> {
 
     fn outcome(&self, old: &Course, new: &Course) -> Vec<Change> {
         let moved = || self.kinship.cause(old);
-        match (old.reply(), new.reply()) {
+        match (old.reply_as_read(), new.reply_as_read()) {
             (None, None) => {
                 let backend = (!self.same_backends).then(|| {
                     Change::new(Kind::Backend, moved().unwrap_or_else(|| outcome::backend(old, new)))
@@ -128,7 +128,8 @@ impl<'a> Pair<'a> {
                 // The redirect comes first, and the rule that lies behind it is compared over HTTPS.
                 let is_routed = old.route().is_some() && new.route().is_some();
                 let https = outcome::https_redirect(old, new).filter(|_| is_routed && self.has_same_host());
-                vec![Change::new(kind, https.or_else(moved).unwrap_or_else(|| outcome::reply(old, new)))]
+                let cause = outcome::refusal(new).or(https).or_else(moved);
+                vec![Change::new(kind, cause.unwrap_or_else(|| outcome::reply(old, new)))]
             }
         }
     }
@@ -136,6 +137,7 @@ impl<'a> Pair<'a> {
     fn access(&self, old: &Course, new: &Course) -> Vec<Change> {
         let refusal = match old.reason() {
             Some(Reason::RouteClosed) => Some("what was closed with a 503 is open"),
+            Some(Reason::InvalidBackend) => Some("what a rule without backends refused is open"),
             Some(Reason::AmbiguousPath) => Some("a path that also reads as a protected one is let through"),
             _ => None,
         };

@@ -5,10 +5,10 @@ use std::fmt;
 use bytes::Bytes;
 use http::header::LOCATION;
 use http::{HeaderValue, Method, StatusCode};
-use proxy::spec::{BackendId, Forwarding, Host, HostTls, Policies, Reason, Route};
+use proxy::spec::{BackendId, Forwarding, Host, HostTls, Policies, Reason, Route, Rule};
 
-use super::Table;
 use super::access::Rules;
+use super::{Table, across};
 use crate::explain::{Query, Trace, words};
 use crate::requests::{Request, Scheme};
 
@@ -57,6 +57,39 @@ impl<'a> Course<'a> {
     /// Whether its host is in the ingress-nginx dialect, going by the defaults that only it has.
     pub fn is_nginx(&self) -> bool {
         matches!(self.policies().forwarding, Forwarding::Lenient { .. }) || self.policies().anonymous
+    }
+
+    /// Whether Gateway API decides it, and not an Ingress.
+    pub fn is_gateway(&self) -> bool {
+        self.route().map_or(!self.table.model.spec.sockets.is_empty(), |route| {
+            matches!(route.origin.rule, Rule::Match { .. })
+        })
+    }
+
+    /// The status of a redirect that changes only the scheme, to HTTPS, if the route has one.
+    pub fn https_redirect(&self) -> Option<StatusCode> {
+        let policies = self.policies();
+        let by_filter = policies
+            .redirect
+            .as_ref()
+            .filter(|to| to.to_https == Some(true) && to.host.is_none() && to.path.is_none());
+        by_filter.map(|to| to.status).or(policies.https_redirect.as_ref().map(|redirect| redirect.status))
+    }
+
+    pub fn is_sent_to_https(&self) -> bool {
+        self.reason() == Some(Reason::HttpsRedirect)
+            || (self.is_gateway()
+                && self.reason() == Some(Reason::Redirect)
+                && self.https_redirect().is_some())
+    }
+
+    /// Our own reply, as a client takes it.
+    pub fn reply_as_read(&self) -> Option<(StatusCode, Option<Vec<u8>>)> {
+        let ((status, location), request) = (self.reply()?, &self.trace.request);
+        let read = |location: &HeaderValue| {
+            across::location(location.as_bytes(), request.client.scheme(), request.host.name())
+        };
+        Some((status, location.map(read)))
     }
 
     /// Access rules may still stand in the way.
@@ -116,7 +149,7 @@ pub fn same_backends(old: &Course, new: &Course) -> bool {
     let shares = |backends: &[(&BackendId, u32)], own, other, scale: &[(&BackendId, u32)]| {
         let scale: u64 = scale.iter().map(|(_, weight)| u64::from(*weight)).sum();
         let mut shares = std::collections::BTreeMap::<_, u64>::new();
-        for (id, weight) in backends {
+        for (id, weight) in backends.iter().filter(|(_, weight)| *weight > 0) {
             let port = number(own, other, id).ok_or_else(|| id.port.clone());
             *shares.entry((id.namespace.clone(), id.service.clone(), port)).or_default() +=
                 u64::from(*weight) * scale;

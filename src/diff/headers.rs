@@ -3,10 +3,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use control::convert::is_transport_header;
+use control::convert::{is_constant, is_transport_header, keeps_host};
 use http::HeaderName;
 use http::header::STRICT_TRANSPORT_SECURITY;
-use proxy::spec::{Condition, HeaderEdit, HeaderRules, Policies};
+use proxy::policy::Facts;
+use proxy::spec::{Condition, HeaderEdit, HeaderRules};
+
+use super::across;
+use super::course::Course;
 
 pub struct HeaderChange {
     /// A clause, such as "the reply header x-frame-options is no longer set".
@@ -30,19 +34,19 @@ struct Edit<'a> {
 }
 
 /// Only the rules for replies apply to a request that is not forwarded.
-pub fn changes(old: &Policies, new: &Policies, is_https: bool, is_forwarded: bool) -> Vec<HeaderChange> {
-    let mut changes = Vec::new();
-    let (before, after) = (of_reply(old, is_https, is_forwarded), of_reply(new, is_https, is_forwarded));
+pub fn changes(was: &Course, is: &Course, is_https: bool, is_forwarded: bool) -> Vec<HeaderChange> {
+    let (mut changes, old, new) = (Vec::new(), was.policies(), is.policies());
+    let (before, after) = (of_reply(was, is_https, is_forwarded), of_reply(is, is_https, is_forwarded));
     for (name, how) in before.changes(&after) {
         let is_hsts = name == STRICT_TRANSPORT_SECURITY && old.hsts.is_some() != new.hsts.is_some();
         changes.push(HeaderChange { what: format!("the reply header {name} {how}"), is_hsts });
     }
     let mut add = |what: String| changes.push(HeaderChange { what, is_hsts: false });
-    if old.cors != new.cors {
+    if old.cors.as_deref().map(across::cors) != new.cors.as_deref().map(across::cors) {
         add(format!("CORS {}", how(old.cors.is_some(), new.cors.is_some())));
     }
     if is_forwarded {
-        for (name, how) in of_request(old).changes(&of_request(new)) {
+        for (name, how) in of_request(was).changes(&of_request(is)) {
             add(format!("the request header {name} {how}"));
         }
         if old.swaps != new.swaps {
@@ -64,29 +68,39 @@ pub fn how(was: bool, is: bool) -> &'static str {
     }
 }
 
-fn of_request(policies: &Policies) -> Effects<'_> {
-    Effects::default().then(&policies.request_edits, policies.request_headers.as_ref())
+fn of_request<'a>(course: &Course<'a>) -> Effects<'a> {
+    let policies = course.policies();
+    let edits = policies.request_edits.iter().filter(|edit| !keeps_host(edit));
+    Effects::default().then(course, edits, policies.request_headers.as_ref())
 }
 
-fn of_reply(policies: &Policies, is_https: bool, is_forwarded: bool) -> Effects<'_> {
-    let mut effects = Effects::default();
+fn of_reply<'a>(course: &Course<'a>, is_https: bool, is_forwarded: bool) -> Effects<'a> {
+    let (mut effects, policies) = (Effects::default(), course.policies());
     for name in policies.hidden_headers.iter().filter(|name| is_forwarded && !is_transport_header(name)) {
         effects.add(name.as_str(), Edit::fixed(b"", false));
     }
     if let Some(value) = policies.hsts.as_ref().filter(|_| is_https) {
         effects.add("strict-transport-security", Edit::fixed(value.as_bytes(), false));
     }
-    effects.then(&policies.reply_edits, policies.response_headers.as_ref())
+    effects.then(course, policies.reply_edits.iter(), policies.response_headers.as_ref())
 }
 
 impl<'a> Effects<'a> {
-    fn then(mut self, edits: &'a [HeaderEdit], rules: Option<&'a HeaderRules>) -> Self {
+    fn then(
+        mut self,
+        course: &Course,
+        edits: impl Iterator<Item = &'a HeaderEdit>,
+        rules: Option<&'a HeaderRules>,
+    ) -> Self {
+        let facts = Facts::new(&course.trace.request, course.route());
+        let is_fixed = |variable| course.host().is_some_and(|host| is_constant(variable, &host.pattern));
         for HeaderEdit { name, value, append, conditions } in edits {
-            let variables = value.variables().count();
-            self.add(
-                name.as_str(),
-                Edit { value: value.to_string(), variables, append: *append, conditions },
-            );
+            let (value, variables) =
+                match facts.expand(value).ok().filter(|_| value.variables().all(is_fixed)) {
+                    Some(text) => (String::from_utf8_lossy(&text).into_owned(), 0),
+                    None => (value.to_string(), value.variables().count()),
+                };
+            self.add(name.as_str(), Edit { value, variables, append: *append, conditions });
         }
         let Some(HeaderRules { remove, set, add }) = rules else { return self };
         for name in remove.iter().map(HeaderName::as_str) {

@@ -202,6 +202,15 @@ fn other_host(old: &Course, new: &Course) -> Option<String> {
     if before.map(parent) == after.map(parent) {
         return None;
     }
+    let is_still_there =
+        |host: &&Host| new.is_gateway() && new.table.hosts().any(|other| other.pattern == host.pattern);
+    if let Some((host, route)) = before.filter(is_still_there).zip(new.route()) {
+        return Some(format!(
+            "what no path of {} matches now falls through to {}",
+            host.pattern,
+            rule(route)
+        ));
+    }
     if let Some(wildcard) = after.and_then(|host| depth(host, old)) {
         return Some(format!("{wildcard} covered one label, and now covers any number"));
     }

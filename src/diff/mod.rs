@@ -3,6 +3,7 @@
 //! [`compare`], [`probes`] and [`render`] work on any two [`Table`]s, without the command line.
 
 mod access;
+mod across;
 mod answers;
 mod compare;
 mod course;

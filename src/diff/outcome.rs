@@ -2,8 +2,12 @@
 //! grouped by it.
 
 use control::Code;
-use proxy::spec::{AfterRewrite, Balance, PathRewrite, Reason, Rewrite, Route, Rule, Step, Target, Variable};
+use control::convert::is_of_url;
+use proxy::spec::{
+    AfterRewrite, Balance, Condition, PathRewrite, Reason, Rewrite, Route, Rule, Step, Target, Variable,
+};
 
+use super::across;
 use super::course::Course;
 use super::headers::how;
 use super::matching::{name, rule, slash_redirect};
@@ -61,28 +65,29 @@ pub fn target(old: &Course, new: &Course) -> String {
 
 /// When the redirect to HTTPS is itself what changed.
 pub fn https_redirect(old: &Course, new: &Course) -> Option<String> {
-    let redirects = |course: &Course| course.reason() == Some(Reason::HttpsRedirect);
-    let is_default = |course: &Course| {
+    let redirects = Course::is_sent_to_https;
+    let is_default = |course: &Course, other: &Course| {
         let asks = |route| course.table.annotation(route, &["ssl-redirect", "force-ssl-redirect"]).is_some();
-        course.is_nginx() && !course.route().is_some_and(asks)
+        course.is_nginx() && !course.route().is_some_and(asks) && !other.is_nginx()
     };
-    let cause = match (&old.policies().https_redirect, &new.policies().https_redirect) {
+    let trims = |course: &Course| course.policies().https_redirect.as_ref().is_some_and(|it| it.trim_slash);
+    let cause = match (old.https_redirect(), new.https_redirect()) {
         _ if !redirects(old) && !redirects(new) => return None,
-        (Some(_), None) if is_default(old) && !new.is_nginx() => {
-            "ingress-nginx redirected to HTTPS because the host has TLS; to keep that, set `ssl-redirect: \"true\"`"
-                .to_owned()
+        (Some(_), None) if is_default(old, new) => {
+            let fix = if new.is_gateway() { "add a RequestRedirect filter" } else { "set `ssl-redirect: \"true\"`" };
+            format!("ingress-nginx redirected to HTTPS because the host has TLS; to keep that, {fix}")
         }
-        (None, Some(_)) if is_default(new) && !old.is_nginx() => {
+        (None, Some(_)) if is_default(new, old) => {
             "ingress-nginx redirects to HTTPS because the host has TLS; to stop that, set `ssl-redirect: \"false\"`"
                 .to_owned()
         }
-        (Some(before), Some(after)) if before.status != after.status => format!(
+        (Some(before), Some(after)) if before != after => format!(
             "the redirect to HTTPS of {} was a {}, and is now a {}",
             owners(old, new),
-            before.status.as_str(),
-            after.status.as_str()
+            before.as_str(),
+            after.as_str()
         ),
-        (Some(before), Some(after)) if before.trim_slash != after.trim_slash && redirects(old) && redirects(new) => {
+        (Some(_), Some(_)) if trims(old) != trims(new) && redirects(old) && redirects(new) => {
             "ingress-nginx's redirect to HTTPS drops a final slash, unless `preserve-trailing-slash` is set".to_owned()
         }
         (before, after) if before.is_some() != after.is_some() => {
@@ -93,8 +98,20 @@ pub fn https_redirect(old: &Course, new: &Course) -> Option<String> {
     Some(cause)
 }
 
+/// When a Gateway API rule without backends takes the request, whichever rule had it before.
+pub fn refusal(new: &Course) -> Option<String> {
+    let route = new
+        .route()
+        .filter(|route| route.targets().is_empty() && new.reason() == Some(Reason::InvalidBackend))?;
+    Some(format!("{} has no backends, so it refuses what it matches", rule(route)))
+}
+
 pub fn hsts(old: &Course, new: &Course) -> String {
     match (old.policies().hsts.is_some(), old.is_nginx(), new.is_nginx()) {
+        (true, true, false) if new.is_gateway() => {
+            "ingress-nginx sent HSTS by default; in Gateway API only a rule's ResponseHeaderModifier does"
+                .to_owned()
+        }
         (true, true, false) => {
             "ingress-nginx sent HSTS by default; to keep it, set `hsts: \"true\"` in the --configmap"
                 .to_owned()
@@ -134,11 +151,18 @@ pub fn delivery(old: &Course, new: &Course) -> Vec<String> {
     let [before, after] = [old, new].map(|course| course.route().map_or(&[][..], Route::targets));
     let [was, is] =
         [before, after].map(|all| Vec::from_iter(all.iter().flat_map(|it| it.canary.iter().flatten())));
-    compare("the canary's header or cookie", !was.is_empty(), !is.is_empty(), was == is);
+    let is_across = old.is_gateway() != new.is_gateway();
+    if is_across {
+        let [was, is] = [old, new].map(across::steering);
+        compare("the choice of a backend by a header or cookie", !was.is_empty(), !is.is_empty(), was == is);
+    } else {
+        compare("the canary's header or cookie", !was.is_empty(), !is.is_empty(), was == is);
+    }
     let [was, is] = [before, after].map(affinity);
     compare("session affinity", was.is_some(), is.is_some(), was == is);
     let [was, is] = [old, new].map(|course| course.policies().mirrors.first().map(|it| &it.url));
-    compare("the mirror", was.is_some(), is.is_some(), was == is);
+    let is_same = if is_across { across::mirrors(old) == across::mirrors(new) } else { was == is };
+    compare("the mirror", was.is_some(), is.is_some(), is_same);
     let [was, is] = [old, new].map(|course| {
         let pages = course.policies().error_pages.as_ref();
         pages.map(|it| (&it.statuses, it.target.as_ref().map(|target| &target.backend)))
@@ -147,7 +171,10 @@ pub fn delivery(old: &Course, new: &Course) -> Vec<String> {
     // They may depend on a header, which these requests lack.
     let [was, is] = [old, new].map(|course| {
         let steps = course.rules().both().flat_map(|policies| &policies.script);
-        Vec::from_iter(steps.filter(|step| matches!(step, Step::If(..)) && !step.may_deny()))
+        let sees_more = |it: &Condition| it.subject.variables().any(|variable| !is_of_url(variable));
+        Vec::from_iter(steps.filter(|step| {
+            matches!(step, Step::If(test, _) if !is_across || sees_more(test)) && !step.may_deny()
+        }))
     });
     compare("a snippet's conditional rule", !was.is_empty(), !is.is_empty(), was == is);
     clauses
@@ -199,6 +226,11 @@ fn rewriting(course: &Course) -> String {
     }
     match &course.policies().rewrite {
         Some(Rewrite::ReplacePrefix(prefix)) => format!("its prefix replaced by `{prefix}`"),
+        Some(Rewrite::ReplacePath(path))
+            if path.split('$').skip(1).any(|it| it.starts_with(|next: char| next.is_ascii_digit())) =>
+        {
+            format!("its path replaced by the text `{path}`, since ReplaceFullPath has no captures")
+        }
         Some(Rewrite::ReplacePath(path)) => format!("its path replaced by `{path}`"),
         None if course.target() != course.trace.request.target.as_bytes() => {
             "a rewrite by a snippet".to_owned()

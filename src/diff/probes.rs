@@ -18,11 +18,21 @@ const UNKNOWN_HOST: &str = "probe.invalid";
 pub fn probes(tables: &[&Table], hosts: &[String], scheme: Scheme) -> Requests {
     let declared = tables.iter().flat_map(|table| table.hosts()).flat_map(|host| names(&host.pattern));
     let names = BTreeSet::from_iter(declared.chain(hosts.iter().cloned()));
+    let of_gateways =
+        tables.iter().flat_map(|table| table.model.spec.gateway_listeners()).flat_map(|it| &it.hosts);
+    let broad = Vec::from_iter(of_gateways.filter(|host| !matches!(host.pattern, HostPattern::Exact(_))));
     let mut probes = Vec::new();
     for name in &names {
         let reached = Vec::from_iter(tables.iter().filter_map(|table| Some((*table, table.host_of(name)?))));
         let has_tls = reached.iter().any(|(table, host)| table.has_tls(host));
-        for target in targets(reached.iter().map(|(_, host)| *host)) {
+        // In Gateway API, what no path of a host matches falls through to these.
+        let broader = broad.iter().map(|host| &***host).filter(|host| match &host.pattern {
+            HostPattern::Suffix(parent) => {
+                name.strip_suffix(&**parent).is_some_and(|rest| rest.ends_with('.'))
+            }
+            _ => true,
+        });
+        for target in targets(reached.iter().map(|(_, host)| *host).chain(broader)) {
             let schemes = [scheme].into_iter().chain(has_tls.then_some(Scheme::Https));
             probes.extend(schemes.filter_map(|scheme| Request::new("GET", scheme, name, &target)));
         }

@@ -33,6 +33,10 @@ impl Table {
         }
     }
 
+    pub(super) fn store(&self) -> &Store {
+        &self.store
+    }
+
     pub(super) fn hosts(&self) -> impl Iterator<Item = &Host> {
         self.model.spec.hosts().map(|host| &**host)
     }

@@ -73,7 +73,7 @@ pub fn protocol(target: &Target) -> String {
     };
     match &target.transport.tls {
         None => version.to_owned(),
-        Some(tls) if tls.roots.is_some() => format!("{version} over verified TLS"),
+        Some(tls) if tls.is_verified() => format!("{version} over verified TLS"),
         Some(_) => format!("{version} over TLS, not verified"),
     }
 }

@@ -59,20 +59,22 @@ pub fn serves(
         let entries = source.ingress(&route.origin.object).map_or(&[][..], |ingress| &ingress.spec.tls);
         route.policies.https_redirect.is_some() || entries.iter().any(|entry| entry.hosts.iter().any(lists))
     });
+    let mut report = |kind, cause| {
+        let finding = Finding { kind, object: owner.clone(), host: name.clone(), cause };
+        into.findings.extend(source.settings.makes_listeners.then_some(finding));
+    };
     if !asks && host.tls.is_none() {
+        report(
+            Kind::PlainOnly,
+            "it has no certificate, so it no longer answers HTTPS with a self-signed one".to_owned(),
+        );
         return is_broad && into.certificates.keys().any(|narrow| contains(name, narrow));
     }
     let secret = NamespacedName::new(owner.namespace.clone(), super::gateway::label(name, "", "tls"));
-    if source.settings.makes_listeners {
-        let cause =
-            format!("it needs HTTPS and has no certificate of its own. Fix: create the Secret `{secret}`");
-        into.findings.insert(Finding {
-            kind: Kind::Manual,
-            object: owner.clone(),
-            host: name.clone(),
-            cause,
-        });
-    }
+    report(
+        Kind::Manual,
+        format!("it needs HTTPS and has no certificate of its own. Fix: create the Secret `{secret}`"),
+    );
     into.certificates.insert(name.clone(), secret);
     true
 }

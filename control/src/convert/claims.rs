@@ -3,7 +3,9 @@
 
 use std::sync::Arc;
 
-use proxy::spec::{Builtin, Condition, ObjectRef, PathMatch, Piece, Route, Rule, Step, Test, Variable};
+use proxy::spec::{
+    AfterRewrite, Builtin, Condition, ObjectRef, PathMatch, Piece, Route, Rule, Step, Test, Variable,
+};
 
 use super::guards::{self, Guard};
 use super::language::Language;
@@ -59,12 +61,11 @@ pub fn of<'a>(scene: &Scene<'a>) -> Result<Vec<Claim<'a>>, Guard> {
 
 impl Claim<'_> {
     pub fn reroutes(&self) -> bool {
-        let is_rewrite = |step: &Step| matches!(step, Step::Rewrite(_));
-        let is_reroute = |step: &Step| {
-            use proxy::spec::AfterRewrite::{Continue, Last};
-            matches!(step, Step::Rewrite(rewrite) if matches!(rewrite.then, Continue | Last))
-        };
-        self.all_steps().any(|step| is_reroute(step) || (self.route.is_none() && is_rewrite(step)))
+        self.all_steps().any(|step| match step {
+            Step::Rewrite(rewrite) if rewrite.then == AfterRewrite::Break => self.route.is_none(),
+            Step::Rewrite(rewrite) => matches!(rewrite.then, AfterRewrite::Continue | AfterRewrite::Last),
+            _ => false,
+        })
     }
 
     /// The variables of its redirects and rewrites.

@@ -8,8 +8,9 @@ use proxy::spec::{Reason, Route};
 use super::api::{NewPath, Redirect};
 use super::claims::Claim;
 use super::language::Language;
-use super::paths::{MAX_PATH_BYTES, Matcher, encode};
+use super::paths::{MAX_PATH_BYTES, Matcher, encode, faithful, literal};
 use super::scene::{Outcome, Scene, is_of_url};
+use crate::compile::literal::replacement;
 use crate::is_dns_name;
 
 const DEEP: &str = "/Some/deep.er/path";
@@ -59,16 +60,41 @@ pub fn of<'a>(scene: &Scene<'a>, claim: &Claim<'a>, matcher: &Matcher) -> Said<E
         })
     };
     let new_path = candidates.find_map(|candidate| candidate.filter(explains)).ok_or(NO_FILTER)?;
+    if let Effect::Forward(route, _) = first
+        && claim.reroutes()
+        && claim.copies_path()
+        && !matches!(matcher, Matcher::Exact(_))
+        && !takes_all_below(scene, route, result.strip_suffix(DEEP).unwrap_or_default())
+    {
+        return Err("it is routed again, and its backend depends on the rest of its path");
+    }
     Ok(first.clone().with_path(new_path))
 }
 
-/// How the claim treats queries, if not as Gateway API does, which always keeps them.
-pub fn drops_query<'a>(scene: &Scene<'a>, claim: &Claim<'a>, matcher: &Matcher) -> bool {
+fn takes_all_below(scene: &Scene, route: &Route, prefix: &str) -> bool {
+    let below = Language::of(&format!("{}/.+", literal(prefix.as_bytes())));
+    let mut earlier = scene.host.routes.iter().take_while(|other| !std::ptr::eq(&***other, route));
+    route.policies.script.is_empty()
+        && below.is_within(&Language::of(&faithful(&route.path)))
+        && earlier.all(|other| below.is_apart_from(&Language::of(&faithful(&other.path))))
+}
+
+/// How the claim differs from the filter that stands for it. Each completes a sentence about the claim.
+pub fn approximations<'a>(scene: &Scene<'a>, claim: &Claim<'a>, matcher: &Matcher) -> Vec<&'static str> {
     let sample = (!claim.steps.is_empty()).then(|| samples(claim, matcher).into_iter().next()).flatten();
-    sample.is_some_and(|path| match scene.outcome(claim, &(path + QUERY)) {
-        Outcome::Forward(_, url) | Outcome::Redirect(_, url, _) => !url.ends_with(QUERY),
-        _ => false,
-    })
+    let url = |end: &str| match scene.outcome(claim, &format!("{}{end}", sample.as_ref()?)) {
+        Outcome::Forward(_, url) | Outcome::Redirect(_, url, _) => Some(url),
+        _ => None,
+    };
+    let Some(with_query) = url(QUERY) else { return Vec::new() };
+    let path = destination(scene, &with_query).map_or("", |(_, path)| path);
+    let is_decoded = claim.copies_path() && url("%41").is_some_and(|url| url.ends_with('A'));
+    let all = [
+        (!with_query.ends_with(QUERY), "dropped the query, which is now kept"),
+        (with_query.starts_with("//") || path.contains("//"), "made a doubled slash, which is now single"),
+        (is_decoded, "normalised the path that it passed on, which now keeps the client's escapes"),
+    ];
+    all.into_iter().filter_map(|(is_so, what)| is_so.then_some(what)).collect()
 }
 
 /// The redirect to HTTPS, if the route has one.
@@ -138,10 +164,11 @@ fn samples(claim: &Claim, matcher: &Matcher) -> Vec<String> {
 }
 
 fn exactly<'a>(scene: &Scene<'a>, claim: &Claim<'a>, path: &str) -> Said<Effect<'a>> {
-    let new_path = |url: &str| match url {
+    let new_path = |url: &str| match replacement(&url.replace("//", "/")) {
+        _ if url == path => Ok(None),
         _ if url.contains(['?', '#']) => Err("no filter can add a query or a fragment"),
-        _ if url.len() > MAX_PATH_BYTES => Err("its new path is too long"),
-        _ => Ok(changed(path, if url.is_empty() { "/" } else { url }.to_owned())),
+        Some(url) if url.len() <= MAX_PATH_BYTES => Ok(changed(path, url.to_owned())),
+        _ => Err("no filter can have its new path"),
     };
     match scene.outcome(claim, path) {
         Outcome::Forward(route, target) => Ok(Effect::Forward(route, new_path(&target)?)),

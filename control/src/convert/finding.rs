@@ -35,6 +35,8 @@ pub enum Kind {
     Deeper,
     /// What no path of the host matches goes to a broader host.
     FallsThrough,
+    /// A host without a certificate is no longer served over HTTPS with a self-signed one.
+    PlainOnly,
     /// It is carried over with a slightly different meaning.
     Changed,
     /// It has no equivalent.

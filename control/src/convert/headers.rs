@@ -31,9 +31,7 @@ pub fn of_request(
 ) -> Result<(Option<HeaderModifier>, Option<String>), Remark> {
     let (mut effects, policies) = (Effects::default(), &route.policies);
     for edit in &policies.request_edits {
-        let keeps_host =
-            edit.name == HOST && matches!(edit.value.pieces(), [Piece::Variable(it)] if names_host(it));
-        if keeps_host || effects.edit(writer, Some(route), edit) {
+        if keeps_host(edit) || effects.edit(writer, Some(route), edit) {
             continue;
         }
         // The backend may trust it, so the client must not get to choose it. A Gateway writes the others itself.
@@ -85,6 +83,11 @@ pub fn of_reply(
 /// Whether it is one of the reply headers that nginx keeps to itself, as a matter of transport.
 pub fn is_transport_header(name: &HeaderName) -> bool {
     matches!(name.as_str(), "server" | "date" | "x-pad") || name.as_str().starts_with("x-accel-")
+}
+
+/// Whether the edit only sets Host to the request's host.
+pub fn keeps_host(edit: &HeaderEdit) -> bool {
+    edit.name == HOST && matches!(edit.value.pieces(), [Piece::Variable(variable)] if names_host(variable))
 }
 
 /// Whether the API takes a header of this size.

@@ -55,7 +55,7 @@ impl Matcher {
     pub fn regex(&self) -> String {
         match self {
             Self::Exact(path) => literal(path),
-            Self::Prefix(prefix) => literal(prefix) + "(/.*)?",
+            Self::Prefix(prefix) => format!("(?s){}(/.*)?", literal(prefix)),
             Self::Regex(regex) => regex.clone(),
         }
     }
@@ -90,31 +90,34 @@ impl Matcher {
 pub fn faithful(path: &PathMatch) -> String {
     match path {
         PathMatch::Exact(path) => literal(path),
-        PathMatch::Prefix(prefix) => literal(prefix) + "(/.*)?",
-        PathMatch::StartsWith(start) => literal(start) + ".*",
+        PathMatch::Prefix(prefix) => Matcher::Prefix(prefix.to_vec()).regex(),
+        PathMatch::StartsWith(start) => format!("(?s){}.*", literal(start)),
         PathMatch::Pattern(pattern) => whole(pattern),
     }
 }
 
 /// The pattern, respelt to match a text whole.
 pub fn whole(pattern: &Pattern) -> String {
-    let (source, flags) = (pattern.respelt(), if pattern.case() == Case::Insensitive { "(?i)" } else { "" });
-    let (is_choice, anchored) = (has_alternatives(&source), source.strip_prefix('^'));
-    let (is_free, source) =
-        match anchored.filter(|rest| !is_choice && !rest.starts_with(['*', '+', '?', '{'])) {
-            Some(rest) => (false, rest),
-            None => (pattern.anchor() == Anchor::Anywhere, &*source),
-        };
-    let is_escaped = |rest: &str| rest.ends_with('\\');
-    let has_end =
-        ["$", ".*", "(.*)"].iter().any(|end| source.strip_suffix(end).is_some_and(|it| !is_escaped(it)));
-    let start = if is_free { ".*" } else { "" };
-    let end = if pattern.anchor() == Anchor::Whole || (has_end && !is_choice) { "" } else { ".*" };
-    if is_choice {
-        format!("{flags}{start}(?:{source}){end}")
-    } else {
-        format!("{flags}{start}{source}{end}")
-    }
+    let source = pattern.respelt();
+    let is_choice = has_alternatives(&source);
+    let anchored =
+        source.strip_prefix('^').filter(|rest| !is_choice && !rest.starts_with(['*', '+', '?', '{']));
+    let (is_open, source) =
+        (anchored.is_none() && pattern.anchor() == Anchor::Anywhere, anchored.unwrap_or(&source));
+    let without = |end| source.strip_suffix(end).filter(|rest| !is_choice && !rest.ends_with('\\'));
+    let is_ended = pattern.anchor() == Anchor::Whole || without("$").is_some();
+    let body = if is_ended { source } else { without("(.*)").or(without(".*")).unwrap_or(source) };
+    // What surrounds a match may hold a newline, which the pattern's own dots must not come to match.
+    let has_dots = body.replace(r"\\", "").replace(r"\.", "").contains('.');
+    let any = if has_dots { "(?s:.*)" } else { ".*" };
+    let flags = match (pattern.case() == Case::Insensitive, !has_dots && (is_open || !is_ended)) {
+        (true, true) => "(?is)",
+        (true, false) => "(?i)",
+        (false, true) => "(?s)",
+        (false, false) => "",
+    };
+    let (start, end) = (if is_open { any } else { "" }, if is_ended { "" } else { any });
+    if is_choice { format!("{flags}{start}(?:{body}){end}") } else { format!("{flags}{start}{body}{end}") }
 }
 
 /// `is_exact` is whether the path was declared Exact.
@@ -246,10 +249,11 @@ mod tests {
             ("/(api|app)/(.*)$", "PathPrefix(/api) PathPrefix(/app) but case"),
             ("/?(.*)", "PathPrefix(/)"),
             ("/grafana/?(.*)", "PathPrefix(/grafana) and more"),
-            (r"/v\d+/users", r"(?i)/v\d+/users.*"),
+            (r"/v\d+/users", r"(?is)/v\d+/users.*"),
             (r"/.*\.css$", r"(?i)/.*\.css$"),
-            (r"/\d|/\w\w", r"(?i)(?:/\d|/\w\w).*"),
-            ("/(?!api)", "(?i)/(?!api).*"),
+            (r"/\d|/\w\w", r"(?is)(?:/\d|/\w\w).*"),
+            ("/(?!api)", "(?is)/(?!api).*"),
+            ("/.+/x(.*)", "(?i)/.+/x(?s:.*)"),
         ] {
             assert_eq!(said(source), expected, "{source}");
         }

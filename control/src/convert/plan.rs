@@ -149,8 +149,8 @@ impl<'a> Planner<'_, 'a> {
                     format!("{label} is a regex that few Gateways take. Fix: simplify it"),
                 );
             }
-            if effect::drops_query(self.scene, claim, &entry.matcher) {
-                self.report(owner, Kind::Changed, format!("{label} dropped the query, which is now kept"));
+            for how in effect::approximations(self.scene, claim, &entry.matcher) {
+                self.report(owner, Kind::Changed, format!("{label} {how}"));
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use proxy::spec::{
-    Action, AllowedOrigin, BackendId, Builtin, Condition, Name, Piece, Policies, Route, Target, Test,
+    Action, AllowedOrigin, BackendId, Builtin, Condition, Mirror, Name, Piece, Policies, Route, Target, Test,
     Variable,
 };
 
@@ -12,7 +12,7 @@ use super::effect::Effect;
 use super::paths::{literal, whole};
 use super::scene::Scene;
 use super::{Kind, headers};
-use crate::{NamespacedName, is_dns_name};
+use crate::{NamespacedName, Store, is_dns_name};
 
 const MAX_WEIGHT: u64 = 1_000_000;
 const MAX_CORS_ITEMS: usize = 64;
@@ -56,7 +56,10 @@ impl<'a> Writer<'_, 'a> {
         let mut rules = Vec::new();
         for target in targets {
             for steer in target.canary.iter().flatten() {
-                let Some(header) = self.header_match(&steer.condition) else { continue };
+                let Some(header) = header_match(&steer.condition) else {
+                    self.remark(Kind::Dropped, "no header match can say how its canary is chosen");
+                    continue;
+                };
                 let chosen = if steer.to_canary { target } else { &targets[0] };
                 rules.push(Rule {
                     matches: vec![Match { headers: vec![header], ..Match::default() }],
@@ -97,31 +100,6 @@ impl<'a> Writer<'_, 'a> {
         targets.iter().map(weighted).collect()
     }
 
-    fn header_match(&mut self, condition: &Condition) -> Option<HeaderMatch> {
-        let found = match (condition.subject.pieces(), &condition.test) {
-            ([Piece::Variable(Variable::Header(name))], Test::Equals(value)) => {
-                Some(HeaderMatch::Exact { name: name.to_string(), value: value.to_string() })
-            }
-            ([Piece::Variable(Variable::Header(name))], Test::Matches(pattern)) => {
-                Some(HeaderMatch::RegularExpression { name: name.to_string(), value: whole(pattern) })
-            }
-            ([Piece::Variable(Variable::Cookie(name))], Test::Equals(value)) => {
-                let value = format!(r"(.*;\s*)?{}={value}(;.*)?", literal(name.as_bytes()));
-                Some(HeaderMatch::RegularExpression { name: "cookie".to_owned(), value })
-            }
-            _ => None,
-        };
-        let found = found.filter(
-            |(HeaderMatch::Exact { name, value } | HeaderMatch::RegularExpression { name, value })| {
-                headers::fits(name, value)
-            },
-        );
-        if found.is_none() {
-            self.remark(Kind::Dropped, "no header match can say how its canary is chosen");
-        }
-        found
-    }
-
     fn timeouts(&mut self, policies: &Policies) -> Option<api::Timeouts> {
         let seconds = policies.timeouts.read.filter(|time| *time != USUAL_TIMEOUT)?.as_secs().max(1);
         self.remark(
@@ -137,27 +115,14 @@ impl<'a> Writer<'_, 'a> {
     }
 
     fn mirror(&mut self, policies: &Policies) -> Option<Filter> {
-        let mirror = policies.mirrors.first()?;
-        let (_, path) = mirror.url.as_ref()?;
-        let is_plain = mirror.target.transport.tls.is_none()
-            && path.pieces() == [Piece::Variable(Builtin::RequestUri.into())];
-        let id = &mirror.target.backend;
-        let service = match id.service.trim_end_matches('.').split('.').collect::<Vec<_>>()[..] {
-            [name, namespace, "svc", ..] => Some(NamespacedName::new(namespace, name)),
-            [name, namespace] => Some(NamespacedName::new(namespace, name))
-                .filter(|key| self.scene.source.store.service(key).is_some()),
-            _ => None,
-        };
-        let Some(key) =
-            service.filter(|key| is_plain && is_dns_name(&key.name) && is_dns_name(&key.namespace))
-        else {
+        let Some(service) = mirrored_service(policies.mirrors.first()?, self.scene.source.store) else {
             let cause = "its mirror is left out: one must be `http://SERVICE.NAMESPACE.svc$request_uri`";
             self.remark(Kind::Dropped, cause);
             return None;
         };
-        let backend_ref =
-            self.backend(&BackendId { namespace: key.namespace, service: key.name, ..id.clone() });
-        Some(Filter::RequestMirror { request_mirror: api::Mirror { backend_ref: backend_ref.ok()? } })
+        Some(Filter::RequestMirror {
+            request_mirror: api::Mirror { backend_ref: self.backend(&service).ok()? },
+        })
     }
 
     fn cors(&mut self, policies: &Policies) -> Option<Filter> {
@@ -218,6 +183,41 @@ impl<'a> Writer<'_, 'a> {
         }
         kept
     }
+}
+
+/// A canary's test, if a match can say it.
+pub fn header_match(condition: &Condition) -> Option<HeaderMatch> {
+    let [Piece::Variable(subject)] = condition.subject.pieces() else { return None };
+    let (name, value, is_exact) = match (subject, &condition.test) {
+        (Variable::Header(name), Test::Equals(value)) => (name.to_string(), value.to_string(), true),
+        (Variable::Header(name), Test::Matches(pattern)) => (name.to_string(), whole(pattern), false),
+        (Variable::Cookie(name), Test::Equals(value)) => {
+            ("cookie".to_owned(), format!(r"(.*;\s*)?{}={value}(;.*)?", literal(name.as_bytes())), false)
+        }
+        _ => return None,
+    };
+    let found = |(name, value)| match is_exact {
+        true => HeaderMatch::Exact { name, value },
+        false => HeaderMatch::RegularExpression { name, value },
+    };
+    headers::fits(&name, &value).then_some((name, value)).map(found)
+}
+
+/// The Service that a mirror names, if it gets each request as it is.
+pub fn mirrored_service(mirror: &Mirror, store: &Store) -> Option<BackendId> {
+    let id = &mirror.target.backend;
+    let Some((_, path)) = &mirror.url else { return Some(id.clone()) };
+    let key = match id.service.trim_end_matches('.').split('.').collect::<Vec<_>>()[..] {
+        [name, namespace, "svc", ..] => Some(NamespacedName::new(namespace, name)),
+        [name, namespace] => {
+            Some(NamespacedName::new(namespace, name)).filter(|key| store.service(key).is_some())
+        }
+        _ => None,
+    };
+    let is_plain = mirror.target.transport.tls.is_none()
+        && path.pieces() == [Piece::Variable(Builtin::RequestUri.into())];
+    let NamespacedName { namespace, name } = key.filter(|key| is_plain && key.is_valid())?;
+    Some(BackendId { namespace, service: name, ..id.clone() })
 }
 
 fn is_origin(origin: &str) -> bool {

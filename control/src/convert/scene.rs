@@ -79,7 +79,9 @@ impl<'a> Scene<'a> {
         let live = |step: &'a Step| {
             let Step::If(condition, steps) = step else { return vec![step] };
             let other = if let Test::Equals(other) = &condition.test { Some(other) } else { None };
-            let is_fixed = |template: &Template| template.variables().all(|it| self.is_same_for_host(it));
+            let is_fixed = |template: &Template| {
+                template.variables().all(|it| is_constant(it, &self.host.pattern) && !names_route(it))
+            };
             if !is_fixed(&condition.subject) || !other.is_none_or(is_fixed) {
                 return vec![step];
             }
@@ -94,7 +96,7 @@ impl<'a> Scene<'a> {
 
     /// The template's text, if it is the same for every request to the route.
     pub fn constant(&self, template: &Template, route: Option<&Route>) -> Option<String> {
-        let is_fixed = template.variables().all(|it| self.is_same_for_host(it) || names_route(it));
+        let is_fixed = template.variables().all(|it| is_constant(it, &self.host.pattern));
         let request = is_fixed.then(|| self.request("/"))?.ok()?;
         String::from_utf8(Facts::new(&request, route).expand(template).ok()?).ok()
     }
@@ -102,10 +104,6 @@ impl<'a> Scene<'a> {
     /// Those of the reply, when no route makes it.
     pub fn policies(&self, route: Option<&'a Route>) -> Option<&'a Policies> {
         route.map(|route| &*route.policies).or(self.host.policies.as_deref())
-    }
-
-    fn is_same_for_host(&self, variable: &Variable) -> bool {
-        names_scheme(variable) || (names_host(variable) && matches!(self.host.pattern, HostPattern::Exact(_)))
     }
 
     fn follow(&self, router: &Router, routes: &'a [Arc<Route>], target: &str) -> Outcome<'a> {
@@ -150,6 +148,13 @@ pub fn is_of_url(variable: &Variable) -> bool {
         || names_scheme(variable)
         || names_host(variable)
         || names_route(variable)
+}
+
+/// Whether it is the same for every request to one route of the host, over one scheme.
+pub fn is_constant(variable: &Variable, host: &HostPattern) -> bool {
+    names_scheme(variable)
+        || names_route(variable)
+        || (names_host(variable) && matches!(host, HostPattern::Exact(_)))
 }
 
 pub fn names_host(variable: &Variable) -> bool {

@@ -1,5 +1,6 @@
 //! `postern diff`.
 
+mod across;
 mod causes;
 mod live;
 mod reading;
