@@ -8,6 +8,7 @@ mod browser;
 mod check;
 mod command;
 mod completions;
+mod convert;
 mod diff;
 mod explain;
 mod manual;
