@@ -19,6 +19,7 @@ mod streaming;
 mod targets;
 mod tls;
 mod tunnels;
+mod workers;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_postern");
 
