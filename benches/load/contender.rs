@@ -43,12 +43,27 @@ pub struct Contender {
     pub process: Process,
     pub sockets: Sockets,
     pub table: Table,
-    folder: TempDir,
+    pub folder: TempDir,
+}
+
+/// How a proxy is run.
+pub struct Launch {
+    /// The command that it runs under, in its own folder.
+    pub under: String,
+    /// The peers always have one.
+    pub workers: usize,
+    pub logs: bool,
 }
 
 impl Contender {
     /// Only postern reads `table`. The others have the route of [`Table::one_route`].
     pub async fn start(rig: &Rig, program: Program, table: Table, logs: bool) -> Result<Self> {
+        let under = format!("taskset -c {}", rig.flags.proxy_core);
+        Self::launch(rig, program, table, Launch { under, workers: 1, logs }).await
+    }
+
+    pub async fn launch(rig: &Rig, program: Program, table: Table, launch: Launch) -> Result<Self> {
+        let Launch { under, workers, logs } = launch;
         let (folder, sockets) = (tempdir()?, free_sockets()?);
         let write = |name: &str, text: &str| fs::write(folder.path().join(name), text);
         let configure = |name: &str, template: &str| {
@@ -63,16 +78,17 @@ impl Contender {
         write("tls.key", &certificate.key_pem)?;
         write("tls.pem", &format!("{}{}", certificate.pem, certificate.key_pem))?;
 
-        let mut command = with_openssl_settings("taskset");
-        command.args(["-c", &rig.flags.proxy_core.to_string()]).current_dir(&folder);
+        let mut command = with_openssl_settings("env");
+        command.args(under.split_whitespace()).current_dir(&folder);
         match program {
             Program::Postern => {
                 let app = service("app").endpoint(rig.origin.address);
                 write("site.yaml", &documents((&table.ingresses, app, certificate.secret("site"))))?;
                 command
                     .arg(&rig.flags.binary)
-                    .args(["serve", "--manifests=site.yaml", "--workers=1", "--admin-addr=127.0.0.1:0"])
+                    .args(["serve", "--manifests=site.yaml", "--admin-addr=127.0.0.1:0"])
                     .args([
+                        format!("--workers={workers}"),
                         format!("--http-addr={}", sockets.http),
                         format!("--https-addr={}", sockets.https),
                     ])

@@ -1,6 +1,7 @@
 //! postern beside nginx and HAProxy, doing the same work on the same core. docs/performance.md has the method.
 
 mod contender;
+mod count;
 mod handshakes;
 mod measure;
 mod origin;
@@ -39,6 +40,18 @@ struct Flags {
     /// The length of one run
     #[arg(long, default_value = "1", value_parser = value_parser!(u8).range(1..=30))]
     seconds: u8,
+
+    /// Count instructions, system calls and allocations, and time nothing
+    #[arg(long)]
+    count: bool,
+
+    /// With --count, leave out nginx and HAProxy
+    #[arg(long, requires = "count")]
+    alone: bool,
+
+    /// With --count, keep each profile in this folder, for callgrind_annotate
+    #[arg(long, requires = "count")]
+    profiles: Option<PathBuf>,
 
     /// Add Traefik, for context
     #[arg(long)]
@@ -80,10 +93,14 @@ async fn main() -> Result<()> {
     let flags = Flags::parse();
     testkit::move_to_own_network();
     let _hosts = Hosts::mount(&format!("127.0.0.1 {HOST}"));
-    let pinned =
-        Command::new("taskset").args(["-apc", &flags.load_cores, &process::id().to_string()]).output()?;
-    ensure!(pinned.status.success(), "--load-cores: {}", String::from_utf8_lossy(&pinned.stderr));
     let rig = Rig { flags, origin: Origin::start()?, certificate: Certificate::new([HOST]) };
+    if rig.flags.count { count::run(&rig).await } else { time(&rig).await }
+}
+
+async fn time(rig: &Rig) -> Result<()> {
+    let cores = &rig.flags.load_cores;
+    let pinned = Command::new("taskset").args(["-apc", cores, &process::id().to_string()]).output()?;
+    ensure!(pinned.status.success(), "--load-cores: {}", String::from_utf8_lossy(&pinned.stderr));
 
     let mut text = String::new();
     let mut say = |more: String| {
@@ -94,14 +111,14 @@ async fn main() -> Result<()> {
     say(report::conditions(&rig.flags) + report::HEADING);
     let mut comparisons = Vec::new();
     for &row in rows.iter().filter(|row| **row != Row::Memory) {
-        let comparison = measure::compare(&rig, row).await?;
+        let comparison = measure::compare(rig, row).await?;
         say(comparison.lines());
         comparisons.push(comparison);
     }
     if rows.contains(&Row::Memory) {
         let mut footprints = Vec::new();
         for program in rig.programs() {
-            footprints.push(measure::footprint(&rig, program).await?);
+            footprints.push(measure::footprint(rig, program).await?);
         }
         say(report::memory(&footprints));
     }

@@ -10,7 +10,7 @@ const PATTERNS: usize = 200;
 /// Requests go to this many of a large table's routes, spread evenly over it.
 const VISITED: usize = 1000;
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Row {
     Plain,
     Tls,

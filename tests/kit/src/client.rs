@@ -165,6 +165,12 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// A second handle on an HTTP/2 connection, for requests side by side.
+    pub fn share(&self) -> Option<Self> {
+        let Sender::Http2(sender) = &self.sender else { return None };
+        Some(Self { sender: Sender::Http2(sender.clone()), certificate: self.certificate.clone() })
+    }
+
     pub async fn send(&mut self, request: Request) -> Result<Reply> {
         within("a reply", async {
             let (head, body) = self.stream(request).await?.into_parts();
