@@ -12,10 +12,13 @@ use crate::rows::{Row, Table};
 use crate::{HOST, Rig, handshakes};
 
 pub const IDLE_CONNECTIONS: usize = 8000;
-const OPENING: Duration = Duration::from_millis(200);
+const OPENING: Duration = Duration::from_millis(300);
+/// wrk sends a connection's first request in the middle of the other connections' handshakes, and reads no reply until
+/// they are done. It would report that as the proxy's latency, so each first request waits for the handshakes to come.
+const AFTER_HANDSHAKES: &str = "function delay() left = math.max(left - 1, 0); return left * 4 end";
 const SETTLING_TIME: Duration = Duration::from_secs(5);
 /// No row has more requests in flight.
-const CONCURRENCY: usize = 64;
+pub const CONCURRENCY: usize = 64;
 
 /// One row's results, postern's first.
 pub struct Comparison {
@@ -137,7 +140,7 @@ async fn load(rig: &Rig, row: Row, contender: &Contender, seconds: u8) -> Result
     };
     let generator = match row {
         Row::Plain | Row::Log | Row::Memory => wrk(&http, CONCURRENCY, ""),
-        Row::Tls => wrk(&https, CONCURRENCY, ""),
+        Row::Tls => wrk(&https, CONCURRENCY, &format!("local left = {CONCURRENCY}\n{AFTER_HANDSHAKES}")),
         Row::H2 => Generator::h2load(with_openssl_settings("h2load").args([
             "-c8",
             "-m8",
