@@ -1,6 +1,7 @@
 //! One line for each request. Whatever a client sent stays text, and no header that holds a credential is read.
 
 use std::io::Write;
+use std::net::SocketAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -149,18 +150,23 @@ fn push_value(field: Field, exchange: &Exchange, duration: Duration, out: &mut V
         }
         Field::Client => push_text(request.client.text.as_bytes(), out),
         Field::Method => parsed().map(|()| push_text(request.method.as_str().as_bytes(), out))?,
-        Field::Scheme => push_text(request.client.scheme().as_bytes(), out),
+        Field::Scheme => push_word(request.client.scheme(), out),
         Field::Host if request.host.name().is_empty() => push_text(header(http::header::HOST)?, out),
         Field::Host => push_text(request.host.as_sent().as_bytes(), out),
         Field::Target => parsed().map(|()| push_text(request.target.as_bytes(), out))?,
-        Field::Protocol => parsed().map(|()| push_text(protocol_name(request.version).as_bytes(), out))?,
+        Field::Protocol => parsed().map(|()| push_word(protocol_name(request.version), out))?,
         Field::Status => push_number(exchange.final_status().as_u16().into(), out),
-        Field::Reason => push_text(exchange.reason?.name().as_bytes(), out),
+        Field::Reason => push_word(exchange.reason?.name(), out),
         Field::Namespace => push_text(origin()?.object.namespace.as_bytes(), out),
         Field::Ingress => push_text(origin()?.object.name.as_bytes(), out),
         Field::Route => push_text(origin()?.declared_path.as_bytes(), out),
         Field::Service => push_text(exchange.backend()?.id.service.as_bytes(), out),
-        Field::Endpoint => write!(out, "\"{}\"", exchange.trace.endpoint?).ok()?,
+        Field::Endpoint => {
+            let endpoint = exchange.trace.endpoint?;
+            out.push(b'"');
+            push_address(endpoint, out);
+            out.push(b'"');
+        }
         Field::Attempts => push_number(exchange.trace.attempts.into(), out),
         Field::RequestBytes => push_number(exchange.body.received(), out),
         Field::ResponseBytes => push_number(exchange.sent_bytes, out),
@@ -180,7 +186,20 @@ fn trace_id(traceparent: &[u8]) -> Option<&[u8]> {
 }
 
 fn push_number(number: u64, out: &mut Vec<u8>) {
+    if number < 10 {
+        return out.push(b'0' + number as u8);
+    }
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+/// As it prints, but IPv4 without the cost of `fmt`.
+pub(super) fn push_address(address: SocketAddr, out: &mut Vec<u8>) {
+    let SocketAddr::V4(address) = address else { return drop(write!(out, "{address}")) };
+    for (octet, separator) in address.ip().octets().into_iter().zip(*b"...:") {
+        push_number(octet.into(), out);
+        out.push(separator);
+    }
+    push_number(address.port().into(), out);
 }
 
 fn push_millis(duration: Duration, out: &mut Vec<u8>) {
@@ -192,6 +211,13 @@ fn push_millis(duration: Duration, out: &mut Vec<u8>) {
 fn push_thousandths(thousandths: u64, out: &mut Vec<u8>) {
     out.push(b'.');
     out.extend([100, 10, 1].map(|place| b'0' + (thousandths / place % 10) as u8));
+}
+
+/// One of our own, which needs no escape.
+fn push_word(word: &'static str, out: &mut Vec<u8>) {
+    out.push(b'"');
+    out.extend_from_slice(word.as_bytes());
+    out.push(b'"');
 }
 
 fn push_text(text: &[u8], out: &mut Vec<u8>) {
@@ -226,6 +252,15 @@ pub(super) fn push_escaped(text: &[u8], out: &mut Vec<u8>) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_address_is_written_as_it_prints() {
+        for text in ["0.9.10.255:0", "10.0.100.1:65535", "[2001:db8::1]:80"] {
+            let mut out = Vec::new();
+            push_address(text.parse().unwrap(), &mut out);
+            assert_eq!(out, text.as_bytes());
+        }
+    }
 
     #[test]
     fn text_cannot_leave_its_string_or_reach_a_terminal() {

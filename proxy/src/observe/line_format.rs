@@ -64,7 +64,7 @@ fn push_variable(
         Builtin::UpstreamAddress => {
             let last = trace.endpoint?;
             trace.earlier.iter().try_for_each(|attempt| write!(out, "{}, ", attempt.endpoint)).ok()?;
-            write!(out, "{last}").ok()?;
+            super::access_log::push_address(last, out);
         }
         Builtin::UpstreamLength => {
             trace.endpoint?;

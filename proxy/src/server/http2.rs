@@ -141,7 +141,8 @@ fn spawn_stream(
     let exchange = Exchange::begin(connection.clone(), head, body);
     let started = exchange.started;
     tokio::task::spawn_local(async move {
-        let was_hasty = respond(exchange, &responder).await.is_none() && started.elapsed() < HASTY;
+        // Boxed, because the runtime copies a task's whole state several times.
+        let was_hasty = Box::pin(respond(exchange, &responder)).await.is_none() && started.elapsed() < HASTY;
         hasty_resets.set(if was_hasty {
             hasty_resets.get() + 1
         } else {
