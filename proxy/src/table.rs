@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use smallvec::SmallVec;
+
 use crate::observe::{NginxKey, NginxSeries, Series, SeriesKey, SeriesSet};
 use crate::routing::{Atlas, HostMap};
 use crate::spec::{
@@ -12,6 +14,8 @@ use crate::spec::{
 };
 use crate::upstream::Backend;
 
+/// Most have one item. Held in place it costs no cache miss, and a large table is mostly out of the cache.
+type Few<T> = SmallVec<[T; 1]>;
 type Backends = BTreeMap<BackendId, Arc<Backend>>;
 
 /// Immutable, and swapped whole. A request keeps its route, not the table.
@@ -32,7 +36,7 @@ pub struct Table {
 
 pub struct LiveHost {
     /// In the order of the host's routes.
-    pub routes: Box<[Arc<LiveRoute>]>,
+    pub routes: Few<Arc<LiveRoute>>,
     /// Counts the requests that no route takes.
     pub unrouted: Arc<Series>,
 }
@@ -40,9 +44,9 @@ pub struct LiveHost {
 pub struct LiveRoute {
     pub spec: Arc<Route>,
     /// In the order of the route's targets.
-    pub backends: Box<[Arc<Backend>]>,
+    pub backends: Few<Arc<Backend>>,
     /// The same, but with one for a route that has no target.
-    pub counters: Box<[TargetCounters]>,
+    pub counters: Few<TargetCounters>,
     /// Those that its policies call.
     helpers: Box<[Arc<Backend>]>,
 }

@@ -9,11 +9,13 @@ pub struct Scale {
     pub per_unit: f64,
 }
 
+/// The sum shares a cache line with the lowest buckets, where most values fall.
 #[derive(Clone, Copy, Default)]
+#[repr(C)]
 pub struct Histogram {
+    pub sum: u64,
     /// Not cumulative. The one after the last bound is for everything above.
     pub counts: [u64; MAX_BOUNDS + 1],
-    pub sum: u64,
 }
 
 impl Histogram {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use http::StatusCode;
+use smallvec::SmallVec;
 
 use super::histogram::{Histogram, Scale};
 use super::nginx_metrics::{NginxKey, NginxTotals};
@@ -35,14 +36,18 @@ pub struct SeriesKey {
     pub host: Name,
 }
 
+/// What every request writes comes first, so that it touches few cache lines.
 #[derive(Clone, Default)]
+#[repr(C)]
 pub struct Totals {
-    pub requests: Vec<((StatusCode, Option<Reason>), u64)>,
-    pub duration: Histogram,
-    pub upstream: Histogram,
     pub request_bytes: u64,
     pub response_bytes: u64,
+    pub requests: SmallVec<[(Outcome, u64); 1]>,
+    pub duration: Histogram,
+    pub upstream: Histogram,
 }
+
+type Outcome = (StatusCode, Option<Reason>);
 
 impl SeriesSet {
     pub fn new(workers: usize, with_nginx: bool) -> Self {
@@ -82,7 +87,7 @@ impl Totals {
         sum
     }
 
-    fn count(&mut self, outcome: (StatusCode, Option<Reason>), more: u64) {
+    fn count(&mut self, outcome: Outcome, more: u64) {
         match self.requests.iter_mut().find(|(known, _)| *known == outcome) {
             Some((_, count)) => *count += more,
             None => self.requests.push((outcome, more)),
