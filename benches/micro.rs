@@ -10,7 +10,7 @@ use control::manifests::{Manifest, fill};
 use control::{Compiler, Options, Store, compile};
 use criterion::{Criterion, criterion_group, criterion_main};
 use proxy::request::{Edge, NormalPath, Peer, Request, other_readings};
-use proxy::routing::Router;
+use proxy::routing::Atlas;
 use shape::Shape;
 use testkit::{Objects, documents, ingress, service};
 
@@ -29,28 +29,28 @@ fn router(criterion: &mut Criterion) {
         let mut router = None;
         let requests: Vec<_> = places.iter().map(|(host, prefix)| request(host, prefix)).collect();
         criterion.bench_function(&name, |bencher| {
-            let router = router.get_or_insert_with(|| {
-                Router::new(&compile(&routes(), &Options::default()).spec.listener.hosts)
-            });
+            let router =
+                router.get_or_insert_with(|| Atlas::new(&compile(&routes(), &Options::default()).spec));
             let mut requests = requests.iter().cycle();
             bencher.iter(|| {
                 let request = black_box(requests.next().expect("there are requests"));
-                let site = router.site(request.host.name()).ok().flatten().expect("the host is routed");
+                let site = router.site(request).ok().flatten().expect("the host is routed");
                 site.route(request).expect("the path is routed")
             });
         });
     };
     for shape in Shape::ALL {
         for size in [1, 500, 50_000] {
-            let routes = || store(Vec::from_iter((0..size).map(|route| shape.ingress(route, 0))));
+            let routes =
+                || store((shape.parents(), Vec::from_iter((0..size).map(|route| shape.route(route, 0)))));
             let places = (0..size).step_by(size.div_ceil(500)).map(|route| shape.place(route));
-            look_up(format!("router/{shape:?}/{size}"), &routes, places.collect());
+            look_up(format!("router/{}/{size}", shape.name()), &routes, places.collect());
         }
     }
     let patterns = || (0..200).map(|n| format!("ImplementationSpecific /api/v[0-9]+/r{n}/ -> app"));
     let places = (0..200).map(|n| ("a.test".into(), format!("/api/v2/r{n}/")));
     look_up(
-        "router/Regex/200".into(),
+        "router/regex/200".into(),
         &|| store(ingress("site").host("a.test", patterns())),
         places.collect(),
     );
@@ -74,18 +74,17 @@ fn normaliser(criterion: &mut Criterion) {
 fn compiler(criterion: &mut Criterion) {
     for shape in Shape::ALL {
         for size in [500, 5000] {
-            let route = |n| {
-                (shape.ingress(n, n), service(&format!("app-{n}")).endpoint(([10, 0, 0, 1], 8080).into()))
-            };
-            let mut store = store(Vec::from_iter((0..size).map(route)));
-            criterion.bench_function(&format!("compiler/whole/{shape:?}/{size}"), |bencher| {
+            let route =
+                |n| (shape.route(n, n), service(&format!("app-{n}")).endpoint(([10, 0, 0, 1], 8080).into()));
+            let mut store = store((shape.parents(), Vec::from_iter((0..size).map(route))));
+            criterion.bench_function(&format!("compiler/whole/{}/{size}", shape.name()), |bencher| {
                 bencher.iter(|| compile(&store, &Options::default()));
             });
             let mut compiler = Compiler::new(Options::default());
-            let versions = [1, 0].map(|service| manifest(shape.ingress(0, service)).objects.remove(0).0);
+            let versions = [1, 0].map(|service| manifest(shape.route(0, service)).objects.remove(0).0);
             let mut versions = versions.iter().cycle();
             compiler.compile(&store);
-            criterion.bench_function(&format!("compiler/one change/{shape:?}/{size}"), |bencher| {
+            criterion.bench_function(&format!("compiler/one change/{}/{size}", shape.name()), |bencher| {
                 bencher.iter(|| {
                     store.insert(versions.next().expect("there are versions").clone());
                     compiler.compile(&store)

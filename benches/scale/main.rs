@@ -35,8 +35,12 @@ struct Flags {
     #[arg(long, value_delimiter = ',', default_value = "500,5000,50000", value_parser = value_parser!(u32).range(2..))]
     sizes: Vec<u32>,
 
-    #[arg(long, value_delimiter = ',', default_value = "hosts,paths")]
+    #[arg(long, value_delimiter = ',', default_value = "hosts,paths,http-routes")]
     shapes: Vec<Shape>,
+
+    /// Larger sizes leave out `http-routes`, which the API server is slow to admit
+    #[arg(long, default_value = "5000")]
+    most_http_routes: usize,
 
     /// How many changes of each kind are timed
     #[arg(long, default_value = "200", value_parser = value_parser!(u16).range(1..))]
@@ -61,7 +65,8 @@ async fn main() -> Result<()> {
     let mut text = format!("{HEADING}| None | {idle} | | | | | | |\n");
     print!("{text}");
     for size in flags.sizes.iter().map(|size| *size as usize) {
-        for shape in Shape::ALL.into_iter().filter(|shape| flags.shapes.contains(shape)) {
+        let fits = |shape: &Shape| *shape != Shape::HttpRoutes || size <= flags.most_http_routes;
+        for shape in Shape::ALL.into_iter().filter(|shape| flags.shapes.contains(shape)).filter(fits) {
             site.grow(shape, size).await?;
             let line = measure(&flags, &site, shape, size).await?;
             print!("{line}");
@@ -86,7 +91,7 @@ async fn measure(flags: &Flags, site: &Site, shape: Shape, size: usize) -> Resul
         || [0, size / 2, size - 1].map(|n| format!("{} -> {}", url(n), site.backends[n % 2].name()));
 
     let folder = tempdir()?;
-    write_atomically(folder.path().join("site.yaml"), documents(site.objects(shape, 0..size)));
+    write_atomically(folder.path().join("site.yaml"), documents(site.objects()));
     let files = start(postern(flags).flags(&format!("--manifests {}", folder.path().display()))).await?;
     files.proxy.expect(samples()).await;
     drop(files.proxy);
@@ -94,13 +99,13 @@ async fn measure(flags: &Flags, site: &Site, shape: Shape, size: usize) -> Resul
     let listing = site.list_time()?.as_secs_f64();
     let Started { proxy, seconds, memory } = start(postern(flags).source(site.cluster.source())).await?;
     proxy.expect(samples()).await;
-    let routes = [0, 1].map(|service| shape.ingress(0, service).0);
+    let routes = [0, 1].map(|service| shape.route(0, service));
     let slices = [0, 1].map(|backend| site.service(0, backend).slices.remove(0));
     let route = delays(flags, site, &proxy, &url(0), routes).await?;
     let endpoint = delays(flags, site, &proxy, &url(0), slices).await?;
     Ok(format!(
         "| {size} {} | {memory} | {} | {:.2} | {seconds:.2} | {:.2} | {route} | {endpoint} |\n",
-        format!("{shape:?}").to_lowercase(),
+        shape.name(),
         files.memory,
         files.seconds,
         seconds - listing,
@@ -137,7 +142,7 @@ async fn delays(
     // An even number of changes ends on the first version.
     for change in 1..=usize::from(flags.changes).next_multiple_of(2) {
         sleep(BETWEEN_CHANGES).await;
-        writer.write("PUT", &versions[change % 2]).await?;
+        writer.write("PATCH", &versions[change % 2]).await?;
         let written = Instant::now();
         while connection.send(request.clone()).await?.echo().backend != site.backends[change % 2].name() {
             ensure!(written.elapsed() < LIMIT, "a change never arrived");
