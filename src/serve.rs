@@ -123,7 +123,7 @@ fn check_gateway_services(source: &Source, options: &Options) -> anyhow::Result<
 struct Tables(Proxy);
 
 impl control::Sink for Tables {
-    fn apply(&self, spec: Spec) {
+    fn apply(&self, spec: &Spec) {
         let (hosts, backends) = (spec.hosts().count(), spec.backends.len());
         let version = self.0.apply(spec);
         tracing::info!(version, hosts, backends, "table applied");

@@ -8,13 +8,15 @@ use std::time::Instant;
 
 use foldhash::HashSet;
 use k8s_openapi::jiff::Timestamp;
-use proxy::spec::{BackendId, Destination, ServicePort, Spec, Via};
+use proxy::spec::{BackendId, Destination, Spec};
 use tokio::sync::mpsc;
 
 use crate::cluster::publish::{Candidacy, Publisher, View};
-use crate::compile::{destination, expired_certificates};
+use crate::compile::{backends, expired_certificates};
+use crate::destinations::Destinations;
 use crate::feed::Feed;
 use crate::inspect::Question;
+use crate::objects::Kind;
 use crate::{
     Compiled, Compiler, Diagnostic, Inspector, Lookups, Metrics, NamespacedName, Options, Publishing,
     Resignation, Severity, Source, Status, Store, check, listings,
@@ -22,7 +24,7 @@ use crate::{
 
 /// Where tables go. The first `apply` is of a complete table, and no two in a row are equal.
 pub trait Sink {
-    fn apply(&self, spec: Spec);
+    fn apply(&self, spec: &Spec);
     fn set_destination(&self, id: &BackendId, destination: Destination);
 }
 
@@ -110,6 +112,7 @@ impl Controller {
         let mut live = Live {
             sink,
             spec: None,
+            destinations: Destinations::default(),
             lookups: Lookups::default(),
             diagnostics: Vec::new(),
             statuses: Vec::new(),
@@ -120,18 +123,24 @@ impl Controller {
         loop {
             let changes = store.take_changes();
             is_stale |= changes.roots
-                || changes.referable.into_iter().any(|(kind, key)| live.lookups.contains(kind, &key));
+                || changes.referable.iter().any(|(kind, key)| live.lookups.contains(*kind, key));
+            if let Some(spec) = &mut live.spec {
+                let services = changes.referable.iter().filter(|(kind, _)| *kind == Kind::Service);
+                for service in services.map(|(_, key)| key).chain(&changes.endpoints) {
+                    live.destinations.note(spec, service);
+                }
+            }
             if is_stale || changes.statuses {
                 publisher.invalidate();
             }
             if is_stale && feed.is_complete() {
                 let started = Instant::now();
-                let compiled = compiler.compile(&store);
+                let compiled = compiler.compile_routes(&store);
                 self.metrics.compiled_in(started.elapsed());
                 feed.want(&compiled.lookups, &mut store);
                 if feed.is_complete() {
                     store.forget_unreferenced(&compiled.lookups);
-                    is_stale = !live.apply(compiled, &self.metrics);
+                    is_stale = !live.apply(compiled, &store, compiler.options(), &self.metrics);
                 }
             }
             // After the table, so that a route which moved off a Service never sees that Service emptied.
@@ -153,6 +162,7 @@ impl Controller {
 struct Live<S> {
     sink: S,
     spec: Option<Spec>,
+    destinations: Destinations,
     lookups: Lookups,
     diagnostics: Vec<Arc<Diagnostic>>,
     statuses: Vec<Arc<Status>>,
@@ -161,9 +171,9 @@ struct Live<S> {
 
 impl<S: Sink> Live<S> {
     /// Says whether the table is live. The first is held back while the operator's access rules are unusable.
-    fn apply(&mut self, compiled: Compiled, metrics: &Metrics) -> bool {
+    fn apply(&mut self, compiled: Compiled, store: &Store, options: &Options, metrics: &Metrics) -> bool {
         let is_held_back = self.spec.is_none() && !compiled.may_start();
-        let Compiled { spec, mut diagnostics, lookups, statuses } = compiled;
+        let Compiled { mut spec, mut diagnostics, lookups, statuses } = compiled;
         diagnostics.extend(expired_certificates(&spec, Timestamp::now().as_second()));
         // Before the table, so that whoever sees it live can also see what is wrong with it.
         metrics.set_diagnostics(&diagnostics);
@@ -172,9 +182,17 @@ impl<S: Sink> Live<S> {
             self.diagnostics = diagnostics;
             return false;
         }
-        if self.spec.as_ref() != Some(&spec) {
-            self.sink.apply(spec.clone());
+        let (is_first, mut old) = (self.spec.is_none(), self.spec.take().unwrap_or_default());
+        let has_moved = self.destinations.carry_over(&mut old, &mut spec, (store, options));
+        debug_assert!(spec.backends == backends(&spec, store, options), "the backends have drifted");
+        let routes_differ = is_first || !spec.routes_like(&old);
+        if routes_differ || has_moved {
+            self.sink.apply(&spec);
+        }
+        if routes_differ {
+            let backends = std::mem::take(&mut spec.backends);
             metrics.set_table(spec.clone());
+            spec.backends = backends;
         }
         (self.spec, self.lookups, self.diagnostics) = (Some(spec), lookups, diagnostics);
         self.statuses = statuses;
@@ -183,18 +201,8 @@ impl<S: Sink> Live<S> {
 
     fn update_endpoints(&mut self, service: &NamespacedName, store: &Store, options: &Options) {
         let Some(spec) = &mut self.spec else { return };
-        let (namespace, service) = (service.namespace.clone(), service.name.clone());
-        let first = BackendId { namespace, service, port: ServicePort::Number(0), via: Via::Endpoints };
-        let ports = spec.backends.range_mut(&first..);
-        for (id, known) in
-            ports.take_while(|(id, _)| id.namespace == first.namespace && id.service == first.service)
-        {
-            let current = destination(id, store, options);
-            if current != *known {
-                self.sink.set_destination(id, current.clone());
-                *known = current;
-            }
-        }
+        let moved = |id: &_, destination: &Destination| self.sink.set_destination(id, destination.clone());
+        self.destinations.refresh(spec, service, (store, options), moved);
     }
 
     /// The asker may have left.

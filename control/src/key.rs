@@ -53,11 +53,27 @@ impl fmt::Display for NamespacedName {
 
 /// Whether `name` is a DNS subdomain as Kubernetes has them. Such a name is safe in a URL's path.
 pub fn is_dns_name(name: &str) -> bool {
-    let is_label = |label: &str| {
-        !label.is_empty()
-            && !label.starts_with('-')
-            && !label.ends_with('-')
-            && label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    let mut previous = b'.';
+    let may_follow = |byte: u8| match (std::mem::replace(&mut previous, byte), byte) {
+        (b'.', b'.' | b'-') | (b'-', b'.') => false,
+        _ => matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'),
     };
-    name.len() <= 253 && name.split('.').all(is_label)
+    name.len() <= 253 && name.bytes().all(may_follow) && !matches!(previous, b'.' | b'-')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_label_starts_and_ends_with_a_letter_or_digit() {
+        for name in ["a", "0", "a-b.c", "a--b", "1.2.x", &"a".repeat(253)] {
+            assert!(is_dns_name(name), "{name}");
+        }
+        for name in
+            ["", ".", "-", ".a", "a.", "-a", "a-", "a..b", "a-.b", "a.-b", "A", "a_b", "é", &"a".repeat(254)]
+        {
+            assert!(!is_dns_name(name), "{name}");
+        }
+    }
 }

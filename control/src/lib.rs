@@ -14,6 +14,7 @@ pub mod snippets;
 mod cluster;
 mod compile;
 mod controller;
+mod destinations;
 mod diagnostic;
 mod digest;
 mod feed;

@@ -1,13 +1,13 @@
 //! A [`Spec`] bound to the state that outlives it: backends and counters.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use crate::observe::{NginxKey, NginxSeries, Series, SeriesKey, SeriesSet};
-use crate::routing::{Atlas, HostMap};
+use crate::routing::{Atlas, HostMap, Site};
 use crate::spec::{
     BackendId, Destination, Host, Listener, Name, Reason, Route, ServedCertificate, ServerTls, Settings,
     Spec, Target, TcpService, Template,
@@ -16,7 +16,6 @@ use crate::upstream::Backend;
 
 /// Most have one item. Held in place it costs no cache miss, and a large table is mostly out of the cache.
 type Few<T> = SmallVec<[T; 1]>;
-type Backends = BTreeMap<BackendId, Arc<Backend>>;
 
 /// Immutable, and swapped whole. A request keeps its route, not the table.
 #[derive(Default)]
@@ -31,7 +30,8 @@ pub struct Table {
     pub tcp_services: Vec<TcpService>,
     pub settings: Settings,
     pub log_reads_client_headers: bool,
-    pub backends: Backends,
+    /// Sorted by id.
+    pub backends: Vec<Arc<Backend>>,
 }
 
 pub struct LiveHost {
@@ -77,59 +77,72 @@ impl Table {
             backends: self
                 .backends
                 .iter()
-                .map(|(id, backend)| (id.clone(), backend.members().destination.clone()))
+                .map(|backend| (backend.id.clone(), backend.members().destination.clone()))
                 .collect(),
         }
     }
 
-    pub fn succeeded_by(&self, spec: Spec, series: &mut SeriesSet) -> Self {
-        // Both maps are sorted, so one walk pairs them up.
+    pub fn backend(&self, id: &BackendId) -> Option<&Arc<Backend>> {
+        find(&self.backends, id)
+    }
+
+    pub fn succeeded_by(&self, spec: &Spec, series: &mut SeriesSet) -> Self {
+        // Both are sorted, so one walk pairs them up.
         let mut known = self.backends.iter().peekable();
-        let bind_backend = |(id, destination): (BackendId, Destination)| {
-            while known.next_if(|(other, _)| **other != id && **other < id).is_some() {}
-            match known.next_if(|(other, _)| **other == id) {
-                Some((_, backend)) => {
-                    backend.set_destination(&destination);
-                    (id, backend.clone())
+        let bind_backend = |(id, destination): (&BackendId, &Destination)| {
+            while known.next_if(|other| other.id != *id && other.id < *id).is_some() {}
+            match known.next_if(|other| other.id == *id) {
+                Some(backend) => {
+                    backend.set_destination(destination);
+                    backend.clone()
                 }
-                None => (id.clone(), Arc::new(Backend::new(id, destination))),
+                None => Arc::new(Backend::new(id.clone(), destination.clone())),
             }
         };
-        let backends = spec.backends.into_iter().map(bind_backend).collect();
-        let listener = spec.listener;
+        let backends = Vec::from_iter(spec.backends.iter().map(bind_backend));
+        let listener = &spec.listener;
         Self {
             version: self.version + 1,
             applied: Some(SystemTime::now()),
-            atlas: self
-                .atlas
-                .updated(&listener.hosts, &spec.sockets, |host| LiveHost::new(host, &backends, series)),
+            atlas: self.atlas.updated(&listener.hosts, &spec.sockets, |host, before| {
+                LiveHost::new(host, before, &backends, series)
+            }),
             certificates: listener
                 .certificates
                 .iter()
                 .map(|(pattern, served)| (pattern, served.clone()))
                 .collect(),
-            default_certificate: listener.default_certificate,
-            tls: listener.tls,
-            tcp_services: spec.tcp_services,
+            default_certificate: listener.default_certificate.clone(),
+            tls: listener.tls.clone(),
+            tcp_services: spec.tcp_services.clone(),
             log_reads_client_headers: spec
                 .settings
                 .log_format
                 .as_ref()
                 .is_some_and(Template::reads_client_headers),
-            settings: spec.settings,
+            settings: spec.settings.clone(),
             backends,
         }
     }
 }
 
 impl LiveHost {
-    fn new(host: &Host, backends: &Backends, series: &mut SeriesSet) -> Self {
+    fn new(
+        host: &Host,
+        before: Option<&Site<Self>>,
+        backends: &[Arc<Backend>],
+        series: &mut SeriesSet,
+    ) -> Self {
+        // A route in both tables has the same backends in both, so it need not be bound again.
+        let known: HashMap<_, _> = before
+            .map(|site| site.routes().iter().map(Arc::as_ptr).zip(&site.state.routes).collect())
+            .unwrap_or_default();
         let label = host.pattern.label();
-        let routes = host
-            .routes
-            .iter()
-            .map(|route| Arc::new(LiveRoute::new(route, &label, backends, series)))
-            .collect();
+        let bind = |route| match known.get(&Arc::as_ptr(route)) {
+            Some(live) => Arc::clone(live),
+            None => Arc::new(LiveRoute::new(route, &label, backends, series)),
+        };
+        let routes = host.routes.iter().map(bind).collect();
         Self { routes, unrouted: series.ours.get(SeriesKey { host: label, ..SeriesKey::default() }) }
     }
 }
@@ -140,8 +153,8 @@ impl LiveRoute {
         self.helpers.iter().find(|backend| backend.id == target.backend).ok_or(Reason::NoService)
     }
 
-    fn new(route: &Arc<Route>, host: &Name, backends: &Backends, series: &mut SeriesSet) -> Self {
-        let backend = |target: &Target| match backends.get(&target.backend) {
+    fn new(route: &Arc<Route>, host: &Name, backends: &[Arc<Backend>], series: &mut SeriesSet) -> Self {
+        let backend = |target: &Target| match find(backends, &target.backend) {
             Some(backend) => backend.clone(),
             None => {
                 Arc::new(Backend::new(target.backend.clone(), Destination::Unavailable(Reason::NoService)))
@@ -177,4 +190,8 @@ impl LiveRoute {
             helpers: route.policies.targets().map(backend).collect(),
         }
     }
+}
+
+fn find<'a>(backends: &'a [Arc<Backend>], id: &BackendId) -> Option<&'a Arc<Backend>> {
+    backends.binary_search_by(|backend| backend.id.cmp(id)).ok().map(|position| &backends[position])
 }

@@ -28,8 +28,9 @@ pub(super) struct Claim<'a> {
     pub rule: &'a HostRule,
 }
 
+/// Sorted by pattern.
 #[derive(Default)]
-pub(super) struct HostMemo(HashMap<HostPattern, Merged>);
+pub(super) struct HostMemo(Vec<Merged>);
 
 /// A host, and all that it was made from.
 struct Merged {
@@ -79,7 +80,8 @@ impl HostMemo {
         let fallbacks = Fallbacks::new(ingresses);
         let mut lenders = ingresses.to_vec();
         lenders.retain(|known| known.default_backend.is_some() && !known.snippets.is_empty());
-        let mut previous = std::mem::replace(&mut self.0, HashMap::with_capacity(groups.len()));
+        let mut previous =
+            std::mem::replace(&mut self.0, Vec::with_capacity(groups.len())).into_iter().peekable();
         let mut hosts = Vec::with_capacity(groups.len());
         for (pattern, claims) in groups {
             let (dialect, owner) =
@@ -97,7 +99,11 @@ impl HostMemo {
             let lender = lenders.iter().find(|lender| lender.default_backend.as_ref() == fallback.route());
             let lender =
                 lender.filter(|lender| !claims.iter().any(|claim| Arc::ptr_eq(claim.ingress, lender)));
-            let mut merged = match previous.remove(pattern) {
+            while previous
+                .next_if(|known| known.own.pattern != *pattern && known.own.pattern < *pattern)
+                .is_some()
+            {}
+            let mut merged = match previous.next_if(|known| known.own.pattern == *pattern) {
                 Some(known) if known.is_made_from(claims, lender, &fallback) => known,
                 known => Merged::new(
                     pattern,
@@ -111,7 +117,7 @@ impl HostMemo {
             merged.retarget(sharing.retargets(&merged.own.routes, dialect));
             report.diagnostics.extend_from_slice(&merged.diagnostics);
             hosts.push(merged.host.clone());
-            self.0.insert(pattern.clone(), merged);
+            self.0.push(merged);
         }
         hosts
     }

@@ -1,6 +1,5 @@
 //! One Ingress, translated on its own: everything that does not depend on the other Ingresses.
 
-use std::borrow::Cow;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
@@ -75,10 +74,11 @@ pub(super) fn route_count(ingress: &Ingress) -> usize {
 
 /// Capitals and a final dot are forgiven. Anything else that the API server refuses is refused.
 pub(crate) fn host_pattern(host: &Name) -> Option<HostPattern> {
-    let mut lower = Cow::Borrowed(host.strip_suffix('.').unwrap_or(host));
-    if lower.bytes().any(|byte| byte.is_ascii_uppercase()) {
-        lower.to_mut().make_ascii_lowercase();
+    // Every compile comes here for every host, and nearly all are plain names.
+    if is_dns_name(host) && !host.ends_with(|last: char| last.is_ascii_digit()) {
+        return Some(HostPattern::Exact(host.clone()));
     }
+    let lower = host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase();
     match lower.strip_prefix("*.") {
         Some(parent) => is_dns_name(parent).then(|| HostPattern::OneLabel(parent.into())),
         None if !is_dns_name(&lower) || lower.parse::<Ipv4Addr>().is_ok() => None,

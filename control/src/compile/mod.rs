@@ -116,6 +116,13 @@ impl Compiler {
 
     /// Every call must be given the same store, as it changes over time.
     pub fn compile(&mut self, store: &Store) -> Compiled {
+        let mut compiled = self.compile_routes(store);
+        compiled.spec.backends = backends(&compiled.spec, store, &self.options);
+        compiled
+    }
+
+    /// The same, with the Spec's backends left empty.
+    pub(crate) fn compile_routes(&mut self, store: &Store) -> Compiled {
         let mut report =
             Report { diagnostics: store.source_diagnostics().to_vec(), lookups: Lookups::default() };
         let globals = globals::load(store, &self.options, &mut report);
@@ -141,7 +148,7 @@ impl Compiler {
 
         let tcp_services = tcp::services(store, options, &mut report);
         let (sockets, statuses) = self.gateways.compile(&tcp_services, context, &mut report);
-        let mut spec = Spec {
+        let spec = Spec {
             backends: BTreeMap::new(),
             sockets,
             listener: Listener {
@@ -153,7 +160,6 @@ impl Compiler {
             tcp_services,
             settings: globals::proxy_settings(globals, options),
         };
-        spec.backends = backends(&spec, store, options);
         Compiled { spec, diagnostics: report.diagnostics, lookups: report.lookups, statuses }
     }
 }
@@ -224,7 +230,7 @@ fn translate(
     translations
 }
 
-fn backends(spec: &Spec, store: &Store, options: &Options) -> BTreeMap<BackendId, Destination> {
+pub(crate) fn backends(spec: &Spec, store: &Store, options: &Options) -> BTreeMap<BackendId, Destination> {
     let of_ports = spec.tcp_services.iter().map(|service| &service.backend);
     let mut ids: Vec<&BackendId> = spec.hosts().flat_map(|host| host.backends()).chain(of_ports).collect();
     ids.sort();

@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 struct Recorder(UnboundedSender<String>);
 
 impl Sink for Recorder {
-    fn apply(&self, spec: Spec) {
+    fn apply(&self, spec: &Spec) {
         self.0.send(spec.listener.hosts.iter().map(|host| host.pattern.to_string()).collect()).unwrap();
     }
 

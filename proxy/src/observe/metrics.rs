@@ -96,7 +96,7 @@ fn table(shared: &Shared, scrape: &mut Scrape) {
     scrape.add(VERSION, &[], table.version as f64);
     scrape.add(ROUTES, &[], table.atlas.sites().map(|site| site.routes().len()).sum::<usize>() as f64);
     // A Service's own address would repeat the labels of its endpoints.
-    let mut backends: Vec<_> = table.backends.iter().collect();
+    let mut backends: Vec<_> = table.backends.iter().map(|backend| (&backend.id, backend)).collect();
     backends.dedup_by_key(|(id, _)| (&id.namespace, &id.service, &id.port));
     for (id, backend) in backends {
         let (labels, members) = ([&*id.namespace, &id.service, &id.port.to_string()], backend.members());

@@ -30,7 +30,7 @@ pub enum Greeter<'a, S> {
 
 impl Atlas {
     pub fn new(spec: &Spec) -> Self {
-        Self::default().updated(&spec.listener.hosts, &spec.sockets, |_| ())
+        Self::default().updated(&spec.listener.hosts, &spec.sockets, |_, _| ())
     }
 }
 
@@ -46,7 +46,7 @@ impl<S> Atlas<S> {
         &self,
         hosts: &[Arc<Host>],
         sockets: &[Socket],
-        mut state: impl FnMut(&Host) -> S,
+        mut state: impl FnMut(&Host, Option<&Site<S>>) -> S,
     ) -> Self {
         let none = Router::default();
         let mut index = |socket: &Socket| {

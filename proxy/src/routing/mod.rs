@@ -31,7 +31,7 @@ pub struct Site<S = ()> {
 
 impl Router {
     pub fn new(hosts: &[Arc<Host>]) -> Self {
-        Self::default().updated(hosts, |_| ())
+        Self::default().updated(hosts, |_, _| ())
     }
 }
 
@@ -42,13 +42,14 @@ impl<S> Default for Router<S> {
 }
 
 impl<S> Router<S> {
-    /// A router for `hosts` that shares the unchanged ones with this. `state` is called for the others.
-    pub fn updated(&self, hosts: &[Arc<Host>], mut state: impl FnMut(&Host) -> S) -> Self {
+    /// A router for `hosts` that shares the unchanged ones with this. `state` is called for the others, with
+    /// the site that each replaces.
+    pub fn updated(&self, hosts: &[Arc<Host>], mut state: impl FnMut(&Host, Option<&Site<S>>) -> S) -> Self {
         let sites = hosts.iter().map(|host| {
             let site = match self.sites.get(&host.pattern) {
                 Some(site) if Arc::ptr_eq(&site.host, host) => site.clone(),
-                _ => Arc::new(Site {
-                    state: state(host),
+                before => Arc::new(Site {
+                    state: state(host, before.map(Arc::as_ref)),
                     paths: PathIndex::new(&host.routes),
                     has_protected_route: host.routes.iter().any(|route| route.policies.restricts_access()),
                     host: host.clone(),

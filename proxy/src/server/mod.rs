@@ -139,7 +139,7 @@ impl Proxy {
     }
 
     /// Makes `spec` the table for every request from now on, and gives its version.
-    pub fn apply(&self, spec: Spec) -> u64 {
+    pub fn apply(&self, spec: &Spec) -> u64 {
         let mut series = self.0.series.lock();
         let table = Arc::new(self.0.table.load().succeeded_by(spec, &mut series));
         let of_gateways = table.atlas.sockets().filter_map(|socket| match socket.door {
@@ -158,7 +158,7 @@ impl Proxy {
 
     /// Changes one backend, and nothing else.
     pub fn set_destination(&self, id: &BackendId, destination: &Destination) {
-        if let Some(backend) = self.0.table.load().backends.get(id) {
+        if let Some(backend) = self.0.table.load().backend(id) {
             backend.set_destination(destination);
         }
     }
@@ -174,8 +174,7 @@ impl Proxy {
         self.0
             .table
             .load()
-            .backends
-            .get(id)
+            .backend(id)
             .map(|backend| backend.members().endpoints.to_vec())
             .unwrap_or_default()
     }

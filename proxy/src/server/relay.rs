@@ -51,7 +51,7 @@ pub async fn to_backend(
     backend: &BackendId,
     idle: Duration,
 ) -> Ending {
-    let backend = worker.shared.table.load().backends.get(backend).cloned().ok_or(Dropped::NoBackend)?;
+    let backend = worker.shared.table.load().backend(backend).cloned().ok_or(Dropped::NoBackend)?;
     let stream = upstream::connect(&worker.pool, &backend, worker.shared.config.timeouts.connect)
         .await
         .map_err(|reason| {

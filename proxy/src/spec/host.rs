@@ -19,6 +19,9 @@ pub struct Host {
     pub remark: Option<Name>,
 }
 
+/// This lets an `Arc` that is compared with itself skip the fields.
+impl Eq for Host {}
+
 impl Host {
     pub fn new(pattern: HostPattern, routes: Vec<Arc<Route>>) -> Self {
         Self { pattern, routes, policies: None, tls: None, remark: None }

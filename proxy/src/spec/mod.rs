@@ -69,6 +69,13 @@ impl Spec {
         self.listener.hosts.iter().chain(self.gateway_listeners().flat_map(|listener| &listener.hosts))
     }
 
+    /// Whether the two are equal but for their backends' destinations.
+    pub fn routes_like(&self, other: &Self) -> bool {
+        let Self { listener, sockets, tcp_services, settings, backends: _ } = self;
+        (listener, sockets, tcp_services, settings)
+            == (&other.listener, &other.sockets, &other.tcp_services, &other.settings)
+    }
+
     /// Every certificate that is served, once for each of its uses.
     pub fn certificates(&self) -> impl Iterator<Item = &ServedCertificate> {
         let named = self.listener.certificates.iter().map(|(_, served)| served);

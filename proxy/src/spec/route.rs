@@ -15,6 +15,9 @@ pub struct Route {
     pub action: Action,
 }
 
+/// This lets an `Arc` that is compared with itself skip the fields.
+impl Eq for Route {}
+
 impl Route {
     pub fn targets(&self) -> &[Target] {
         if let Action::Forward(targets) = &self.action { targets } else { &[] }

@@ -94,7 +94,7 @@ impl Memo {
         (sockets(parents, &self.hosts), statuses)
     }
 
-    /// Those that name a parent of ours, the most senior first.
+    /// Those that name a parent of ours, by kind, namespace and name.
     fn translate(&mut self, context: &mut Context, report: &mut Report) -> Vec<Arc<Translated>> {
         let (store, known) = (context.store, self.routes.len());
         let mut previous = std::mem::replace(&mut self.routes, HashMap::with_capacity(known));
@@ -115,12 +115,11 @@ impl Memo {
             self.routes.insert(address, route.clone());
             ours.push(route);
         }
-        ours.sort_by(|a, b| a.resource().seniority(b.resource()));
         ours
     }
 }
 
-/// Leaves out the routes that lose to more senior ones, and gives every route's status.
+/// The routes that lose to no other, the most senior first. Every route's status is added in the order of `routes`.
 fn admit<'a>(
     routes: &'a [Arc<Translated>],
     limit: usize,
@@ -131,7 +130,15 @@ fn admit<'a>(
     let mut by_namespace: HashMap<&Name, usize> = HashMap::new();
     let mut claims: HashSet<(ListenerId, &HostPattern, Kind)> = HashSet::default();
     let mut admitted = Vec::with_capacity(routes.len());
-    for route in routes {
+    let mut by_seniority =
+        Vec::from_iter(routes.iter().map(|route| route.resource().metadata.created).zip(0_usize..));
+    // The cheap sort leaves little for the full one to do.
+    by_seniority.sort_unstable();
+    by_seniority.sort_by(|a, b| routes[a.1].resource().seniority(routes[b.1].resource()));
+    let first_status = statuses.len();
+    statuses.extend(routes.iter().map(|route| route.status.clone()));
+    for (_, position) in by_seniority {
+        let route: &Translated = &routes[position];
         let (resource, size) = (route.resource(), route.attachments.first().map_or(0, |it| it.routes.len()));
         let named = || route.hosts().filter(|_| has_grpc && route.names_hosts);
         let rival = if resource.kind == Kind::GrpcRoute { Kind::HttpRoute } else { Kind::GrpcRoute };
@@ -155,18 +162,17 @@ fn admit<'a>(
         } else {
             *used += size;
             claims.extend(named().map(|(id, host, _)| (id, host, resource.kind)));
-            statuses.push(route.status.clone());
-            admitted.push(&**route);
+            admitted.push(route);
             continue;
         };
-        statuses.push(Arc::new(route.status.refused(&refusal.reported(report))));
+        statuses[first_status + position] = Arc::new(route.status.refused(&refusal.reported(report)));
     }
     admitted
 }
 
 /// Each listener's hosts. One whose routes are as they were stays the same `Arc`.
-fn hosts(
-    routes: &[&Translated],
+fn hosts<'a>(
+    routes: &[&'a Translated],
     parents: &Parents,
     previous: &HashMap<ListenerId, Vec<Arc<Host>>>,
 ) -> HashMap<ListenerId, Vec<Arc<Host>>> {
@@ -175,21 +181,27 @@ fn hosts(
     entries.retain(|(id, ..)| parents.listener(*id).is_served());
     // Both sorts are stable, so ties stay in order of seniority, and then as the route wrote them.
     entries.sort_by_key(|(id, host, _)| (*id, *host));
-    let (mut hosts, mut ranked) = (HashMap::<_, Vec<_>>::new(), Vec::new());
-    for group in entries.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
-        let (id, pattern, _) = group[0];
-        ranked.clear();
-        ranked.extend(group.iter().flat_map(|(.., attachment)| &*attachment.routes));
-        ranked.sort_by_key(|(rank, _)| std::cmp::Reverse(*rank));
-        let routes = || ranked.iter().map(|(_, route)| route);
-        let before = previous.get(&id).map_or(&[][..], Vec::as_slice);
-        let known =
-            before.binary_search_by(|host| host.pattern.cmp(pattern)).ok().map(|position| &before[position]);
-        let known = known.filter(|host| host.routes.iter().map(Arc::as_ptr).eq(routes().map(Arc::as_ptr)));
-        let fresh = || Arc::new(Host::new(pattern.clone(), routes().cloned().collect()));
-        hosts.entry(id).or_default().push(known.cloned().unwrap_or_else(fresh));
-    }
-    hosts
+    let mut ranked = Vec::new();
+    let of_listener = |entries: &[(ListenerId, &HostPattern, &'a Attachment)]| {
+        // Both are sorted, so one walk pairs them up.
+        let mut before = previous.get(&entries[0].0).into_iter().flatten().peekable();
+        let hosts = entries.chunk_by(|a, b| a.1 == b.1).map(|group| {
+            let pattern = group[0].1;
+            ranked.clear();
+            ranked.extend(group.iter().flat_map(|&(.., attachment)| &*attachment.routes));
+            ranked.sort_by_key(|(rank, _)| std::cmp::Reverse(*rank));
+            let routes = || ranked.iter().map(|(_, route)| route);
+            while before.next_if(|host| host.pattern != *pattern && host.pattern < *pattern).is_some() {}
+            let known = before.next_if(|host| host.pattern == *pattern);
+            let known =
+                known.filter(|host| host.routes.iter().map(Arc::as_ptr).eq(routes().map(Arc::as_ptr)));
+            known
+                .cloned()
+                .unwrap_or_else(|| Arc::new(Host::new(pattern.clone(), routes().cloned().collect())))
+        });
+        (entries[0].0, hosts.collect())
+    };
+    entries.chunk_by(|a, b| a.0 == b.0).map(of_listener).collect()
 }
 
 fn sockets(parents: &Parents, hosts: &HashMap<ListenerId, Vec<Arc<Host>>>) -> Vec<Socket> {

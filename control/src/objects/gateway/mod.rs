@@ -95,7 +95,10 @@ impl Resource {
             stamp.namespace.bytes().chain([b'/']).chain(stamp.name.bytes())
         }
         let [ours, theirs] = [self, other].map(|it| it.metadata.created.unwrap_or(i64::MAX));
-        ours.cmp(&theirs).then_with(|| path(&self.metadata).cmp(path(&other.metadata)))
+        ours.cmp(&theirs).then_with(|| match self.metadata.namespace == other.metadata.namespace {
+            true => self.metadata.name.cmp(&other.metadata.name),
+            false => path(&self.metadata).cmp(path(&other.metadata)),
+        })
     }
 
     pub(super) fn decode<'de, D: Deserializer<'de>, S: Deserialize<'de> + Default>(
