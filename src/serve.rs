@@ -133,6 +133,10 @@ impl control::Sink for Tables {
         self.0.set_destination(id, &destination);
         tracing::debug!(backend = %id, ?destination, "endpoints changed");
     }
+
+    async fn unbound_ports(&self, known: Vec<u16>) -> Vec<u16> {
+        self.0.unbound_ports(&known).await
+    }
 }
 
 fn spawn_control(

@@ -26,6 +26,11 @@ use crate::{
 pub trait Sink {
     fn apply(&self, spec: &Spec);
     fn set_destination(&self, id: &BackendId, destination: Destination);
+
+    /// Waits until the table's ports that cannot be opened are other than `known`, and gives them.
+    fn unbound_ports(&self, _known: Vec<u16>) -> impl Future<Output = Vec<u16>> + Send {
+        std::future::pending()
+    }
 }
 
 /// Why a source could not be started.
@@ -147,8 +152,10 @@ impl Controller {
             for service in changes.endpoints {
                 live.update_endpoints(&service, &store, compiler.options());
             }
+            let unbound = live.sink.unbound_ports(store.unbound_ports().to_vec());
             tokio::select! {
                 () = feed.update(&mut store) => {}
+                ports = unbound => store.set_unbound_ports(ports),
                 Some(question) = self.questions.recv() => live.answer(question, &compiler, &store),
                 () = publisher.wants_view(), if !is_stale => {
                     publisher.show(View::new(&store, &compiler, &live.diagnostics, &live.statuses));

@@ -60,7 +60,7 @@ async fn status_follows_the_table_and_leaves_other_controllers_entries(cluster: 
         &cluster,
         &edge,
         "",
-        "Accepted=Accepted Programmed=Programmed ResolvedRefs=ResolvedRefs Theirs=Kept",
+        "Theirs=Kept Accepted=Accepted Programmed=Programmed ResolvedRefs=ResolvedRefs",
     )
     .await;
     assert_eq!(found["addresses"][0], json!({"type": "IPAddress", "value": "203.0.113.7"}));
@@ -98,11 +98,12 @@ async fn status_follows_the_table_and_leaves_other_controllers_entries(cluster: 
 }
 
 async fn each_gateway_has_its_own_service_whose_ports_outlive_a_restart(cluster: Cluster) {
-    let values = json!({"gatewayClass": {"name": "apart"}, "gatewayServices": {"enabled": true}});
+    let values = json!({"gatewayClass": {"name": "apart"}, "gatewayServices": {"enabled": true}, "service": {"annotations": {"scheme": "internal", "metallb.io/loadBalancerIPs": "203.0.113.9"}}});
     let release = Release::install(&cluster, "apart", brisk(values)).await;
     let [one, two] = ["one", "two"].map(Backend::start);
     let mut gateways = [of_class("apart", "one", &[80]), of_class("apart", "two", &[80, 8080])];
-    gateways[0]["spec"]["infrastructure"] = json!({"labels": {"team": "a"}, "annotations": {"lb": "inner"}});
+    gateways[0]["spec"]["infrastructure"] =
+        json!({"labels": {"team": "a"}, "annotations": {"lb": "inner", "scheme": "public"}});
     let routes = ["one", "two"].map(|name| http_route(name, name, &[], rules([&*format!("-> {name}")])));
     cluster.apply((&one, &two, &gateways, routes)).await;
 
@@ -117,6 +118,10 @@ async fn each_gateway_has_its_own_service_whose_ports_outlive_a_restart(cluster:
     let services = [service_of(&cluster, "one").await, service_of(&cluster, "two").await];
     let metadata = &services[0]["metadata"];
     assert_eq!((&metadata["labels"]["team"], &metadata["annotations"]["lb"]), (&json!("a"), &json!("inner")));
+    assert_eq!(
+        (&metadata["annotations"]["scheme"], metadata["annotations"].get("metallb.io/loadBalancerIPs")),
+        (&json!("internal"), None)
+    );
     assert_eq!(services[0]["spec"]["selector"], release.get("api/v1", "services").await["spec"]["selector"]);
     let path =
         |service: &Value| format!("/api/v1/namespaces/apart/services/{}", text(&service["metadata"]["name"]));
@@ -138,6 +143,25 @@ async fn each_gateway_has_its_own_service_whose_ports_outlive_a_restart(cluster:
     let services = [cluster.api.patch(&path(&services[0]), moved).await, services[1].clone()];
     let replica = release.replica("b").await;
     expect_apart(&replica, &services).await;
+
+    // A class that is made again costs no address.
+    let class = testkit::gateway::gateway_class("apart", "postern.dev/gateway-apart");
+    cluster.delete(&class).await;
+    let_it_run(&release).await;
+    cluster.apply(&class).await;
+    assert_eq!(service_of(&cluster, "one").await["metadata"]["uid"], services[0]["metadata"]["uid"]);
+
+    // Nor does a write that fails.
+    gateways[0]["spec"]["infrastructure"] = json!({"annotations": {"service.kubernetes.io/topology-mode": "Auto", "service.kubernetes.io/topology-aware-hints": "Disabled"}});
+    cluster.apply(&gateways[0]).await;
+    let failed = settled(
+        &cluster,
+        &gateways[0],
+        "",
+        "Accepted=Accepted Programmed=NoResources ResolvedRefs=ResolvedRefs",
+    )
+    .await;
+    assert_eq!(failed["addresses"], found["addresses"]);
 
     gateways[0]["spec"]["infrastructure"] = json!({"labels": {"tier": "b"}});
     cluster.apply(&gateways[0]).await;

@@ -44,8 +44,6 @@ pub(crate) struct Cluster {
     unlisted: BTreeSet<Kind>,
     /// The same for the kinds that only Gateways need. `None` until they are watched.
     unlisted_for_gateways: Option<BTreeSet<Kind>>,
-    /// One of those is forbidden, and Ingresses must not wait for it.
-    is_denied_for_gateways: bool,
     referenced: BTreeMap<Kind, Referenced>,
     undecodable: BTreeMap<(Kind, NamespacedName), Arc<Diagnostic>>,
     has_been_complete: bool,
@@ -83,7 +81,6 @@ impl Cluster {
             tasks: JoinSet::new(),
             unlisted: BTreeSet::new(),
             unlisted_for_gateways: None,
-            is_denied_for_gateways: false,
             referenced: ON_DEMAND
                 .map(|kind| (kind, Referenced::new(kind, fetcher.clone(), source.clone())))
                 .into(),
@@ -98,9 +95,9 @@ impl Cluster {
 
     /// Whether every kind is listed, and everything that was wanted is fetched.
     pub fn is_complete(&self) -> bool {
-        let may_wait = !self.has_been_complete && !self.is_denied_for_gateways;
+        // Once traffic is being served, Ingresses do not wait for the first Gateway.
         self.unlisted.is_empty()
-            && !(may_wait && self.awaits_resources())
+            && (self.has_been_complete || !self.awaits_resources())
             && !self.referenced.values().any(Referenced::is_waiting)
     }
 
@@ -190,10 +187,7 @@ impl Cluster {
                     self.unlisted.remove(&kind);
                     referenced.refresh_all();
                 }
-                None => {
-                    self.is_denied_for_gateways |= denied && is_only_for_gateways(kind);
-                    self.obstacle = Some(why);
-                }
+                None => self.obstacle = Some(why),
             },
             Event::Fetched(kind, key, fetched) => {
                 if let Fetched::Failed(why) = &fetched {

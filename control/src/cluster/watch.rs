@@ -96,9 +96,10 @@ impl Watch {
     }
 
     /// An installation for Ingress alone has neither the CRDs nor the right to list classes. One that is kept
-    /// to a namespace may not list namespaces.
+    /// to a namespace may not list namespaces, and an older role lacks the newer kinds.
     fn is_absent(&self, error: &ApiError) -> bool {
-        let is_optional = matches!(self.kind, Kind::GatewayClass | Kind::Namespace);
+        let is_optional =
+            matches!(self.kind, Kind::GatewayClass | Kind::Namespace | Kind::ListenerSet | Kind::TlsRoute);
         (error.is(StatusCode::NOT_FOUND) && self.kind.is_custom())
             || (error.is(StatusCode::FORBIDDEN) && is_optional && !self.has_listed)
     }

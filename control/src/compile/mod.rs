@@ -139,15 +139,16 @@ impl Compiler {
         let translated = translate(&mut self.ingresses, &ours, &facts, context, &mut report);
         let (canaries, ingresses): (Vec<_>, Vec<_>) =
             translated.into_iter().partition(|known| known.is_canary);
-        let owners = Owners::new(&ingresses, options, &mut report);
+        let tcp_services = tcp::services(store, options, &mut report);
+        let (sockets, statuses) = self.gateways.compile(&tcp_services, context, &mut report);
+        let routed = ownership::routed(&sockets, store, options);
+        let owners = Owners::new(&ingresses, &routed, options, &mut report);
         let sharing = Sharing::new(&ingresses, &canaries, &owners, &mut report);
         let mut hosts =
             self.hosts.compile(&ingresses, facts.catch_all(), &owners, &sharing, context, &mut report);
         let mut certificates = certificates::by_host(&ingresses, &owners, store, &mut report);
         self.aliases.add(&mut hosts, &mut certificates, &ingresses, &owners, context, &mut report);
 
-        let tcp_services = tcp::services(store, options, &mut report);
-        let (sockets, statuses) = self.gateways.compile(&tcp_services, context, &mut report);
         let spec = Spec {
             backends: BTreeMap::new(),
             sockets,

@@ -38,6 +38,8 @@ pub struct Store {
     resources: Resources,
     /// A cluster's Gateway API kinds are not all listed yet, and a part of them must not be served.
     awaits_resources: bool,
+    /// The table's ports that the proxy could not open.
+    unbound_ports: Vec<u16>,
     last_good: LastGood,
     source_diagnostics: Vec<Arc<Diagnostic>>,
     changes: Changes,
@@ -119,6 +121,14 @@ impl Store {
 
     pub(crate) fn set_awaits_resources(&mut self, awaits: bool) {
         self.changes.roots |= std::mem::replace(&mut self.awaits_resources, awaits) != awaits;
+    }
+
+    pub(crate) fn unbound_ports(&self) -> &[u16] {
+        &self.unbound_ports
+    }
+
+    pub(crate) fn set_unbound_ports(&mut self, ports: Vec<u16>) {
+        self.changes.roots |= std::mem::replace(&mut self.unbound_ports, ports) != self.unbound_ports;
     }
 
     pub(crate) fn has_any(&self, kind: Kind) -> bool {

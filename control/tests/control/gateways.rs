@@ -49,6 +49,7 @@ fn describe(Compiled { spec, statuses, diagnostics, .. }: &Compiled) -> String {
         for listener in &socket.listeners {
             let security = match &listener.security {
                 Security::Plain => "plain",
+                Security::Closed => "closed",
                 Security::Passthrough => "passthrough",
                 Security::Terminated { settings, .. } if settings.client_auth.is_some() => "mutual TLS",
                 Security::Terminated { .. } => "TLS",

@@ -99,6 +99,15 @@ apiVersion: gateway.networking.k8s.io/v1
 kind: GRPCRoute
 metadata: {name: younger}
 spec:
-  parentRefs: [{name: edge, sectionName: wild}]
-  hostnames: [a.b.shop.test]
-  rules: [{backendRefs: [{name: app, port: 80}]}]
+  parentRefs: [{name: edge, sectionName: wild}, {name: second}]
+  hostnames: [rpc.shop.test]
+  rules:
+  - {backendRefs: [{name: app, port: 80}]}
+  - {matches: [{method: {service: Closed}}]}
+---
+apiVersion: gateway.networking.k8s.io/v1
+kind: Gateway
+metadata: {name: second}
+spec:
+  gatewayClassName: postern
+  listeners: [{name: http, protocol: HTTP, port: 8003}]

@@ -23,7 +23,8 @@ pub async fn spool_and_mirror(exchange: &mut Exchange) -> Result<(), Reason> {
         && (is_http_10 || (policies.spool_after_bytes.is_some() && !is_grpc));
     let is_drawn = |(some, of): (u32, u32)| fastrand::u32(..of.max(1)) < some;
     let mirrors = Vec::from_iter(policies.mirrors.iter().filter(|mirror| is_drawn(mirror.share)));
-    let mirrors_body = mirrors.iter().any(|mirror| mirror.with_body) && !is_grpc;
+    // One with a URL gets the body whole, as ingress-nginx's does. The others read along, and never hold it up.
+    let mirrors_body = mirrors.iter().any(|mirror| mirror.with_body && mirror.url.is_some()) && !is_grpc;
 
     if needs_length || (mirrors_body && exchange.body.length() != Some(0)) {
         let memory = policies.spool_after_bytes.unwrap_or(DEFAULT_MEMORY_BYTES);
@@ -31,8 +32,7 @@ pub async fn spool_and_mirror(exchange: &mut Exchange) -> Result<(), Reason> {
     }
     for mirror in mirrors {
         let (errand, worker) = (errand(mirror, &route, exchange)?, worker.clone());
-        let can_stream = mirror.target.transport.version == HttpVersion::Http2;
-        let has_body = mirror.with_body && (!is_grpc || can_stream);
+        let has_body = mirror.with_body && (!is_grpc || mirror.url.is_none());
         let mut body = if has_body { exchange.body.copy() } else { RequestBody::empty() };
         tokio::task::spawn_local(async move {
             let Ok(mut reply) = errand.run(&worker, &mut body).await else { return };

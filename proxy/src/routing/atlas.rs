@@ -138,7 +138,7 @@ impl<S> Atlas<S> {
     /// A client may reuse a connection for any name in its certificate, and a connection outlives its table.
     fn check_connection(&self, branch: &Branch<S>, peer: &Peer) -> Result<(), Reason> {
         let is_suitable = match (&branch.listener.security, &peer.tls) {
-            (Security::Plain, session) => session.is_none(),
+            (Security::Plain | Security::Closed, session) => session.is_none(),
             (Security::Passthrough, _) => false,
             // A balancer has ended TLS.
             (Security::Terminated { settings, .. }, None) => {

@@ -79,7 +79,9 @@ pub(crate) struct Shared {
     pub disk: Disk,
     addresses: Addresses,
     own_sockets: Arc<ArcSwap<Vec<SocketAddr>>>,
+    /// Those that the table asks for, and those of them that could not be bound.
     ports: watch::Sender<Vec<u16>>,
+    unbound_ports: watch::Sender<Vec<u16>>,
     provider: Arc<CryptoProvider>,
     tls_keys: tls::Keys,
     /// Each socket's task holds a receiver, and drops it once the socket is closed.
@@ -115,6 +117,7 @@ impl Proxy {
             disk: Disk::new(config.limits.spool_bytes),
             own_sockets: Arc::default(),
             ports: watch::Sender::default(),
+            unbound_ports: watch::Sender::default(),
             tls_keys: tls::Keys::new(table.clone()).map_err(|error| StartError::Tls(error.to_string()))?,
             unrouted: series.ours.get(SeriesKey::default()),
             series: Mutex::new(series),
@@ -191,6 +194,12 @@ impl Proxy {
     /// `process` holds the usual `process_*` metrics, some of which ingress-nginx has other names for.
     pub fn metrics(&self, process: &[MetricFamily]) -> Vec<MetricFamily> {
         observe::gather(&self.0, process)
+    }
+
+    /// Waits until the table's ports that cannot be bound are other than `known`, and gives them.
+    pub async fn unbound_ports(&self, known: &[u16]) -> Vec<u16> {
+        let mut unbound = self.0.unbound_ports.subscribe();
+        unbound.wait_for(|ports| ports != known).await.map(|ports| ports.clone()).unwrap_or_default()
     }
 
     /// Resolves if a worker or a socket dies. The process should then exit, to be restarted.

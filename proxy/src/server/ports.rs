@@ -35,6 +35,8 @@ pub async fn follow(worker: Rc<Worker>, mut stop: watch::Receiver<bool>) -> std:
             };
             sockets.insert(port, listener.ok().map(serve));
         }
+        let unbound = sockets.iter().filter(|(_, socket)| socket.is_none()).map(|(port, _)| *port);
+        worker.shared.unbound_ports.send_replace(unbound.collect());
         tokio::select! {
             _ = wanted.changed() => {}
             () = tokio::time::sleep(BIND_RETRY), if sockets.values().any(Option::is_none) => {}

@@ -19,7 +19,7 @@ pub struct Socket {
     pub door: Door,
     /// The port that clients connect to.
     pub public_port: u16,
-    /// Sorted by host name, each once. Either all are plain or none is.
+    /// Sorted by host name, each once. Some are not closed, and either all of those are plain or none is.
     pub listeners: Vec<Arc<GatewayListener>>,
 }
 
@@ -47,11 +47,13 @@ pub enum Security {
     },
     /// A connection goes, as it is, to a target of the first route of the host that its SNI names.
     Passthrough,
+    /// It cannot be served, and has no hosts. It is there so that no broader listener gets its name.
+    Closed,
 }
 
 impl Socket {
     pub fn is_tls(&self) -> bool {
-        self.listeners.first().is_some_and(|listener| listener.security != Security::Plain)
+        self.listeners.iter().any(|listener| !matches!(listener.security, Security::Plain | Security::Closed))
     }
 }
 

@@ -102,3 +102,26 @@ fn a_port_opens_and_closes_with_its_listener_and_disturbs_no_other() {
         }
     });
 }
+
+#[tokio::test]
+async fn a_port_that_is_in_use_is_reported_until_it_is_free() {
+    let taken = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = taken.local_addr().unwrap();
+    let edge = gateway("edge", [listener(&format!("own HTTP {}", address.port()))]);
+    let proxy = serve((edge, http_route("site", "edge", &[], rules(["-> app"])))).await;
+    let refused = r#"postern_diagnostics{code="listener_refused"}"#;
+    proxy.metric(refused, |count| count == 1.0).await;
+    drop(taken);
+    proxy.metric(refused, |count| count == 0.0).await;
+    assert_eq!(Request::new(address, "GET", "http://a.test/").await.outcome(), "app");
+}
+
+#[tokio::test]
+async fn with_host_ownership_a_routes_host_is_safe_from_another_namespaces_ingress() {
+    let mut route = http_route("site", "edge", &["a.test", "b.test"], rules(["-> route"]));
+    route["metadata"]["creationTimestamp"] = "2000-01-01T00:00:00Z".into();
+    let thief = ingress("thief").host("a.test", ["Prefix / -> thief"]).namespace("other");
+    let own = ingress("own").host("b.test", ["Prefix / -> own"]);
+    let proxy = crate::postern().flags("--host-ownership").serve((super::edge(), route, thief, own)).await;
+    proxy.expect(["http://a.test/ -> route", "http://b.test/ -> own"]).await;
+}

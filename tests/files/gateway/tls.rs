@@ -76,7 +76,7 @@ async fn a_client_without_a_valid_certificate_fails_its_handshake_unless_the_gat
     proxy
         .apply(objects("AllowValidOnly", &json!([{"group": "", "kind": "ConfigMap", "name": "gone"}])))
         .await;
-    assert_eq!(request.await.status, 404);
+    assert_eq!(request.client_certificate(&good).await.status, 404);
 }
 
 #[tokio::test]
@@ -141,5 +141,23 @@ async fn a_backend_is_verified_as_its_policy_says_or_gets_no_request() {
             resource("BackendTLSPolicy", "app", json!({"targetRefs": [target], "validation": validation}));
         proxy.apply((site(rules(["-> app"])), &app, policy, &ours, &theirs)).await;
         assert_eq!(proxy.get("http://a.test/").await.outcome(), outcome, "{validation}");
+    }
+}
+
+#[tokio::test]
+async fn a_listener_that_cannot_be_served_keeps_its_name_from_a_broader_one() {
+    let mut guarded = gateway("guarded", [listener("tls HTTPS 443 pay.shop.test")]);
+    guarded["spec"]["tls"]["frontend"]["default"]["validation"] =
+        json!({"caCertificateRefs": [{"name": "gone"}]});
+    let proxy = serve((
+        (guarded, Certificate::new(["*.shop.test"]).secret("tls")),
+        gateway("edge", ["tls HTTPS 443 *.shop.test", "lost HTTPS 443 lost.shop.test"].map(listener)),
+        http_route("wild", "edge/tls", &[], rules(["-> wild"])),
+    ))
+    .await;
+    proxy.expect(["https://a.shop.test/ -> wild"]).await;
+    for url in ["https://pay.shop.test/", "https://lost.shop.test/"] {
+        assert!(proxy.get(url).try_send().await.is_err());
+        assert_eq!(proxy.get(url).sni("a.shop.test").await.status, 421);
     }
 }

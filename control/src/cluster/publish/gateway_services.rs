@@ -2,7 +2,7 @@
 //!
 //! Each is a copy of our own Service with other ports, and is owned by it, so that none outlives an uninstall.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,17 +27,33 @@ const OWNER_LABEL: &str = "postern.dev/gateway-service-of";
 const GATEWAY_ANNOTATION: &str = "postern.dev/gateway";
 /// The labels and annotations that we wrote, so that we can tell one that is no longer wanted from another's.
 const KEYS_ANNOTATION: &str = "postern.dev/managed-keys";
-/// These name one object, or one address, and must not be on a second.
-const PERSONAL_ANNOTATIONS: [&str; 9] = [
+/// An annotation with any of these in its key, whatever the case, names one object, balancer or address. It must
+/// not be on a second Service.
+const PERSONAL_ANNOTATIONS: &[&str] = &[
     "argocd.argoproj.io/",
-    "external-dns.alpha.kubernetes.io/",
+    "external-dns.",
     "helm.sh/",
     "kubectl.kubernetes.io/",
-    "kubernetes.digitalocean.com/",
-    "loadbalancer.openstack.org/load-balancer-",
-    "meta.helm.sh/",
-    "service.beta.kubernetes.io/aws-load-balancer-eip-allocations",
-    "service.beta.kubernetes.io/aws-load-balancer-name",
+    "lbipam.cilium.io/",
+    "loadbalancerips",
+    "allow-shared-ip",
+    "eip-allocations",
+    "private-ipv4-addresses",
+    "ipv6-addresses",
+    "pip-name",
+    "dns-label-name",
+    "load-balancer-ip-addresses",
+    "load-balancer-ipv4",
+    "load-balancer-ipv6",
+    "load-balancer-id",
+    "load-balancer-name",
+    "load-balancer-address",
+    "loadbalancer-id",
+    "loadbalancer-name",
+    "hetzner.cloud/name",
+    "hetzner.cloud/hostname",
+    "hetzner.cloud/id",
+    "cloud.google.com/neg-status",
 ];
 const COPIED_FIELDS: [&str; 7] = [
     "type",
@@ -77,7 +93,8 @@ pub(super) async fn keep(
         };
         let changed = Instant::now();
         loop {
-            let wait = match keeper.reconcile(&gateways).await {
+            let classless = views.borrow().classless.clone();
+            let wait = match keeper.reconcile(&gateways, &classless).await {
                 Ok(found) => {
                     trouble.clear();
                     let is_waiting =
@@ -117,7 +134,11 @@ struct Keeper {
 }
 
 impl Keeper {
-    async fn reconcile(&self, gateways: &[Arc<Status>]) -> Result<Placements, ApiError> {
+    async fn reconcile(
+        &self,
+        gateways: &[Arc<Status>],
+        classless: &BTreeSet<String>,
+    ) -> Result<Placements, ApiError> {
         let Self { writer, template, path, .. } = self;
         let listed: Value =
             writer.get(&format!("{path}?labelSelector={OWNER_LABEL}%3D{}", template.name)).await?;
@@ -140,9 +161,11 @@ impl Keeper {
             let failed = |error| format!("cannot write the Service {}: {error}", wish.key);
             placements.insert(status.resource.key(), service.map(placed).map_err(failed));
         }
-        for (name, unwanted) in
-            existing.iter().filter(|(_, it)| it["metadata"]["deletionTimestamp"].is_null())
-        {
+        existing.retain(|_, service| {
+            let gateway = service["metadata"]["annotations"][GATEWAY_ANNOTATION].as_str().unwrap_or_default();
+            service["metadata"]["deletionTimestamp"].is_null() && !classless.contains(gateway)
+        });
+        for (name, unwanted) in existing {
             let only_that_one = json!({"preconditions": {"uid": unwanted["metadata"]["uid"]}});
             writer.write("Service", Method::DELETE, &format!("{path}/{name}"), &only_that_one).await?;
         }
@@ -176,8 +199,9 @@ impl Keeper {
     fn desired(&self, model: &Value, status: &Status, wish: &ServiceWish) -> Value {
         let resource = &status.resource;
         let inherited = model["metadata"]["annotations"].as_object().into_iter().flatten();
-        let inherited =
-            inherited.filter(|(key, _)| !PERSONAL_ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix)));
+        let inherited = inherited.filter(|(key, _)| {
+            !PERSONAL_ANNOTATIONS.iter().any(|part| key.to_ascii_lowercase().contains(part))
+        });
         let mut annotations: Map<_, _> = inherited.map(|(key, value)| (key.clone(), value.clone())).collect();
         let mut labels = Map::new();
         let mut spec: Map<_, _> =
@@ -185,7 +209,10 @@ impl Keeper {
         if let Body::Gateway(gateway) = &resource.body {
             let own = &gateway.infrastructure;
             for (all, own) in [(&mut labels, &own.labels), (&mut annotations, &own.annotations)] {
-                all.extend(own.iter().map(|(key, value)| (key.to_string(), json!(value))));
+                // The operator's win, so that a Gateway cannot make an internal balancer public.
+                for (key, value) in own {
+                    all.entry(&**key).or_insert(json!(value));
+                }
             }
             let address = gateway.addresses.iter().find_map(|address| address.value.parse::<IpAddr>().ok());
             spec.insert(

@@ -29,7 +29,8 @@ const PEACE: Duration = Duration::from_secs(10);
 /// The API's limit.
 const MAX_ADDRESSES: usize = 16;
 /// The conditions that we set only at times. Any other that we do not set is someone else's.
-const PASSING_CONDITIONS: [&str; 1] = ["InsecureFrontendValidationMode"];
+const PASSING_CONDITIONS: [&str; 3] =
+    ["InsecureFrontendValidationMode", "OverlappingTLSConfig", "PartiallyInvalid"];
 
 pub(super) struct GatewayStatuses {
     pub writer: Writer,
@@ -83,11 +84,12 @@ impl GatewayStatuses {
                     match outcome {
                         Err(error) if error.is(StatusCode::CONFLICT) => {}
                         Err(error) if !error.is(StatusCode::NOT_FOUND) => {
-                            sleep(
-                                trouble
-                                    .report(format!("write the status of {}", resource.reference()), &error),
-                            )
-                            .await;
+                            let wait = trouble
+                                .report(format!("write the status of {}", resource.reference()), &error);
+                            // One object that the API server refuses must not hold up the others.
+                            if !error.is(StatusCode::UNPROCESSABLE_ENTITY) {
+                                sleep(wait).await;
+                            }
                         }
                         _ => {
                             trouble.clear();
@@ -146,7 +148,7 @@ impl GatewayStatuses {
     }
 
     /// With its addresses. `None` while this leader has yet to look for them, so that a change of leader
-    /// blanks none.
+    /// changes no status.
     fn of_gateway(&self, status: &Status, controller: &str) -> Option<Value> {
         let mut json = status.to_json(controller);
         let found = match status.service() {
@@ -162,11 +164,7 @@ impl GatewayStatuses {
         let mut requested = requested.iter().map(|address| &address.value).filter(|value| !value.is_empty());
         let obstacle = match &found {
             Err(why) => Some(("NoResources", why.clone())),
-            Ok(found)
-                if found.is_empty() && status.service().is_none() && self.looking_until > Instant::now() =>
-            {
-                return None;
-            }
+            Ok(found) if found.is_empty() && self.looking_until > Instant::now() => return None,
             Ok(found) => match requested
                 .find(|value| !value.parse().is_ok_and(|address| found.contains(&address)))
             {
@@ -189,7 +187,10 @@ impl GatewayStatuses {
             Address::Ip(address) => json!({"type": "IPAddress", "value": address}),
             Address::Hostname(name) => json!({"type": "Hostname", "value": name}),
         };
-        json["addresses"] = found.iter().flatten().take(MAX_ADDRESSES).map(entry).collect();
+        // Having none leaves the last ones, which may well work, and which DNS records may be made from.
+        if let Some(found) = found.ok().filter(|found| !found.is_empty()) {
+            json["addresses"] = found.iter().take(MAX_ADDRESSES).map(entry).collect();
+        }
         Some(json)
     }
 }
@@ -197,7 +198,8 @@ impl GatewayStatuses {
 /// The fields of `status` to write.
 fn merged(kind: Kind, mut ours: Value, current: &Value, controller: &str) -> Value {
     if let Some(field) = entries_field(kind) {
-        let reference = if kind == Kind::BackendTlsPolicy { "ancestorRef" } else { "parentRef" };
+        let (reference, limit) =
+            if kind == Kind::BackendTlsPolicy { ("ancestorRef", 16_usize) } else { ("parentRef", 32) };
         let mut fresh = Vec::from_iter(items(&ours[field]).cloned());
         let mut entries = Vec::new();
         // Each of ours stays in its place, so that two controllers never reorder each other's.
@@ -208,32 +210,39 @@ fn merged(kind: Kind, mut ours: Value, current: &Value, controller: &str) -> Val
                 entries.push(dated(fresh.remove(position), old));
             }
         }
-        entries.extend(fresh.into_iter().map(|entry| dated(entry, &Value::Null)));
+        entries.extend(
+            fresh
+                .into_iter()
+                .take(limit.saturating_sub(entries.len()))
+                .map(|entry| dated(entry, &Value::Null)),
+        );
         return json!({field: entries});
     }
     for listener in ours.get_mut("listeners").and_then(Value::as_array_mut).into_iter().flatten() {
         let old = items(&current["listeners"]).find(|old| old["name"] == listener["name"]);
         *listener = dated(listener.take(), old.unwrap_or(&Value::Null));
     }
-    let mut ours = dated(ours, current);
-    if let Some(conditions) = ours["conditions"].as_array_mut() {
-        for old in items(&current["conditions"]) {
-            let is_ours = PASSING_CONDITIONS.iter().any(|name| old["type"] == *name)
-                || conditions.iter().any(|it| it["type"] == old["type"]);
-            conditions.extend((!is_ours).then(|| old.clone()));
-        }
-    }
-    ours
+    dated(ours, current)
 }
 
-/// Gives each condition the time at which it came to hold, or ceased to.
+/// Gives each condition the time at which it came to hold, or ceased to. Those that `old` has keep their places,
+/// and others' among them stay.
 fn dated(mut holder: Value, old: &Value) -> Value {
     const TIME: &str = "lastTransitionTime";
-    for condition in holder["conditions"].as_array_mut().into_iter().flatten() {
+    let Some(conditions) = holder["conditions"].as_array_mut() else { return holder };
+    for condition in conditions.iter_mut() {
         let same = items(&old["conditions"])
             .find(|old| (&old["type"], &old["status"]) == (&condition["type"], &condition["status"]));
         condition[TIME] =
             same.map_or_else(|| format!("{:.0}", Timestamp::now()).into(), |old| old[TIME].clone());
     }
+    for old in items(&old["conditions"]) {
+        let is_ours = PASSING_CONDITIONS.iter().any(|name| old["type"] == *name)
+            || conditions.iter().any(|it| it["type"] == old["type"]);
+        conditions.extend((!is_ours).then(|| old.clone()));
+    }
+    conditions.sort_by_key(|it| {
+        items(&old["conditions"]).position(|old| old["type"] == it["type"]).unwrap_or(usize::MAX)
+    });
     holder
 }

@@ -1,12 +1,13 @@
 //! What the writer knows of the live table. It shares the store's objects, and never waits for the store.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use proxy::spec::ObjectRef;
 
-use crate::objects::gateway::{Resource, entries_field};
+use crate::objects::gateway::{Body, Resource, entries_field};
 use crate::objects::{Ingress, IngressClass, Kind};
-use crate::{Compiler, Diagnostic, GatewayOptions, Status, Store};
+use crate::{Compiler, Diagnostic, GatewayOptions, NamespacedName, Status, Store};
 
 #[derive(Default)]
 pub(crate) struct View {
@@ -19,6 +20,8 @@ pub(crate) struct View {
     pub(super) gateways: GatewayOptions,
     /// Whether the store has every Gateway that is ours.
     knows_gateways: bool,
+    /// The Gateways whose class does not exist. It may be back in a moment, so they keep their Services.
+    pub(super) classless: BTreeSet<String>,
 }
 
 pub(super) struct SeenResource {
@@ -42,6 +45,7 @@ impl View {
         diagnostics: &[Arc<Diagnostic>],
         statuses: &[Arc<Status>],
     ) -> Self {
+        let has_class = |name| store.resource(Kind::GatewayClass, &NamespacedName::new("", name)).is_some();
         let gateways = compiler.options().gateways.clone();
         let see = |ingress: &Arc<Ingress>| Seen {
             is_ours: compiler.serves(&ingress.key()),
@@ -52,6 +56,10 @@ impl View {
             classes: store.classes().cloned().collect(),
             diagnostics: diagnostics.to_vec(),
             resources: resources(store, statuses, gateways.controller()),
+            classless: (store.resources(Kind::Gateway))
+                .filter(|it| matches!(&it.body, Body::Gateway(spec) if !has_class(spec.gateway_class_name.clone())))
+                .map(|gateway| gateway.key().to_string())
+                .collect(),
             knows_gateways: !store.awaits_resources(),
             gateways,
         }

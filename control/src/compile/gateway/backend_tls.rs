@@ -108,7 +108,7 @@ impl BackendPolicies {
     }
 
     /// A policy's status has an entry for each Gateway with a route to its Service.
-    pub fn statuses(&self, routes: &[&Translated], parents: &Parents) -> Vec<Arc<Status>> {
+    pub fn statuses(&self, routes: &[Arc<Translated>], parents: &Parents) -> Vec<Arc<Status>> {
         let mut gateways: BTreeMap<usize, BTreeSet<usize>> = BTreeMap::new();
         for route in routes {
             for position in &route.policies {

@@ -32,8 +32,10 @@ pub(super) struct Listener {
     pub unresolved: Option<Fault>,
     /// `None` when it cannot be served, as without a certificate.
     pub security: Option<Security>,
-    /// Given to those that are not refused, by [`ports::assign`](super::ports::assign).
+    /// Given to those that hold their name, by [`ports::assign`](super::ports::assign).
     pub door: Option<Door>,
+    /// Its socket is in the table, and the proxy keeps trying to open it.
+    pub unbound: Option<Fault>,
 }
 
 /// Builds the listeners of one Gateway, and of its ListenerSets.
@@ -55,6 +57,13 @@ struct Validation {
 impl Listener {
     pub fn is_served(&self) -> bool {
         self.door.is_some() && self.security.is_some()
+    }
+
+    /// One that is only at odds with a sibling, or lacks its authorities, keeps its name from broader listeners.
+    pub fn holds_its_name(&self) -> bool {
+        self.refusal
+            .as_ref()
+            .is_none_or(|fault| matches!(fault.reason, "HostnameConflict" | "NoValidCACertificate"))
     }
 
     pub fn is_conflicted(&self) -> bool {
@@ -112,6 +121,7 @@ impl<'a> Builder<'a> {
             })
         }));
         for (position, fault) in conflicts {
+            listeners[position].security = None;
             listeners[position].refusal =
                 Some(fault.of(parent, item("listeners", position)).reported(report));
         }
@@ -147,6 +157,7 @@ impl<'a> Builder<'a> {
             unresolved: wrong_kind,
             security: None,
             door: None,
+            unbound: None,
         };
         for fault in [&mut listener.refusal, &mut listener.unresolved] {
             *fault = fault.take().map(|fault| fault.of(parent, field.clone()).reported(report));

@@ -3,6 +3,7 @@
 //! Gateways, grants and policies are few, and are resolved on every compile. Routes are many, so each is
 //! translated again only when it, something that it read, or those surroundings have changed.
 
+mod admission;
 mod attach;
 mod backend_tls;
 mod backends;
@@ -21,19 +22,17 @@ mod tuning;
 
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashMapExt, HashSet};
+use foldhash::{HashMap, HashMapExt};
 pub(crate) use ports::ServiceWish;
-use proxy::spec::{GatewayListener, Host, HostPattern, Name, Socket, TcpService};
+use proxy::spec::{GatewayListener, Host, HostPattern, Security, Socket, TcpService};
 pub use status::Status;
 
 use self::backend_tls::BackendPolicies;
-use self::fault::Fault;
 use self::grants::Grants;
 use self::parents::{Parent, Parents};
 use self::routes::{Attachment, Translated};
 use super::{Context, Report};
 use crate::objects::Kind;
-use crate::{Code, Field};
 
 #[derive(Default)]
 pub(super) struct Memo {
@@ -80,10 +79,11 @@ impl Memo {
         }
 
         let routes = self.translate(context, report);
-        let routes = admit(&routes, context.options.max_routes_per_namespace, &mut statuses, report);
+        let routes =
+            admission::admit(&routes, context.options.max_routes_per_namespace, &mut statuses, report);
         let Surroundings { parents, policies, .. } = &self.surroundings;
         let mut attached: HashMap<ListenerId, usize> = HashMap::new();
-        for attachment in routes.iter().filter(|route| route.is_valid).flat_map(|route| &route.attachments) {
+        for attachment in routes.iter().flat_map(|route| &route.attachments).filter(|it| it.is_accepted) {
             *attached.entry(attachment.listener).or_default() += 1;
         }
         statuses.extend(status::of_parents(parents, &attached));
@@ -119,60 +119,9 @@ impl Memo {
     }
 }
 
-/// The routes that lose to no other, the most senior first. Every route's status is added in the order of `routes`.
-fn admit<'a>(
-    routes: &'a [Arc<Translated>],
-    limit: usize,
-    statuses: &mut Vec<Arc<Status>>,
-    report: &mut Report,
-) -> Vec<&'a Translated> {
-    let has_grpc = routes.iter().any(|route| route.resource().kind == Kind::GrpcRoute);
-    let mut by_namespace: HashMap<&Name, usize> = HashMap::new();
-    let mut claims: HashSet<(ListenerId, &HostPattern, Kind)> = HashSet::default();
-    let mut admitted = Vec::with_capacity(routes.len());
-    let mut by_seniority =
-        Vec::from_iter(routes.iter().map(|route| route.resource().metadata.created).zip(0_usize..));
-    // The cheap sort leaves little for the full one to do.
-    by_seniority.sort_unstable();
-    by_seniority.sort_by(|a, b| routes[a.1].resource().seniority(routes[b.1].resource()));
-    let first_status = statuses.len();
-    statuses.extend(routes.iter().map(|route| route.status.clone()));
-    for (_, position) in by_seniority {
-        let route: &Translated = &routes[position];
-        let (resource, size) = (route.resource(), route.attachments.first().map_or(0, |it| it.routes.len()));
-        let named = || route.hosts().filter(|_| has_grpc && route.names_hosts);
-        let rival = if resource.kind == Kind::GrpcRoute { Kind::HttpRoute } else { Kind::GrpcRoute };
-        let used = by_namespace.entry(&resource.metadata.namespace).or_default();
-        let refusal = if *used + size > limit {
-            let cause = format!("its namespace would have more than {limit} routes, so it is not served");
-            Fault::new(
-                "UnsupportedValue",
-                Code::TooManyRoutes,
-                cause,
-                "remove some, or raise `--max-routes-per-namespace`",
-            )
-            .of(resource, Field::Other("spec.rules".into()))
-        } else if let Some((_, host, _)) = named().find(|(id, host, _)| claims.contains(&(*id, host, rival)))
-        {
-            let cause =
-                format!("an older {} has `{host}` on the same listener, so this is not served", rival.name());
-            let fix = "use another host name, or put both kinds of traffic in HTTPRoutes";
-            Fault::new("NotAllowedByListeners", Code::RouteNotAttached, cause, fix)
-                .of(resource, Field::Other("spec.hostnames".into()))
-        } else {
-            *used += size;
-            claims.extend(named().map(|(id, host, _)| (id, host, resource.kind)));
-            admitted.push(route);
-            continue;
-        };
-        statuses[first_status + position] = Arc::new(route.status.refused(&refusal.reported(report)));
-    }
-    admitted
-}
-
 /// Each listener's hosts. One whose routes are as they were stays the same `Arc`.
 fn hosts<'a>(
-    routes: &[&'a Translated],
+    routes: &'a [Arc<Translated>],
     parents: &Parents,
     previous: &HashMap<ListenerId, Vec<Arc<Host>>>,
 ) -> HashMap<ListenerId, Vec<Arc<Host>>> {
@@ -207,13 +156,15 @@ fn hosts<'a>(
 fn sockets(parents: &Parents, hosts: &HashMap<ListenerId, Vec<Arc<Host>>>) -> Vec<Socket> {
     let mut served = Vec::new();
     for (id, parent @ Parent { resource, .. }, listener) in parents.listeners() {
-        let (Some(door), Some(security)) = (listener.door, &listener.security) else { continue };
+        let has_name = listener.hostname != HostPattern::Any;
+        let security = listener.security.clone().or(has_name.then_some(Security::Closed));
+        let Some((door, security)) = listener.door.zip(security) else { continue };
         let built = GatewayListener {
             gateway: parents.gateway_of(parent).resource.reference(),
             parent: resource.reference(),
             name: listener.name.clone(),
             hostname: listener.hostname.clone(),
-            security: security.clone(),
+            security,
             hosts: hosts.get(&id).cloned().unwrap_or_default(),
         };
         served.push((door, listener.port, Arc::new(built)));
@@ -224,5 +175,6 @@ fn sockets(parents: &Parents, hosts: &HashMap<ListenerId, Vec<Arc<Host>>>) -> Ve
         public_port: group[0].1,
         listeners: group.iter().map(|(.., listener)| listener.clone()).collect(),
     };
-    served.chunk_by(|a, b| a.0 == b.0).map(socket).collect()
+    let sockets = served.chunk_by(|a, b| a.0 == b.0).map(socket);
+    sockets.filter(|socket| socket.listeners.iter().any(|it| it.security != Security::Closed)).collect()
 }

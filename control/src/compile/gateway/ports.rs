@@ -64,19 +64,29 @@ pub(super) fn assign(
         };
         for own in 0..parents[position].listeners.len() {
             let (id, listener) = ((position, own), &parents[position].listeners[own]);
-            let outcome = match (&listener.refusal, claims.of_port(id, parents)) {
-                (_, Some(fault)) => Err(fault),
-                (Some(_), None) => continue,
-                (None, None) => plan
+            let outcome = match claims.of_port(id, parents) {
+                Some(fault) => Err(fault),
+                None if !listener.holds_its_name() => continue,
+                None => plan
                     .door(listener, options, &reserved, &mut taken)
                     .and_then(|door| claims.stake(door, id, parents)),
             };
             let Parent { resource, listeners, .. } = &mut parents[position];
+            let listener = &mut listeners[own];
+            let mut blame = |fault: Fault| Some(fault.of(resource, item("listeners", own)).reported(report));
             match outcome {
-                Ok(door) => listeners[own].door = Some(door),
-                Err(fault) => {
-                    listeners[own].refusal = Some(fault.of(resource, item("listeners", own)).reported(report))
+                Ok(door @ Door::Port(port)) if reader.store.unbound_ports().contains(&port) => {
+                    let (cause, fix) = (
+                        format!("we cannot listen on the port {port}"),
+                        "see the log, and free it or use another",
+                    );
+                    listener.door = Some(door);
+                    listener.unbound =
+                        blame(Fault::new("PortUnavailable", Code::ListenerRefused, cause, fix));
                 }
+                Ok(door) => listener.door = Some(door),
+                Err(_) if listener.is_conflicted() => {}
+                Err(fault) => listener.refusal = blame(fault),
             }
         }
     }

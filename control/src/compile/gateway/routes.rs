@@ -13,7 +13,7 @@ use proxy::spec::{
 
 use super::fault::{Fault, item};
 use super::matches::{self, Matcher, Rank};
-use super::status::Status;
+use super::status::{Status, Verdict};
 use super::{ListenerId, Surroundings, attach, filters, tuning};
 use crate::compile::Context;
 use crate::compile::lookups::{Read, Reader};
@@ -26,8 +26,6 @@ use crate::{Code, Diagnostic, Field, Options};
 pub(super) struct Translated {
     pub status: Arc<Status>,
     pub attachments: Box<[Attachment]>,
-    /// Whether any of its rules can be served as written.
-    pub is_valid: bool,
     pub names_hosts: bool,
     /// The positions of the BackendTLSPolicies on its Services.
     pub policies: Box<[usize]>,
@@ -39,6 +37,8 @@ pub(super) struct Attachment {
     pub listener: ListenerId,
     pub hosts: Box<[HostPattern]>,
     pub routes: Ranked,
+    /// If not, its routes are only there to stay closed.
+    pub is_accepted: bool,
 }
 
 type Ranked = Arc<[(Rank, Arc<Route>)]>;
@@ -90,11 +90,20 @@ impl Translated {
             let found =
                 attach::listeners(resource, hostnames.as_deref(), reference, parent, &mut translator.reader);
             let found = found.map_err(|fault| translator.report(fault, &item("parentRefs", position)));
-            verdicts.push((position, found.as_ref().err().cloned()));
+            verdicts.push(Verdict {
+                reference: position,
+                parent: parent_position,
+                refusal: found.as_ref().err().cloned(),
+            });
             for (own, hosts) in found.into_iter().flatten() {
                 let listener = (parent_position, own);
                 if attachments.iter().all(|known| known.listener != listener) {
-                    attachments.push(Attachment { listener, hosts: hosts.into(), routes: routes.clone() });
+                    attachments.push(Attachment {
+                        listener,
+                        hosts: hosts.into(),
+                        routes: routes.clone(),
+                        is_accepted: translator.has_valid_rule || translator.invalid.is_none(),
+                    });
                 }
             }
         }
@@ -106,14 +115,41 @@ impl Translated {
         policies.sort_unstable();
         policies.dedup();
         Some(Self {
-            is_valid: refusal.is_none(),
-            status: Arc::new(refusal.map_or_else(|| status.clone(), |fault| status.refused(&fault))),
+            status: Arc::new(
+                refusal.map_or_else(|| status.clone(), |fault| status.refused(|_| true, &fault)),
+            ),
             attachments: attachments.into(),
             names_hosts: hostnames.is_some(),
             policies: policies.into(),
             reads: reader.reads.into(),
             diagnostics: diagnostics.into(),
         })
+    }
+
+    /// The same, refused by some listeners. Its closed rules stay there, so that their paths do not open.
+    pub fn without(&self, is_lost: impl Fn(ListenerId) -> bool, fault: &Fault) -> Self {
+        let reduce = |Attachment { listener, hosts, routes, is_accepted }: &Attachment| {
+            let kept =
+                routes.iter().filter(|(_, route)| !is_lost(*listener) || route.policies.closed.is_some());
+            let (routes, is_accepted): (Ranked, _) =
+                (kept.cloned().collect(), *is_accepted && !is_lost(*listener));
+            (is_accepted || !routes.is_empty()).then(|| Attachment {
+                listener: *listener,
+                hosts: hosts.clone(),
+                routes,
+                is_accepted,
+            })
+        };
+        let has_none_left =
+            |parent| self.attachments.iter().all(|it| it.listener.0 != parent || is_lost(it.listener));
+        Self {
+            status: Arc::new(self.status.refused(has_none_left, fault)),
+            attachments: self.attachments.iter().filter_map(reduce).collect(),
+            names_hosts: self.names_hosts,
+            policies: self.policies.clone(),
+            reads: Box::default(),
+            diagnostics: Box::default(),
+        }
     }
 
     pub fn resource(&self) -> &Resource {

@@ -71,12 +71,20 @@ pub struct Status {
 enum Detail {
     /// Routes are many, so theirs is written out only when it is needed.
     Route {
-        /// The position of each of our `parentRefs`, and why it does not take the route.
-        parents: Box<[(usize, Option<Fault>)]>,
+        parents: Box<[Verdict]>,
         unresolved: Option<Fault>,
         partly_invalid: Option<Fault>,
     },
     Written(Box<(Value, Option<ServiceWish>)>),
+}
+
+/// What one of a route's `parentRefs` came to.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Verdict {
+    /// Its position among those, and that of the parent among ours.
+    pub reference: usize,
+    pub parent: usize,
+    pub refusal: Option<Fault>,
 }
 
 impl Status {
@@ -87,7 +95,7 @@ impl Status {
             Detail::Route { parents, unresolved, partly_invalid } => {
                 let references =
                     if let Body::Route(spec) = &self.resource.body { &*spec.parent_refs } else { &[] };
-                let entries = parents.iter().map(|(position, refusal)| {
+                let entries = parents.iter().map(|Verdict { reference, refusal, .. }| {
                     let mut conditions = Conditions::of(&self.resource);
                     conditions.unless("Accepted", refusal.as_ref());
                     conditions.unless("ResolvedRefs", unresolved.as_ref());
@@ -95,7 +103,7 @@ impl Status {
                         let message = format!("Dropped Rule: {}", fault.message());
                         conditions.add("PartiallyInvalid", true, "UnsupportedValue", &message);
                     }
-                    json!({"parentRef": echo(&references[*position]), "conditions": conditions.all})
+                    json!({"parentRef": echo(&references[*reference]), "conditions": conditions.all})
                 });
                 json!({"parents": Vec::from_iter(entries)})
             }
@@ -123,19 +131,19 @@ impl Status {
 
     pub(super) fn of_route(
         resource: &Arc<Resource>,
-        parents: Vec<(usize, Option<Fault>)>,
+        parents: Vec<Verdict>,
         unresolved: Option<Fault>,
         partly_invalid: Option<Fault>,
     ) -> Self {
         Self::new(resource, Detail::Route { parents: parents.into(), unresolved, partly_invalid })
     }
 
-    /// The same route's, with no parent taking it.
-    pub(super) fn refused(&self, fault: &Fault) -> Self {
+    /// The same route's, with the parents at some positions refusing it.
+    pub(super) fn refused(&self, by: impl Fn(usize) -> bool, fault: &Fault) -> Self {
         let mut detail = self.detail.clone();
         if let Detail::Route { parents, .. } = &mut detail {
-            for (_, refusal) in parents {
-                refusal.get_or_insert_with(|| fault.clone());
+            for verdict in parents.iter_mut().filter(|verdict| by(verdict.parent)) {
+                verdict.refusal.get_or_insert_with(|| fault.clone());
             }
         }
         Self::new(&self.resource, detail)
@@ -184,10 +192,13 @@ pub(super) fn of_parents(parents: &Parents, attached: &HashMap<ListenerId, usize
     for family in parents.all.chunk_by(|a, b| a.gateway == b.gateway) {
         let served_sets =
             family[1..].iter().filter(|set| set.listeners.iter().any(Listener::is_served)).count();
+        let ending_tls =
+            Vec::from_iter(family.iter().flat_map(|parent| &parent.listeners).filter(|it| ends_tls(it)));
         for (position, parent) in (family[0].gateway..).zip(family) {
             let listeners = parent.listeners.iter().enumerate();
-            let listeners =
-                listeners.map(|(own, it)| of_listener(it, parent, attached.get(&(position, own)).copied()));
+            let listeners = listeners.map(|(own, it)| {
+                of_listener(it, parent, &ending_tls, attached.get(&(position, own)).copied())
+            });
             let mut status = json!({"listeners": Vec::from_iter(listeners)});
             status["conditions"] = of_parent(parent, served_sets > 0).all.into();
             if parent.resource.kind == Kind::Gateway {
@@ -202,7 +213,8 @@ pub(super) fn of_parents(parents: &Parents, attached: &HashMap<ListenerId, usize
 fn of_parent(parent: &Parent, has_served_set: bool) -> Conditions {
     const NOT_VALID: &str = "ListenersNotValid";
     let gateway = if let Body::Gateway(gateway) = &parent.resource.body { Some(gateway) } else { None };
-    let is_served = parent.listeners.iter().any(Listener::is_served) || (gateway.is_some() && has_served_set);
+    let is_served = parent.listeners.iter().any(|it| it.is_served() && it.unbound.is_none())
+        || (gateway.is_some() && has_served_set);
     // A Gateway that waits for its certificate is still a valid one.
     let is_valid = |it: &&Listener| if gateway.is_some() { it.refusal.is_none() } else { it.is_served() };
     let invalid = Vec::from_iter(parent.listeners.iter().filter(|it| !is_valid(it)).map(|it| &*it.name));
@@ -242,12 +254,22 @@ fn of_parent(parent: &Parent, has_served_set: bool) -> Conditions {
     conditions
 }
 
-fn of_listener(listener: &Listener, parent: &Parent, attached: Option<usize>) -> Value {
+fn ends_tls(listener: &Listener) -> bool {
+    listener.is_served() && matches!(listener.security, Some(Security::Terminated { .. }))
+}
+
+/// `ending_tls` are the Gateway's listeners that do, its ListenerSets' included.
+fn of_listener(
+    listener: &Listener,
+    parent: &Parent,
+    ending_tls: &[&Listener],
+    attached: Option<usize>,
+) -> Value {
     let mut conditions = Conditions::of(&parent.resource);
-    conditions.unless("Accepted", listener.refusal.as_ref());
+    conditions.unless("Accepted", listener.refusal.as_ref().or(listener.unbound.as_ref()));
     conditions.unless("ResolvedRefs", listener.unresolved.as_ref());
     let fault = listener.refusal.as_ref().or(parent.refusal.as_ref()).or(listener.unresolved.as_ref());
-    match fault.filter(|_| !listener.is_served()) {
+    match fault.filter(|_| !listener.is_served()).or(listener.unbound.as_ref()) {
         Some(fault) if listener.is_conflicted() => {
             conditions.add("Programmed", false, fault.reason, &fault.message());
             conditions.add("Conflicted", true, fault.reason, &fault.message());
@@ -263,14 +285,13 @@ fn of_listener(listener: &Listener, parent: &Parent, attached: Option<usize>) ->
             conditions.add("Conflicted", false, "NoConflicts", "");
         }
     }
-    let ends_tls = |it: &Listener| it.is_served() && matches!(it.security, Some(Security::Terminated { .. }));
-    let overlaps = |other: &&Listener| {
-        !std::ptr::eq(*other, listener)
+    let overlaps = |other: &&&Listener| {
+        !std::ptr::eq(**other, listener)
             && other.door == listener.door
             && attach::intersection(&other.hostname, &listener.hostname).is_some()
     };
-    if let Some(other) =
-        parent.listeners.iter().filter(overlaps).find(|other| ends_tls(other) && ends_tls(listener))
+    if ends_tls(listener)
+        && let Some(other) = ending_tls.iter().find(overlaps)
     {
         let message =
             format!("a connection made for the listener {} gets 421 here, and the reverse", other.name);

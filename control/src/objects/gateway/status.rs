@@ -39,7 +39,7 @@ impl StatusPrint {
     }
 }
 
-/// Blind to the order of fields, and to the times of transitions.
+/// Blind to the order of fields and items, and to the times of transitions.
 fn print(value: &Value) -> u64 {
     let mut hasher = DefaultHasher::new();
     match value {
@@ -49,7 +49,7 @@ fn print(value: &Value) -> u64 {
             fields.sort_unstable();
             fields.hash(&mut hasher);
         }
-        Value::Array(items) => items.iter().for_each(|item| print(item).hash(&mut hasher)),
+        Value::Array(items) => items.iter().map(print).fold(0, u64::wrapping_add).hash(&mut hasher),
         scalar => scalar.hash(&mut hasher),
     }
     hasher.finish()
