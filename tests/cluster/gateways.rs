@@ -191,7 +191,7 @@ async fn settled(cluster: &Cluster, object: &Value, pointer: &str, reasons: &str
         let found = Vec::from_iter(
             items(conditions).map(|it| format!("{}={}", text(&it["type"]), text(&it["reason"]))),
         );
-        let is_current = conditions[0]["observedGeneration"] == object["metadata"]["generation"];
+        let is_current = items(conditions).last()?["observedGeneration"] == object["metadata"]["generation"];
         (is_current && found.join(" ") == reasons).then(|| object["status"].take())
     })
     .await
