@@ -1,5 +1,7 @@
 //! The chart's part in Gateway API: its class, its Gateway and its permissions.
 
+use std::collections::BTreeSet;
+
 use testkit::{Backend, Certificate, Cluster, Objects, Value, eventually, json, object, until};
 
 use crate::release::{CHART, Release, brisk, items, text};
@@ -13,6 +15,7 @@ fn the_chart_serves_gateway_api() {
         an_upgrade_adds_the_class_once_the_definitions_exist,
         the_default_gateway_shares_the_ingress_address,
         another_gateway_gets_a_service_that_the_network_policy_lets_through,
+        a_static_address_is_not_usable_until_the_balancer_gives_it,
         services_may_be_written_only_where_gateways_get_them,
     ];
 }
@@ -26,6 +29,12 @@ async fn an_upgrade_adds_the_class_once_the_definitions_exist(cluster: Cluster) 
     release.helm(&["upgrade", "early", CHART, "--reuse-values"]).await;
     let class = has_condition(&cluster, &format!("/{GROUP}/gatewayclasses/early"), "Accepted").await;
     assert_eq!(class["spec"]["controllerName"], "postern.dev/gateway-early");
+
+    let page = include_str!("../../docs/conformance.md");
+    let table = page.split("\n## ").find(|section| section.starts_with("Supported features")).unwrap();
+    let rows = table.lines().filter(|line| line.starts_with('|'));
+    let listed = BTreeSet::from_iter(rows.flat_map(|row| row.split('`').skip(1).step_by(2)));
+    assert_eq!(listed, items(&class["status"]["supportedFeatures"]).map(|it| text(&it["name"])).collect());
 }
 
 async fn the_default_gateway_shares_the_ingress_address(cluster: Cluster) {
@@ -76,6 +85,29 @@ async fn another_gateway_gets_a_service_that_the_network_policy_lets_through(clu
 
     cluster.delete(gateway).await;
     until("the Service to go", async || added().await.is_none()).await;
+}
+
+async fn a_static_address_is_not_usable_until_the_balancer_gives_it(cluster: Cluster) {
+    cluster.install_gateway_api().await;
+    let release = Release::install(&cluster, "fixed", brisk(json!({}))).await;
+    let _proxy = release.replica("a").await;
+    let spec = json!({
+        "gatewayClassName": "fixed",
+        "addresses": [{"value": "203.0.113.9"}],
+        "listeners": [{"name": "web", "protocol": "HTTP", "port": 80}],
+    });
+    let gateway = object(VERSION, "Gateway", "fixed", json!({"spec": spec}));
+    cluster.apply(gateway.clone()).await;
+
+    let path = testkit::Api::path(&gateway);
+    let status = has_condition(&cluster, &path, "Accepted").await["status"].take();
+    assert!(items(&status["conditions"]).any(|it| it["reason"] == "AddressNotUsable"), "{status}");
+    let services = "/api/v1/namespaces/fixed/services";
+    let all = cluster.api.get(services).await;
+    let service = items(&all["items"]).find(|it| it["spec"]["loadBalancerIP"] == "203.0.113.9").unwrap();
+    let given = json!({"status": {"loadBalancer": {"ingress": [{"ip": "203.0.113.9"}]}}});
+    cluster.api.patch(&format!("{services}/{}/status", text(&service["metadata"]["name"])), given).await;
+    has_condition(&cluster, &path, "Programmed").await;
 }
 
 async fn services_may_be_written_only_where_gateways_get_them(cluster: Cluster) {
