@@ -39,6 +39,18 @@ async fn sni_picks_the_listener_and_another_listeners_host_is_misdirected() {
 }
 
 #[tokio::test]
+async fn another_listeners_host_is_misdirected_even_if_no_route_has_it() {
+    let proxy = serve((
+        gateway("edge", ["any HTTPS 443", "named HTTPS 443 a.test"].map(listener)),
+        ["any", "named"].map(|name| Certificate::new(["*.test"]).secret(name)),
+        http_route("site", "edge/named", &[], rules(["-> app"])),
+    ))
+    .await;
+    proxy.expect(["https://a.test/ -> app", "https://b.test/ -> 404"]).await;
+    assert_eq!(proxy.get("https://b.test/").sni("a.test").await.status, 421);
+}
+
+#[tokio::test]
 async fn a_client_without_a_valid_certificate_fails_its_handshake_unless_the_gateway_falls_back() {
     let (authority, server) = (Authority::new("staff"), Certificate::new(["a.test"]));
     let (good, stranger) = (authority.client("ann"), Authority::new("other").client("eve"));
