@@ -1,7 +1,7 @@
 //! What a conversion changes: the protections first, then what else could not be carried, then the requests that
 //! differ. Its JSON is released behaviour, and is also a List that can be applied.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use control::convert::api::Object;
 use control::convert::{Finding, Kind};
@@ -9,6 +9,9 @@ use serde::Serialize;
 
 use crate::diff::{self, Report};
 use crate::output::{Style, Text};
+
+/// How many objects are named for a cause that nearly all of them have.
+const SHOWN: usize = 5;
 
 #[derive(Serialize)]
 pub struct Conversion<'a> {
@@ -32,9 +35,7 @@ impl Conversion<'_> {
         for section in findings.chunk_by(|one, next| heading(one.kind) == heading(next.kind)) {
             let (style, title) = heading(section[0].kind);
             text.styled(style, title).end();
-            for finding in section {
-                text.plain("  ").plain(finding).end();
-            }
+            render_findings(section, text);
             text.end();
         }
         if let Some(log) = &mut self.log {
@@ -45,6 +46,28 @@ impl Conversion<'_> {
         }
         text.styled(Style::Strong, "Compared on probes").end().end();
         diff::render(&self.probes, text);
+    }
+}
+
+/// A cause that many share is given once.
+fn render_findings(findings: &[&Finding], text: &mut Text) {
+    let mut by_cause = BTreeMap::<_, Vec<_>>::new();
+    for finding in findings {
+        by_cause.entry((finding.kind, &finding.cause)).or_default().push(finding);
+    }
+    for ((kind, cause), group) in by_cause {
+        if let [only] = group[..] {
+            text.plain("  ").plain(only).end();
+            continue;
+        }
+        let shown = if matches!(kind, Kind::Narrowed | Kind::PlainOnly) { SHOWN } else { group.len() };
+        text.plain(format_args!("  For each of these, {cause}")).end();
+        for finding in group.iter().take(shown) {
+            text.plain("    ").plain(finding.subject()).end();
+        }
+        if let Some(more @ 1..) = group.len().checked_sub(shown) {
+            text.styled(Style::Faint, format_args!("    and {more} more, which `-o json` lists")).end();
+        }
     }
 }
 

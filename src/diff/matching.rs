@@ -78,8 +78,9 @@ pub fn rule(route: &Route) -> String {
 
 /// The cause, if the route is one that ingress-nginx adds for a path's bare form.
 pub fn slash_redirect(route: &Route) -> Option<String> {
-    let is_added =
-        route.action == Action::Respond(Reason::Redirect) && route.origin.declared_path.ends_with('/');
+    let is_added = route.action == Action::Respond(Reason::Redirect)
+        && route.origin.declared_path.ends_with('/')
+        && matches!(route.origin.rule, Rule::Path { .. });
     is_added.then(|| format!("ingress-nginx redirects to {} when its final slash is missing", rule(route)))
 }
 

@@ -100,10 +100,15 @@ pub fn https_redirect(old: &Course, new: &Course) -> Option<String> {
 
 /// When a Gateway API rule without backends takes the request, whichever rule had it before.
 pub fn refusal(new: &Course) -> Option<String> {
-    let route = new
-        .route()
-        .filter(|route| route.targets().is_empty() && new.reason() == Some(Reason::InvalidBackend))?;
-    Some(format!("{} has no backends, so it refuses what it matches", rule(route)))
+    match (new.reason()?, new.route()) {
+        (Reason::InvalidBackend, Some(route)) if route.targets().is_empty() => {
+            Some(format!("{} has no backends, so it refuses what it matches", rule(route)))
+        }
+        (Reason::AmbiguousPath, _) if new.is_gateway() => {
+            Some("a rule without backends also refuses the paths that can be read as its own".to_owned())
+        }
+        _ => None,
+    }
 }
 
 pub fn hsts(old: &Course, new: &Course) -> String {

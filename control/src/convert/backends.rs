@@ -38,7 +38,21 @@ pub fn policies(source: &Source, uses: &[Use], findings: &mut BTreeSet<Finding>)
         if service.is_some_and(|service| service.spec.external_name.is_some()) {
             report(Kind::Changed, format!("`{backend}` is an ExternalName, which not every Gateway allows"));
         }
-        if let Some(tls) = transport.tls.as_deref().filter(|_| !transport.tls_follows_client) {
+        let Some(tls) = transport.tls.as_deref() else { continue };
+        if transport.tls_follows_client {
+            report(
+                Kind::Changed,
+                format!("`{backend}` was reached by the client's scheme, and now by plain HTTP"),
+            );
+        } else if *tls == BackendTls::default() && matches!(protocol, Some("https" | "kubernetes.io/wss")) {
+            // A policy would turn verification on.
+            report(
+                Kind::Changed,
+                format!(
+                    "only its `appProtocol` says that `{backend}` speaks TLS, which not every Gateway reads"
+                ),
+            );
+        } else {
             secured.entry(section(source, backend)).or_insert((used, tls));
         }
     }
@@ -77,7 +91,8 @@ fn policy(
     if tls.roots.is_none() {
         report(format!(
             "the certificate of `{backend}` was not verified, and Gateway API always does. Fix: unless a public \
-             authority issued it for `{hostname}`, name its own in the BackendTLSPolicy `{key}`"
+             authority issued it for `{hostname}`, name its own in the BackendTLSPolicy `{key}`; or give the \
+             Service's port `appProtocol: https`, which postern does not verify, and convert again"
         ));
     }
     if tls.client_certificate.is_some() {

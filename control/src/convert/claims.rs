@@ -59,6 +59,12 @@ pub fn of<'a>(scene: &Scene<'a>) -> Result<Vec<Claim<'a>>, Guard> {
     Ok(claims)
 }
 
+pub fn guard_of<'a>(scene: &Scene<'a>, route: &'a Route) -> Option<Guard> {
+    let mut conditional =
+        scene.live_steps(&route.policies.script).into_iter().filter(|step| path_of(step).is_none());
+    guards::of_route(&route.policies).or_else(|| conditional.find_map(guards::of_step))
+}
+
 impl Claim<'_> {
     pub fn reroutes(&self) -> bool {
         self.all_steps().any(|step| match step {
@@ -135,9 +141,7 @@ fn of_route<'a>(scene: &Scene<'a>, route: &'a Arc<Route>) -> Vec<Claim<'a>> {
             _ => quoted(if origin.declared_path.is_empty() { "/" } else { &origin.declared_path }),
         },
         is_exact: declared.is_some_and(|declared| declared.path_type == Some(PathType::Exact)),
-        guard: guards::of_route(&route.policies).or_else(|| {
-            steps.iter().filter(|step| path_of(step).is_none()).find_map(|it| guards::of_step(it))
-        }),
+        guard: guard_of(scene, route),
         steps: Vec::new(),
         obstacle: None,
     };

@@ -113,7 +113,6 @@ impl<'a> Effect<'a> {
         self.clone().with_path(changed(&path, apply(self.new_path(), matcher, &path)))
     }
 
-    /// Whether it needs to be the only match of its rule, and a PathPrefix.
     pub fn replaces_prefix(&self) -> bool {
         matches!(self.new_path(), Some(NewPath::ReplacePrefixMatch { .. }))
     }
@@ -171,6 +170,9 @@ fn exactly<'a>(scene: &Scene<'a>, claim: &Claim<'a>, path: &str) -> Said<Effect<
         _ => Err("no filter can have its new path"),
     };
     match scene.outcome(claim, path) {
+        Outcome::Forward(route, _) if scene.is_guarded(route) => {
+            Err("it is routed again, to a protected path")
+        }
         Outcome::Forward(route, target) => Ok(Effect::Forward(route, new_path(&target)?)),
         Outcome::Upgrade(route) => upgrade(route).ok_or(NO_FILTER),
         Outcome::Redirect(status, location, route) => {

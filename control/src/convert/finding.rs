@@ -54,12 +54,18 @@ impl Kind {
     }
 }
 
+impl Finding {
+    /// Such as `Ingress shop/site on shop.test`.
+    pub fn subject(&self) -> String {
+        self.host
+            .as_ref()
+            .map_or_else(|| self.object.to_string(), |host| format!("{} on {host}", self.object))
+    }
+}
+
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.host {
-            Some(host) => write!(f, "{} on {host}: {}", self.object, self.cause),
-            None => write!(f, "{}: {}", self.object, self.cause),
-        }
+        write!(f, "{}: {}", self.subject(), self.cause)
     }
 }
 

@@ -90,7 +90,7 @@ pub fn translate<'a>(source: &'a Source<'a>, translation: &mut Translation) -> V
             };
             let side = Side::new(&entries, only_for.as_ref(), source.settings.grpc_routes && name.is_some());
             for about in entries.iter().map(|entry| &entry.about) {
-                uses.extend(about.route.iter().flat_map(|route| route.targets()).map(|target| Use {
+                uses.extend(about.route().into_iter().flat_map(|route| route.targets()).map(|target| Use {
                     owner: about.owner.clone(),
                     target,
                     is_grpc: side.is_grpc,

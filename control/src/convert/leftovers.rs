@@ -26,7 +26,15 @@ pub fn find(source: &Source, findings: &mut BTreeSet<Finding>) {
         let names = ingress.metadata.annotations.iter().filter_map(|(key, _)| {
             [NGINX, POSTERN, BRIDGE].iter().find_map(|prefix| key.strip_prefix(prefix))
         });
-        let names = Vec::from_iter(names.filter(|name| !is_carried(name)).map(|name| format!("`{name}`")));
+        let names = Vec::from_iter(names);
+        if names.contains(&"ssl-passthrough") && !source.options.ssl_passthrough {
+            dropped(
+                object.clone(),
+                "`ssl-passthrough` does nothing without `--enable-ssl-passthrough`".to_owned(),
+            );
+        }
+        let names =
+            Vec::from_iter(names.iter().filter(|name| !is_carried(name)).map(|name| format!("`{name}`")));
         if !names.is_empty() {
             dropped(object.clone(), format!("no field says {}", names.join(", ")));
         }

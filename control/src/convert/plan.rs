@@ -5,29 +5,18 @@
 
 use std::collections::BTreeSet;
 
-use proxy::spec::{HostPattern, ObjectRef, PathMatch, Route};
+use proxy::spec::{HostPattern, ObjectRef, PathMatch};
 
-use super::api::{Filter, Rule};
+use super::api::Rule;
 use super::claims::{self, Claim};
 use super::effect::{self, Effect};
 use super::guards::{self, ANY_READING, Guard};
 use super::language::Language;
-use super::order::{self, Entry};
+use super::order::{self, About, Entry};
 use super::paths::{self, Loss, Matcher, encode};
 use super::rules::{Remark, Writer};
 use super::scene::Scene;
 use super::{Finding, Kind};
-
-/// Where an entry came from.
-#[derive(Clone)]
-pub struct About<'a> {
-    pub owner: ObjectRef,
-    /// The route whose backends it has.
-    pub route: Option<&'a Route>,
-    label: String,
-    is_guard: bool,
-    effect: Option<Effect<'a>>,
-}
 
 pub struct Planner<'s, 'a> {
     pub scene: &'s Scene<'a>,
@@ -39,17 +28,17 @@ struct Unsafe(ObjectRef, String);
 
 impl<'a> Planner<'_, 'a> {
     /// `used` are normalised paths from a log.
-    pub fn plan(&mut self, used: &BTreeSet<Vec<u8>>) -> Vec<Entry<About<'a>>> {
+    pub fn plan(&mut self, used: &BTreeSet<Vec<u8>>) -> Vec<Entry<'a>> {
         self.entries(used).unwrap_or_else(|Unsafe(owner, cause)| self.withhold(owner, &cause))
     }
 
-    pub fn withhold(&mut self, owner: ObjectRef, cause: &str) -> Vec<Entry<About<'a>>> {
+    pub fn withhold(&mut self, owner: ObjectRef, cause: &str) -> Vec<Entry<'a>> {
         self.report(&owner, Kind::Withheld, format!("the whole host is withheld, because {cause}"));
-        let about = About { owner, route: None, label: String::new(), is_guard: true, effect: None };
-        Vec::from_iter(refusal(Matcher::ROOT, about, format!("Withheld, because {cause}.")))
+        let about = About { owner, label: String::new(), is_guard: true, effect: None };
+        Vec::from_iter(Entry::refusal(Matcher::ROOT, about, format!("Withheld, because {cause}.")))
     }
 
-    fn entries(&mut self, used: &BTreeSet<Vec<u8>>) -> Result<Vec<Entry<About<'a>>>, Unsafe> {
+    fn entries(&mut self, used: &BTreeSet<Vec<u8>>) -> Result<Vec<Entry<'a>>, Unsafe> {
         let claims = claims::of(self.scene)
             .map_err(|guard| Unsafe(self.scene.owner.clone(), format!("it {guard}")))?;
         let open = Vec::from_iter(claims.iter().map(|claim| match claim.guard {
@@ -64,7 +53,7 @@ impl<'a> Planner<'_, 'a> {
                 continue;
             };
             let closure = self.closed(claim, guard, forwards)?;
-            let is_regex = |entry: &&Entry<_>| matches!(entry.matcher, Matcher::Regex(_));
+            let is_regex = |entry: &&Entry| matches!(entry.matcher, Matcher::Regex(_));
             let mut regexes = open.iter().flatten().filter(is_regex);
             let is_contested = regexes.any(|open| closure.iter().any(|closed| closed.may_overlap(open)))
                 || !paths::is_its_start(&claim.path);
@@ -72,7 +61,8 @@ impl<'a> Planner<'_, 'a> {
             for regex in first.into_iter().chain(guards::with_parameters(&claim.path, is_contested)) {
                 let comment = "Closed: a backend may read these as a protected path.".to_owned();
                 readings.push(
-                    refusal(Matcher::Regex(regex), about(claim), comment).ok_or_else(|| too_long(claim))?,
+                    Entry::refusal(Matcher::Regex(regex), About::of(claim, None), comment)
+                        .ok_or_else(|| too_long(claim))?,
                 );
             }
             closures.push(closure);
@@ -98,7 +88,7 @@ impl<'a> Planner<'_, 'a> {
                 format!("{label} no longer comes before every regex that it did"),
             );
         }
-        drop_repeats_of_root(&mut entries);
+        order::drop_repeats_of_root(&mut entries);
         let pins = self.pins(&claims, &entries, used);
         entries.retain(|entry| pins.iter().all(|pin| pin.matcher != entry.matcher));
         entries.extend(pins);
@@ -106,7 +96,7 @@ impl<'a> Planner<'_, 'a> {
     }
 
     /// The first way to match the claim's paths for which a filter says what it does.
-    fn open(&mut self, claim: &Claim<'a>) -> Vec<Entry<About<'a>>> {
+    fn open(&mut self, claim: &Claim<'a>) -> Vec<Entry<'a>> {
         let tolerated = if self.scene.source.settings.full_fidelity { Loss::None } else { Loss::Leniency };
         let mut ways = vec![(vec![Matcher::Regex(paths::faithful(&claim.path))], Loss::None)];
         if let Some(plain) = paths::plain(&claim.path, claim.is_exact) {
@@ -122,7 +112,7 @@ impl<'a> Planner<'_, 'a> {
             match matchers.iter().map(|matcher| self.entry(claim, matcher.clone())).collect() {
                 Err(remark) => failure = remark,
                 Ok(entries) => {
-                    let entries: Vec<Option<Entry<About>>> = entries;
+                    let entries: Vec<Option<Entry>> = entries;
                     let entries = Vec::from_iter(entries.into_iter().flatten());
                     self.review(claim, &entries, *loss);
                     return entries;
@@ -132,10 +122,14 @@ impl<'a> Planner<'_, 'a> {
         let (kind, cause) = failure;
         self.report(owner, kind, format!("{label} is not served, because {cause}"));
         let matchers = ways.into_iter().take(1).flat_map(|(matchers, _)| matchers);
-        matchers.filter_map(|it| refusal(it, about(claim), format!("Not served, because {cause}."))).collect()
+        matchers
+            .filter_map(|it| {
+                Entry::refusal(it, About::of(claim, None), format!("Not served, because {cause}."))
+            })
+            .collect()
     }
 
-    fn review(&mut self, claim: &Claim<'a>, entries: &[Entry<About<'a>>], loss: Loss) {
+    fn review(&mut self, claim: &Claim<'a>, entries: &[Entry<'a>], loss: Loss) {
         let (owner, label) = (&claim.owner, &claim.label);
         if loss != Loss::None && entries.iter().any(|entry| !entry.about.is_upgrade()) {
             let cause = "its paths no longer match other cases, or longer names, as regexes did";
@@ -156,16 +150,11 @@ impl<'a> Planner<'_, 'a> {
     }
 
     /// `None` if the claim leaves these paths to nobody.
-    fn entry(&mut self, claim: &Claim<'a>, matcher: Matcher) -> Result<Option<Entry<About<'a>>>, Remark> {
+    fn entry(&mut self, claim: &Claim<'a>, matcher: Matcher) -> Result<Option<Entry<'a>>, Remark> {
         let effect =
             effect::of(self.scene, claim, &matcher).map_err(|cause| (Kind::Unserved, cause.to_owned()))?;
-        let (rules, replaces_prefix) = (self.rules(&claim.owner, &effect)?, effect.replaces_prefix());
-        let route = if let Effect::Forward(route, _) = effect { Some(route) } else { None };
-        let entry = Entry::new(matcher, rules, About { route, effect: Some(effect), ..about(claim) });
-        Ok(entry.filter(|entry| !entry.rules.is_empty()).map(|mut entry| {
-            entry.replaces_prefix = replaces_prefix;
-            entry
-        }))
+        let rules = self.rules(&claim.owner, &effect)?;
+        Ok(Entry::new(matcher, rules, About::of(claim, Some(effect))).filter(|entry| !entry.rules.is_empty()))
     }
 
     fn rules(&mut self, owner: &ObjectRef, effect: &Effect<'a>) -> Result<Vec<Rule>, Remark> {
@@ -177,12 +166,7 @@ impl<'a> Planner<'_, 'a> {
     }
 
     /// Plain matches, which every Gateway understands, and a regex for the spellings that those miss.
-    fn closed(
-        &mut self,
-        claim: &Claim<'a>,
-        guard: Guard,
-        forwards: bool,
-    ) -> Result<Vec<Entry<About<'a>>>, Unsafe> {
+    fn closed(&mut self, claim: &Claim<'a>, guard: Guard, forwards: bool) -> Result<Vec<Entry<'a>>, Unsafe> {
         let (owner, label) = (&claim.owner, &claim.label);
         if self.scene.source.settings.withhold_protected {
             return Err(Unsafe(owner.clone(), format!("{label} {guard}")));
@@ -207,19 +191,17 @@ impl<'a> Planner<'_, 'a> {
         let upgrade = upgrade.and_then(|route| effect::upgrade(route));
         let rules = upgrade.as_ref().and_then(|effect| self.rules(owner, effect).ok());
         let entry = |matcher| match &rules {
-            Some(rules) => {
-                Entry::new(matcher, rules.clone(), About { effect: upgrade.clone(), ..about(claim) })
-            }
-            None => refusal(
+            Some(rules) => Entry::new(matcher, rules.clone(), About::of(claim, upgrade.clone())),
+            None => Entry::refusal(
                 matcher,
-                about(claim),
+                About::of(claim, None),
                 format!("Closed: {label} {guard}, which Gateway API cannot say."),
             ),
         };
         matchers.into_iter().map(entry).collect::<Option<_>>().ok_or_else(|| too_long(claim))
     }
 
-    fn cover_with_redirect(&self, entries: &mut Vec<Entry<About<'a>>>) {
+    fn cover_with_redirect(&self, entries: &mut Vec<Entry<'a>>) {
         let upgrade = entries.iter().find(|entry| entry.about.is_upgrade());
         let upgrade = upgrade.filter(|_| self.scene.source.settings.redirect_whole_host);
         let root = upgrade.and_then(|it| Entry::new(Matcher::ROOT, it.rules.clone(), it.about.clone()));
@@ -230,9 +212,9 @@ impl<'a> Planner<'_, 'a> {
     fn pins(
         &mut self,
         claims: &[Claim<'a>],
-        entries: &[Entry<About<'a>>],
+        entries: &[Entry<'a>],
         used: &BTreeSet<Vec<u8>>,
-    ) -> Vec<Entry<About<'a>>> {
+    ) -> Vec<Entry<'a>> {
         let edges = entries.iter().filter_map(|entry| match &entry.matcher {
             Matcher::Prefix(prefix) => Some([prefix.clone(), [prefix, &b"/"[..]].concat()]),
             _ => None,
@@ -250,7 +232,8 @@ impl<'a> Planner<'_, 'a> {
             if let Some(guard) = claim.guard {
                 let comment = format!("Closed: {} {guard}, and took this path.", claim.label);
                 pins.extend(
-                    refusal(exact, about(claim), comment).filter(|_| winner.is_some_and(Entry::forwards)),
+                    Entry::refusal(exact, About::of(claim, None), comment)
+                        .filter(|_| winner.is_some_and(Entry::forwards)),
                 );
                 continue;
             }
@@ -277,35 +260,8 @@ impl<'a> Planner<'_, 'a> {
     }
 }
 
-impl About<'_> {
-    fn is_upgrade(&self) -> bool {
-        matches!(&self.effect, Some(Effect::Redirect(to, _)) if to.scheme == Some("https") && to.hostname.is_none())
-    }
-}
-
-fn about<'a>(claim: &Claim) -> About<'a> {
-    let (owner, label) = (claim.owner.clone(), claim.label.clone());
-    About { owner, route: None, label, is_guard: claim.guard.is_some(), effect: None }
-}
-
-fn refusal(matcher: Matcher, about: About<'_>, comment: String) -> Option<Entry<About<'_>>> {
-    let mut entry = Entry::new(matcher, vec![Rule::default()], about)?;
-    entry.comment = Some(comment);
-    Some(entry)
-}
-
 fn too_long(claim: &Claim) -> Unsafe {
     Unsafe(claim.owner.clone(), format!("{} is protected, and too long for a match", claim.label))
-}
-
-/// The last entries need no rule of their own if they redirect just as `/` does.
-fn drop_repeats_of_root<T>(entries: &mut Vec<Entry<T>>) {
-    let is_redirect = |rule: &Rule| matches!(rule.filters.first(), Some(Filter::RequestRedirect { .. }));
-    let Some(root) = entries.pop_if(|last| last.matcher == Matcher::ROOT) else { return };
-    if root.rules.iter().all(is_redirect) && !root.replaces_prefix {
-        while entries.pop_if(|entry| entry.rules == root.rules).is_some() {}
-    }
-    entries.push(root);
 }
 
 fn why_pinned(claim: &Claim, path: &[u8], is_from_log: bool) -> String {

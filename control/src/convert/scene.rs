@@ -13,10 +13,10 @@ use proxy::spec::{
     Variable,
 };
 
-use super::claims::Claim;
+use super::Source;
+use super::claims::{self, Claim};
 use super::language::Language;
 use super::paths::{encode, faithful};
-use super::{Source, guards};
 
 pub struct Scene<'a> {
     pub source: &'a Source<'a>,
@@ -64,14 +64,15 @@ impl<'a> Scene<'a> {
     pub fn lands_openly(&self, claim: &Claim<'a>) -> bool {
         let sample = Language::of(&faithful(&claim.path)).common_path(&Language::of(".*"));
         let is_open = |path: Vec<u8>| match self.outcome(claim, &encode(&path)) {
-            Outcome::Forward(route, _) => {
-                guards::of_route(&route.policies).is_none()
-                    && route.policies.script.iter().all(|step| guards::of_step(step).is_none())
-            }
+            Outcome::Forward(route, _) => !self.is_guarded(route),
             Outcome::Redirect(..) | Outcome::Upgrade(_) => true,
             Outcome::Respond(_) => false,
         };
         claim.variables().next().is_none() && sample.is_some_and(is_open)
+    }
+
+    pub fn is_guarded(&self, route: &'a Route) -> bool {
+        claims::guard_of(self, route).is_some()
     }
 
     /// A script's steps, with the conditions decided that are the same for every request here.
@@ -79,8 +80,14 @@ impl<'a> Scene<'a> {
         let live = |step: &'a Step| {
             let Step::If(condition, steps) = step else { return vec![step] };
             let other = if let Test::Equals(other) = &condition.test { Some(other) } else { None };
+            // The client chooses how the header is spelt, so a refusal that tests it is never decided.
+            let is_as_sent = |it: &Variable| {
+                step.may_deny() && matches!(it, Variable::Header(_) | Variable::Builtin(Builtin::BestHost))
+            };
             let is_fixed = |template: &Template| {
-                template.variables().all(|it| is_constant(it, &self.host.pattern) && !names_route(it))
+                template
+                    .variables()
+                    .all(|it| is_constant(it, &self.host.pattern) && !names_route(it) && !is_as_sent(it))
             };
             if !is_fixed(&condition.subject) || !other.is_none_or(is_fixed) {
                 return vec![step];

@@ -9,7 +9,6 @@ use super::api::{
 };
 use super::order::Entry;
 use super::paths::Matcher;
-use super::plan::About;
 use crate::NamespacedName;
 
 const MAX_RULES: usize = 16;
@@ -72,14 +71,14 @@ pub struct Side {
 
 impl Side {
     /// `only_for` is a further test on the requests that are not refused.
-    pub fn new(entries: &[Entry<About>], only_for: Option<&HeaderMatch>, may_be_grpc: bool) -> Self {
+    pub fn new(entries: &[Entry], only_for: Option<&HeaderMatch>, may_be_grpc: bool) -> Self {
         let is_grpc = may_be_grpc && !entries.is_empty() && entries.iter().all(is_grpc);
-        let mut merged = Vec::<(&Entry<About>, Vec<&Matcher>)>::new();
+        let mut merged = Vec::<(&Entry, Vec<&Matcher>)>::new();
         for entry in entries {
-            let joins = |(first, matchers): &&mut (&Entry<About>, Vec<&Matcher>)| {
+            let joins = |(first, matchers): &&mut (&Entry, Vec<&Matcher>)| {
                 (&first.about.owner, &first.rules, &first.comment)
                     == (&entry.about.owner, &entry.rules, &entry.comment)
-                    && !entry.replaces_prefix
+                    && !entry.replaces_prefix()
                     && !is_grpc
                     && matchers.len() < MAX_RULE_MATCHES.min(MAX_ROUTE_MATCHES / entry.rules.len())
             };
@@ -152,8 +151,8 @@ fn split(groups: Vec<Vec<Rule>>) -> Vec<Vec<Rule>> {
     routes
 }
 
-fn is_grpc(entry: &Entry<About>) -> bool {
-    let target = entry.about.route.and_then(|route| route.targets().first());
+fn is_grpc(entry: &Entry) -> bool {
+    let target = entry.about.route().and_then(|route| route.targets().first());
     let is_for_http = |filter: &Filter| matches!(filter, Filter::UrlRewrite { .. } | Filter::Cors { .. });
     target.is_some_and(|target| target.transport.version == HttpVersion::Http2)
         && grpc_method(&entry.matcher).is_some()

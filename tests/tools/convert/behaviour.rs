@@ -53,6 +53,12 @@ async fn redirects_go_where_they_went() {
     ] {
         convert(site(&[(annotation, value)]), "--allow-snippets", "").serve().await.expect(&[line]).await;
     }
+    let converted = convert(site(&[("permanent-redirect", "https://b.test/")]), "", "");
+    let cause = "for shop/site's `/`, the answer was a 301 to `https://b.test/`, and is now a 301 (redirect)";
+    assert_eq!(
+        (converted.findings(), converted.causes("probes")),
+        (vec!["changed site".to_owned()], vec![cause])
+    );
 }
 
 #[tokio::test]
@@ -175,6 +181,10 @@ async fn tls_to_a_backend_becomes_a_policy() {
     let unverified = convert((site(&asked[..1]), &backend), "", "");
     assert_eq!(unverified.findings(), ["manual site"]);
     unverified.serve().await.expect(&["/ -> 502"]).await;
+
+    let by_protocol = convert((site(&asked[..1]), backend.service().app_protocol("https")), "", "");
+    by_protocol.assert_faithful();
+    by_protocol.serve().await.expect(&["/ -> web"]).await;
 }
 
 #[tokio::test]
@@ -207,6 +217,7 @@ async fn passthrough_becomes_a_tls_route() {
     converted.assert_faithful();
     let reply = converted.serve().await.proxy.get("https://a.test/").await;
     assert!(reply.shows(&certificate) && reply.outcome() == "web");
+    assert_eq!(convert(site(&[("ssl-passthrough", "true")]), "", "").findings(), ["dropped site"]);
 }
 
 #[test]

@@ -87,3 +87,19 @@ fn it_refuses_to_print_nothing() {
         assert!(ran.status == 2 && ran.stdout.is_empty() && ran.stderr.contains(cause), "{ran:#?}");
     }
 }
+
+#[test]
+fn of_the_applications_only_protected_paths_and_odd_snippets_lose_their_backends() {
+    let converted =
+        convert(applications::all(), &format!("{NGINX} --allow-snippets --enable-ssl-passthrough"), "");
+    let mut stopped = converted.findings();
+    stopped.retain(|finding| ["withheld", "closed", "un"].iter().any(|kind| finding.starts_with(kind)));
+    stopped.dedup();
+    let closed = ["guarded", "keycloak", "keycloak-console", "longhorn", "nextcloud", "older", "wiki"];
+    // Its snippet adds a query to one path, and answers another by itself.
+    assert_eq!(stopped.pop().unwrap(), "unserved nextcloud");
+    assert_eq!(stopped, closed.map(|name| format!("closed {name}")));
+    assert!(
+        super::list(&converted.json["probes"]["differences"]).all(|found| found["lost_protection"] == false)
+    );
+}

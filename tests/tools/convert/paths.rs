@@ -109,6 +109,12 @@ async fn paths_keep_their_order_among_regexes() {
         .await;
 }
 
+#[test]
+fn services_of_one_name_in_two_namespaces_are_told_apart() {
+    let css = ingress("css").namespace("other").host("a.test", [r"ImplementationSpecific /.*\.css -> web"]);
+    convert((site(&["Prefix /assets/special -> web"]), css), "", "").assert_faithful();
+}
+
 #[tokio::test]
 async fn a_final_slash_keeps_its_meaning_in_ingress_nginx() {
     let converted = convert(site(&["Prefix /docs/ -> docs", "Prefix / -> web"]), NGINX, "");

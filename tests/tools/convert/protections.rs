@@ -70,6 +70,10 @@ async fn a_host_is_withheld_when_its_protection_has_no_portable_match() {
         ((site(), staff("a.test", "ImplementationSpecific /(?!public)x")).objects(), ""),
         ((site(), staff("a.test", "Prefix /admin")).objects(), "--withhold-protected"),
         (snippet.objects(), "--allow-snippets"),
+        (
+            site().annotate("nginx/server-snippet", "if ($http_host != a.test) { return 403; }").objects(),
+            "--allow-snippets",
+        ),
         (certificate.objects(), ""),
     ] {
         let converted = convert((source, ingress("rest").default_backend("rest")), flags, "");

@@ -37,7 +37,7 @@ const PATTERNS: [&str; 13] = [
 const SEGMENTS: [&str; 10] = ["a", "a", "a", "b", "b", "ab", "A", "B", "x.css", "c"];
 const ODD_SEGMENTS: [&str; 12] =
     ["", ".", "..", "..;", "a;x", "b;.css", ";x", "%61", "a%2Fb", "a%5Cb", "x.css%0A", "%2e%2e"];
-const ANNOTATIONS: [(&str, &str); 15] = [
+const ANNOTATIONS: [(&str, &str); 18] = [
     ("nginx/use-regex", "true"),
     ("nginx/rewrite-target", "/$2"),
     ("nginx/rewrite-target", "/v/$1"),
@@ -52,6 +52,9 @@ const ANNOTATIONS: [(&str, &str); 15] = [
     ("nginx/server-alias", "b.test"),
     ("nginx/from-to-www-redirect", "true"),
     ("nginx/server-snippet", "rewrite ^/c/(.*) /$1 last;"),
+    ("nginx/server-snippet", "rewrite ^/a /b/ last;"),
+    ("nginx/server-snippet", "if ($uri ~ ^/ab) { return 403; }"),
+    ("nginx/server-alias", "*.y.w.test, b.*"),
     ("nginx/configuration-snippet", "rewrite ^/a/b/(.*) /$1 last;"),
 ];
 const GUARDS: [(&str, &str); 5] = [
