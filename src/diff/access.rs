@@ -6,6 +6,8 @@ use proxy::spec::{
     AddressRule, ClientAuth, Demand, ExternalAuth, Policies, RemoteHost, Satisfy, Step, Verdict,
 };
 
+use super::across::is_seen_by_requests;
+
 /// The policies of a request's route and of its host.
 #[derive(Clone, Copy)]
 pub struct Rules<'a> {
@@ -43,7 +45,12 @@ impl<'a> Rules<'a> {
     }
 }
 
-pub fn changes(old: Rules, new: Rules) -> Vec<AccessChange> {
+/// `is_across` is whether one side is an Ingress and the other is not. A snippet's refusal then has no twin, and
+/// is judged by the requests that it refuses, where those show all of it.
+pub fn changes(old: Rules, new: Rules, is_across: bool) -> Vec<AccessChange> {
+    let [was, is] = [old, new].map(|rules| {
+        Vec::from_iter(rules.denials().into_iter().filter(|step| !is_across || !is_seen_by_requests(step)))
+    });
     let (before, after) = (old.route, new.route);
     let limits = presence("the rate limit", before.limits.as_deref(), after.limits.as_deref(), |old, new| {
         (old != new).then(|| other("the rate limit is different"))
@@ -61,7 +68,7 @@ pub fn changes(old: Rules, new: Rules) -> Vec<AccessChange> {
             external_auth,
         ),
         satisfy(old, new),
-        denials(&old.denials(), &new.denials()),
+        denials(&was, &is),
         // It slows clients down, and keeps none out.
         limits.map(|change| other(change.what)),
     ];

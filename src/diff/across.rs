@@ -5,9 +5,13 @@ use std::collections::BTreeSet;
 use control::convert::api::HeaderMatch;
 use control::convert::{header_match, mirrored_service};
 use http::header::{ACCESS_CONTROL_ALLOW_CREDENTIALS, HOST};
-use proxy::spec::{AllowedOrigin, BackendId, Cors, Name, Route, ServicePort, ValueMatch};
+use proxy::spec::{
+    AllowedOrigin, BackendId, Builtin, Condition, Cors, Name, Route, ServicePort, Step, Test, ValueMatch,
+    Variable,
+};
 
 use super::course::Course;
+use super::probes::samples;
 
 /// The headers that choose another backend for the same path, in order: a canary's, or those of other rules.
 pub fn steering(course: &Course) -> Vec<(Option<HeaderMatch>, Name)> {
@@ -32,6 +36,32 @@ pub fn steering(course: &Course) -> Vec<(Option<HeaderMatch>, Name)> {
     let siblings =
         course.host().into_iter().flat_map(|host| &host.routes).filter(|other| other.path == route.path);
     of_canaries.chain(siblings.filter_map(|other| of_rule(other))).collect()
+}
+
+/// Whether the path, the scheme and the host alone decide a step, so that requests show all that it does.
+pub fn is_seen_by_requests(step: &Step) -> bool {
+    let Step::If(Condition { subject, test, .. }, _) = step else { return true };
+    let is_in_url =
+        |it: &Variable| matches!(it, Variable::Builtin(Builtin::Uri | Builtin::Scheme | Builtin::Host));
+    subject.variables().all(is_in_url)
+        && match test {
+            Test::Equals(other) => other.variables().next().is_none(),
+            Test::Matches(pattern) => !samples(pattern.source()).is_empty(),
+            _ => false,
+        }
+}
+
+/// Paths that a step picks out, and that no route may name.
+pub fn paths_of(step: &Step) -> Vec<Vec<u8>> {
+    match step {
+        Step::Rewrite(rewrite) => samples(rewrite.pattern.source()),
+        Step::If(Condition { subject, test, .. }, _) if *subject == Builtin::Uri.into() => match test {
+            Test::Equals(path) => vec![path.to_string().into_bytes()],
+            Test::Matches(pattern) => samples(pattern.source()),
+            _ => Vec::new(),
+        },
+        _ => Vec::new(),
+    }
 }
 
 /// The Service of each mirror that gets every request as it is. The others are `None`.

@@ -91,7 +91,7 @@ impl<'a> Pair<'a> {
         Self {
             kinship,
             same_backends: same_backends(old, new),
-            access: access::changes(old.rules(), new.rules()),
+            access: access::changes(old.rules(), new.rules(), old.is_gateway() != new.is_gateway()),
             lesser: headers.chain(delivery).collect(),
         }
     }
@@ -138,6 +138,11 @@ impl<'a> Pair<'a> {
         let refusal = match old.reason() {
             Some(Reason::RouteClosed) => Some("what was closed with a 503 is open"),
             Some(Reason::InvalidBackend) => Some("what a rule without backends refused is open"),
+            Some(Reason::FixedReply)
+                if new.is_gateway() && old.reply().is_some_and(|it| it.0.as_u16() >= 400) =>
+            {
+                Some("what a snippet refused is open")
+            }
             Some(Reason::AmbiguousPath) => Some("a path that also reads as a protected one is let through"),
             _ => None,
         };

@@ -2,10 +2,7 @@
 //! grouped by it.
 
 use control::Code;
-use control::convert::is_of_url;
-use proxy::spec::{
-    AfterRewrite, Balance, Condition, PathRewrite, Reason, Rewrite, Route, Rule, Step, Target, Variable,
-};
+use proxy::spec::{AfterRewrite, Balance, PathRewrite, Reason, Rewrite, Route, Rule, Step, Target, Variable};
 
 use super::across;
 use super::course::Course;
@@ -176,10 +173,10 @@ pub fn delivery(old: &Course, new: &Course) -> Vec<String> {
     // They may depend on a header, which these requests lack.
     let [was, is] = [old, new].map(|course| {
         let steps = course.rules().both().flat_map(|policies| &policies.script);
-        let sees_more = |it: &Condition| it.subject.variables().any(|variable| !is_of_url(variable));
-        Vec::from_iter(steps.filter(|step| {
-            matches!(step, Step::If(test, _) if !is_across || sees_more(test)) && !step.may_deny()
-        }))
+        let is_hidden = |step: &&Step| !is_across || !across::is_seen_by_requests(step);
+        Vec::from_iter(
+            steps.filter(|step| matches!(step, Step::If(..)) && !step.may_deny()).filter(is_hidden),
+        )
     });
     compare("a snippet's conditional rule", !was.is_empty(), !is.is_empty(), was == is);
     clauses

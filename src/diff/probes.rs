@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use proxy::spec::{Host, HostPattern, PathMatch, Route, Rule};
 use regex_syntax::hir::{Class, Hir, HirKind};
 
-use super::Table;
+use super::{Table, across};
 use crate::requests::{Request, Requests, Scheme};
 
 /// For each pattern, whose alternatives multiply.
@@ -55,9 +55,18 @@ fn names(pattern: &HostPattern) -> Vec<String> {
 }
 
 fn targets<'a>(hosts: impl Iterator<Item = &'a Host>) -> BTreeSet<Vec<u8>> {
-    let declared = hosts.flat_map(|host| &host.routes).filter(|route| route.origin.rule != Rule::Implied);
-    let paths = BTreeSet::from_iter(declared.flat_map(|route| paths(route)).chain([Vec::new()]));
-    paths.iter().flat_map(|path| spellings(path)).collect()
+    let mut all = BTreeSet::from([Vec::new()]);
+    for host in hosts {
+        all.extend(
+            host.routes
+                .iter()
+                .filter(|route| route.origin.rule != Rule::Implied)
+                .flat_map(|route| paths(route)),
+        );
+        let policies = host.routes.iter().map(|route| &route.policies).chain(&host.policies);
+        all.extend(policies.flat_map(|policies| &policies.script).flat_map(across::paths_of));
+    }
+    all.iter().flat_map(|path| spellings(path)).collect()
 }
 
 /// Paths that the route is meant for.
@@ -88,7 +97,7 @@ fn spellings(path: &[u8]) -> Vec<Vec<u8>> {
 }
 
 /// Texts that a regex matches. None for one that needs backtracking.
-fn samples(source: &str) -> Vec<Vec<u8>> {
+pub(super) fn samples(source: &str) -> Vec<Vec<u8>> {
     let parsed = regex_syntax::ParserBuilder::new().unicode(false).utf8(false).build().parse(source);
     parsed.as_ref().map(expand).unwrap_or_default()
 }

@@ -89,7 +89,14 @@ pub fn approximations<'a>(scene: &Scene<'a>, claim: &Claim<'a>, matcher: &Matche
     let Some(with_query) = url(QUERY) else { return Vec::new() };
     let path = destination(scene, &with_query).map_or("", |(_, path)| path);
     let is_decoded = claim.copies_path() && url("%41").is_some_and(|url| url.ends_with('A'));
+    let is_prefix = matches!(matcher, Matcher::Prefix(_));
+    let drops_slash = is_prefix && claim.copies_path() && url("/").is_some_and(|url| !url.ends_with('/'));
     let all = [
+        (drops_slash, "dropped a final slash, which is now kept"),
+        (
+            matches!(matcher, Matcher::Exact(_)) && claim.copies_path(),
+            "passed on a path as it was spelt, and an Exact match passes on one spelling",
+        ),
         (!with_query.ends_with(QUERY), "dropped the query, which is now kept"),
         (with_query.starts_with("//") || path.contains("//"), "made a doubled slash, which is now single"),
         (is_decoded, "normalised the path that it passed on, which now keeps the client's escapes"),

@@ -32,7 +32,7 @@ pub use gateway::Parent;
 pub use headers::{is_transport_header, keeps_host};
 use proxy::spec::{BackendId, Name, ObjectRef, ServicePort, Spec};
 pub use rules::{header_match, mirrored_service};
-pub use scene::{is_constant, is_of_url};
+pub use scene::is_constant;
 pub use sets::{RuleSet, Schemes};
 
 use crate::objects::Ingress;

@@ -246,6 +246,7 @@ impl<'a> Planner<'_, 'a> {
             let now =
                 now.filter(|(_, owner)| owner.namespace == claim.owner.namespace || pin.about.is_upgrade());
             if now.and_then(|(effect, owner)| self.rules(owner, &effect).ok()).as_ref() != Some(&pin.rules) {
+                self.review(claim, std::slice::from_ref(&pin), Loss::None);
                 pin.comment = Some(why_pinned(claim, path, !edges.contains(path)));
                 pins.push(pin);
             }

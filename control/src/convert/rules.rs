@@ -37,6 +37,13 @@ impl<'a> Writer<'_, 'a> {
             Effect::Nothing => return Ok(Vec::new()),
             Effect::Forward(route, path) => (*route, path.clone()),
             Effect::Redirect(redirect, route) => {
+                let upgrade = route.and_then(|route| route.policies.https_redirect.as_ref());
+                if upgrade.is_some_and(|it| it.trim_slash) && redirect.scheme == Some("https") {
+                    self.remark(
+                        Kind::Changed,
+                        "the redirect to HTTPS dropped a final slash, which is now kept",
+                    );
+                }
                 let mut filters = vec![Filter::RequestRedirect { request_redirect: redirect.clone() }];
                 filters.extend(self.reply_filters(*route, false)?);
                 return Ok(vec![Rule { filters, ..Rule::default() }]);

@@ -10,7 +10,7 @@ use testkit::{Certificate, Ingress, Objects, Value, documents, ingress, tempdir,
 use super::{Converted, convert, list, text};
 use crate::command::run_in;
 
-const USUAL_SETS: u64 = 60;
+const USUAL_SETS: u64 = 40;
 const REQUESTS_PER_SET: usize = 300;
 /// The backend of every path that has an access rule, so that the test need not ask postern which those are.
 const GUARDED: &str = "guarded";

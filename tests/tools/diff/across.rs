@@ -2,7 +2,8 @@
 
 use testkit::{Objects, Value, ingress, json, object};
 
-use super::{changes, diff};
+use super::{changes, diff, folder};
+use crate::command::run_in;
 
 const OLD_NGINX: &str = "--old-dialect ingress-nginx";
 
@@ -73,4 +74,15 @@ fn what_a_route_leaves_out_is_named_in_its_own_terms() {
         let new = route(json!([rule("PathPrefix", "/", "web", json!([]))]));
         assert_eq!(changes(&diff(old, new, "/", OLD_NGINX)), [expected]);
     }
+}
+
+#[test]
+fn a_snippet_that_refuses_some_paths_is_lost_only_on_those() {
+    let old = ingress("site").host("a.test", ["Prefix / -> web"]);
+    let old = old.annotate("nginx/server-snippet", "if ($uri ~ ^/secret) { return 403; }");
+    let folder = folder(old, route(json!([rule("PathPrefix", "/", "web", json!([]))])), "");
+    let found =
+        changes(&run_in(folder.path(), "diff --old old.yaml --new new.yaml --allow-snippets -o json"));
+    assert!(found.iter().all(|change| change.starts_with("/secret")), "{found:#?}");
+    assert!(found[0].starts_with("/secret, lost_protection: what a snippet refused is open"), "{found:#?}");
 }
