@@ -3,6 +3,7 @@
 mod admin;
 mod args;
 mod backends;
+mod bridge;
 mod check;
 mod client;
 mod columns;
@@ -44,6 +45,7 @@ fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         match arguments.command {
             Command::Serve(flags) => serve::run(*flags, &log).await,
             Command::Demo(flags) => demo::run(flags, &log).await,
+            Command::Bridge(flags) => bridge::run(*flags, &log).await,
             Command::Check(flags) => check::run(*flags).await,
             Command::Routes(flags) => routes::run(*flags).await,
             Command::Backends(flags) => backends::run(*flags).await,

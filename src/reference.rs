@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use clap::{Arg, CommandFactory};
-use control::{Code, Controller, Options, Source};
+use control::Code;
+use control::bridge::BridgeMetrics;
 use proxy::observe::{Field, METRICS, NGINX_METRICS};
 use proxy::spec::Reason;
 
@@ -35,8 +36,8 @@ fn the_page_of_flags_is_current() {
 #[test]
 #[cfg(target_os = "linux")]
 fn the_page_of_metrics_is_current() {
-    let control = Controller::new(Source::Files(Vec::new()), Options::default()).metrics();
-    let (collectors, _) = crate::admin::collectors(control).unwrap();
+    // A bridge's include all of the control half's.
+    let (collectors, _) = crate::admin::port::collectors(BridgeMetrics::default()).unwrap();
     let mut metrics = BTreeMap::from_iter(METRICS.iter().map(|it| (it.name, (it.labels.to_vec(), it.help))));
     for metric in collectors.iter().flat_map(|collector| collector.desc()) {
         let constant = metric.const_label_pairs.iter().map(|pair| pair.name());

@@ -4,6 +4,7 @@
 //! into a Spec and [`Diagnostic`]s. A [`Controller`] does so on every change, and [`load`] does so once.
 
 pub mod annotations;
+pub mod bridge;
 pub mod check;
 pub mod configmap;
 pub mod convert;
@@ -24,7 +25,7 @@ mod metrics;
 mod options;
 mod store;
 
-pub use cluster::publish::{Address, AddressSource, Publishing, Resignation};
+pub use cluster::publish::{Address, AddressSource, Election, Publishing, Resignation};
 pub use compile::{
     Compiled, Compiler, ListedEndpoint, Lookups, Readiness, Status, compile, expired_certificates,
     of_other_classes,

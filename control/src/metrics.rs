@@ -118,10 +118,10 @@ impl Figures {
             "A hash of the live routes, certificates and settings. Replicas of one version that route alike have the same.",
         );
         let leader =
-            Opts::new("postern_leader", "1 in the replica that writes status and Events, 0 in the others.");
+            Opts::new("postern_leader", "1 in the replica that writes to the cluster, 0 in the others.");
         let writes = Opts::new(
             "postern_api_writes_total",
-            "Writes of a Lease, a status, a Gateway's Service or an Event. The result is ok, conflict, missing, denied or failed.",
+            "Writes of a Lease, a status, a Gateway's Service, a bridge's route or an Event. The result is ok, conflict, missing, denied or failed.",
         );
         Ok(Self {
             undigested: Mutex::default(),

@@ -11,11 +11,14 @@ mod values;
 
 use clap::{Parser, Subcommand};
 pub use equivalents::with_equivalent;
+pub use nginx::Switch;
+pub use publish::ElectionFlags;
 pub use serve::{EdgeFlags, ServeFlags};
 pub use source::{ClusterFlags, CompileFlags, SourceFlags};
 use tracing::level_filters::LevelFilter;
-pub use values::network;
+pub use values::{address, network};
 
+use crate::bridge::BridgeFlags;
 use crate::check::CheckFlags;
 use crate::completions::CompletionsFlags;
 use crate::convert::ConvertFlags;
@@ -41,7 +44,7 @@ pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
 
-    /// What to log on stderr: off, error, warn, info, debug or trace [default: info; error outside `serve` and `demo`]
+    /// What to log on stderr: off, error, warn, info, debug or trace [default: info; error outside `serve`, `demo` and `bridge`]
     #[arg(long, env = "POSTERN_LOG_LEVEL", global = true, value_name = "LEVEL")]
     #[arg(help_heading = "Logs")]
     log_level: Option<LevelFilter>,
@@ -50,7 +53,7 @@ pub struct Arguments {
 impl Arguments {
     /// A command that ends with a report says there what went wrong, so its retries are not worth a line each.
     pub fn log_level(&self) -> LevelFilter {
-        let serves = matches!(self.command, Command::Serve(_) | Command::Demo(_));
+        let serves = matches!(self.command, Command::Serve(_) | Command::Demo(_) | Command::Bridge(_));
         self.log_level.unwrap_or(if serves { LevelFilter::INFO } else { LevelFilter::ERROR })
     }
 }
@@ -73,6 +76,8 @@ pub enum Command {
     Diff(Box<DiffFlags>),
     /// Print the Ingresses as Gateway API manifests, and say what still differs
     Convert(Box<ConvertFlags>),
+    /// Keep HTTPRoutes for the Ingresses of some classes, on Gateways that exist. It carries no traffic
+    Bridge(Box<BridgeFlags>),
     /// Print a script that completes postern's commands and flags in a shell
     Completions(CompletionsFlags),
 }

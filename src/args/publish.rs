@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::{ArgAction, Args};
-use control::{Address, AddressSource, NamespacedName, Publishing};
+use control::{Address, AddressSource, Election, NamespacedName, Publishing};
 
 use super::values::duration;
 
@@ -29,6 +29,12 @@ pub struct PublishFlags {
     #[arg(action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
     record_events: bool,
 
+    #[command(flatten)]
+    election: ElectionFlags,
+}
+
+#[derive(Args)]
+pub struct ElectionFlags {
     /// The Lease that picks the replica that writes. Each installation needs its own
     #[arg(long, env = "POSTERN_ELECTION_ID", value_name = "NAME", default_value = "postern-leader", value_parser = name)]
     election_id: String,
@@ -53,10 +59,18 @@ impl PublishFlags {
             (None, []) => AddressSource::Nodes,
             (None, addresses) => AddressSource::Fixed(addresses.to_vec()),
         };
-        let host_name = || name(std::fs::read_to_string("/proc/sys/kernel/hostname").ok()?.trim()).ok();
         Publishing {
             addresses: self.update_status.then_some(addresses),
             events: self.record_events,
+            election: self.election.election(),
+        }
+    }
+}
+
+impl ElectionFlags {
+    pub fn election(&self) -> Election {
+        let host_name = || name(std::fs::read_to_string("/proc/sys/kernel/hostname").ok()?.trim()).ok();
+        Election {
             lease_name: self.election_id.clone(),
             namespace: self.pod_namespace.clone(),
             lease_duration: self.lease_duration,

@@ -169,8 +169,8 @@ impl ServeFlags {
         let ours = self.publish.publishing();
         NginxIdentity {
             controller_class: class.unwrap_or_else(|| "k8s.io/ingress-nginx".to_owned()),
-            namespace: std::env::var("POD_NAMESPACE").ok().or(ours.namespace).unwrap_or_default(),
-            pod: std::env::var("POD_NAME").unwrap_or(ours.pod_name),
+            namespace: std::env::var("POD_NAMESPACE").ok().or(ours.election.namespace).unwrap_or_default(),
+            pod: std::env::var("POD_NAME").unwrap_or(ours.election.pod_name),
         }
     }
 }

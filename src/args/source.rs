@@ -108,13 +108,17 @@ impl SourceFlags {
 
 impl ClusterFlags {
     pub fn source(&self) -> Source {
-        Source::Cluster(ClusterSource {
+        Source::Cluster(self.cluster())
+    }
+
+    pub fn cluster(&self) -> ClusterSource {
+        ClusterSource {
             kubeconfig: self.kubeconfig.clone(),
             context: self.context.clone(),
             watch_namespace: self.watch_namespace.clone().filter(|name| !name.is_empty()),
             api_timeout: self.api_timeout,
             watch_timeout: self.watch_timeout,
-        })
+        }
     }
 }
 

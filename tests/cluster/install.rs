@@ -33,6 +33,7 @@ async fn values_that_cannot_work_are_refused_by_name() {
         ("proxyProtocol=true", "needs trustedProxies"),
         ("kind=DaemonSet,autoscaling.enabled=true", "needs kind: Deployment"),
         ("gateway.enabled=true,gatewayAPI.enabled=false", "needs gatewayAPI.enabled"),
+        ("bridge.enabled=true", "needs bridge.config.classes"),
         ("gatewayClass.create=maybe", "create"),
         ("ingressClass.create=false,ingressClass.name=nginx", "ingressClass.controller is needed"),
     ] {

@@ -18,6 +18,7 @@ macro_rules! check_all {
     };
 }
 
+mod bridge;
 mod destinations;
 mod election;
 mod faults;

@@ -241,7 +241,7 @@ async fn set_status(cluster: &Cluster, path: &str, addresses: Value) {
 }
 
 /// What RBAC has refused anyone. It has no opinion on what it does not allow.
-async fn denials(cluster: &Cluster) -> f64 {
+pub async fn denials(cluster: &Cluster) -> f64 {
     counted(cluster, r#"authorization_attempts_total{result="no-opinion"}"#).await
 }
 

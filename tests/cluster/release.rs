@@ -81,18 +81,22 @@ impl Release {
         let container = &pod["spec"]["containers"][0];
         let arguments: Vec<_> = items(&container["args"]).map(text).collect();
         let flags = arguments.strip_prefix(&["serve"]).unwrap().join(" ");
-        let variables = items(&container["env"]).map(|variable| {
-            let value = match variable["valueFrom"]["fieldRef"]["fieldPath"].as_str() {
-                Some(field) => pod.pointer(&format!("/{}", field.replace('.', "/"))).unwrap(),
-                None => &variable["value"],
-            };
-            (text(&variable["name"]), text(value))
-        });
         let postern = Postern::new(env!("CARGO_BIN_EXE_postern")).source(source).flags(&flags);
-        let proxy = postern.start_with(|command| _ = command.envs(variables)).await;
+        let proxy = postern.start_with(|command| _ = command.envs(variables(&pod))).await;
         proxy.ready().await;
         proxy
     }
+}
+
+/// What the kubelet would set for the Pod's container.
+pub fn variables(pod: &Value) -> impl Iterator<Item = (&str, &str)> {
+    items(&pod["spec"]["containers"][0]["env"]).map(|variable| {
+        let value = match variable["valueFrom"]["fieldRef"]["fieldPath"].as_str() {
+            Some(field) => pod.pointer(&format!("/{}", field.replace('.', "/"))).unwrap(),
+            None => &variable["value"],
+        };
+        (text(&variable["name"]), text(value))
+    })
 }
 
 /// `values`, with a Lease and polls that are short enough for a test.

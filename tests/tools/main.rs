@@ -4,6 +4,7 @@
 #[expect(dead_code, reason = "the suites that send requests use the rest")]
 #[path = "../applications/mod.rs"]
 mod applications;
+mod bridge;
 mod browser;
 mod check;
 mod command;

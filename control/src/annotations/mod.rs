@@ -211,6 +211,13 @@ pub(crate) fn last_valid_values(
     new.iter().filter_map(fallback).collect()
 }
 
+/// Why a value cannot be used, if it is of an annotation that falls back on its last valid one.
+pub(crate) fn needs_last_valid(key: &str, value: &str) -> Option<Diagnostic> {
+    let (_, annotation) = declaration(key).filter(|(_, it)| it.on_invalid == OnInvalid::KeepLastValid)?;
+    let (cause, fix) = explain(annotation, (annotation.parse)(value, &mut Settings::default()).err()?);
+    Some(Diagnostic::new(Code::InvalidAnnotation, cause, fix))
+}
+
 fn declaration(key: &str) -> Option<(usize, &'static Annotation)> {
     static BY_KEY: LazyLock<HashMap<String, (usize, &Annotation)>> =
         LazyLock::new(|| Annotation::all().enumerate().map(|entry| (entry.1.key(), entry)).collect());
@@ -251,19 +258,12 @@ fn recover(
     last_valid: Option<&str>,
     settings: &mut Settings,
 ) -> Diagnostic {
-    let (cause, fix) = match refusal {
-        Refusal::Invalid(cause) => (cause, format!("write a value such as `{}`", annotation.example)),
-        Refusal::WithFix { cause, fix } => (cause, fix),
-        Refusal::Unsupported if annotation.on_invalid == OnInvalid::UseDefault => {
-            let cause = "this annotation is not supported, so it has no effect";
-            let fix = "check that the application works without it";
-            return Diagnostic::new(Code::UnsupportedAnnotation, cause, fix);
-        }
-        Refusal::Unsupported => (
-            "this protection is not supported".to_owned(),
-            "provide it elsewhere, then remove the annotation".to_owned(),
-        ),
-    };
+    if refusal == Refusal::Unsupported && annotation.on_invalid == OnInvalid::UseDefault {
+        let cause = "this annotation is not supported, so it has no effect";
+        let fix = "check that the application works without it";
+        return Diagnostic::new(Code::UnsupportedAnnotation, cause, fix);
+    }
+    let (cause, fix) = explain(annotation, refusal);
     let closure = match annotation.on_invalid {
         OnInvalid::UseDefault => {
             return Diagnostic::new(Code::InvalidAnnotation, format!("{cause}, so the default is used"), fix);
@@ -282,6 +282,18 @@ fn recover(
     };
     settings.close(closure);
     Diagnostic::new(Code::RouteClosed, format!("{cause}, so {}", closure.effect()), fix)
+}
+
+/// The cause and the fix.
+fn explain(annotation: &Annotation, refusal: Refusal) -> (String, String) {
+    match refusal {
+        Refusal::Invalid(cause) => (cause, format!("write a value such as `{}`", annotation.example)),
+        Refusal::WithFix { cause, fix } => (cause, fix),
+        Refusal::Unsupported => (
+            "this protection is not supported".to_owned(),
+            "provide it elsewhere, then remove the annotation".to_owned(),
+        ),
+    }
 }
 
 /// An ingress-nginx annotation whose invalid value gives way to the default.

@@ -16,17 +16,17 @@ use serde::Deserialize;
 use crate::objects::Kind;
 use crate::{ClusterSource, Error};
 
-pub(super) const JSON: &str = "application/json";
+pub(crate) const JSON: &str = "application/json";
 
 #[derive(Clone)]
-pub(super) struct Api {
+pub(crate) struct Api {
     client: kube::Client,
     pub timeout: Duration,
 }
 
 /// No message holds any part of an object.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum ApiError {
+pub(crate) enum ApiError {
     #[error("status {}: {}", .0.code, .0.message.escape_debug())]
     Refused(Status),
     #[error("{0}")]
@@ -40,7 +40,7 @@ pub(super) enum ApiError {
 /// The API server's account of a failure.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Status {
+pub(crate) struct Status {
     pub code: u16,
     pub message: String,
 }
@@ -123,7 +123,7 @@ impl From<kube::Error> for ApiError {
 }
 
 /// The URL path of a kind's objects, in one namespace or in all.
-pub(super) fn collection(kind: Kind, namespace: Option<&str>) -> String {
+pub(crate) fn collection(kind: Kind, namespace: Option<&str>) -> String {
     let version = kind.api_version();
     let root = if version.contains('/') { "apis" } else { "api" };
     match namespace.filter(|_| kind.is_namespaced()) {

@@ -18,10 +18,16 @@ pub(super) enum Content {
     Resource(Object, StatusPrint),
     /// The resource version, for a kind that is watched by its metadata.
     Version(Option<Box<str>>),
+    /// As it was sent, for a [`Mirror`](super::Mirror).
+    Whole(Box<RawValue>),
     Undecodable(Box<Diagnostic>),
 }
 
 impl Item {
+    pub fn whole(kind: Kind, raw: &RawValue) -> Option<Self> {
+        Some(Self { key: key(kind, raw)?, content: Content::Whole(raw.to_owned()) })
+    }
+
     /// Nothing, if it lacks even a name.
     pub fn decode(kind: Kind, raw: &RawValue) -> Option<Self> {
         if super::ON_DEMAND.contains(&kind) {

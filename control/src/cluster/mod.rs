@@ -2,10 +2,11 @@
 //!
 //! Watches and fetches run as tasks and send events here. Whatever fails, the store keeps what it has.
 
-mod api;
+pub(crate) mod api;
 mod backoff;
 mod fetch;
 mod item;
+mod mirror;
 pub(crate) mod publish;
 mod referenced;
 mod watch;
@@ -22,6 +23,7 @@ use tokio::time::{Instant, sleep_until};
 use self::api::Api;
 use self::fetch::{Fetched, Fetcher};
 use self::item::{Content, Item};
+pub(crate) use self::mirror::Mirror;
 use self::referenced::Referenced;
 use self::watch::Watch;
 use crate::key::is_dns_name;
@@ -66,6 +68,15 @@ enum Event {
 
 impl Cluster {
     pub async fn start(source: &ClusterSource, metrics: &Metrics) -> Result<Self, Error> {
+        Self::start_on(source, metrics, |kind| !is_only_for_gateways(kind)).await
+    }
+
+    /// No object of another kind is read, even if a compile looks it up.
+    pub async fn start_on(
+        source: &ClusterSource,
+        metrics: &Metrics,
+        is_wanted: impl Fn(Kind) -> bool,
+    ) -> Result<Self, Error> {
         if let Some(namespace) = source.watch_namespace.as_ref().filter(|namespace| !is_dns_name(namespace)) {
             return Err(Error::Namespace(namespace.clone()));
         }
@@ -82,15 +93,21 @@ impl Cluster {
             unlisted: BTreeSet::new(),
             unlisted_for_gateways: None,
             referenced: ON_DEMAND
+                .into_iter()
+                .filter(|kind| is_wanted(*kind))
                 .map(|kind| (kind, Referenced::new(kind, fetcher.clone(), source.clone())))
-                .into(),
+                .collect(),
             undecodable: BTreeMap::new(),
             has_been_complete: false,
             stop_waiting_at: None,
             obstacle: None,
         };
-        cluster.unlisted = cluster.watch(|kind| !is_only_for_gateways(kind));
+        cluster.unlisted = cluster.watch(is_wanted);
         Ok(cluster)
+    }
+
+    pub fn api(&self) -> &Api {
+        &self.api
     }
 
     /// Whether every kind is listed, and everything that was wanted is fetched.
@@ -149,7 +166,7 @@ impl Cluster {
     }
 
     /// Starts watching some kinds, and says which.
-    fn watch(&mut self, is_wanted: fn(Kind) -> bool) -> BTreeSet<Kind> {
+    fn watch(&mut self, is_wanted: impl Fn(Kind) -> bool) -> BTreeSet<Kind> {
         let kinds: BTreeSet<_> = Kind::ALL.into_iter().filter(|kind| is_wanted(*kind)).collect();
         for &kind in &kinds {
             let watch =
@@ -224,7 +241,7 @@ impl Cluster {
             Content::Undecodable(diagnostic) => {
                 drop(self.undecodable.insert((kind, item.key), diagnostic.into()))
             }
-            Content::Version(_) => {}
+            Content::Version(_) | Content::Whole(_) => {}
         }
     }
 }

@@ -32,6 +32,7 @@ pub(super) struct Watch {
     api: Api,
     kind: Kind,
     path: String,
+    pub decoder: fn(Kind, &RawValue) -> Option<Item>,
     /// In whole seconds, as the API server takes it.
     duration: Duration,
     events: mpsc::Sender<Event>,
@@ -59,6 +60,7 @@ impl Watch {
             api,
             kind,
             path,
+            decoder: Item::decode,
             duration,
             events,
             metrics,
@@ -209,7 +211,7 @@ impl Watch {
     }
 
     fn decode(&self, raw: &RawValue) -> Option<Item> {
-        let item = Item::decode(self.kind, raw);
+        let item = (self.decoder)(self.kind, raw);
         if item.is_none() {
             tracing::warn!(
                 "the API server sent one of its {} without a name; it is skipped",

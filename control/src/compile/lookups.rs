@@ -40,6 +40,10 @@ impl Lookups {
         self.objects.iter().filter(move |(other, _)| *other == kind).map(|(_, key)| key)
     }
 
+    pub(crate) fn include(&mut self, other: &Self) {
+        self.objects.extend(other.objects.iter().cloned());
+    }
+
     pub(super) fn reserve(&mut self, more: usize) {
         self.objects.reserve(more);
     }

@@ -29,6 +29,15 @@ impl Error {
         Broken::new(line, cause, "correct the field; `kubectl explain` shows its shape")
     }
 
+    /// For a file that is one value, and no object.
+    pub fn in_settings(self, root: &Node, fix: &'static str) -> Broken {
+        let cause = match self.path.strip_prefix('.') {
+            Some(path) => format!("{path}: {}", self.message),
+            None => self.message,
+        };
+        Broken::new(self.line.unwrap_or(root.line) as usize, cause, fix)
+    }
+
     fn expected(what: &str) -> Self {
         de::Error::custom(format_args!("expected {what}"))
     }
@@ -142,7 +151,9 @@ impl<'de> MapAccess<'de> for Pairs<'_> {
         let name = key
             .text()
             .ok_or_else(|| Error::expected("a name as the key; is this a template that was not rendered?"))?;
-        seed.deserialize(StrDeserializer::new(name)).map(Some)
+        seed.deserialize(StrDeserializer::new(name))
+            .map(Some)
+            .map_err(|error| Error { line: Some(key.line), ..error })
     }
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {

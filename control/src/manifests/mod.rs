@@ -10,6 +10,7 @@ mod follow;
 mod gateway_fields;
 mod object;
 mod scan;
+pub(crate) mod settings;
 mod tree;
 
 use std::collections::hash_map::Entry;

@@ -42,6 +42,10 @@ impl LastGood {
         self.config_maps.get(key)
     }
 
+    pub(super) fn of_config_maps(&self) -> Self {
+        Self { config_maps: self.config_maps.clone(), ..Self::default() }
+    }
+
     pub(super) fn replace_config_map(
         &mut self,
         key: &NamespacedName,

@@ -63,6 +63,18 @@ impl Store {
         Self { provenance, ..Self::default() }
     }
 
+    /// A store with only these objects, and the Services and ConfigMaps that this one has.
+    pub(crate) fn with_only(&self, objects: impl IntoIterator<Item = Object>) -> Self {
+        let mut part = Self {
+            services: self.services.clone(),
+            config_maps: self.config_maps.clone(),
+            last_good: self.last_good.of_config_maps(),
+            ..Self::new(self.provenance)
+        };
+        objects.into_iter().for_each(|object| part.insert(object));
+        part
+    }
+
     pub fn provenance(&self) -> Provenance {
         self.provenance
     }

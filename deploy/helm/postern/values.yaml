@@ -53,6 +53,19 @@ gatewayServices:
   # Ingress address, as they do without service.enabled or status.enabled, or when watchNamespace is not the release's.
   enabled: true
 
+# Run `postern bridge` instead: keep HTTPRoutes for Gateways that exist, and carry no traffic. There is no Service
+# or GatewayClass then, and `ingressClass.create` says whether to create the classes of `config`. See docs/bridge.md.
+bridge:
+  enabled: false
+  # What ingress-gateway-bridge has in its configuration file.
+  config: {}
+  # In a route, `*.example.com` also covers `a.b.example.com`.
+  allowWildcardHosts: false
+  # The only namespaces in which it may write routes. They must exist. Default: all that it watches.
+  writeNamespaces: []
+  # NAMESPACE/NAME of ingress-nginx's ConfigMap. With watchNamespace, it must be there or in the release's namespace.
+  nginxConfigMap: ""
+
 # `standard` or `ingress-nginx` for every Ingress. Default: each Ingress's class decides.
 dialect: ""
 # Serve one namespace, with Roles in place of most of the ClusterRole. Default: all.

@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::Publishing;
+use super::Election;
 use super::writer::{Trouble, Writer};
 use crate::NamespacedName;
 use crate::cluster::api::{ApiError, collection};
@@ -49,7 +49,7 @@ pub enum Address {
     Hostname(String),
 }
 
-pub(super) type Addresses = BTreeSet<Address>;
+pub(crate) type Addresses = BTreeSet<Address>;
 
 impl FromStr for Address {
     type Err = &'static str;
@@ -66,7 +66,7 @@ impl FromStr for Address {
 }
 
 /// The addresses in a status, in whatever order and field they were written.
-pub(super) fn in_status(entries: &[LoadBalancerAddress]) -> Addresses {
+pub(crate) fn in_status(entries: &[LoadBalancerAddress]) -> Addresses {
     let texts = entries.iter().flat_map(|entry| [&entry.ip, &entry.hostname]).flatten();
     texts.filter_map(|text| text.parse().ok()).collect()
 }
@@ -75,7 +75,7 @@ pub(super) fn in_status(entries: &[LoadBalancerAddress]) -> Addresses {
 pub(super) async fn follow(
     writer: Writer,
     source: &AddressSource,
-    options: &Publishing,
+    options: &Election,
     namespace: &str,
     found: watch::Sender<Addresses>,
 ) {

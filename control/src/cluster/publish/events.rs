@@ -1,6 +1,6 @@
-//! Shows each diagnostic as one Event, for as long as it applies.
+//! Shows each diagnostic, or other remark on an object, as one Event for as long as it applies.
 //!
-//! An Event's name is a digest of its object and its diagnostic, so a new leader finds its predecessor's Event and
+//! An Event's name is a digest of its object and its text, so a new leader finds its predecessor's Event and
 //! adds no second one.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use super::view::View;
 use super::writer::{Trouble, Writer};
-use super::{Publishing, next_view};
+use super::{Election, next_view};
 use crate::cluster::api::ApiError;
 use crate::objects::{Ingress, Kind};
 use crate::{Code, Diagnostic};
@@ -30,23 +30,28 @@ const MAX_MESSAGE: usize = 1024;
 const MAX_FIX: usize = 400;
 const MAX_NAME_STEM: usize = 200;
 
-/// Never returns. `scope` is the one namespace that we watch.
-pub(super) async fn keep(
+pub(crate) struct Event {
+    id: u64,
+    object: ObjectRef,
+    /// `kubectl describe` shows only the Events that have it.
+    uid: Option<Box<str>>,
+    is_warning: bool,
+    reason: String,
+    message: String,
+}
+
+/// Never returns.
+pub(crate) async fn keep<V>(
     writer: Writer,
-    options: &Publishing,
-    scope: Option<&str>,
-    mut views: watch::Receiver<Arc<View>>,
+    options: &Election,
+    mut views: watch::Receiver<Arc<V>>,
+    of_view: impl Fn(&V) -> Vec<Event>,
 ) {
-    if !options.events {
-        return std::future::pending().await;
-    }
     // `kubectl apply` may bring an Ingress a moment before its Service, and an Event would outlast that by an hour.
     let settling = options.lease_duration * 2 / 15;
     let (mut schedule, mut trouble) = (HashMap::<u64, Instant>::default(), Trouble::default());
     loop {
-        let view = views.borrow_and_update().clone();
-        let mut events: Vec<_> = view.diagnostics.iter().flat_map(|found| Event::all(found, &view)).collect();
-        events.retain(|event| scope.is_none_or(|scope| scope == event.namespace()));
+        let events = of_view(&views.borrow_and_update().clone());
         let first_due = Instant::now() + settling;
         schedule = events
             .iter()
@@ -62,7 +67,9 @@ pub(super) async fn keep(
                     (REFRESH, PACE)
                 }
                 Err(error) => {
-                    (RETRY, trouble.report(format!("record an Event for {}", event.object), &error))
+                    let pause = trouble.report(format!("record an Event for {}", event.object), &error);
+                    // A denial may hold in this namespace only, and the others must not wait for it.
+                    (RETRY, if error.is(StatusCode::FORBIDDEN) { PACE } else { pause })
                 }
             };
             *due = Instant::now() + again;
@@ -75,21 +82,31 @@ pub(super) async fn keep(
     }
 }
 
-struct Event<'a> {
-    id: u64,
-    object: ObjectRef,
-    /// `kubectl describe` shows only the Events that have it.
-    uid: Option<&'a str>,
-    diagnostic: &'a Diagnostic,
+/// `scope` is the one namespace that we watch.
+pub(super) fn of_diagnostics(view: &View, scope: Option<&str>) -> Vec<Event> {
+    let events = view.diagnostics.iter().flat_map(|found| Event::all(found, view));
+    events.filter(|event| scope.is_none_or(|scope| scope == event.namespace())).collect()
 }
 
-impl<'a> Event<'a> {
+impl Event {
+    pub fn new(
+        object: ObjectRef,
+        uid: Option<&str>,
+        is_warning: bool,
+        reason: String,
+        message: &str,
+    ) -> Self {
+        let mut hasher = DefaultHasher::new();
+        (&object, uid, &reason, message).hash(&mut hasher);
+        let message = fitted(message, MAX_MESSAGE);
+        Self { id: hasher.finish(), object, uid: uid.map(Box::from), is_warning, reason, message }
+    }
+
     /// One for each object where someone would look for this diagnostic.
-    fn all(diagnostic: &'a Diagnostic, view: &'a View) -> Vec<Self> {
+    fn all(diagnostic: &Diagnostic, view: &View) -> Vec<Self> {
         let Some(object) = &diagnostic.object else { return Vec::new() };
-        let on = |ingress: &'a Ingress| {
-            Self::new(ingress.reference(), ingress.metadata.uid.as_deref(), diagnostic)
-        };
+        let on =
+            |ingress: &Ingress| Self::of(ingress.reference(), ingress.metadata.uid.as_deref(), diagnostic);
         if object.kind == Kind::Ingress.name() {
             // What cannot be decoded may be another controller's.
             let seen = view
@@ -98,7 +115,7 @@ impl<'a> Event<'a> {
             return Vec::from_iter(seen.map(|seen| on(&seen.ingress)));
         }
         if let Some(resource) = view.resource(object) {
-            return vec![Self::new(object.clone(), resource.metadata.uid.as_deref(), diagnostic)];
+            return vec![Self::of(object.clone(), resource.metadata.uid.as_deref(), diagnostic)];
         }
         let users = view.ingresses_in(&object.namespace).iter().filter(|seen| {
             let mut secrets = seen.ingress.spec.tls.iter().filter_map(|tls| tls.secret_name.as_ref());
@@ -110,14 +127,12 @@ impl<'a> Event<'a> {
         }
         let class =
             view.classes.iter().find(|class| class.key().of_kind(Kind::IngressClass.name()) == *object);
-        vec![Self::new(object.clone(), class.and_then(|class| class.metadata.uid.as_deref()), diagnostic)]
+        vec![Self::of(object.clone(), class.and_then(|class| class.metadata.uid.as_deref()), diagnostic)]
     }
 
-    fn new(object: ObjectRef, uid: Option<&'a str>, diagnostic: &'a Diagnostic) -> Self {
-        let mut hasher = DefaultHasher::new();
-        (&object, uid, &diagnostic.object, &diagnostic.field, diagnostic.code.name(), &diagnostic.cause)
-            .hash(&mut hasher);
-        Self { id: hasher.finish(), object, uid, diagnostic }
+    fn of(object: ObjectRef, uid: Option<&str>, diagnostic: &Diagnostic) -> Self {
+        let message = message(diagnostic, &object);
+        Self::new(object, uid, true, reason(diagnostic.code), &message)
     }
 
     /// Kubernetes keeps the Events of cluster-scoped objects in `default`.
@@ -134,9 +149,9 @@ impl<'a> Event<'a> {
             "metadata": {"name": event_name},
             "involvedObject":
                 {"apiVersion": version, "kind": kind, "namespace": namespace, "name": name, "uid": self.uid},
-            "type": "Warning",
-            "reason": reason(self.diagnostic.code),
-            "message": message(self.diagnostic, &self.object),
+            "type": if self.is_warning { "Warning" } else { "Normal" },
+            "reason": self.reason,
+            "message": self.message,
             "source": {"component": "postern"},
             "reportingComponent": "postern",
             "reportingInstance": pod_name,
@@ -156,12 +171,12 @@ impl<'a> Event<'a> {
 }
 
 /// `missing_service` becomes `MissingService`, as reasons are written in Kubernetes.
-fn reason(code: Code) -> String {
+pub(crate) fn reason(code: Code) -> String {
     code.name().split('_').map(|word| word[..1].to_ascii_uppercase() + &word[1..]).collect()
 }
 
 /// A long cause gives way to the fix.
-fn message(diagnostic: &Diagnostic, shown_on: &ObjectRef) -> String {
+pub(crate) fn message(diagnostic: &Diagnostic, shown_on: &ObjectRef) -> String {
     let object = diagnostic.object.as_ref().filter(|object| *object != shown_on).map(ToString::to_string);
     let parts = [object, diagnostic.field.as_ref().map(ToString::to_string), Some(diagnostic.cause.clone())];
     let fix = format!(". Fix: {}", fitted(&diagnostic.fix, MAX_FIX));
@@ -169,7 +184,7 @@ fn message(diagnostic: &Diagnostic, shown_on: &ObjectRef) -> String {
 }
 
 /// With control characters escaped, since it is bound for a terminal.
-fn fitted(text: &str, bytes: usize) -> String {
+pub(crate) fn fitted(text: &str, bytes: usize) -> String {
     let escape = |it: char| if it.is_control() { it.escape_default().to_string() } else { it.to_string() };
     let text: String = text.chars().map(escape).collect();
     if text.len() <= bytes { text } else { format!("{}...", &text[..text.floor_char_boundary(bytes - 3)]) }

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::addresses::{Addresses, items, of_service};
 use super::view::View;
 use super::writer::{Trouble, Writer};
-use super::{Publishing, next_view};
+use super::{Election, next_view};
 use crate::cluster::api::{ApiError, collection};
 use crate::compile::gateway::ServiceWish;
 use crate::objects::Kind;
@@ -73,7 +73,7 @@ pub(super) type Placements = BTreeMap<NamespacedName, Result<(ServiceWish, Addre
 /// Never returns. `shared` are the addresses at which a NodePort Service is reached.
 pub(super) async fn keep(
     writer: Writer,
-    options: &Publishing,
+    options: &Election,
     shared: watch::Receiver<Addresses>,
     mut views: watch::Receiver<Arc<View>>,
     placements: watch::Sender<Placements>,

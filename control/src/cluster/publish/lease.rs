@@ -13,7 +13,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::Publishing;
+use super::Election;
 use super::writer::{Trouble, Writer};
 use crate::cluster::api::ApiError;
 
@@ -39,7 +39,8 @@ enum Outcome {
 }
 
 impl Lease {
-    pub fn new(writer: Writer, namespace: &str, options: &Publishing) -> Self {
+    pub fn new(writer: Writer, options: &Election) -> Self {
+        let namespace = options.namespace(&writer).to_owned();
         Self {
             writer,
             collection: format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"),
@@ -116,7 +117,7 @@ impl Lease {
             }
             Err(error) if error.is(StatusCode::CONFLICT) => Err(self.period()),
             Err(error) => {
-                let job = format!("take the Lease {}, which status and Events wait for", self.name);
+                let job = format!("take the Lease {}, which every write waits for", self.name);
                 Err(self.trouble.report(job, &error))
             }
         }

@@ -4,7 +4,8 @@
 //! or denied write holds up no table and no request.
 
 mod addresses;
-mod events;
+mod election;
+pub(crate) mod events;
 mod gateway_services;
 mod gateway_status;
 mod lease;
@@ -17,19 +18,20 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 
 pub use self::addresses::{Address, AddressSource};
-use self::lease::Lease;
-pub(crate) use self::view::View;
-use self::writer::Writer;
+pub(crate) use self::addresses::{Addresses, in_status};
+pub(crate) use self::election::Mandate;
+pub use self::election::{Election, Resignation};
+pub(crate) use self::status::Statuses;
+pub(crate) use self::view::{Seen, View};
+pub(crate) use self::writer::Writer;
 use super::Cluster;
 use crate::Metrics;
 
 /// A view costs a pass over every Ingress, so a storm of changes gets no more than one in this time.
 const VIEW_INTERVAL: Duration = Duration::from_millis(250);
-/// How long an exit waits for the Lease to be released. Otherwise it expires.
-const RELEASE_PATIENCE: Duration = Duration::from_secs(2);
 
 /// What to write, and how the replicas agree on who writes it.
 #[derive(Clone, Debug)]
@@ -37,15 +39,8 @@ pub struct Publishing {
     /// Without it, no status is written.
     pub addresses: Option<AddressSource>,
     pub events: bool,
-    pub lease_name: String,
-    /// Of the Lease and of our Pods. Without it: the pod's own, or that of the kubeconfig's context.
-    pub namespace: Option<String>,
-    pub lease_duration: Duration,
-    pub pod_name: String,
+    pub election: Election,
 }
-
-/// Lets a process that is leaving hand the Lease on at once.
-pub struct Resignation(watch::Sender<bool>);
 
 /// The controller's end of the task that writes.
 pub(crate) struct Publisher {
@@ -58,51 +53,28 @@ pub(crate) struct Publisher {
 /// A publisher that has no cluster yet.
 pub(crate) struct Candidacy {
     options: Publishing,
-    resigned: watch::Receiver<bool>,
-}
-
-impl Resignation {
-    /// Stops writing for good, and releases the Lease if we hold it.
-    pub async fn submit(&self) {
-        self.0.send_replace(true);
-        timeout(RELEASE_PATIENCE, self.0.closed()).await.ok();
-    }
+    mandate: Mandate,
 }
 
 impl Candidacy {
     pub fn new(options: Publishing) -> (Option<Self>, Resignation) {
-        let (sender, resigned) = watch::channel(false);
+        let (mandate, resignation) = Mandate::new();
         let has_work = options.addresses.is_some() || options.events;
-        (has_work.then_some(Self { options, resigned }), Resignation(sender))
+        (has_work.then_some(Self { options, mandate }), resignation)
     }
 
-    async fn run(mut self, writer: Writer, scope: Option<String>, mut views: watch::Receiver<Arc<View>>) {
-        let options = &self.options;
-        let namespace = options.namespace.as_deref().unwrap_or(writer.api.default_namespace());
-        let mut lease = Lease::new(writer.clone(), namespace, options);
-        let campaign = async {
-            // A replica without a table has nothing to write, and must not keep the Lease from one that has.
-            views.changed().await.ok();
-            loop {
-                lease.acquire().await;
-                writer.metrics.set_leader(true);
-                let status = status::keep(writer.clone(), options, namespace, views.clone());
-                let events = events::keep(writer.clone(), options, scope.as_deref(), views.clone());
-                tokio::select! {
-                    biased;
-                    () = lease.hold() => {}
-                    _ = async { tokio::join!(status, events) } => {}
+    async fn run(self, writer: Writer, scope: Option<String>, views: watch::Receiver<Arc<View>>) {
+        let (options, mut first) = (&self.options, views.clone());
+        let of_view = |view: &View| events::of_diagnostics(view, scope.as_deref());
+        let work = || async {
+            let events = async {
+                if options.events {
+                    events::keep(writer.clone(), &options.election, views.clone(), of_view).await;
                 }
-                writer.metrics.set_leader(false);
-            }
+            };
+            tokio::join!(status::keep(writer.clone(), options, views.clone()), events)
         };
-        tokio::select! {
-            biased;
-            _ = self.resigned.wait_for(|resigned| *resigned) => {}
-            () = campaign => {}
-        }
-        writer.metrics.set_leader(false);
-        lease.release().await;
+        self.mandate.serve(&options.election, &writer, async move { first.changed().await }, work).await;
     }
 }
 
@@ -139,7 +111,7 @@ impl Publisher {
 }
 
 /// Waits for a new view, or until `due`.
-async fn next_view(views: &mut watch::Receiver<Arc<View>>, due: Option<Instant>) {
+pub(crate) async fn next_view<V>(views: &mut watch::Receiver<V>, due: Option<Instant>) {
     tokio::select! {
         Ok(()) = views.changed() => {}
         () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}

@@ -18,7 +18,7 @@ use super::gateway_services::{self, Placements};
 use super::gateway_status::GatewayStatuses;
 use super::view::{Seen, View};
 use super::writer::{Trouble, Writer};
-use super::{Publishing, next_view};
+use super::{Election, Publishing, next_view};
 use crate::NamespacedName;
 use crate::cluster::api::{ApiError, collection};
 use crate::cluster::backoff::Backoff;
@@ -30,33 +30,21 @@ const REWRITES_TOLERATED: u32 = 3;
 const MAX_MANAGER_LENGTH: usize = 128;
 
 /// Never returns. It also runs the writers for Gateway API, which need the same addresses.
-pub(super) async fn keep(
-    writer: Writer,
-    options: &Publishing,
-    namespace: &str,
-    mut views: watch::Receiver<Arc<View>>,
-) {
+pub(super) async fn keep(writer: Writer, options: &Publishing, mut views: watch::Receiver<Arc<View>>) {
     let Some(source) = &options.addresses else { return std::future::pending().await };
-    let of_gateways = views.clone();
+    let (options, of_gateways) = (&options.election, views.clone());
+    let namespace = options.namespace(&writer);
     let (sender, mut found) = watch::channel(Addresses::new());
-    let mut manager = format!("postern/{namespace}/{}", options.lease_name);
-    manager.truncate(manager.floor_char_boundary(MAX_MANAGER_LENGTH));
-    let mut statuses = Statuses {
-        writer: writer.clone(),
-        manager,
-        current: Addresses::new(),
-        former: Addresses::new(),
-        attempts: HashMap::default(),
-        trouble: Trouble::default(),
-    };
+    let mut statuses = Statuses::new(writer.clone(), options);
     let write = async {
+        let mut current = Addresses::new();
         while found.changed().await.is_ok() {
-            statuses.former = std::mem::replace(&mut statuses.current, found.borrow_and_update().clone());
+            let former = std::mem::replace(&mut current, found.borrow_and_update().clone());
             statuses.attempts.clear();
             tokio::select! {
                 biased;
                 _ = found.changed() => found.mark_changed(),
-                () = statuses.follow(&mut views) => {}
+                () = statuses.follow(&mut views, &current, &former) => {}
             }
         }
     };
@@ -67,19 +55,17 @@ pub(super) async fn keep(
     let services =
         gateway_services::keep(writer.clone(), options, sender.subscribe(), of_gateways.clone(), placed);
     tokio::join!(
-        addresses::follow(writer, source, options, namespace, sender),
+        addresses::follow(writer.clone(), source, options, namespace, sender),
         write,
         services,
         gateways.keep(of_gateways)
     );
 }
 
-struct Statuses {
+pub(crate) struct Statuses {
     writer: Writer,
     /// Names this installation in `managedFields`.
     manager: String,
-    current: Addresses,
-    former: Addresses,
     attempts: HashMap<NamespacedName, Attempt>,
     trouble: Trouble,
 }
@@ -95,34 +81,50 @@ struct Attempt {
 }
 
 impl Statuses {
-    async fn follow(&mut self, views: &mut watch::Receiver<Arc<View>>) {
+    pub fn new(writer: Writer, election: &Election) -> Self {
+        let mut manager = format!("postern/{}/{}", election.namespace(&writer), election.lease_name);
+        manager.truncate(manager.floor_char_boundary(MAX_MANAGER_LENGTH));
+        Self { writer, manager, attempts: HashMap::default(), trouble: Trouble::default() }
+    }
+
+    /// Corrects the Ingresses that are `wrong`, and says when to come back. Only one that is ours gets its addresses.
+    pub async fn correct_all(&mut self, wrong: Vec<(&Seen, &Addresses)>) -> Option<Instant> {
+        let mut due = None;
+        for (seen, addresses) in &wrong {
+            due = due.into_iter().chain(self.correct(seen, addresses).await).min();
+        }
+        let wrong = HashMap::from_iter(wrong.into_iter().map(|(seen, _)| (seen.ingress.key(), seen)));
+        self.attempts.retain(|key, attempt| {
+            attempt.not_before.elapsed() < PEACE
+                || wrong.get(key).is_some_and(|seen| attempt.has_settled(seen))
+        });
+        due
+    }
+
+    async fn follow(
+        &mut self,
+        views: &mut watch::Receiver<Arc<View>>,
+        current: &Addresses,
+        former: &Addresses,
+    ) {
+        let is_wrong = |Seen { ingress, is_ours }: &&Seen| {
+            let written = in_status(&ingress.addresses);
+            match is_ours {
+                true => written != *current,
+                false => !written.is_disjoint(current) || !written.is_disjoint(former),
+            }
+        };
         loop {
             let view = views.borrow_and_update().clone();
-            let mut due = None;
-            for seen in &view.ingresses {
-                if self.is_wrong(seen) {
-                    due = due.into_iter().chain(self.correct(seen).await).min();
-                }
-            }
-            self.attempts.retain(|key, attempt| {
-                let seen = view.ingress(&key.of_kind(Kind::Ingress.name()));
-                seen.is_some_and(|seen| attempt.not_before.elapsed() < PEACE || attempt.has_settled(seen))
-            });
+            let wrong = view.ingresses.iter().filter(is_wrong).map(|seen| (seen, current)).collect();
+            let due = self.correct_all(wrong).await;
             drop(view);
             next_view(views, due).await;
         }
     }
 
-    fn is_wrong(&self, Seen { ingress, is_ours }: &Seen) -> bool {
-        let written = in_status(&ingress.addresses);
-        match is_ours {
-            true => written != self.current,
-            false => !written.is_disjoint(&self.current) || !written.is_disjoint(&self.former),
-        }
-    }
-
     /// Says when to come back, if no change to the Ingress will prompt that.
-    async fn correct(&mut self, seen: &Seen) -> Option<Instant> {
+    async fn correct(&mut self, seen: &Seen, addresses: &Addresses) -> Option<Instant> {
         let (ingress, key) = (&seen.ingress, seen.ingress.key());
         match self.attempts.get(&key) {
             Some(last) if last.has_settled(seen) => return None,
@@ -130,7 +132,7 @@ impl Statuses {
             _ => {}
         }
         let outcome = match seen.is_ours {
-            true => self.write(ingress, &self.current).await,
+            true => self.write(ingress, addresses).await,
             false => self.withdraw(ingress).await,
         };
         let attempt = self.attempts.entry(key.clone()).or_insert_with(Attempt::new);

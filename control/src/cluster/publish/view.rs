@@ -32,7 +32,7 @@ pub(super) struct SeenResource {
     pub status: Option<Arc<Status>>,
 }
 
-pub(super) struct Seen {
+pub(crate) struct Seen {
     pub ingress: Arc<Ingress>,
     pub is_ours: bool,
 }

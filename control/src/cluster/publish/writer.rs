@@ -14,7 +14,7 @@ use crate::cluster::backoff::Backoff;
 const WARNING_INTERVAL: Duration = Duration::from_secs(300);
 
 #[derive(Clone)]
-pub(super) struct Writer {
+pub(crate) struct Writer {
     pub api: Api,
     pub metrics: Metrics,
 }

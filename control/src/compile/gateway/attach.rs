@@ -10,9 +10,6 @@ use crate::compile::ingress;
 use crate::compile::lookups::Reader;
 use crate::objects::gateway::{Namespaces, Reference, Resource};
 
-/// The API server gives every namespace this label.
-const NAME_LABEL: &str = "kubernetes.io/metadata.name";
-
 /// The listeners of `parent` that take the route, by position, each with the names that the two have in common.
 /// `hostnames` is `None` when the route lists none.
 pub(super) fn listeners(
@@ -81,19 +78,7 @@ pub(super) fn admits(
     reader: &mut Reader,
 ) -> bool {
     let name = &guest.metadata.namespace;
-    match (namespaces.from.as_deref().unwrap_or(usual), &namespaces.selector) {
-        ("All", _) => true,
-        ("Same", _) => *name == owner.metadata.namespace,
-        ("Selector", Some(selector)) => {
-            let labels = reader.namespace(name).map(|namespace| &namespace.metadata.labels);
-            // Of a namespace that we cannot see, only the name is known, and no label is known to be absent.
-            let is_decidable =
-                labels.is_some() || selector.match_expressions.iter().all(|it| *it.key == *NAME_LABEL);
-            is_decidable
-                && selector.selects(|key| if key == NAME_LABEL { Some(name) } else { labels?.get(key) })
-        }
-        _ => false,
-    }
+    namespaces.admit(name, usual, &owner.metadata.namespace, || reader.namespace(name).map(|it| &**it))
 }
 
 /// Here a star stands for any number of labels.

@@ -7,6 +7,9 @@ use serde::Deserialize;
 
 use super::{Reference, Word};
 
+/// The API server gives every namespace this label.
+const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
 pub type Labels = BTreeMap<Name, Name>;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -148,6 +151,31 @@ pub struct Labelled {
     pub name: Name,
     #[serde(default)]
     pub labels: Labels,
+}
+
+impl Namespaces {
+    /// Whether the namespace `name` is one of them, for an object in `home`. `usual` is the default for `from`.
+    pub fn admit<'a>(
+        &self,
+        name: &'a Name,
+        usual: &str,
+        home: &Name,
+        look_up: impl FnOnce() -> Option<&'a Namespace>,
+    ) -> bool {
+        match (self.from.as_deref().unwrap_or(usual), &self.selector) {
+            ("All", _) => true,
+            ("Same", _) => name == home,
+            ("Selector", Some(selector)) => {
+                let labels = look_up().map(|namespace| &namespace.metadata.labels);
+                // Of a namespace that we cannot see, only the name is known, and no label is known to be absent.
+                let is_decidable =
+                    labels.is_some() || selector.match_expressions.iter().all(|it| *it.key == *NAME_LABEL);
+                is_decidable
+                    && selector.selects(|key| if key == NAME_LABEL { Some(name) } else { labels?.get(key) })
+            }
+            _ => false,
+        }
+    }
 }
 
 impl Selector {

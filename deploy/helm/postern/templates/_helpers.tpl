@@ -67,7 +67,7 @@ labels:
 {{/* Not empty when each Gateway gets a Service. The replicas must be able to write and watch those. */}}
 {{- define "postern.keepsServices" -}}
 {{- with .Values }}
-{{- if and .gatewayAPI.enabled .gatewayServices.enabled .service.enabled .status.enabled (has .watchNamespace (list "" $.Release.Namespace)) }}true{{ end }}
+{{- if and (not .bridge.enabled) .gatewayAPI.enabled .gatewayServices.enabled .service.enabled .status.enabled (has .watchNamespace (list "" $.Release.Namespace)) }}true{{ end }}
 {{- end }}
 {{- end }}
 
@@ -79,10 +79,11 @@ labels:
 {{- end }}
 {{- end }}
 
-{{/* Where each Ingress's status comes from: off, addresses, service or nodes. */}}
+{{/* Where each Ingress's status comes from: off, gateway, addresses, service or nodes. */}}
 {{- define "postern.statusSource" -}}
 {{- with .Values }}
 {{- if not .status.enabled }}off
+{{- else if .bridge.enabled }}gateway
 {{- else if .status.addresses }}addresses
 {{- else if and .service.enabled (or (eq .service.type "LoadBalancer") (not .hostPorts.enabled)) }}service
 {{- else }}nodes
@@ -122,13 +123,14 @@ labels:
   "drain-delay" (printf "%ds" (int .Values.drain.delaySeconds))
   "drain-timeout" (printf "%ds" (int .Values.drain.timeoutSeconds))
 }}
+{{- if .Values.bridge.enabled }}{{ $flags = include "postern.bridgeFlags" . | fromJson }}{{ end }}
 {{- /* A flag given twice is an error, so extraArgs replaces ours. These three may repeat. */}}
 {{- range .Values.extraArgs }}
 {{- $flag := splitList "=" . | first | trimPrefix "--" }}
 {{- if not (has $flag (list "ingress-class" "controller-class" "shared-gateway")) }}{{ $_ := unset $flags $flag }}{{ end }}
 {{- if eq $flag "publish-address" }}{{ $_ := unset $flags "publish-service" }}{{ end }}
 {{- end }}
-{{- $args := list "serve" }}
+{{- $args := list (.Values.bridge.enabled | ternary "bridge" "serve") }}
 {{- range $flag, $value := $flags }}
 {{- if $value }}
 {{- $args = append $args (kindIs "bool" $value | ternary (printf "--%s" $flag) (printf "--%s=%v" $flag $value)) }}

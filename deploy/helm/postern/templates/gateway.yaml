@@ -2,7 +2,7 @@
 {{- if eq (toString $create) "auto" }}
 {{- $create = or .Values.gateway.enabled (.Capabilities.APIVersions.Has "gateway.networking.k8s.io/v1/GatewayClass") }}
 {{- end }}
-{{- if and .Values.gatewayAPI.enabled $create }}
+{{- if and .Values.gatewayAPI.enabled $create (not .Values.bridge.enabled) }}
 apiVersion: gateway.networking.k8s.io/v1
 kind: GatewayClass
 metadata:

@@ -1,4 +1,4 @@
-{{- if .Values.ingressClass.create -}}
+{{- if and .Values.ingressClass.create (not .Values.bridge.enabled) -}}
 apiVersion: networking.k8s.io/v1
 kind: IngressClass
 metadata:

@@ -9,6 +9,7 @@ spec:
       {{- include "postern.selectorLabels" . | nindent 6 }}
   policyTypes: [Ingress{{ if .Values.networkPolicy.egress }}, Egress{{ end }}]
   ingress:
+    {{- if not .Values.bridge.enabled }}
     - ports:
         - port: 8080
         - port: 8443
@@ -25,6 +26,7 @@ spec:
       from:
         {{- toYaml . | nindent 8 }}
       {{- end }}
+    {{- end }}
     {{- with .Values.networkPolicy.metricsFrom }}
     - ports:
         - port: 10254

@@ -116,7 +116,7 @@ metadata:
   {{- end }}
 {{- end }}
 
-{{- if .Values.rbac.create }}
+{{- if and .Values.rbac.create (not .Values.bridge.enabled) }}
 {{- $name := include "postern.qualifiedName" . }}
 {{- include "postern.role" (dict "root" . "name" $name "namespace" "" "rules" (include "postern.clusterRules" .)) }}
 {{- include "postern.role" (dict "root" . "name" (include "postern.fullname" .) "namespace" .Release.Namespace "rules" (include "postern.ownRules" .)) }}

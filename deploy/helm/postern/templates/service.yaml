@@ -1,4 +1,4 @@
-{{- if .Values.service.enabled }}
+{{- if and .Values.service.enabled (not .Values.bridge.enabled) }}
 {{- $service := .Values.service }}
 {{- $isExternal := ne $service.type "ClusterIP" }}
 {{- $fields := pick $service "externalIPs" "ipFamilyPolicy" }}

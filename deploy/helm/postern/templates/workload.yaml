@@ -1,4 +1,5 @@
 {{- $isDeployment := eq .Values.kind "Deployment" }}
+{{- $isBridge := .Values.bridge.enabled }}
 {{- $surge := dict "maxSurge" 1 "maxUnavailable" 0 }}
 {{- if .Values.hostPorts.enabled }}{{ $surge = dict "maxSurge" 0 "maxUnavailable" 1 }}{{ end -}}
 apiVersion: apps/v1
@@ -19,7 +20,9 @@ spec:
     metadata:
       labels:
         {{- merge (include "postern.selectorLabels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
+      {{- /* A bridge reads its configuration once, so a change must replace the Pods. */}}
+      {{- $checksum := dict "checksum/config" (toYaml .Values.bridge.config | sha256sum) }}
+      {{- with merge ($isBridge | ternary $checksum dict) .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -66,7 +69,7 @@ spec:
             {{- toYaml . | nindent 12 }}
             {{- end }}
           ports:
-            {{- range $name, $port := dict "http" 8080 "https" 8443 }}
+            {{- range $name, $port := $isBridge | ternary dict (dict "http" 8080 "https" 8443) }}
             - name: {{ $name }}
               containerPort: {{ $port }}
               {{- if $.Values.hostPorts.enabled }}
@@ -97,17 +100,28 @@ spec:
           securityContext:
             {{- toYaml .Values.securityContext | nindent 12 }}
           volumeMounts:
+            {{- if $isBridge }}
+            - name: config
+              mountPath: /etc/postern
+            {{- else }}
             - name: tmp
               mountPath: /tmp
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
+        {{- if $isBridge }}
+        - name: config
+          configMap:
+            name: {{ include "postern.fullname" . | quote }}
+        {{- else }}
         # For request bodies that must be buffered.
         - name: tmp
           emptyDir:
             # Passing the limit evicts the Pod, so postern's own must be reached first.
             sizeLimit: {{ add .Values.spoolMegabytes 64 }}Mi
+        {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -1,0 +1,164 @@
+//! One translation of a class, and what it means for each Ingress before the Gateways and routes are looked at.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use proxy::spec::{Name, ObjectRef};
+
+use super::Setup;
+use super::config::Binding;
+use super::note::Note;
+use super::route::Route;
+use super::screen::Screened;
+use super::shape;
+use crate::annotations::{BRIDGE, NGINX, POSTERN};
+use crate::convert::{self, Finding, RuleSet, Settings};
+use crate::objects::{Ingress, IngressClass, Kind, Object};
+use crate::{Code, Diagnostic, Field, Lookups, Options, Severity, Store, compile};
+
+#[derive(Default)]
+pub(super) struct Draft {
+    pub routes: Vec<Route>,
+    /// Why the Ingress is invalid.
+    pub faults: Vec<Note>,
+    /// What it waits for.
+    pub obstacles: Vec<Note>,
+    pub remarks: Vec<Note>,
+    /// Some of its rules are closed for the sake of a protection.
+    pub is_protected: bool,
+    /// It is an invalid canary, and its primary's routes still have its last valid version.
+    pub is_kept_canary: bool,
+}
+
+/// The hostnames that have a protection, each with the gravest kind.
+pub(super) type Guards = BTreeMap<Option<Name>, convert::Kind>;
+
+pub(super) struct Pass {
+    pub guards: Guards,
+    pub lookups: Lookups,
+    pub global_faults: Vec<Arc<Diagnostic>>,
+    shares: HashMap<ObjectRef, Share>,
+}
+
+/// One Ingress's part of a translation.
+#[derive(Default)]
+struct Share {
+    sets: Vec<RuleSet>,
+    findings: Vec<Finding>,
+    diagnostics: Vec<Arc<Diagnostic>>,
+    needs_policy: bool,
+}
+
+impl Pass {
+    pub fn new(
+        class: &Arc<IngressClass>,
+        ingresses: impl Iterator<Item = Arc<Ingress>>,
+        store: &Store,
+        setup: &Setup,
+    ) -> Self {
+        let store =
+            store.with_only(ingresses.map(Object::Ingress).chain([Object::IngressClass(class.clone())]));
+        let options = Options {
+            ingress_classes: vec![class.metadata.name.to_string()],
+            controller_classes: vec![class.spec.controller.to_string()],
+            // It is for the Gateway to allow or refuse.
+            allow_external_name: true,
+            ..setup.options.clone()
+        };
+        let settings = Settings {
+            wildcards: setup.wildcards,
+            withhold_protected: setup.withhold_protected,
+            redirect_whole_host: true,
+            ..Settings::default()
+        };
+        let compiled = compile(&store, &options);
+        let translation = convert::translate(&compiled.spec, &store, &options, &settings);
+
+        let (mut shares, mut guards) = (HashMap::<_, Share>::default(), Guards::new());
+        for set in translation.rule_sets {
+            shares.entry(set.owner.clone()).or_default().sets.push(set);
+        }
+        for (owner, _) in translation.policies {
+            shares.entry(owner).or_default().needs_policy = true;
+        }
+        for finding in translation.findings {
+            if finding.kind.is_protection() {
+                let hostname = finding.host.as_ref().map(|host| host.replace("**", "*").into());
+                guards.entry(hostname).or_insert(finding.kind);
+            }
+            shares.entry(finding.object.clone()).or_default().findings.push(finding);
+        }
+        let mut global_faults = Vec::new();
+        for diagnostic in compiled.diagnostics {
+            match diagnostic.object.clone().filter(|object| object.kind == Kind::Ingress.name()) {
+                Some(ingress) => shares.entry(ingress).or_default().diagnostics.push(diagnostic),
+                None => global_faults.push(diagnostic),
+            }
+        }
+        Self { guards, lookups: compiled.lookups, global_faults, shares }
+    }
+
+    /// Once for each Ingress.
+    pub fn draft(&mut self, Screened { ingress, faults }: &Screened, binding: &Binding) -> Draft {
+        let share = self.shares.remove(&ingress.reference()).unwrap_or_default();
+        let is_protected = share.findings.iter().any(|finding| finding.kind.is_protection());
+        let (routes, remarks) = shape::routes(ingress, &share.sets, binding, is_protected);
+        let mut draft = Draft { routes, remarks, is_protected, faults: faults.clone(), ..Draft::default() };
+        for diagnostic in &share.diagnostics {
+            draft.add(diagnostic, ingress);
+        }
+        for finding in &share.findings {
+            let waits = finding.kind == convert::Kind::UnknownPort;
+            if waits { &mut draft.obstacles } else { &mut draft.remarks }.push(Note::of_finding(finding));
+        }
+        if share.needs_policy {
+            let cause = "a backend expects TLS, and the bridge writes only HTTPRoutes";
+            let fix = "create the BackendTLSPolicy that `postern convert` prints";
+            draft.remarks.push(Note::warning("Manual", cause, fix));
+        }
+        for host in ingress.spec.rules.iter().filter(|_| !is_protected).map(|rule| &rule.host) {
+            if self.guards.get(host) == Some(&convert::Kind::Withheld) {
+                let host = host.as_deref().unwrap_or("*");
+                let cause =
+                    format!("{host}: the whole host is withheld, for a protection of another Ingress");
+                draft.remarks.push(Note::warning(
+                    "Withheld",
+                    cause,
+                    "see the Events of the host's other Ingresses",
+                ));
+            }
+        }
+        draft
+    }
+}
+
+impl Draft {
+    fn add(&mut self, diagnostic: &Diagnostic, ingress: &Ingress) {
+        let key = if let Some(Field::Annotation(key)) = &diagnostic.field { key } else { "" };
+        let lacks_secret = diagnostic.lacks.as_ref().is_some_and(|object| object.kind == Kind::Secret.name());
+        let note = Note::of_diagnostic(diagnostic, ingress);
+        match diagnostic.code {
+            // The Gateway has the certificates.
+            Code::MissingSecret => {}
+            Code::RouteClosed if lacks_secret => self.remarks.push(Note::warning(
+                "RouteClosed",
+                format!("`{key}` needs a Secret, and the bridge reads none, so the paths are closed"),
+                "set this up on the Gateway, then remove the annotation",
+            )),
+            _ if key.strip_prefix(NGINX) == Some("ssl-passthrough") => self.remarks.push(Note::warning(
+                "Manual",
+                "TLS is not passed through, since the bridge writes only HTTPRoutes",
+                "create the TLSRoute that `postern convert --enable-ssl-passthrough` prints",
+            )),
+            Code::RouteClosed => self.remarks.push(note),
+            Code::UnknownAnnotation | Code::InvalidAnnotation
+                if key.starts_with(BRIDGE) || key.starts_with(POSTERN) =>
+            {
+                self.faults.push(note)
+            }
+            _ if diagnostic.severity() == Severity::Error => self.faults.push(note),
+            _ => self.remarks.push(note),
+        }
+    }
+}

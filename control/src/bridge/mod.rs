@@ -1,0 +1,180 @@
+//! The bridge: keeps HTTPRoutes in step with the Ingresses of some classes, for Gateways that others run.
+//!
+//! Each class's Ingresses are translated together into [`draft`]s. A [`plan`] compares those with the routes that
+//! exist, and the leader [`apply`]s it. The routes in the cluster are the last good ones, so a restart loses none.
+//! No Secret is ever read.
+
+mod apply;
+mod class;
+mod config;
+mod draft;
+mod listeners;
+mod metrics;
+mod note;
+mod plan;
+mod route;
+mod screen;
+mod shape;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashSet;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+
+use self::class::Classes;
+pub use self::config::{Binding, Config, Parent, TlsPolicy};
+use self::listeners::Gateway;
+pub use self::metrics::BridgeMetrics;
+use self::plan::{Plan, World};
+use self::route::Existing;
+use crate::cluster::publish::{Mandate, Writer};
+use crate::cluster::{Cluster, Mirror};
+use crate::objects::Kind;
+use crate::{ClusterSource, Election, Error, Options, Provenance, Resignation, Store};
+
+/// A plan costs a pass over every route, so a storm of changes gets no more than one in this time.
+const PLAN_INTERVAL: Duration = Duration::from_millis(100);
+
+/// What the operator chooses.
+pub struct Setup {
+    pub config: Config,
+    /// How Ingresses are read. The configuration decides which.
+    pub options: Options,
+    /// Accept wildcard hosts, though a route's covers any number of labels.
+    pub wildcards: bool,
+    pub withhold_protected: bool,
+    pub update_status: bool,
+    pub record_events: bool,
+    /// Log the writes, and make none.
+    pub is_dry_run: bool,
+    pub election: Election,
+}
+
+pub struct Bridge {
+    source: ClusterSource,
+    setup: Arc<Setup>,
+    metrics: BridgeMetrics,
+    mandate: Mandate,
+}
+
+/// What it takes to make each plan.
+struct Planner {
+    cluster: Cluster,
+    store: Store,
+    gateways: Mirror<Gateway>,
+    /// `None` for a route that is not ours.
+    routes: Mirror<Option<Existing>>,
+    setup: Arc<Setup>,
+    metrics: BridgeMetrics,
+    logged: HashSet<String>,
+}
+
+impl Bridge {
+    pub fn new(source: ClusterSource, setup: Setup) -> (Self, Resignation) {
+        let (mandate, resignation) = Mandate::new();
+        (Self { source, setup: Arc::new(setup), metrics: BridgeMetrics::default(), mandate }, resignation)
+    }
+
+    pub fn metrics(&self) -> BridgeMetrics {
+        self.metrics.clone()
+    }
+
+    /// Runs until it resigns, or cannot start.
+    pub async fn run(self) -> Result<(), Error> {
+        let Self { source, setup, metrics, mandate } = self;
+        let planner = Planner::start(&source, setup.clone(), metrics.clone()).await?;
+        let writer = Writer::new(planner.cluster.api().clone(), metrics.control.clone());
+        let (sender, plans) = watch::channel(Arc::default());
+        let mut first = plans.clone();
+        let ready = async {
+            first.changed().await.ok();
+            if setup.is_dry_run {
+                apply::rehearse(plans.clone()).await;
+            }
+        };
+        tokio::select! {
+            () = planner.run(sender) => {}
+            () = mandate.serve(&setup.election, &writer, ready, || apply::lead(&writer, &setup, plans.clone())) => {}
+        }
+        Ok(())
+    }
+}
+
+impl Planner {
+    async fn start(source: &ClusterSource, setup: Arc<Setup>, metrics: BridgeMetrics) -> Result<Self, Error> {
+        let is_wanted = |kind| match kind {
+            Kind::Ingress | Kind::IngressClass | Kind::Service | Kind::Namespace => true,
+            Kind::ConfigMap => setup.options.config_map.is_some(),
+            _ => false,
+        };
+        let cluster = Cluster::start_on(source, &metrics.control, is_wanted).await?;
+        let controller = setup.config.controller_name.clone();
+        let if_ours = move |route| Existing::new(route, &controller);
+        Ok(Self {
+            gateways: Mirror::start(&cluster, Kind::Gateway, None, Gateway::new),
+            routes: Mirror::start(&cluster, Kind::HttpRoute, source.watch_namespace.clone(), if_ours),
+            store: Store::new(Provenance::Cluster),
+            logged: HashSet::default(),
+            cluster,
+            setup,
+            metrics,
+        })
+    }
+
+    /// Never returns.
+    async fn run(mut self, plans: watch::Sender<Arc<Plan>>) {
+        let (mut classes, mut due, mut not_before) = (Classes::default(), None, Instant::now());
+        loop {
+            tokio::select! {
+                biased;
+                () = sleep_until(due.unwrap_or(not_before)), if due.is_some() => {
+                    if let Some(plan) = self.plan(&mut classes).await {
+                        plans.send_replace(Arc::new(plan));
+                    }
+                    (due, not_before) = (None, Instant::now() + PLAN_INTERVAL);
+                    continue;
+                }
+                () = self.cluster.update(&mut self.store) => {}
+                () = self.gateways.update() => {}
+                () = self.routes.update() => {}
+            }
+            due.get_or_insert(not_before.max(Instant::now() + PLAN_INTERVAL / 10));
+        }
+    }
+
+    /// Nothing while a part of the picture is missing, since routes would be deleted or opened for the lack of it.
+    async fn plan(&mut self, classes: &mut Classes) -> Option<Plan> {
+        if !self.cluster.is_complete() {
+            return None;
+        }
+        // On another thread, so that a large class holds up neither the Lease nor the probes.
+        let (mut moved, mut store) = (std::mem::take(classes), std::mem::take(&mut self.store));
+        let (setup, metrics) = (self.setup.clone(), self.metrics.control.clone());
+        let translation = tokio::task::spawn_blocking(move || {
+            moved.update(&mut store, &setup, &metrics);
+            (moved, store)
+        });
+        (*classes, self.store) =
+            translation.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+        self.cluster.want(&classes.lookups(), &mut self.store);
+        if !self.cluster.is_complete() {
+            return None;
+        }
+        let mut warnings = Vec::from_iter(classes.global_faults().map(ToString::to_string));
+        let known = self.gateways.objects.as_ref().zip(self.routes.objects.as_ref());
+        let plan = known.filter(|_| classes.may_start()).map(|(gateways, routes)| {
+            World { config: &self.setup.config, store: &self.store, gateways, routes }.plan(classes)
+        });
+        if let Some(plan) = &plan {
+            self.metrics.show(plan);
+            warnings.extend(plan.warnings());
+        }
+        for warning in warnings.iter().filter(|warning| !self.logged.contains(*warning)) {
+            tracing::warn!("{warning}");
+        }
+        self.logged = warnings.into_iter().collect();
+        plan
+    }
+}

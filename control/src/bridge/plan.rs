@@ -1,0 +1,259 @@
+//! Compares the drafts with the routes that exist, and decides every write. It does no I/O.
+//!
+//! An Ingress that is invalid, or waits for something, keeps the routes that it has. If those would leave a
+//! protection open, all of its paths are closed instead.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use http::Method;
+use proxy::spec::Name;
+use serde_json::{Value, json};
+
+use super::class::Classes;
+use super::config::{Binding, Config, Parent};
+use super::draft::{Draft, Guards};
+use super::listeners::{self, Gateways};
+use super::note::Note;
+use super::route::{Acceptance, Existing, Route};
+use crate::cluster::publish::{Addresses, Seen, in_status};
+use crate::objects::Ingress;
+use crate::{NamespacedName, Store, convert};
+
+#[derive(Default)]
+pub(super) struct Plan {
+    /// Those with protections first, so that no neighbour's route takes their requests for a moment.
+    pub entries: Vec<Entry>,
+    /// The deletions of routes whose Ingress is gone or no longer ours.
+    pub orphans: Vec<Orphan>,
+    /// The Ingresses whose status is wrong, each with what it should be if it is ours.
+    pub statuses: Vec<(Seen, Addresses)>,
+    /// Of each of our routes.
+    pub acceptances: Vec<Acceptance>,
+}
+
+pub(super) struct Entry {
+    pub ingress: Arc<Ingress>,
+    pub state: State,
+    /// In order. The deletions are last, so that a path which moves is never unrouted.
+    pub steps: Vec<Step>,
+    pub notes: Vec<Note>,
+    /// The hostnames on which its routes stand for a protection.
+    pub guarded: BTreeSet<Option<Name>>,
+    /// Whether those routes can be written, and the listeners would take them.
+    pub can_attach: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum State {
+    Current,
+    Pending,
+    Waiting,
+    Invalid,
+}
+
+pub(super) struct Step {
+    pub route: NamespacedName,
+    pub hostname: Option<Name>,
+    pub method: Method,
+    pub body: Value,
+    /// The same for as long as the step has the same aim, whichever version of the route it starts from.
+    pub aim: u64,
+    pub forwards: bool,
+}
+
+pub(super) struct Orphan {
+    pub step: Step,
+    /// The name and UID of its Ingress, if we have not seen that.
+    pub unseen_owner: Option<(Name, Box<str>)>,
+}
+
+pub(super) struct World<'a> {
+    pub config: &'a Config,
+    pub store: &'a Store,
+    pub gateways: &'a Gateways,
+    pub routes: &'a BTreeMap<NamespacedName, Option<Existing>>,
+}
+
+type Owned<'a> = BTreeMap<&'a NamespacedName, &'a Existing>;
+
+impl Plan {
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.entries.iter().flat_map(|entry| {
+            entry.notes.iter().filter(|note| note.is_warning).map(|note| note.line(&entry.ingress))
+        })
+    }
+}
+
+impl World<'_> {
+    pub fn plan(&self, classes: &Classes) -> Plan {
+        let mut by_owner = BTreeMap::<_, Owned>::new();
+        for (key, route) in self.routes.iter().filter_map(|(key, route)| Some((key, route.as_ref()?))) {
+            by_owner
+                .entry((key.sibling(&route.owner.0), Some(&*route.owner.1)))
+                .or_default()
+                .insert(key, route);
+        }
+        let (mut plan, mut served) = (Plan::default(), BTreeMap::new());
+        for (name, class) in &classes.0 {
+            let binding = &self.config.classes[name];
+            for (ingress, draft) in class.ingresses() {
+                let owned =
+                    by_owner.remove(&(ingress.key(), ingress.metadata.uid.as_deref())).unwrap_or_default();
+                let mut entry = self.entry(ingress, draft, binding, &class.guards, &owned);
+                plan.acceptances.extend(owned.values().map(|route| route.acceptance(&mut entry.notes)));
+                if !owned.is_empty() || entry.state == State::Current {
+                    served.insert(ingress.key(), binding);
+                }
+                plan.entries.push(entry);
+            }
+        }
+        plan.entries.sort_by_key(|entry| entry.guarded.is_empty());
+        let everywhere = self.addresses(self.config.classes.values().flat_map(|it| &it.parent_refs));
+        for ingress in self.store.ingresses() {
+            let (written, binding) = (in_status(&ingress.addresses), served.get(&ingress.key()));
+            let wanted = self.addresses(binding.iter().flat_map(|binding| &binding.parent_refs));
+            // DNS records often follow the status, so they outlast a moment in which the Gateway has no address.
+            let is_wrong = binding
+                .map_or(!written.is_disjoint(&everywhere), |_| !wanted.is_empty() && wanted != written);
+            if is_wrong {
+                plan.statuses.push((Seen { ingress: ingress.clone(), is_ours: binding.is_some() }, wanted));
+            }
+            let left = by_owner.remove(&(ingress.key(), ingress.metadata.uid.as_deref())).unwrap_or_default();
+            let steps = left.into_iter().filter_map(|(key, route)| Step::delete(key, route));
+            plan.orphans.extend(steps.map(|step| Orphan { step, unseen_owner: None }));
+        }
+        for (key, route) in by_owner.into_values().flatten() {
+            let unseen_owner = Some(route.owner.clone());
+            plan.orphans.extend(Step::delete(key, route).map(|step| Orphan { step, unseen_owner }));
+        }
+        plan
+    }
+
+    fn entry(
+        &self,
+        ingress: &Arc<Ingress>,
+        draft: &Draft,
+        binding: &Binding,
+        guards: &Guards,
+        owned: &Owned,
+    ) -> Entry {
+        let is_taken =
+            |route: &&Route| self.routes.contains_key(&route.key) && !owned.contains_key(&route.key);
+        let mut obstacles = listeners::obstacles(&draft.routes, binding, self.gateways, self.store);
+        obstacles.extend(draft.routes.iter().filter(is_taken).map(|route| {
+            let cause = format!("the HTTPRoute {} exists, and is not this Ingress's", route.key);
+            Note::warning("NameTaken", cause, "delete that route, or rename the Ingress")
+        }));
+        let can_attach = obstacles.is_empty();
+        obstacles.extend_from_slice(&draft.obstacles);
+
+        let (state, steps, notes) = if draft.faults.is_empty() && obstacles.is_empty() {
+            let steps = self.steps(ingress, draft.routes.iter(), owned);
+            (if steps.is_empty() { State::Current } else { State::Pending }, steps, draft.remarks.clone())
+        } else {
+            let sealed = Vec::from_iter(draft.routes.iter().filter(|it| !is_taken(it)).map(Route::sealed));
+            let steps = match leaves_open(owned, draft, guards) {
+                true => self.steps(ingress, sealed.iter(), owned),
+                false => {
+                    let strays = owned.iter().filter(|(_, route)| self.is_of_other_class(route, binding));
+                    strays.filter_map(|(key, route)| Step::delete(key, route)).collect()
+                }
+            };
+            let outcome = match owned.values().any(|route| route.spec.forwarded().next().is_some()) {
+                true => "its last good routes stay",
+                false if draft.is_kept_canary => {
+                    "it keeps its last share of the traffic, unless the bridge restarts"
+                }
+                false => "nothing is forwarded for it",
+            };
+            let causes = draft.faults.iter().chain(&obstacles);
+            let causes = causes
+                .map(|note| Note { text: format!("{}. Until then, {outcome}", note.text), ..note.clone() });
+            let state = if draft.faults.is_empty() { State::Waiting } else { State::Invalid };
+            (
+                state,
+                steps,
+                causes.chain(draft.remarks.iter().filter(|_| draft.is_protected).cloned()).collect(),
+            )
+        };
+        let closing =
+            draft.routes.iter().filter(|route| draft.is_protected && route.spec.closed().next().is_some());
+        let guarded = closing.map(|route| route.spec.hostname()).collect();
+        Entry { ingress: ingress.clone(), state, steps, notes, guarded, can_attach }
+    }
+
+    /// What leaves the Ingress with exactly the routes `wanted`.
+    fn steps<'r>(
+        &self,
+        ingress: &Ingress,
+        wanted: impl Iterator<Item = &'r Route>,
+        owned: &Owned,
+    ) -> Vec<Step> {
+        let (mut steps, mut stale) = (Vec::new(), owned.clone());
+        for route in wanted {
+            let existing = stale.remove(&route.key);
+            steps.extend(route.body(ingress, &self.config.controller_name, existing).map(|body| Step {
+                route: route.key.clone(),
+                hostname: route.spec.hostname(),
+                method: if existing.is_some() { Method::PUT } else { Method::POST },
+                aim: hash((&route.spec, &ingress.metadata.uid)),
+                forwards: route.spec.forwarded().next().is_some(),
+                body,
+            }));
+        }
+        // An edit can move a closed rule to another of the host's routes, which must then have it first.
+        steps.sort_by_key(|step| (step.forwards, step.method != Method::POST));
+        steps.extend(stale.into_iter().filter_map(|(key, route)| Step::delete(key, route)));
+        steps
+    }
+
+    /// An Ingress that has left a public class must not stay public while it waits.
+    fn is_of_other_class(&self, route: &Existing, own: &Binding) -> bool {
+        let has = |binding: &Binding, parent: &Parent| binding.parents().any(|known| known == parent);
+        let mut foreign = route.spec.parents().filter(|parent| !has(own, parent));
+        foreign.any(|parent| self.config.classes.values().any(|other| has(other, &parent)))
+    }
+
+    fn addresses<'p>(&self, parents: impl Iterator<Item = &'p Parent>) -> Addresses {
+        let gateways = parents.filter_map(|parent| self.gateways.get(&parent.gateway()));
+        gateways.flat_map(|gateway| &gateway.addresses).cloned().collect()
+    }
+}
+
+impl Step {
+    /// Nothing for a route that is being deleted already.
+    fn delete(key: &NamespacedName, Existing { metadata, spec, .. }: &Existing) -> Option<Self> {
+        metadata["deletionTimestamp"].is_null().then(|| Self {
+            route: key.clone(),
+            hostname: spec.hostname(),
+            method: Method::DELETE,
+            body: json!({"preconditions": {"uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"]}}),
+            aim: hash(&metadata["uid"]),
+            forwards: false,
+        })
+    }
+}
+
+/// Whether the routes that exist lack a closed rule of the draft, or could take requests from a neighbour's.
+fn leaves_open(owned: &Owned, draft: &Draft, guards: &Guards) -> bool {
+    let lacks = |route: &Route| {
+        let has =
+            |wanted| owned.get(&route.key).is_some_and(|it| it.spec.closed().any(|found| found == wanted));
+        !route.spec.closed().all(has)
+    };
+    let overrides = |route: &&Existing| match guards.get(&route.spec.hostname()) {
+        Some(convert::Kind::Withheld) => route.spec.forwarded().next().is_some(),
+        // A regex has no precedence that can be relied on, outside the translation that placed it.
+        Some(_) => route.spec.forwarded().any(|found| found["path"]["type"] == "RegularExpression"),
+        None => false,
+    };
+    (draft.is_protected && draft.routes.iter().any(lacks)) || owned.values().any(overrides)
+}
+
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}

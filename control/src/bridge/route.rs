@@ -1,0 +1,193 @@
+//! An HTTPRoute as we want it and as the cluster has it. Both are JSON with the API's defaults written out, so that
+//! equal routes compare equal, and a field that someone else added is seen.
+
+use proxy::spec::Name;
+use serde_json::{Value, json};
+
+use super::config::Parent;
+use super::note::Note;
+use crate::NamespacedName;
+use crate::annotations::BRIDGE;
+use crate::convert::RuleSet;
+use crate::convert::api::GROUP;
+use crate::objects::{Ingress, Kind};
+
+const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "ingress-gateway-bridge");
+
+#[derive(Clone)]
+pub(super) struct Route {
+    pub key: NamespacedName,
+    pub spec: Spec,
+    /// It redirects to HTTPS.
+    pub upgrades: bool,
+}
+
+#[derive(Clone, PartialEq, Hash)]
+pub(super) struct Spec(pub Value);
+
+/// A route that an Ingress owns, and that has our controller's mark.
+pub(super) struct Existing {
+    /// The Ingress's name and UID.
+    pub owner: (Name, Box<str>),
+    pub spec: Spec,
+    pub metadata: Value,
+    status: Value,
+}
+
+/// What a route's Gateways say of its present version. The worst answer counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Acceptance {
+    Accepted,
+    Unanswered,
+    Rejected,
+}
+
+impl Route {
+    pub fn new(key: NamespacedName, set: &RuleSet, parents: &[Parent]) -> Self {
+        let mut spec = json!({"parentRefs": parents, "rules": set.rules});
+        if let Some(hostname) = &set.hostname {
+            spec["hostnames"] = json!([hostname]);
+        }
+        each(&mut spec, "parentRefs").for_each(|parent| refer(parent, GROUP, Kind::Gateway));
+        for rule in each(&mut spec, "rules") {
+            for backend in each(rule, "backendRefs") {
+                refer(backend, "", Kind::Service);
+                backend["weight"] = backend["weight"].as_u64().unwrap_or(1).into();
+            }
+            let mirrors = each(rule, "filters").filter_map(|it| it.pointer_mut("/requestMirror/backendRef"));
+            mirrors.for_each(|backend| refer(backend, "", Kind::Service));
+        }
+        Self { key, spec: Spec(spec), upgrades: false }
+    }
+
+    /// The same matches, all refused.
+    pub fn sealed(&self) -> Self {
+        let mut spec = self.spec.clone();
+        each(&mut spec.0, "rules").for_each(|rule| *rule = json!({"matches": rule["matches"]}));
+        Self { key: self.key.clone(), spec, upgrades: false }
+    }
+
+    /// What to write, unless `existing` is right already. Other people's labels and annotations stay.
+    pub fn body(&self, owner: &Ingress, controller: &str, existing: Option<&Existing>) -> Option<Value> {
+        let mut metadata = existing.map_or_else(
+            || {
+                let owner = json!({
+                    "apiVersion": Kind::Ingress.api_version(),
+                    "kind": Kind::Ingress.name(),
+                    "name": owner.metadata.name,
+                    "uid": owner.metadata.uid,
+                    "controller": true,
+                    "blockOwnerDeletion": false,
+                });
+                json!({"name": self.key.name, "ownerReferences": [owner]})
+            },
+            |existing| existing.metadata.clone(),
+        );
+        metadata["labels"][MANAGED_BY.0] = MANAGED_BY.1.into();
+        metadata["annotations"][format!("{BRIDGE}controller")] = controller.into();
+        metadata["annotations"][format!("{BRIDGE}source")] = owner.key().to_string().into();
+        let (version, kind) = (Kind::HttpRoute.api_version(), Kind::HttpRoute.name());
+        existing
+            .is_none_or(|existing| existing.spec != self.spec || existing.metadata != metadata)
+            .then(|| json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": self.spec.0}))
+    }
+}
+
+impl Spec {
+    pub fn hostname(&self) -> Option<Name> {
+        self.0["hostnames"][0].as_str().map(Name::from)
+    }
+
+    pub fn parents(&self) -> impl Iterator<Item = Parent> {
+        items(&self.0["parentRefs"]).map(parent)
+    }
+
+    /// The matches of the rules that refuse their requests.
+    pub fn closed(&self) -> impl Iterator<Item = &Value> {
+        self.matches(|rule| rule["backendRefs"][0].is_null() && rule["filters"][0].is_null())
+    }
+
+    pub fn forwarded(&self) -> impl Iterator<Item = &Value> {
+        self.matches(|rule| !rule["backendRefs"][0].is_null())
+    }
+
+    fn matches(&self, of_rule: fn(&&Value) -> bool) -> impl Iterator<Item = &Value> {
+        items(&self.0["rules"]).filter(of_rule).flat_map(|rule| items(&rule["matches"]))
+    }
+}
+
+impl Existing {
+    pub fn new(mut route: Value, controller: &str) -> Option<Self> {
+        let mut metadata = route.get_mut("metadata")?.take();
+        metadata.as_object_mut()?.remove("managedFields");
+        let owner = items(&metadata["ownerReferences"]).find(|owner| owner["controller"] == true)?;
+        let is_ours = owner["apiVersion"] == Kind::Ingress.api_version()
+            && owner["kind"] == Kind::Ingress.name()
+            && metadata["annotations"][format!("{BRIDGE}controller")] == controller;
+        let owner = (owner["name"].as_str()?.into(), owner["uid"].as_str()?.into());
+        is_ours.then(|| Self {
+            owner,
+            spec: Spec(route["spec"].take()),
+            status: route["status"].take(),
+            metadata,
+        })
+    }
+
+    /// With a note for each answer.
+    pub fn acceptance(&self, notes: &mut Vec<Note>) -> Acceptance {
+        let name = self.metadata["name"].as_str().unwrap_or_default();
+        let route =
+            format!("HTTPRoute {name}, for {},", self.spec.hostname().as_deref().unwrap_or("any host"));
+        let mut judge = |wanted: Parent| {
+            let entries =
+                items(&self.status["parents"]).filter(|entry| parent(&entry["parentRef"]) == wanted);
+            let conditions =
+                Vec::from_iter(entries.flat_map(|entry| items(&entry["conditions"])).filter(|it| {
+                    it.get("observedGeneration").is_none_or(|seen| *seen == self.metadata["generation"])
+                }));
+            let find = |kind: &str, status: &str| {
+                conditions.iter().find(|it| it["type"] == kind && it["status"] == status)
+            };
+            let mut note = |is_warning, reason: &str, verb: &str, condition: &Value| {
+                let why = ["reason", "message"]
+                    .map(|field| condition[field].as_str().filter(|text| !text.is_empty()));
+                let why = String::from_iter(why.into_iter().flatten().flat_map(|text| [": ", text]));
+                notes.push(Note {
+                    is_warning,
+                    reason: reason.to_owned(),
+                    text: format!("{route} {verb} {wanted}{why}"),
+                });
+            };
+            if let Some(condition) = find("ResolvedRefs", "False") {
+                note(true, "RouteUnresolved", "has a backend that cannot be used by", condition);
+            }
+            if let Some(condition) = find("Accepted", "False") {
+                note(true, "RouteRejected", "is rejected by", condition);
+                return Acceptance::Rejected;
+            }
+            find("Accepted", "True").map_or(Acceptance::Unanswered, |_| {
+                note(false, "RouteAccepted", "is accepted by", &Value::Null);
+                Acceptance::Accepted
+            })
+        };
+        self.spec.parents().map(&mut judge).max().unwrap_or(Acceptance::Unanswered)
+    }
+}
+
+pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn each<'a>(object: &'a mut Value, list: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    object.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten()
+}
+
+fn refer(reference: &mut Value, group: &str, kind: Kind) {
+    (reference["group"], reference["kind"]) = (group.into(), kind.name().into());
+}
+
+fn parent(reference: &Value) -> Parent {
+    let text = |field: &str| reference[field].as_str().map(Name::from);
+    let [name, namespace] = ["name", "namespace"].map(|field| text(field).unwrap_or_default());
+    Parent { name, namespace, section_name: text("sectionName") }
+}

@@ -1,0 +1,123 @@
+//! What every admin port has: a bounded, read-only HTTP/1 server, and the process's own metrics.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ALLOW, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use prometheus::core::Collector;
+use prometheus::proto::MetricFamily;
+use prometheus::{IntCounter, IntGauge, Opts, Registry, TextEncoder};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+
+use super::guard::Ends;
+use crate::logging::Log;
+
+const MAX_CONNECTIONS: usize = 64;
+const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
+/// Each connection carries one request, so this bounds a client that never reads its reply.
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub type Reply = Response<Full<Bytes>>;
+
+/// Every metric but the proxy's.
+pub struct Figures {
+    registry: Registry,
+    log: Log,
+    log_dropped: IntCounter,
+}
+
+/// `answer` gets only GET and HEAD.
+pub async fn serve<F: Future<Output = Reply> + Send>(
+    listener: TcpListener,
+    answer: impl Fn(Request<Incoming>, Ends) -> F + Send + Sync + 'static,
+) {
+    let (places, answer) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), Arc::new(answer));
+    while let Ok(place) = places.clone().acquire_owned().await {
+        let Ok((stream, client)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        let Ok(local) = stream.local_addr() else { continue };
+        let (answer, ends) = (answer.clone(), Ends { client: client.ip(), local: local.ip() });
+        tokio::spawn(async move {
+            let service = service_fn(|request: Request<Incoming>| async {
+                let reads = matches!(*request.method(), Method::GET | Method::HEAD);
+                Ok::<_, Infallible>(if reads { answer(request, ends).await } else { read_only() })
+            });
+            let connection = hyper::server::conn::http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(HEAD_TIMEOUT)
+                .keep_alive(false)
+                .serve_connection(TokioIo::new(stream), service);
+            let _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
+            drop(place);
+        });
+    }
+}
+
+impl Figures {
+    pub fn new(control: impl Collector + 'static, log: Log) -> prometheus::Result<Self> {
+        let (registry, (collectors, log_dropped)) = (Registry::new(), collectors(control)?);
+        collectors.into_iter().try_for_each(|collector| registry.register(collector))?;
+        Ok(Self { registry, log, log_dropped })
+    }
+
+    pub fn gather(&self) -> Vec<MetricFamily> {
+        self.log_dropped.inc_by(self.log.dropped() - self.log_dropped.get());
+        self.registry.gather()
+    }
+}
+
+pub fn scrape(families: &[MetricFamily]) -> Reply {
+    match TextEncoder::new().encode_to_string(families) {
+        Ok(page) => reply(StatusCode::OK, prometheus::TEXT_FORMAT, page),
+        Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
+    }
+}
+
+/// Every metric but the proxy's, and the counter of dropped log lines, which is among them.
+pub fn collectors(
+    control: impl Collector + 'static,
+) -> prometheus::Result<(Vec<Box<dyn Collector>>, IntCounter)> {
+    let build = Opts::new("postern_build_info", "Always 1. The label is postern's version.");
+    let build = IntGauge::with_opts(build.const_label("version", env!("CARGO_PKG_VERSION")))?;
+    build.set(1);
+    let log_dropped = IntCounter::new(
+        "postern_log_dropped_total",
+        "Lines for stderr that were dropped because their reader fell behind.",
+    )?;
+    let all: Vec<Box<dyn Collector>> = vec![
+        Box::new(control),
+        Box::new(build),
+        Box::new(log_dropped.clone()),
+        #[cfg(target_os = "linux")]
+        Box::new(prometheus::process_collector::ProcessCollector::for_self()),
+    ];
+    Ok((all, log_dropped))
+}
+
+pub fn text(status: StatusCode, body: impl Into<Bytes>) -> Reply {
+    reply(status, "text/plain; charset=utf-8", body)
+}
+
+pub fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Reply {
+    let mut reply = Response::new(Full::new(body.into()));
+    *reply.status_mut() = status;
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    reply.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    reply
+}
+
+fn read_only() -> Reply {
+    let mut reply = text(StatusCode::METHOD_NOT_ALLOWED, "the admin port is read-only\n");
+    reply.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+    reply
+}

@@ -1,0 +1,166 @@
+//! `bridge`: keeps HTTPRoutes for Ingresses until a signal. It has an admin port, and carries no traffic.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::Args;
+use control::bridge::{Bridge, BridgeMetrics, Config, Setup};
+use control::{Dialect, NamespacedName, Options};
+use http::StatusCode;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::admin::port::{self, Figures, text};
+use crate::args::{ClusterFlags, ElectionFlags, Switch, address};
+use crate::logging::Log;
+use crate::{memory, output};
+
+const EXAMPLES: &str = "\
+The configuration is ingress-gateway-bridge's:
+  classes:
+    public:                       # an IngressClass whose controller is ours
+      tlsPolicy: External         # or Reject, the default, which refuses spec.tls
+      parentRefs:
+        - {namespace: infra, name: edge, sectionName: https}
+      httpRedirectParentRefs:     # optional
+        - {namespace: infra, name: edge, sectionName: http}
+  controllerName: ingress-gateway-bridge.colah16.github.io/controller   # the default";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+#[command(mut_arg("election_id", |flag| flag.default_value("postern-bridge-leader")))]
+pub struct BridgeFlags {
+    /// The map from IngressClass to Gateway. It is read once
+    #[arg(long, env = "POSTERN_CONFIG", value_name = "FILE")]
+    config: PathBuf,
+
+    /// Print the configuration as it was understood, and exit. It needs no cluster
+    #[arg(long)]
+    print_config: bool,
+
+    /// Log the writes that are due, and make none
+    #[arg(long, env = "POSTERN_DRY_RUN", switch = false)]
+    dry_run: bool,
+
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, env = "POSTERN_ADMIN_ADDR", value_name = "ADDR", default_value = "[::]:10254", value_parser = address)]
+    admin_addr: SocketAddr,
+
+    #[command(flatten)]
+    ingresses: IngressFlags,
+
+    #[command(flatten)]
+    writes: WriteFlags,
+
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Ingresses")]
+struct IngressFlags {
+    /// Accept wildcard hosts. In a route, `*.example.com` also covers `a.b.example.com`
+    #[arg(long, env = "POSTERN_ALLOW_WILDCARD_HOSTS")]
+    allow_wildcard_hosts: bool,
+
+    /// Withhold each host that has a protection, for a Gateway that lacks regexes or ranks them otherwise
+    #[arg(long, env = "POSTERN_WITHHOLD_PROTECTED")]
+    withhold_protected: bool,
+
+    /// Restrict each host to the namespace of the oldest Ingress of its class that names it
+    #[arg(long, env = "POSTERN_HOST_OWNERSHIP")]
+    host_ownership: bool,
+
+    /// Read every Ingress by these rules, `standard` or `ingress-nginx` [default: by its class]
+    #[arg(long, env = "POSTERN_DIALECT", value_name = "NAME")]
+    dialect: Option<Dialect>,
+
+    /// ingress-nginx's ConfigMap of settings
+    #[arg(long, env = "POSTERN_CONFIGMAP", value_name = "NS/NAME")]
+    configmap: Option<NamespacedName>,
+
+    /// Interpret the safe subset of snippet annotations
+    #[arg(long, env = "POSTERN_ALLOW_SNIPPETS", switch = false)]
+    allow_snippets: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Status and Events")]
+struct WriteFlags {
+    /// Copy the Gateway's addresses to each Ingress's status
+    #[arg(long, env = "POSTERN_UPDATE_STATUS", switch = true)]
+    update_status: bool,
+
+    /// Record each route's acceptance, and each fault, as an Event on its Ingress
+    #[arg(long, env = "POSTERN_RECORD_EVENTS", switch = true)]
+    record_events: bool,
+
+    #[command(flatten)]
+    election: ElectionFlags,
+}
+
+pub async fn run(flags: BridgeFlags, log: &Log) -> anyhow::Result<ExitCode> {
+    // First, because a process with ID 1 ignores the signals that it does not handle.
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let file = flags.config.display().to_string();
+    let bytes = std::fs::read(&flags.config).with_context(|| format!("cannot read --config {file}"))?;
+    let config = Config::parse(&file, bytes)?;
+    if flags.print_config {
+        output::write((serde_json::to_string_pretty(&config)? + "\n").as_bytes())?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let socket = TcpListener::from_std(proxy::listen(flags.admin_addr)?)?;
+    tracing::info!(admin = %socket.local_addr()?, "postern {} starting as a bridge", env!("CARGO_PKG_VERSION"));
+    let (bridge, resignation) = Bridge::new(flags.cluster.cluster(), flags.setup(config));
+    let (metrics, figures) = (bridge.metrics(), Figures::new(bridge.metrics(), log.clone())?);
+    tokio::spawn(port::serve(socket, move |request, _| {
+        std::future::ready(answer(request.uri().path(), &metrics, &figures))
+    }));
+    tokio::spawn(memory::keep_giving_back());
+    let leave = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        resignation.submit().await;
+    };
+    tokio::select! {
+        outcome = bridge.run() => outcome?,
+        () = leave => {}
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl BridgeFlags {
+    fn setup(&self, config: Config) -> Setup {
+        let Self { ingresses, writes, .. } = self;
+        Setup {
+            config,
+            options: Options {
+                dialect: ingresses.dialect,
+                host_ownership: ingresses.host_ownership,
+                config_map: ingresses.configmap.clone(),
+                allow_snippets: ingresses.allow_snippets,
+                ..Options::default()
+            },
+            wildcards: ingresses.allow_wildcard_hosts,
+            withhold_protected: ingresses.withhold_protected,
+            update_status: writes.update_status,
+            record_events: writes.record_events,
+            is_dry_run: self.dry_run,
+            election: writes.election.election(),
+        }
+    }
+}
+
+fn answer(path: &str, metrics: &BridgeMetrics, figures: &Figures) -> port::Reply {
+    match path {
+        "/healthz" => text(StatusCode::OK, "ok\n"),
+        "/readyz" if metrics.is_ready() => text(StatusCode::OK, "ready\n"),
+        "/readyz" => text(StatusCode::SERVICE_UNAVAILABLE, "waiting for a complete view of the cluster\n"),
+        "/metrics" => port::scrape(&figures.gather()),
+        _ => text(StatusCode::NOT_FOUND, "a bridge serves /healthz, /readyz and /metrics\n"),
+    }
+}
