@@ -48,7 +48,8 @@ fn the_page_of_metrics_is_current() {
         metrics.into_iter().map(|(name, (labels, help))| [code(name), labels.join(", "), help.to_owned()]);
     let page = "# Metrics\n\n`/metrics` on the admin port serves these. A name that ends in `_total` is a counter, one \
         that ends in\n`_duration_seconds` is a histogram, and the rest are gauges.\n\nNo label holds what a client sent: \
-        `host` is the host as an Ingress declares it. A series goes when its object goes.\nThe `reason` of a request \
+        `host` is the host as it is declared, with `**.` for a Gateway's wildcard.\n`ingress` is the name of the route's \
+        object, whatever its kind. A series goes when its object goes.\nThe `reason` of a request \
         is in [Reasons](reasons.md), and the `code` of a diagnostic in [Diagnostics](diagnostics.md).\n";
     let theirs = NGINX_METRICS.iter().map(|it| [code(it.name), it.labels.join(", "), it.help.to_owned()]);
     let nginx = "\n## ingress-nginx's names\n\n`--nginx-metrics` adds these. Each also has the labels `controller_class`, \

@@ -14,7 +14,7 @@ use super::scrape::{Metric, Scrape, metrics};
 use super::series::{LATENCY, SeriesKey, Totals};
 use crate::exchange::Exchange;
 use crate::server::Shared;
-use crate::spec::Name;
+use crate::spec::{HostPattern, Name};
 
 const TIME: Scale = Scale { bounds: LATENCY.bounds.split_at(12).0.split_at(1).1, ..LATENCY };
 const SIZE: Scale = Scale { bounds: &[10, 20, 30, 40, 50, 60, 70, 80, 90, 100], per_unit: 1.0 };
@@ -149,12 +149,18 @@ pub fn gather(shared: &Shared, identity: &NginxIdentity, process: &[MetricFamily
     if let Some(applied) = table.applied.and_then(|applied| applied.duration_since(UNIX_EPOCH).ok()) {
         scrape.add(RELOADED_AT, &[], applied.as_secs() as f64);
     }
-    for (host, served) in table.certificates.entries() {
-        scrape.add(
-            EXPIRY,
-            &[&host.label(), &served.secret.namespace, &served.secret.name],
-            served.certificate.not_after as f64,
-        );
+    let of_ingresses = table.certificates.entries().map(|(host, served)| (host.label(), served));
+    let listeners = table.atlas.sockets().flat_map(|socket| &socket.listeners);
+    let of_gateways = listeners.flat_map(|listener| {
+        // nginx's name for the server that takes any host.
+        let host = if listener.hostname == HostPattern::Any { "_".into() } else { listener.hostname.label() };
+        listener.certificates().iter().map(move |served| (host.clone(), served))
+    });
+    // A series that came twice would fail the whole scrape.
+    let expiries =
+        of_ingresses.chain(of_gateways).map(|(host, it)| ((host, &it.secret), it.certificate.not_after));
+    for ((host, secret), expiry) in BTreeMap::from_iter(expiries) {
+        scrape.add(EXPIRY, &[&host, &secret.namespace, &secret.name], expiry as f64);
     }
     scrape.finish()
 }
