@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use control::annotations::{Annotation, Settings};
+use control::check::check;
 use control::manifests::{Manifest, fill};
-use control::{Options, Store, compile};
-use proxy::routing::Router;
-use proxy::spec::{Certificate, CertificateError, TrustRoots, is_reserved_header};
+use control::{Loaded, Options, Store, compile};
+use proxy::routing::Atlas;
+use proxy::spec::{Certificate, CertificateError, HeaderRules, TrustRoots, is_reserved_header};
 
 /// Every annotation reads the input. A refusal changes nothing, and no value touches a framing header.
 pub fn annotations(input: &[u8]) -> bool {
@@ -16,12 +17,10 @@ pub fn annotations(input: &[u8]) -> bool {
         let mut settings = Settings::default();
         let outcome = (annotation.parse)(value, &mut settings);
         assert!(outcome.is_ok() || settings == Settings::default(), "{}", annotation.name);
-        for rules in [&settings.request_headers, &settings.response_headers].into_iter().flatten() {
-            let mut headers = http::HeaderMap::from_iter([(http::header::CONTENT_LENGTH, 1.into())]);
-            rules.apply(&mut headers);
-            assert_eq!(headers.remove("content-length"), Some(1.into()));
-            assert!(!headers.keys().any(is_reserved_header));
-        }
+        [&settings.request_headers, &settings.response_headers]
+            .into_iter()
+            .flatten()
+            .for_each(spares_framing);
         // Some take any text, and say nothing of whether the input is well formed.
         let has_syntax = || (annotation.parse)("any, text!", &mut Settings::default()).is_err();
         accepted = accepted || (outcome.is_ok() && settings != Settings::default() && has_syntax());
@@ -29,7 +28,8 @@ pub fn annotations(input: &[u8]) -> bool {
     accepted
 }
 
-/// A file is refused with a line, or it compiles to a table that does not depend on the order of its objects.
+/// A file is refused with a line, or it compiles to a table, statuses and findings that do not depend on the
+/// order of its objects. No filter touches a framing header.
 pub fn manifests(input: &[u8]) -> bool {
     let mut manifest = match Manifest::parse("input", input.to_vec()) {
         Ok(manifest) => manifest,
@@ -41,16 +41,36 @@ pub fn manifests(input: &[u8]) -> bool {
     };
     manifest.objects.sort_by_key(|(object, _)| object.reference());
     manifest.objects.dedup_by_key(|(object, _)| object.reference());
-    let reversed =
-        Manifest { objects: manifest.objects.iter().rev().cloned().collect(), ..Manifest::default() };
-    let [one, other] = [manifest, reversed].map(|manifest| {
+    let reversed = manifest.objects.iter().rev().cloned().collect();
+    let [one, other] = [manifest.objects, reversed].map(|objects| {
+        let manifest = Manifest { objects, ..Manifest::default() };
         let mut store = Store::default();
         fill(&mut store, &[Arc::new(manifest)]);
-        compile(&store, &Options::default()).spec
+        let compiled = compile(&store, &Options::default());
+        let statuses = Vec::from_iter(compiled.statuses.iter().map(|status| status.to_json("a.test/b")));
+        let loaded = Loaded { store, compiled };
+        let found = check(&loaded, &Options::default(), 0).diagnostics;
+        (loaded.compiled.spec, statuses, found)
     });
     assert_eq!(one, other);
-    assert_eq!(Router::new(&one.listener.hosts).sites().count(), one.listener.hosts.len());
-    !one.listener.hosts.is_empty()
+    let spec = one.0;
+    // The index would drop a host or a listener that came twice.
+    assert_eq!(Atlas::new(&spec).sites().count(), spec.hosts().count());
+    for route in spec.gateway_listeners().flat_map(|it| &it.hosts).flat_map(|host| &host.routes) {
+        let own = route.targets().iter().filter_map(|target| target.filters.as_deref());
+        let own = own.flat_map(|filters| [&filters.request_headers, &filters.response_headers]);
+        own.chain([&route.policies.request_headers, &route.policies.response_headers])
+            .flatten()
+            .for_each(spares_framing);
+    }
+    spec.hosts().next().is_some()
+}
+
+fn spares_framing(rules: &HeaderRules) {
+    let mut headers = http::HeaderMap::from_iter([(http::header::CONTENT_LENGTH, 1.into())]);
+    rules.apply(&mut headers);
+    assert_eq!(headers.remove("content-length"), Some(1.into()));
+    assert!(!headers.keys().any(is_reserved_header));
 }
 
 /// Line endings do not matter, and nothing is accepted without both a certificate and a key.
