@@ -36,7 +36,7 @@ pub struct BackendName {
 pub struct BackendView {
     #[serde(flatten)]
     pub name: BackendName,
-    /// The reason for the 503 that a request would get now.
+    /// Why a request would fail now.
     pub unavailable: Option<String>,
     pub endpoints: Vec<EndpointView>,
 }
@@ -84,8 +84,8 @@ impl Backends {
     /// `live` is the running proxy and the version of `spec` in it.
     pub fn new(spec: &Spec, listings: &Listings, selection: &Selection, live: Option<(&Proxy, u64)>) -> Self {
         let of_host: Option<BTreeSet<_>> = selection
-            .has_host()
-            .then(|| selection.hosts(spec).into_iter().flat_map(|host| host.backends()).collect());
+            .narrows_hosts()
+            .then(|| selection.hosts(spec).into_iter().flat_map(|(host, _)| host.backends()).collect());
         let selected = spec.backends.iter().filter(|(id, _)| {
             selection.admits(&id.namespace) && of_host.as_ref().is_none_or(|ids| ids.contains(id))
         });

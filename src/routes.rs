@@ -3,15 +3,16 @@
 use std::process::ExitCode;
 
 use control::check::counted;
-use proxy::spec::{Host, HostTls, Policies, Route, Spec};
+use proxy::spec::{HostTls, Policies, Route, Spec};
 use serde::{Deserialize, Serialize};
 
 use crate::backends::BackendName;
 use crate::columns;
 use crate::explain::policies::{self, Policy};
-use crate::explain::{RuleView, words};
+use crate::explain::words::{self, Secrecy};
+use crate::explain::{ListenerView, RuleView};
 use crate::output::{Style, Text};
-use crate::selection::{Selection, TableFlags};
+use crate::selection::{Selected, Selection, TableFlags};
 
 /// The ingress-nginx dialect gives these to every route, so in a table they would hide the others.
 const TUNING: [&str; 5] = ["body limit", "timeouts", "retries", "HSTS", "access log"];
@@ -27,6 +28,9 @@ pub struct Routes {
 
 #[derive(Serialize, Deserialize)]
 pub struct RouteView {
+    /// Of a Gateway's route, which is listed once for each.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub listener: Option<ListenerView>,
     pub host: String,
     #[serde(flatten)]
     pub rule: RuleView,
@@ -64,52 +68,69 @@ pub async fn run(flags: TableFlags) -> anyhow::Result<ExitCode> {
 impl Routes {
     pub fn new(spec: &Spec, selection: &Selection, table_version: Option<u64>) -> Self {
         let hosts = selection.hosts(spec);
-        let routes = hosts.iter().flat_map(|host| {
-            let selected =
-                host.routes.iter().filter(|route| selection.admits(&route.origin.object.namespace));
-            selected.map(|route| RouteView::new(host, route))
+        let secrecy = if table_version.is_some() { Secrecy::AllValues } else { Secrecy::Credentials };
+        let routes = hosts.iter().flat_map(|selected| {
+            let routes =
+                selected.0.routes.iter().filter(|route| selection.admits(&route.origin.object.namespace));
+            routes.map(move |route| RouteView::new(*selected, route, secrecy))
         });
-        let passthrough = hosts.iter().filter_map(|host| match host.tls.as_deref()? {
+        let passthrough = hosts.iter().filter_map(|(host, _)| match host.tls.as_deref()? {
             HostTls::Passthrough(backend) => Some((Some(host.pattern.to_string()), None, backend)),
             HostTls::Terminate(_) => None,
         });
-        let tcp = spec.tcp_services.iter().filter(|_| !selection.has_host());
+        let tcp = spec.tcp_services.iter().filter(|_| !selection.narrows_hosts());
         let streams = passthrough.chain(tcp.map(|service| (None, Some(service.port), &service.backend)));
         let streams = streams.filter(|(.., backend)| selection.admits(&backend.namespace));
         let streams = streams.map(|(host, port, backend)| Stream { host, port, backend: backend.into() });
         Self { table_version, routes: routes.collect(), streams: streams.collect() }
     }
+
+    pub fn has_gateways(&self) -> bool {
+        self.routes.iter().any(|route| route.listener.is_some())
+    }
 }
 
 impl RouteView {
-    fn new(host: &Host, route: &Route) -> Self {
+    fn new((host, place): Selected, route: &Route, secrecy: Secrecy) -> Self {
+        let of_listener =
+            place.map(|(_, it)| Policies { client_auth: it.client_auth().cloned(), ..Policies::default() });
         // The host's other policies are repeated in each of its routes.
         let of_host =
             host.policies.as_ref().map(|it| Policies { script: it.script.clone(), ..Policies::default() });
-        let all = || of_host.iter().chain([&*route.policies]);
-        let targets = route.targets().iter().filter(|_| route.policies.closed.is_none());
+        let all = || of_listener.iter().chain(&of_host).chain([&*route.policies]);
+        let targets = route.targets().iter().filter(|it| route.policies.closed.or(it.refusal()).is_none());
         let shares = targets.map(|it| Share {
             backend: (&it.backend).into(),
             weight: it.weight,
             canary: it.canary.is_some(),
         });
+        let of_targets = route.targets().iter().flat_map(|target| {
+            let own = |it: Policy| Policy { effect: format!("for {}, {}", target.backend, it.effect), ..it };
+            policies::of_target(target).into_iter().map(own)
+        });
         Self {
+            listener: place.map(|(socket, listener)| ListenerView::of(socket, listener)),
             host: host.pattern.to_string(),
-            rule: RuleView::of(route),
+            rule: RuleView::of(route, secrecy),
             action: words::action(route),
             backends: shares.collect(),
             protected: all().any(Policies::restricts_access),
-            policies: all().flat_map(policies::describe).collect(),
+            policies: all().flat_map(policies::describe).chain(of_targets).collect(),
         }
     }
 
     pub fn notable_policies(&self) -> impl Iterator<Item = &Policy> {
-        self.policies.iter().filter(|policy| !TUNING.contains(&&*policy.name))
+        self.policies.iter().filter(|policy| self.listener.is_some() || !TUNING.contains(&&*policy.name))
     }
 
-    /// Such as `shop/web`, which is enough where nearly everything is an Ingress.
-    pub fn owner(&self) -> &str {
-        self.rule.object.strip_prefix("Ingress ").unwrap_or(&self.rule.object).trim_end()
+    /// Such as `shop/web`, which is enough where everything is an Ingress.
+    pub fn owner(&self, with_kind: bool) -> &str {
+        self.rule
+            .object
+            .strip_prefix("Ingress ")
+            .filter(|_| !with_kind)
+            .unwrap_or(&self.rule.object)
+            .trim_end()
     }
 }
 
@@ -117,32 +138,42 @@ impl Stream {
     /// What stands for its host and its path in a table.
     pub fn matches(&self) -> (String, String) {
         match (&self.host, self.port) {
-            (Some(host), _) => (host.clone(), "TLS passthrough".to_owned()),
+            (Some(host), _) => (host.clone(), words::PASSTHROUGH.to_owned()),
             (None, port) => ("*".to_owned(), format!("TCP port {}", port.unwrap_or_default())),
         }
     }
 }
 
 fn render(table: &Routes, text: &mut Text) {
+    let has_gateways = table.has_gateways();
+    let listener = |view: Option<&ListenerView>| {
+        has_gateways.then(|| (Style::Faint, view.map_or("Ingress".to_owned(), ListenerView::label)))
+    };
     let streams = table.streams.iter().map(|stream| {
         let (host, kind) = stream.matches();
-        Vec::from([host, kind, stream.backend.to_string()].map(|cell| (Style::Plain, cell)))
+        let cells = [host, kind, stream.backend.to_string()].map(|cell| (Style::Plain, cell));
+        listener(None).into_iter().chain(cells).collect()
     });
     let routes = table.routes.iter().map(|route| {
         let mut names = Vec::from_iter(route.notable_policies().map(|policy| &*policy.name));
         names.dedup();
-        vec![
+        let cells = [
             (Style::Plain, route.host.clone()),
-            (Style::Plain, route.rule.matches.clone()),
+            (Style::Plain, route.rule.conditions()),
             (if route.backends.is_empty() { Style::Warning } else { Style::Plain }, route.action.clone()),
-            (Style::Faint, route.owner().to_owned()),
+            (Style::Faint, route.owner(has_gateways).to_owned()),
             (Style::Plain, names.join(", ")),
-        ]
+        ];
+        listener(route.listener.as_ref()).into_iter().chain(cells).collect()
     });
     let rows = Vec::from_iter(streams.chain(routes));
     let count = counted(rows.len(), "route", "routes");
     if !rows.is_empty() {
-        columns::render(&["HOST", "PATH", "GOES TO", "INGRESS", "POLICIES"], rows, text);
+        let head: &[&str] = match has_gateways {
+            true => &["LISTENER", "HOST", "MATCH", "GOES TO", "OBJECT", "POLICIES"],
+            false => &["HOST", "PATH", "GOES TO", "INGRESS", "POLICIES"],
+        };
+        columns::render(head, rows, text);
         text.end();
     }
     total(&count, table.table_version, text);

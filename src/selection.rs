@@ -1,15 +1,16 @@
 //! What `routes` and `backends` share: where the table comes from, and which part of it to show.
 
-use std::sync::Arc;
-
+use anyhow::anyhow;
 use clap::Args;
+use control::NamespacedName;
 use proxy::request::HostName;
-use proxy::routing::HostMap;
-use proxy::spec::{Host, Spec};
+use proxy::routing::{Atlas, Greeter};
+use proxy::spec::{Door, GatewayListener, Host, HostPattern, Socket, Spec};
 use serde::de::DeserializeOwned;
 
-use crate::args::SourceFlags;
+use crate::args::{PortFlags, SourceFlags, with_own_addresses};
 use crate::client::Address;
+use crate::explain::doors;
 use crate::output::OutputFlags;
 
 #[derive(Args)]
@@ -25,19 +26,29 @@ pub struct TableFlags {
     source: SourceFlags,
 
     #[command(flatten)]
+    ports: PortFlags,
+
+    #[command(flatten)]
     pub output: OutputFlags,
 }
 
 #[derive(Args, Default)]
 pub struct Selection {
-    /// Only what serves this name, or this host as an Ingress declares it
+    /// Only what serves this name, or this host as it is declared
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
 
     /// Only what belongs to this namespace
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
+
+    /// Only this Gateway's routes
+    #[arg(long, value_name = "NS/NAME", value_parser = doors::parse_gateway)]
+    gateway: Option<NamespacedName>,
 }
+
+/// A host, and the listener that has it unless Ingress does.
+pub type Selected<'a> = (&'a Host, Option<(&'a Socket, &'a GatewayListener)>);
 
 impl TableFlags {
     /// From `path` on the admin port, or else by `make` from the source.
@@ -49,41 +60,103 @@ impl TableFlags {
         if let Some(admin) = &self.admin {
             return admin.admin(&format!("{path}?{}", self.selection.encode())).await;
         }
-        let loaded = control::load(self.source.source(), self.source.compile.options()).await?;
+        let (source, options) = (self.source.source(), self.ports.offline(self.source.compile.options()));
+        let options = with_own_addresses(options, &source, self.selection.gateway.as_ref());
+        let loaded = control::load(source, options).await?;
+        self.selection.check(&loaded.compiled.spec).map_err(|cause| anyhow!(cause))?;
         Ok(make(&loaded, &self.selection))
     }
 }
 
 impl Selection {
-    /// From a URL's query: any of `host` and `namespace`.
-    pub fn decode(query: &str) -> Self {
-        Self { host: parameter(query, "host"), namespace: parameter(query, "namespace") }
+    /// From a URL's query: any of `host`, `namespace` and `gateway`.
+    pub fn decode(query: &str) -> Result<Self, String> {
+        let gateway = parameter(query, "gateway").as_deref().map(doors::parse_gateway).transpose()?;
+        Ok(Self { host: parameter(query, "host"), namespace: parameter(query, "namespace"), gateway })
     }
 
-    pub fn has_host(&self) -> bool {
-        self.host.is_some()
+    /// A misspelt Gateway must not pass for one without routes.
+    pub fn check(&self, spec: &Spec) -> Result<(), String> {
+        doors::check_gateway(spec, self.gateway.as_ref())
+    }
+
+    /// Whether it leaves some hosts out.
+    pub fn narrows_hosts(&self) -> bool {
+        self.host.is_some() || self.gateway.is_some()
     }
 
     pub fn admits(&self, namespace: &str) -> bool {
         self.namespace.as_ref().is_none_or(|wanted| wanted == namespace)
     }
 
-    /// In order of precedence.
-    pub fn hosts<'a>(&self, spec: &'a Spec) -> Vec<&'a Arc<Host>> {
-        let all = spec.listener.hosts.iter();
-        let Some(wanted) = &self.host else { return all.collect() };
-        let serving = || {
-            let name = HostName::parse(wanted.parse().ok()?).ok()?;
-            let by_name: HostMap<_> = all.clone().map(|host| (&host.pattern, host)).collect();
-            by_name.find(name.name()).ok()?.copied()
+    /// Ingress's in order of precedence, and then each listener's.
+    pub fn hosts<'a>(&self, spec: &'a Spec) -> Vec<Selected<'a>> {
+        let mut all = Vec::from_iter(spec.listener.hosts.iter().map(|host| (&**host, None)));
+        for socket in &spec.sockets {
+            for listener in &socket.listeners {
+                let start = all.len();
+                all.extend(listener.hosts.iter().map(|host| (&**host, Some((socket, &**listener)))));
+                all[start..].sort_by_key(|(host, _)| order_of_trial(&host.pattern));
+            }
+        }
+        if let Some(gateway) = &self.gateway {
+            all.retain(|(_, place)| place.is_some_and(|(_, listener)| doors::is_of(listener, gateway)));
+        }
+        let Some(wanted) = &self.host else { return all };
+        // A Gateway's `*.` is listed as `**.`, since it covers any depth.
+        let is_declared = |(host, place): &Selected| {
+            let label = host.pattern.label();
+            *label == **wanted || (place.is_some() && label.strip_prefix('*') == Some(wanted))
         };
-        all.clone().find(|host| *host.pattern.label() == **wanted).or_else(serving).into_iter().collect()
+        match wanted
+            .parse()
+            .ok()
+            .and_then(|host| HostName::parse(host).ok())
+            .filter(|_| !wanted.contains('*'))
+        {
+            Some(name) => {
+                let atlas = Atlas::new(spec);
+                all.retain(|selected| serves(&atlas, selected, name.name()));
+            }
+            None => all.retain(is_declared),
+        }
+        all
     }
 
     fn encode(&self) -> String {
-        let given = [("host", &self.host), ("namespace", &self.namespace)];
+        let gateway = self.gateway.as_ref().map(ToString::to_string);
+        let given = [("host", &self.host), ("namespace", &self.namespace), ("gateway", &gateway)];
         let given = given.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
         form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish()
+    }
+}
+
+/// Of a Gateway's wildcards, the longest is tried first.
+fn order_of_trial(pattern: &HostPattern) -> (u8, usize) {
+    match pattern {
+        HostPattern::Exact(_) => (0, 0),
+        HostPattern::Suffix(parent) => (1, usize::MAX - parent.len()),
+        _ => (2, 0),
+    }
+}
+
+/// Whether some request for the name is held against the host's routes.
+fn serves(atlas: &Atlas, (host, place): &Selected, name: &str) -> bool {
+    let is_it = |other: &Host| std::ptr::eq(other, *host);
+    let branch = |door| match atlas.greeter(door, name, false) {
+        Ok(Greeter::Gateway(branch)) => Some(branch),
+        _ => None,
+    };
+    match place {
+        Some((socket, _)) => {
+            branch(socket.door).is_some_and(|branch| branch.sites(name).any(|it| is_it(&it.host)))
+        }
+        None => {
+            let nearest = |door| Some(&branch(door)?.sites(name).next()?.host.pattern);
+            let is_taken = |door| nearest(door).is_some_and(|pattern| *pattern != HostPattern::Any);
+            atlas.ingress.site(name).is_ok_and(|site| site.is_some_and(|site| is_it(&site.host)))
+                && !(is_taken(Door::Http) && is_taken(Door::Https))
+        }
     }
 }
 

@@ -220,7 +220,7 @@ impl<S: Sink> Live<S> {
             Question::Listings(reply) => drop(reply.send(listings(spec, store))),
             Question::Diagnostics(reply) => {
                 let now = Timestamp::now().as_second();
-                drop(reply.send(check::live(&self.diagnostics, spec, compiler, store, now)));
+                drop(reply.send(check::live(&self.diagnostics, spec, &self.statuses, compiler, store, now)));
             }
         }
     }

@@ -60,6 +60,9 @@ pub struct GatewayOptions {
     pub listening: Option<PublicPorts>,
     /// The other ports that the process listens on.
     pub reserved: Vec<u16>,
+    /// The table is for reading, and serves nothing. It then does without what a reader is seldom shown: a
+    /// listener needs no Secret, a route's rules no Gateway, and a Gateway's own address no cluster.
+    pub is_offline: bool,
 }
 
 impl GatewayOptions {

@@ -1,6 +1,6 @@
 //! The running proxy's state, as the API and the page show it. The JSON is released behaviour.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, UNIX_EPOCH};
 
 use control::Inspector;
@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::backends::Backends;
 use crate::check::Finding;
-use crate::explain::{Explanation, Model, Query};
+use crate::explain::{Explanation, Model, Question};
 use crate::routes::Routes;
 use crate::selection::Selection;
 
@@ -62,7 +62,7 @@ impl Live {
     }
 
     pub fn route_count(&self) -> usize {
-        self.spec.listener.hosts.iter().map(|host| host.routes.len()).sum()
+        self.spec.hosts().map(|host| host.routes.len()).sum()
     }
 
     pub fn backends(&self, selection: &Selection) -> Option<Backends> {
@@ -72,12 +72,19 @@ impl Live {
 
     pub fn certificates(&self) -> Certificates {
         let listener = &self.spec.listener;
-        let mut by_secret = BTreeMap::new();
+        let (mut by_secret, mut seen) = (BTreeMap::new(), HashSet::new());
         let named = listener.certificates.iter().map(|(host, served)| (Some(host), served));
-        for (host, served) in named.chain(listener.default_certificate.iter().map(|served| (None, served))) {
+        let default = listener.default_certificate.iter().map(|served| (None, served));
+        let of_gateways = (self.spec.gateway_listeners()).flat_map(|listener| {
+            listener.certificates().iter().map(|served| (Some(&listener.hostname), served))
+        });
+        for (host, served) in named.chain(default).chain(of_gateways) {
             let key = (served.certificate.not_after, &served.secret);
             let view = by_secret.entry(key).or_insert_with(|| CertificateView::new(served));
-            view.hosts.extend(host.map(ToString::to_string));
+            let label = host.map(ToString::to_string);
+            // Several listeners may have one name and one certificate.
+            let is_new = |label: &String| seen.insert((&served.secret, label.clone()));
+            view.hosts.extend(label.filter(is_new));
             view.is_default |= host.is_none();
         }
         Certificates { table_version: self.version, certificates: by_secret.into_values().collect() }
@@ -90,9 +97,18 @@ impl Live {
         Some(Diagnostics { table_version: self.version, diagnostics })
     }
 
-    pub fn explain(&self, query: &Query) -> Explanation {
+    pub fn explain(&self, question: &Question) -> Result<Explanation, String> {
         let model = Model::new(self.spec.clone(), self.proxy.edge().clone()).hiding_header_values();
-        Explanation { table_version: Some(self.version), ..model.explain(query) }
+        Ok(Explanation { table_version: Some(self.version), ..question.answer(model)? })
+    }
+
+    /// From a URL's query.
+    pub fn selection(&self, query: &str) -> Result<Selection, String> {
+        Selection::decode(query).and_then(|selection| selection.check(&self.spec).map(|()| selection))
+    }
+
+    pub fn has_gateways(&self) -> bool {
+        !self.spec.sockets.is_empty()
     }
 }
 

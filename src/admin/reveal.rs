@@ -6,7 +6,6 @@ use http::{HeaderValue, StatusCode, Uri};
 use super::live::Live;
 use super::{Reply, page, reply, text};
 use crate::explain::Question;
-use crate::selection::Selection;
 
 /// `None` once the controller has stopped.
 pub fn answer(live: &Live, uri: &Uri) -> Option<Reply> {
@@ -20,13 +19,15 @@ pub fn answer(live: &Live, uri: &Uri) -> Option<Reply> {
         "/api/routes" | "/api/backends" | "/api/certificates" | "/api/explain" if live.version == 0 => {
             text(StatusCode::SERVICE_UNAVAILABLE, "waiting for the first complete table\n")
         }
-        "/api/routes" => json(&live.routes(&Selection::decode(query))),
-        "/api/backends" => json(&live.backends(&Selection::decode(query))?),
-        "/api/certificates" => json(&live.certificates()),
-        "/api/explain" => match Question::decode(query).query() {
-            Ok(query) => json(&live.explain(&query)),
-            Err(cause) => text(StatusCode::BAD_REQUEST, cause + "\n"),
+        "/api/routes" => {
+            live.selection(query).map_or_else(refuse, |selection| json(&live.routes(&selection)))
+        }
+        "/api/backends" => match live.selection(query) {
+            Ok(selection) => json(&live.backends(&selection)?),
+            Err(cause) => refuse(cause),
         },
+        "/api/certificates" => json(&live.certificates()),
+        "/api/explain" => live.explain(&Question::decode(query)).map_or_else(refuse, |found| json(&found)),
         _ => text(StatusCode::NOT_FOUND, "try /, /healthz, /readyz or /metrics\n"),
     };
     let headers = [
@@ -36,6 +37,10 @@ pub fn answer(live: &Live, uri: &Uri) -> Option<Reply> {
     ];
     answer.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     Some(answer)
+}
+
+fn refuse(cause: String) -> Reply {
+    text(StatusCode::BAD_REQUEST, cause + "\n")
 }
 
 fn json(value: &impl serde::Serialize) -> Reply {

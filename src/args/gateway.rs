@@ -1,7 +1,7 @@
 //! The flags that say which Gateways are ours, and at which address each is served.
 
 use clap::Args;
-use control::{GatewayOptions, NamespacedName};
+use control::{GatewayOptions, NamespacedName, Options, Source};
 
 #[derive(Args)]
 #[command(next_help_heading = "Gateways")]
@@ -28,6 +28,14 @@ impl GatewayFlags {
             ..GatewayOptions::default()
         }
     }
+}
+
+/// Naming a Gateway says that each has an address of its own, which files cannot say themselves.
+pub fn with_own_addresses(mut options: Options, source: &Source, named: Option<&NamespacedName>) -> Options {
+    if named.is_some() && !matches!(source, Source::Cluster(_)) {
+        options.gateways.services.get_or_insert_with(|| NamespacedName::new("postern", "postern"));
+    }
+    options
 }
 
 /// The API server would refuse any other in a status.

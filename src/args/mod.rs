@@ -11,9 +11,10 @@ mod values;
 
 use clap::{Parser, Subcommand};
 pub use equivalents::with_equivalent;
+pub use gateway::with_own_addresses;
 pub use nginx::Switch;
 pub use publish::ElectionFlags;
-pub use serve::{EdgeFlags, ServeFlags};
+pub use serve::{EdgeFlags, PortFlags, ServeFlags};
 pub use source::{ClusterFlags, CompileFlags, SourceFlags};
 use tracing::level_filters::LevelFilter;
 pub use values::{address, network};

@@ -94,11 +94,18 @@ pub struct EdgeFlags {
     #[arg(long, env = "POSTERN_TRUSTED_PROXIES", value_name = "CIDR,...", value_delimiter = ',', value_parser = network)]
     trusted_proxies: Vec<IpNet>,
 
-    /// The HTTP port that clients use, for headers and redirects
+    #[command(flatten)]
+    pub ports: PortFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Sockets")]
+pub struct PortFlags {
+    /// The HTTP port that clients use, for headers, redirects and Gateways' listeners
     #[arg(long, env = "POSTERN_PUBLIC_HTTP_PORT", value_name = "PORT", default_value = "80")]
     public_http_port: u16,
 
-    /// The HTTPS port that clients use, for headers and redirects
+    /// The HTTPS port that clients use, for headers, redirects and Gateways' listeners
     #[arg(long, env = "POSTERN_PUBLIC_HTTPS_PORT", value_name = "PORT", default_value = "443")]
     public_https_port: u16,
 }
@@ -177,10 +184,19 @@ impl ServeFlags {
 
 impl EdgeFlags {
     pub fn edge(&self) -> Edge {
-        Edge {
-            trusted_proxies: self.trusted_proxies.clone(),
-            ports: PublicPorts { http: self.public_http_port, https: self.public_https_port },
-        }
+        Edge { trusted_proxies: self.trusted_proxies.clone(), ports: self.ports.public() }
+    }
+}
+
+impl PortFlags {
+    fn public(&self) -> PublicPorts {
+        PublicPorts { http: self.public_http_port, https: self.public_https_port }
+    }
+
+    /// For a command that reads a table and serves nothing.
+    pub fn offline(&self, mut options: control::Options) -> control::Options {
+        (options.gateways.public_ports, options.gateways.is_offline) = (self.public(), true);
+        options
     }
 }
 

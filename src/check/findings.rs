@@ -7,6 +7,8 @@ use serde::Serialize;
 #[derive(Serialize)]
 pub struct Findings {
     pub ingresses: usize,
+    pub gateways: usize,
+    pub routes: usize,
     pub errors: usize,
     pub warnings: usize,
     pub diagnostics: Vec<Finding>,
@@ -72,6 +74,8 @@ impl Findings {
         let with_source = |found: &Diagnostic| Finding { source: excerpts.of(found), ..Finding::new(found) };
         Self {
             ingresses: report.ingresses,
+            gateways: report.gateways,
+            routes: report.routes,
             errors: count(Severity::Error),
             warnings: count(Severity::Warning),
             diagnostics: report.diagnostics.iter().map(|found| &**found).map(with_source).collect(),

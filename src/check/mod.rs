@@ -12,7 +12,7 @@ use control::check::Report;
 pub use findings::Finding;
 
 use self::findings::Findings;
-use crate::args::SourceFlags;
+use crate::args::{PortFlags, SourceFlags};
 use crate::output::OutputFlags;
 
 #[derive(Args)]
@@ -25,11 +25,14 @@ pub struct CheckFlags {
     source: SourceFlags,
 
     #[command(flatten)]
+    ports: PortFlags,
+
+    #[command(flatten)]
     output: OutputFlags,
 }
 
 pub async fn run(flags: CheckFlags) -> anyhow::Result<ExitCode> {
-    let options = flags.source.compile.options();
+    let options = flags.ports.offline(flags.source.compile.options());
     let loaded = match control::load(flags.source.source(), options.clone()).await {
         Ok(loaded) => loaded,
         // In the usual form, so that whatever reads the output can point at the line.

@@ -16,7 +16,7 @@ pub fn render(findings: &Findings, text: &mut Text) {
     if !findings.notes.is_empty() {
         text.end();
     }
-    text.plain(format_args!("Checked {}: ", counted(findings.ingresses, "Ingress", "Ingresses")));
+    text.plain(format_args!("Checked {}: ", checked(findings)));
     let (errors, warnings) = (findings.errors, findings.warnings);
     if errors + warnings == 0 {
         text.styled(Style::Good, "no errors or warnings");
@@ -28,6 +28,21 @@ pub fn render(findings: &Findings, text: &mut Text) {
     text.plain(".").end();
     if let Some(summary) = &findings.ingress_nginx {
         migration(summary, text.end());
+    }
+}
+
+/// Such as `2 Ingresses, 1 Gateway and 3 routes`.
+fn checked(findings: &Findings) -> String {
+    let kinds = [
+        (findings.ingresses, "Ingress", "Ingresses"),
+        (findings.gateways, "Gateway", "Gateways"),
+        (findings.routes, "route", "routes"),
+    ];
+    let found = kinds.into_iter().filter(|(count, ..)| *count > 0);
+    match &Vec::from_iter(found.map(|(count, one, many)| counted(count, one, many)))[..] {
+        [] => "0 Ingresses".to_owned(),
+        [only] => only.clone(),
+        [others @ .., last] => format!("{} and {last}", others.join(", ")),
     }
 }
 

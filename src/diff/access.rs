@@ -13,6 +13,8 @@ use super::across::is_seen_by_requests;
 pub struct Rules<'a> {
     pub route: &'a Policies,
     pub host: Option<&'a Policies>,
+    /// What a Gateway's listener asks of a client's certificate.
+    pub listener: Option<&'a ClientAuth>,
 }
 
 pub struct AccessChange {
@@ -27,7 +29,7 @@ impl<'a> Rules<'a> {
     }
 
     fn client_auth(self) -> Option<&'a ClientAuth> {
-        self.both().find_map(|policies| policies.client_auth.as_deref())
+        self.both().find_map(|policies| policies.client_auth.as_deref()).or(self.listener)
     }
 
     fn denials(self) -> Vec<&'a Step> {

@@ -10,11 +10,11 @@ use super::course::{Course, query, same_backends};
 use super::matching::Kinship;
 use super::report::{Change, Kind, Report, View, counted};
 use super::transport::Transport;
-use super::{Table, headers, outcome};
+use super::{Table, gateways, headers, outcome};
 use crate::requests::{Progress, Requests};
 
-/// The hosts and routes by identity, then whether the request is HTTPS and whether both sides forward it.
-type PairKey = ([(Option<*const Host>, Option<*const Route>); 2], bool, bool);
+/// The hosts and routes by identity, then the request's port, whether it is HTTPS, and whether both sides forward it.
+type PairKey = ([(Option<*const Host>, Option<*const Route>); 2], u16, bool, bool);
 
 struct Pair<'a> {
     kinship: Kinship<'a>,
@@ -34,9 +34,11 @@ pub fn compare<'a>(old: &'a Table, new: &'a Table, requests: &'a Requests) -> Re
         let courses @ [before, after] = [&Course::new(old, &query), &Course::new(new, &query)];
         let identities =
             courses.map(|course| (course.host().map(ptr::from_ref), course.route().map(ptr::from_ref)));
-        let key = (identities, query.is_https, before.is_forwarded() && after.is_forwarded());
+        let key = (identities, query.port, query.is_https, before.is_forwarded() && after.is_forwarded());
         let pair = pairs.entry(key).or_insert_with(|| {
-            if courses.iter().all(|course| course.route().is_some_and(|route| !route.targets().is_empty())) {
+            let forwards = |course: &Course| course.route().is_some_and(|route| !route.targets().is_empty());
+            // Between two Gateways, timeouts and retries are what a rule says and no dialect's default.
+            if courses.into_iter().all(forwards) && !courses.into_iter().all(Course::is_gateway) {
                 transport.observe(before.policies(), after.policies());
             }
             Pair::new(before, after, query.is_https)
@@ -67,7 +69,7 @@ pub fn compare<'a>(old: &'a Table, new: &'a Table, requests: &'a Requests) -> Re
     report
         .notes
         .extend([("old", old), ("new", new)].into_iter().filter_map(|(side, table)| errors(side, table)));
-    report.notes.extend(transport.notes());
+    report.notes.extend(gateways::addresses(old, new).into_iter().chain(transport.notes()));
     report.sorted()
 }
 
@@ -86,8 +88,9 @@ impl<'a> Pair<'a> {
             false => Change::new(Kind::Headers, format!("{} in {owners}", change.what)),
         });
         let delivery = if is_forwarded { outcome::delivery(old, new) } else { Vec::new() };
-        let delivery =
-            delivery.into_iter().map(|what| Change::new(Kind::Delivery, format!("{what} in {owners}")));
+        let of_gateways = if is_forwarded { gateways::changes(old, new) } else { Vec::new() };
+        let delivery = (delivery.into_iter().map(|what| (Kind::Delivery, what)).chain(of_gateways))
+            .map(|(kind, what)| Change::new(kind, format!("{what} in {owners}")));
         Self {
             kinship,
             same_backends: same_backends(old, new),
@@ -137,7 +140,12 @@ impl<'a> Pair<'a> {
     fn access(&self, old: &Course, new: &Course) -> Vec<Change> {
         let refusal = match old.reason() {
             Some(Reason::RouteClosed) => Some("what was closed with a 503 is open"),
-            Some(Reason::InvalidBackend) => Some("what a rule without backends refused is open"),
+            Some(Reason::InvalidBackend | Reason::UnsupportedBackend) if old.backends().is_empty() => {
+                Some("what a rule without backends refused is open")
+            }
+            Some(Reason::InvalidFilter) => {
+                Some("what a filter that could not be honoured kept closed is open")
+            }
             Some(Reason::FixedReply)
                 if new.is_gateway() && old.reply().is_some_and(|it| it.0.as_u16() >= 400) =>
             {

@@ -17,13 +17,19 @@ pub struct Course<'a> {
     pub trace: Trace<'a>,
 }
 
+type Share<'a> = (&'a BackendId, u32, Option<Reason>);
+
 pub fn query(request: &Request) -> Query {
     Query {
         method: Method::from_bytes(request.method().as_bytes()).expect("a request's method is a token"),
         is_https: request.scheme() == Scheme::Https,
+        port: Query::port_of(request.host(), request.scheme() == Scheme::Https),
         host: HeaderValue::from_str(request.host()).expect("a request's host is visible ASCII"),
         target: Bytes::copy_from_slice(request.target().as_bytes()),
-        headers: Vec::new(),
+        headers: request
+            .headers()
+            .filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?)))
+            .collect(),
         client: None,
         client_subject: None,
     }
@@ -51,6 +57,7 @@ impl<'a> Course<'a> {
         Rules {
             route: self.route().map_or(&self.table.no_policies, |route| &route.policies),
             host: self.host().and_then(|host| host.policies.as_deref()),
+            listener: self.trace.client_validation().map(|auth| &**auth),
         }
     }
 
@@ -121,20 +128,26 @@ impl<'a> Course<'a> {
         }
     }
 
-    /// Each with its weight.
-    pub fn backends(&self) -> Vec<(&'a BackendId, u32)> {
+    /// Each with its weight, and with what we answer in its place if it may not be used.
+    pub fn backends(&self) -> Vec<Share<'a>> {
         let targets = self.route().map_or(&[][..], Route::targets).iter();
-        let weighted = targets.map(|target| (&target.backend, target.weight));
-        weighted.chain(self.passthrough().map(|backend| (backend, 1))).collect()
+        let weighted = targets.map(|target| (&target.backend, target.weight, target.refusal()));
+        weighted.chain(self.passthrough().map(|backend| (backend, 1, None))).collect()
     }
 
     /// Such as `shop/api:80`, or `shop/api:80 (90%) and shop/next:80 (10%)`.
     pub fn backend_names(&self) -> String {
         let backends = self.backends();
-        let total: f64 = backends.iter().map(|(_, weight)| f64::from(*weight)).sum();
-        let name = |(backend, weight): &(&BackendId, u32)| match backends.len() {
-            1 => backend.to_string(),
-            _ => format!("{backend} ({}%)", (f64::from(*weight) * 10_000.0 / total.max(1.0)).round() / 100.0),
+        let total: f64 = backends.iter().map(|(_, weight, _)| f64::from(*weight)).sum();
+        let name = |(backend, weight, refusal): &Share| {
+            let refusal =
+                refusal.map(|reason| format!("a {} for ", reason.status().as_str())).unwrap_or_default();
+            let percent = (f64::from(*weight) * 10_000.0 / total.max(1.0)).round() / 100.0;
+            if backends.len() == 1 {
+                format!("{refusal}{backend}")
+            } else {
+                format!("{refusal}{backend} ({percent}%)")
+            }
         };
         backends.iter().map(name).collect::<Vec<_>>().join(" and ")
     }
@@ -146,12 +159,12 @@ pub fn same_backends(old: &Course, new: &Course) -> bool {
     // Files often leave their Services to the other side.
     let number =
         |own: &Table, other: &Table, id: &BackendId| own.port_number(id).or_else(|| other.port_number(id));
-    let shares = |backends: &[(&BackendId, u32)], own, other, scale: &[(&BackendId, u32)]| {
-        let scale: u64 = scale.iter().map(|(_, weight)| u64::from(*weight)).sum();
+    let shares = |backends: &[Share], own, other, scale: &[Share]| {
+        let scale: u64 = scale.iter().map(|(_, weight, _)| u64::from(*weight)).sum();
         let mut shares = std::collections::BTreeMap::<_, u64>::new();
-        for (id, weight) in backends.iter().filter(|(_, weight)| *weight > 0) {
+        for (id, weight, refusal) in backends.iter().filter(|(_, weight, _)| *weight > 0) {
             let port = number(own, other, id).ok_or_else(|| id.port.clone());
-            *shares.entry((id.namespace.clone(), id.service.clone(), port)).or_default() +=
+            *shares.entry((id.namespace.clone(), id.service.clone(), port, *refusal)).or_default() +=
                 u64::from(*weight) * scale;
         }
         shares
@@ -163,6 +176,10 @@ pub fn same_backends(old: &Course, new: &Course) -> bool {
 impl fmt::Display for Course<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.reply(), self.reason()) {
+            _ if self.trace.hang_up.is_some() => return f.write_str("no connection"),
+            _ if self.trace.passes_through => {
+                return write!(f, "{} by {}", self.backend_names(), words::PASSTHROUGH);
+            }
             (Some((status, Some(location))), _) => {
                 return write!(f, "{} to {}", status.as_str(), words::bytes(location.as_bytes()));
             }
@@ -171,7 +188,7 @@ impl fmt::Display for Course<'_> {
         }
         let policies = self.rules().route;
         let guards = [
-            (policies.client_auth.is_some(), "a client certificate"),
+            (policies.client_auth.is_some() || self.rules().listener.is_some(), "a client certificate"),
             (!policies.addresses.is_empty(), "an address list"),
             (policies.basic_auth.is_some(), "basic auth"),
             (policies.external_auth.is_some(), "external auth"),

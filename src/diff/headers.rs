@@ -7,7 +7,7 @@ use control::convert::{is_constant, is_transport_header, keeps_host};
 use http::HeaderName;
 use http::header::STRICT_TRANSPORT_SECURITY;
 use proxy::policy::Facts;
-use proxy::spec::{Condition, HeaderEdit, HeaderRules};
+use proxy::spec::{Condition, HeaderEdit, HeaderRules, Target};
 
 use super::across;
 use super::course::Course;
@@ -57,6 +57,25 @@ pub fn changes(was: &Course, is: &Course, is_https: bool, is_forwarded: bool) ->
         }
     }
     changes
+}
+
+/// The clauses for one backend's own rules.
+pub fn of_backend(was: &Target, old: &Course, is: &Target, new: &Course) -> Vec<String> {
+    fn effects<'a>(target: &'a Target, course: &Course) -> [Effects<'a>; 2] {
+        let filters = target.filters.as_deref();
+        let rules = [
+            filters.and_then(|it| it.request_headers.as_ref()),
+            filters.and_then(|it| it.response_headers.as_ref()),
+        ];
+        rules.map(|rules| Effects::default().then(course, [].iter(), rules))
+    }
+    let mut clauses = Vec::new();
+    for ((before, after), side) in effects(was, old).iter().zip(&effects(is, new)).zip(["request", "reply"]) {
+        clauses.extend(
+            before.changes(after).into_iter().map(|(name, how)| format!("the {side} header {name} {how}")),
+        );
+    }
+    clauses
 }
 
 /// Completes a clause about something that differs.

@@ -2,11 +2,14 @@
 //! Ingress can be compared with whatever replaces it.
 
 use control::Code;
-use proxy::request::NormalPath;
+use control::objects::Kind;
+use http::header::HOST;
+use proxy::request::{NormalPath, Request};
 use proxy::spec::{Action, Case, Host, HostPattern, ObjectRef, PathMatch, Reason, Route, Rule};
 
 use super::course::Course;
-use crate::explain::words;
+use crate::explain::unmet;
+use crate::explain::words::{self, name};
 
 /// How the two routes that a request took are related. It depends only on those routes.
 pub enum Kinship<'a> {
@@ -33,7 +36,7 @@ pub struct Winner<'a> {
 
 impl<'a> Kinship<'a> {
     pub fn of(old: &Course<'a>, new: &Course<'a>) -> Self {
-        if let Some(cause) = other_host(old, new) {
+        if let Some(cause) = hang_up(old, new).or_else(|| other_host(old, new)) {
             return Self::OtherHost(cause);
         }
         let (before, after) = (Winner::of(old, new, true), Winner::of(new, old, false));
@@ -57,7 +60,10 @@ impl<'a> Kinship<'a> {
         let sent = course.trace.request.target.path();
         let normal = NormalPath::of(sent).ok().flatten();
         let path = normal.as_ref().map_or(sent, NormalPath::as_bytes);
-        let unmatched = old.iter().chain(new).find_map(|winner| winner.why_not_on_other_side(path));
+        let unmatched = old
+            .iter()
+            .chain(new)
+            .find_map(|winner| winner.why_not_on_other_side(path, &course.trace.request));
         unmatched.or_else(|| Some(order(old.as_ref()?, new.as_ref()?)))
     }
 }
@@ -72,7 +78,11 @@ pub fn rule(route: &Route) -> String {
         }
         Rule::Implied => format!("the `/` that ingress-nginx adds for {object}"),
         Rule::Annotation(key) => format!("{object}'s {}", key.rsplit('/').next().unwrap_or(key)),
-        _ => format!("{object}'s `{}`", declared(route)),
+        _ if route.origin.object.kind == Kind::TlsRoute.name() => format!("{object}'s TLS passthrough"),
+        _ => match conditions(route) {
+            Some(conditions) => format!("{object}'s `{}` with {conditions}", declared(route)),
+            None => format!("{object}'s `{}`", declared(route)),
+        },
     }
 }
 
@@ -84,19 +94,46 @@ pub fn slash_redirect(route: &Route) -> Option<String> {
     is_added.then(|| format!("ingress-nginx redirects to {} when its final slash is missing", rule(route)))
 }
 
-pub fn name(object: &ObjectRef) -> String {
-    format!("{}/{}", object.namespace, object.name)
+/// Such as `POST and the header x-version`. A value may be a credential, and a Host is told of as a host.
+fn conditions(route: &Route) -> Option<String> {
+    let asked = route.predicates.as_ref()?;
+    let headers =
+        asked.headers.iter().filter(|(name, _)| name != HOST).map(|(name, _)| format!("the header {name}"));
+    let query = asked.query.iter().map(|(name, _)| format!("the parameter {name}"));
+    let all = Vec::from_iter(asked.method.iter().map(ToString::to_string).chain(headers).chain(query));
+    (!all.is_empty()).then(|| all.join(" and "))
+}
+
+fn hang_up(old: &Course, new: &Course) -> Option<String> {
+    match (&old.trace.hang_up, &new.trace.hang_up) {
+        (None, Some(why)) => Some(format!("on the new side, {why}")),
+        (Some(why), None) => Some(format!("on the old side, {why}")),
+        _ => None,
+    }
+}
+
+/// Whether two of Gateway API's rules differ in what they ask beside the path.
+fn asks_otherwise(route: &Route, other: &Route) -> bool {
+    [route, other].iter().all(|it| matches!(it.origin.rule, Rule::Match { .. }))
+        && route.predicates != other.predicates
 }
 
 impl<'a> Winner<'a> {
     fn of(own: &Course<'a>, other: &Course<'a>, is_old: bool) -> Option<Self> {
         let route = own.route().filter(|route| !is_fallback(route))?;
         let others = other.host().map_or(&[][..], |host| &host.routes).iter().map(|route| &**route);
-        let best = others
+        // One that has its like on this side is that rule, and not this one changed.
+        let is_taken = |other: &Route| {
+            let mut siblings = own.host().into_iter().flat_map(|host| &host.routes);
+            asks_otherwise(route, other)
+                && siblings.any(|it| it.path == other.path && !asks_otherwise(it, other))
+        };
+        let twin = others
             .chain(other.route())
-            .filter(|other| slash_redirect(other).is_none())
+            .filter(|other| {
+                slash_redirect(other).is_none() && likeness(route, other).is_some() && !is_taken(other)
+            })
             .max_by_key(|other| likeness(route, other));
-        let twin = best.filter(|other| likeness(route, other).is_some());
         let hosts_own = own.host().into_iter().flat_map(|host| &host.routes).map(|route| &**route);
         let regex_by =
             [route].into_iter().chain(hosts_own).find_map(|it| Some((it, own.table.regex_annotation(it)?)));
@@ -106,10 +143,17 @@ impl<'a> Winner<'a> {
     }
 
     /// `None` if its twin matches too, and only lost its turn.
-    fn why_not_on_other_side(&self, path: &[u8]) -> Option<String> {
+    fn why_not_on_other_side(&self, path: &[u8], request: &Request) -> Option<String> {
         let Some(twin) = self.twin else { return Some(self.absence.clone()) };
         if twin.path.matches(path) == Ok(true) {
-            return None;
+            unmet(twin, request)?;
+            let (old, new) = if self.is_old { (self.route, twin) } else { (twin, self.route) };
+            return Some(match conditions(new) {
+                same if same == conditions(old) => format!("{} now asks for another value", rule(old)),
+                other => {
+                    format!("{} now asks for {}", rule(old), other.as_deref().unwrap_or("its path alone"))
+                }
+            });
         }
         Some(slash_redirect(self.route).or_else(|| self.leniency(twin, path)).unwrap_or_else(|| {
             let (old, new) = if self.is_old { (self.route, twin) } else { (twin, self.route) };
@@ -174,7 +218,14 @@ fn likeness(route: &Route, other: &Route) -> Option<impl Ord + use<>> {
     let is_exact = |route: &Route| matches!(route.path, PathMatch::Exact(_));
     (!is_fallback(other) && (same_text || (same_service && same_start()))).then(|| {
         let same_place = same_object && route.origin.rule == other.origin.rule;
-        (same_text, same_place, same_service, same_object, is_exact(route) == is_exact(other))
+        (
+            same_text,
+            !asks_otherwise(route, other),
+            same_place,
+            same_service,
+            same_object,
+            is_exact(route) == is_exact(other),
+        )
     })
 }
 
@@ -231,8 +282,15 @@ fn other_host(old: &Course, new: &Course) -> Option<String> {
 /// Why `subject`, which `object` declares, is missing on the `other` side.
 fn absence(subject: String, object: &ObjectRef, other: &Course, is_old: bool) -> String {
     let (state, side) = if is_old { ("is gone", "new") } else { ("is new", "old") };
-    let faults =
-        [Code::InvalidPath, Code::InvalidHost, Code::HostNotOwned, Code::MissingClass, Code::UnusedCanary];
+    let faults = [
+        Code::InvalidPath,
+        Code::InvalidHost,
+        Code::HostNotOwned,
+        Code::MissingClass,
+        Code::UnusedCanary,
+        Code::RouteNotAttached,
+        Code::InvalidRule,
+    ];
     match other.table.fault(object, &faults) {
         Some(fault) => format!("{subject} {state}; on the {side} side, {fault}"),
         None if other.table.leaves_out(object) => {

@@ -7,6 +7,7 @@ mod across;
 mod answers;
 mod compare;
 mod course;
+mod gateways;
 mod headers;
 mod live;
 mod matching;
@@ -19,13 +20,14 @@ mod table;
 mod text;
 mod transport;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use clap::Args;
 pub use compare::compare;
-use control::{ClusterSource, Dialect, Options, Provenance, Source};
+use control::{ClusterSource, Dialect, NamespacedName, Options, Provenance, Source};
 pub use probes::probes;
 pub use report::Report;
 pub use table::Table;
@@ -36,8 +38,9 @@ use self::live::LiveFlags;
 use self::outside::Seen;
 use self::report::counted;
 use self::side::Side;
-use crate::args::{ClusterFlags, CompileFlags, EdgeFlags};
+use crate::args::{ClusterFlags, CompileFlags, EdgeFlags, with_own_addresses};
 use crate::client::Address;
+use crate::explain::doors;
 use crate::output::OutputFlags;
 use crate::requests::{Request, RequestFlags, Requests};
 
@@ -67,6 +70,10 @@ pub struct DiffFlags {
     /// The same for the new side
     #[arg(long, value_name = "NAME")]
     new_dialect: Option<Dialect>,
+
+    /// The Gateway at whose address requests arrive, on each side that has it [default: the address that has their host]
+    #[arg(long, value_name = "NS/NAME")]
+    gateway: Option<NamespacedName>,
 
     #[command(flatten)]
     requests: RequestFlags,
@@ -142,10 +149,27 @@ impl DiffFlags {
         }
         ensure!(
             sides.iter().any(|side| !matches!(side, Opened::Table(table) if !table.serves_anything())),
-            "neither side has a route. Fix: check the paths, or name the Ingresses' class with `--dialect \
-             ingress-nginx` or `--controller-class`"
+            "neither side has a route. Fix: check the paths, give each side the Gateway of its HTTPRoutes, or name \
+             the Ingresses' class with `--dialect ingress-nginx` or `--controller-class`"
         );
+        self.agree_on_addresses(&mut sides)?;
         Ok(sides)
+    }
+
+    /// Tells each table where requests arrive, and of the other's ports, so that one which is gone is missed.
+    fn agree_on_addresses(&self, sides: &mut [Opened]) -> anyhow::Result<()> {
+        let tables = sides
+            .iter_mut()
+            .filter_map(|side| if let Opened::Table(table) = side { Some(table) } else { None });
+        let models = Vec::from_iter(tables.map(|table| &mut table.model));
+        let checks = models.iter().map(|model| doors::check_gateway(&model.spec, self.gateway.as_ref()));
+        checks.reduce(Result::or).unwrap_or(Ok(())).map_err(|cause| anyhow!(cause))?;
+        let sockets = models.iter().flat_map(|model| &model.spec.sockets);
+        let ports = BTreeSet::from_iter(sockets.map(|socket| socket.public_port));
+        for model in models {
+            (model.gateway, model.known_ports) = (self.gateway.clone(), ports.clone());
+        }
+        Ok(())
     }
 
     async fn open(
@@ -165,7 +189,11 @@ impl DiffFlags {
                 usual => usual,
             },
         };
-        let mut options = self.compile.options();
+        let mut options = with_own_addresses(
+            self.edge.ports.offline(self.compile.options()),
+            &source,
+            self.gateway.as_ref(),
+        );
         options.dialect = dialect.or(options.dialect);
         let mut loaded = control::load(source.clone(), options.clone()).await?;
         if let Some(options) = self.with_both_classes(options).filter(|_| is_one_source)

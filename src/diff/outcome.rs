@@ -7,8 +7,8 @@ use proxy::spec::{AfterRewrite, Balance, PathRewrite, Reason, Rewrite, Route, Ru
 use super::across;
 use super::course::Course;
 use super::headers::how;
-use super::matching::{name, rule, slash_redirect};
-use crate::explain::words;
+use super::matching::{rule, slash_redirect};
+use crate::explain::words::{self, name};
 
 /// The rule that the request took, preferably as the old side calls it.
 pub fn subject(old: &Course, new: &Course) -> String {
@@ -141,8 +141,8 @@ pub fn reply(old: &Course, new: &Course) -> String {
 pub fn delivery(old: &Course, new: &Course) -> Vec<String> {
     let mut clauses = Vec::new();
     let protocol = |course: &Course| match course.route().and_then(|route| route.targets().first()) {
-        Some(target) => words::protocol(target),
-        None => "TLS passthrough".to_owned(),
+        Some(target) if !course.trace.passes_through => words::protocol(target),
+        _ => words::PASSTHROUGH.to_owned(),
     };
     if protocol(old) != protocol(new) {
         clauses.push(format!("the backend was reached by {}, and now by {}", protocol(old), protocol(new)));
@@ -162,9 +162,15 @@ pub fn delivery(old: &Course, new: &Course) -> Vec<String> {
     }
     let [was, is] = [before, after].map(affinity);
     compare("session affinity", was.is_some(), is.is_some(), was == is);
-    let [was, is] = [old, new].map(|course| course.policies().mirrors.first().map(|it| &it.url));
+    let [was, is] = [old, new].map(|course| {
+        let copies = course.policies().mirrors.iter().map(|it| {
+            let share = f64::from(it.share.0) / f64::from(it.share.1);
+            (&it.url, it.url.is_none().then_some(&it.target.backend), share)
+        });
+        Vec::from_iter(copies)
+    });
     let is_same = if is_across { across::mirrors(old) == across::mirrors(new) } else { was == is };
-    compare("the mirror", was.is_some(), is.is_some(), is_same);
+    compare("the mirror", !was.is_empty(), !is.is_empty(), is_same);
     let [was, is] = [old, new].map(|course| {
         let pages = course.policies().error_pages.as_ref();
         pages.map(|it| (&it.statuses, it.target.as_ref().map(|target| &target.backend)))
@@ -204,14 +210,17 @@ fn answer(course: &Course) -> String {
     let declared = || course.host()?.routes.first().map(|route| &**route);
     let fault = route
         .or_else(declared)
-        .and_then(|route| course.table.fault(&route.origin.object, &[Code::RouteClosed]));
+        .and_then(|route| course.table.fault(&route.origin.object, &[Code::RouteClosed, Code::InvalidRule]));
     let location = course.policies().script.iter().find_map(|step| match step {
         Step::Redirect { location, .. } => Some(location),
         Step::Rewrite(rewrite) if matches!(rewrite.then, AfterRewrite::Redirect(_)) => Some(&rewrite.path),
         _ => None,
     });
     match (reply.reason, fault, location) {
-        (Reason::RouteClosed, Some(fault), _) => format!("a {status} ({fault})"),
+        (Reason::Redirect, ..) if let Some(redirect) = &course.policies().redirect => {
+            format!("a {}", words::redirect(redirect))
+        }
+        (Reason::RouteClosed | Reason::InvalidFilter, Some(fault), _) => format!("a {status} ({fault})"),
         (Reason::Redirect, _, Some(location)) => format!("a {status} to `{location}`"),
         (reason, ..) => format!("a {status} ({reason})"),
     }

@@ -3,10 +3,14 @@
 
 use std::collections::BTreeSet;
 
-use proxy::spec::{Host, HostPattern, PathMatch, Route, Rule};
+use http::Method;
+use http::header::HOST;
+use proxy::spec::{Host, HostPattern, PathMatch, Route, Rule, ValueMatch};
 use regex_syntax::hir::{Class, Hir, HirKind};
 
 use super::{Table, across};
+use crate::explain::doors::is_shared;
+use crate::explain::words;
 use crate::requests::{Request, Requests, Scheme};
 
 /// For each pattern, whose alternatives multiply.
@@ -15,29 +19,89 @@ const MAX_SAMPLE_BYTES: usize = 512;
 const UNKNOWN_HOST: &str = "probe.invalid";
 
 /// `hosts` are tried too, on the routes that they reach. Hosts with TLS get `https` beside `scheme`.
+///
+/// A lone table is to be compared with a running proxy, whose address has one port and which is sent no value
+/// from a manifest's header.
 pub fn probes(tables: &[&Table], hosts: &[String], scheme: Scheme) -> Requests {
     let declared = tables.iter().flat_map(|table| table.hosts()).flat_map(|host| names(&host.pattern));
     let names = BTreeSet::from_iter(declared.chain(hosts.iter().cloned()));
-    let of_gateways =
-        tables.iter().flat_map(|table| table.model.spec.gateway_listeners()).flat_map(|it| &it.hosts);
-    let broad = Vec::from_iter(of_gateways.filter(|host| !matches!(host.pattern, HostPattern::Exact(_))));
-    let mut probes = Vec::new();
+    let (mut probes, is_offline) = (Vec::new(), tables.len() > 1);
     for name in &names {
         let reached = Vec::from_iter(tables.iter().filter_map(|table| Some((*table, table.host_of(name)?))));
+        // What no rule of such a host matches falls through to the broader ones.
+        let of_gateways = Vec::from_iter(tables.iter().flat_map(|table| table.model.gateway_hosts(name)));
+        let all = || reached.iter().map(|(_, host)| *host).chain(of_gateways.iter().map(|(_, host)| *host));
+
         let has_tls = reached.iter().any(|(table, host)| table.has_tls(host));
-        // In Gateway API, what no path of a host matches falls through to these.
-        let broader = broad.iter().map(|host| &***host).filter(|host| match &host.pattern {
-            HostPattern::Suffix(parent) => {
-                name.strip_suffix(&**parent).is_some_and(|rest| rest.ends_with('.'))
-            }
-            _ => true,
-        });
-        for target in targets(reached.iter().map(|(_, host)| *host).chain(broader)) {
-            let schemes = [scheme].into_iter().chain(has_tls.then_some(Scheme::Https));
-            probes.extend(schemes.filter_map(|scheme| Request::new("GET", scheme, name, &target)));
+        let mut ways = vec![(scheme, name.clone())];
+        ways.extend(has_tls.then(|| (Scheme::Https, name.clone())));
+        for (socket, _) in of_gateways.iter().filter(|(socket, _)| is_offline || is_shared(socket)) {
+            let host =
+                if is_shared(socket) { name.clone() } else { format!("{name}:{}", socket.public_port) };
+            let way = (if socket.is_tls() { Scheme::Https } else { Scheme::Http }, host);
+            // `scheme` says whether plain HTTP on the usual port is of interest.
+            ways.extend((!ways.contains(&way) && way != (Scheme::Http, name.clone())).then_some(way));
+        }
+        // A canary's header is compared as it is written.
+        let has_canary =
+            all().flat_map(|host| &host.routes).flat_map(|it| it.targets()).any(|it| it.canary.is_some());
+        let targets = targets(all());
+        for (scheme, host) in ways {
+            probes.extend(targets.iter().filter_map(|target| Request::new("GET", scheme, &host, target)));
+            let met = all().flat_map(|it| &it.routes).flat_map(|route| meeting(route, scheme, &host));
+            probes
+                .extend(met.filter(|probe| (is_offline && !has_canary) || probe.headers().next().is_none()));
         }
     }
     Requests::probes(probes)
+}
+
+/// Requests with the headers and parameters that a route asks for, by its method and by another.
+fn meeting(route: &Route, scheme: Scheme, host: &str) -> Vec<Request> {
+    let Some(asked) = &route.predicates else { return Vec::new() };
+    let methods = match asked.method.as_ref().map(Method::as_str) {
+        None => vec!["GET"],
+        Some("GET") => vec!["GET", "POST"],
+        Some(method) => vec![method, "GET"],
+    };
+    let targets = Vec::from_iter(paths(route).iter().flat_map(|path| spellings(path).into_iter().take(2)));
+    let mut probes = Vec::new();
+    // A pattern's first and last samples, so that one which is narrowed is noticed.
+    for is_last in [false, true] {
+        let value = |wanted: &ValueMatch| match wanted {
+            ValueMatch::Exact(value) => value.to_string(),
+            ValueMatch::Pattern(pattern) => {
+                let all = samples(pattern.source());
+                (if is_last { all.last() } else { all.first() })
+                    .map(|it| words::bytes(it))
+                    .unwrap_or_default()
+            }
+        };
+        let pairs = asked.query.iter().map(|(name, wanted)| (&**name, value(wanted)));
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+        for (method, target) in
+            methods.iter().flat_map(|method| targets.iter().map(move |target| (method, target)))
+        {
+            let separator = if query.is_empty() {
+                ""
+            } else if target.contains(&b'?') {
+                "&"
+            } else {
+                "?"
+            };
+            let probe = Request::new(
+                method,
+                scheme,
+                host,
+                &[target, separator.as_bytes(), query.as_bytes()].concat(),
+            );
+            let mut headers = asked.headers.iter().filter(|(name, _)| name != HOST);
+            probes.extend(probe.and_then(|probe| {
+                headers.try_fold(probe, |it, (name, wanted)| it.with_header(name, &value(wanted)))
+            }));
+        }
+    }
+    probes
 }
 
 fn names(pattern: &HostPattern) -> Vec<String> {

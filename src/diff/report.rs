@@ -1,6 +1,7 @@
 //! The result of a comparison. Its JSON is released behaviour.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use foldhash::HashSet;
@@ -10,6 +11,7 @@ use super::Table;
 use super::answers::Answer;
 use super::course::{Course, query};
 use crate::explain::Explanation;
+use crate::explain::words::HIDDEN;
 use crate::requests::{Request, Requests, Unreadable};
 
 #[derive(Serialize)]
@@ -133,7 +135,14 @@ impl View<'_> {
 
     fn explanation(self, request: &Request) -> Explanation {
         match self {
-            Self::Table(table) => table.model.explain(&query(request)),
+            Self::Table(table) => {
+                let mut found = table.model.explain(&query(request));
+                for (name, _) in request.shown_headers().filter(|(_, value)| *value == HIDDEN) {
+                    let sent = found.request_headers.iter_mut().filter(|header| header.name == name);
+                    sent.for_each(|header| HIDDEN.clone_into(&mut header.value));
+                }
+                found
+            }
             Self::Answer(answer) => answer.explanation(request),
         }
     }
@@ -143,7 +152,9 @@ impl Serialize for Difference<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         #[derive(Serialize)]
         struct Written<'a> {
-            request: &'a Request,
+            request: &'a str,
+            #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+            headers: BTreeMap<&'a str, &'a str>,
             count: u64,
             cause: &'a str,
             lost_protection: bool,
@@ -154,8 +165,17 @@ impl Serialize for Difference<'_> {
         let Self { request, count, views, changes } = self;
         let ([old, new], lost_protection) =
             (views.map(|view| view.explanation(request)), self.loses_protection());
-        Written { request, count: *count, cause: &changes[0].cause, lost_protection, changes, old, new }
-            .serialize(serializer)
+        Written {
+            request: request.line(),
+            headers: request.shown_headers().collect(),
+            count: *count,
+            cause: &changes[0].cause,
+            lost_protection,
+            changes,
+            old,
+            new,
+        }
+        .serialize(serializer)
     }
 }
 

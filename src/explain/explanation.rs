@@ -1,24 +1,21 @@
 //! Where a request goes and why, as data. Its JSON is released behaviour.
 
-use std::time::{Duration, UNIX_EPOCH};
-
 use http::header::LOCATION;
 use http::{HeaderMap, HeaderName, StatusCode};
 use proxy::policy::{self, Author, Facts, Forwarder, OwnReply};
-use proxy::request::NormalPath;
 use proxy::request::names::X_REQUEST_ID;
-use proxy::routing::HostMap;
-use proxy::spec::{
-    Destination, HeaderEdit, HeaderRules, HostTls, Piece, Policies, Route, ServicePort, Target, Transport,
-};
+use proxy::request::{HostName, NormalPath};
+use proxy::routing::{Greeter, Site};
+use proxy::spec::{HeaderEdit, HeaderRules, HostTls, Piece, Policies, Security, Target, Transport};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::near_misses::{self, NearMiss};
 use super::policies::{self, Policy};
+use super::views::{BackendView, CertificateView, Header, HostView, ListenerView, RuleView};
 use super::{Model, Query, Trace, words};
 
-const HIDDEN: &str = "(hidden)";
+/// The reason when there is no connection. The status is then 0, as in curl.
+pub const NO_CONNECTION: &str = "no_connection";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -36,6 +33,8 @@ pub struct Explanation {
     pub backends: Vec<BackendView>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub listener: Option<ListenerView>,
     pub host: Option<HostView>,
     pub certificate: Option<CertificateView>,
     pub rule: Option<RuleView>,
@@ -62,110 +61,73 @@ pub enum Outcome {
     Respond,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct BackendView {
-    pub namespace: String,
-    pub service: String,
-    /// A number or a name, as the rule has it.
-    pub port: Value,
-    pub weight: u32,
-    pub canary: bool,
-    pub protocol: String,
-    pub balance: String,
-    pub endpoints: Vec<String>,
-    /// The reason for the 503 that a request would get now.
-    pub unavailable: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct HostView {
-    pub pattern: String,
-    pub why: String,
-    pub remark: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CertificateView {
-    /// `None` for our self-signed one.
-    pub secret: Option<String>,
-    pub is_default: bool,
-    pub covers_host: bool,
-    pub names: Vec<String>,
-    pub expires: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RuleView {
-    #[serde(rename = "match")]
-    pub matches: String,
-    pub declared_path: String,
-    pub object: String,
-    pub field: String,
-    pub file: Option<String>,
-    pub line: Option<u32>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Header {
-    pub name: String,
-    pub value: String,
-}
-
-impl RuleView {
-    pub fn of(route: &Route) -> Self {
-        let origin = &route.origin;
-        Self {
-            matches: words::path(route),
-            declared_path: origin.declared_path.to_string(),
-            object: origin.object.to_string(),
-            field: origin.rule.to_string(),
-            file: origin.place.as_ref().map(|place| place.file.to_string()),
-            line: origin.place.as_ref().map(|place| place.line),
-        }
-    }
-}
-
 impl Model {
     pub fn explain(&self, query: &Query) -> Explanation {
-        let mut trace = self.trace(query);
-        let mut found = Explanation { request: query.to_string(), ..Explanation::default() };
+        let trace = self.trace(query);
+        let (host, door) =
+            (HostName::parse(query.host.clone()).unwrap_or_default(), trace.request.peer.door());
+        let name = host.name();
+        let mut found = Explanation {
+            request: query.to_string(),
+            listener: (self.atlas.socket(door).zip(trace.branch))
+                .map(|(socket, branch)| ListenerView::of(socket, &branch.listener)),
+            host: trace.site.map(|site| host_view(site, &trace, name)),
+            rule: trace.route.map(|route| RuleView::of(route, self.secrecy)),
+            ..Explanation::default()
+        };
+        if let Some(why) = trace.hang_up {
+            return Explanation {
+                status: Some(0),
+                reason: Some(NO_CONNECTION.into()),
+                notes: vec![why],
+                ..found
+            };
+        }
+        found.notes.extend(self.doubts(query, name, door));
+        if trace.branch.is_some_and(|branch| branch.listener.security == Security::Closed) {
+            found.notes.push("the listener cannot be served, and keeps its name from the others".to_owned());
+        }
         let sent = trace.request.target.path();
         if let (Ok(normal), false) = (NormalPath::of(sent), trace.request.host.name().is_empty()) {
             found.near_misses =
                 near_misses::find(self, &trace, normal.as_ref().map_or(sent, NormalPath::as_bytes));
         }
-        found.host = trace.site.map(|site| HostView {
-            pattern: site.host.pattern.to_string(),
-            why: words::host_choice(&site.host.pattern).to_owned(),
-            remark: site.host.remark.as_deref().map(str::to_owned),
-        });
-        if let Some(HostTls::Passthrough(backend)) =
-            trace.site.and_then(|site| site.host.tls.as_deref()).filter(|_| query.is_https)
-        {
-            let view = self.backend_view(&Target::new(backend.clone(), Transport::default()));
-            found.backends = vec![BackendView { protocol: "TLS passthrough".to_owned(), ..view }];
+        if trace.passes_through {
+            found.backends = self.relayed_to(&trace);
             (found.outcome, found.target) = (Outcome::Forward, Some(words::bytes(&query.target)));
             return found;
         }
-        found.certificate = query.is_https.then(|| self.certificate_view(trace.request.host.name()));
-        found.rule = trace.route.map(|route| RuleView::of(route));
-        let host_policies = trace.site.and_then(|site| site.host.policies.as_deref());
-        let policies = trace.route.map(|route| &*route.policies).or(host_policies);
-        found.policies = describe(host_policies, trace.route.map(|route| &*route.policies), query);
+        found.certificate = query.is_https.then(|| self.certificate_view(&trace, name));
+        found.policies = describe(&trace, query);
+        self.answer(trace, &mut found);
+        found
+    }
 
-        let own = trace.reply.take().or_else(|| self.forward(&mut trace, &mut found).err());
+    fn answer(&self, mut trace: Trace<'_>, found: &mut Explanation) {
+        let route = trace.route.map(|route| &**route);
+        let policies =
+            route.map(|route| &*route.policies).or(trace.site.and_then(|it| it.host.policies.as_deref()));
+        let usable = || route?.targets().iter().position(|target| target.refusal().is_none());
+        let target = trace.steered.or_else(usable).unwrap_or(0);
+        found.backends = self.backend_views(&trace);
+
+        let own = trace.reply.take().or_else(|| self.forward(&mut trace, target, found).err());
         let mut headers: HeaderMap = own.iter().flat_map(|own| own.headers.clone()).collect();
-        let facts = Facts::new(&trace.request, trace.route.map(|route| &**route));
-        let status = own.as_ref().map_or(StatusCode::OK, |own| own.status);
-        let own = policy::finish_reply(policies, &facts, Author::Proxy, status, &mut headers)
+        let facts = Facts { target, ..Facts::new(&trace.request, route) };
+        let (author, status) =
+            own.as_ref().map_or((Author::Backend, StatusCode::OK), |own| (Author::Proxy, own.status));
+        let own = policy::finish_reply(policies, &facts, author, status, &mut headers)
             .map_or_else(|reason| Some(reason.into()), |()| own);
         found.location = headers
             .remove(LOCATION)
             .filter(|_| status.is_redirection())
             .map(|it| words::bytes(it.as_bytes()));
         headers.remove(http::header::SERVER);
-        found.reply_headers =
-            self.shown(&headers, policies.map(|it| (&it.reply_edits[..], it.response_headers.as_ref())));
+        let rules = [
+            policies.and_then(|it| it.response_headers.as_ref()),
+            route.and_then(|route| route.filters_of(target)?.response_headers.as_ref()),
+        ];
+        found.reply_headers = self.shown(&headers, policies.map_or(&[], |it| &it.reply_edits), rules);
         found.outcome = match (&own, &found.location) {
             (None, _) => Outcome::Forward,
             (Some(_), Some(_)) => Outcome::Redirect,
@@ -173,21 +135,21 @@ impl Model {
         };
         (found.status, found.reason) =
             own.map(|own| (own.status.as_u16(), own.reason.name().to_owned())).unzip();
-        found
     }
 
-    fn forward(&self, trace: &mut Trace<'_>, found: &mut Explanation) -> Result<(), OwnReply> {
+    /// `target` is the position of the backend whose headers are shown.
+    fn forward(&self, trace: &mut Trace<'_>, target: usize, found: &mut Explanation) -> Result<(), OwnReply> {
         let Some(route) = trace.route else { return Ok(()) };
-        let targets = trace.steered.map_or(route.targets(), |position| &route.targets()[position..=position]);
-        found.backends = targets.iter().map(|target| self.backend_view(target)).collect();
-        if let (Some(_), [only]) = (trace.steered, &mut found.backends[..]) {
-            only.weight = 1;
-        }
         found.target = Some(words::bytes(trace.request.current_target().as_bytes()));
         let sent_id = trace.request.headers.get(X_REQUEST_ID).cloned();
-        Forwarder::new(self.edge.ports).prepare(route, trace.steered.unwrap_or(0), &mut trace.request)?;
-        let rules = (&route.policies.request_edits[..], route.policies.request_headers.as_ref());
-        found.request_headers = self.shown(&trace.request.headers, Some(rules));
+        Forwarder::new(self.edge.ports).prepare(route, target, &mut trace.request)?;
+        let own = route.filters_of(target);
+        let rules = [route.policies.request_headers.as_ref(), own.and_then(|it| it.request_headers.as_ref())];
+        found.request_headers = self.shown(&trace.request.headers, &route.policies.request_edits, rules);
+        if route.targets().iter().any(|other| other.refusal().is_none() && other.filters.as_deref() != own) {
+            let backend = &route.targets()[target].backend;
+            found.notes.push(format!("the headers are those for {backend}; the backends' own rules differ"));
+        }
         // So that the same question always has the same answer.
         let id = words::bytes(trace.request.id(false).as_bytes());
         if sent_id.as_ref() != Some(trace.request.id(false)) {
@@ -199,80 +161,59 @@ impl Model {
         trace.refusal.map_or(Ok(()), |reason| Err(reason.into()))
     }
 
-    fn backend_view(&self, target: &Target) -> BackendView {
-        let (endpoints, unavailable) = match self.spec.backends.get(&target.backend) {
-            Some(Destination::Endpoints(addresses)) => {
-                (addresses.iter().map(ToString::to_string).collect(), None)
-            }
-            Some(Destination::External { host, port }) => (vec![format!("{host}:{port}")], None),
-            Some(Destination::Unavailable(reason)) => (Vec::new(), Some(reason.name().to_owned())),
-            None => (Vec::new(), None),
-        };
-        BackendView {
-            namespace: target.backend.namespace.to_string(),
-            service: target.backend.service.to_string(),
-            port: match &target.backend.port {
-                ServicePort::Number(number) => (*number).into(),
-                ServicePort::Name(name) => (**name).into(),
-            },
-            weight: target.weight,
-            canary: target.canary.is_some(),
-            protocol: words::protocol(target),
-            balance: words::balance(target),
-            endpoints,
-            unavailable,
+    /// None for a request that we answer ourselves, unless that is because none may be used.
+    fn backend_views(&self, trace: &Trace<'_>) -> Vec<BackendView> {
+        let Some(route) = trace.route else { return Vec::new() };
+        let view = |target| BackendView::of(target, Some(route), &self.spec);
+        let refusal = route.targets().first().and_then(Target::refusal);
+        match (trace.steered, &trace.reply) {
+            (Some(position), _) => vec![BackendView { weight: 1, ..view(&route.targets()[position]) }],
+            (None, Some(reply)) if Some(reply.reason) != refusal => Vec::new(),
+            (None, _) => route.targets().iter().map(view).collect(),
         }
     }
 
-    fn certificate_view(&self, name: &str) -> CertificateView {
-        let listener = &self.spec.listener;
-        let by_name = self.certificates.get_or_init(|| {
-            listener.certificates.iter().map(|(host, served)| (host, served.clone())).collect::<HostMap<_>>()
-        });
-        let named = by_name.find(name).ok().flatten();
-        let served = named.or(listener.default_certificate.as_ref());
-        let expiry =
-            |seconds: i64| UNIX_EPOCH + Duration::from_secs(seconds.clamp(0, 253_402_300_799).unsigned_abs());
-        CertificateView {
-            secret: served.map(|served| format!("{}/{}", served.secret.namespace, served.secret.name)),
-            is_default: named.is_none(),
-            covers_host: served.is_some_and(|served| served.certificate.covers(name)),
-            names: served.map(|served| served.certificate.names.clone()).unwrap_or_default(),
-            expires: served.map(|served| {
-                humantime::format_rfc3339_seconds(expiry(served.certificate.not_after)).to_string()
-            }),
+    fn relayed_to(&self, trace: &Trace<'_>) -> Vec<BackendView> {
+        let mut views = self.backend_views(trace);
+        if let Some(HostTls::Passthrough(backend)) = trace.site.and_then(|site| site.host.tls.as_deref()) {
+            views.push(BackendView::of(
+                &Target::new(backend.clone(), Transport::default()),
+                None,
+                &self.spec,
+            ));
         }
+        views.into_iter().map(BackendView::passed_through).collect()
     }
 
-    /// A value that a rule gave is hidden if its name suggests a credential, or always for the admin port.
+    fn certificate_view(&self, trace: &Trace<'_>, name: &str) -> CertificateView {
+        if let Some(Greeter::Gateway(branch)) = self.greeter(trace.request.peer.door(), name) {
+            let best = branch.listener.certificates().iter().min_by_key(|it| !it.certificate.covers(name));
+            return CertificateView::of(best, false, name);
+        }
+        let named = self.ingress_certificate(name);
+        CertificateView::of(named.or(self.spec.listener.default_certificate.as_ref()), named.is_none(), name)
+    }
+
+    /// A value that a rule gave may be hidden. `rules` are the route's and the backend's.
     fn shown(
         &self,
         headers: &HeaderMap,
-        rules: Option<(&[HeaderEdit], Option<&HeaderRules>)>,
+        edits: &[HeaderEdit],
+        rules: [Option<&HeaderRules>; 2],
     ) -> Vec<Header> {
-        let (edits, rules) = rules.unwrap_or_default();
         let is_configured = |name: &HeaderName| {
             let has_text = |edit: &HeaderEdit| {
                 !matches!(edit.value.pieces(), [Piece::Variable(proxy::spec::Variable::Builtin(_))])
             };
-            edits.iter().any(|edit| edit.name == name && has_text(edit))
-                || rules.is_some_and(|rules| rules.set.iter().chain(&rules.add).any(|(set, _)| set == name))
-        };
-        let is_public =
-            |name: &HeaderName| matches!(name.as_str(), "host" | "x-forwarded-prefix" | "x-forwarded-proto");
-        let is_credential = |name: &HeaderName| {
-            ["auth", "cookie", "credential", "key", "pass", "secret", "signature", "token"]
-                .iter()
-                .any(|word| name.as_str().contains(word))
+            let mut given = rules.iter().flatten().flat_map(|rules| rules.set.iter().chain(&rules.add));
+            edits.iter().any(|edit| edit.name == name && has_text(edit)) || given.any(|(set, _)| set == name)
         };
         let mut shown: Vec<Header> = (headers.iter())
             .map(|(name, value)| {
-                let is_hidden = is_configured(name)
-                    && !is_public(name)
-                    && (self.hides_header_values || is_credential(name));
+                let is_hidden = is_configured(name) && self.secrecy.hides(name.as_str());
                 Header {
                     name: name.to_string(),
-                    value: if is_hidden { HIDDEN.to_owned() } else { words::bytes(value.as_bytes()) },
+                    value: if is_hidden { words::HIDDEN.to_owned() } else { words::bytes(value.as_bytes()) },
                 }
             })
             .collect();
@@ -281,13 +222,30 @@ impl Model {
     }
 }
 
-/// The host's own come first, but for those that every route repeats.
-fn describe(host: Option<&Policies>, route: Option<&Policies>, query: &Query) -> Vec<Policy> {
+fn host_view(site: &Site, trace: &Trace<'_>, name: &str) -> HostView {
+    let pattern = &site.host.pattern;
+    let why = match trace.branch {
+        None => words::host_choice(pattern).to_owned(),
+        Some(branch) => {
+            let tried =
+                branch.sites(name).map(|site| &site.host.pattern).take_while(|tried| *tried != pattern);
+            words::gateway_host_choice(pattern, tried)
+        }
+    };
+    HostView { pattern: pattern.to_string(), why, remark: site.host.remark.as_deref().map(str::to_owned) }
+}
+
+/// The listener's come first, and then the host's own, but for those that every route repeats.
+fn describe(trace: &Trace<'_>, query: &Query) -> Vec<Policy> {
+    let host = trace.site.and_then(|site| site.host.policies.as_deref());
+    let route = trace.route.map(|route| &*route.policies);
+    let of_listener = trace.branch.map(|branch| policies::of_listener(&branch.listener));
     let of_host = host.map(|host| match route {
         Some(_) => policies::describe(&Policies { script: host.script.clone(), ..Policies::default() }),
         None => policies::describe(host),
     });
-    let mut all: Vec<Policy> = of_host.into_iter().chain(route.map(policies::describe)).flatten().collect();
+    let mut all: Vec<Policy> =
+        [of_listener, of_host, route.map(policies::describe)].into_iter().flatten().flatten().collect();
     for policy in all.iter_mut().filter(|policy| policy.name == "address list") {
         policy.at_run_time = query.client.is_none();
     }

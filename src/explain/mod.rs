@@ -1,11 +1,14 @@
 //! `explain`: where one request goes, and why. It sends nothing.
 
+pub mod doors;
 mod explanation;
 mod model;
 pub mod near_misses;
 pub mod policies;
 mod query;
+mod rivals;
 mod text;
+mod views;
 pub mod words;
 
 use std::net::IpAddr;
@@ -13,15 +16,17 @@ use std::process::ExitCode;
 
 use anyhow::anyhow;
 use clap::Args;
-use control::{Options, Store};
-pub use explanation::{Explanation, Header, Outcome, RuleView};
+use control::{NamespacedName, Options, Store};
+pub use explanation::{Explanation, Outcome};
 use http::Method;
 pub use model::{Model, Trace};
 use proxy::request::HostName;
 pub use query::Query;
+pub use rivals::unmet;
 pub use text::render;
+pub use views::{Header, ListenerView, RuleView};
 
-use crate::args::{EdgeFlags, SourceFlags};
+use crate::args::{EdgeFlags, SourceFlags, with_own_addresses};
 use crate::client::Address;
 use crate::output::OutputFlags;
 
@@ -65,17 +70,31 @@ pub struct Question {
     /// The subject of the client's certificate, such as `CN=billing`. A valid one is assumed wherever one is asked for
     #[arg(long, value_name = "DN")]
     client_subject: Option<String>,
+
+    /// The Gateway at whose address the request arrives [default: the address that has its host]
+    #[arg(long, value_name = "NS/NAME")]
+    gateway: Option<String>,
 }
 
 pub async fn run(flags: ExplainFlags) -> anyhow::Result<ExitCode> {
-    let query = flags.question.query().map_err(|cause| anyhow!(cause))?;
+    let (question, failed) = (&flags.question, |cause: String| anyhow!(cause));
+    let (query, gateway) = (question.query().map_err(failed)?, question.gateway().map_err(failed)?);
     let found = match &flags.admin {
-        Some(admin) => admin.admin(&format!("/api/explain?{}", flags.question.encode())).await?,
+        Some(admin) => admin.admin(&format!("/api/explain?{}", question.encode())).await?,
         None => {
-            let options = flags.source.compile.options();
-            let loaded = control::load(flags.source.source(), options.clone()).await?;
-            let notes = other_classes(&loaded.store, &options, &query);
-            Explanation { notes, ..Model::new(loaded.compiled.spec, flags.edge.edge()).explain(&query) }
+            let (source, options) =
+                (flags.source.source(), flags.edge.ports.offline(flags.source.compile.options()));
+            let options = with_own_addresses(options, &source, gateway.as_ref());
+            let loaded = control::load(source, options.clone()).await?;
+            let host = HostName::parse(query.host.clone()).unwrap_or_default();
+            let notes = [
+                other_classes(&loaded.store, &options, &host),
+                control::check::obstacles(&loaded, host.name()),
+            ];
+            let mut found =
+                question.answer(Model::new(loaded.compiled.spec, flags.edge.edge())).map_err(failed)?;
+            found.notes.extend(notes.into_iter().flatten());
+            found
         }
     };
     flags.output.print(&found, render)?;
@@ -83,8 +102,7 @@ pub async fn run(flags: ExplainFlags) -> anyhow::Result<ExitCode> {
 }
 
 /// A 404 is a poor answer to someone whose Ingress is right there, under another class.
-fn other_classes(store: &Store, options: &Options, query: &Query) -> Vec<String> {
-    let host = HostName::parse(query.host.clone()).unwrap_or_default();
+fn other_classes(store: &Store, options: &Options, host: &HostName) -> Vec<String> {
     let wildcard = host.name().split_once('.').map(|(_, parent)| format!("*.{parent}"));
     let names_host = |name: &str| name.eq_ignore_ascii_case(host.name()) || Some(name) == wildcard.as_deref();
     let mut others = control::of_other_classes(store, options);
@@ -106,7 +124,7 @@ fn other_classes(store: &Store, options: &Options, query: &Query) -> Vec<String>
 }
 
 impl Question {
-    /// From a URL's query: `url`, and any of `method`, `header`, `client` and `client_subject`.
+    /// From a URL's query: `url`, and any of `method`, `header`, `client`, `client_subject` and `gateway`.
     pub fn decode(query: &str) -> Self {
         let mut question = Self::default();
         for (name, value) in
@@ -118,13 +136,24 @@ impl Question {
                 "header" => question.headers.push(value),
                 "client" => question.client = Some(value),
                 "client_subject" => question.client_subject = Some(value),
+                "gateway" => question.gateway = Some(value),
                 _ => {}
             }
         }
         question
     }
 
-    pub fn query(&self) -> Result<Query, String> {
+    pub fn answer(&self, mut model: Model) -> Result<Explanation, String> {
+        model.gateway = self.gateway()?;
+        doors::check_gateway(&model.spec, model.gateway.as_ref())?;
+        Ok(model.explain(&self.query()?))
+    }
+
+    fn gateway(&self) -> Result<Option<NamespacedName>, String> {
+        self.gateway.as_deref().map(doors::parse_gateway).transpose()
+    }
+
+    fn query(&self) -> Result<Query, String> {
         let method = self.method.as_deref().unwrap_or("GET");
         let method = Method::try_from(method)
             .map_err(|_| format!("{method:?} is not a method; write one such as `POST`"))?;
@@ -138,8 +167,12 @@ impl Question {
     }
 
     fn encode(&self) -> String {
-        let optional =
-            [("method", &self.method), ("client", &self.client), ("client_subject", &self.client_subject)];
+        let optional = [
+            ("method", &self.method),
+            ("client", &self.client),
+            ("client_subject", &self.client_subject),
+            ("gateway", &self.gateway),
+        ];
         form_urlencoded::Serializer::new(String::new())
             .append_pair("url", &self.url)
             .extend_pairs(optional.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?))))

@@ -1,12 +1,13 @@
 //! The rules that a reader might have expected to win, and why each did not.
 
+use proxy::request::Request;
 use proxy::routing::Site;
-use proxy::spec::{Anchor, Case, HostPattern, PathMatch, Pattern, Route, Rule};
+use proxy::spec::{Anchor, Case, Door, Host, HostPattern, PathMatch, Pattern, Route, Rule};
 use serde::{Deserialize, Serialize};
 
-use super::explanation::RuleView;
+use super::views::RuleView;
 use super::words::bytes;
-use super::{Model, Trace};
+use super::{Model, Trace, rivals};
 
 const MAX_SHOWN: usize = 8;
 
@@ -19,39 +20,67 @@ pub struct NearMiss {
 
 /// `path` is the normal form of the path as the client sent it.
 pub fn find(model: &Model, trace: &Trace<'_>, path: &[u8]) -> Vec<NearMiss> {
-    let miss = |site: &Site, route: &Route, why| NearMiss {
-        host: site.host.pattern.to_string(),
-        rule: RuleView::of(route),
+    let miss = |host: &Host, route: &Route, why| NearMiss {
+        host: host.pattern.to_string(),
+        rule: RuleView::of(route, model.secrecy),
         why,
     };
-    let is_written = |route: &&Route| route.origin.rule != Rule::Implied;
-    let mut misses = Vec::new();
-    if let Some(site) = trace.site {
-        let others = site.routes().iter().map(|route| &**route).filter(is_written);
-        let others = others.filter(|route| trace.route.is_none_or(|winner| winner.origin != route.origin));
-        let (mut almost, mut beaten) = (Vec::new(), Vec::new());
-        for route in others {
-            match (route.path.matches(path), trace.route) {
-                (Ok(true), Some(winner)) => beaten.push(miss(site, route, why_beaten(route, winner, path))),
-                (Ok(false), _) => almost.extend(why_not(route, path).map(|why| miss(site, route, why))),
-                _ => {}
-            }
+    let is_other = |route: &&Route| {
+        route.origin.rule != Rule::Implied && trace.route.is_none_or(|winner| winner.origin != route.origin)
+    };
+    let (request, name) = (&trace.request, trace.request.host.name());
+    let (mut almost, mut beaten) = (Vec::new(), Vec::new());
+    let tried = tried(trace);
+    for site in &tried {
+        for route in site.routes().iter().map(|route| &**route).filter(is_other) {
+            let (list, why) = match (route.path.matches(path), rivals::unmet(route, request)) {
+                (Ok(true), None) => (&mut beaten, trace.route.map(|winner| why_beaten(route, winner, path))),
+                (Ok(true), unmet) => (&mut almost, unmet),
+                (Ok(false), _) => (&mut almost, why_not(route, path)),
+                (Err(_), _) => continue,
+            };
+            list.extend(why.map(|why| miss(&site.host, route, why)));
         }
-        misses.extend(almost.into_iter().chain(beaten));
     }
-    let name = trace.request.host.name();
-    for site in
-        model.sites().filter(|site| trace.site.is_none_or(|chosen| chosen.host.pattern != site.host.pattern))
-    {
-        let Some(why) = why_another_host(&site.host.pattern, name, trace.site) else { continue };
-        let route =
-            site.routes().iter().map(|route| &**route).find(|route| route.path.matches(path) == Ok(true));
-        misses.extend(route.filter(is_written).map(|route| miss(site, route, why)));
+
+    let is_shared = !matches!(request.peer.door(), Door::Port(_));
+    let of_ingress = model
+        .spec
+        .listener
+        .hosts
+        .iter()
+        .filter(|_| is_shared)
+        .filter_map(|host| Some((&**host, why_another_host(&host.pattern, name, trace)?)));
+    let others = of_ingress.chain(rivals::hosts(model, trace));
+    let others = others.filter(|(host, _)| tried.iter().all(|site| !std::ptr::eq(&*site.host, *host)));
+    let elsewhere = others.filter_map(|(host, why)| {
+        let route = host.routes.iter().map(|route| &**route).find(|route| takes(route, path, request));
+        route.filter(is_other).map(|route| miss(host, route, why))
+    });
+    let mut misses: Vec<NearMiss> = Vec::new();
+    // One declared path may have become several routes, on several hosts and listeners.
+    for miss in almost.into_iter().chain(beaten).chain(elsewhere) {
+        let is_new = |known: &NearMiss| {
+            (&known.rule.object, &known.rule.field) != (&miss.rule.object, &miss.rule.field)
+        };
+        if misses.len() < MAX_SHOWN && misses.iter().all(is_new) {
+            misses.push(miss);
+        }
     }
-    // One declared path may have become several routes.
-    misses.dedup_by(|a, b| (&a.rule.object, &a.rule.field) == (&b.rule.object, &b.rule.field));
-    misses.truncate(MAX_SHOWN);
     misses
+}
+
+/// The hosts whose routes the request was held against, in order.
+fn tried<'a>(trace: &Trace<'a>) -> Vec<&'a Site> {
+    let Some(branch) = trace.branch else { return Vec::from_iter(trace.site) };
+    let mut sites = Vec::from_iter(branch.sites(trace.request.host.name()).map(|site| &**site));
+    let is_winners = |site: &&Site| trace.route.and(trace.site).is_some_and(|won| std::ptr::eq(won, *site));
+    sites.truncate(sites.iter().position(is_winners).map_or(usize::MAX, |last| last + 1));
+    sites
+}
+
+fn takes(route: &Route, path: &[u8], request: &Request) -> bool {
+    route.path.matches(path) == Ok(true) && rivals::unmet(route, request).is_none()
 }
 
 /// Why a route that comes close does not match.
@@ -102,6 +131,7 @@ fn why_no_match(pattern: &Pattern, path: &[u8]) -> Option<String> {
 fn why_beaten(loser: &Route, winner: &Route, path: &[u8]) -> String {
     let (lost, won) = (&loser.origin.declared_path, &winner.origin.declared_path);
     let why = match (&loser.path, &winner.path) {
+        _ if matches!(winner.origin.rule, Rule::Match { .. }) => rivals::precedence(winner, loser),
         _ if winner.path.matches(path) != Ok(true) => {
             return "it matches the path as sent, before a rewrite routed it again".to_owned();
         }
@@ -120,10 +150,16 @@ fn why_beaten(loser: &Route, winner: &Route, path: &[u8]) -> String {
     format!("it also matches, but {why}")
 }
 
-fn why_another_host(pattern: &HostPattern, name: &str, chosen: Option<&Site>) -> Option<String> {
+/// For one of Ingress's hosts.
+fn why_another_host(pattern: &HostPattern, name: &str, trace: &Trace<'_>) -> Option<String> {
     let passed_over = || {
-        chosen.map(|site| {
-            format!("`{}` was chosen, and another host's paths are never tried", site.host.pattern)
+        let chosen = &trace.site?.host.pattern;
+        Some(match trace.branch {
+            None => format!("`{chosen}` was chosen, and another host's paths are never tried"),
+            Some(branch) => format!(
+                "{} has `{chosen}` on the shared socket, where Ingress has nothing as specific",
+                branch.listener.gateway
+            ),
         })
     };
     match pattern {
@@ -136,11 +172,7 @@ fn why_another_host(pattern: &HostPattern, name: &str, chosen: Option<&Site>) ->
             }
             _ => passed_over(),
         },
-        HostPattern::Exact(exact)
-            if exact.strip_prefix("www.") == Some(name) || name.strip_prefix("www.") == Some(exact) =>
-        {
-            Some(format!("`{exact}` and `{name}` are different hosts"))
-        }
+        HostPattern::Exact(_) => rivals::misspelt(pattern, name),
         HostPattern::Any => passed_over(),
         _ => None,
     }

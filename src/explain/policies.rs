@@ -1,8 +1,10 @@
 //! A route's policies in words, in the order in which they run. No secret or header value is among them.
 
+use std::time::Duration;
+
 use proxy::spec::{
-    AfterRewrite, AllowedOrigin, Demand, HeaderEdit, HeaderRules, Policies, RemoteHost, Rewrite, Satisfy,
-    Step, Verdict,
+    AfterRewrite, AllowedOrigin, Cors, Demand, GatewayListener, HeaderEdit, HeaderRules, Policies, Preflight,
+    Reason, RemoteHost, Retry, Rewrite, Satisfy, Step, Target, Verdict,
 };
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +27,46 @@ pub fn describe(policies: &Policies) -> Vec<Policy> {
     all.0
 }
 
+/// What a listener does in the handshake.
+pub fn of_listener(listener: &GatewayListener) -> Vec<Policy> {
+    describe(&Policies { client_auth: listener.client_auth().cloned(), ..Policies::default() })
+}
+
+/// What happens to one backend's share alone.
+pub fn of_target(target: &Target) -> Vec<Policy> {
+    let mut all = Lines::default();
+    if let Some(filters) = &target.filters {
+        all.add("request headers", edits(&[], filters.request_headers.as_ref()));
+        all.add("reply headers", edits(&[], filters.response_headers.as_ref()));
+    }
+    all.0
+}
+
+/// Such as `request 10s, each attempt 2s`.
+pub fn timeouts(policies: &Policies) -> Option<String> {
+    /// What a rule without a limit has in its place.
+    const NEVER: Duration = Duration::from_secs(365 * 24 * 3600);
+    let silence = &policies.timeouts;
+    let limits = match policies.deadlines.as_deref() {
+        Some(deadlines) => vec![("request", deadlines.request), ("each attempt", deadlines.attempt)],
+        None if silence.read >= Some(NEVER) && silence.connect.is_none() => return Some("none".to_owned()),
+        None => vec![("connect", silence.connect), ("read", silence.read), ("send", silence.send)],
+    };
+    let limits = limits.into_iter().filter_map(|(stage, limit)| Some(format!("{stage} {:?}", limit?)));
+    Some(list(limits)).filter(|text| !text.is_empty())
+}
+
+/// Such as `at most 3 attempts, also after 503, 100ms apart`.
+pub fn retries(retry: &Retry) -> String {
+    let statuses = list(retry.on_statuses.iter().map(|status| status.as_str()));
+    let parts = [
+        Some(format!("at most {} attempts", retry.attempts)),
+        (!statuses.is_empty()).then(|| format!("also after {statuses}")),
+        retry.backoff.map(|wait| format!("{wait:?} apart")),
+    ];
+    list(parts.into_iter().flatten())
+}
+
 #[derive(Default)]
 struct Lines(Vec<Policy>);
 
@@ -39,10 +81,11 @@ impl Lines {
 }
 
 fn before_access(policies: &Policies, all: &mut Lines) {
-    all.add(
-        "closed",
-        policies.closed.map(|_| "a rule cannot be honoured; `postern check` says which".to_owned()),
-    );
+    let closed = policies.closed.map(|reason| match reason {
+        Reason::InvalidBackend | Reason::UnsupportedBackend => "the rule has no backend",
+        _ => "a rule cannot be honoured; `postern check` says which",
+    });
+    all.add("closed", closed.map(str::to_owned));
     let certificate = policies.client_auth.as_ref().map(|auth| {
         let demand = match auth.demand {
             Demand::Required => "a valid one is required",
@@ -55,18 +98,7 @@ fn before_access(policies: &Policies, all: &mut Lines) {
     });
     all.add_undecided("client certificate", certificate);
     all.add("body limit", policies.max_body_bytes.map(|limit| format!("413 above {limit} bytes")));
-    let origin = |origin: &AllowedOrigin| match origin {
-        AllowedOrigin::Exact(exact) => exact.to_string(),
-        AllowedOrigin::OneLabel { before, after } | AllowedOrigin::Labels { before, after } => {
-            format!("{before}*{after}")
-        }
-        AllowedOrigin::Any => "*".to_owned(),
-    };
-    let origins = policies
-        .cors
-        .as_ref()
-        .map(|cors| cors.origins.as_ref().map(|origins| list(origins.iter().map(origin))));
-    all.add("CORS", origins.map(|origins| format!("allows {}", origins.as_deref().unwrap_or("any origin"))));
+    all.add("CORS", policies.cors.as_deref().map(cors));
     for step in &policies.script {
         let name = match step {
             Step::Rewrite(_) => "rewrite",
@@ -79,13 +111,36 @@ fn before_access(policies: &Policies, all: &mut Lines) {
         "HTTPS redirect",
         policies.https_redirect.as_ref().map(|it| format!("plain HTTP gets {}", it.status.as_str())),
     );
-    all.add(
-        "replace prefix",
-        policies
-            .rewrite
-            .as_ref()
-            .map(|(Rewrite::ReplacePrefix(with) | Rewrite::ReplacePath(with))| format!("with `{with}`")),
-    );
+    all.add("redirect", policies.redirect.as_deref().map(words::redirect));
+    match &policies.rewrite {
+        Some(Rewrite::ReplacePrefix(with)) => all.add("replace prefix", Some(format!("with `{with}`"))),
+        Some(Rewrite::ReplacePath(with)) => all.add("replace path", Some(format!("with `{with}`"))),
+        None => {}
+    }
+}
+
+fn cors(cors: &Cors) -> String {
+    let origin = |origin: &AllowedOrigin| match origin {
+        AllowedOrigin::Exact(exact) => exact.to_string(),
+        AllowedOrigin::OneLabel { before, after } | AllowedOrigin::Labels { before, after } => {
+            format!("{before}*{after}")
+        }
+        AllowedOrigin::Any => "*".to_owned(),
+    };
+    let origins = match cors.origins.as_deref() {
+        None => "any origin".to_owned(),
+        Some([]) => "no origin".to_owned(),
+        Some(origins) => list(origins.iter().map(origin)),
+    };
+    let Preflight::Fetch { echo_method, echo_headers } = cors.preflight else {
+        return format!("allows {origins}");
+    };
+    let settings = cors.headers.iter().map(|(name, value)| {
+        format!("{} {}", name.as_str().trim_start_matches("access-control-"), words::bytes(value.as_bytes()))
+    });
+    let echoes = [(echo_method, "any method"), (echo_headers, "any header")];
+    let echoes = echoes.into_iter().filter(|(is_on, _)| *is_on).map(|(_, what)| what.to_owned());
+    Vec::from_iter([format!("allows {origins}")].into_iter().chain(echoes).chain(settings)).join("; ")
 }
 
 fn access(policies: &Policies, all: &mut Lines) {
@@ -145,17 +200,14 @@ fn to_backend(policies: &Policies, all: &mut Lines) {
             .url
             .as_ref()
             .map_or(mirror.target.backend.to_string(), |(host, _)| words::bytes(host.as_bytes()));
-        all.add("mirror", Some(format!("a copy goes to {to}")));
+        match mirror.share {
+            (some, of) if some == of => all.add("mirror", Some(format!("a copy goes to {to}"))),
+            (some, of) => all.add_undecided("mirror", Some(format!("a copy of {some} in {of} goes to {to}"))),
+        }
     }
     all.add("request headers", edits(&policies.request_edits, policies.request_headers.as_ref()));
-    let timeouts = [
-        ("connect", policies.timeouts.connect),
-        ("read", policies.timeouts.read),
-        ("send", policies.timeouts.send),
-    ];
-    let timeouts = timeouts.into_iter().filter_map(|(stage, limit)| Some(format!("{stage} {:?}", limit?)));
-    all.add("timeouts", Some(list(timeouts)).filter(|text| !text.is_empty()));
-    all.add("retries", policies.retry.as_ref().map(|retry| format!("at most {} attempts", retry.attempts)));
+    all.add("timeouts", timeouts(policies));
+    all.add("retries", policies.retry.as_deref().map(retries));
 }
 
 fn to_client(policies: &Policies, all: &mut Lines) {

@@ -5,11 +5,14 @@ use std::net::IpAddr;
 
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Method};
+use proxy::request::PublicPorts;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Query {
     pub method: Method,
     pub is_https: bool,
+    /// The one that the client connects to, whatever its Host says.
+    pub port: u16,
     /// The Host, which may be malformed: that is the server's to judge.
     pub host: HeaderValue,
     /// The path and query. It starts with `/`, and has no space or control character.
@@ -49,6 +52,7 @@ impl Query {
         Ok(Self {
             method,
             is_https,
+            port: Self::port_of(host, is_https),
             host: HeaderValue::from_bytes(host.as_bytes())
                 .map_err(|_| refuse("has a host that cannot be sent"))?,
             target: format!("{}{target}", if target.starts_with('/') { "" } else { "/" }).into(),
@@ -56,6 +60,12 @@ impl Query {
             client: None,
             client_subject: None,
         })
+    }
+
+    /// The port that a URL's host and port lead to.
+    pub fn port_of(authority: &str, is_https: bool) -> u16 {
+        let written = authority.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
+        written.unwrap_or(PublicPorts::default().of(is_https))
     }
 
     /// Takes `Name: value`. As in curl, a Host replaces the URL's.

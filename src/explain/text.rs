@@ -2,7 +2,8 @@
 
 use proxy::spec::Reason;
 
-use super::explanation::{BackendView, CertificateView, Header, RuleView};
+use super::explanation::NO_CONNECTION;
+use super::views::{BackendView, CertificateView, Header, ListenerView, RuleView};
 use super::{Explanation, Outcome, words};
 use crate::output::{Style, Text};
 
@@ -14,6 +15,9 @@ pub fn render(found: &Explanation, text: &mut Text) {
     verdict(found, text);
     text.end().end();
 
+    if let Some(listener) = &found.listener {
+        render_listener(listener, text);
+    }
     match &found.host {
         Some(host) => {
             label(text, "Host")
@@ -30,8 +34,11 @@ pub fn render(found: &Explanation, text: &mut Text) {
         render_certificate(certificate, label(text, "Certificate"));
     }
     if let Some(rule) = &found.rule {
-        label(text, "Rule").plain(&rule.matches).end();
+        label(text, "Rule").plain(rule.conditions()).end();
         label(text, "").styled(Style::Faint, origin(rule)).end();
+        if let Some(dialect) = &rule.dialect {
+            label(text, "Dialect").plain(dialect).end();
+        }
     }
     for (position, policy) in found.policies.iter().enumerate() {
         label(text, if position == 0 { "Policies" } else { "" }).plain(format_args!(
@@ -55,7 +62,7 @@ pub fn render(found: &Explanation, text: &mut Text) {
         let is_elsewhere = found.host.as_ref().is_none_or(|host| host.pattern != miss.host);
         let host = if is_elsewhere { format!(" on {}", miss.host) } else { String::new() };
         label(text, if position == 0 { "Near misses" } else { "" })
-            .plain(format_args!("{}{host}: {}", miss.rule.matches, miss.why))
+            .plain(format_args!("{}{host}: {}", miss.rule.conditions(), miss.why))
             .end();
         label(text, "").styled(Style::Faint, format_args!("  {}", origin(&miss.rule))).end();
     }
@@ -71,6 +78,10 @@ fn verdict(found: &Explanation, text: &mut Text) {
     let (status, reason) = (found.status.unwrap_or_default(), found.reason.as_deref().unwrap_or_default());
     match found.outcome {
         Outcome::Forward => {
+            let name = |backend: &BackendView| match (backend.status, backend.unavailable.as_deref()) {
+                (Some(status), Some(reason)) if is_refusal(reason) => format!("a {status}"),
+                _ => name(backend),
+            };
             let backends = found.backends.iter().map(name).collect::<Vec<_>>().join(" or ");
             text.styled(Style::Good, "goes to")
                 .plain(format_args!(" {backends} as {}", found.target.as_deref().unwrap_or_default()));
@@ -79,6 +90,7 @@ fn verdict(found: &Explanation, text: &mut Text) {
             text.styled(Style::Warning, format_args!("redirects ({status})"));
             text.plain(format_args!(" to {}", found.location.as_deref().unwrap_or_default()));
         }
+        Outcome::Respond if reason == NO_CONNECTION => drop(text.styled(Style::Bad, "gets no connection")),
         Outcome::Respond => {
             text.styled(
                 if status < 400 { Style::Warning } else { Style::Bad },
@@ -89,8 +101,21 @@ fn verdict(found: &Explanation, text: &mut Text) {
     }
 }
 
+fn render_listener(listener: &ListenerView, text: &mut Text) {
+    let ListenerView { gateway, listener_set, name, protocol, port, hostname, is_shared } = listener;
+    let socket = if *is_shared { "  (on the socket that Ingress has)" } else { "" };
+    label(text, "Gateway").plain(gateway).styled(Style::Faint, socket).end();
+    let set = listener_set.as_ref().map(|set| format!(" of ListenerSet {set}")).unwrap_or_default();
+    let hosts = if hostname == "*" { "any host" } else { hostname };
+    label(text, "Listener").plain(format_args!("{name}{set}: {protocol} on port {port}, for {hosts}")).end();
+}
+
 fn render_certificate(certificate: &CertificateView, text: &mut Text) {
     match (&certificate.secret, &certificate.expires) {
+        (None, _) if !certificate.is_default => {
+            text.plain("the listener's, whose Secret was not seen; without that it is not served").end();
+            return;
+        }
         (Some(secret), Some(expires)) => {
             let default = if certificate.is_default { "the default, " } else { "" };
             text.plain(format_args!(
@@ -120,12 +145,24 @@ fn render_backend(backend: &BackendView, total_weight: Option<u64>, text: &mut T
     label(text.end(), "");
     match (&backend.unavailable, &backend.endpoints[..]) {
         (Some(reason), _) => {
-            text.styled(Style::Bad, format_args!("503 for now ({reason}): {}", meaning(reason)))
+            let fate = backend.status.map_or("no connection".to_owned(), |status| status.to_string());
+            let how_long = if is_refusal(reason) { "" } else { " for now" };
+            text.styled(Style::Bad, format_args!("{fate}{how_long} ({reason}): {}", meaning(reason)))
         }
         (None, [only]) => text.plain(format_args!("endpoint {only}")),
         (None, all) => text.plain(format_args!("endpoints {}, {}", words::list(all), backend.balance)),
     };
     text.end();
+    for policy in &backend.policies {
+        label(text, "").plain(format_args!("{}: {}", policy.name, policy.effect)).end();
+    }
+}
+
+/// Whether the manifests keep requests from a backend, and not its state.
+fn is_refusal(reason: &str) -> bool {
+    let refusals =
+        [Reason::InvalidBackend, Reason::InvalidFilter, Reason::UnsupportedBackend, Reason::RouteClosed];
+    refusals.iter().any(|known| known.name() == reason)
 }
 
 fn headers(headers: &[Header], title: &str, text: &mut Text) {

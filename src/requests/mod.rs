@@ -101,12 +101,7 @@ impl Requests {
 
     /// Whether the same request is also here with `https`.
     pub fn has_over_https(&self, request: &Request) -> bool {
-        self.counts.contains_key(&*format!(
-            "{} https://{}{}",
-            request.method(),
-            request.host(),
-            request.target()
-        ))
+        self.counts.contains_key(&request.over_https())
     }
 
     pub fn unreadable(&self) -> impl Iterator<Item = &Unreadable> {

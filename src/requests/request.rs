@@ -4,11 +4,14 @@ use std::borrow::{Borrow, Cow};
 use std::fmt::{self, Write};
 
 use clap::ValueEnum;
+use http::{HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 
 use super::line::Fault;
+use crate::explain::words::{HIDDEN, Secrecy};
 
 /// `METHOD scheme://host/target`, in visible ASCII. The host is in lower case, without the scheme's own port.
+/// A probe may also have headers, each on a line of its own.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Request(Box<str>);
@@ -35,12 +38,38 @@ impl Request {
         Some(Self(text.into()))
     }
 
+    /// `None` if the value cannot be a header's.
+    pub fn with_header(self, name: &HeaderName, value: &str) -> Option<Self> {
+        HeaderValue::from_str(value).ok().map(|_| Self(format!("{}\n{name}: {value}", self.0).into()))
+    }
+
+    /// The same request with `https`.
+    pub fn over_https(&self) -> Self {
+        Self(self.0.replacen(" http://", " https://", usize::from(self.scheme() == Scheme::Http)).into())
+    }
+
+    /// The method and the URL.
+    pub fn line(&self) -> &str {
+        self.0.split_once('\n').map_or(&self.0, |(line, _)| line)
+    }
+
+    /// Each name with its value.
+    pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.split('\n').skip(1).filter_map(|header| header.split_once(": "))
+    }
+
+    /// The same for a reader. A probe's values come from the manifests, and may be credentials.
+    pub fn shown_headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.headers()
+            .map(|(name, value)| (name, if Secrecy::Credentials.hides(name) { HIDDEN } else { value }))
+    }
+
     pub fn method(&self) -> &str {
         self.0.split_once(' ').map_or("", |(method, _)| method)
     }
 
     pub fn url(&self) -> &str {
-        self.0.split_once(' ').map_or("", |(_, url)| url)
+        self.line().split_once(' ').map_or("", |(_, url)| url)
     }
 
     pub fn scheme(&self) -> Scheme {
@@ -182,6 +211,7 @@ impl Borrow<str> for Request {
 
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(self.line())?;
+        self.shown_headers().try_for_each(|(name, value)| write!(f, " -H '{name}: {value}'"))
     }
 }

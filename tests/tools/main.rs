@@ -12,6 +12,7 @@ mod completions;
 mod convert;
 mod diff;
 mod explain;
+mod gateway;
 mod manual;
 mod page;
 mod reader;

@@ -1,6 +1,7 @@
 //! The page on the admin port, in a real browser. Chromium takes seconds to start, so one serves every check.
 
-use testkit::{Backend, Certificate, Postern, Proxy, Value, ingress, service};
+use testkit::gateway::{gateway, http_route, listener, rule};
+use testkit::{Backend, Certificate, Postern, Proxy, Value, ingress, json, service};
 
 use crate::browser::Browser;
 
@@ -8,6 +9,7 @@ use crate::browser::Browser;
 async fn the_page_works_in_chromium() {
     let mut browser = Browser::start().await;
     a_small_site_is_shown_and_explained(&mut browser).await;
+    a_gateways_routes_are_shown_and_explained(&mut browser).await;
     hostile_text_stays_text(&mut browser).await;
     five_thousand_routes_are_paged_and_filtered(&mut browser).await;
     assert_eq!(browser.close().await, [Value::Null; 0]);
@@ -52,6 +54,21 @@ async fn a_small_site_is_shown_and_explained(browser: &mut Browser) {
         assert_eq!(browser.texts("td").await[0], first_cell);
         browser.photograph(tab).await;
     }
+}
+
+async fn a_gateways_routes_are_shown_and_explained(browser: &mut Browser) {
+    let asks = json!({"matches": [{"method": "POST", "headers": [{"name": "x-version", "value": "2"}]}]});
+    let written = [rule("PathPrefix /orders -> orders", asks), rule("PathPrefix / -> web", json!({}))];
+    let site = (gateway("edge", [listener("http HTTP 80")]), http_route("api", "edge", &["a.test"], written));
+    let proxy = Postern::new(crate::BINARY).serve(site).await;
+    open(browser, &proxy).await;
+    // With the test kit's own Ingress.
+    assert_eq!(browser.texts(".tab .count").await[0], "3");
+    browser.submit("url", "a.test/orders").await;
+    assert!(browser.texts("#explanation").await[0].contains("the method is GET"));
+    browser.photograph("gateway").await;
+    browser.submit("filter", "shop/edge x-version").await;
+    assert_eq!(browser.texts("td small").await, ["POST", "header x-version: (hidden)", "shop/edge http:80"]);
 }
 
 async fn hostile_text_stays_text(browser: &mut Browser) {

@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use super::{Note, Pass, counted};
 use crate::annotations::{DEFAULT_CLASS, LEGACY_CLASS};
 use crate::diagnostic::quoted;
-use crate::objects::{Ingress, IngressClass};
+use crate::objects::{Ingress, IngressClass, Kind};
 use crate::{Code, Diagnostic, Field, Provenance, Store};
 
 /// A warning for each that no controller claims, and one note for those that another does.
@@ -25,9 +25,14 @@ pub(super) fn left_out(pass: &Pass, store: &Store) -> (Vec<Diagnostic>, Option<N
             None => *others.entry(class_name(ingress, store).unwrap_or("none")).or_default() += 1,
         }
     }
-    if pass.declared.is_empty() {
+    if pass.declared.is_empty() && pass.ours.gateways() + pass.ours.routes().count() == 0 {
+        let has_resources = Kind::ALL.into_iter().any(|kind| kind.is_custom() && store.has_any(kind));
         let (cause, fix) = match store.ingresses().next() {
-            None => ("there is no Ingress", "check the path, or the context and namespace"),
+            None if has_resources => (
+                "no Gateway is ours",
+                "include the Gateway and its class, or pass `--gateway-controller`, as to `serve`",
+            ),
+            None => ("there is no Ingress or Gateway", "check the path, or the context and namespace"),
             Some(_) => (
                 "no Ingress is ours",
                 "pass `--dialect`, `--ingress-class` or `--controller-class`, as to `serve`",

@@ -27,6 +27,20 @@ const HARMLESS: &[&str] = &[
     "name",
     "port",
     "number",
+    "gatewayClassName",
+    "listeners",
+    "protocol",
+    "hostname",
+    "hostnames",
+    "parentRefs",
+    "sectionName",
+    "namespace",
+    "matches",
+    "method",
+    "filters",
+    "type",
+    "backendRefs",
+    "weight",
 ];
 
 /// Reads each file once.
@@ -70,9 +84,13 @@ fn entry(line: &str, key: &str, cause: &str) -> Option<String> {
 
 /// Whether the line starts with a key, has only harmless ones, and does not run on into another object.
 fn is_harmless(line: &str) -> bool {
-    let is_key = |word: &str| HARMLESS.contains(&word.trim_matches(['"', '\'']));
     let Some((first, _)) = line.trim_start_matches([' ', '\t', '-', '{']).split_once(':') else {
         return false;
+    };
+    let is_key = |word: &str| {
+        let word = word.trim_matches(['"', '\'']);
+        // A header has a `value` too.
+        HARMLESS.contains(&word) || (word == "value" && matches!(first, "path" | "matches"))
     };
     let mut before_colons = line.split(':').rev().skip(1);
     is_key(first)

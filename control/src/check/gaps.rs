@@ -39,7 +39,8 @@ impl<'a> Gaps<'a> {
                 Kind::Service => ("services_not_seen", "backends and their ports"),
                 Kind::EndpointSlice => ("endpoints_not_seen", "endpoints"),
                 Kind::Secret => ("secrets_not_seen", "certificates and credentials"),
-                _ => ("config_maps_not_seen", "header lists"),
+                Kind::Namespace => ("namespaces_not_seen", "listeners' selectors"),
+                _ => ("config_maps_not_seen", "header lists and authorities"),
             };
             let text = match self.is_from_files() {
                 true => format!("the files hold no {}, so {unchecked} were not checked", kind.name()),
@@ -59,11 +60,8 @@ impl<'a> Gaps<'a> {
     fn hidden(&self, object: &ObjectRef) -> Option<Kind> {
         let kind = Kind::ALL.into_iter().find(|kind| kind.name() == object.kind)?;
         let key = NamespacedName::new(object.namespace.clone(), object.name.clone());
-        let is_refused = || self.store.secret(&key).is_some_and(|secret| secret.values().is_err());
-        let is_hidden = match self.is_from_files() {
-            true => !self.store.has_any(kind),
-            false => !self.fetched.contains(kind, &key) || (kind == Kind::Secret && is_refused()),
-        };
+        let is_hidden =
+            self.store.hides(object) || !(self.is_from_files() || self.fetched.contains(kind, &key));
         is_hidden.then_some(kind)
     }
 }

@@ -6,6 +6,7 @@ mod certificates;
 mod classes;
 mod excerpt;
 mod gaps;
+mod gateway;
 mod migration;
 mod patterns;
 mod shadows;
@@ -13,19 +14,24 @@ mod shadows;
 use std::sync::Arc;
 
 pub use excerpt::Excerpts;
+pub use gateway::obstacles;
 pub use migration::{Migration, Need};
 pub use patterns::RegexHost;
 use proxy::spec::{Origin, Spec};
 use serde::Serialize;
 
 use self::gaps::Gaps;
+use self::gateway::Ours;
 use crate::compile::Declared;
-use crate::{Compiler, Diagnostic, Field, Loaded, Lookups, Options, Store};
+use crate::{Compiler, Diagnostic, Field, Loaded, Lookups, Options, Status, Store};
 
 #[derive(Default)]
 pub struct Report {
     /// How many were ours, and so were checked.
     pub ingresses: usize,
+    pub gateways: usize,
+    /// HTTPRoutes, GRPCRoutes and TLSRoutes.
+    pub routes: usize,
     /// In the order of the files, or else of the objects' names.
     pub diagnostics: Vec<Arc<Diagnostic>>,
     pub notes: Vec<Note>,
@@ -47,21 +53,30 @@ pub fn check(loaded: &Loaded, options: &Options, now: i64) -> Report {
     let migration = migration::summarise(&pass, store, fetched, now);
     let (unclaimed, others) = classes::left_out(&pass, store);
     pass.diagnostics.extend(unclaimed.into_iter().map(Arc::new));
-    pass.notes.extend(others);
+    pass.notes.extend(others.into_iter().chain(pass.ours.left_out(store)));
     sort(&mut pass.diagnostics);
-    Report { ingresses: pass.declared.len(), diagnostics: pass.diagnostics, notes: pass.notes, migration }
+    Report {
+        ingresses: pass.declared.len(),
+        gateways: pass.ours.gateways(),
+        routes: pass.ours.routes().count(),
+        diagnostics: pass.diagnostics,
+        notes: pass.notes,
+        migration,
+    }
 }
 
 /// The same for a live table, where an object that is absent is a fault and not a gap in what we were shown.
 pub(crate) fn live(
     known: &[Arc<Diagnostic>],
     spec: &Spec,
+    statuses: &[Arc<Status>],
     compiler: &Compiler,
     store: &Store,
     now: i64,
 ) -> Vec<Arc<Diagnostic>> {
     let timeless = known.iter().filter(|found| found.code != crate::Code::CertificateExpired).cloned();
-    let mut all: Vec<_> = timeless.chain(analyse(spec, &compiler.declared(), store, now).0).collect();
+    let ours = Ours::new(statuses);
+    let mut all: Vec<_> = timeless.chain(analyse(spec, &compiler.declared(), &ours, store, now).0).collect();
     sort(&mut all);
     all
 }
@@ -70,6 +85,7 @@ pub(crate) fn live(
 struct Pass {
     options: Options,
     declared: Vec<Declared>,
+    ours: Ours,
     diagnostics: Vec<Arc<Diagnostic>>,
     notes: Vec<Note>,
     regex_hosts: Vec<RegexHost>,
@@ -79,18 +95,19 @@ impl Pass {
     fn new(store: &Store, options: Options, fetched: &Lookups, now: i64) -> Self {
         let mut compiler = Compiler::new(options.clone());
         let compiled = compiler.compile(store);
-        let declared = compiler.declared();
-        let (found, regex_hosts) = analyse(&compiled.spec, &declared, store, now);
+        let (declared, ours) = (compiler.declared(), Ours::new(&compiled.statuses));
+        let (found, regex_hosts) = analyse(&compiled.spec, &declared, &ours, store, now);
         let mut gaps = Gaps::new(store, fetched);
         let all = compiled.diagnostics.into_iter().chain(found);
         let diagnostics = all.filter(|found| !gaps.explains(found)).collect();
-        Self { options, declared, diagnostics, notes: gaps.notes(), regex_hosts }
+        Self { options, declared, ours, diagnostics, notes: gaps.notes(), regex_hosts }
     }
 }
 
 fn analyse(
     spec: &Spec,
     declared: &[Declared],
+    ours: &Ours,
     store: &Store,
     now: i64,
 ) -> (Vec<Arc<Diagnostic>>, Vec<RegexHost>) {
@@ -98,7 +115,8 @@ fn analyse(
     let regex_hosts = patterns::analyse(spec, declared, &mut found);
     shadows::analyse(spec, declared, &mut found);
     backends::analyse(spec, store, &mut found);
-    certificates::analyse(spec, declared, now, &mut found);
+    certificates::analyse(spec, declared, ours, now, &mut found);
+    gateway::analyse(spec, ours, store, &mut found);
     (found.into_iter().map(Arc::new).collect(), regex_hosts)
 }
 

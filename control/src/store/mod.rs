@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 pub(crate) use last_good::LastGood;
+use proxy::spec::ObjectRef;
 use resources::Resources;
 
 use crate::objects::gateway::{Namespace, Resource, StatusPrint};
@@ -145,6 +146,16 @@ impl Store {
 
     pub(crate) fn has_any(&self, kind: Kind) -> bool {
         self.keys(kind).next().is_some()
+    }
+
+    /// Whether an object that is lacking may well exist: the files hold none of its kind, or we may not read it.
+    pub(crate) fn hides(&self, object: &ObjectRef) -> bool {
+        let Some(kind) = Kind::ALL.into_iter().find(|kind| kind.name() == object.kind) else { return false };
+        let secret = || self.secret(&NamespacedName::new(object.namespace.clone(), object.name.clone()));
+        match self.provenance() {
+            Provenance::Files => !self.has_any(kind),
+            Provenance::Cluster => kind == Kind::Secret && secret().is_some_and(|it| it.values().is_err()),
+        }
     }
 
     pub fn insert(&mut self, object: Object) {

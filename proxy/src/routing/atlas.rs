@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{HostMap, Router, Site};
 use crate::request::{Peer, Request};
-use crate::spec::{Door, GatewayListener, Host, HostPattern, Reason, Security, Socket, Spec};
+use crate::spec::{Door, GatewayListener, Host, HostPattern, Reason, Route, Security, Socket, Spec};
 
 /// An index over every host of a table. `S` is whatever its user keeps for each of them.
 pub struct Atlas<S = ()> {
@@ -73,6 +73,16 @@ impl<S> Atlas<S> {
     pub fn sites(&self) -> impl Iterator<Item = &Arc<Site<S>>> {
         let branches = self.sockets.iter().flat_map(|(_, branches)| branches.values());
         self.ingress.sites().chain(branches.flat_map(|branch| branch.router.sites()))
+    }
+
+    /// Each socket's listeners, in order.
+    pub fn listeners(&self) -> impl Iterator<Item = (&Socket, &Branch<S>)> {
+        self.sockets.iter().flat_map(|(socket, branches)| {
+            socket
+                .listeners
+                .iter()
+                .filter_map(move |listener| Some((socket, branches.get(&listener.hostname)?)))
+        })
     }
 
     /// The listener that a name selects. `name` is in its normal form.
@@ -166,6 +176,11 @@ impl<S> Branch<S> {
     /// The hosts that cover a name, in the order in which they are tried.
     pub fn sites<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Arc<Site<S>>> {
         self.router.sites.covering(name)
+    }
+
+    /// The route of a connection that is passed through, and its host.
+    pub fn passthrough<'a>(&'a self, name: &str) -> Option<(&'a Arc<Site<S>>, &'a Arc<Route>)> {
+        self.sites(name).find_map(|site| Some((site, site.routes().first()?)))
     }
 }
 

@@ -123,7 +123,7 @@ fn plan<'a>(table: &'a Table, door: Door, name: &str) -> Result<Plan<'a>, Droppe
             if let Security::Terminated { settings, .. } = &branch.listener.security {
                 return Ok(Plan::Terminate(settings));
             }
-            let route = branch.sites(name).find_map(|site| site.routes().first());
+            let route = branch.passthrough(name).map(|(_, route)| route);
             let target = route.and_then(|route| route.targets().get(by_weight(route.targets())));
             let target = target.filter(|target| target.refusal().is_none()).ok_or(Dropped::NoBackend)?;
             return Ok(Plan::Passthrough(&target.backend));

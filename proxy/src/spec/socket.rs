@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Host, HostPattern, Name, ObjectRef, ServedCertificate, ServerTls};
+use super::{ClientAuth, Host, HostPattern, Name, ObjectRef, ServedCertificate, ServerTls};
 
 /// Which of our sockets a connection came through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -40,7 +40,7 @@ pub struct GatewayListener {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Security {
     Plain,
-    /// There is at least one certificate.
+    /// There is at least one certificate, in any table that is to be served.
     Terminated {
         certificates: Vec<ServedCertificate>,
         settings: ServerTls,
@@ -58,6 +58,14 @@ impl Socket {
 }
 
 impl GatewayListener {
+    pub fn client_auth(&self) -> Option<&Arc<ClientAuth>> {
+        if let Security::Terminated { settings, .. } = &self.security {
+            settings.client_auth.as_ref()
+        } else {
+            None
+        }
+    }
+
     pub fn certificates(&self) -> &[ServedCertificate] {
         if let Security::Terminated { certificates, .. } = &self.security { certificates } else { &[] }
     }

@@ -99,6 +99,9 @@ fn explain_box(live: &Live, query: &str, page: &mut Html) {
     field(page, "method", "Method", "GET");
     field(page, "header", "Header", "Name: value");
     field(page, "client", "Client address", "any");
+    if live.has_gateways() {
+        field(page, "gateway", "Gateway", "by its host");
+    }
     for kept in ["view", "filter"] {
         page.markup("<input type=\"hidden\" name=\"")
             .markup(kept)
@@ -109,11 +112,11 @@ fn explain_box(live: &Live, query: &str, page: &mut Html) {
     page.markup("<button>Explain</button></form>");
     if parameter(query, "url").is_some() {
         page.markup("<pre id=\"explanation\">");
-        match Question::decode(query).query() {
-            Ok(_) if live.version == 0 => drop(page.element("span", "warning", "There is no table yet.")),
-            Ok(asked) => {
+        match live.explain(&Question::decode(query)) {
+            _ if live.version == 0 => drop(page.element("span", "warning", "There is no table yet.")),
+            Ok(found) => {
                 let mut text = Text::new(true);
-                explain::render(&live.explain(&asked), &mut text);
+                explain::render(&found, &mut text);
                 for line in text.lines() {
                     for (style, part) in line.into_iter().filter(|(_, part)| !part.is_empty()) {
                         page.element("span", class(style), part);
@@ -166,7 +169,7 @@ fn listing(view: &str, table: &Table, query: &str, page: &mut Html) {
     let pager = if last > 1 { pager } else { Html::default() };
 
     page.html(&pager).markup("<div class=\"scroll\"><table><thead><tr>");
-    for title in table.head {
+    for title in &table.head {
         page.markup("<th>").text(title).markup("</th>");
     }
     page.markup("</tr></thead><tbody>");

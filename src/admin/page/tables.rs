@@ -8,6 +8,7 @@ use control::check::counted;
 use super::html::{Html, class};
 use crate::admin::live::{Certificates, Diagnostics};
 use crate::backends::Backends;
+use crate::explain::ListenerView;
 use crate::explain::words::list;
 use crate::output::Style;
 use crate::routes::{RouteView, Routes};
@@ -15,7 +16,7 @@ use crate::routes::{RouteView, Routes};
 const DAY: i64 = 24 * 60 * 60;
 
 pub struct Table {
-    pub head: &'static [&'static str],
+    pub head: Vec<&'static str>,
     pub rows: Vec<Row>,
     /// What to say when there is no row.
     pub empty: &'static str,
@@ -31,15 +32,19 @@ pub struct Row {
 pub fn routes(table: &Routes, backends: &Backends) -> Table {
     let failing = backends.backends.iter().filter(|backend| backend.is_failing());
     let failing: HashSet<_> = failing.map(|backend| backend.name.to_string()).collect();
+    let has_gateways = table.has_gateways();
     let streams = table.streams.iter().map(|stream| {
         let (mut row, (host, kind)) = (Row::default(), stream.matches());
         row.cell("name", host).cell("path", kind).cell("name", &stream.backend).cell("", "").cell("", "");
         row
     });
+    let (path, owner) = ("Path, in order of precedence", "Ingress");
+    let (path, owner) =
+        if has_gateways { ("Match, in order of precedence", "Object and listener") } else { (path, owner) };
     Table {
-        head: &["Host", "Path, in order of precedence", "Goes to", "Policies", "Ingress"],
-        rows: streams.chain(table.routes.iter().map(|it| route(it, &failing))).collect(),
-        empty: "No Ingress of our class has a route.",
+        head: vec!["Host", path, "Goes to", "Policies", owner],
+        rows: streams.chain(table.routes.iter().map(|it| route(it, has_gateways, &failing))).collect(),
+        empty: "No Ingress or Gateway of our class has a route.",
     }
 }
 
@@ -56,7 +61,7 @@ pub fn backends(table: &Backends) -> Table {
         })
     });
     Table {
-        head: &["Backend", "Endpoint", "Kubernetes says", "We have seen"],
+        head: vec!["Backend", "Endpoint", "Kubernetes says", "We have seen"],
         rows: rows.collect(),
         empty: "No route has a backend.",
     }
@@ -81,7 +86,7 @@ pub fn certificates(table: &Certificates) -> Table {
         row
     });
     Table {
-        head: &["Secret", "Served for", "Valid for", "Expires", "State"],
+        head: vec!["Secret", "Served for", "Valid for", "Expires", "State"],
         rows: rows.collect(),
         empty: "No Secret is in use, so HTTPS gets a self-signed certificate.",
     }
@@ -108,15 +113,15 @@ pub fn diagnostics(table: &Diagnostics) -> Table {
         row
     });
     Table {
-        head: &["Severity", "Code", "Object", "Cause"],
+        head: vec!["Severity", "Code", "Object", "Cause"],
         rows: rows.collect(),
         empty: "Nothing is wrong or surprising.",
     }
 }
 
-fn route(route: &RouteView, failing: &HashSet<String>) -> Row {
+fn route(route: &RouteView, has_gateways: bool, failing: &HashSet<String>) -> Row {
     let mut row = Row::default();
-    row.cell("name", &route.host).cell("path", &route.rule.matches);
+    row.cell("name", &route.host).detailed("path", &route.rule.matches, &route.rule.predicates);
     match route.backends.first() {
         None => drop(row.cell("name warning", &route.action)),
         Some(first) => {
@@ -143,7 +148,7 @@ fn route(route: &RouteView, failing: &HashSet<String>) -> Row {
         row.index(&policy.name);
     }
     row.cells.markup("</td>");
-    row.cell("name faint", route.owner());
+    row.detailed("name faint", route.owner(has_gateways), route.listener.iter().map(ListenerView::label));
     row
 }
 
@@ -152,6 +157,17 @@ impl Row {
         self.cells.element("td", class, &text);
         self.index(text);
         self
+    }
+
+    /// With a small line for each detail.
+    fn detailed(&mut self, class: &'static str, text: &str, details: impl IntoIterator<Item = impl Display>) {
+        self.cells.markup("<td class=\"").markup(class).markup("\">").text(text);
+        self.index(text);
+        for detail in details {
+            self.cells.element("small", "", &detail);
+            self.index(detail);
+        }
+        self.cells.markup("</td>");
     }
 
     fn state(&mut self, style: Style, text: &str) -> &mut Self {

@@ -54,7 +54,7 @@ async fn redirects_go_where_they_went() {
         convert(site(&[(annotation, value)]), "--allow-snippets", "").serve().await.expect(&[line]).await;
     }
     let converted = convert(site(&[("permanent-redirect", "https://b.test/")]), "", "");
-    let cause = "for shop/site's `/`, the answer was a 301 to `https://b.test/`, and is now a 301 (redirect)";
+    let cause = "for shop/site's `/`, the answer was a 301 to `https://b.test/`, and is now a 301 to https, the host b.test, the path `/`";
     assert_eq!(
         (converted.findings(), converted.causes("probes")),
         (vec!["changed site".to_owned()], vec![cause])

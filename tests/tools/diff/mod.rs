@@ -15,7 +15,7 @@ const SHOP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/tools/diff/shop")
 const LEAVING_NGINX: &str = "--old-dialect ingress-nginx --new-dialect standard";
 
 /// A folder with `old.yaml`, `new.yaml` and `urls`.
-fn folder(old: impl Objects, new: impl Objects, urls: impl AsRef<[u8]>) -> TempDir {
+pub fn folder(old: impl Objects, new: impl Objects, urls: impl AsRef<[u8]>) -> TempDir {
     let folder = tempdir().unwrap();
     write_atomically(folder.path().join("old.yaml"), documents(old));
     write_atomically(folder.path().join("new.yaml"), documents(new));

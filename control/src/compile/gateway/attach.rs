@@ -5,10 +5,11 @@ use proxy::spec::{HostPattern, Name};
 use super::fault::Fault;
 use super::listeners::Listener;
 use super::parents::Parent;
-use crate::Code;
 use crate::compile::ingress;
 use crate::compile::lookups::Reader;
+use crate::objects::Kind;
 use crate::objects::gateway::{Namespaces, Reference, Resource};
+use crate::{Code, NamespacedName};
 
 /// The listeners of `parent` that take the route, by position, each with the names that the two have in common.
 /// `hostnames` is `None` when the route lists none.
@@ -35,6 +36,11 @@ pub(super) fn listeners(
             "correct `sectionName` and `port`, and see the parent's status",
         );
     }
+    let namespace = NamespacedName::new("", route.metadata.namespace.clone());
+    let selects = |(_, listener): &(usize, &Listener)| {
+        listener.kinds.contains(&route.kind) && listener.namespaces.from.as_deref() == Some("Selector")
+    };
+    let lacked = candidates.iter().any(selects) && reader.namespace(&route.metadata.namespace).is_none();
     candidates.retain(|(_, listener)| {
         listener.kinds.contains(&route.kind)
             && admits(&listener.namespaces, "Same", &parent.resource, route, reader)
@@ -49,7 +55,8 @@ pub(super) fn listeners(
             "NotAllowedByListeners",
             &fault,
             "check the listener's protocol, and widen its `allowedRoutes`",
-        );
+        )
+        .map_err(|fault| fault.lacking(lacked.then(|| namespace.of_kind(Kind::Namespace.name()))));
     }
     let shared = candidates.into_iter().map(|(position, listener)| {
         let names = hostnames.unwrap_or(&[HostPattern::Any]).iter();
@@ -82,7 +89,7 @@ pub(super) fn admits(
 }
 
 /// Here a star stands for any number of labels.
-pub(super) fn host_pattern(name: &Name) -> Option<HostPattern> {
+pub(crate) fn host_pattern(name: &Name) -> Option<HostPattern> {
     ingress::host_pattern(name).map(|pattern| match pattern {
         HostPattern::OneLabel(parent) => HostPattern::Suffix(parent),
         exact => exact,

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use proxy::spec::ObjectRef;
+
 use crate::compile::Report;
 use crate::objects::gateway::Resource;
 use crate::{Code, Diagnostic, Field};
@@ -31,6 +33,10 @@ impl Fault {
     pub fn so(mut self, effect: &str) -> Self {
         Arc::make_mut(&mut self.diagnostic).cause.extend([", so ", effect]);
         self
+    }
+
+    pub fn lacking(self, object: Option<ObjectRef>) -> Self {
+        Self::from_diagnostic(self.reason, Arc::unwrap_or_clone(self.diagnostic).lacking(object))
     }
 
     pub fn of(self, resource: &Resource, field: Field) -> Self {

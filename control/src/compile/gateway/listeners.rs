@@ -43,6 +43,7 @@ pub(super) struct Builder<'a> {
     grants: &'a Grants,
     store: &'a Store,
     tls: &'a ServerTls,
+    is_offline: bool,
     /// For one port each, and last for all the others.
     validations: Vec<(Option<i32>, Option<Validation>)>,
 }
@@ -100,7 +101,8 @@ impl<'a> Builder<'a> {
         let all =
             frontend.per_port.iter().map(|it| (Some(it.port), &it.tls)).chain([(None, &frontend.default)]);
         let validations = all.map(|(port, tls)| (port, tls.validation.as_ref().map(&mut resolve))).collect();
-        Self { grants, store: context.store, tls: &context.globals.tls, validations }
+        let is_offline = context.options.gateways.is_offline;
+        Self { grants, store: context.store, tls: &context.globals.tls, is_offline, validations }
     }
 
     pub fn build(
@@ -200,6 +202,8 @@ impl<'a> Builder<'a> {
                 "name a Secret in `tls.certificateRefs`",
             ));
         }
+        let is_assumed = self.is_offline
+            && faults.iter().any(|it| it.diagnostic.lacks.as_ref().is_some_and(|it| self.store.hides(it)));
         for fault in faults {
             let fault = fault.of(parent, field.clone()).reported(report);
             listener.unresolved.get_or_insert(fault);
@@ -218,12 +222,10 @@ impl<'a> Builder<'a> {
             let Some(roots) = roots.clone() else {
                 let cause =
                     "there is no usable authority to check clients' certificates, so it is not served";
-                let fault = Fault::new(
-                    "NoValidCACertificate",
-                    Code::ListenerRefused,
-                    cause,
-                    "mend the Gateway's `tls.frontend`",
-                );
+                let lacked = fault.as_ref().and_then(|fault| fault.diagnostic.lacks.as_deref()).cloned();
+                let diagnostic =
+                    Diagnostic::new(Code::ListenerRefused, cause, "mend the Gateway's `tls.frontend`");
+                let fault = Fault::from_diagnostic("NoValidCACertificate", diagnostic.lacking(lacked));
                 listener.refusal = Some(fault.of(parent, field).reported(report));
                 return;
             };
@@ -237,8 +239,8 @@ impl<'a> Builder<'a> {
                 per_connection: true,
             }));
         }
-        listener.security =
-            (!served.is_empty()).then_some(Security::Terminated { certificates: served, settings });
+        listener.security = (is_assumed || !served.is_empty())
+            .then_some(Security::Terminated { certificates: served, settings });
     }
 }
 

@@ -22,6 +22,7 @@ mod tuning;
 
 use std::sync::Arc;
 
+pub(crate) use attach::host_pattern;
 use foldhash::{HashMap, HashMapExt};
 pub(crate) use ports::ServiceWish;
 use proxy::spec::{GatewayListener, Host, HostPattern, Security, Socket, TcpService};

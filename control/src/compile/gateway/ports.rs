@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use proxy::request::PublicPorts;
@@ -103,7 +104,8 @@ impl Plan {
         reader: &mut Reader,
     ) -> Self {
         let key = gateway.resource.key();
-        let template = options.services.as_ref().filter(|_| reader.store.provenance() == Provenance::Cluster);
+        let may_have_one = options.is_offline || reader.store.provenance() == Provenance::Cluster;
+        let template = options.services.as_ref().filter(|_| may_have_one);
         let service = template.map(|template| service_key(template, &key));
         let ports =
             service.as_ref().and_then(|key| reader.service(key)).into_iter().flat_map(|it| &it.spec.ports);
@@ -197,7 +199,12 @@ impl Claims {
         for &(parent, own) in self.doors.get(&door).into_iter().chain(self.names.get(&name)) {
             let rival = &parents[parent].listeners[own];
             if let Some(reason) = listener.conflict_with(rival) {
-                return Err(conflict(reason, &parents[parent].resource, rival));
+                let mut fault = conflict(reason, &parents[parent].resource, rival);
+                if parents[parent].gateway != parents[id.0].gateway {
+                    Arc::make_mut(&mut fault.diagnostic).fix +=
+                        ", or each Gateway an address of its own with `--gateway-services`";
+                }
+                return Err(fault);
             }
         }
         self.ports.entry((parents[id.0].gateway, listener.port)).or_insert(id);

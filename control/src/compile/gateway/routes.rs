@@ -21,7 +21,7 @@ use crate::compile::policies::Pool;
 use crate::diagnostic::quoted;
 use crate::objects::Kind;
 use crate::objects::gateway::{BackendRef, Body, Filter, Match, Resource, RouteRule, RouteSpec};
-use crate::{Code, Diagnostic, Field, Options};
+use crate::{Code, Diagnostic, Field, Options, Provenance};
 
 pub(super) struct Translated {
     pub status: Arc<Status>,
@@ -70,11 +70,18 @@ impl Translated {
                     .find(reference.kind_or(Kind::Gateway)?, reference.key(&resource.metadata.namespace))?;
                 Some((position, reference, found))
             }));
-        if named.is_empty() {
+        let is_alone = context.options.gateways.is_offline
+            && context.store.provenance() == Provenance::Files
+            && !context.store.has_any(Kind::Gateway);
+        if named.is_empty() && !is_alone {
             return None;
         }
         let mut translator = Translator::new(resource, surroundings, context);
         let hostnames = translator.hostnames(spec);
+        if is_alone {
+            // For its diagnostics.
+            translator.rules(spec);
+        }
         let (mut attachments, mut verdicts) = (Vec::<Attachment>::new(), Vec::new());
         let mut translations: Vec<(Option<Arc<Certificate>>, Ranked)> = Vec::new();
         for (position, reference, (parent_position, parent)) in named {
