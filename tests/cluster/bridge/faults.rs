@@ -1,6 +1,7 @@
 //! What is invalid, missing or denied costs no good route, and opens no protected path.
 
-use testkit::{Cluster, Ingress, Objects, config_map, json};
+use testkit::gateway::{http_route, rules};
+use testkit::{Cluster, Ingress, Objects, config_map, json, until};
 
 use super::Rig;
 use crate::publishing::let_it_run;
@@ -17,6 +18,8 @@ fn faults_keep_the_last_good_routes() {
         routes_wait_for_a_listener_that_admits_them,
         a_namespace_without_write_access_holds_up_only_itself_and_its_protected_hosts,
         the_operators_config_map_is_awaited_and_its_access_rule_honoured,
+        // Last, because it changes the definition.
+        an_api_server_that_adds_a_field_causes_no_loop_and_one_that_refuses_shows_no_value,
     ];
 }
 
@@ -127,7 +130,7 @@ async fn an_invalid_neighbour_takes_no_path_and_escapes_no_protection_of_the_hos
 
     rig.apply(site.clone().annotate("nginx/auth-tls-secret", "hosts/authority")).await;
     rig.event(&site, "RouteClosed", "auth-tls-secret").await;
-    testkit::until("the host to be closed", async || {
+    until("the host to be closed", async || {
         let outlines =
             Vec::from_iter(rig.routes(&older).await.into_keys().chain(rig.routes(&site).await.into_keys()));
         outlines == ["a.test on https: PathPrefix / -> closed"]
@@ -205,4 +208,34 @@ async fn the_operators_config_map_is_awaited_and_its_access_rule_honoured(cluste
     rig.event(&site, "Dropped", "the redirect to HTTPS is left out").await;
     rig.apply(config_map("nginx", [("whitelist-source-range", "10.0.0.0/8")])).await;
     rig.expect(&site, ["a.test on http: PathPrefix / -> closed"]).await;
+}
+
+async fn an_api_server_that_adds_a_field_causes_no_loop_and_one_that_refuses_shows_no_value(
+    cluster: Cluster,
+) {
+    let (rig, replica) = Rig::start(&cluster, "altered").await;
+    let path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/httproutes.gateway.networking.k8s.io";
+    let mut versions = cluster.api.get(path).await["spec"]["versions"].take();
+    for version in versions.as_array_mut().unwrap() {
+        let fields = version.pointer_mut("/schema/openAPIV3Schema/properties/spec/properties").unwrap();
+        fields["added"] = json!({"type": "string", "default": "later"});
+        let filter = &mut fields["rules"]["items"]["properties"]["filters"]["items"]["properties"];
+        let header = &mut filter["requestHeaderModifier"]["properties"]["set"]["items"]["properties"];
+        header["value"]["pattern"] = "^[a-z]+$".into();
+    }
+    cluster.api.patch(path, json!({"spec": {"versions": versions}})).await;
+    let probe = http_route("probe", "other", &[], rules(["-> web"]));
+    until("the new definition", async || cluster.api.apply(&probe).await["spec"]["added"] == "later").await;
+
+    let site = rig.site("store").host("a.test", ["Prefix / -> web"]);
+    rig.apply(&site).await;
+    rig.expect(&site, OPEN).await;
+    let_it_run(&rig.release).await;
+    assert_eq!(replica.metric(r#"postern_api_writes_total{kind="HTTPRoute"}"#).await, Some(1.0));
+
+    let secret = json!({"set": [{"name": "authorization", "value": "hunter2"}]});
+    rig.apply(site.clone().annotate("bridge/request-headers", secret)).await;
+    let event = rig.event(&site, "WriteFailed", "requestHeaderModifier.set[0].value").await;
+    assert!(!(event.to_string() + &replica.process.stderr()).contains("hunter2"));
+    rig.expect(&site, OPEN).await;
 }

@@ -34,7 +34,9 @@ impl Rig {
     /// The class redirects on the Gateway's listener `http`, and forwards on `https`. A second class, with `-plain`
     /// after the name, forwards on `http`.
     async fn install(cluster: &Cluster, name: &'static str, mut values: Value) -> Self {
-        cluster.install_gateway_api().await;
+        if cluster.api.request("GET", "/apis/gateway.networking.k8s.io/v1").await.status != 200 {
+            cluster.install_gateway_api().await;
+        }
         let on = |listener| json!([{"namespace": "infra", "name": name, "sectionName": listener}]);
         let secure =
             json!({"tlsPolicy": "External", "parentRefs": on("https"), "httpRedirectParentRefs": on("http")});
