@@ -12,7 +12,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{sleep, timeout};
 
 use crate::files::SITE;
-use crate::world::{service, slice};
+use crate::world::{ingress, service, slice};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -111,4 +111,50 @@ async fn a_replaced_folder_is_followed() {
     gauge_reaches(&metrics, "postern_last_good_in_use", 1.0).await;
     fs::rename(&next_up, &live).unwrap();
     assert_eq!(next(&mut calls).await, "b.test");
+}
+
+#[tokio::test]
+async fn a_backend_stays_while_any_route_names_it_and_follows_its_service() {
+    struct Backends(UnboundedSender<String>);
+
+    impl Sink for Backends {
+        fn apply(&self, spec: &Spec) {
+            let lines =
+                spec.backends.iter().map(|(id, destination)| format!("{} {destination:?}", id.service));
+            self.0.send(Vec::from_iter(lines).join(", ")).unwrap();
+        }
+
+        fn set_destination(&self, id: &BackendId, _: Destination) {
+            panic!("no slice of {id} has changed");
+        }
+    }
+
+    let folder = tempfile::tempdir().unwrap();
+    let publish = |routes: &[(&str, &str)], port: u16| {
+        let routes = routes
+            .iter()
+            .map(|(name, to)| ingress(name, &format!("{name}.test"), &[&format!("Prefix / {to}")]));
+        let others = [
+            service("app", json!([{"port": port}])),
+            slice("app", "app", json!([{"port": 8080}]), json!([{"addresses": ["10.0.0.1"]}])),
+        ];
+        let text: String = routes.chain(others).map(|object| format!("---\n{object}\n")).collect();
+        fs::write(folder.path().join("new"), text).unwrap();
+        fs::rename(folder.path().join("new"), folder.path().join("site.yaml")).unwrap();
+    };
+    let (app, other) = ("app Endpoints([10.0.0.1:8080])", "other Unavailable(NoService)");
+    publish(&[("a", "app"), ("b", "app")], 80);
+    let (sender, mut calls) = unbounded_channel();
+    let source = Source::Files(vec![folder.path().join("site.yaml")]);
+    tokio::spawn(Controller::new(source, Options::default()).run(Backends(sender)));
+    assert_eq!(next(&mut calls).await, app);
+    for (routes, port, wanted) in [
+        (&[("a", "app"), ("b", "other")][..], 80, format!("{app}, {other}")),
+        (&[("a", "app"), ("b", "other")], 81, format!("app Unavailable(NoPort), {other}")),
+        (&[("b", "other")], 81, other.to_owned()),
+        (&[("b", "app")], 80, app.to_owned()),
+    ] {
+        publish(routes, port);
+        assert_eq!(next(&mut calls).await, wanted);
+    }
 }
