@@ -16,11 +16,11 @@ use tokio::time::Instant;
 use super::Setup;
 use super::note::Note;
 use super::plan::{Entry, Orphan, Plan, Step};
-use crate::NamespacedName;
 use crate::cluster::api::{ApiError, collection};
 use crate::cluster::publish::events::{self, Event};
 use crate::cluster::publish::{Statuses, Writer, next_view};
 use crate::objects::Kind;
+use crate::{NamespacedName, convert};
 
 /// A step is repeated after a quarter of the time for which it has been tried, within these bounds. The first is
 /// also the time that a watch has to show our write.
@@ -148,23 +148,23 @@ impl Applier<'_> {
 
     /// `exposed` are the hostnames that lack a route for some protection.
     async fn apply(&mut self, entry: &Entry, exposed: &BTreeSet<&Option<Name>>) -> Outcome {
-        if let Some(step) = entry.steps.iter().find(|step| step.forwards && exposed.contains(&step.hostname))
-        {
-            let host = step.hostname.as_deref().unwrap_or("*");
-            let cause = format!("another Ingress protects a path of {host}, and its route is not in place");
-            return Outcome::Failed(Note::warning(
-                "ProtectionPending",
-                cause,
-                "see the Events of that Ingress",
-            ));
-        }
-        for step in &entry.steps {
+        let is_held =
+            |step: &Step| step.forwards && exposed.iter().any(|host| convert::contains(&step.hostname, host));
+        let held = Vec::from_iter(entry.steps.iter().filter(|step| is_held(step)).map(|step| &step.hostname));
+        // The routes of a host that is held back stay too, until their replacements can be written.
+        let is_due = |step: &&Step| {
+            !(is_held(step) || (step.method == Method::DELETE && held.contains(&&step.hostname)))
+        };
+        for step in entry.steps.iter().filter(is_due) {
             match self.take(step, None).await {
                 Outcome::Written => {}
                 outcome => return outcome,
             }
         }
-        Outcome::Written
+        let Some(host) = held.first() else { return Outcome::Written };
+        let host = host.as_deref().unwrap_or("any host");
+        let cause = format!("another Ingress protects a path of {host}, and its route is not in place");
+        Outcome::Failed(Note::warning("ProtectionPending", cause, "see the Events of that Ingress"))
     }
 
     /// Gives the last outcome again while it is too soon for another try.

@@ -16,7 +16,7 @@ use super::draft::{Draft, Guards, Pass};
 use super::screen::{class_of, screen};
 use crate::annotations::Canary;
 use crate::objects::{Ingress, IngressClass, Kind};
-use crate::{Code, Diagnostic, Lookups, Metrics, NamespacedName, Store};
+use crate::{Code, Diagnostic, Lookups, Metrics, NamespacedName, Options, Store};
 
 /// The configured classes whose IngressClass names our controller.
 #[derive(Default)]
@@ -70,9 +70,10 @@ impl Classes {
         self.0.values().flat_map(|class| &class.global_faults)
     }
 
-    /// Not without the operator's own access rules.
-    pub fn may_start(&self) -> bool {
-        self.global_faults().all(|found| found.code != Code::UnusableConfigMap)
+    /// Not without the operator's own access rules. A missing ConfigMap of headers must not hold up a new protection.
+    pub fn may_start(&self, options: &Options) -> bool {
+        let settings = options.config_map.as_ref().map(|key| key.of_kind(Kind::ConfigMap.name()));
+        self.global_faults().all(|found| found.code != Code::UnusableConfigMap || found.object != settings)
     }
 }
 

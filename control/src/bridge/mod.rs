@@ -164,7 +164,7 @@ impl Planner {
         }
         let mut warnings = Vec::from_iter(classes.global_faults().map(ToString::to_string));
         let known = self.gateways.objects.as_ref().zip(self.routes.objects.as_ref());
-        let plan = known.filter(|_| classes.may_start()).map(|(gateways, routes)| {
+        let plan = known.filter(|_| classes.may_start(&self.setup.options)).map(|(gateways, routes)| {
             World { config: &self.setup.config, store: &self.store, gateways, routes }.plan(classes)
         });
         if let Some(plan) = &plan {

@@ -191,20 +191,26 @@ impl World<'_> {
         wanted: impl Iterator<Item = &'r Route>,
         owned: &Owned,
     ) -> Vec<Step> {
-        let (mut steps, mut stale) = (Vec::new(), owned.clone());
+        let (mut writes, mut stale) = (Vec::new(), owned.clone());
         for route in wanted {
             let existing = stale.remove(&route.key);
-            steps.extend(route.body(ingress, &self.config.controller_name, existing).map(|body| Step {
+            let step = route.body(ingress, &self.config.controller_name, existing).map(|body| Step {
                 route: route.key.clone(),
                 hostname: route.spec.hostname(),
                 method: if existing.is_some() { Method::PUT } else { Method::POST },
                 aim: hash((&route.spec, &ingress.metadata.uid)),
                 forwards: route.spec.forwarded().next().is_some(),
                 body,
-            }));
+            });
+            writes.extend(step.map(|step| Write::new(step, route, existing)));
         }
         // An edit can move a closed rule to another of the host's routes, which must then have it first.
-        steps.sort_by_key(|step| (step.forwards, step.method != Method::POST));
+        writes.sort_by_key(|Write { step, .. }| (step.forwards, step.method != Method::POST));
+        let mut steps = Vec::with_capacity(writes.len());
+        while !writes.is_empty() {
+            let is_free = |write: &Write| !writes.iter().any(|other| write.hands_over_to(other));
+            steps.push(writes.remove(writes.iter().position(is_free).unwrap_or(0)).step);
+        }
         steps.extend(stale.into_iter().filter_map(|(key, route)| Step::delete(key, route)));
         steps
     }
@@ -219,6 +225,29 @@ impl World<'_> {
     fn addresses<'p>(&self, parents: impl Iterator<Item = &'p Parent>) -> Addresses {
         let gateways = parents.filter_map(|parent| self.gateways.get(&parent.gateway()));
         gateways.flat_map(|gateway| &gateway.addresses).cloned().collect()
+    }
+}
+
+/// A step that writes a route, with the matches that the route gains and loses by it.
+struct Write<'a> {
+    step: Step,
+    gained: Vec<&'a Value>,
+    lost: Vec<&'a Value>,
+}
+
+impl<'a> Write<'a> {
+    fn new(step: Step, route: &'a Route, existing: Option<&'a Existing>) -> Self {
+        let before = Vec::from_iter(existing.iter().flat_map(|it| it.spec.all_matches()));
+        let after = Vec::from_iter(route.spec.all_matches());
+        let less = |all: &[&'a Value], others: &[&Value]| {
+            all.iter().filter(|it| !others.contains(it)).copied().collect()
+        };
+        Self { step, gained: less(&after, &before), lost: less(&before, &after) }
+    }
+
+    /// If so the other goes first, or that path would have no rule in between.
+    fn hands_over_to(&self, other: &Self) -> bool {
+        self.step.hostname == other.step.hostname && self.lost.iter().any(|lost| other.gained.contains(lost))
     }
 }
 
@@ -246,7 +275,11 @@ fn leaves_open(owned: &Owned, draft: &Draft, guards: &Guards) -> bool {
     let overrides = |route: &&Existing| match guards.get(&route.spec.hostname()) {
         Some(convert::Kind::Withheld) => route.spec.forwarded().next().is_some(),
         // A regex has no precedence that can be relied on, outside the translation that placed it.
-        Some(_) => route.spec.forwarded().any(|found| found["path"]["type"] == "RegularExpression"),
+        Some(_) => route.spec.forwarded().any(|found| {
+            let mut placed = draft.routes.iter().filter(|it| it.spec.hostname() == route.spec.hostname());
+            found["path"]["type"] == "RegularExpression"
+                && !placed.any(|it| it.spec.all_matches().any(|same| same == found))
+        }),
         None => false,
     };
     (draft.is_protected && draft.routes.iter().any(lacks)) || owned.values().any(overrides)

@@ -111,6 +111,10 @@ impl Spec {
         self.matches(|rule| !rule["backendRefs"][0].is_null())
     }
 
+    pub fn all_matches(&self) -> impl Iterator<Item = &Value> {
+        self.matches(|_| true)
+    }
+
     fn matches(&self, of_rule: fn(&&Value) -> bool) -> impl Iterator<Item = &Value> {
         items(&self.0["rules"]).filter(of_rule).flat_map(|rule| items(&rule["matches"]))
     }

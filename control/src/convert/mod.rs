@@ -30,6 +30,7 @@ pub use certificates::Certificates;
 pub use finding::{Finding, Kind};
 pub use gateway::Parent;
 pub use headers::{is_transport_header, keeps_host};
+pub(crate) use hosts::contains;
 use proxy::spec::{BackendId, Name, ObjectRef, ServicePort, Spec};
 pub use rules::{header_match, mirrored_service};
 pub use scene::is_constant;

@@ -128,6 +128,16 @@ async fn an_invalid_neighbour_takes_no_path_and_escapes_no_protection_of_the_hos
     rig.event(&canary, "UnknownAnnotation", "keeps its last share").await;
     assert_eq!(rig.expect(&site, shared).await, before);
 
+    // A regex that is where the translation put it is no threat to a protection that has not changed.
+    let regex = rig.site("d-regex").host("b.test", ["ImplementationSpecific /v[0-9]+/x -> web"]);
+    let admin = rig.site("e-admin").host("b.test", ["Prefix /admin -> web"]);
+    rig.apply((&regex, admin.clone().annotate("nginx/allowlist-source-range", "10.0.0.0/8"))).await;
+    rig.expect(&admin, ["b.test on https: PathPrefix /admin -> closed"]).await;
+    until("the regex's route", async || !rig.routes(&regex).await.is_empty()).await;
+    rig.apply(regex.clone().annotate("bridge/typo", "")).await;
+    rig.event(&regex, "UnknownAnnotation", "its last good routes stay").await;
+    assert!(rig.routes(&regex).await.keys().any(|outline| outline.ends_with("-> web:80")));
+
     rig.apply(site.clone().annotate("nginx/auth-tls-secret", "hosts/authority")).await;
     rig.event(&site, "RouteClosed", "auth-tls-secret").await;
     until("the host to be closed", async || {
@@ -178,17 +188,22 @@ async fn a_namespace_without_write_access_holds_up_only_itself_and_its_protected
     let admin = admin.annotate("nginx/allowlist-source-range", "10.0.0.0/8");
     let site = rig.site("store").host("a.test", ["Prefix / -> web"]);
     let beside = rig.site("beside").host("b.test", ["Prefix / -> web"]);
-    cluster.apply((rig.gateway(), &admin, &site, &beside)).await;
+    let beside = beside.host("c.test", ["Prefix / -> web"]);
+    let fallback = rig.site("fallback").default_backend("web");
+    cluster.apply((rig.gateway(), &admin, &site, &beside, &fallback)).await;
     let _replica = rig.replica("a", &[]).await;
 
     rig.expect(&site, OPEN).await;
     rig.event(&admin, "WriteDenied", "status 403").await;
     rig.event(&beside, "ProtectionPending", "b.test").await;
-    rig.expect(&beside, []).await;
+    let other_host = "c.test on https: PathPrefix / -> web:80";
+    rig.expect(&beside, [other_host]).await;
+    rig.event(&fallback, "ProtectionPending", "any host").await;
+    assert!(rig.routes(&fallback).await.keys().all(|outline| outline.starts_with("a.test")));
     let both = "--set=bridge.writeNamespaces={writes,denied}";
     rig.release.helm(&["upgrade", "writes", CHART, "--reuse-values", both]).await;
     rig.expect(&admin, ["b.test on https: PathPrefix /admin -> closed"]).await;
-    rig.expect(&beside, ["b.test on https: PathPrefix / -> web:80"]).await;
+    rig.expect(&beside, ["b.test on https: PathPrefix / -> web:80", other_host]).await;
 }
 
 async fn the_operators_config_map_is_awaited_and_its_access_rule_honoured(cluster: Cluster) {

@@ -86,6 +86,33 @@ async fn a_long_host_is_split_and_a_named_port_follows_its_service(cluster: Clus
     let rules = rig.routes(&long).await.into_values().map(|route| items(&route["spec"]["rules"]).count());
     assert_eq!(rules.sum::<usize>(), 40);
 
+    // Each path's route, and that route's version.
+    let holders = async || {
+        let mut holders = std::collections::BTreeMap::new();
+        for route in rig.routes(&long).await.into_values() {
+            let metadata = &route["metadata"];
+            let holder = (
+                metadata["name"].to_string(),
+                metadata["resourceVersion"].as_str().unwrap().parse::<u64>().unwrap(),
+            );
+            holders.extend(
+                items(&route["spec"]["rules"])
+                    .map(|rule| (rule["matches"][0]["path"].to_string(), holder.clone())),
+            );
+        }
+        holders
+    };
+    let before = holders().await;
+    rig.apply(long.clone().host("long.test", ["Exact /-first-of-all -> new"])).await;
+    until("every path to have a rule", async || holders().await.len() == 41).await;
+    let after = holders().await;
+    let moved = Vec::from_iter(before.iter().filter(|(path, (route, _))| after[*path].0 != *route));
+    assert!(!moved.is_empty());
+    for (path, (former, _)) in moved {
+        let (_, given_up) = after.values().find(|(route, _)| route == former).unwrap();
+        assert!(after[path].1 < *given_up, "{path} had no rule for a moment");
+    }
+
     rig.event(&site, "UnknownPort", "nothing is forwarded").await;
     rig.expect(&site, []).await;
     rig.apply(service("web").ports([("main", 8080)])).await;
