@@ -103,7 +103,12 @@ pub async fn run(flags: ConvertFlags) -> anyhow::Result<ExitCode> {
         "there is no Ingress of ours to convert. Fix: check the source, or name the Ingresses' class with \
          `--dialect ingress-nginx` or `--controller-class`"
     );
-    let translation = translate(&loaded.compiled.spec, &loaded.store, &options, &settings);
+    let mut translation = translate(&loaded.compiled.spec, &loaded.store, &options, &settings);
+    translation.findings.extend(control::convert::outside_the_table(
+        &loaded.compiled,
+        &loaded.store,
+        &options,
+    ));
     let parent = flags.gateway.parent(&translation);
     let items = translation.objects(&parent);
     let manifests = yaml::documents(&items)?;

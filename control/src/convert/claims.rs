@@ -74,6 +74,11 @@ impl Claim<'_> {
         })
     }
 
+    /// Whether it answers its requests itself, which may be how a path is kept from the backend.
+    pub fn answers(&self) -> bool {
+        self.all_steps().any(|step| matches!(step, Step::Redirect { .. } | Step::Respond(..)))
+    }
+
     /// The variables of its redirects and rewrites.
     pub fn variables(&self) -> impl Iterator<Item = &Variable> {
         let templates = self.all_steps().flat_map(|step| match step {

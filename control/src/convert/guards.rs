@@ -3,7 +3,7 @@
 use std::fmt;
 
 use ipnet::IpNet;
-use proxy::spec::{AddressRule, Case, PathMatch, Piece, Policies, Step, Variable, Verdict};
+use proxy::spec::{AddressRule, Case, PathMatch, Policies, Step, Verdict};
 
 use super::paths::literal;
 
@@ -58,13 +58,9 @@ pub fn of_route(policies: &Policies) -> Option<Guard> {
 
 /// For a step that depends on more than the path. A redirect may well be to a page for signing in.
 pub fn of_step(step: &Step) -> Option<Guard> {
-    let Step::If(condition, steps) = step else { return None };
-    let asks_for_https = matches!(
-        condition.subject.pieces(),
-        [Piece::Variable(Variable::Header(name))] if name == "x-forwarded-proto"
-    );
+    let Step::If(_, steps) = step else { return None };
     let diverts = |step: &Step| matches!(step, Step::Redirect { .. } | Step::Rewrite(_) | Step::If(..));
-    (step.may_deny() || (steps.iter().any(diverts) && !asks_for_https)).then_some(Guard::Snippet)
+    (step.may_deny() || steps.iter().any(diverts)).then_some(Guard::Snippet)
 }
 
 /// A regex for the paths that would match if their `;parameters` were dropped, beside [`ANY_READING`].

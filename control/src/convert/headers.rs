@@ -36,8 +36,10 @@ pub fn of_request(
         }
         // The backend may trust it, so the client must not get to choose it. A Gateway writes the others itself.
         let name = edit.name.as_str();
-        let is_gateways = edit.name == HOST || name.starts_with("x-forwarded-") || name == "x-request-id";
-        let is_removed = !edit.append && (!is_gateways || name == "x-forwarded-prefix");
+        let is_gateways =
+            matches!(name.strip_prefix("x-forwarded-"), Some("for" | "proto" | "host" | "port"))
+                || matches!(name, "host" | "x-request-id");
+        let is_removed = !edit.append && !is_gateways;
         if is_removed {
             effects.add(&edit.name, None, true);
         }

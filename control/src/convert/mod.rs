@@ -31,6 +31,7 @@ pub use finding::{Finding, Kind};
 pub use gateway::Parent;
 pub use headers::{is_transport_header, keeps_host};
 pub(crate) use hosts::contains;
+pub use leftovers::outside_the_table;
 use proxy::spec::{BackendId, Name, ObjectRef, ServicePort, Spec};
 pub use rules::{header_match, mirrored_service};
 pub use scene::is_constant;

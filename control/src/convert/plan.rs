@@ -97,7 +97,8 @@ impl<'a> Planner<'_, 'a> {
 
     /// The first way to match the claim's paths for which a filter says what it does.
     fn open(&mut self, claim: &Claim<'a>) -> Vec<Entry<'a>> {
-        let tolerated = if self.scene.source.settings.full_fidelity { Loss::None } else { Loss::Leniency };
+        let is_strict = self.scene.source.settings.full_fidelity || claim.answers();
+        let tolerated = if is_strict { Loss::None } else { Loss::Leniency };
         let mut ways = vec![(vec![Matcher::Regex(paths::faithful(&claim.path))], Loss::None)];
         if let Some(plain) = paths::plain(&claim.path, claim.is_exact) {
             ways.insert(usize::from(plain.loss > tolerated), (plain.matchers, plain.loss));

@@ -111,7 +111,7 @@ impl<'a> Writer<'_, 'a> {
         let seconds = policies.timeouts.read.filter(|time| *time != USUAL_TIMEOUT)?.as_secs().max(1);
         self.remark(
             Kind::Changed,
-            "the timeout to read bounded silence, and `backendRequest` bounds a whole reply",
+            "the timeout to read bounded silence, and `backendRequest` bounds a whole reply. A GRPCRoute gets none",
         );
         // A duration has at most five digits.
         let backend_request = match seconds {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use http::HeaderValue;
 use http::header::{HOST, LOCATION};
 use proxy::policy::{self, Facts};
+use proxy::request::names::X_FORWARDED_PROTO;
 use proxy::request::{Edge, Peer, Request, RequestTarget};
 use proxy::routing::Router;
 use proxy::spec::{
@@ -85,9 +86,11 @@ impl<'a> Scene<'a> {
                 step.may_deny() && matches!(it, Variable::Header(_) | Variable::Builtin(Builtin::BestHost))
             };
             let is_fixed = |template: &Template| {
-                template
-                    .variables()
-                    .all(|it| is_constant(it, &self.host.pattern) && !names_route(it) && !is_as_sent(it))
+                template.variables().all(|it| {
+                    (is_constant(it, &self.host.pattern) || is_forwarded_scheme(it))
+                        && !names_route(it)
+                        && !is_as_sent(it)
+                })
             };
             if !is_fixed(&condition.subject) || !other.is_none_or(is_fixed) {
                 return vec![step];
@@ -141,6 +144,10 @@ impl<'a> Scene<'a> {
     fn request(&self, target: &str) -> Result<Request, Reason> {
         let mut head = http::Request::new(()).into_parts().0;
         head.headers.insert(HOST, HeaderValue::from_str(&self.name).expect("a host is a DNS name"));
+        head.headers.insert(
+            X_FORWARDED_PROTO,
+            HeaderValue::from_static(if self.is_secure { "https" } else { "http" }),
+        );
         let peer = Peer::new(Ipv4Addr::new(192, 0, 2, 1).into(), self.is_secure);
         let mut request = Request::new(head, peer.into(), &Edge::default(), &Default::default());
         request.target = RequestTarget::Raw(target.to_owned().into());
@@ -167,6 +174,11 @@ pub fn is_constant(variable: &Variable, host: &HostPattern) -> bool {
 pub fn names_host(variable: &Variable) -> bool {
     matches!(variable, Variable::Builtin(Builtin::Host | Builtin::BestHost | Builtin::ServerName))
         || *variable == Variable::Header(HOST)
+}
+
+/// A rule that tests it means the client's scheme, which for a Gateway is its listener's.
+pub fn is_forwarded_scheme(variable: &Variable) -> bool {
+    *variable == Variable::Header(X_FORWARDED_PROTO)
 }
 
 fn names_scheme(variable: &Variable) -> bool {

@@ -94,6 +94,17 @@ impl<S> Atlas<S> {
     pub fn site(&self, request: &Request) -> Result<Option<&Arc<Site<S>>>, Reason> {
         let (door, name) = (request.peer.door(), request.host.name());
         let ingress = self.ingress_site(door, name)?;
+        if self.sockets.is_empty() { Ok(ingress) } else { self.contest(request, ingress) }
+    }
+
+    /// Out of line, so that a table without Gateways does not pay for it.
+    #[inline(never)]
+    fn contest<'a>(
+        &'a self,
+        request: &Request,
+        ingress: Option<&'a Arc<Site<S>>>,
+    ) -> Result<Option<&'a Arc<Site<S>>>, Reason> {
+        let (door, name) = (request.peer.door(), request.host.name());
         let Some(branch) = self.branch(door, name) else { return Ok(ingress) };
         let mut sites = branch.sites(name).peekable();
         let Some(&nearest) = sites.peek() else {
@@ -136,8 +147,11 @@ impl<S> Atlas<S> {
             return Ok(if is_shared { Greeter::Ingress(ingress) } else { Greeter::Nobody });
         };
         let nearest = branch.sites(name).next().map(|site| &site.host.pattern);
+        // Such a listener would only drop a name that it has no route for.
+        let passes_any_name =
+            branch.listener.hostname == HostPattern::Any && branch.listener.certificates().is_empty();
         let is_ingress = ingress.is_some_and(|site| outranks(site, nearest.unwrap_or(&HostPattern::Any)))
-            || (is_shared && has_certificate && nearest.is_none());
+            || (is_shared && (has_certificate || passes_any_name) && nearest.is_none());
         Ok(if is_ingress { Greeter::Ingress(ingress) } else { Greeter::Gateway(branch) })
     }
 

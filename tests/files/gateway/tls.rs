@@ -173,3 +173,15 @@ async fn a_listener_that_cannot_be_served_keeps_its_name_from_a_broader_one() {
         assert_eq!(proxy.get(url).sni("a.shop.test").await.status, 421);
     }
 }
+
+#[tokio::test]
+async fn a_passthrough_listener_for_any_name_leaves_ingress_the_names_that_it_has_no_route_for() {
+    let inner = Backend::start_tls("inner", &Certificate::new(["inner.test"]));
+    let proxy = serve((
+        gateway("edge", [listener("pass TLS 443")]),
+        route("TLSRoute", "inner", "edge", &["inner.test"], rules(["-> inner"])),
+        (ingress("site").host("", ["Prefix / -> ingress"]), &inner),
+    ))
+    .await;
+    proxy.expect(["https://inner.test/ -> inner", "https://other.test/ -> ingress"]).await;
+}

@@ -127,3 +127,67 @@ async fn an_acme_challenge_stays_open() {
         .expect(&[&challenge, "http://issuing.test/a -> 308 https://issuing.test/a"])
         .await;
 }
+
+fn with_snippet(kind: &str, snippet: &str) -> Ingress {
+    ingress("site").host("a.test", ["Prefix / -> web"]).annotate(&format!("nginx/{kind}-snippet"), snippet)
+}
+
+const SNIPPETS: &str = "--dialect ingress-nginx --allow-snippets";
+
+#[tokio::test]
+async fn a_path_that_a_snippet_answers_itself_reaches_the_backend_in_no_spelling() {
+    for (kind, snippet, status) in [
+        ("server", "location ~* ^/admin { return 302 https://sso.test/login; }", 302),
+        ("server", r#"location ~* ^/admin { return 200 "no"; }"#, 500),
+        ("configuration", "if ($uri ~* ^/admin) { return 302 https://sso.test/login; }", 302),
+    ] {
+        let served = convert(with_snippet(kind, snippet), SNIPPETS, "").serve().await;
+        for path in ["/admin", "/Admin", "/admin.php"] {
+            assert_eq!(
+                served.proxy.get(&format!("http://a.test{path}")).await.status,
+                status,
+                "{snippet} {path}"
+            );
+        }
+        served.expect(&["/shop -> web"]).await;
+    }
+}
+
+#[tokio::test]
+async fn a_test_of_the_forwarded_scheme_is_decided_by_the_listener() {
+    for test in [r#"!= "https""#, r#"= "http""#] {
+        let snippet =
+            format!("if ($http_x_forwarded_proto {test}) {{ return 301 https://$host$request_uri; }}");
+        let site = with_snippet("configuration", &snippet)
+            .tls("a", ["a.test"])
+            .annotate("nginx/ssl-redirect", false);
+        let converted = convert((site, Certificate::new(["a.test"]).secret("a")), SNIPPETS, "");
+        assert!(converted.findings().contains(&"manual site".to_owned()), "{:?}", converted.findings());
+        converted.serve().await.expect(&["/x -> 301 https://a.test/x", "https://a.test/x -> web"]).await;
+    }
+}
+
+#[tokio::test]
+async fn a_client_cannot_choose_a_forwarded_header_that_a_snippet_overwrote() {
+    let site = with_snippet("configuration", "proxy_set_header X-Forwarded-User $cookie_user;");
+    let converted = convert(site, SNIPPETS, "");
+    let removed = &converted.of_kind("HTTPRoute")[0]["spec"]["rules"][0]["filters"][0]["requestHeaderModifier"]
+        ["remove"];
+    assert_eq!(*removed, testkit::json!(["x-forwarded-user"]));
+}
+
+#[test]
+fn what_never_reached_the_table_is_reported() {
+    let broken = ingress("broken")
+        .host("a.test", ["ImplementationSpecific /a(b -> web"])
+        .annotate("nginx/use-regex", true);
+    let canary = ingress("orphan").host("b.test", ["Prefix / -> next"]).annotate("nginx/canary", true);
+    let ours = [site(), broken, canary].map(|ingress| ingress.class("nginx"));
+    let others = [staff("a.test", "Prefix /admin"), ingress("apart").host("c.test", ["Prefix / -> web"])];
+    let converted =
+        convert((ours, others.map(|it| it.class("internal"))), &format!("{NGINX} --ingress-class nginx"), "");
+    let mut findings = converted.findings();
+    findings.retain(|finding| !finding.starts_with("narrowed"));
+    assert_eq!(findings, ["unserved broken", "manual staff", "dropped orphan"]);
+    assert_eq!(converted.ran.status, 1);
+}
