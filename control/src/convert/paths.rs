@@ -156,6 +156,11 @@ pub fn is_its_start(path: &PathMatch) -> bool {
 
 /// Finds the few literals that every match starts with, and proves that they say the same as the pattern.
 fn by_starts(pattern: &Pattern, source: &str) -> Option<Plain> {
+    let actual = Language::of(&whole(pattern));
+    // Such a pattern need have no literal start, as `/?(.*)` has none.
+    if Language::of("(?s)/.*").is_within(&actual) {
+        return Some(Plain { matchers: vec![Matcher::ROOT], loss: Loss::None });
+    }
     let hir = regex_syntax::ParserBuilder::new().unicode(false).utf8(false).build().parse(source).ok()?;
     let starts =
         Extractor::new().limit_class(4).limit_repeat(1).limit_literal_len(MAX_PATH_BYTES).extract(&hir);
@@ -171,7 +176,7 @@ fn by_starts(pattern: &Pattern, source: &str) -> Option<Plain> {
         Matcher::Prefix(start) => literal(start) + ".*",
         other => other.regex(),
     };
-    let (all, actual) = (union(Matcher::regex), Language::of(&whole(pattern)));
+    let all = union(Matcher::regex);
     let is_sound = |matcher: &Matcher| {
         matcher.compile().is_some()
             && (matches!(matcher, Matcher::Prefix(_)) || Language::of(&matcher.regex()).is_within(&meant))
