@@ -46,7 +46,7 @@ async fn status_follows_the_table_and_leaves_other_controllers_entries(cluster: 
     cluster.apply((&edge, &route)).await;
     let condition = json!({"type": "Theirs", "status": "True", "reason": "Kept", "message": "", "lastTransitionTime": "2020-01-01T00:00:00Z"});
     let foreign = json!({"parentRef": {"name": "theirs"}, "controllerName": "example.com/other", "conditions": [condition]});
-    let status = |object| format!("{}/status", Api::path(object));
+    let status = |object: &Value| format!("{}/status", Api::path(object));
     let foreign = cluster.api.patch(&status(&route), json!({"status": {"parents": [foreign]}})).await["status"]["parents"][0].take();
     cluster.api.patch(&status(&edge), json!({"status": {"conditions": [condition]}})).await;
 
@@ -85,6 +85,19 @@ async fn status_follows_the_table_and_leaves_other_controllers_entries(cluster: 
     let before = calls().await;
     let_it_run(&release).await;
     assert_eq!(calls().await, before);
+
+    // Made again, or wiped, so soon that the writer may never see it otherwise than it first did.
+    let brief = http_route("brief", "edge", &["b.test"], rules(["-> app"]));
+    let is_written = async || !cluster.api.get(&Api::path(&brief)).await["status"]["parents"][0].is_null();
+    for _ in 0..2 {
+        cluster.api.apply(&brief).await;
+        until("a status", is_written).await;
+        cluster.api.delete(&Api::path(&brief)).await;
+    }
+    cluster.apply(&brief).await;
+    until("a status", is_written).await;
+    cluster.api.patch(&status(&brief), json!({"status": {"parents": []}})).await;
+    until("the status again", is_written).await;
 
     route["spec"]["parentRefs"][0]["sectionName"] = "none".into();
     cluster.apply(&route).await;

@@ -119,9 +119,9 @@ impl Store {
         self.resources.get(kind, key).map(|held| &held.resource)
     }
 
-    /// In the order of [`Store::resources`].
-    pub(crate) fn statuses(&self, kind: Kind) -> impl Iterator<Item = &StatusPrint> {
-        self.resources.of_kind(kind).map(|(_, held)| &held.status)
+    /// Each with its revision, in the order of [`Store::resources`].
+    pub(crate) fn statuses(&self, kind: Kind) -> impl Iterator<Item = (&StatusPrint, u64)> {
+        self.resources.of_kind(kind).map(|(_, held)| (&held.status, held.revision))
     }
 
     pub(crate) fn set_status(&mut self, kind: Kind, key: &NamespacedName, status: StatusPrint) {

@@ -43,8 +43,8 @@ pub(super) struct GatewayStatuses {
 /// Our last try at one resource.
 #[derive(Default)]
 struct Attempt {
-    /// The prints, seen and wanted, that need nothing more. A view may still show them after our write.
-    settled: Option<(u64, u64)>,
+    /// The revision that needs nothing more. A view may still show it after our write.
+    settled: Option<u64>,
     wanted: u64,
     /// For the same status again, so that a rival gets no busy loop. A new one does not wait.
     not_before: Option<Instant>,
@@ -75,7 +75,7 @@ impl GatewayStatuses {
                         .extend(attempt.not_before.filter(|it| it.elapsed() < PEACE).map(|_| (key, attempt)));
                     continue;
                 }
-                if attempt.settled != Some((seen.print, wanted))
+                if attempt.settled != Some(seen.revision)
                     && attempt.not_before.is_none_or(|it| it <= Instant::now())
                 {
                     let outcome = self.write(seen, controller).await;
@@ -93,11 +93,11 @@ impl GatewayStatuses {
                         }
                         _ => {
                             trouble.clear();
-                            attempt.settled = Some((seen.print, wanted));
+                            attempt.settled = Some(seen.revision);
                         }
                     }
                 }
-                if attempt.settled != Some((seen.print, wanted)) {
+                if attempt.settled != Some(seen.revision) {
                     due = due.into_iter().chain(attempt.not_before).min();
                 }
                 attempts.insert(key, attempt);

@@ -28,6 +28,7 @@ pub(super) struct SeenResource {
     pub resource: Arc<Resource>,
     /// Of our part of its status, as the cluster has it.
     pub print: u64,
+    pub revision: u64,
     /// What that should be.
     pub status: Option<Arc<Status>>,
 }
@@ -104,12 +105,17 @@ fn resources(store: &Store, statuses: &[Arc<Status>], controller: &str) -> Vec<S
     let (mut seen, mut statuses) = (Vec::with_capacity(statuses.len()), statuses.iter().peekable());
     for kind in Kind::ALL.into_iter().filter(|kind| kind.is_custom()) {
         let may_withdraw = entries_field(kind).is_some() && !store.awaits_resources();
-        for (resource, written) in store.resources(kind).zip(store.statuses(kind)) {
+        for (resource, (written, revision)) in store.resources(kind).zip(store.statuses(kind)) {
             let status = statuses
                 .next_if(|it| it.order() == (kind, &resource.metadata.namespace, &resource.metadata.name));
             let print = written.share(controller);
             if status.is_some() || (may_withdraw && print != 0) {
-                seen.push(SeenResource { resource: resource.clone(), print, status: status.cloned() });
+                seen.push(SeenResource {
+                    resource: resource.clone(),
+                    print,
+                    revision,
+                    status: status.cloned(),
+                });
             }
         }
     }
