@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use super::config::{Binding, Parent};
 use super::note::Note;
-use super::route::{Route, items};
+use super::route::Route;
+use crate::cluster::api::items;
 use crate::cluster::publish::Addresses;
 use crate::objects::Kind;
 use crate::objects::gateway::Listener;

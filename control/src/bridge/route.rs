@@ -8,6 +8,7 @@ use super::config::Parent;
 use super::note::Note;
 use crate::NamespacedName;
 use crate::annotations::BRIDGE;
+use crate::cluster::api::items;
 use crate::convert::RuleSet;
 use crate::convert::api::GROUP;
 use crate::objects::{Ingress, Kind};
@@ -176,10 +177,6 @@ impl Existing {
         };
         self.spec.parents().map(&mut judge).max().unwrap_or(Acceptance::Unanswered)
     }
-}
-
-pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 fn each<'a>(object: &'a mut Value, list: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {

@@ -12,11 +12,13 @@ use http::{Method, Request, StatusCode};
 use kube::client::Body;
 use kube::config::{Config, KubeConfigOptions, Kubeconfig};
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::objects::Kind;
 use crate::{ClusterSource, Error};
 
 pub(crate) const JSON: &str = "application/json";
+pub(super) const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 
 #[derive(Clone)]
 pub(crate) struct Api {
@@ -130,6 +132,11 @@ pub(crate) fn collection(kind: Kind, namespace: Option<&str>) -> String {
         Some(namespace) => format!("/{root}/{version}/namespaces/{namespace}/{}", kind.plural()),
         None => format!("/{root}/{version}/{}", kind.plural()),
     }
+}
+
+/// Of a JSON array. Anything else has none.
+pub(crate) fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
 }
 
 fn reading(target: &str, accept: &'static str) -> Builder {

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::api::{Api, ApiError, JSON, collection};
+use super::api::{Api, ApiError, JSON, METADATA, collection};
 use super::backoff::Backoff;
 use super::item::{self, Item};
 use super::{Event, ON_DEMAND};
@@ -20,7 +20,7 @@ use crate::{ClusterSource, Metrics};
 
 const PAGE: &str = "500";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
-const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
+
 /// How long after a watch should have ended we stop waiting for it, at most.
 const GRACE: Duration = Duration::from_secs(5);
 /// A new RoleBinding takes a moment to work, so a denial is believed only when it has been repeated.

@@ -25,7 +25,8 @@ fn manifests_compile_as_their_snapshots_say() {
     }
 }
 
-/// In `default` and in `other`: the Service `app`, the Secret `tls` and the ConfigMap `ca`.
+/// In `default` and in `other`: the Service `app`, the Secret `tls` and the ConfigMap `ca`. In `default` also
+/// the Secrets `a.test`, `a.example` and `b.example`, each for that name.
 fn surroundings() -> Vec<Value> {
     let issued = rcgen::generate_simple_self_signed(["*.test".to_owned()]).unwrap();
     let (chain, key) = (issued.cert.pem(), issued.signing_key.serialize_pem());
@@ -40,7 +41,12 @@ fn surroundings() -> Vec<Value> {
             object("v1", "ConfigMap", &format!("{namespace}/ca")).with("data", json!({"ca.crt": chain})),
         ]
     };
-    ["default", "other"].into_iter().flat_map(objects).collect()
+    let named = ["a.test", "a.example", "b.example"].map(|name| {
+        let issued = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
+        let pair = json!({"tls.crt": issued.cert.pem(), "tls.key": issued.signing_key.serialize_pem()});
+        object("v1", "Secret", &format!("default/{name}")).with("stringData", pair)
+    });
+    ["default", "other"].into_iter().flat_map(objects).chain(named).collect()
 }
 
 fn describe(Compiled { spec, statuses, diagnostics, .. }: &Compiled) -> String {

@@ -46,3 +46,15 @@ spec:
   gatewayClassName: postern
   addresses: [{type: NamedAddress, value: front}]
   listeners: [{name: http, protocol: HTTP, port: 86}]
+---
+apiVersion: gateway.networking.k8s.io/v1
+kind: Gateway
+metadata: {name: overlapping}
+spec:
+  gatewayClassName: postern
+  listeners:
+  - {name: wide-certificate, protocol: HTTPS, port: 444, hostname: b.test, tls: {certificateRefs: [{name: tls}]}}
+  - {name: narrow-certificate, protocol: HTTPS, port: 444, hostname: a.test, tls: {certificateRefs: [{name: a.test}]}}
+  - {name: apart, protocol: HTTPS, port: 444, hostname: a.example, tls: {certificateRefs: [{name: a.example}]}}
+  - {name: wide-name, protocol: HTTPS, port: 445, hostname: "*.example", tls: {certificateRefs: [{name: b.example}]}}
+  - {name: narrow-name, protocol: HTTPS, port: 445, hostname: a.example, tls: {certificateRefs: [{name: a.example}]}}

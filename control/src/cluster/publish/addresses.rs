@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 use super::Election;
 use super::writer::{Trouble, Writer};
 use crate::NamespacedName;
-use crate::cluster::api::{ApiError, collection};
+use crate::cluster::api::{ApiError, collection, items};
 use crate::key::is_dns_name;
 use crate::objects::{Kind, LoadBalancerAddress};
 
@@ -172,10 +172,6 @@ fn of_node(node: &Value) -> Addresses {
         parsed(entries.map(|entry| &entry["address"]))
     };
     Some(of_type("ExternalIP")).filter(|found| !found.is_empty()).unwrap_or_else(|| of_type("InternalIP"))
-}
-
-pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 fn parsed<'a>(texts: impl IntoIterator<Item = &'a Value>) -> Addresses {

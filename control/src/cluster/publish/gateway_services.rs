@@ -12,11 +12,11 @@ use serde_json::{Map, Value, json};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::addresses::{Addresses, items, of_service};
+use super::addresses::{Addresses, of_service};
 use super::view::View;
 use super::writer::{Trouble, Writer};
 use super::{Election, next_view};
-use crate::cluster::api::{ApiError, collection};
+use crate::cluster::api::{ApiError, collection, items};
 use crate::compile::gateway::ServiceWish;
 use crate::objects::Kind;
 use crate::objects::gateway::Body;

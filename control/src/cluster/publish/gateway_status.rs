@@ -13,12 +13,13 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::addresses::{Address, Addresses, items};
+use super::addresses::{Address, Addresses};
+use super::crd_versions::Versions;
 use super::gateway_services::Placements;
 use super::next_view;
 use super::view::{SeenResource, View};
 use super::writer::{Trouble, Writer};
-use crate::cluster::api::{ApiError, collection};
+use crate::cluster::api::{ApiError, collection, items};
 use crate::cluster::backoff::Backoff;
 use crate::objects::Kind;
 use crate::objects::gateway::{Body, Resource, StatusPrint, entries_field};
@@ -29,13 +30,14 @@ const PEACE: Duration = Duration::from_secs(10);
 /// The API's limit.
 const MAX_ADDRESSES: usize = 16;
 /// The conditions that we set only at times. Any other that we do not set is someone else's.
-const PASSING_CONDITIONS: [&str; 3] =
-    ["InsecureFrontendValidationMode", "OverlappingTLSConfig", "PartiallyInvalid"];
+const PASSING_CONDITIONS: [&str; 4] =
+    ["InsecureFrontendValidationMode", "OverlappingTLSConfig", "PartiallyInvalid", "SupportedVersion"];
 
 pub(super) struct GatewayStatuses {
     pub writer: Writer,
     pub shared: watch::Receiver<Addresses>,
     pub placements: watch::Receiver<Placements>,
+    pub versions: watch::Receiver<Versions>,
     /// Before this, having no shared address may only mean that this leader has not found it yet.
     pub looking_until: Instant,
 }
@@ -60,6 +62,7 @@ impl GatewayStatuses {
             let view = views.borrow_and_update().clone();
             self.shared.mark_unchanged();
             self.placements.mark_unchanged();
+            self.versions.mark_unchanged();
             let (controller, mut due, mut previous) =
                 (view.gateways.controller(), None, std::mem::take(&mut attempts));
             for seen in &view.resources {
@@ -109,6 +112,7 @@ impl GatewayStatuses {
                 () = next_view(&mut views, due) => {}
                 Ok(()) = self.shared.changed() => {}
                 Ok(()) = self.placements.changed() => {}
+                Ok(()) = self.versions.changed() => {}
             }
         }
     }
@@ -116,20 +120,19 @@ impl GatewayStatuses {
     fn print(&self, seen: &SeenResource, controller: &str) -> u64 {
         match &seen.status {
             None => 0,
-            Some(status) if status.resource.kind != Kind::Gateway => status.print(controller),
+            Some(status) if !matches!(status.resource.kind, Kind::Gateway | Kind::GatewayClass) => {
+                status.print(controller)
+            }
             Some(status) => self
-                .of_gateway(status, controller)
-                .map_or(seen.print, |it| StatusPrint::of(Kind::Gateway, &it).share(controller)),
+                .completed(status, controller)
+                .map_or(seen.print, |it| StatusPrint::of(status.resource.kind, &it).share(controller)),
         }
     }
 
     async fn write(&self, seen: &SeenResource, controller: &str) -> Result<(), ApiError> {
         let Resource { kind, metadata, .. } = &*seen.resource;
-        let ours = match &seen.status {
-            Some(status) if *kind == Kind::Gateway => self.of_gateway(status, controller),
-            Some(status) => Some(status.to_json(controller)),
-            None => Some(Value::Null),
-        };
+        let ours =
+            seen.status.as_ref().map_or(Some(Value::Null), |status| self.completed(status, controller));
         let Some(ours) = ours else { return Ok(()) };
         let path = format!("{}/{}", collection(*kind, Some(&metadata.namespace)), metadata.name);
         let current: Value = self.writer.get(&path).await?;
@@ -147,10 +150,24 @@ impl GatewayStatuses {
         self.writer.write(kind.name(), Method::PATCH, &format!("{path}/status"), &patch).await.map(drop)
     }
 
-    /// With its addresses. `None` while this leader has yet to look for them, so that a change of leader
-    /// changes no status.
-    fn of_gateway(&self, status: &Status, controller: &str) -> Option<Value> {
+    /// With what only the writer knows. `None` while this leader has yet to look for it, so that a change of
+    /// leader changes no status.
+    fn completed(&self, status: &Status, controller: &str) -> Option<Value> {
         let mut json = status.to_json(controller);
+        match (status.resource.kind, &*self.versions.borrow()) {
+            (Kind::Gateway, _) => return self.with_addresses(status, json),
+            (Kind::GatewayClass, Versions::NotYetRead) => return None,
+            (Kind::GatewayClass, versions) => {
+                json["conditions"]
+                    .as_array_mut()?
+                    .extend(versions.condition(status.resource.metadata.generation));
+            }
+            _ => {}
+        }
+        Some(json)
+    }
+
+    fn with_addresses(&self, status: &Status, mut json: Value) -> Option<Value> {
         let found = match status.service() {
             None => Ok(self.shared.borrow().clone()),
             Some(wish) if wish.ports.is_empty() => Ok(Addresses::new()),

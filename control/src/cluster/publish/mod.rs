@@ -4,6 +4,7 @@
 //! or denied write holds up no table and no request.
 
 mod addresses;
+mod crd_versions;
 mod election;
 pub(crate) mod events;
 mod gateway_services;

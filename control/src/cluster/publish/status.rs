@@ -14,6 +14,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::addresses::{self, Addresses, in_status};
+use super::crd_versions::{self, Versions};
 use super::gateway_services::{self, Placements};
 use super::gateway_status::GatewayStatuses;
 use super::view::{Seen, View};
@@ -49,15 +50,22 @@ pub(super) async fn keep(writer: Writer, options: &Publishing, mut views: watch:
         }
     };
     let (placed, placements) = watch::channel(Placements::new());
+    let (read, versions) = watch::channel(Versions::NotYetRead);
     let looking_until = Instant::now() + options.lease_duration / 3;
-    let gateways =
-        GatewayStatuses { writer: writer.clone(), shared: sender.subscribe(), placements, looking_until };
+    let gateways = GatewayStatuses {
+        writer: writer.clone(),
+        shared: sender.subscribe(),
+        placements,
+        versions,
+        looking_until,
+    };
     let services =
         gateway_services::keep(writer.clone(), options, sender.subscribe(), of_gateways.clone(), placed);
     tokio::join!(
         addresses::follow(writer.clone(), source, options, namespace, sender),
         write,
         services,
+        crd_versions::follow(&writer.api, of_gateways.clone(), read),
         gateways.keep(of_gateways)
     );
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
-use proxy::spec::{Name, Security};
+use proxy::spec::{Name, Security, ServedCertificate};
 use serde_json::{Value, json};
 
 use super::fault::Fault;
@@ -254,8 +254,36 @@ fn of_parent(parent: &Parent, has_served_set: bool) -> Conditions {
     conditions
 }
 
+/// Empty unless it is served and ends TLS.
+fn certificates(listener: &Listener) -> &[ServedCertificate] {
+    match &listener.security {
+        Some(Security::Terminated { certificates, .. }) if listener.is_served() => certificates,
+        _ => &[],
+    }
+}
+
 fn ends_tls(listener: &Listener) -> bool {
     listener.is_served() && matches!(listener.security, Some(Security::Terminated { .. }))
+}
+
+/// Another listener whose connections a client may reuse for this one. The specification ranks the two reasons.
+fn overlap<'a>(listener: &Listener, ending_tls: &[&'a Listener]) -> Option<(&'a Listener, &'static str)> {
+    let vouches_for = |one: &Listener, other: &Listener| {
+        let mut names = certificates(other).iter().flat_map(|served| &served.certificate.names);
+        names.any(|name| certificates(one).iter().any(|served| served.certificate.covers(name)))
+    };
+    let is_neighbour = |other: &&Listener| {
+        ends_tls(listener) && !std::ptr::eq(*other, listener) && other.door == listener.door
+    };
+    let neighbours = || ending_tls.iter().copied().filter(is_neighbour);
+    if let Some(other) =
+        neighbours().find(|other| vouches_for(listener, other) || vouches_for(other, listener))
+    {
+        return Some((other, "OverlappingCertificates"));
+    }
+    let other =
+        neighbours().find(|other| attach::intersection(&other.hostname, &listener.hostname).is_some())?;
+    Some((other, "OverlappingHostnames"))
 }
 
 /// `ending_tls` are the Gateway's listeners that do, its ListenerSets' included.
@@ -285,17 +313,10 @@ fn of_listener(
             conditions.add("Conflicted", false, "NoConflicts", "");
         }
     }
-    let overlaps = |other: &&&Listener| {
-        !std::ptr::eq(**other, listener)
-            && other.door == listener.door
-            && attach::intersection(&other.hostname, &listener.hostname).is_some()
-    };
-    if ends_tls(listener)
-        && let Some(other) = ending_tls.iter().find(overlaps)
-    {
+    if let Some((other, reason)) = overlap(listener, ending_tls) {
         let message =
             format!("a connection made for the listener {} gets 421 here, and the reverse", other.name);
-        conditions.add("OverlappingTLSConfig", true, "OverlappingHostnames", &message);
+        conditions.add("OverlappingTLSConfig", true, reason, &message);
     }
     let kinds =
         Vec::from_iter(listener.kinds.iter().map(|kind| json!({"group": GROUP, "kind": kind.name()})));
