@@ -187,7 +187,7 @@ pub fn parse(
     (settings, diagnostics)
 }
 
-/// Whether the store should keep an annotation.
+/// Whether an annotation is meant for us, so that the store should keep its value.
 pub(crate) fn may_matter(key: &str) -> bool {
     [POSTERN, BRIDGE, NGINX].iter().any(|prefix| key.starts_with(prefix))
         || [LEGACY_CLASS, DEFAULT_CLASS].contains(&key)

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use proxy::spec::{Name, ObjectRef, Step, Suites};
+use proxy::spec::{Name, ObjectRef, Step};
 
 use super::scene::is_forwarded_scheme;
 use super::{Finding, Kind, Source};
-use crate::annotations::{BRIDGE, NGINX, POSTERN};
+use crate::annotations::{BRIDGE, NGINX, POSTERN, State, may_matter};
 use crate::compile::host_pattern;
+use crate::configmap::Key;
+use crate::diagnostic::quoted;
 use crate::{Code, Compiled, Options, Store, of_other_classes};
 
 /// Their effect is in the table, and whatever of it cannot be said has a finding of its own.
@@ -20,6 +22,10 @@ const CARRIED: &str = "app-root backend-protocol canary canary-by-cookie canary-
     proxy-ssl-verify replace-prefix request-headers response-headers rewrite-target server-alias server-snippet \
     ssl-passthrough ssl-redirect temporal-redirect temporal-redirect-code upstream-vhost use-regex \
     x-forwarded-prefix";
+/// The same for the ConfigMap's keys, beside those that are named like such an annotation.
+const CARRIED_KEYS: &str = "add-headers allow-cross-namespace-resources allow-snippet-annotations annotations-risk-level \
+    global-allowed-response-headers hide-headers hsts hsts-include-subdomains hsts-max-age hsts-preload \
+    http-redirect-code location-snippet no-tls-redirect-locations proxy-set-headers";
 
 pub fn find(source: &Source, findings: &mut BTreeSet<Finding>) {
     let mut dropped = |object: ObjectRef, cause: String| {
@@ -29,9 +35,8 @@ pub fn find(source: &Source, findings: &mut BTreeSet<Finding>) {
         let names = ingress.metadata.annotations.iter().filter_map(|(key, _)| {
             [NGINX, POSTERN, BRIDGE].iter().find_map(|prefix| key.strip_prefix(prefix))
         });
-        let names = Vec::from_iter(names.filter(|name| !is_carried(name)).map(|name| format!("`{name}`")));
-        if !names.is_empty() {
-            dropped(object.clone(), format!("no field says {}", names.join(", ")));
+        if let Some(names) = listed(names.filter(|name| !is_carried(name))) {
+            dropped(object.clone(), format!("no field says {names}"));
         }
     }
     for host in &source.spec.listener.hosts {
@@ -55,11 +60,7 @@ pub fn find(source: &Source, findings: &mut BTreeSet<Finding>) {
             }
         }
     }
-    if let Some(key) =
-        source.options.config_map.as_ref().filter(|_| source.spec.listener.tls.suites != Suites::default())
-    {
-        dropped(key.of_kind("ConfigMap"), "its TLS versions and ciphers are left out".to_owned());
-    }
+
     for service in &source.spec.tcp_services {
         let object = super::backends::service_key(&service.backend).of_kind("Service");
         dropped(object, format!("the TCP port {} is left out", service.port));
@@ -98,7 +99,42 @@ pub fn outside_the_table(compiled: &Compiled, store: &Store, options: &Options) 
             Finding { kind: Kind::Manual, object: ingress.reference(), host: Some(host.clone()), cause: cause.to_owned() }
         })
     });
-    refused.chain(neighbours).collect()
+    refused
+        .chain(neighbours)
+        .chain(of_other_programs(store, options))
+        .chain(settings(store, options))
+        .collect()
+}
+
+/// cert-manager and external-dns, for example, stop acting for a host once its Ingress is deleted.
+fn of_other_programs<'a>(store: &'a Store, options: &Options) -> impl Iterator<Item = Finding> + 'a {
+    let others = BTreeSet::from_iter(of_other_classes(store, options).iter().map(|(other, _)| other.key()));
+    store.ingresses().filter(move |ingress| !others.contains(&ingress.key())).filter_map(|ingress| {
+        let keys = ingress.metadata.annotations.iter().map(|(key, _)| &**key);
+        let keys = listed(keys.filter(|key| !may_matter(key)))?;
+        let cause = format!(
+            "other programs' annotations are not copied: {keys}. Fix: before deleting the Ingress, put those that \
+             are still needed on the Gateway or the routes"
+        );
+        Some(Finding { kind: Kind::Dropped, object: ingress.reference(), host: None, cause })
+    })
+}
+
+fn settings(store: &Store, options: &Options) -> Option<Finding> {
+    let map = store.config_map(options.config_map.as_ref()?)?;
+    let is_lost = |key: &&Key| {
+        key.state() == State::Supported
+            && map.get(key.name).is_some_and(|value| !value.trim().is_empty())
+            && !is_carried(key.name)
+            && !CARRIED_KEYS.split_whitespace().any(|known| known == key.name)
+    };
+    let cause = format!("no field says {}", listed(Key::all().filter(is_lost).map(|key| key.name))?);
+    Some(Finding { kind: Kind::Dropped, object: map.reference(), host: None, cause })
+}
+
+fn listed<'a>(names: impl Iterator<Item = &'a str>) -> Option<String> {
+    let names = Vec::from_iter(names.map(quoted));
+    (!names.is_empty()).then(|| names.join(", "))
 }
 
 /// Behind a balancer that ends TLS, a listener's scheme is not the client's, and a redirect would never end.
@@ -130,7 +166,10 @@ mod tests {
     use crate::annotations::Annotation;
 
     #[test]
-    fn every_carried_annotation_exists() {
+    fn every_carried_name_exists() {
+        for name in super::CARRIED_KEYS.split_whitespace() {
+            assert!(super::Key::all().any(|known| known.name == name), "{name}");
+        }
         for name in super::CARRIED.split_whitespace() {
             assert!(Annotation::all().any(|known| known.name == name), "{name}");
         }

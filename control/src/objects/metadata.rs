@@ -12,6 +12,9 @@ use serde::{Deserialize, Deserializer};
 use crate::NamespacedName;
 use crate::annotations::may_matter;
 
+/// What deployment tools note on every object that they apply.
+const BOOKKEEPING: [&str; 3] = ["kubectl.kubernetes.io/", "meta.helm.sh/", "argocd.argoproj.io/tracking-id"];
+
 /// Only the name, so that an update to anything else in `metadata` compares equal.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Identity {
@@ -35,7 +38,7 @@ pub struct Metadata {
     pub annotations: Annotations,
 }
 
-/// The annotations that may matter to us, sorted by key.
+/// Sorted by key. Other programs' have no value here: only `convert` reads them, to say that it left them behind.
 #[derive(Clone, Default, PartialEq)]
 pub struct Annotations(Box<[(Name, Box<str>)]>);
 
@@ -100,6 +103,9 @@ impl<'de> Visitor<'de> for KeepRelevant {
                 pairs.push((key, map.next_value::<Option<String>>()?.unwrap_or_default()));
             } else {
                 map.next_value::<IgnoredAny>()?;
+                pairs.extend(
+                    (!BOOKKEEPING.iter().any(|prefix| key.starts_with(prefix))).then(|| (key, String::new())),
+                );
             }
         }
         let annotations: Annotations = pairs.into_iter().collect();

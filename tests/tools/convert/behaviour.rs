@@ -231,3 +231,23 @@ fn every_annotation_that_is_not_carried_is_listed() {
     let findings = &convert(source, "", "").json["findings"];
     assert_eq!(findings[1]["cause"], "no field says `affinity`, `limit-rps`, `proxy-body-size`");
 }
+
+#[test]
+fn other_programs_annotations_and_settings_that_are_not_carried_are_listed() {
+    let mut site = testkit::Objects::objects(site(&[])).remove(0);
+    site["metadata"]["annotations"] =
+        testkit::json!({"cert-manager.io/cluster-issuer": "acme", "meta.helm.sh/release-name": "site"});
+    let keys = [("hsts-max-age", "60"), ("ssl-protocols", "TLSv1.3"), ("use-forwarded-headers", "true")];
+    let converted = convert((site, testkit::config_map("nginx", keys)), "--configmap default/nginx", "");
+    let findings = converted.json["findings"].as_array().unwrap();
+    let causes = Vec::from_iter(
+        findings.iter().map(|it| it["cause"].as_str().unwrap().split(". Fix").next().unwrap()),
+    );
+    assert_eq!(
+        causes,
+        [
+            "no field says `use-forwarded-headers`, `ssl-protocols`",
+            "other programs' annotations are not copied: `cert-manager.io/cluster-issuer`"
+        ]
+    );
+}
