@@ -58,7 +58,7 @@ pub(super) const LIMITS: Group = Group {
 const SATISFY: &[(&str, Satisfy)] = &[("all", Satisfy::All), ("any", Satisfy::Any)];
 
 impl Access {
-    /// `blocked` are denied whatever the Ingress says.
+    /// `blocked` come before the Ingress's own lists.
     pub(crate) fn address_rules(&self, blocked: &[IpNet]) -> Vec<AddressRule> {
         let rule = |verdict, network: Option<&IpNet>| AddressRule { verdict, network: network.copied() };
         let mut rules: Vec<_> =

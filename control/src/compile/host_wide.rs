@@ -38,9 +38,23 @@ impl HostWide {
         };
         (wide != Self::default()).then(|| Box::new(wide))
     }
+
+    /// Whether it asks for client certificates, and `in_force` would admit clients that it meant to refuse.
+    fn is_unmet_by(&self, in_force: Option<&ClientAuth>) -> bool {
+        let Hosts { demand, subject, .. } = &self.asked;
+        let asks = self.client_auth.is_some() || subject.is_some() || *demand == Some(Some(Demand::Required));
+        let is_met = in_force.is_some_and(|auth| {
+            self.client_auth.as_ref().is_none_or(|own| own.roots == auth.roots)
+                && (subject.is_none() || *subject == auth.subject)
+                && (auth.demand == Demand::Required
+                    || demand.flatten() == Some(auth.demand)
+                    || *demand == Some(Some(Demand::Unchecked)))
+        });
+        asks && *demand != Some(None) && !is_met && !self.closes
+    }
 }
 
-struct Setters<'a>(Vec<(&'a Claim<'a>, &'a HostWide)>);
+struct Setters<'a>(Vec<(&'a Translated, &'a HostWide)>);
 
 pub(super) fn apply(
     host: &mut Host,
@@ -54,18 +68,35 @@ pub(super) fn apply(
     claimants.dedup_by(|a, b| std::ptr::eq(*a, *b));
     let server = snippets::apply(host, dialect, &claimants, lender, context, diagnostics);
     let setters = Setters(
-        claims.iter().filter_map(|claim| Some((claim, claim.ingress.host_wide.as_deref()?))).collect(),
+        claims
+            .iter()
+            .filter_map(|claim| Some((&**claim.ingress, claim.ingress.host_wide.as_deref()?)))
+            .collect(),
     );
     let client_auth = setters.first(|wide| wide.client_auth.as_ref()).map(|(_, auth)| auth.clone());
-    let unmet = unmet_demands(&setters, client_auth.as_deref(), diagnostics);
+    let mut unmet = unmet_demands(&setters, client_auth.as_deref(), diagnostics);
+    if let Some((lender, annotation)) =
+        lender.and_then(|it| Some((it, left_behind(it, &claimants, client_auth.as_deref())?)))
+    {
+        unmet.push(lender);
+        // Once, though it may be lent to every host.
+        if host.pattern == HostPattern::Any {
+            let cause = "it does not hold on the hosts that the Ingress does not name, so its default backend answers 503 there";
+            let fix = "name each host in a rule, and leave the others to another Ingress's default backend";
+            diagnostics.push(blame(lender, annotation, Diagnostic::new(Code::RouteClosed, cause, fix)));
+        }
+    }
     let closed =
         (server.is_err() || setters.0.iter().any(|(_, wide)| wide.closes)).then_some(Reason::RouteClosed);
     if closed.is_some() || client_auth.is_some() || !unmet.is_empty() {
         for route in &mut host.routes {
             let mut policies = Policies::clone(&route.policies);
-            let is_unmet = unmet.iter().any(|claim| claim.ingress.ingress.reference() == route.origin.object);
+            let is_its = |author: &Translated| author.ingress.reference() == route.origin.object;
+            let is_unmet = unmet.iter().copied().any(is_its);
             let is_challenge = standard::is_acme_challenge(&route.origin.declared_path, &route.path);
-            policies.client_auth = client_auth.clone().filter(|_| !is_challenge);
+            // No handshake for this host meets a lent route's other demands, so it refuses every client.
+            let lent = policies.client_auth.take().filter(|_| lender.is_some_and(is_its));
+            policies.client_auth = lent.or_else(|| client_auth.clone()).filter(|_| !is_challenge);
             policies.closed =
                 policies.closed.or(closed).or((is_unmet && !is_challenge).then_some(Reason::RouteClosed));
             Arc::make_mut(route).policies = context.pool.share(policies);
@@ -95,29 +126,19 @@ pub(super) fn apply(
 }
 
 impl<'a> Setters<'a> {
-    fn first<T>(&self, setting: impl Fn(&'a HostWide) -> Option<T>) -> Option<(&'a Claim<'a>, T)> {
-        self.0.iter().find_map(|(claim, wide)| Some((*claim, setting(wide)?)))
+    fn first<T>(&self, setting: impl Fn(&'a HostWide) -> Option<T>) -> Option<(&'a Translated, T)> {
+        self.0.iter().find_map(|(author, wide)| Some((*author, setting(wide)?)))
     }
 }
 
-/// The Ingresses that ask for client certificates, and would admit clients that they meant to refuse.
 fn unmet_demands<'a>(
     setters: &Setters<'a>,
     in_force: Option<&ClientAuth>,
     diagnostics: &mut Vec<Arc<Diagnostic>>,
-) -> Vec<&'a Claim<'a>> {
+) -> Vec<&'a Translated> {
     let mut unmet = Vec::new();
-    for (claim, wide) in setters.0.iter().filter(|(_, wide)| !wide.closes) {
-        let Hosts { demand, subject, .. } = &wide.asked;
-        let asks = wide.client_auth.is_some() || subject.is_some() || *demand == Some(Some(Demand::Required));
-        let is_met = in_force.is_some_and(|auth| {
-            wide.client_auth.as_ref().is_none_or(|own| own.roots == auth.roots)
-                && (subject.is_none() || *subject == auth.subject)
-                && (auth.demand == Demand::Required
-                    || demand.flatten() == Some(auth.demand)
-                    || *demand == Some(Some(Demand::Unchecked)))
-        });
-        if asks && *demand != Some(None) && !is_met {
+    for (author, wide) in &setters.0 {
+        if wide.is_unmet_by(in_force) {
             let (cause, fix) = match in_force {
                 Some(_) => (
                     "the host already has other rules for client certificates",
@@ -126,11 +147,29 @@ fn unmet_demands<'a>(
                 None => ("client certificates are asked for, but no `auth-tls-secret` says whose", "add it"),
             };
             let cause = format!("{cause}, so {}", Closure::Authenticated.effect());
-            diagnostics.push(blame(claim, "auth-tls-secret", Diagnostic::new(Code::RouteClosed, cause, fix)));
-            unmet.push(*claim);
+            diagnostics.push(blame(
+                author,
+                "auth-tls-secret",
+                Diagnostic::new(Code::RouteClosed, cause, fix),
+            ));
+            unmet.push(*author);
         }
     }
     unmet
+}
+
+/// The annotation with an access rule that a default backend would lose on a host of `claimants`.
+fn left_behind(
+    lender: &Translated,
+    claimants: &[&Translated],
+    in_force: Option<&ClientAuth>,
+) -> Option<&'static str> {
+    let chosen = claimants.iter().find_map(|author| author.snippets.server.as_deref());
+    if lender.snippets.server.as_deref().is_some_and(|own| own.may_deny() && Some(own) != chosen) {
+        return Some("server-snippet");
+    }
+    let wide = lender.host_wide.as_deref()?;
+    (wide.client_auth.is_none() && wide.is_unmet_by(in_force)).then_some("auth-tls-verify-client")
 }
 
 fn blocks<'a>(context: &Context<'a>) -> impl Iterator<Item = Step> + use<'a> {
@@ -159,7 +198,7 @@ fn passthrough(
     context: &Context,
     diagnostics: &mut Vec<Arc<Diagnostic>>,
 ) -> Option<BackendId> {
-    let (claim, ()) = setters.first(|wide| wide.asked.passthrough.then_some(()))?;
+    let (author, ()) = setters.first(|wide| wide.asked.passthrough.then_some(()))?;
     let is_root = |route: &&Arc<Route>| matches!(&*route.origin.declared_path, "" | "/");
     let root = host.routes.iter().filter(is_root).find_map(|route| route.targets().first());
     let is_guarded = is_guarded || host.routes.iter().any(|route| route.policies.restricts_access());
@@ -176,10 +215,10 @@ fn passthrough(
         Some(target) => return Some(BackendId { via: Via::ClusterIp, ..target.backend.clone() }),
     };
     let diagnostic = Diagnostic::new(Code::InvalidAnnotation, format!("{cause}, so TLS ends here"), fix);
-    diagnostics.push(blame(claim, "ssl-passthrough", diagnostic));
+    diagnostics.push(blame(author, "ssl-passthrough", diagnostic));
     None
 }
 
-fn blame(claim: &Claim, annotation: &str, diagnostic: Diagnostic) -> Arc<Diagnostic> {
-    Arc::new(claim.ingress.ingress.blame(Field::Annotation([NGINX, annotation].concat().into()), diagnostic))
+fn blame(author: &Translated, annotation: &str, diagnostic: Diagnostic) -> Arc<Diagnostic> {
+    Arc::new(author.ingress.blame(Field::Annotation([NGINX, annotation].concat().into()), diagnostic))
 }

@@ -34,7 +34,7 @@ pub(super) struct HostMemo(Vec<Merged>);
 
 /// A host, and all that it was made from.
 struct Merged {
-    /// Those that name it, and then one whose snippets come with its default backend.
+    /// Those that name it, and then one whose snippets or host-wide rules come with its default backend.
     ingresses: Box<[Arc<Translated>]>,
     fallback: Fallback,
     /// Before other Ingresses changed its targets. It is `host` itself if none did.
@@ -78,8 +78,11 @@ impl HostMemo {
         }
 
         let fallbacks = Fallbacks::new(ingresses);
-        let mut lenders = ingresses.to_vec();
-        lenders.retain(|known| known.default_backend.is_some() && !known.snippets.is_empty());
+        let lenders =
+            ingresses.iter().filter(|known| !known.snippets.is_empty() || known.host_wide.is_some());
+        let lenders = HashMap::from_iter(
+            lenders.filter_map(|known| Some((Arc::as_ptr(known.default_backend.as_ref()?), known))),
+        );
         let mut previous =
             std::mem::replace(&mut self.0, Vec::with_capacity(groups.len())).into_iter().peekable();
         let mut hosts = Vec::with_capacity(groups.len());
@@ -96,7 +99,7 @@ impl HostMemo {
             if claims.is_empty() && fallback == Fallback::Standard(None) {
                 continue;
             }
-            let lender = lenders.iter().find(|lender| lender.default_backend.as_ref() == fallback.route());
+            let lender = fallback.route().and_then(|route| lenders.get(&Arc::as_ptr(route))).copied();
             let lender =
                 lender.filter(|lender| !claims.iter().any(|claim| Arc::ptr_eq(claim.ingress, lender)));
             while previous
@@ -233,8 +236,8 @@ fn settle_contests(claims: &[Claim], diagnostics: &mut Vec<Arc<Diagnostic>>) -> 
 enum PathKey<'a> {
     Exact(&'a [u8]),
     Prefix(&'a [u8]),
-    /// By the declared path, which sets its rank.
-    StartsWith(&'a str),
+    /// By the declared path, which sets its rank. A cover's own path is shorter, and may be an open route's too.
+    Declared(&'a str),
     Pattern(&'a str, Anchor, Case),
 }
 
@@ -243,8 +246,10 @@ impl<'a> PathKey<'a> {
         match &route.path {
             PathMatch::Exact(path) => Self::Exact(path),
             PathMatch::Prefix(path) => Self::Prefix(path),
-            PathMatch::StartsWith(_) => Self::StartsWith(&route.origin.declared_path),
-            PathMatch::Pattern(pattern) => Self::Pattern(pattern.source(), pattern.anchor(), pattern.case()),
+            PathMatch::Pattern(pattern) if !standard::is_cover(route) => {
+                Self::Pattern(pattern.source(), pattern.anchor(), pattern.case())
+            }
+            PathMatch::StartsWith(_) | PathMatch::Pattern(_) => Self::Declared(&route.origin.declared_path),
         }
     }
 }

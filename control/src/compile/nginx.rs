@@ -18,7 +18,7 @@ use super::literal;
 use super::standard::{self, InvalidPath};
 use crate::annotations::{NGINX, Settings};
 use crate::objects::{HttpPath, PathType};
-use crate::{Diagnostic, Field};
+use crate::{Code, Diagnostic, Field};
 
 /// The routes that ingress-nginx has for the names that no rule claims.
 #[derive(PartialEq)]
@@ -33,6 +33,8 @@ pub(super) struct CatchAll {
 struct Location {
     route: Arc<Route>,
     is_exact: bool,
+    /// They are not in its policies yet, and may restrict access.
+    has_snippets: bool,
 }
 
 pub(super) fn declared_text(path: &str) -> &str {
@@ -86,11 +88,13 @@ pub(super) fn routes(
     catch_all: Option<&CatchAll>,
     diagnostics: &mut Vec<Arc<Diagnostic>>,
 ) -> Vec<Arc<Route>> {
-    let implied = |route: &Arc<Route>| Location { route: route.clone(), is_exact: false };
+    let implied =
+        |route: &Arc<Route>| Location { route: route.clone(), is_exact: false, has_snippets: false };
     let chosen_root = catch_all.and_then(|catch_all| catch_all.chosen_root.as_ref()).map(implied);
     let declared = claims.iter().flat_map(|claim| {
         claim.rule.routes.iter().map(|route| Location {
             is_exact: claim.ingress.path_type(route) == Some(PathType::Exact),
+            has_snippets: !claim.ingress.snippets.is_empty(),
             route: route.clone(),
         })
     });
@@ -215,22 +219,35 @@ fn in_regex_mode(mut locations: Vec<Location>, diagnostics: &mut Vec<Arc<Diagnos
             routes.extend((!is_second || !leaves_bare).then(|| route.clone()));
             continue;
         }
-        let source = if leaves_bare { format!("{text}/") } else { text.to_owned() };
+        let start = String::from_utf8_lossy(route.path.required_start());
+        // What was declared may be no path at all, and as a regex would leave the cover's paths open.
+        let source = if standard::is_cover(route) { &start } else { text };
+        let source = if leaves_bare { format!("{source}/") } else { source.to_owned() };
+        let mut report = |found: Diagnostic| {
+            let Origin { object, rule, place, .. } = &route.origin;
+            diagnostics
+                .push(Arc::new(found.about(object.clone()).in_field(Field::Route(*rule)).at(place.clone())));
+        };
         match regex(&source) {
             Ok(pattern) => {
+                if route.policies.rewrite.is_some() {
+                    let cause = "another path makes every path of this host a regex, which has no prefix for \
+                                 `replace-prefix` to replace, so this path is not rewritten";
+                    report(Diagnostic::new(
+                        Code::InvalidAnnotation,
+                        cause,
+                        "use `rewrite-target` on this host",
+                    ));
+                }
                 routes.push(Arc::new(Route { path: PathMatch::Pattern(pattern), ..Route::clone(route) }))
             }
             Err(invalid) => {
-                let (origin, protected) = (route.origin.clone(), route.policies.restricts_access());
+                let protected = location.has_snippets || route.policies.restricts_access();
                 let cause = format!("{}, and another path makes every path of this host one", invalid.cause);
-                let diagnostic =
-                    InvalidPath { cause, ..invalid }.diagnostic(text, protected).about(origin.object.clone());
-                diagnostics
-                    .push(Arc::new(diagnostic.in_field(Field::Route(origin.rule)).at(origin.place.clone())));
-                routes.extend(
-                    protected
-                        .then(|| Arc::new(standard::closed_route(origin, standard::caseless_cover(text)))),
-                );
+                report(InvalidPath { cause, ..invalid }.diagnostic(text, protected));
+                let cover =
+                    || standard::closed_route(route.origin.clone(), standard::caseless_cover(&source));
+                routes.extend(protected.then(cover).map(Arc::new));
             }
         }
     }

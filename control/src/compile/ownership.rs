@@ -52,6 +52,10 @@ impl<'a> Owners<'a> {
         owners
     }
 
+    pub fn exist(&self) -> bool {
+        !self.0.is_empty()
+    }
+
     pub fn of(&self, host: &HostPattern) -> Option<&'a Name> {
         self.0.get(host).copied()
     }
@@ -63,6 +67,9 @@ impl<'a> Owners<'a> {
                 format!(".{parent}").ends_with(&format!(".{end}"))
             }
             (HostPattern::Leading(_), HostPattern::OneLabel(_)) => true,
+            (HostPattern::Regex { rank, .. }, HostPattern::OneLabel(parent)) => {
+                rank.strip_prefix("*.").is_some_and(|own| own < &**parent)
+            }
             _ => alias == host,
         };
         self.0

@@ -86,6 +86,12 @@ impl<'a> Sharing<'a> {
                         Code::UnusedCanary,
                         "is not in an ordinary Ingress with the same host and type",
                     )),
+                    // A default backend has no host of its own, and serves those of its namespace.
+                    Some((primary, _))
+                        if owners.exist() && primary.origin.object.namespace != *translated.namespace() =>
+                    {
+                        Some((Code::HostNotOwned, "is the default backend of another namespace"))
+                    }
                     Some((primary, dialect)) => sharing.attach(primary, *dialect, route, translated),
                 };
                 if let Some((code, fault)) = refusal {

@@ -83,9 +83,15 @@ pub(super) fn closed_route(origin: Origin, path: PathMatch) -> Route {
     Route { origin, path, policies, action: Action::Respond(Reason::RouteClosed), predicates: None }
 }
 
+pub(super) fn is_cover(route: &Route) -> bool {
+    route.action == Action::Respond(Reason::RouteClosed)
+}
+
 /// What to close in place of a protected path that cannot be served. It needs no valid pattern.
 pub(super) fn literal_cover(declared: &HttpPath, settings: &Settings) -> PathMatch {
     match read(declared, settings) {
+        // As a Prefix it would lose to an older Prefix of the same path, which it outranked.
+        Reading::Exact(text) if let Ok(path) = literal::parse(text) => PathMatch::Exact(path.into()),
         Reading::Exact(text) | Reading::Prefix(text) => PathMatch::Prefix(literal::normalise(text).into()),
         Reading::Regex(source, Anchor::Anywhere) if !source.starts_with('^') => {
             PathMatch::StartsWith(Box::default())

@@ -42,7 +42,7 @@ pub(super) const KEYS: &[Key] = &[
     default("whitelist-source-range"),
     default("allowlist-source-range"),
     default("denylist-source-range"),
-    guard("block-cidrs", set!(blocked_networks = networks), "These clients get 403 on every Ingress's routes."),
+    guard("block-cidrs", set!(blocked_networks = networks), "These clients get 403 on every Ingress's routes, unless they sign in to one with `satisfy: any`."),
     guard("block-user-agents", set!(blocked_agents = tests), "A list of whole values, `~regex` and `~*caseless regex` that get 403."),
     guard("block-referers", set!(blocked_referers = tests), "The same, for Referer."),
     own("limit-req-status-code", set!(rate_status = |value| status(value, 400, 599)), "The status over a rate limit (503)."),

@@ -34,6 +34,12 @@ impl Snippet {
         steps(&self.block, false)
     }
 
+    /// Whether it turns some requests away, itself or in a `location`.
+    pub fn may_deny(&self) -> bool {
+        let mut blocks = self.locations.iter().map(|location| &location.block).chain([&self.block]);
+        blocks.any(|block| !block.addresses.is_empty() || steps(block, false).iter().any(Step::may_deny))
+    }
+
     /// What a server snippet does to the replies that no route makes.
     pub fn apply_to_host(&self, policies: &mut Policies) {
         edit_replies(&self.block, &Block::default(), policies.reply_edits.len(), policies);

@@ -1,6 +1,6 @@
 //! Where the ingress-nginx dialect sends a request, and which Ingresses it takes.
 
-use postern_control::annotations::NGINX;
+use postern_control::annotations::{NGINX, POSTERN};
 use postern_control::{Code, Dialect};
 use proxy::spec::{Encoding, HostPattern, Step};
 use serde_json::{Value, json};
@@ -196,4 +196,43 @@ fn equal_policies_are_one_allocation() {
         World::nginx(&[ingress("a", "a.test", &["Prefix /a a"]), ingress("b", "b.test", &["Prefix / b"])]);
     let hosts = world.compile().spec.listener.hosts;
     assert!(std::sync::Arc::ptr_eq(&hosts[0].routes[0].policies, &hosts[1].routes[0].policies));
+}
+
+#[test]
+fn neither_a_hostless_canary_nor_a_regex_alias_takes_an_owned_host() {
+    let default = |name, service| {
+        object("networking.k8s.io/v1", "Ingress", name).with("spec.defaultBackend", backend(service))
+    };
+    let canary =
+        default("y/c", "next").annotated(NGINX, "canary", "true").annotated(NGINX, "canary-weight", "100");
+    let mut world =
+        World::nginx(&[ingress("x/a", "a.test", &["Prefix / web"]), default("x/b", "web"), canary]);
+    let targets = |world: &World| world.route("a.test", "/").unwrap().targets().len();
+    assert_eq!(targets(&world), 2);
+    world.options.host_ownership = true;
+    assert_eq!((targets(&world), world.codes()), (1, vec![Code::HostNotOwned]));
+
+    let aliased = ingress("y/b", "*.a.test", &["Prefix / b"]).annotated(NGINX, "server-alias", "~.*");
+    world.set(&[ingress("x/a", "*.shop.test", &["Prefix / a"]), aliased]);
+    assert!(
+        world
+            .compile()
+            .spec
+            .listener
+            .hosts
+            .iter()
+            .all(|host| !matches!(host.pattern, HostPattern::Regex { .. }))
+    );
+    assert_eq!(world.codes(), [Code::HostNotOwned]);
+}
+
+#[test]
+fn regex_mode_says_that_it_ends_a_prefix_replacement() {
+    let replaced = ingress("a", "a.test", &["Prefix /booking a"]).annotated(POSTERN, "replace-prefix", "/");
+    let other = ingress("b", "a.test", &["Prefix /b b"]);
+    assert_eq!(World::nginx(&[replaced.clone(), other.clone()]).codes(), []);
+    assert_eq!(
+        World::nginx(&[replaced, other.annotated(NGINX, "use-regex", "true")]).codes(),
+        [Code::InvalidAnnotation]
+    );
 }

@@ -2,7 +2,7 @@
 
 use postern_control::annotations::{Annotation, NGINX, OnInvalid, Settings};
 use postern_control::{Code, Dialect};
-use proxy::spec::{HostTls, Policies, RemoteHost, Satisfy};
+use proxy::spec::{Demand, HostPattern, HostTls, Policies, RemoteHost, Satisfy};
 use serde_json::{Value, json};
 
 use crate::world::{Edit, World, ingress, object};
@@ -167,4 +167,63 @@ fn passthrough_needs_its_flag_and_never_skips_an_access_rule() {
     assert!(passes(&world));
     world.set(&[passing, app(&[("allowlist-source-range", "::1")])]);
     assert!(!passes(&world));
+}
+
+#[test]
+fn a_default_backend_takes_its_host_wide_access_rules_to_other_hosts() {
+    let lender = |name, value| {
+        let spec = json!({"defaultBackend": crate::world::backend("admin")});
+        object("networking.k8s.io/v1", "Ingress", "lender").with("spec", spec).annotated(NGINX, name, value)
+    };
+    let other = ingress("other", "b.test", &["Prefix /app app"]);
+    for (name, value, outcome) in [
+        ("server-snippet", "deny all;", "503"),
+        ("server-snippet", "location /secret { return 403; }", "503"),
+        ("server-snippet", "add_header X-A b;", "admin"),
+        ("auth-tls-verify-client", "on", "503"),
+        ("auth-tls-match-cn", "CN=a", "503"),
+    ] {
+        let mut world = World::of(&[lender(name, value), other.clone()]);
+        world.options.allow_snippets = true;
+        world.expect("b.test", &format!("/app=app /x={outcome}"));
+        assert_eq!(world.outcome(&HostPattern::Any.to_string(), "/x"), outcome, "{value}");
+        assert_eq!(world.codes().contains(&Code::RouteClosed), outcome == "503", "{value}");
+    }
+
+    let lenient = other.annotated(NGINX, "auth-tls-secret", "default/theirs").annotated(
+        NGINX,
+        "auth-tls-verify-client",
+        "optional",
+    );
+    let world = World::of(&[
+        lender("auth-tls-secret", "default/ours"),
+        lenient,
+        authority("ours"),
+        authority("theirs"),
+    ]);
+    let demand = |path| world.route("b.test", path).unwrap().policies.client_auth.as_ref().unwrap().demand;
+    assert_eq!([demand("/x"), demand("/app")], [Demand::Required, Demand::Optional]);
+}
+
+#[test]
+fn a_cover_is_not_lost_to_an_open_route() {
+    let listed =
+        |path| ingress("b", "a.test", &[path]).annotated(NGINX, "allowlist-source-range", "10.0.0.0/8");
+    let regex = |ingress: Value| ingress.annotated(NGINX, "use-regex", "true");
+    let open = |path| ingress("a", "a.test", &[path]);
+    World::of(&[regex(open("Any /api/ open")), regex(listed("Any /api/(admin b"))])
+        .expect("a.test", "/api/admin=503");
+
+    let mut world = World::of(&[open("Prefix /api open"), listed("Exact /api b")]);
+    world.options.max_routes_per_namespace = 1;
+    world.expect("a.test", "/api=503 /api/x=open");
+
+    for path in ["Prefix /admin\n b", "Prefix admin b"] {
+        World::nginx(&[regex(open("Prefix / open")), listed(path)]).expect("a.test", "/admin=503 /x=open");
+    }
+    let denied =
+        ingress("b", "a.test", &["Any /admin(old b"]).annotated(NGINX, "configuration-snippet", "deny all;");
+    let mut world = World::nginx(&[regex(open("Prefix / open")), denied]);
+    world.options.allow_snippets = true;
+    world.expect("a.test", "/admin(old=503 /x=open");
 }

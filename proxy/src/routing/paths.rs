@@ -89,7 +89,7 @@ impl PathIndex {
                     let is_earlier = |best: Option<(usize, _)>, position: &usize| {
                         best.is_none_or(|(known, _)| *position < known)
                     };
-                    let sieved = sieve.and_then(|sieve| sieve.first_match(path));
+                    let sieved = sieve.and_then(|sieve| sieve.first_match(routes, path));
                     best = sieved
                         .filter(|position| is_earlier(best, position))
                         .map(|position| (position, Ok(true)))

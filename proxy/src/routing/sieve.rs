@@ -46,7 +46,12 @@ impl Sieve {
     }
 
     /// All its patterns start where the path does, so the engine's leftmost-first match is the earliest route.
-    pub fn first_match(&self, path: &[u8]) -> Option<usize> {
+    pub fn first_match(&self, routes: &[Arc<Route>], path: &[u8]) -> Option<usize> {
+        // Only a pattern itself knows that its `$` also matches before a final newline.
+        if path.ends_with(b"\n") {
+            let mut positions = self.positions.iter().map(|position| *position as usize);
+            return positions.find(|position| routes[*position].path.matches(path) == Ok(true));
+        }
         let found = self.regex.search_half(&Input::new(path).anchored(Anchored::Yes))?;
         Some(self.positions[found.pattern().as_usize()] as usize)
     }

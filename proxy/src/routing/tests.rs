@@ -124,3 +124,14 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_dollar_matches_before_a_final_newline_however_many_routes_there_are() {
+    for count in 1..12 {
+        let ends =
+            (0..count).map(|end| Declared::Regex(format!("/[a-z]+{end}$"), Anchor::Start, Case::Sensitive));
+        let routes = ends.chain([Declared::Prefix("/".into())]).map(|declared| declared.route());
+        let router = Router::new(&[Arc::new(Host::new(HostPattern::Any, routes.collect()))]);
+        assert_eq!(router.site("a").unwrap().unwrap().route(&request("a", "/x0%0A")), Ok(0), "{count}");
+    }
+}

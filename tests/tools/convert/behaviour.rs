@@ -234,7 +234,7 @@ fn every_annotation_that_is_not_carried_is_listed() {
 
 #[test]
 fn other_programs_annotations_and_settings_that_are_not_carried_are_listed() {
-    let mut site = testkit::Objects::objects(site(&[])).remove(0);
+    let mut site = testkit::Objects::objects(&site(&[])).remove(0);
     site["metadata"]["annotations"] =
         testkit::json!({"cert-manager.io/cluster-issuer": "acme", "meta.helm.sh/release-name": "site"});
     let keys = [("hsts-max-age", "60"), ("ssl-protocols", "TLSv1.3"), ("use-forwarded-headers", "true")];
