@@ -21,6 +21,7 @@ mod spool;
 mod stream;
 mod table;
 mod timer;
+mod turn;
 mod upstream;
 
 pub use server::{Addresses, Proxy, StartError, listen};

@@ -15,6 +15,8 @@ pub struct Activity {
     pub(super) head_since: Cell<Option<Instant>>,
     /// Since when the socket has refused our writes.
     pub(super) blocked_since: Cell<Option<Instant>>,
+    /// Whether the last read was as large as those of an upload.
+    pub(super) has_read_much: Cell<bool>,
     timed_out: Cell<bool>,
     /// For HTTP/2, whose requests end in tasks of their own.
     pub(super) wake_when_idle: RefCell<Option<Waker>>,
@@ -30,6 +32,7 @@ impl Activity {
             idle_since: Cell::new(Instant::now()),
             head_since: Cell::new(None),
             blocked_since: Cell::new(None),
+            has_read_much: Cell::new(false),
             timed_out: Cell::new(false),
             wake_when_idle: RefCell::new(None),
             tap: RefCell::default(),

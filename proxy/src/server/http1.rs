@@ -25,11 +25,11 @@ use super::socket::ClientSocket;
 use super::{http2, tunnel};
 use crate::body::RequestBody;
 use crate::exchange::{Exchange, ReplyBody};
-use crate::handler;
 use crate::observe::Dropped;
 use crate::request::RequestTarget;
 use crate::spec::Reason;
 use crate::timer::Timer;
+use crate::{handler, turn};
 
 /// How long a connection idles before it gives up its buffers. A drain closes only those that have, so that a
 /// client in steady use is told `Connection: close` and never races the close with a request.
@@ -37,7 +37,9 @@ const PARK_AFTER: Duration = Duration::from_secs(1);
 /// How long a client may go on sending after its reply. Closing at once could reset the reply away.
 const LINGER: Duration = Duration::from_secs(5);
 const HYPER_DEFAULT_HEADERS: usize = 100;
-const MIN_BUFFER_BYTES: usize = 128 << 10;
+const MIN_BUFFER_BYTES: usize = 256 << 10;
+/// hyper hands over one piece of a body for each poll. Taking the next at once passes it on while it is in the cache.
+const UPLOAD_POLLS_IN_A_ROW: usize = 8;
 
 /// Reads enough to tell HTTP/1 from HTTP/2. False when the client left first.
 pub async fn await_first_request(socket: &mut ClientSocket) -> Result<bool, Dropped> {
@@ -130,8 +132,13 @@ async fn serve_while_busy(socket: ClientSocket) -> Result<Option<ClientSocket>, 
     let mut hyper = builder.serve_connection(TokioIo::new(socket), service);
     let (mut timer, park_after) = (Timer::default(), PARK_AFTER.min(connection.worker.idle_timeout()));
     let stop = poll_fn(|cx| {
-        if let Poll::Ready(result) = hyper.poll_without_shutdown(cx) {
-            return Poll::Ready(Stop::Finished(result));
+        for _ in 0..UPLOAD_POLLS_IN_A_ROW {
+            if let Poll::Ready(result) = hyper.poll_without_shutdown(cx) {
+                return Poll::Ready(Stop::Finished(result));
+            }
+            if !activity.has_read_much.take() {
+                break;
+            }
         }
         if activity.blocked_since.get().is_some()
             && let Some(body) = outcome.tended.borrow().upgrade()
@@ -198,6 +205,7 @@ fn respond(connection: Rc<Connection>, outcome: Rc<Outcome>, request: http::Requ
     }
     Box::pin(async move {
         let mut reply = handler::handle(exchange).await;
+        turn::after_the_others().await;
         let exchange = &mut reply.body_mut().exchange;
         let activity = &exchange.connection.activity;
         if activity.blocked_since.get().is_none() {

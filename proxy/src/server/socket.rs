@@ -14,6 +14,8 @@ use super::Connection;
 use crate::spelling::{head_length, respell};
 use crate::stream::Stream;
 
+const LARGE_READ_BYTES: usize = 4096;
+
 pub struct ClientSocket {
     pub stream: Stream,
     pub connection: Rc<Connection>,
@@ -77,6 +79,7 @@ impl AsyncRead for ClientSocket {
             buf.put_slice(&this.unread.split_to(this.unread.len().min(buf.remaining())));
         }
         let (activity, arrived) = (&this.connection.activity, &mut buf.filled_mut()[before..]);
+        activity.has_read_much.set(arrived.len() >= LARGE_READ_BYTES);
         if this.is_http1 && !arrived.is_empty() && activity.idle_since().is_some() {
             activity.head_since.set(activity.head_since.get().or_else(|| Some(Instant::now())));
             activity.tap.borrow_mut().observe(arrived);

@@ -24,6 +24,7 @@ use crate::body::{Next, Part, RequestBody};
 use crate::spec::Reason;
 use crate::stream::Stream;
 use crate::timer::Silence;
+use crate::turn;
 use decode::{Decoded, Decoder};
 use head::{HeadReader, ReplyHead};
 use upload::Upload;
@@ -88,6 +89,7 @@ pub(super) async fn send(
         }),
     };
     head::write(call, body.length(), &mut connection.output);
+    turn::after_the_others().await;
     let mut upload = Upload::new(body);
     let mut reader = HeadReader::new(call.method, call.upgrade);
     let head =
