@@ -51,6 +51,19 @@ rules:
   - apiGroups: [gateway.networking.k8s.io]
     resources: [gatewayclasses/status]
     verbs: [patch]
+  # A class's status says whether their version is supported.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames:
+      - gatewayclasses.gateway.networking.k8s.io
+      - gateways.gateway.networking.k8s.io
+      - listenersets.gateway.networking.k8s.io
+      - httproutes.gateway.networking.k8s.io
+      - grpcroutes.gateway.networking.k8s.io
+      - tlsroutes.gateway.networking.k8s.io
+      - referencegrants.gateway.networking.k8s.io
+      - backendtlspolicies.gateway.networking.k8s.io
+    verbs: [get]
   # Listeners admit routes by their namespace's labels.
   - apiGroups: [""]
     resources: [namespaces]

@@ -11,13 +11,14 @@ const GROUP: &str = "apis/gateway.networking.k8s.io/v1";
 
 #[test]
 fn the_chart_serves_gateway_api() {
+    // The last leaves a definition changed.
     check_all![
         an_upgrade_adds_the_class_once_the_definitions_exist,
         the_default_gateway_shares_the_ingress_address,
-        a_class_says_whether_the_definitions_version_is_supported,
         another_gateway_gets_a_service_that_the_network_policy_lets_through,
         a_static_address_is_not_usable_until_the_balancer_gives_it,
         services_may_be_written_only_where_gateways_get_them,
+        a_class_says_whether_the_definitions_version_is_supported,
     ];
 }
 
@@ -44,9 +45,10 @@ async fn a_class_says_whether_the_definitions_version_is_supported(cluster: Clus
     let (proxy, path) = (release.replica("a").await, format!("/{GROUP}/gatewayclasses/aged"));
     has_condition(&cluster, &path, "SupportedVersion").await;
 
-    let annotate = "annotate --overwrite crd grpcroutes.gateway.networking.k8s.io gateway.networking.k8s.io/bundle-version";
-    cluster.kubectl(&format!("{annotate}=v1.60.0"), ()).await;
-    let _proxy = proxy.restart().await;
+    let annotate = "annotate --overwrite crd grpcroutes.gateway.networking.k8s.io gateway.networking.k8s.io/bundle-version=v1.60.0";
+    cluster.kubectl(annotate, ()).await;
+    drop(proxy);
+    let _proxy = release.replica("b").await;
     let condition = eventually("the version to be noticed", async || {
         let class = has_condition(&cluster, &path, "Accepted").await;
         items(&class["status"]["conditions"]).find(|it| it["reason"] == "UnsupportedVersion").cloned()
@@ -54,7 +56,6 @@ async fn a_class_says_whether_the_definitions_version_is_supported(cluster: Clus
     .await;
     assert_eq!(condition["status"], "False");
     assert!(text(&condition["message"]).contains("v1.60.0"), "{condition}");
-    cluster.kubectl(&format!("{annotate}=v1.6.0"), ()).await;
 }
 
 async fn the_default_gateway_shares_the_ingress_address(cluster: Cluster) {

@@ -74,13 +74,11 @@ fn flaggers_queries_give_the_canarys_success_rate_and_latency() {
         let objects =
             (primary.tls("tls", ["a.test"]), canary, Certificate::expiring("a.test", 2100).secret("tls"));
         let proxy = dialect().flags("--nginx-metrics").serve(objects).await;
-        let prometheus = Prometheus::start([proxy.admin], &[]).await;
         let delay = Duration::from_millis(40);
         proxy.backend("a-canary").behave(|behaviour| behaviour.delay = delay);
 
-        // Each round has the same mix. The first makes the series exist, so that the second is a rise.
         let (mut slowest, prefix) = (Duration::ZERO, "nginx_ingress_controller");
-        for round in 1..=2 {
+        let mut round = async || {
             for (side, status) in
                 [("always", 200), ("always", 200), ("always", 404), ("always", 500), ("never", 503)]
             {
@@ -88,9 +86,20 @@ fn flaggers_queries_give_the_canarys_success_rate_and_latency() {
                 proxy.get("https://a.test/").header("x-canary", side).header("x-echo-status", status).await;
                 slowest = slowest.max(start.elapsed());
             }
-            let all_scraped = format!("sum({prefix}_requests) == {}", 5 * round);
-            until(&all_scraped, async || !prometheus.query(&all_scraped).await.is_empty()).await;
+        };
+        // Before the first scrape: `rate` extrapolates each series differently if it starts close to zero.
+        for _ in 0..3 {
+            round().await;
         }
+        proxy.metric(&format!("{prefix}_requests{{status=\"503\"}}"), |count| count == 3.0).await;
+        let prometheus = Prometheus::start([proxy.admin], &[]).await;
+        let scraped = async |count| {
+            let query = format!("sum({prefix}_requests) == {count}");
+            until(&query, async || !prometheus.query(&query).await.is_empty()).await;
+        };
+        scraped(15).await;
+        round().await;
+        scraped(20).await;
 
         let value = async |query: String| {
             let found = prometheus.query(&query).await;
@@ -111,16 +120,16 @@ fn flaggers_queries_give_the_canarys_success_rate_and_latency() {
         let labels =
             r#"controller_class="k8s.io/ingress-nginx",service="a",host="a.test",path="/",method="GET""#;
         for (series, expected) in [
-            (format!(r#"requests{{{labels},status="200",canary="shop-a-canary-80"}}"#), 4.0),
-            (format!(r#"requests{{{labels},status="503",canary=""}}"#), 2.0),
+            (format!(r#"requests{{{labels},status="200",canary="shop-a-canary-80"}}"#), 8.0),
+            (format!(r#"requests{{{labels},status="503",canary=""}}"#), 4.0),
             (format!(r#"request_duration_seconds_bucket{{{labels},status="500",le="0.025"}}"#), 0.0),
-            (format!(r#"request_duration_seconds_count{{{labels},status="500"}}"#), 2.0),
+            (format!(r#"request_duration_seconds_count{{{labels},status="500"}}"#), 4.0),
             (
                 r#"ssl_expire_time_seconds{host="a.test",namespace="shop",secret_name="tls"}"#.into(),
                 4102444800.0,
             ),
             ("config_last_reload_successful".into(), 1.0),
-            ("nginx_process_requests_total".into(), 10.0),
+            ("nginx_process_requests_total".into(), 20.0),
         ] {
             assert_eq!(value(format!("{prefix}_{series}")).await, expected, "{series}");
         }

@@ -238,11 +238,10 @@ fn other_programs_annotations_and_settings_that_are_not_carried_are_listed() {
     site["metadata"]["annotations"] =
         testkit::json!({"cert-manager.io/cluster-issuer": "acme", "meta.helm.sh/release-name": "site"});
     let keys = [("hsts-max-age", "60"), ("ssl-protocols", "TLSv1.3"), ("use-forwarded-headers", "true")];
-    let converted = convert((site, testkit::config_map("nginx", keys)), "--configmap default/nginx", "");
-    let findings = converted.json["findings"].as_array().unwrap();
-    let causes = Vec::from_iter(
-        findings.iter().map(|it| it["cause"].as_str().unwrap().split(". Fix").next().unwrap()),
-    );
+    let converted = convert((site, testkit::config_map("nginx", keys)), "--configmap shop/nginx", "");
+    let dropped = converted.json["findings"].as_array().unwrap().iter().filter(|it| it["kind"] == "dropped");
+    let causes =
+        Vec::from_iter(dropped.map(|it| it["cause"].as_str().unwrap().split(". Fix").next().unwrap()));
     assert_eq!(
         causes,
         [
