@@ -71,6 +71,11 @@ impl GatewayOptions {
     pub fn controller(&self) -> &str {
         self.controller.as_deref().unwrap_or(Self::DEFAULT_CONTROLLER)
     }
+
+    /// Those that the process listens on whatever the table says.
+    pub fn fixed_ports(&self) -> impl Iterator<Item = u16> {
+        self.listening.iter().flat_map(|ports| [ports.http, ports.https]).chain(self.reserved.iter().copied())
+    }
 }
 
 impl Options {
@@ -81,6 +86,11 @@ impl Options {
         let serves_nginx =
             self.controller_classes.iter().any(|name| name == Dialect::IngressNginx.controller());
         self.dialect.unwrap_or(if serves_nginx { Dialect::IngressNginx } else { Dialect::Standard })
+    }
+
+    /// Whether some route may have the ingress-nginx dialect.
+    pub fn may_serve_nginx(&self) -> bool {
+        self.default_dialect() == Dialect::IngressNginx || (self.class_by_name && self.dialect.is_none())
     }
 }
 

@@ -97,3 +97,17 @@ impl AsyncWrite for Stream {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use socket2::{Domain, Socket, Type};
+
+    use super::*;
+
+    #[test]
+    fn a_socket_sends_at_once_and_notices_a_dead_peer() {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        tune(&SockRef::from(&socket)).unwrap();
+        assert!(socket.tcp_nodelay().unwrap() && socket.keepalive().unwrap());
+    }
+}

@@ -51,3 +51,17 @@ fn ports_open_relay_and_close_as_the_config_map_says() {
         client.read_until("after a half close\n").await;
     });
 }
+
+#[test]
+fn a_stranger_cannot_name_its_address() {
+    testkit::in_own_network(async {
+        let database = Bare::start().await;
+        let objects = (database.service_named("db"), config_map("tcp", [("5434", "shop/db:80:PROXY:PROXY")]));
+        let flags = "--tcp-services-configmap=shop/tcp --trusted-proxies=10.0.0.0/8";
+        let _proxy = crate::dialect().flags(flags).serve(objects).await;
+        let mut client = Raw::connect(SocketAddr::from(([127, 0, 0, 1], 5434))).await;
+        client.send("PROXY TCP4 192.0.2.1 192.0.2.2 7 8\r\nhello").await;
+        let received = database.accept().await.read_until("hello").await;
+        assert!(received.starts_with("PROXY TCP4 127.0.0.1 "), "{received:?}");
+    });
+}

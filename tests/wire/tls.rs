@@ -101,6 +101,19 @@ async fn a_secret_that_cannot_be_used_is_reported_and_other_hosts_are_served() {
 }
 
 #[tokio::test]
+async fn a_short_rsa_key_is_refused() {
+    let arguments =
+        "req -x509 -newkey rsa:1024 -nodes -keyout - -subj /CN=a.test -addext subjectAltName=DNS:a.test";
+    let made = std::process::Command::new("openssl").args(arguments.split(' ')).output().unwrap();
+    let pem = String::from_utf8(made.stdout).unwrap();
+    let (key, certificate) = pem.split_at(pem.find("-----BEGIN CERTIFICATE").unwrap());
+    let short = secret("short", [("tls.crt", certificate), ("tls.key", key)]);
+    let proxy = postern("").serve((site().tls("short", ["a.test"]), short)).await;
+    proxy.process.logged("invalid_certificate").await;
+    proxy.expect(["https://a.test/ -> app"]).await;
+}
+
+#[tokio::test]
 async fn a_p521_key_is_served() {
     let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P521_SHA512).unwrap();
     let certificate = Certificate::self_signed(&Certificate::params(["a.test"]), &key);

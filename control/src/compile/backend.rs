@@ -41,8 +41,7 @@ pub(super) fn action(
     }
     if let Some(diagnostic) = check(translator, &id, service, dialect) {
         // Beside the other dialect, the backend itself is allowed.
-        let is_refused = diagnostic.code == Code::ExternalNameRefused
-            && translator.options.default_dialect() == Dialect::IngressNginx;
+        let is_refused = diagnostic.code == Code::ExternalNameRefused && translator.options.may_serve_nginx();
         translator.report(Field::Route(rule), diagnostic);
         if is_refused {
             return Action::Respond(Reason::UnsupportedBackend);
@@ -60,8 +59,9 @@ pub(super) fn action(
 
 /// A Service that is named without a port.
 pub(super) fn first_port(reader: &mut Reader, key: &NamespacedName) -> Option<Target> {
-    let number = reader.service(key)?.spec.ports.iter().find_map(|port| port.number)?;
-    Some(plain_target(key, number))
+    let service = reader.service(key)?;
+    let number = service.spec.ports.iter().find_map(|port| port.number)?;
+    Some(plain_target(key, service.port_by_target(&ServicePort::Number(number)).unwrap_or(number)))
 }
 
 /// `--default-backend-service`. While its Service is missing it answers 503, as any backend does.

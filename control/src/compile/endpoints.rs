@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use proxy::spec::{BackendId, Destination, Reason, ServicePort, Via};
 
 use crate::objects::{EndpointSlice, Family, Port, Service};
-use crate::{Dialect, NamespacedName, Options, Provenance, Store};
+use crate::{NamespacedName, Options, Provenance, Store};
 
 /// An endpoint as Kubernetes has it, whether or not it gets traffic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,6 +54,10 @@ pub(super) fn external_port(service: &Service, port: &ServicePort) -> Option<u16
     }
 }
 
+pub(super) fn resolves_external_names(store: &Store, options: &Options) -> bool {
+    store.provenance() == Provenance::Files || options.allow_external_name || options.may_serve_nginx()
+}
+
 fn resolve(id: &BackendId, store: &Store, options: &Options) -> Result<Destination, Reason> {
     if let (Via::Dns, ServicePort::Number(port)) = (id.via, &id.port) {
         return Ok(Destination::External { host: id.service.clone(), port: *port });
@@ -62,8 +66,7 @@ fn resolve(id: &BackendId, store: &Store, options: &Options) -> Result<Destinati
     let service = store.service(&key).ok_or(Reason::NoService)?;
     if let Some(host) = &service.spec.external_name {
         // Each route is also checked by its own dialect, but a Service can change before the table does.
-        let is_allowed = options.allow_external_name || options.default_dialect() == Dialect::IngressNginx;
-        if store.provenance() == Provenance::Cluster && !is_allowed {
+        if !resolves_external_names(store, options) {
             return Err(Reason::UnsupportedBackend);
         }
         let port = external_port(service, &id.port).ok_or(Reason::NoPort)?;

@@ -91,12 +91,9 @@ pub(super) fn apply(
     if closed.is_some() || client_auth.is_some() || !unmet.is_empty() {
         for route in &mut host.routes {
             let mut policies = Policies::clone(&route.policies);
-            let is_its = |author: &Translated| author.ingress.reference() == route.origin.object;
-            let is_unmet = unmet.iter().copied().any(is_its);
+            let is_unmet = unmet.iter().any(|author| author.ingress.reference() == route.origin.object);
             let is_challenge = standard::is_acme_challenge(&route.origin.declared_path, &route.path);
-            // No handshake for this host meets a lent route's other demands, so it refuses every client.
-            let lent = policies.client_auth.take().filter(|_| lender.is_some_and(is_its));
-            policies.client_auth = lent.or_else(|| client_auth.clone()).filter(|_| !is_challenge);
+            policies.client_auth = client_auth.clone().filter(|_| !is_challenge);
             policies.closed =
                 policies.closed.or(closed).or((is_unmet && !is_challenge).then_some(Reason::RouteClosed));
             Arc::make_mut(route).policies = context.pool.share(policies);
@@ -165,11 +162,12 @@ fn left_behind(
     in_force: Option<&ClientAuth>,
 ) -> Option<&'static str> {
     let chosen = claimants.iter().find_map(|author| author.snippets.server.as_deref());
-    if lender.snippets.server.as_deref().is_some_and(|own| own.may_deny() && Some(own) != chosen) {
+    if lender.snippets.server.as_deref().is_some_and(|own| own.may_turn_away() && Some(own) != chosen) {
         return Some("server-snippet");
     }
     let wide = lender.host_wide.as_deref()?;
-    (wide.client_auth.is_none() && wide.is_unmet_by(in_force)).then_some("auth-tls-verify-client")
+    let annotation = if wide.client_auth.is_some() { "auth-tls-secret" } else { "auth-tls-verify-client" };
+    wide.is_unmet_by(in_force).then_some(annotation)
 }
 
 fn blocks<'a>(context: &Context<'a>) -> impl Iterator<Item = Step> + use<'a> {

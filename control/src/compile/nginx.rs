@@ -222,6 +222,12 @@ fn in_regex_mode(mut locations: Vec<Location>, diagnostics: &mut Vec<Arc<Diagnos
         let start = String::from_utf8_lossy(route.path.required_start());
         // What was declared may be no path at all, and as a regex would leave the cover's paths open.
         let source = if standard::is_cover(route) { &start } else { text };
+        // Or it may be a regex, which ingress-nginx would have read as one.
+        if source != text
+            && let Ok(pattern) = regex(text)
+        {
+            routes.push(Arc::new(Route { path: PathMatch::Pattern(pattern), ..Route::clone(route) }));
+        }
         let source = if leaves_bare { format!("{source}/") } else { source.to_owned() };
         let mut report = |found: Diagnostic| {
             let Origin { object, rule, place, .. } = &route.origin;

@@ -3,6 +3,7 @@
 use proxy::spec::{BackendId, ServicePort, TcpService, Via};
 
 use super::Report;
+use super::endpoints::{external_port, resolves_external_names};
 use super::lookups::Reader;
 use crate::key::is_dns_name;
 use crate::objects::Kind;
@@ -18,9 +19,18 @@ pub(super) fn services(store: &Store, options: &Options, report: &mut Report) ->
     }
     if let Some((_, Some(map))) = tcp {
         for (port, value) in map.iter() {
-            let parsed = parse(port, value).filter(|new| services.iter().all(|known| known.port != new.port));
-            let diagnostic = match &parsed {
-                Some(service) => check(&service.backend, &mut reader),
+            let mut parsed =
+                parse(port, value).filter(|new| services.iter().all(|known| known.port != new.port));
+            let diagnostic = match &mut parsed {
+                Some(service) if options.gateways.fixed_ports().any(|ours| ours == service.port) => {
+                    parsed = None;
+                    Some(Diagnostic::new(
+                        Code::PortNotServed,
+                        "postern itself listens on it",
+                        "choose another port",
+                    ))
+                }
+                Some(service) => settle(&mut service.backend, &mut reader, options),
                 None => Some(Diagnostic::new(
                     Code::PortNotServed,
                     "the entry is not valid, so the port is not served",
@@ -63,12 +73,28 @@ fn parse(port: &str, value: &str) -> Option<TcpService> {
     parts.next().is_none().then_some(service)
 }
 
-fn check(id: &BackendId, reader: &mut Reader) -> Option<Diagnostic> {
+/// Gives an ExternalName the port that it is dialled on, and says why a backend cannot be reached.
+fn settle(id: &mut BackendId, reader: &mut Reader, options: &Options) -> Option<Diagnostic> {
     let code = match reader.service(&NamespacedName::new(id.namespace.clone(), id.service.clone())) {
         None => Code::MissingService,
-        Some(service) if service.port(&id.port).is_none() && service.spec.external_name.is_none() => {
-            Code::MissingPort
+        Some(service) if service.spec.external_name.is_some() => {
+            if !resolves_external_names(reader.store, options) {
+                let cause = "the Service is an ExternalName, so connections are closed";
+                return Some(Diagnostic::new(
+                    Code::ExternalNameRefused,
+                    cause,
+                    "pass `--allow-external-name`",
+                ));
+            }
+            match service.port_by_target(&id.port).or_else(|| external_port(service, &id.port)) {
+                Some(number) => {
+                    id.port = ServicePort::Number(number);
+                    return None;
+                }
+                None => Code::MissingPort,
+            }
         }
+        Some(service) if service.port(&id.port).is_none() => Code::MissingPort,
         Some(_) => return None,
     };
     let cause = format!("there is no Service port `{id}`, so connections are closed");

@@ -56,11 +56,9 @@ pub fn of_route(policies: &Policies) -> Option<Guard> {
     all.into_iter().find_map(|(is_on, guard)| is_on.then_some(guard))
 }
 
-/// For a step that depends on more than the path. A redirect may well be to a page for signing in.
+/// For a step that depends on more than the path.
 pub fn of_step(step: &Step) -> Option<Guard> {
-    let Step::If(_, steps) = step else { return None };
-    let diverts = |step: &Step| matches!(step, Step::Redirect { .. } | Step::Rewrite(_) | Step::If(..));
-    (step.may_deny() || steps.iter().any(diverts)).then_some(Guard::Snippet)
+    (matches!(step, Step::If(..)) && step.may_turn_away()).then_some(Guard::Snippet)
 }
 
 /// A regex for the paths that would match if their `;parameters` were dropped, beside [`ANY_READING`].

@@ -75,10 +75,14 @@ impl Service {
         })
     }
 
-    /// ingress-nginx takes the first port whose number, name or `targetPort` is the one wanted. This gives its
-    /// number, if it is by `targetPort` alone.
+    /// The number that ingress-nginx uses in place of `wanted`. It takes the first port whose number, name or
+    /// `targetPort` is the one wanted, and dials an ExternalName on its port's `targetPort`.
     pub fn port_by_target(&self, wanted: &ServicePort) -> Option<u16> {
         let named = self.port(wanted);
+        if self.spec.external_name.is_some() {
+            let Some(ServicePort::Number(target @ 1..)) = named?.target else { return None };
+            return Some(target);
+        }
         let mut earlier = self.spec.ports.iter().take_while(|port| Some(*port) != named);
         earlier.find_map(|port| port.number.filter(|_| port.target.as_ref() == Some(wanted)))
     }

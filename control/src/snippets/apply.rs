@@ -35,9 +35,9 @@ impl Snippet {
     }
 
     /// Whether it turns some requests away, itself or in a `location`.
-    pub fn may_deny(&self) -> bool {
+    pub fn may_turn_away(&self) -> bool {
         let mut blocks = self.locations.iter().map(|location| &location.block).chain([&self.block]);
-        blocks.any(|block| !block.addresses.is_empty() || steps(block, false).iter().any(Step::may_deny))
+        blocks.any(|block| !block.addresses.is_empty() || steps(block, false).iter().any(Step::may_turn_away))
     }
 
     /// What a server snippet does to the replies that no route makes.

@@ -83,6 +83,21 @@ fn an_external_name_from_a_cluster_needs_the_option() {
 }
 
 #[test]
+fn the_nginx_dialect_dials_an_external_name_on_its_target_port() {
+    let class = object("networking.k8s.io/v1", "IngressClass", "nginx")
+        .with("spec.controller", "k8s.io/ingress-nginx");
+    for (listed, target, port) in [(80, json!(8080), 8080), (80, json!("web"), 80), (81, json!(80), 80)] {
+        let ports = json!([{"port": listed, "targetPort": target}]);
+        let external = object("v1", "Service", "app")
+            .with("spec", json!({"type": "ExternalName", "externalName": "b.test", "ports": ports}));
+        let mut world = World { store: Store::new(Provenance::Cluster), ..World::default() };
+        (world.options.ingress_classes, world.options.class_by_name) = (vec!["nginx".into()], true);
+        world.set(&[app().with("spec.ingressClassName", "nginx"), class.clone(), external]);
+        assert_eq!(destination(&world), Destination::External { host: "b.test".into(), port });
+    }
+}
+
+#[test]
 fn the_annotation_chooses_the_protocol_and_otherwise_app_protocol_does() {
     for (app_protocol, annotation, wanted) in [
         ("kubernetes.io/h2c", None, (HttpVersion::Http2, false)),

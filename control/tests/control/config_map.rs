@@ -1,7 +1,7 @@
 //! ingress-nginx's ConfigMaps.
 
-use postern_control::Code;
 use postern_control::annotations::NGINX;
+use postern_control::{Code, Provenance, Store};
 use serde_json::{Value, json};
 
 use crate::world::{Edit, World, ingress, object};
@@ -90,4 +90,26 @@ fn tcp_ports_are_served_and_udp_ports_reported() {
     assert_eq!(ports.collect::<Vec<_>>(), [(22, false, true), (5432, false, false)]);
     assert!(spec.tcp_services.iter().all(|port| spec.backends.contains_key(&port.backend)));
     assert_eq!(world.codes(), [Code::PortNotServed; 3]);
+}
+
+#[test]
+fn a_tcp_port_that_cannot_work_is_reported() {
+    let spec =
+        json!({"type": "ExternalName", "externalName": "b.test", "ports": [{"port": 1, "targetPort": 2}]});
+    let external = object("v1", "Service", "db/far").with("spec", spec);
+    for (port, value, is_allowed, codes, dialled) in [
+        ("5432", "db/far:1", true, &[][..], Some(2)),
+        ("5432", "db/far:1", false, &[Code::ExternalNameRefused], Some(1)),
+        ("5432", "db/far:pg", true, &[Code::MissingPort], None),
+        ("10254", "db/far:1", true, &[Code::PortNotServed], None),
+    ] {
+        let mut world = World { store: Store::new(Provenance::Cluster), ..World::default() };
+        world.set(&[map("edge/tcp", json!({port: value})), external.clone()]);
+        (world.options.tcp_services, world.options.allow_external_name) =
+            ("edge/tcp".parse().ok(), is_allowed);
+        world.options.gateways.reserved = vec![10254];
+        assert_eq!(world.codes(), codes, "{port}: {value}");
+        let services = world.compile().spec.tcp_services;
+        assert_eq!(services.first().and_then(|it| it.backend.port.to_string().parse().ok()), dialled);
+    }
 }

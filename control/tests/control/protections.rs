@@ -179,6 +179,7 @@ fn a_default_backend_takes_its_host_wide_access_rules_to_other_hosts() {
     for (name, value, outcome) in [
         ("server-snippet", "deny all;", "503"),
         ("server-snippet", "location /secret { return 403; }", "503"),
+        ("server-snippet", "if ($cookie_session = '') { return 302 https://sso.test/; }", "503"),
         ("server-snippet", "add_header X-A b;", "admin"),
         ("auth-tls-verify-client", "on", "503"),
         ("auth-tls-match-cn", "CN=a", "503"),
@@ -190,19 +191,22 @@ fn a_default_backend_takes_its_host_wide_access_rules_to_other_hosts() {
         assert_eq!(world.codes().contains(&Code::RouteClosed), outcome == "503", "{value}");
     }
 
-    let lenient = other.annotated(NGINX, "auth-tls-secret", "default/theirs").annotated(
-        NGINX,
-        "auth-tls-verify-client",
-        "optional",
-    );
-    let world = World::of(&[
-        lender("auth-tls-secret", "default/ours"),
-        lenient,
-        authority("ours"),
-        authority("theirs"),
-    ]);
-    let demand = |path| world.route("b.test", path).unwrap().policies.client_auth.as_ref().unwrap().demand;
-    assert_eq!([demand("/x"), demand("/app")], [Demand::Required, Demand::Optional]);
+    let verify = |ingress: Value, demand| ingress.annotated(NGINX, "auth-tls-verify-client", demand);
+    for (secret, own, hosts, outcome, demand) in [
+        ("default/ours", "on", "optional", "503", Demand::Optional),
+        ("default/ours", "optional", "on", "503", Demand::Required),
+        ("default/theirs", "on", "optional", "503", Demand::Optional),
+        ("default/theirs", "optional", "on", "admin", Demand::Required),
+    ] {
+        let host = verify(other.clone().annotated(NGINX, "auth-tls-secret", "default/theirs"), hosts);
+        let lender = verify(lender("auth-tls-secret", secret), own);
+        let world = World::of(&[lender, host, authority("ours"), authority("theirs")]);
+        world.expect("b.test", &format!("/app=app /x={outcome}"));
+        assert_eq!(
+            world.route("b.test", "/x").unwrap().policies.client_auth.as_ref().unwrap().demand,
+            demand
+        );
+    }
 }
 
 #[test]
@@ -218,7 +222,7 @@ fn a_cover_is_not_lost_to_an_open_route() {
     world.options.max_routes_per_namespace = 1;
     world.expect("a.test", "/api=503 /api/x=open");
 
-    for path in ["Prefix /admin\n b", "Prefix admin b"] {
+    for path in ["Prefix /admin\n b", "Prefix admin b", "Prefix ^/admin b"] {
         World::nginx(&[regex(open("Prefix / open")), listed(path)]).expect("a.test", "/admin=503 /x=open");
     }
     let denied =

@@ -1,6 +1,6 @@
 //! Connections that go to a backend as they are: TCP services and TLS passthrough.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use proxy_header::{ProxiedAddress, ProxyHeader};
@@ -30,7 +30,7 @@ pub async fn tcp_service(
     let service = service.ok_or(Dropped::NoBackend)?;
     let canonical = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
     let mut ends = (canonical(peer), canonical(tcp.local_addr().map_err(|_| Dropped::AcceptFailed)?));
-    if service.expects_proxy_header {
+    if service.expects_proxy_header && may_name_a_client(worker, ends.0.ip()) {
         let header = timeout_at(deadline, proxy_protocol::read(&mut tcp)).await;
         let Some(header) = header.map_err(|_| Dropped::HandshakeTimeout)?? else { return Ok(()) };
         ends = header.source.zip(header.destination).unwrap_or(ends);
@@ -41,6 +41,13 @@ pub async fn tcp_service(
         header.encode_v1(&mut first).map_err(|_| Dropped::BadProxyHeader)?;
     }
     to_backend(worker, tcp, first, &service.backend, TCP_IDLE).await
+}
+
+/// Anyone may, as in ingress-nginx, until the operator says which peers are trusted.
+fn may_name_a_client(worker: &Worker, peer: IpAddr) -> bool {
+    let edge = &worker.shared.config.edge;
+    let by_table = worker.shared.table.load().settings.real_address.as_ref().map(|real| real.covers(peer));
+    edge.trusts(peer) || by_table.unwrap_or(edge.trusted_proxies.is_empty())
 }
 
 /// `first` goes to the backend before anything more of the client's.

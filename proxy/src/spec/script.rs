@@ -31,6 +31,12 @@ impl Step {
             _ => false,
         }
     }
+
+    /// Also counts a conditional redirect or rewrite, which may well lead to a page for signing in.
+    pub fn may_turn_away(&self) -> bool {
+        let diverts = |step: &Self| matches!(step, Self::Redirect { .. } | Self::Rewrite(_) | Self::If(..));
+        self.may_deny() || matches!(self, Self::If(_, steps) if steps.iter().any(diverts))
+    }
 }
 
 /// If the pattern matches the normalised path, replaces the whole path.

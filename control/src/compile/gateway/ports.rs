@@ -48,9 +48,7 @@ pub(super) fn assign(
     reader: &mut Reader,
     report: &mut Report,
 ) {
-    let listening = options.listening.iter().flat_map(|ports| [ports.http, ports.https]);
-    let reserved: BTreeSet<u16> =
-        listening.chain(options.reserved.iter().copied()).chain(tcp.iter().map(|it| it.port)).collect();
+    let reserved: BTreeSet<u16> = options.fixed_ports().chain(tcp.iter().map(|it| it.port)).collect();
     let mut taken = reserved.clone();
     let gateways = parents.iter().enumerate().filter(|(_, parent)| parent.resource.kind == Kind::Gateway);
     let mut plans: BTreeMap<usize, Plan> = gateways
