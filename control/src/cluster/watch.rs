@@ -18,7 +18,7 @@ use super::{Event, ON_DEMAND};
 use crate::objects::Kind;
 use crate::{ClusterSource, Metrics};
 
-const PAGE: &str = "500";
+const FIRST_PAGE: usize = 500;
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
 /// How long after a watch should have ended we stop waiting for it, at most.
@@ -128,7 +128,9 @@ impl Watch {
     async fn list(&mut self) -> Result<(), ApiError> {
         let (mut items, mut next_page) = (Vec::new(), String::new());
         let version = loop {
-            let target = self.target(&[("limit", PAGE), ("continue", &next_page)]);
+            // The API server walks the rest of the list for each page, so pages of one size take quadratic time.
+            let limit = FIRST_PAGE.max(items.len() / 4).to_string();
+            let target = self.target(&[("limit", &limit), ("continue", &next_page)]);
             let body = self.api.get(&target, self.accept(METADATA_LIST)).await?;
             let page: Page = serde_json::from_slice(&body).map_err(|_| ApiError::Malformed)?;
             items.extend(page.items.into_iter().flatten().filter_map(|raw| self.decode(raw)));
