@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use http::{HeaderName, HeaderValue};
-use proxy::policy::Forwarder;
+use proxy::policy::prepare_headers;
 use proxy::request::{Edge, HostName, Peer, Request};
 use proxy::spec::{Action, ObjectRef, Origin, PathMatch, Reason, Route, Rule};
 
@@ -72,6 +72,7 @@ fn prepared(fields: &[u8], peer: IpAddr) -> Option<Request> {
         action: Action::Respond(Reason::NoService),
         predicates: None,
     };
-    Forwarder::new(edge.ports).prepare(&route, 0, &mut request).ok()?;
+    prepare_headers(&route, 0, &mut request).ok()?;
+    request.merge_added_headers();
     Some(request)
 }

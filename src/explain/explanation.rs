@@ -2,7 +2,7 @@
 
 use http::header::LOCATION;
 use http::{HeaderMap, HeaderName, StatusCode};
-use proxy::policy::{self, Author, Facts, Forwarder, OwnReply};
+use proxy::policy::{self, Author, Facts, OwnReply};
 use proxy::request::names::X_REQUEST_ID;
 use proxy::request::{HostName, NormalPath};
 use proxy::routing::{Greeter, Site};
@@ -142,7 +142,8 @@ impl Model {
         let Some(route) = trace.route else { return Ok(()) };
         found.target = Some(words::bytes(trace.request.current_target().as_bytes()));
         let sent_id = trace.request.headers.get(X_REQUEST_ID).cloned();
-        Forwarder::new(self.edge.ports).prepare(route, target, &mut trace.request)?;
+        policy::prepare_headers(route, target, &mut trace.request)?;
+        trace.request.merge_added_headers();
         let own = route.filters_of(target);
         let rules = [route.policies.request_headers.as_ref(), own.and_then(|it| it.request_headers.as_ref())];
         found.request_headers = self.shown(&trace.request.headers, &route.policies.request_edits, rules);

@@ -67,7 +67,7 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<Download>, Reas
             session.insert(Box::new(affinity::Session::find(affinity, backend, &facts))).choice()
         }
     };
-    worker.forwarder.prepare(&route.spec, *chosen, request)?;
+    policy::prepare_headers(&route.spec, *chosen, request)?;
     if standby.is_some() {
         detour::describe_error(Reason::NoEndpoints.status(), &Facts::new(request, Some(&route.spec)))
             .into_iter()
@@ -85,6 +85,7 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<Download>, Reas
         method: request.current_method(),
         target: request.current_target(),
         headers: &request.headers,
+        added_by: Some(request),
         upgrade: request.upgrade.as_ref(),
         accepts_trailers: request.accepts_trailers,
         spelling: spelling.as_deref(),
@@ -121,6 +122,7 @@ impl Errand {
             method: &self.method,
             target: &self.target,
             headers: &self.headers,
+            added_by: None,
             upgrade: None,
             // gRPC servers insist on it.
             accepts_trailers: self.transport.version == HttpVersion::Http2,

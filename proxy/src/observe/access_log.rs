@@ -10,7 +10,7 @@ use http::{HeaderName, HeaderValue};
 
 use super::{LogSink, line_format};
 use crate::exchange::Exchange;
-use crate::request::names::{TRACEPARENT, X_REQUEST_ID};
+use crate::request::names::TRACEPARENT;
 use crate::request::protocol_name;
 use crate::spec::Reason;
 
@@ -174,7 +174,9 @@ fn push_value(field: Field, exchange: &Exchange, duration: Duration, out: &mut V
         Field::ResponseBytes => push_number(exchange.sent_bytes, out),
         Field::Duration => push_millis(duration, out),
         Field::Upstream => push_millis(exchange.trace.latency?, out),
-        Field::RequestId => push_text(header(X_REQUEST_ID).filter(|_| exchange.trace.attempts > 0)?, out),
+        Field::RequestId => {
+            push_text(request.forwarded_id().filter(|_| exchange.trace.attempts > 0)?.as_bytes(), out)
+        }
         Field::TraceId => push_text(trace_id(header(TRACEPARENT)?)?, out),
         Field::UserAgent => push_text(header(USER_AGENT)?, out),
         Field::Referer => push_text(header(REFERER)?, out),

@@ -5,83 +5,54 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::{Facts, basic_credentials, header_value};
 use crate::request::names::{
-    X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PORT, X_FORWARDED_PROTO, X_REAL_IP, X_REQUEST_ID,
-    claims_certificate, claims_identity, reads_as,
+    X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PORT, claims_certificate, claims_identity, reads_as,
 };
-use crate::request::{Peer, PublicPorts, Request, remove_where};
+use crate::request::{Added, AddedSet, Peer, Request, remove_where};
 use crate::spec::{Forwarding, HeaderEdit, Policies, Reason, Route};
 
-const X_FORWARDED_SCHEME: HeaderName = HeaderName::from_static("x-forwarded-scheme");
 const X_ORIGINAL_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-original-forwarded-for");
 const X_ORIGINAL_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-original-forwarded-host");
-const X_SCHEME: HeaderName = HeaderName::from_static("x-scheme");
 
-/// The header values that never change, made once.
-pub struct Forwarder {
-    http_port: HeaderValue,
-    https_port: HeaderValue,
-}
-
-impl Forwarder {
-    pub fn new(ports: PublicPorts) -> Self {
-        Self { http_port: ports.http.into(), https_port: ports.https.into() }
+/// Turns the request's headers, with its added ones, into those that the backend gets. `target` is the chosen one's
+/// position.
+pub fn prepare_headers(route: &Route, target: usize, request: &mut Request) -> Result<(), Reason> {
+    let policies = &*route.policies;
+    let facts = Facts { target, ..Facts::new(request, Some(route)) };
+    let edits = facts.evaluate(&policies.request_edits)?;
+    // Settled while the incoming one is still there.
+    facts.request_id();
+    let edits_headers = policies.basic_auth.is_some()
+        || policies.external_auth.is_some()
+        || policies.request_headers.is_some()
+        || !policies.request_edits.is_empty();
+    if policies.error_pages.is_some()
+        || (policies.follow_internal_redirects && edits_headers)
+        || (policies.cors.is_some() && policies.request_headers.is_some())
+        || policies.reply_edits.iter().any(HeaderEdit::reads_client_headers)
+    {
+        request.keep_client_headers();
     }
-
-    /// Turns the request's headers into the ones that the backend gets. `target` is the chosen one's position.
-    pub fn prepare(&self, route: &Route, target: usize, request: &mut Request) -> Result<(), Reason> {
-        let policies = &*route.policies;
-        let facts = Facts { target, ..Facts::new(request, Some(route)) };
-        let (edits, id) = (facts.evaluate(&policies.request_edits)?, facts.request_id().clone());
-        let edits_headers = policies.basic_auth.is_some()
-            || policies.external_auth.is_some()
-            || policies.request_headers.is_some()
-            || !policies.request_edits.is_empty();
-        if policies.error_pages.is_some()
-            || (policies.follow_internal_redirects && edits_headers)
-            || (policies.cors.is_some() && policies.request_headers.is_some())
-            || policies.reply_edits.iter().any(HeaderEdit::reads_client_headers)
-        {
-            request.keep_client_headers();
-        }
-        if policies.basic_auth.is_some() {
-            request.scope_mut().user = basic_credentials(&request.headers).map(|(user, _)| user);
-        }
-        remove_secrets_and_claims(policies, &mut request.headers);
-
-        let scheme = match request.client.secure {
-            true => const { HeaderValue::from_static("https") },
-            false => const { HeaderValue::from_static("http") },
-        };
-        match policies.forwarding {
-            Forwarding::Strict => strict(request, id),
-            Forwarding::Lenient { full_chain, make_request_id } => {
-                lenient(request, full_chain, make_request_id.then_some(id), &scheme);
-            }
-        }
-        let Request { headers, client, peer, ports, .. } = request;
-        headers.insert(X_FORWARDED_PROTO, scheme);
-        headers.insert(X_REAL_IP, client.text.clone());
-        // If it is still here, it is believed.
-        headers.entry(X_FORWARDED_PORT).or_insert_with(|| match (peer.own_port, client.secure) {
-            (Some(_), secure) => ports.of(secure).into(),
-            (None, true) => self.https_port.clone(),
-            (None, false) => self.http_port.clone(),
-        });
-        describe_certificate(policies, peer, headers);
-
-        if policies.external_auth.is_some() {
-            let granted = std::mem::take(&mut request.scope_mut().granted);
-            request.headers.extend(granted);
-        }
-        edits.apply(&mut request.headers);
-        if let Some(rules) = &policies.request_headers {
-            rules.apply(&mut request.headers);
-        }
-        if let Some(rules) = route.filters_of(target).and_then(|filters| filters.request_headers.as_ref()) {
-            rules.apply(&mut request.headers);
-        }
-        Ok(())
+    if policies.basic_auth.is_some() {
+        request.scope_mut().user = basic_credentials(&request.headers).map(|(user, _)| user);
     }
+    remove_secrets_and_claims(policies, &mut request.headers);
+    describe_client(policies.forwarding, request);
+    describe_certificate(policies, &request.peer, &mut request.headers);
+
+    let own_rules = route.filters_of(target).and_then(|filters| filters.request_headers.as_ref());
+    if !edits_headers && own_rules.is_none() {
+        return Ok(());
+    }
+    request.merge_added_headers();
+    if policies.external_auth.is_some() {
+        let granted = std::mem::take(&mut request.scope_mut().granted);
+        request.headers.extend(granted);
+    }
+    edits.apply(&mut request.headers);
+    for rules in policies.request_headers.iter().chain(own_rules) {
+        rules.apply(&mut request.headers);
+    }
+    Ok(())
 }
 
 /// Removes the password that was for us, and the headers that only the auth service may give.
@@ -115,23 +86,51 @@ pub fn chain(headers: &HeaderMap, peer: &Peer) -> HeaderValue {
     join(headers.get_all(X_FORWARDED_FOR).iter().chain([&peer.text]))
 }
 
-fn strict(Request { headers, client, peer, host, .. }: &mut Request, id: HeaderValue) {
-    let chain = if client.behind_proxy {
-        chain(headers, peer)
-    } else {
-        remove_where(headers, claims_identity);
-        client.text.clone()
+fn describe_client(forwarding: Forwarding, request: &mut Request) {
+    let has_claims = request.headers.keys().any(claims_identity);
+    let mut added = match forwarding {
+        Forwarding::Strict => strict(request, has_claims),
+        Forwarding::Lenient { full_chain, make_request_id } => {
+            lenient(request, has_claims, full_chain, make_request_id)
+        }
     };
-    headers.insert(X_FORWARDED_FOR, chain);
-    headers.insert(X_REQUEST_ID, id);
-    headers.entry(X_FORWARDED_HOST).or_insert_with(|| host.as_sent().clone());
+    added.insert(Added::Proto);
+    added.insert(Added::RealIp);
+    // If it is still here, it is believed.
+    if !(has_claims && request.headers.contains_key(X_FORWARDED_PORT)) {
+        match request.ports.of(request.client.secure) {
+            80 => added.insert(Added::Port80),
+            443 => added.insert(Added::Port443),
+            other => drop(request.headers.insert(X_FORWARDED_PORT, other.into())),
+        }
+    }
+    remove_where(&mut request.headers, |name| added.has_name(name));
+    request.added = added;
 }
 
-fn lenient(request: &mut Request, full_chain: bool, id: Option<HeaderValue>, scheme: &HeaderValue) {
-    let host = request.best_host().as_sent().clone();
+fn strict(Request { headers, client, peer, .. }: &mut Request, has_claims: bool) -> AddedSet {
+    let mut added = AddedSet::default();
+    if client.behind_proxy {
+        headers.insert(X_FORWARDED_FOR, chain(headers, peer));
+    } else {
+        if has_claims {
+            remove_where(headers, claims_identity);
+        }
+        added.insert(Added::For);
+    }
+    added.insert(Added::RequestId);
+    if !(has_claims && headers.contains_key(X_FORWARDED_HOST)) {
+        added.insert(Added::Host);
+    }
+    added
+}
+
+fn lenient(request: &mut Request, has_claims: bool, full_chain: bool, make_request_id: bool) -> AddedSet {
+    if request.client.believed {
+        request.headers.insert(HOST, request.best_host().as_sent().clone());
+    }
     let Request { headers, client, peer, .. } = request;
-    let chain = if full_chain { chain(headers, peer) } else { client.text.clone() };
-    if headers.keys().any(claims_identity) {
+    if has_claims {
         for (name, original) in
             [(X_FORWARDED_FOR, X_ORIGINAL_FORWARDED_FOR), (X_FORWARDED_HOST, X_ORIGINAL_FORWARDED_HOST)]
         {
@@ -147,16 +146,19 @@ fn lenient(request: &mut Request, full_chain: bool, id: Option<HeaderValue>, sch
             remove_where(headers, claims_certificate);
         }
     }
-    if client.believed {
-        headers.insert(HOST, host.clone());
+    let mut added = AddedSet::default();
+    if full_chain {
+        headers.insert(X_FORWARDED_FOR, chain(headers, peer));
+    } else {
+        added.insert(Added::For);
     }
-    headers.insert(X_FORWARDED_FOR, chain);
-    headers.insert(X_FORWARDED_HOST, host);
-    headers.insert(X_FORWARDED_SCHEME, scheme.clone());
-    headers.insert(X_SCHEME, scheme.clone());
-    if let Some(id) = id {
-        headers.insert(X_REQUEST_ID, id);
+    if make_request_id {
+        added.insert(Added::RequestId);
     }
+    added.insert(Added::BestHost);
+    added.insert(Added::ForwardedScheme);
+    added.insert(Added::Scheme);
+    added
 }
 
 fn join<'a>(values: impl Iterator<Item = &'a HeaderValue>) -> HeaderValue {

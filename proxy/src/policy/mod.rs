@@ -16,7 +16,7 @@ use http::{HeaderName, HeaderValue, StatusCode};
 
 pub use facts::Facts;
 pub(crate) use facts::{basic_credentials, header_value, push_seconds};
-pub use forwarded::Forwarder;
+pub use forwarded::prepare_headers;
 pub(crate) use redirect::to as redirect_to;
 pub use reply::{Author, finish_reply};
 pub(crate) use rewrite::is_never_in_target;

@@ -15,8 +15,10 @@ pub mod names {
     pub const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
     pub const X_FORWARDED_PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
     pub const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+    pub const X_FORWARDED_SCHEME: HeaderName = HeaderName::from_static("x-forwarded-scheme");
     pub const X_REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
     pub const X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+    pub const X_SCHEME: HeaderName = HeaderName::from_static("x-scheme");
 
     /// Whether a backend may take this header's word about who the client is.
     pub fn claims_identity(name: &HeaderName) -> bool {

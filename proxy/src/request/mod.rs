@@ -1,5 +1,6 @@
 //! A request's head, checked and with its client identified: all that routing and policies look at.
 
+mod added;
 mod client;
 mod headers;
 mod host;
@@ -15,6 +16,7 @@ use bytes::Bytes;
 use http::header::{HOST, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderValue, Method, Uri, Version};
 
+pub(crate) use added::{Added, AddedSet};
 pub use client::{Client, Edge, OwnPort, Peer, PublicPorts};
 pub use headers::names;
 pub(crate) use headers::{has_token, remove_where, strip_connection_headers, strip_trailers};
@@ -36,6 +38,7 @@ pub struct Request {
     pub host: HostName,
     /// After [`Request::check`]: one Host, and nothing that described the client's connection.
     pub headers: HeaderMap,
+    pub(crate) added: AddedSet,
     pub peer: Rc<Peer>,
     pub client: Client,
     pub ports: PublicPorts,
@@ -68,6 +71,7 @@ impl Request {
             method: head.method,
             version: head.version,
             headers: head.headers,
+            added: AddedSet::default(),
             uri: head.uri,
         }
     }
@@ -91,7 +95,9 @@ impl Request {
         }
         self.normal = NormalPath::of(self.target.path())?.map(Box::new);
         headers::clean(self);
-        self.headers.insert(HOST, self.host.as_sent().clone());
+        if self.uri.authority().is_some() || !self.headers.contains_key(HOST) {
+            self.headers.insert(HOST, self.host.as_sent().clone());
+        }
         Ok(())
     }
 
@@ -138,7 +144,7 @@ impl Request {
                 [names::X_FORWARDED_FOR, names::X_FORWARDED_HOST].contains(name)
             }),
         }
-        self.upgrade = None;
+        (self.upgrade, self.added) = (None, AddedSet::default());
         self.rewrite(target)
     }
 

@@ -15,7 +15,6 @@ use tokio::task::JoinSet;
 use super::accept::{Handover, Listener};
 use super::{Shared, ports, tls};
 use crate::observe::{AccessLog, Clock};
-use crate::policy::Forwarder;
 use crate::upstream::{DestinationCheck, Pool};
 
 const MAX_SPARE_MAPS: usize = 256;
@@ -25,7 +24,6 @@ pub struct Worker {
     pub index: usize,
     pub shared: Arc<Shared>,
     pub pool: Pool,
-    pub forwarder: Forwarder,
     pub clock: Clock,
     pub access_log: Option<AccessLog>,
     pub(super) tls_configs: tls::Configs,
@@ -93,7 +91,6 @@ impl Worker {
         Self {
             index,
             pool: Pool::new(check, shared.provider.clone(), config.timeouts.pool_idle),
-            forwarder: Forwarder::new(config.edge.ports),
             tls_configs: tls::Configs::default(),
             clock: Clock::default(),
             access_log: log.map(|(config, sink)| AccessLog { config, sink }),

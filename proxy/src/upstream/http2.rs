@@ -237,6 +237,9 @@ fn request(call: &Call<'_>, length: Option<u64>) -> Option<Request<()>> {
     let mut request = Request::new(());
     *request.headers_mut() = call.headers.clone();
     let headers = request.headers_mut();
+    for (name, value) in call.added_by.iter().flat_map(|original| original.added_headers()) {
+        headers.insert(name, value.clone());
+    }
     let host = headers.remove(HOST)?;
     match length {
         Some(0) if !headers.contains_key(CONTENT_LENGTH) => None,

@@ -31,7 +31,7 @@ use retry::{Failure, Stage};
 pub use tls::connect_unverified;
 
 use crate::body::{Next, Part, RequestBody};
-use crate::request::RequestTarget;
+use crate::request::{Request, RequestTarget};
 use crate::spec::{Deadlines, HttpVersion, Reason, Retry, Transport};
 use crate::stream::Stream;
 
@@ -44,6 +44,8 @@ pub struct Call<'a> {
     pub target: &'a RequestTarget,
     /// With one Host, and no hop-by-hop header.
     pub headers: &'a HeaderMap,
+    /// The request whose added headers follow those.
+    pub added_by: Option<&'a Request>,
     pub upgrade: Option<&'a HeaderValue>,
     pub accepts_trailers: bool,
     /// A head whose spelling of header names to follow.

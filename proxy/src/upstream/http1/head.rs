@@ -35,6 +35,9 @@ pub(super) fn write(call: &Call<'_>, length: Option<u64>, out: &mut BytesMut) {
             push_field(out, name.as_str(), value.as_bytes());
         }
     }
+    if let Some(request) = call.added_by {
+        request.added_headers().for_each(|(name, value)| push_field(out, name.as_str(), value.as_bytes()));
+    }
     match length {
         None => push_field(out, "transfer-encoding", b"chunked"),
         Some(0)
@@ -67,9 +70,10 @@ pub(super) fn asks_to_close(call: &Call<'_>) -> bool {
 }
 
 pub(super) fn push_field(out: &mut BytesMut, name: &str, value: &[u8]) {
-    for part in [name.as_bytes(), b": ", value, b"\r\n"] {
-        out.extend_from_slice(part);
-    }
+    out.extend_from_slice(name.as_bytes());
+    out.extend_from_slice(b": ");
+    out.extend_from_slice(value);
+    out.extend_from_slice(b"\r\n");
 }
 
 pub struct ReplyHead {
