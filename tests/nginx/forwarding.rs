@@ -194,6 +194,17 @@ async fn a_backend_can_redirect_internally_with_x_accel_redirect() {
 }
 
 #[tokio::test]
+async fn variables_see_the_forwarded_address_after_an_internal_redirect() {
+    let files = crate::annotated("files", &[("upstream-vhost", "$http_x_real_ip")])
+        .host("a.test", ["Prefix /files -> files"]);
+    let proxy = dialect().serve((ingress("app").host("a.test", ["Prefix / -> app"]), files)).await;
+    let redirect = ("x-accel-redirect".into(), "/files/7".into());
+    proxy.backend("app").behave(|behaviour| behaviour.headers = vec![redirect]);
+    let echo = proxy.get("http://a.test/download").header("x-real-ip", "192.0.2.1").await.echo();
+    assert_eq!((&*echo.backend, echo.header("host")), ("files", Some("127.0.0.1")));
+}
+
+#[tokio::test]
 async fn an_internal_redirect_starts_again_from_the_clients_own_headers() {
     let auth = [("auth-type", "basic"), ("auth-secret", "users")];
     let app = crate::annotated("app", &auth)

@@ -72,6 +72,18 @@ async fn cors_echoes_only_listed_origins_in_both_dialects() {
 }
 
 #[tokio::test]
+async fn an_edited_location_names_the_host_that_we_forwarded_and_not_a_claim() {
+    let edits = [
+        ("proxy-redirect-from", "http://inner.test/"),
+        ("proxy-redirect-to", "$http_x_forwarded_proto://$http_x_forwarded_host/"),
+    ];
+    let proxy = dialect().serve(site("a", &edits)).await;
+    let request = proxy.get("https://a.test/").header("x-forwarded-host", "claim.test");
+    let reply = request.header("x-echo-header", "location: http://inner.test/x").await;
+    assert_eq!(reply.header("location"), Some("https://a.test/x"));
+}
+
+#[tokio::test]
 async fn locations_and_cookies_are_edited_only_when_asked() {
     let edits = [
         ("proxy-redirect-from", "http://inner.test/"),

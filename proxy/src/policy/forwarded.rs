@@ -40,7 +40,8 @@ pub fn prepare_headers(route: &Route, target: usize, request: &mut Request) -> R
     describe_certificate(policies, &request.peer, &mut request.headers);
 
     let own_rules = route.filters_of(target).and_then(|filters| filters.request_headers.as_ref());
-    if !edits_headers && own_rules.is_none() {
+    // The variables of a swap read the headers that the backend got.
+    if !edits_headers && own_rules.is_none() && policies.swaps.is_empty() {
         return Ok(());
     }
     request.merge_added_headers();

@@ -1,6 +1,6 @@
 //! The forwarding headers whose values a request already holds.
 //!
-//! They stay out of its header map unless a rule may edit them. That spares a tenth of a request's instructions.
+//! They stay out of its header map unless a rule may read or edit them, since putting them there is slow.
 
 use http::{HeaderName, HeaderValue};
 

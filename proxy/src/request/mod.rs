@@ -135,6 +135,7 @@ impl Request {
 
     /// Makes this a GET for `target`, with the headers that the client sent where we still have them.
     pub(crate) fn redirect_internally(&mut self, target: Bytes) -> Result<(), Reason> {
+        self.merge_added_headers();
         let scope = self.scope_mut();
         (scope.redirected, scope.captures) = (true, None);
         match scope.client_headers.clone() {
@@ -144,7 +145,7 @@ impl Request {
                 [names::X_FORWARDED_FOR, names::X_FORWARDED_HOST].contains(name)
             }),
         }
-        (self.upgrade, self.added) = (None, AddedSet::default());
+        self.upgrade = None;
         self.rewrite(target)
     }
 
