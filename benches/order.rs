@@ -34,7 +34,10 @@ async fn main() -> Result<()> {
     let binary = Flags::parse().binary.display().to_string();
     testkit::move_to_own_network();
     let calls = calls(&profile(&binary).await?, &binary)?;
-    ensure!(calls.keys().any(|name| name.contains("postern_proxy")), "{binary} has no symbols");
+    ensure!(
+        calls.keys().any(|name| name.contains("serve_while_busy")),
+        "the profile lacks the request path; does {binary} have its symbols?"
+    );
 
     let mut script = String::from("/* Written by `benches/run order`. */\nSECTIONS {\n.text.used : {\n");
     // Those that run for each request come first, so that they share pages and cache lines.
@@ -87,7 +90,8 @@ fn calls(profile: &str, binary: &str) -> Result<BTreeMap<String, u64>> {
     for (key, value) in profile.lines().filter_map(|line| line.split_once('=')) {
         match key {
             "ob" => object = value,
-            "fn" if object == binary && is_symbol(value) && !value.starts_with("0x") => {
+            // callgrind names no object for code outside `.text`, where the last script put it.
+            "fn" if (object == binary || object == "???") && is_symbol(value) && !value.starts_with("0x") => {
                 own.insert(value);
             }
             "cfn" => callee = value,
