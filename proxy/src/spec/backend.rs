@@ -2,8 +2,10 @@
 
 use std::fmt;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
 
 use super::{Certificate, Condition, HeaderRules, Name, Reason, Suites, Template, TrustRoots};
 
@@ -137,6 +139,29 @@ pub enum Destination {
     External { host: Name, port: u16 },
     /// Requests are answered with this reason.
     Unavailable(Reason),
+}
+
+/// What a Service's external name resolved to. Only the control half knows whose those addresses are.
+pub struct Resolution {
+    pub backend: BackendId,
+    pub host: Name,
+    pub addresses: Vec<SocketAddr>,
+    /// Takes those that may be dialled.
+    pub permitted: oneshot::Sender<Vec<SocketAddr>>,
+}
+
+/// One for the process, as the resolver is.
+static REVIEWER: OnceLock<mpsc::Sender<Resolution>> = OnceLock::new();
+
+impl Resolution {
+    /// From now on, no address of a Service's external name is dialled until `reviewer` permits it.
+    pub fn set_reviewer(reviewer: mpsc::Sender<Self>) {
+        REVIEWER.get_or_init(|| reviewer);
+    }
+
+    pub(crate) fn reviewer() -> Option<&'static mpsc::Sender<Self>> {
+        REVIEWER.get()
+    }
 }
 
 /// How to speak to a backend.

@@ -73,7 +73,7 @@ reasons! {
     NoPort = 503 "no_port" "The Service has no such port. An HTTPRoute answers 500.",
     NoEndpoints = 503 "no_endpoints" "The Service has no ready endpoint on that port.",
     UnsupportedBackend = 503 "unsupported_backend" "The backend is of a kind that is not served or not allowed.",
-    ForbiddenDestination = 503 "forbidden_destination" "The endpoint is loopback, link-local or the proxy itself.",
+    ForbiddenDestination = 503 "forbidden_destination" "The endpoint is loopback, link-local, the proxy itself, a node, or another namespace's Pod or Service.",
     RateLimited = 503 "rate_limited" "The client is over the route's limit on requests.",
     AuthBusy = 503 "auth_busy" "Too many passwords are waiting to be checked.",
     SpoolFull = 503 "spool_full" "The request body could not be held on disk.",

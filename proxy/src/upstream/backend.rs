@@ -80,7 +80,9 @@ impl Backend {
         match (&*members.endpoints, &members.destination) {
             ([only], _) => Ok(only.clone()),
             ([], Destination::Unavailable(reason)) => Err(*reason),
-            ([], Destination::External { .. }) => Err(Reason::DnsFailed),
+            ([], Destination::External { .. }) => {
+                Err(members.lookups.as_deref().map_or(Reason::DnsFailed, Lookups::failure))
+            }
             ([], Destination::Endpoints(_)) => Err(Reason::NoEndpoints),
             (endpoints, _) => Ok(balance::pick(choice, endpoints, &self.turn, tried).clone()),
         }

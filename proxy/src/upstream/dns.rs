@@ -4,13 +4,15 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 use tokio::time::{Instant, timeout};
 
 use super::backend::{Backend, Members};
-use crate::spec::Destination;
+use crate::spec::{Destination, Reason, Resolution, Via};
 
 /// The system's resolver does not tell a record's own lifetime.
 const LIFETIME: Duration = Duration::from_secs(10);
@@ -20,7 +22,10 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const FAILURES_TO_FORGET: u32 = 3;
 
 #[derive(Default)]
-pub struct Lookups(Arc<Mutex<Schedule>>);
+pub struct Lookups {
+    schedule: Arc<Mutex<Schedule>>,
+    is_refused: AtomicBool,
+}
 
 #[derive(Default)]
 struct Schedule {
@@ -28,12 +33,19 @@ struct Schedule {
     failures: u32,
 }
 
+impl Lookups {
+    /// Why the name has no address.
+    pub(super) fn failure(&self) -> Reason {
+        if self.is_refused.load(Relaxed) { Reason::ForbiddenDestination } else { Reason::DnsFailed }
+    }
+}
+
 /// Starts a look-up if one is due, and waits for it unless the backend's addresses are recent.
 pub async fn refresh(backend: &Arc<Backend>) {
     let members = backend.members.load_full();
     let Some(lookups) = &members.lookups else { return };
     let mut must_wait = members.is_unresolved();
-    if let Ok(schedule) = lookups.0.clone().try_lock_owned() {
+    if let Ok(schedule) = lookups.schedule.clone().try_lock_owned() {
         let now = Instant::now();
         if schedule.due.is_some_and(|due| due > now) {
             return;
@@ -43,7 +55,7 @@ pub async fn refresh(backend: &Arc<Backend>) {
         tokio::task::spawn_local(look_up(backend.clone(), members.clone(), schedule));
     }
     if must_wait {
-        drop(lookups.0.lock().await);
+        drop(lookups.schedule.lock().await);
     }
 }
 
@@ -57,6 +69,24 @@ async fn look_up(backend: Arc<Backend>, members: Arc<Members>, mut schedule: Own
     }
     addresses.sort_unstable();
     addresses.dedup();
+    let mut is_refused = false;
+    if let Some(reviewer) =
+        Resolution::reviewer().filter(|_| backend.id.via != Via::Dns && !addresses.is_empty())
+    {
+        let (permitted, verdict) = oneshot::channel();
+        let resolution = Resolution { backend: backend.id.clone(), host: host.clone(), addresses, permitted };
+        let review = async {
+            reviewer.send(resolution).await.ok()?;
+            verdict.await.ok()
+        };
+        // No verdict counts as a failed look-up.
+        let verdict = timeout(PATIENCE, review).await.ok().flatten();
+        is_refused = verdict.as_ref().is_some_and(Vec::is_empty);
+        addresses = verdict.unwrap_or_default();
+    }
+    if let Some(lookups) = &members.lookups {
+        lookups.is_refused.store(is_refused, Relaxed);
+    }
 
     schedule.failures = if addresses.is_empty() { schedule.failures.saturating_add(1) } else { 0 };
     let wait = match schedule.failures {
@@ -64,7 +94,7 @@ async fn look_up(backend: Arc<Backend>, members: Arc<Members>, mut schedule: Own
         failures => FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(failures - 1)).min(LIFETIME),
     };
     schedule.due = Some(Instant::now() + wait);
-    if !(1..=FAILURES_TO_FORGET).contains(&schedule.failures) {
+    if is_refused || !(1..=FAILURES_TO_FORGET).contains(&schedule.failures) {
         let resolved = Members {
             destination: members.destination.clone(),
             endpoints: members.endpoints_at(&addresses),
