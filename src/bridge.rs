@@ -69,7 +69,11 @@ struct IngressFlags {
     #[arg(long, env = "POSTERN_WITHHOLD_PROTECTED")]
     withhold_protected: bool,
 
-    /// Restrict each host to the namespace of the oldest Ingress of its class that names it
+    /// Let other namespaces use a host as its owner does: a name, `*.name` (any depth) or `*`. `HOST=NAMESPACE` lets only that one [default: none]
+    #[arg(long, env = "POSTERN_SHARE_HOST", value_name = "HOST,...", value_delimiter = ',')]
+    share_host: Vec<control::SharedHost>,
+
+    /// Refuse other namespaces' paths on a host in the ingress-nginx dialect too, as the standard one always does
     #[arg(long, env = "POSTERN_HOST_OWNERSHIP")]
     host_ownership: bool,
 
@@ -141,6 +145,7 @@ impl BridgeFlags {
             options: Options {
                 dialect: ingresses.dialect,
                 host_ownership: ingresses.host_ownership,
+                shared_hosts: ingresses.share_host.clone(),
                 config_map: ingresses.configmap.clone(),
                 allow_snippets: ingresses.allow_snippets,
                 ..Options::default()

@@ -89,6 +89,8 @@ codes! {
     MissingPathType = Warning "missing_path_type" "The path has no type, and is read as ImplementationSpecific.",
     ContestedPath = Warning "contested_path" "An older rule has the same host and path.",
     HostNotOwned = Error "host_not_owned" "Another namespace claimed the host first.",
+    HostRuleIgnored = Warning "host_rule_ignored" "A certificate, default backend or other rule for a whole host has no effect on another namespace's host.",
+    TooManyPatterns = Error "too_many_patterns" "The namespace is over its budget for regular expressions.",
     TooManyRoutes = Error "too_many_routes" "The namespace is over its limit of routes.",
     InvalidBackend = Error "invalid_backend" "The backend is a `resource`, or lacks its Service name or port.",
     MissingService = Warning "missing_service" "The Service does not exist.",

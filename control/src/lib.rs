@@ -23,6 +23,7 @@ mod inspect;
 mod key;
 mod metrics;
 mod options;
+mod shared_host;
 mod store;
 
 pub use cluster::publish::{Address, AddressSource, Election, Publishing, Resignation};
@@ -36,4 +37,5 @@ pub use inspect::{Inspector, Listings, listings};
 pub use key::{NamespacedName, NamespacedNameError, is_dns_name};
 pub use metrics::Metrics;
 pub use options::{ClusterSource, Dialect, GatewayOptions, Options, Source};
+pub use shared_host::SharedHost;
 pub use store::{Provenance, Store};

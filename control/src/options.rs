@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use proxy::request::PublicPorts;
 
-use crate::NamespacedName;
+use crate::{NamespacedName, SharedHost};
 
 /// How objects are compiled.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,12 +21,14 @@ pub struct Options {
     pub default_certificate: Option<NamespacedName>,
     /// Serve ExternalName Services that come from a cluster.
     pub allow_external_name: bool,
-    /// Restrict each host to the namespace of the oldest Ingress that names it.
+    /// Refuse other namespaces' paths on a host in the ingress-nginx dialect too.
     pub host_ownership: bool,
+    pub shared_hosts: Vec<SharedHost>,
     /// The hosts that an Ingress's `auth-url` and `mirror-target` may name, each a name or `*.name`. Empty is any.
     pub url_hosts: Vec<String>,
     pub preserve_header_case: bool,
     pub max_routes_per_namespace: usize,
+    pub max_patterns_per_namespace: usize,
     /// An IngressClass is also ours if it has one of our class names.
     pub class_by_name: bool,
     /// Serve the Ingresses that name no class.
@@ -80,6 +82,7 @@ impl GatewayOptions {
 
 impl Options {
     pub const DEFAULT_MAX_ROUTES_PER_NAMESPACE: usize = 100_000;
+    pub const DEFAULT_MAX_PATTERNS_PER_NAMESPACE: usize = 25_000;
 
     /// The dialect of what no class speaks for, such as a host that no Ingress names.
     pub fn default_dialect(&self) -> Dialect {
@@ -103,9 +106,11 @@ impl Default for Options {
             default_certificate: None,
             allow_external_name: false,
             host_ownership: false,
+            shared_hosts: Vec::new(),
             url_hosts: Vec::new(),
             preserve_header_case: false,
             max_routes_per_namespace: Self::DEFAULT_MAX_ROUTES_PER_NAMESPACE,
+            max_patterns_per_namespace: Self::DEFAULT_MAX_PATTERNS_PER_NAMESPACE,
             class_by_name: false,
             serve_without_class: false,
             config_map: None,

@@ -25,6 +25,7 @@ pub struct Table {
     pub applied: Option<SystemTime>,
     pub atlas: Atlas<LiveHost>,
     pub certificates: HostMap<ServedCertificate>,
+    default_certificate_hosts: Vec<Name>,
     pub default_certificate: Option<ServedCertificate>,
     pub tls: ServerTls,
     pub tcp_services: Vec<TcpService>,
@@ -68,6 +69,7 @@ impl Table {
             listener: Listener {
                 hosts,
                 certificates,
+                default_certificate_hosts: self.default_certificate_hosts.clone(),
                 default_certificate: self.default_certificate.clone(),
                 tls: self.tls.clone(),
             },
@@ -80,6 +82,11 @@ impl Table {
                 .map(|backend| (backend.id.clone(), backend.members().destination.clone()))
                 .collect(),
         }
+    }
+
+    /// The one that an Ingress gives the name.
+    pub fn certificate(&self, name: &str) -> Option<&ServedCertificate> {
+        self.certificates.find_certificate(name, &self.default_certificate_hosts)
     }
 
     pub fn backend(&self, id: &BackendId) -> Option<&Arc<Backend>> {
@@ -112,6 +119,7 @@ impl Table {
                 .iter()
                 .map(|(pattern, served)| (pattern, served.clone()))
                 .collect(),
+            default_certificate_hosts: listener.default_certificate_hosts.clone(),
             default_certificate: listener.default_certificate.clone(),
             tls: listener.tls.clone(),
             tcp_services: spec.tcp_services.clone(),

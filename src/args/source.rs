@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use control::{ClusterSource, Dialect, NamespacedName, Options, Source};
+use control::{ClusterSource, Dialect, NamespacedName, Options, SharedHost, Source};
 
 use super::gateway::GatewayFlags;
 use super::nginx::NginxFlags;
@@ -80,7 +80,11 @@ pub struct CompileFlags {
     #[arg(long, env = "POSTERN_ALLOW_URL_HOSTS", value_name = "HOST,...", value_delimiter = ',')]
     allow_url_hosts: Vec<String>,
 
-    /// Restrict each host to the namespace of the oldest Ingress that names it
+    /// Let other namespaces use a host as its owner does: a name, `*.name` (any depth) or `*`. `HOST=NAMESPACE` lets only that one [default: none]
+    #[arg(long, env = "POSTERN_SHARE_HOST", value_name = "HOST,...", value_delimiter = ',')]
+    share_host: Vec<SharedHost>,
+
+    /// Refuse other namespaces' paths on a host in the ingress-nginx dialect too, as the standard one always does
     #[arg(long, env = "POSTERN_HOST_OWNERSHIP")]
     host_ownership: bool,
 
@@ -92,6 +96,11 @@ pub struct CompileFlags {
     #[arg(long, env = "POSTERN_MAX_ROUTES_PER_NAMESPACE", value_name = "N")]
     #[arg(default_value_t = Options::DEFAULT_MAX_ROUTES_PER_NAMESPACE)]
     max_routes_per_namespace: usize,
+
+    /// The most regular expressions that one namespace may have. A large one counts as several
+    #[arg(long, env = "POSTERN_MAX_PATTERNS_PER_NAMESPACE", value_name = "N")]
+    #[arg(default_value_t = Options::DEFAULT_MAX_PATTERNS_PER_NAMESPACE)]
+    max_patterns_per_namespace: usize,
 
     #[command(flatten)]
     nginx: NginxFlags,
@@ -131,9 +140,11 @@ impl CompileFlags {
             default_certificate: self.default_certificate.clone(),
             allow_external_name: self.allow_external_name,
             host_ownership: self.host_ownership,
+            shared_hosts: self.share_host.clone(),
             url_hosts: self.allow_url_hosts.clone(),
             preserve_header_case: self.preserve_header_case,
             max_routes_per_namespace: self.max_routes_per_namespace,
+            max_patterns_per_namespace: self.max_patterns_per_namespace,
             gateways: self.gateways.options(),
             ..self.nginx.options()
         }

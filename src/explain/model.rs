@@ -122,7 +122,9 @@ impl Model {
 
     pub(super) fn ingress_certificate(&self, name: &str) -> Option<&ServedCertificate> {
         let named = self.spec.listener.certificates.iter().map(|(host, served)| (host, served.clone()));
-        self.certificates.get_or_init(|| named.collect()).find(name).ok().flatten()
+        self.certificates
+            .get_or_init(|| named.collect())
+            .find_certificate(name, &self.spec.listener.default_certificate_hosts)
     }
 
     fn follow<'a>(&'a self, query: &Query, trace: &mut Trace<'a>) -> Result<(), OwnReply> {
@@ -211,11 +213,12 @@ fn own_answer(route: &Route) -> Option<Reason> {
 fn certain_refusal(route: &Route, request: &Request, knows_client: bool) -> Option<Reason> {
     let policies = &route.policies;
     let denies_all = || policies.addresses.first().is_some_and(|rule| rule.network.is_none());
-    let address = (!policies.addresses.is_empty()).then(|| {
-        let is_denied =
-            (knows_client || denies_all()) && policy::judge_address(policies, request) == Some(Verdict::Deny);
-        is_denied.then_some(Reason::AddressDenied)
-    });
+    let verdict = policy::judge_address(policies, request).filter(|_| knows_client || denies_all());
+    if verdict == Some(Verdict::Block) {
+        return Some(Reason::AddressDenied);
+    }
+    let address = (!policies.addresses.is_empty())
+        .then(|| (verdict == Some(Verdict::Deny)).then_some(Reason::AddressDenied));
     let password = (policies.basic_auth.as_ref())
         .map(|_| (!request.headers.contains_key(AUTHORIZATION)).then_some(Reason::Unauthenticated));
     // One entry for each gate, which is `None` if the gate might admit.

@@ -160,7 +160,12 @@ fn access(policies: &Policies, all: &mut Lines) {
         (policies.satisfy == Satisfy::Any).then(|| "any one of the following admits".to_owned()),
     );
     let addresses = policies.addresses.chunk_by(|a, b| a.verdict == b.verdict).map(|rules| {
-        let verb = if rules[0].verdict == Verdict::Allow { "allow" } else { "deny" };
+        let verb = match rules[0].verdict {
+            Verdict::Allow => "allow",
+            Verdict::Deny => "deny",
+            Verdict::Block if policies.satisfy == Satisfy::Any => "deny, even with a password,",
+            Verdict::Block => "deny",
+        };
         format!(
             "{verb} {}",
             list(

@@ -61,8 +61,8 @@ impl Access {
     /// `blocked` come before the Ingress's own lists.
     pub(crate) fn address_rules(&self, blocked: &[IpNet]) -> Vec<AddressRule> {
         let rule = |verdict, network: Option<&IpNet>| AddressRule { verdict, network: network.copied() };
-        let mut rules: Vec<_> =
-            blocked.iter().chain(&self.denied).map(|network| rule(Verdict::Deny, Some(network))).collect();
+        let mut rules = Vec::from_iter(blocked.iter().map(|network| rule(Verdict::Block, Some(network))));
+        rules.extend(self.denied.iter().map(|network| rule(Verdict::Deny, Some(network))));
         if let Some(allowed) = &self.allowed {
             rules.extend(allowed.iter().map(|network| rule(Verdict::Allow, Some(network))));
             rules.push(rule(Verdict::Deny, None));

@@ -12,7 +12,9 @@ use super::globals;
 use super::ingress::Translator;
 use super::references::{Fault, unusable};
 use crate::annotations::External;
+use crate::configmap::Globals;
 use crate::objects::{Secret, SecretError};
+use crate::snippets::Snippet;
 use crate::{Code, Diagnostic};
 
 const STORE_USERS: &str = "store the output of `htpasswd` under the key `auth`";
@@ -60,7 +62,7 @@ pub(super) fn external(translator: &mut Translator) -> Result<Option<ExternalAut
         true => (global, translator.globals.snippets.auth.clone()),
         false => (&own, translator.settings.snippets.auth.clone()),
     };
-    let Some(url) = &asked.url else {
+    if asked.url.is_none() {
         if own.sign_in.is_some() && translator.settings.closure.is_none() {
             let cause = "there is no `auth-url`, so nobody is asked to sign in";
             translator.report_annotation(
@@ -69,14 +71,30 @@ pub(super) fn external(translator: &mut Translator) -> Result<Option<ExternalAut
             );
         }
         return Ok(None);
-    };
-    let mut request_edits = request_edits(asked);
-    if let Some(reference) = &asked.extra_headers {
-        request_edits.extend(translator.header_edits(reference, globals::edit)?);
     }
+    let extra_edits = match &asked.extra_headers {
+        Some(reference) => translator.header_edits(reference, globals::edit)?,
+        None => Vec::new(),
+    };
+    Ok(build(asked, extra_edits, snippet.as_deref(), &translator.ingress.metadata.namespace))
+}
+
+/// The ConfigMap's, for a route of `namespace` that has no annotations.
+pub(super) fn global(globals: &Globals, namespace: &Name) -> Option<ExternalAuth> {
+    build(&globals.auth.external_auth, Vec::new(), globals.snippets.auth.as_deref(), namespace)
+}
+
+fn build(
+    asked: &External,
+    extra_edits: Vec<HeaderEdit>,
+    snippet: Option<&Snippet>,
+    namespace: &Name,
+) -> Option<ExternalAuth> {
+    let url = asked.url.as_ref()?;
+    let request_edits = [request_edits(asked), extra_edits].concat();
     let host = url.authority.as_ref().map_or(RemoteHost::Same, |authority| RemoteHost::Named {
         name: authority.header.clone(),
-        target: authority.target(&translator.ingress.metadata.namespace),
+        target: authority.target(namespace),
     });
     let usual_lifetimes = || {
         let statuses = [StatusCode::OK, StatusCode::ACCEPTED, StatusCode::UNAUTHORIZED];
@@ -100,7 +118,7 @@ pub(super) fn external(translator: &mut Translator) -> Result<Option<ExternalAut
     if let Some(snippet) = snippet {
         snippet.apply_to_auth(&mut auth);
     }
-    Ok(Some(auth))
+    Some(auth)
 }
 
 /// Each user and their hash. A comment may follow a hash, after a colon.

@@ -155,6 +155,7 @@ impl Compiler {
             listener: Listener {
                 hosts,
                 certificates: certificates.into_iter().collect(),
+                default_certificate_hosts: Vec::new(),
                 default_certificate: certificates::default(options, store, &mut report),
                 tls: globals.tls.clone(),
             },

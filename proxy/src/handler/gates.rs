@@ -34,7 +34,11 @@ pub async fn pass(exchange: &mut Exchange) -> Result<(), OwnReply> {
     }
 
     let mut jury = Jury { satisfy: policies.satisfy, refusal: None };
-    if let Some(verdict) = judge_address(policies, &exchange.request)
+    let address = judge_address(policies, &exchange.request);
+    if address == Some(Verdict::Block) {
+        return Err(Reason::AddressDenied.into());
+    }
+    if let Some(verdict) = address
         && jury.hear(if verdict == Verdict::Allow { Ok(()) } else { Err(Reason::AddressDenied.into()) })?
     {
         return Ok(());

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::spec::{HostPattern, Name, Pattern, StepLimit};
+use crate::spec::{HostPattern, Name, Pattern, ServedCertificate, StepLimit};
 
 pub struct HostMap<T> {
     exact: HashMap<Name, T>,
@@ -77,6 +77,16 @@ impl<T> HostMap<T> {
         let (label, parent) = name.split_once('.')?;
         let is_label = label.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
         Some((parent, self.one_label.get(parent).filter(|_| is_label)?))
+    }
+}
+
+impl HostMap<ServedCertificate> {
+    /// None for the names in `default_hosts`, which is sorted.
+    pub fn find_certificate(&self, name: &str, default_hosts: &[Name]) -> Option<&ServedCertificate> {
+        self.find(name)
+            .ok()
+            .flatten()
+            .filter(|_| default_hosts.binary_search_by(|host| (**host).cmp(name)).is_err())
     }
 }
 

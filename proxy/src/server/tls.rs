@@ -115,7 +115,7 @@ enum Plan<'a> {
 }
 
 fn plan<'a>(table: &'a Table, door: Door, name: &str) -> Result<Plan<'a>, Dropped> {
-    let certificate = table.certificates.find(name).ok().flatten();
+    let certificate = table.certificate(name);
     let host = match greeter(table, door, name, certificate)? {
         Greeter::Nobody => return Err(failed("no listener has this name")),
         Greeter::Ingress(site) => site.map(|site| &site.host),
@@ -248,7 +248,7 @@ impl ResolvesServerCert for Resolver {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let table = self.table.load();
         let name = hello.server_name().unwrap_or_default().trim_end_matches('.');
-        let named = table.certificates.find(name).ok().flatten();
+        let named = table.certificate(name);
         let served = match greeter(&table, self.door, name, named).ok()? {
             Greeter::Ingress(_) => named.or(table.default_certificate.as_ref()),
             Greeter::Gateway(branch) => Some(best(branch.listener.certificates(), name, &hello)?),

@@ -26,6 +26,8 @@ impl AddressRule {
 pub enum Verdict {
     Allow,
     Deny,
+    /// A denial that no password or auth service overrules.
+    Block,
 }
 
 /// How the address list, basic auth and external auth combine.

@@ -10,6 +10,7 @@ mod headers;
 mod host;
 mod password;
 mod pattern;
+mod pattern_size;
 mod policy;
 mod predicate;
 mod reason;
@@ -31,6 +32,7 @@ pub use headers::*;
 pub use host::*;
 pub use password::*;
 pub use pattern::*;
+pub use pattern_size::*;
 pub use policy::*;
 pub use predicate::*;
 pub use reason::*;
@@ -92,6 +94,8 @@ pub struct Listener {
     pub hosts: Vec<Arc<Host>>,
     /// Chosen by SNI: an exact name, then a wildcard. Sorted by pattern, each pattern once.
     pub certificates: Vec<(HostPattern, ServedCertificate)>,
+    /// Names that get the default certificate, though a wildcard in `certificates` covers them. Sorted.
+    pub default_certificate_hosts: Vec<Name>,
     /// For any other name, or none. Without it the proxy uses a self-signed one.
     pub default_certificate: Option<ServedCertificate>,
     /// For the hosts that have no settings of their own.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use regex_syntax::hir::{Class, Hir, HirKind};
 
-const MAX_SOURCE_BYTES: usize = 4096;
+pub(super) const MAX_SOURCE_BYTES: usize = 4096;
 const MAX_COMPILED_BYTES: usize = 1 << 20;
 const MAX_CACHE_BYTES: usize = 256 << 10;
 const MAX_BACKTRACKS: usize = 100_000;
@@ -242,7 +242,7 @@ fn describe(error: &dyn std::error::Error) -> PatternError {
 
 /// Respells what PCRE and the `regex` crate both accept but read differently: `\<` and `\>`, and `[`, `&&`
 /// and `~~` inside a class. PCRE takes them all literally.
-fn from_pcre(source: &str) -> String {
+pub(super) fn from_pcre(source: &str) -> String {
     let mut out = String::with_capacity(source.len());
     let mut rest = source;
     let mut in_class = false;
