@@ -117,13 +117,13 @@ pub struct ProcessFlags {
     #[arg(long, env = "POSTERN_WORKERS", value_name = "N")]
     workers: Option<NonZeroUsize>,
 
-    /// After SIGTERM, how long to keep accepting while balancers notice that we are not ready
+    /// After SIGTERM, how long to keep accepting while balancers notice that we are not ready. A cloud balancer needs about 30s
     #[arg(long, env = "POSTERN_DRAIN_DELAY", value_name = "TIME", default_value = "5s", value_parser = duration)]
     #[arg(alias = "shutdown-grace-period")]
     pub drain_delay: Duration,
 
     /// After that, how long open requests have to finish
-    #[arg(long, env = "POSTERN_DRAIN_TIMEOUT", value_name = "TIME", default_value = "20s", value_parser = duration)]
+    #[arg(long, env = "POSTERN_DRAIN_TIMEOUT", value_name = "TIME", default_value = "240s", value_parser = duration)]
     pub drain_timeout: Duration,
 }
 

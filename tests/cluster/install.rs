@@ -42,6 +42,27 @@ async fn values_that_cannot_work_are_refused_by_name() {
     }
 }
 
+#[tokio::test]
+async fn the_drain_outlasts_a_cloud_balancer_wherever_there_may_be_one() {
+    let migration = format!("--values={CHART}/values-ingress-nginx.yaml");
+    for (values, delay) in [
+        ("--set=replicaCount=2", 30),
+        ("--set=service.type=NodePort", 30),
+        ("--set=service.enabled=false", 30),
+        ("--set=service.type=ClusterIP,hostPorts.enabled=true", 30),
+        ("--set=service.type=ClusterIP,service.annotations.neg=on", 30),
+        (&migration, 30),
+        ("--set=service.type=ClusterIP", 5),
+        ("--set=drain.delaySeconds=0", 0),
+    ] {
+        let rendered = run(Command::new("helm").args(["template", CHART, values])).await;
+        let grace = format!("terminationGracePeriodSeconds: {}\n", delay + 245);
+        for line in [&*format!("--drain-delay={delay}s\n"), "--drain-timeout=240s\n", &grace] {
+            assert!(rendered.contains(line), "{values} gives no {line}");
+        }
+    }
+}
+
 #[test]
 fn the_chart_installs() {
     check_all![
@@ -101,7 +122,7 @@ async fn the_usual_values_reach_their_objects(cluster: Cluster) {
         "trustedProxies": ["10.0.0.0/8", "fd00::/8"],
         "proxyProtocol": true,
         "accessLog": {"fields": ["status", "target"], "errorsOnly": true},
-        "drain": {"delaySeconds": 30},
+        "drain": {"delaySeconds": 40},
         "autoscaling": {"enabled": true},
         "networkPolicy": {"enabled": true, "egress": [{"ports": [{"port": 443}]}]},
         "extraArgs": ["--secure-http-addr=127.0.0.1:8081", "--log-level=debug"],
@@ -116,7 +137,7 @@ async fn the_usual_values_reach_their_objects(cluster: Cluster) {
     assert_eq!(admit(&release).await.status, 201);
     let installed = release.pod("a").await["spec"].take();
     assert_has(&installed, &pod);
-    assert_eq!(installed["terminationGracePeriodSeconds"], 55);
+    assert_eq!(installed["terminationGracePeriodSeconds"], 285);
     let installed = release.get("api/v1", "services").await;
     assert_has(&installed["spec"], &service);
     assert_has(&installed["spec"]["ports"][2], &json!({"port": 444, "targetPort": "secure-http"}));

@@ -21,6 +21,10 @@ status:
 service:
   type: ClusterIP
 
+# For that load balancer, which the chart cannot see.
+drain:
+  delaySeconds: 30
+
 accessLog:
   format: nginx
 

@@ -95,10 +95,11 @@ status:
 
 # The Pods' grace period is these two and five seconds more.
 drain:
-  # How long a stopping Pod keeps accepting. Make it longer than your balancer takes to notice.
-  delaySeconds: 5
-  # After that, how long open requests have to finish.
-  timeoutSeconds: 20
+  # How long a stopping Pod keeps accepting. It must be longer than your balancer takes to notice.
+  # `auto` is 30, or 5 if the only way in is a ClusterIP Service with no annotations.
+  delaySeconds: auto
+  # After that, how long open requests have to finish. A Pod leaves as soon as it has none.
+  timeoutSeconds: 240
 
 # Deployment or DaemonSet.
 kind: Deployment

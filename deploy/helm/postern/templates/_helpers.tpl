@@ -71,6 +71,16 @@ labels:
 {{- end }}
 {{- end }}
 
+{{/* In seconds. An annotation can put even a ClusterIP Service's Pods behind a cloud balancer. */}}
+{{- define "postern.drainDelay" -}}
+{{- with .Values }}
+{{- if ne (toString .drain.delaySeconds) "auto" }}{{ int .drain.delaySeconds }}
+{{- else if or (not .service.enabled) (ne .service.type "ClusterIP") .service.annotations .service.externalIPs .hostPorts.enabled }}30
+{{- else }}5
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{/* JSON with the `http` and `https` ports that clients use. */}}
 {{- define "postern.publicPorts" -}}
 {{- with .Values }}
@@ -120,7 +130,7 @@ labels:
   "access-log-fields" (join "," .Values.accessLog.fields)
   "access-log-errors-only" .Values.accessLog.errorsOnly
   "max-spool-size" (printf "%dm" (int .Values.spoolMegabytes))
-  "drain-delay" (printf "%ds" (int .Values.drain.delaySeconds))
+  "drain-delay" (printf "%ss" (include "postern.drainDelay" .))
   "drain-timeout" (printf "%ds" (int .Values.drain.timeoutSeconds))
 }}
 {{- if .Values.bridge.enabled }}{{ $flags = include "postern.bridgeFlags" . | fromJson }}{{ end }}

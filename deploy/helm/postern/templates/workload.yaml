@@ -30,7 +30,7 @@ spec:
       serviceAccountName: {{ include "postern.serviceAccount" . | quote }}
       # A Service's variables could be taken for flags: both may start with POSTERN_.
       enableServiceLinks: false
-      terminationGracePeriodSeconds: {{ add .Values.drain.delaySeconds .Values.drain.timeoutSeconds 5 }}
+      terminationGracePeriodSeconds: {{ add (include "postern.drainDelay" .) .Values.drain.timeoutSeconds 5 }}
       securityContext:
         {{- toYaml .Values.podSecurityContext | nindent 8 }}
       {{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" "topologySpreadConstraints" }}
