@@ -1,6 +1,7 @@
 //! Message bodies on their way through. Nothing here holds more than a few frames.
 
 use std::future::poll_fn;
+use std::num::NonZeroU32;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -9,10 +10,11 @@ use http::{HeaderMap, HeaderName};
 use http_body::Body;
 use tokio::sync::mpsc;
 
+use crate::body_rate::BodyRate;
 use crate::http2_body::Http2Reader;
 use crate::request::strip_trailers;
 use crate::spec::Reason;
-use crate::spool::{Disk, Spool, SpoolReader};
+use crate::spool::{Spool, SpoolReader};
 use crate::timer::Silence;
 
 /// A body up to this size is kept until the reply starts, so that a refused request can be sent again.
@@ -33,11 +35,14 @@ pub enum Part {
 
 /// The client's body.
 pub struct RequestBody {
+    /// Comes before what is left in `source`.
+    spooled: Option<Box<SpoolReader>>,
     source: Source,
     /// `None` when the client did not say.
     length: Option<u64>,
     received: u64,
     limit: u64,
+    rate: BodyRate,
     refused_trailers: Box<[HeaderName]>,
     /// Every part so far, while they fit.
     kept: Option<Vec<Part>>,
@@ -51,7 +56,6 @@ enum Source {
     Finished,
     Http1(hyper::body::Incoming),
     Http2(Http2Reader),
-    Spooled(Box<SpoolReader>),
     /// Another body's parts as they are read, and then `None`.
     Copied(mpsc::Receiver<Option<Part>>),
     /// We stopped reading before the client had finished.
@@ -81,10 +85,12 @@ impl RequestBody {
 
     fn new(source: Source, length: Option<u64>) -> Self {
         Self {
+            spooled: None,
             source,
             length,
             received: 0,
             limit: u64::MAX,
+            rate: BodyRate::default(),
             refused_trailers: Box::default(),
             kept: Some(Vec::new()),
             replayed: 0,
@@ -101,33 +107,53 @@ impl RequestBody {
         self.limit = bytes.unwrap_or(u64::MAX);
     }
 
+    pub fn require_rate(&mut self, bytes_a_second: Option<NonZeroU32>) {
+        self.rate.minimum = bytes_a_second;
+    }
+
+    /// For when only the client holds the request up. Gives how much of `stall` its next part may take.
+    pub fn await_client(&mut self, stall: Duration) -> Duration {
+        self.rate.wait(stall)
+    }
+
     /// For the names that only an auth service may give.
     pub fn refuse_trailers(&mut self, names: Vec<HeaderName>) {
         self.refused_trailers = names.into();
     }
 
-    /// Reads the whole body, which then has a length and can always be sent again. Trailers are dropped.
-    pub async fn spool(&mut self, memory_bytes: u64, disk: &Disk, stall: Duration) -> Result<(), Reason> {
-        let (mut spool, mut silence) = (Spool::new(memory_bytes, disk), Silence::default());
+    /// Reads as much of an unread body as `spool` holds. If that is all, the body then has a length and can always
+    /// be sent again, and its trailers are dropped.
+    pub async fn spool(&mut self, mut spool: Spool<'_>, stall: Duration) -> Result<(), Reason> {
+        if self.length.is_some_and(|length| !spool.could_hold(length)) {
+            return Ok(());
+        }
+        let mut silence = Silence::default();
         self.kept = None;
         loop {
             let next = poll_fn(|cx| match self.poll_next(cx) {
-                Poll::Pending => silence.poll_exceeds(cx, stall).map(|()| Err(Reason::ClientTimeout)),
+                Poll::Pending => {
+                    silence.poll_exceeds(cx, self.await_client(stall)).map(|()| Err(Reason::ClientTimeout))
+                }
                 ready => ready,
             });
             let Some(Part::Data(data)) = next.await? else { break };
             silence.broken();
-            spool.push(&data).await?;
+            if !spool.push(&data).await {
+                break;
+            }
         }
-        let reader = SpoolReader::new(spool);
-        (self.length, self.source) = (Some(reader.length()), Source::Spooled(Box::new(reader)));
+        let reader = spool.into_reader();
+        if self.is_received() {
+            self.length = Some(reader.length());
+        }
+        self.spooled = Some(Box::new(reader));
         Ok(())
     }
 
-    /// A second reader of a body that is spooled, or that has not been read yet.
+    /// A second reader of a body that has been read no further than into its spool.
     pub fn copy(&mut self) -> Self {
         let source = match &self.source {
-            Source::Spooled(reader) => Source::Spooled(Box::new(reader.rewound())),
+            Source::Finished if self.spooled.is_some() => Source::Finished,
             Source::Finished | Source::Abandoned => return Self::empty(),
             Source::Http1(_) | Source::Http2(_) | Source::Copied(_) => {
                 let (sender, parts) = mpsc::channel(COPY_PARTS);
@@ -135,7 +161,8 @@ impl RequestBody {
                 Source::Copied(parts)
             }
         };
-        Self { kept: None, ..Self::new(source, self.length) }
+        let spooled = self.spooled.as_ref().map(|reader| Box::new(reader.rewound()));
+        Self { spooled, kept: None, ..Self::new(source, self.length) }
     }
 
     /// Makes it an empty body from here on.
@@ -159,15 +186,15 @@ impl RequestBody {
 
     /// Whether the client has nothing more to send.
     pub fn is_received(&self) -> bool {
-        matches!(self.source, Source::Finished | Source::Spooled(_))
+        matches!(self.source, Source::Finished)
     }
 
     /// Whether [`RequestBody::poll_next`] has nothing more to give.
     pub fn is_exhausted(&self) -> bool {
         match &self.source {
-            Source::Spooled(reader) => reader.is_exhausted(),
             Source::Finished | Source::Abandoned => {
                 self.kept.as_ref().is_none_or(|kept| self.replayed == kept.len())
+                    && self.spooled.as_ref().is_none_or(|reader| reader.is_exhausted())
             }
             Source::Http1(_) | Source::Http2(_) | Source::Copied(_) => false,
         }
@@ -175,13 +202,14 @@ impl RequestBody {
 
     /// Whether all that was read is still here.
     pub fn can_rewind(&self) -> bool {
-        self.kept.is_some() || matches!(self.source, Source::Spooled(_))
+        self.kept.is_some() || self.spooled.is_some()
     }
 
     /// Starts again from the first byte.
     pub fn rewind(&mut self) {
         self.replayed = 0;
-        if let Source::Spooled(reader) = &mut self.source {
+        self.rate.interrupt();
+        if let Some(reader) = &mut self.spooled {
             **reader = reader.rewound();
         }
     }
@@ -198,12 +226,18 @@ impl RequestBody {
             self.replayed += 1;
             return Poll::Ready(Ok(Some(part.clone())));
         }
-        if let Source::Spooled(reader) = &mut self.source {
-            return reader.poll_next(cx).map_ok(|data| data.map(Part::Data));
+        if let Some(reader) = &mut self.spooled {
+            if !reader.is_exhausted() || matches!(self.source, Source::Finished) {
+                return reader.poll_next(cx).map_ok(|data| data.map(Part::Data));
+            }
+            self.spooled = None;
         }
         let mut part = ready!(self.poll_source(cx))?;
         match &mut part {
-            Some(Part::Data(data)) => self.received += data.len() as u64,
+            Some(Part::Data(data)) => {
+                self.received += data.len() as u64;
+                self.rate.received(data.len());
+            }
             Some(Part::Trailers(trailers)) => strip_trailers(trailers, &self.refused_trailers),
             None => {}
         }
@@ -224,7 +258,7 @@ impl RequestBody {
 
     fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
         let (part, ended) = match &mut self.source {
-            Source::Finished | Source::Spooled(_) | Source::Abandoned => return Poll::Ready(Ok(None)),
+            Source::Finished | Source::Abandoned => return Poll::Ready(Ok(None)),
             Source::Http1(body) => {
                 let frame = ready!(std::pin::Pin::new(&mut *body).poll_frame(cx));
                 let part = frame.transpose().map_err(|_| Reason::BadRequestBody)?.map(|frame| {

@@ -1,7 +1,7 @@
 //! The operator's settings. They are fixed for the life of the process, unlike a [`Spec`](crate::spec::Spec).
 
 use std::net::SocketAddr;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
 use crate::observe::{AccessLogConfig, NginxIdentity};
@@ -42,6 +42,30 @@ pub struct Limits {
     pub backend_requests: usize,
     /// For all request bodies on disk together.
     pub spool_bytes: u64,
+    /// The fewest bytes a second of a request body.
+    pub body_rate: Option<NonZeroU32>,
+    pub descriptors: Descriptors,
+}
+
+/// How the limit on open files is divided.
+#[derive(Clone, Copy, Debug)]
+pub struct Descriptors {
+    /// For client connections, and backend connections in use.
+    pub connections: usize,
+    /// For idle backend connections alone, so that a quiet backend keeps its own while others are at their limit.
+    pub idle: usize,
+    pub spool_files: usize,
+}
+
+impl Descriptors {
+    /// For the admin port, the API server, logs, listeners and name look-ups.
+    const RESERVED: usize = 128;
+
+    pub fn within(limit: usize) -> Self {
+        let usable = limit - (Self::RESERVED + limit / 64).min(limit / 2);
+        let (idle, spool_files) = (usable / 32, usable / 16);
+        Self { connections: usable - idle - spool_files, idle, spool_files }
+    }
 }
 
 /// `handshake`, `head` and `connect` bound a whole stage. The others bound silence.

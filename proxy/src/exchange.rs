@@ -10,6 +10,7 @@ use http::{Response, StatusCode};
 use tokio::time::Instant;
 
 use crate::body::{Next, Part, RequestBody, declared_length};
+use crate::budget::client_holder;
 use crate::filter::Filter;
 use crate::handler::Seat;
 use crate::policy::Facts;
@@ -18,7 +19,7 @@ use crate::routing::Site;
 use crate::server::Connection;
 use crate::spec::{Policies, Reason};
 use crate::table::{LiveHost, LiveRoute};
-use crate::upstream::{Backend, Download, Trace};
+use crate::upstream::{Backend, Caller, Download, Trace};
 
 pub struct Exchange {
     pub connection: Rc<Connection>,
@@ -114,6 +115,10 @@ impl Exchange {
         head as u64 + self.body.received()
     }
 
+    pub fn caller(&self) -> Caller<'_> {
+        Caller { client: client_holder(self.request.client.address), private: &self.connection.private }
+    }
+
     pub fn backend(&self) -> Option<&Arc<Backend>> {
         self.route()?.backends.get(self.target)
     }
@@ -193,6 +198,10 @@ impl ReplyBody {
     }
 
     pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
+        // A throttle may leave the download alone for long.
+        if self.filter.is_some() {
+            self.download.check_permit(cx).inspect_err(|reason| self.cut(*reason))?;
+        }
         let mut download = |cx: &mut Context<'_>| self.download.poll_next(cx, &mut self.exchange.body);
         let next = ready!(match &mut self.filter {
             None => download(cx),

@@ -11,6 +11,8 @@ pub mod routing;
 pub mod spec;
 
 mod body;
+mod body_rate;
+mod budget;
 mod exchange;
 mod filter;
 mod handler;

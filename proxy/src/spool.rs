@@ -1,4 +1,4 @@
-//! A request body held whole: in a file with no name, but for its last part, which stays in memory.
+//! A request body that is held back: in a file with no name, but for its last part, which stays in memory.
 
 use std::fs::File;
 use std::io;
@@ -6,87 +6,182 @@ use std::os::unix::fs::FileExt;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Bytes, BytesMut};
+use foldhash::HashMap;
+use parking_lot::Mutex;
 use tokio::task::{JoinHandle, spawn_blocking};
 
+use crate::budget::Holder;
 use crate::spec::Reason;
 
 /// However much a route asks to keep in memory.
 const MAX_MEMORY_BYTES: u64 = 1 << 20;
 const BLOCK_BYTES: usize = 64 << 10;
+/// A client may hold this many times what is still free. So the largest is the first to find the disk full.
+const HELD_TO_FREE: u64 = 7;
 
-/// The bytes of disk that spools may still take.
-pub struct Disk(Arc<AtomicU64>);
+/// The room that spools share.
+#[derive(Clone)]
+pub struct Disk(Arc<Room>);
+
+struct Room {
+    shares: Mutex<Shares>,
+    is_failing: AtomicBool,
+}
+
+struct Shares {
+    free: Amount,
+    held: HashMap<Holder, Amount>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Amount {
+    bytes: u64,
+    files: u64,
+}
 
 impl Disk {
-    pub fn new(bytes: u64) -> Self {
-        Self(Arc::new(AtomicU64::new(bytes)))
+    pub fn new(bytes: u64, files: usize) -> Self {
+        let shares = Shares { free: Amount { bytes, files: files as u64 }, held: HashMap::default() };
+        Self(Arc::new(Room { shares: Mutex::new(shares), is_failing: AtomicBool::new(false) }))
+    }
+
+    fn take(&self, client: Holder, more: Amount) -> bool {
+        let mut shares = self.0.shares.lock();
+        if !shares.allow(client, more) {
+            return false;
+        }
+        let Shares { free, held } = &mut *shares;
+        more.transfer(free, held.entry(client).or_default());
+        true
+    }
+
+    fn give_back(&self, client: Holder, amount: Amount) {
+        let Shares { free, held } = &mut *self.0.shares.lock();
+        let own = held.entry(client).or_default();
+        amount.transfer(own, free);
+        if own.files == 0 {
+            held.remove(&client);
+        }
     }
 }
 
-pub struct Spool {
+impl Shares {
+    fn allow(&self, client: Holder, more: Amount) -> bool {
+        let held = self.held.get(&client).copied().unwrap_or_default();
+        let fits = |held: u64, more: u64, free: u64| {
+            more == 0
+                || free.checked_sub(more).is_some_and(|left| held + more <= left.saturating_mul(HELD_TO_FREE))
+        };
+        fits(held.bytes, more.bytes, self.free.bytes) && fits(held.files, more.files, self.free.files)
+    }
+}
+
+impl Amount {
+    fn transfer(self, from: &mut Self, to: &mut Self) {
+        (from.bytes, from.files) = (from.bytes - self.bytes, from.files - self.files);
+        (to.bytes, to.files) = (to.bytes + self.bytes, to.files + self.files);
+    }
+}
+
+pub struct Spool<'a> {
+    disk: &'a Disk,
+    client: Holder,
     memory_limit: u64,
-    file: Option<Arc<File>>,
-    on_disk: u64,
+    stored: Option<Stored>,
     /// What follows the bytes on disk.
     tail: BytesMut,
-    free: Arc<AtomicU64>,
 }
 
-impl Spool {
-    pub fn new(memory_limit: u64, disk: &Disk) -> Self {
+/// The part of a body that is on disk.
+struct Stored {
+    /// `None` until the first write has succeeded.
+    file: Option<Arc<File>>,
+    length: u64,
+    taken: Amount,
+    disk: Disk,
+    client: Holder,
+}
+
+impl<'a> Spool<'a> {
+    pub fn new(memory_limit: u64, disk: &'a Disk, client: Holder) -> Self {
         let memory_limit = memory_limit.clamp(BLOCK_BYTES as u64, MAX_MEMORY_BYTES);
-        Self { memory_limit, file: None, on_disk: 0, tail: BytesMut::new(), free: disk.0.clone() }
+        Self { disk, client, memory_limit, stored: None, tail: BytesMut::new() }
     }
 
-    pub async fn push(&mut self, data: &[u8]) -> Result<(), Reason> {
+    /// Whether a body of this length would fit now.
+    pub fn could_hold(&self, bytes: u64) -> bool {
+        bytes <= self.memory_limit || self.disk.0.shares.lock().allow(self.client, Amount { bytes, files: 1 })
+    }
+
+    /// Keeps `data` whatever happens. False when it can take no more.
+    pub async fn push(&mut self, data: &[u8]) -> bool {
         self.tail.extend_from_slice(data);
-        let length = self.tail.len() as u64;
-        if length <= self.memory_limit {
-            return Ok(());
+        let (disk, client) = (self.disk, self.client);
+        let more = Amount { bytes: self.tail.len() as u64, files: self.stored.is_none().into() };
+        if more.bytes <= self.memory_limit {
+            return true;
         }
-        self.free
-            .fetch_update(Relaxed, Relaxed, |free| free.checked_sub(length))
-            .map_err(|_| Reason::SpoolFull)?;
-        let (file, block, offset) = (self.file.take(), self.tail.split(), self.on_disk);
-        self.on_disk += length;
+        if !disk.take(client, more) {
+            return false;
+        }
+        let stored = self.stored.get_or_insert_with(|| {
+            let taken = Amount { bytes: 0, files: 1 };
+            Stored { file: None, length: 0, taken, disk: disk.clone(), client }
+        });
+        stored.taken.bytes += more.bytes;
+        let block = self.tail.split().freeze();
+        let (file, offset, copy) = (stored.file.clone(), stored.length, block.clone());
         let write = spawn_blocking(move || {
             let file = file.map_or_else(|| tempfile::tempfile().map(Arc::new), Ok)?;
-            file.write_all_at(&block, offset).map(|()| file)
+            file.write_all_at(&copy, offset).map(|()| file)
         });
-        self.file = Some(write.await.map_err(io::Error::from).flatten().map_err(disk_failed)?);
-        Ok(())
+        let written = write.await.map_err(io::Error::from).flatten();
+        let was_failing = disk.0.is_failing.swap(written.is_err(), Relaxed);
+        match written {
+            Ok(file) => (stored.file, stored.length) = (Some(file), offset + more.bytes),
+            Err(error) => {
+                if !was_failing {
+                    tracing::warn!(%error, "cannot spool a request body; make TMPDIR a writable folder with room");
+                }
+                self.tail = block.into();
+                return false;
+            }
+        }
+        true
+    }
+
+    pub fn into_reader(self) -> SpoolReader {
+        SpoolReader { stored: self.stored.map(Rc::new), tail: self.tail.freeze(), offset: 0, reading: None }
     }
 }
 
-impl Drop for Spool {
+impl Drop for Stored {
     fn drop(&mut self) {
-        self.free.fetch_add(self.on_disk, Relaxed);
+        self.file = None;
+        self.disk.give_back(self.client, self.taken);
     }
 }
 
 pub struct SpoolReader {
-    spool: Rc<Spool>,
+    stored: Option<Rc<Stored>>,
+    tail: Bytes,
     offset: u64,
     reading: Option<JoinHandle<io::Result<Vec<u8>>>>,
 }
 
 impl SpoolReader {
-    pub fn new(spool: Spool) -> Self {
-        Self { spool: Rc::new(spool), offset: 0, reading: None }
-    }
-
     /// Another reader, at the start.
     pub fn rewound(&self) -> Self {
-        Self { spool: self.spool.clone(), offset: 0, reading: None }
+        Self { stored: self.stored.clone(), tail: self.tail.clone(), offset: 0, reading: None }
     }
 
     pub fn length(&self) -> u64 {
-        self.spool.on_disk + self.spool.tail.len() as u64
+        self.on_disk() + self.tail.len() as u64
     }
 
     pub fn is_exhausted(&self) -> bool {
@@ -94,10 +189,10 @@ impl SpoolReader {
     }
 
     pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Reason>> {
-        let (offset, left_on_disk) = (self.offset, self.spool.on_disk.saturating_sub(self.offset));
-        let block = match self.spool.file.clone().filter(|_| left_on_disk > 0) {
+        let (offset, left_on_disk) = (self.offset, self.on_disk().saturating_sub(self.offset));
+        let block = match self.stored.as_ref().filter(|_| left_on_disk > 0).and_then(|it| it.file.clone()) {
             None if self.is_exhausted() => return Poll::Ready(Ok(None)),
-            None => Bytes::copy_from_slice(&self.spool.tail),
+            None => self.tail.clone(),
             Some(file) => {
                 let reading = self.reading.get_or_insert_with(|| {
                     let mut block = vec![0; left_on_disk.min(BLOCK_BYTES as u64) as usize];
@@ -105,15 +200,35 @@ impl SpoolReader {
                 });
                 let read = ready!(Pin::new(reading).poll(cx));
                 self.reading = None;
-                read.map_err(io::Error::from).flatten().map_err(disk_failed)?.into()
+                read.map_err(io::Error::from).flatten().map_err(read_failed)?.into()
             }
         };
         self.offset += block.len() as u64;
         Poll::Ready(Ok(Some(block)))
     }
+
+    fn on_disk(&self) -> u64 {
+        self.stored.as_ref().map_or(0, |stored| stored.length)
+    }
 }
 
-fn disk_failed(error: io::Error) -> Reason {
-    tracing::warn!(%error, "cannot spool a request body; make TMPDIR a writable folder with room");
+fn read_failed(error: io::Error) -> Reason {
+    tracing::warn!(%error, "cannot read a spooled request body back; check the disk under TMPDIR");
     Reason::SpoolFull
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_largest_holder_finds_the_disk_full_first() {
+        for disk in [Disk::new(80, 1000), Disk::new(1000, 80)] {
+            let piece = Amount { bytes: 1, files: 1 };
+            let fill = |client| std::iter::repeat(()).take_while(|()| disk.take(client, piece)).count();
+            assert_eq!((fill(1), fill(2), fill(1)), (70, 8, 0));
+            disk.give_back(2, Amount { bytes: 8, files: 8 });
+            assert_eq!(disk.0.shares.lock().held.len(), 1);
+        }
+    }
 }

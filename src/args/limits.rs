@@ -4,12 +4,10 @@ use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
 use clap::Args;
-use proxy::config::{Limits, Timeouts};
+use proxy::config::{Descriptors, Limits, Timeouts};
 
 use super::values::{head_size, size, timeout};
 
-/// For listeners, logs, the API server and name look-ups.
-const RESERVED_DESCRIPTORS: usize = 128;
 const MAX_DEFAULT_CONNECTIONS: usize = 100_000;
 
 #[derive(Args)]
@@ -24,7 +22,7 @@ pub struct LimitFlags {
     #[arg(value_parser = clap::value_parser!(u16).range(10..=10_000))]
     max_headers: u16,
 
-    /// The most open client connections [default: half the descriptor limit, at most 100000]
+    /// The most open client connections [default: about 45% of the limit on open files, at most 100000]
     #[arg(long, env = "POSTERN_MAX_CONNECTIONS", value_name = "N")]
     max_connections: Option<NonZeroUsize>,
 
@@ -40,9 +38,13 @@ pub struct LimitFlags {
     #[arg(long, env = "POSTERN_MAX_BACKEND_REQUESTS", value_name = "N")]
     max_backend_requests: Option<NonZeroUsize>,
 
-    /// The most that request bodies may take on disk, under TMPDIR, while they are given a length or mirrored
+    /// The most that request bodies may take on disk, under TMPDIR, while they are buffered or mirrored
     #[arg(long, env = "POSTERN_MAX_SPOOL_SIZE", value_name = "SIZE", default_value = "1g", value_parser = size)]
     max_spool_size: u64,
+
+    /// The fewest bytes a second of a request body, gRPC excepted. A client that falls behind by --stall-timeout gets 408. 0 is no minimum
+    #[arg(long, env = "POSTERN_MIN_BODY_RATE", value_name = "SIZE", default_value = "256", value_parser = size)]
+    min_body_rate: u64,
 }
 
 #[derive(Args)]
@@ -83,15 +85,18 @@ pub struct TimeoutFlags {
 
 impl LimitFlags {
     pub fn limits(&self, descriptors: usize) -> Limits {
+        let descriptors = Descriptors::within(descriptors);
         // Each client may need a connection to a backend too.
-        let fitting =
-            (descriptors.saturating_sub(RESERVED_DESCRIPTORS) / 2).clamp(16, MAX_DEFAULT_CONNECTIONS);
+        let fitting = (descriptors.connections / 2).min(MAX_DEFAULT_CONNECTIONS);
         let connections = self.max_connections.map_or(fitting, NonZeroUsize::get);
+        let connections = connections.min(descriptors.connections - descriptors.connections / 8);
         Limits {
             head_bytes: self.max_head_size,
             headers: self.max_headers.into(),
             connections,
             spool_bytes: self.max_spool_size,
+            body_rate: NonZeroU32::new(self.min_body_rate.try_into().unwrap_or(u32::MAX)),
+            descriptors,
             handshakes: self.max_handshakes.get() as usize,
             streams: self.max_streams.get().into(),
             backend_requests: self

@@ -139,16 +139,11 @@ async fn a_chunked_body_arrives_with_its_length_unless_buffering_is_off() {
     {
         let mut client = post(&proxy, name, "Transfer-Encoding: chunked").await;
         client.send(format!("{bytes:x}\r\n{}\r\n0\r\n\r\n", "x".repeat(bytes))).await;
-        assert_eq!(
-            &client.read_until("\r\n").await[9..12],
-            if fits { "200" } else { "503" },
-            "{name} {bytes}"
-        );
-        if fits {
-            let echo = proxy.backend("app").requests().pop().unwrap();
-            assert_eq!((echo.body_bytes, echo.header("content-length")), (bytes, Some(&*bytes.to_string())));
-            assert_eq!(echo.header("transfer-encoding"), None);
-        }
+        assert_eq!(&client.read_until("\r\n").await[9..12], "200", "{name} {bytes}");
+        let echo = proxy.backend("app").requests().pop().unwrap();
+        let length = fits.then(|| bytes.to_string());
+        assert_eq!((echo.body_bytes, echo.header("content-length")), (bytes, length.as_deref()));
+        assert_eq!(echo.header("transfer-encoding"), (!fits).then_some("chunked"));
     }
 
     let mut client = post(&proxy, "streamed", "Transfer-Encoding: chunked").await;

@@ -178,12 +178,13 @@ async fn a_backend_that_stops_answering_sending_or_reading_is_given_up() {
 async fn steady_transfers_outlast_every_deadline() {
     let flags = ["handshake", "head", "idle", "stall", "connect", "backend", "pool-idle"];
     on_each_pairing(&flags.map(|flag| format!("--{flag}-timeout 2s")).join(" "), async |mut rig| {
-        let (up, mut arrival, pending) = rig.upload("PUT /", &[], b"x").await;
+        let piece = "x".repeat(200);
+        let (up, mut arrival, pending) = rig.upload("PUT /", &[], piece.as_bytes()).await;
         let (down, mut reply) = rig.download("/", &[]).await;
         let began = Instant::now();
         while began.elapsed() < DEADLINE * 3 {
-            expect(&mut arrival.body, "x").await;
-            up.send("x").await;
+            expect(&mut arrival.body, &piece).await;
+            up.send(piece.clone()).await;
             down.send("y").await;
             expect(&mut reply, "y").await;
             sleep(DRIP).await;

@@ -105,7 +105,9 @@ async fn error_page(exchange: &mut Exchange, status: StatusCode, original: Outco
         target: RequestTarget::Raw([b"/", request.current_target().query()].concat().into()),
         headers,
     };
-    let Ok(mut page) = errand.run(&exchange.connection.worker, &mut RequestBody::empty()).await else {
+    let Ok(mut page) =
+        errand.run_for(&exchange.connection.worker, exchange.caller(), &mut RequestBody::empty()).await
+    else {
         return original;
     };
     // Without its challenge, a 401 could never be answered.

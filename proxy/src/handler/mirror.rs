@@ -1,41 +1,34 @@
-//! The steps that need a request's body before it is forwarded: giving it a length, and mirroring it.
+//! The steps that need a request's body before it is forwarded: buffering it, and mirroring it.
 
 use std::future::poll_fn;
 
-use http::header::CONTENT_TYPE;
-
+use super::buffering;
 use super::send::{Errand, errand_target, public_errand_headers};
 use crate::body::{Part, RequestBody};
 use crate::exchange::Exchange;
-use crate::spec::{HttpVersion, Mirror, Reason};
+use crate::spec::{Mirror, Reason};
 use crate::table::LiveRoute;
+use crate::upstream::{Caller, PrivateLanes};
 
-const DEFAULT_MEMORY_BYTES: u64 = 64 << 10;
-
-pub async fn spool_and_mirror(exchange: &mut Exchange) -> Result<(), Reason> {
+pub async fn spool_and_mirror(exchange: &mut Exchange, must_spool: bool) -> Result<(), Reason> {
     let route = exchange.route().ok_or(Reason::NoRoute)?.clone();
     let (policies, worker) = (&route.spec.policies, exchange.connection.worker.clone());
-    let content_type = exchange.request.headers.get(CONTENT_TYPE);
-    // A gRPC stream may not end until the backend has answered it.
-    let is_grpc = content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"));
-    let is_http_10 = route.spec.targets()[exchange.target].transport.version == HttpVersion::Http10;
-    let needs_length = exchange.body.length().is_none()
-        && (is_http_10 || (policies.spool_after_bytes.is_some() && !is_grpc));
+    let (is_grpc, client) = (buffering::is_stream(exchange), exchange.caller().client);
     let is_drawn = |(some, of): (u32, u32)| fastrand::u32(..of.max(1)) < some;
     let mirrors = Vec::from_iter(policies.mirrors.iter().filter(|mirror| is_drawn(mirror.share)));
     // One with a URL gets the body whole, as ingress-nginx's does. The others read along, and never hold it up.
     let mirrors_body = mirrors.iter().any(|mirror| mirror.with_body && mirror.url.is_some()) && !is_grpc;
 
-    if needs_length || (mirrors_body && exchange.body.length() != Some(0)) {
-        let memory = policies.spool_after_bytes.unwrap_or(DEFAULT_MEMORY_BYTES);
-        exchange.body.spool(memory, &worker.shared.disk, worker.shared.config.timeouts.stall).await?;
+    if must_spool || (mirrors_body && exchange.body.length() != Some(0)) {
+        buffering::spool(exchange).await?;
     }
     for mirror in mirrors {
         let (errand, worker) = (errand(mirror, &route, exchange)?, worker.clone());
         let has_body = mirror.with_body && (!is_grpc || mirror.url.is_none());
         let mut body = if has_body { exchange.body.copy() } else { RequestBody::empty() };
         tokio::task::spawn_local(async move {
-            let Ok(mut reply) = errand.run(&worker, &mut body).await else { return };
+            let caller = Caller { client, private: &PrivateLanes::default() };
+            let Ok(mut reply) = errand.run_for(&worker, caller, &mut body).await else { return };
             // A gRPC server answers with its head first, and goes on reading.
             while is_grpc
                 && let Ok(Some(Part::Data(_))) = poll_fn(|cx| reply.body_mut().poll_next(cx, &mut body)).await

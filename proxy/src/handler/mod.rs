@@ -4,6 +4,7 @@
 
 mod affinity;
 mod basic_auth;
+mod buffering;
 mod detour;
 mod expiring;
 mod external_auth;
@@ -22,7 +23,7 @@ pub use send::by_weight;
 
 use crate::exchange::{Exchange, Landing, ReplyBody};
 use crate::policy::{self, Author, Facts, OwnReply};
-use crate::spec::{Action, HttpVersion, Reason};
+use crate::spec::{Action, Reason};
 use crate::upstream::Download;
 
 type Outcome = Result<Response<Download>, OwnReply>;
@@ -56,7 +57,7 @@ async fn serve(exchange: &mut Exchange) -> Outcome {
     let target = match &route.spec.action {
         Action::Respond(reason) => return Err((*reason).into()),
         Action::Forward(targets) => {
-            exchange.target = if targets.len() == 1 { 0 } else { send::choose(route, &exchange.request)? };
+            exchange.target = if targets.len() == 1 { 0 } else { send::choose(route, exchange)? };
             &targets[exchange.target]
         }
     };
@@ -67,10 +68,10 @@ async fn serve(exchange: &mut Exchange) -> Outcome {
     if let Some(auth) = &policies.external_auth {
         exchange.body.refuse_trailers(auth.copied_headers.clone());
     }
-    let needs_length =
-        policies.spool_after_bytes.is_some() || target.transport.version == HttpVersion::Http10;
-    if (needs_length && exchange.body.length().is_none()) || !policies.mirrors.is_empty() {
-        Box::pin(mirror::spool_and_mirror(exchange)).await?;
+    let has_mirrors = !policies.mirrors.is_empty();
+    let must_spool = exchange.body.length() != Some(0) && buffering::prepare(exchange);
+    if must_spool || has_mirrors {
+        Box::pin(mirror::spool_and_mirror(exchange, must_spool)).await?;
     }
     Ok(send::forward(exchange).await?)
 }

@@ -17,19 +17,24 @@ use crate::request::{Request, RequestTarget, push_escaped, remove_where};
 use crate::server::Worker;
 use crate::spec::{Balance, HttpVersion, Policies, Reason, RouteTimeouts, Target, Template, Transport};
 use crate::table::LiveRoute;
-use crate::upstream::{self, Backend, Call, Choice, Download, Patience, Trace};
+use crate::upstream::{self, Backend, Call, Caller, Choice, Download, Patience, Trace};
 
 /// The position of the target for this request, among several.
-pub fn choose(route: &LiveRoute, request: &Request) -> Result<usize, Reason> {
-    let targets = route.spec.targets();
+pub fn choose(route: &LiveRoute, exchange: &Exchange) -> Result<usize, Reason> {
+    let (targets, request) = (route.spec.targets(), &exchange.request);
     let is_usable = |position: &usize| {
         let is_up = |position: usize| !route.backends[position].is_down();
         targets[*position].canary.is_none() || (is_up(0) && is_up(*position))
     };
     let facts = Facts::new(request, Some(&route.spec));
+    let is_signed_in = |position: &usize| {
+        targets[*position].weight > 0
+            && exchange.connection.private.endpoint_of(&route.backends[*position]).is_some()
+    };
+    let weighted = || (0..targets.len()).find(is_signed_in).unwrap_or_else(|| by_weight(targets));
     let chosen = match targets.iter().position(|target| affinity::is_named(target, &facts)) {
         Some(sticky) => sticky,
-        None => policy::steer(&route.spec, request)?.unwrap_or_else(|| by_weight(targets)),
+        None => policy::steer(&route.spec, request)?.unwrap_or_else(weighted),
     };
     Ok(Some(chosen).filter(is_usable).unwrap_or(0))
 }
@@ -37,6 +42,7 @@ pub fn choose(route: &LiveRoute, request: &Request) -> Result<usize, Reason> {
 pub async fn forward(exchange: &mut Exchange) -> Result<Response<Download>, Reason> {
     // A maintenance page is no substitute for an auth service: its 200 would admit everyone.
     let may_stand_by = !exchange.is_errand;
+    let client = exchange.caller().client;
     let Exchange {
         connection,
         request,
@@ -79,6 +85,7 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<Download>, Reas
         policies.preserve_header_case.then(|| if is_http1 { connection.activity.head() } else { Vec::new() });
     trace.spelling = spelling.as_ref().map(|_| Bytes::new());
     let call = Call {
+        caller: Caller { client, private: &connection.private },
         backend,
         choice,
         transport: &transport(target, request),
@@ -114,8 +121,18 @@ pub struct Errand {
 
 impl Errand {
     pub async fn run(&self, worker: &Worker, body: &mut RequestBody) -> Result<Response<Download>, Reason> {
+        self.run_for(worker, Caller { client: 0, private: &Default::default() }, body).await
+    }
+
+    pub async fn run_for(
+        &self,
+        worker: &Worker,
+        caller: Caller<'_>,
+        body: &mut RequestBody,
+    ) -> Result<Response<Download>, Reason> {
         let config = &worker.shared.config;
         let call = Call {
+            caller,
             backend: &self.backend,
             choice: Choice::Adaptive,
             transport: &self.transport,

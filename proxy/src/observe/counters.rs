@@ -1,12 +1,11 @@
 //! Counts of connections. They change once for each connection, not for each request.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 #[derive(Default)]
 pub struct Counters {
     pub accepted: AtomicU64,
-    pub handshakes_in_progress: AtomicUsize,
     pub full_handshakes: AtomicU64,
     pub resumed_handshakes: AtomicU64,
     pub stream_limit_reached: AtomicU64,

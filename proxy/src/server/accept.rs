@@ -12,12 +12,16 @@ use tokio::sync::watch;
 
 use super::worker::Worker;
 use super::{StartError, connection};
+use crate::budget::ClientPermit;
 use crate::observe::Dropped;
 use crate::stream::tune;
 
 /// The kernel lowers this to its own limit.
 const BACKLOG: i32 = 65_535;
 const ERROR_BACKOFF: Duration = Duration::from_millis(50);
+/// Accepting pauses while this many shed connections still have their descriptors.
+const MAX_LEAVING: usize = 16;
+const LEAVING_PAUSE: Duration = Duration::from_millis(1);
 const REFUSAL: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
 
 /// What a socket speaks.
@@ -44,7 +48,7 @@ pub struct Accepted<S = TcpStream> {
 }
 
 /// A connection between two workers' runtimes.
-pub type Handover = Accepted<io::Result<std::net::TcpStream>>;
+pub struct Handover(Accepted<io::Result<std::net::TcpStream>>, ClientPermit);
 
 /// A non-blocking listener. `[::]` takes both address families, or IPv4 alone on a system without IPv6.
 pub fn listen(address: SocketAddr) -> Result<TcpListener, StartError> {
@@ -81,12 +85,16 @@ impl Listener {
         let (socket, entrance) = (tokio::net::TcpListener::from_std(self.socket)?, self.entrance);
         let accepting = async {
             loop {
+                while worker.shared.budget.leaving_clients() >= MAX_LEAVING {
+                    tokio::time::sleep(LEAVING_PAUSE).await;
+                }
                 match socket.accept().await {
                     Ok((socket, peer)) => dispatch(&worker, Accepted { socket, peer, entrance }),
                     Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                     // Most likely out of descriptors, which passes as connections close.
                     Err(error) => {
                         worker.shared.counters.count(Dropped::AcceptFailed);
+                        worker.shared.budget.ask_for_room(false);
                         tracing::debug!(%error, "cannot accept a connection");
                         tokio::time::sleep(ERROR_BACKOFF).await;
                     }
@@ -110,9 +118,9 @@ impl Listener {
 
 impl Handover {
     pub fn take(self, worker: &Rc<Worker>) {
-        let Self { socket, peer, entrance } = self;
+        let Self(Accepted { socket, peer, entrance }, permit) = self;
         match socket.and_then(TcpStream::from_std) {
-            Ok(socket) => connection::spawn(worker, Accepted { socket, peer, entrance }),
+            Ok(socket) => connection::spawn(worker, Accepted { socket, peer, entrance }, permit),
             Err(_) => {
                 worker.handle().connections.fetch_sub(1, Relaxed);
                 worker.shared.counters.count(Dropped::AcceptFailed);
@@ -123,14 +131,14 @@ impl Handover {
 
 fn dispatch(here: &Rc<Worker>, accepted: Accepted) {
     let shared = &here.shared;
-    if shared.open_connections() >= shared.config.limits.connections {
+    let Some(permit) = shared.budget.admit_client(accepted.peer.ip()) else {
         shared.counters.count(Dropped::ConnectionLimit);
         if matches!(accepted.entrance, Entrance::Http | Entrance::SecureHttp) {
             // A courtesy. The connection closes either way.
             let _ = SockRef::from(&accepted.socket).send(REFUSAL);
         }
         return;
-    }
+    };
     // Ties rotate, so that short connections do not all land on one worker.
     let (turn, count) = (shared.counters.accepted.fetch_add(1, Relaxed) as usize, shared.workers.len());
     let rotation = (0..count).map(|step| turn.wrapping_add(step) % count);
@@ -138,10 +146,11 @@ fn dispatch(here: &Rc<Worker>, accepted: Accepted) {
         rotation.min_by_key(|index| shared.workers[*index].connections.load(Relaxed)).unwrap_or(here.index);
     shared.workers[index].connections.fetch_add(1, Relaxed);
     if index == here.index {
-        connection::spawn(here, accepted);
+        connection::spawn(here, accepted, permit);
     } else {
         let Accepted { socket, peer, entrance } = accepted;
+        let accepted = Accepted { socket: socket.into_std(), peer, entrance };
         // It fails only if that worker has died, and then the process is ending.
-        let _ = shared.workers[index].inbox.send(Handover { socket: socket.into_std(), peer, entrance });
+        let _ = shared.workers[index].inbox.send(Handover(accepted, permit));
     }
 }

@@ -1,15 +1,19 @@
 //! What a client's connection is doing. Its socket and its exchanges report here, and its deadlines follow.
 
 use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 use std::task::Waker;
 
 use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::tap::HeadTap;
+use crate::budget::Status;
 
 pub struct Activity {
     requests: Cell<u32>,
+    /// Of its permit. A client's idle connections are shed before its busy ones.
+    status: Arc<Status>,
     idle_since: Cell<Instant>,
     /// When the first byte of an HTTP/1 head that is still incomplete arrived.
     pub(super) head_since: Cell<Option<Instant>>,
@@ -26,8 +30,9 @@ pub struct Activity {
 }
 
 impl Activity {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(status: Arc<Status>) -> Self {
         Self {
+            status,
             requests: Cell::new(0),
             idle_since: Cell::new(Instant::now()),
             head_since: Cell::new(None),
@@ -42,11 +47,13 @@ impl Activity {
 
     pub fn request_began(&self) {
         self.requests.set(self.requests.get() + 1);
+        self.status.set_busy(true);
         self.head_since.set(None);
     }
 
     pub fn request_ended(&self, now: Instant) {
         self.requests.set(self.requests.get() - 1);
+        self.status.set_busy(self.requests.get() > 0);
         self.idle_since.set(now);
         self.tap.borrow_mut().clear();
         if self.requests.get() == 0

@@ -1,6 +1,7 @@
 //! A client's connection, from accept to the point where it speaks HTTP. One deadline covers all of that.
 
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,34 +14,40 @@ use super::socket::ClientSocket;
 use super::tls::{self, Greeted};
 use super::worker::Worker;
 use super::{http1, http2, proxy_protocol, relay};
+use crate::budget::{ClientPermit, client_holder};
 use crate::observe::Dropped;
 use crate::request::{OwnPort, Peer};
 use crate::spec::Door;
 use crate::stream::Stream;
+use crate::upstream::PrivateLanes;
 
 pub struct Connection {
     pub worker: Rc<Worker>,
     pub peer: Rc<Peer>,
     pub activity: Activity,
+    pub private: PrivateLanes,
 }
 
 /// How a connection ended: `Err` says why we dropped it.
 pub type Ending = Result<(), Dropped>;
 
-pub fn spawn(worker: &Rc<Worker>, accepted: Accepted) {
+pub fn spawn(worker: &Rc<Worker>, accepted: Accepted, permit: ClientPermit) {
     let worker = worker.clone();
     tokio::task::spawn_local(async move {
         let _counted = Decrement(&worker.handle().connections);
-        if let Err(dropped) = serve(&worker, accepted).await {
+        let ending = permit.unless_shed(pin!(serve(&worker, accepted, &permit))).await;
+        if let Err(dropped) = ending.unwrap_or(Err(Dropped::ConnectionLimit)) {
             worker.shared.counters.count(dropped);
         }
     });
 }
 
-async fn serve(worker: &Rc<Worker>, accepted: Accepted) -> Ending {
+async fn serve(worker: &Rc<Worker>, accepted: Accepted, permit: &ClientPermit) -> Ending {
     let deadline = Instant::now() + worker.shared.config.timeouts.handshake;
     // The rare and the large are boxed, because an idle connection's task is as big as its biggest state.
-    let Some(mut socket) = Box::pin(establish(worker, accepted, deadline)).await? else { return Ok(()) };
+    let Some(mut socket) = Box::pin(establish(worker, accepted, permit, deadline)).await? else {
+        return Ok(());
+    };
     let negotiated_http2 = match &socket.stream {
         Stream::Tls(tls) => Some(tls.get_ref().1.alpn_protocol() == Some(b"h2")),
         Stream::Plain(_) => None,
@@ -60,6 +67,7 @@ async fn serve(worker: &Rc<Worker>, accepted: Accepted) -> Ending {
 async fn establish(
     worker: &Rc<Worker>,
     accepted: Accepted,
+    permit: &ClientPermit,
     deadline: Instant,
 ) -> Result<Option<ClientSocket>, Dropped> {
     let Accepted { socket: mut tcp, peer, entrance } = accepted;
@@ -69,7 +77,9 @@ async fn establish(
                 (Some(OwnPort { listening: port, public: socket.public_port }), socket.is_tls())
             });
             let Some(found) = found else {
-                return Box::pin(relay::tcp_service(worker, tcp, peer, port, deadline)).await.map(|()| None);
+                return Box::pin(relay::tcp_service(worker, tcp, permit, peer, port, deadline))
+                    .await
+                    .map(|()| None);
             };
             found
         }
@@ -84,18 +94,21 @@ async fn establish(
         let header = timeout_at(deadline, proxy_protocol::read(&mut tcp)).await;
         let Some(header) = header.map_err(|_| Dropped::HandshakeTimeout)?? else { return Ok(None) };
         address = header.source.as_ref().map_or(address, SocketAddr::ip);
+        permit.transfer([client_holder(address)]);
         // A balancer that ends TLS and adds no header says so in no other way.
         secure |= by_table && header.destination.is_some_and(|destination| destination.port() == 443);
     }
 
     let mut peer = Peer { own_port, ..Peer::new(address, secure) };
     let stream = if is_tls {
-        let greeted = timeout_at(deadline, Box::pin(tls::greet(worker, tcp, peer.door()))).await;
+        let greeted = timeout_at(deadline, Box::pin(tls::greet(worker, tcp, address, peer.door()))).await;
         match greeted.map_err(|_| Dropped::HandshakeTimeout)?? {
             Greeted::Nobody => return Ok(None),
             Greeted::Passthrough(tcp, hello, backend) => {
                 let limit = config.timeouts.tunnel;
-                return Box::pin(relay::to_backend(worker, tcp, hello, &backend, limit)).await.map(|()| None);
+                permit.set_busy();
+                let relayed = relay::to_backend(worker, tcp, address, hello, &backend, limit);
+                return Box::pin(relayed).await.map(|()| None);
             }
             Greeted::Terminated(stream, session) => {
                 peer.tls = Some(session);
@@ -105,11 +118,17 @@ async fn establish(
     } else {
         Stream::Plain(tcp)
     };
-    let connection = Connection { worker: worker.clone(), peer: Rc::new(peer), activity: Activity::new() };
+    let activity = Activity::new(permit.status().cloned().unwrap_or_default());
+    let connection = Connection {
+        worker: worker.clone(),
+        peer: Rc::new(peer),
+        activity,
+        private: PrivateLanes::default(),
+    };
     Ok(Some(ClientSocket::new(stream, Rc::new(connection))))
 }
 
-pub struct Decrement<'a>(pub &'a AtomicUsize);
+struct Decrement<'a>(&'a AtomicUsize);
 
 impl Drop for Decrement<'_> {
     fn drop(&mut self) {

@@ -34,6 +34,7 @@ pub use connection::Connection;
 pub use worker::Worker;
 use worker::WorkerHandle;
 
+use crate::budget::Budget;
 use crate::config::Config;
 use crate::handler::GateState;
 use crate::observe::{self, Counters, LogSink, Series, SeriesKey, SeriesSet};
@@ -77,6 +78,7 @@ pub(crate) struct Shared {
     pub log_sink: Option<LogSink>,
     pub gates: GateState,
     pub disk: Disk,
+    pub budget: &'static Budget,
     addresses: Addresses,
     own_sockets: Arc<ArcSwap<Vec<SocketAddr>>>,
     /// Those that the table asks for, and those of them that could not be bound.
@@ -114,7 +116,8 @@ impl Proxy {
         let log_sink = config.access_log.as_ref().map(|_| LogSink::spawn("access-log", count, io::stdout()));
         let shared = Arc::new(Shared {
             gates: GateState::new(count),
-            disk: Disk::new(config.limits.spool_bytes),
+            disk: Disk::new(config.limits.spool_bytes, config.limits.descriptors.spool_files),
+            budget: Budget::new(config.limits, count),
             own_sockets: Arc::default(),
             ports: watch::Sender::default(),
             unbound_ports: watch::Sender::default(),
@@ -154,6 +157,7 @@ impl Proxy {
         // Before the table, so that none of its routes can dial us.
         self.0.own_sockets.store(Arc::new(self.0.sockets_with(&ports)));
         self.0.table.store(table);
+        self.0.budget.set_ports(ports.len());
         self.0.ports.send_if_modified(|known| std::mem::replace(known, ports) != *known);
         series.forget_unused();
         version

@@ -1,6 +1,7 @@
 //! Connections that go to a backend as they are: TCP services and TLS passthrough.
 
 use std::net::{IpAddr, SocketAddr};
+use std::pin::pin;
 use std::time::Duration;
 
 use proxy_header::{ProxiedAddress, ProxyHeader};
@@ -11,6 +12,7 @@ use super::connection::Ending;
 use super::proxy_protocol;
 use super::tunnel::Tunnel;
 use super::worker::Worker;
+use crate::budget::{ClientPermit, client_holder};
 use crate::observe::Dropped;
 use crate::spec::BackendId;
 use crate::stream::Stream;
@@ -21,6 +23,7 @@ const TCP_IDLE: Duration = Duration::from_secs(600);
 pub async fn tcp_service(
     worker: &Worker,
     mut tcp: TcpStream,
+    permit: &ClientPermit,
     peer: SocketAddr,
     port: u16,
     deadline: Instant,
@@ -34,13 +37,15 @@ pub async fn tcp_service(
         let header = timeout_at(deadline, proxy_protocol::read(&mut tcp)).await;
         let Some(header) = header.map_err(|_| Dropped::HandshakeTimeout)?? else { return Ok(()) };
         ends = header.source.zip(header.destination).unwrap_or(ends);
+        permit.transfer([client_holder(ends.0.ip())]);
     }
     let mut first = Vec::new();
     if service.sends_proxy_header {
         let header = ProxyHeader::with_address(ProxiedAddress::stream(ends.0, ends.1));
         header.encode_v1(&mut first).map_err(|_| Dropped::BadProxyHeader)?;
     }
-    to_backend(worker, tcp, first, &service.backend, TCP_IDLE).await
+    permit.set_busy();
+    to_backend(worker, tcp, ends.0.ip(), first, &service.backend, TCP_IDLE).await
 }
 
 /// Anyone may, as in ingress-nginx, until the operator says which peers are trusted.
@@ -54,18 +59,20 @@ fn may_name_a_client(worker: &Worker, peer: IpAddr) -> bool {
 pub async fn to_backend(
     worker: &Worker,
     tcp: TcpStream,
+    client: IpAddr,
     first: Vec<u8>,
     backend: &BackendId,
     idle: Duration,
 ) -> Ending {
     let backend = worker.shared.table.load().backend(backend).cloned().ok_or(Dropped::NoBackend)?;
-    let stream = upstream::connect(&worker.pool, &backend, worker.shared.config.timeouts.connect)
+    let patience = worker.shared.config.timeouts.connect;
+    let (stream, lease) = upstream::connect(&worker.pool, &backend, client_holder(client), patience)
         .await
         .map_err(|reason| {
             tracing::debug!(backend = %backend.id, %reason, "cannot relay a connection");
             Dropped::NoBackend
         })?;
+    let mut tunnel = Tunnel::new(Stream::Plain(tcp), &first, stream, &[]);
     // Either side may end a raw connection however it likes.
-    let _ = Tunnel::new(Stream::Plain(tcp), &first, stream, &[]).run(idle).await;
-    Ok(())
+    lease.permit.unless_shed(pin!(tunnel.run(idle))).await.map(drop).ok_or(Dropped::ConnectionLimit)
 }

@@ -4,6 +4,8 @@
 
 use std::cell::RefCell;
 use std::fmt;
+use std::net::IpAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -20,7 +22,6 @@ use tokio::net::TcpStream;
 use tokio_rustls::server::StartHandshake;
 
 use super::client_certificate::Judge;
-use super::connection::Decrement;
 use super::worker::Worker;
 use crate::handler::by_weight;
 use crate::observe::Dropped;
@@ -65,16 +66,17 @@ pub enum Greeted {
     Passthrough(TcpStream, Vec<u8>, BackendId),
 }
 
-pub async fn greet(worker: &Worker, mut tcp: TcpStream, door: Door) -> Result<Greeted, Dropped> {
-    let (shared, counters) = (&worker.shared, &worker.shared.counters);
+pub async fn greet(worker: &Worker, tcp: TcpStream, client: IpAddr, door: Door) -> Result<Greeted, Dropped> {
     // A silent client holds no handshake's memory, and does not count against the limit.
     if !matches!(tcp.peek(&mut [0]).await, Ok(1)) {
         return Ok(Greeted::Nobody);
     }
-    let _counted = Decrement(&counters.handshakes_in_progress);
-    if counters.handshakes_in_progress.fetch_add(1, Relaxed) >= shared.config.limits.handshakes {
-        return Err(Dropped::HandshakeLimit);
-    }
+    let permit = worker.shared.budget.admit_handshake(client).ok_or(Dropped::HandshakeLimit)?;
+    permit.unless_shed(pin!(shake_hands(worker, tcp, door))).await.ok_or(Dropped::HandshakeLimit)?
+}
+
+async fn shake_hands(worker: &Worker, mut tcp: TcpStream, door: Door) -> Result<Greeted, Dropped> {
+    let (shared, counters) = (&worker.shared, &worker.shared.counters);
     let mut seen = Vec::new();
     let Some(accepted) = read_hello(&mut tcp, &mut seen).await? else { return Ok(Greeted::Nobody) };
 

@@ -23,13 +23,13 @@ pub async fn carry(socket: ClientSocket, mut reply: ReplyBody) {
     else {
         return;
     };
-    let (backend, early) = *backend;
+    let (backend, lease, early) = *backend;
     let limit = reply.exchange.policies().and_then(|policies| policies.timeouts.read);
     let limit = limit.unwrap_or(socket.connection.worker.shared.config.timeouts.tunnel);
     let unread = socket.unread().to_vec();
     let mut tunnel = Tunnel::new(socket.stream, &unread, backend, &early);
     drop(early);
-    let outcome = tunnel.run(limit).await;
+    let outcome = lease.permit.unless_shed(pin!(tunnel.run(limit))).await.unwrap_or(Err(Reason::Overloaded));
     reply.exchange.body.count_tunnelled(tunnel.up.carried);
     reply.exchange.sent_bytes = tunnel.down.carried;
     if let Err(reason) = outcome {

@@ -90,7 +90,7 @@ impl Worker {
         let log = config.access_log.clone().zip(shared.log_sink.clone());
         Self {
             index,
-            pool: Pool::new(check, shared.provider.clone(), config.timeouts.pool_idle),
+            pool: Pool::new(shared.budget, check, shared.provider.clone(), config.timeouts.pool_idle),
             tls_configs: tls::Configs::default(),
             clock: Clock::default(),
             access_log: log.map(|(config, sink)| AccessLog { config, sink }),
@@ -144,6 +144,7 @@ async fn run(
         tokio::select! {
             Some(handover) = inbox.recv() => handover.take(&worker),
             Some(ended) = sockets.join_next() => ended??,
+            is_urgent = worker.shared.budget.shortage(worker.index) => worker.pool.make_room(is_urgent),
             _ = sweep.tick() => {
                 worker.pool.sweep();
                 (worker.shared.config.give_back_memory)();

@@ -76,8 +76,9 @@ reasons! {
     ForbiddenDestination = 503 "forbidden_destination" "The endpoint is loopback, link-local, the proxy itself, a node, or another namespace's Pod or Service.",
     RateLimited = 503 "rate_limited" "The client is over the route's limit on requests.",
     AuthBusy = 503 "auth_busy" "Too many passwords are waiting to be checked.",
-    SpoolFull = 503 "spool_full" "The request body could not be held on disk.",
+    SpoolFull = 503 "spool_full" "The request body has no length, which its HTTP/1.0 backend needs, and could not be held on disk.",
     BackendBusy = 503 "backend_busy" "The backend already has as many requests in flight as it may.",
+    Overloaded = 503 "overloaded" "The proxy itself is short of descriptors, local ports or socket buffers.",
     ConnectTimeout = 504 "connect_timeout" "The endpoint did not accept the connection in time.",
     BackendTimeout = 504 "backend_timeout" "The endpoint stayed silent for too long, or the rule's timeout passed.",
 }

@@ -1,15 +1,17 @@
 //! The live state of one backend. It is keyed by identity and outlives table swaps.
 
+use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::{Arc, LazyLock};
 
 use arc_swap::{ArcSwap, Guard};
 
 use super::balance::{self, Choice};
 use super::dns::Lookups;
 use super::endpoint::Endpoint;
+use crate::budget::{BackendHolders, Holder, Ledger, Permit, Unit};
 use crate::spec::{BackendId, Destination, Reason};
 
 /// A request earns one token and sending one again costs five, so repeats add at most a fifth to the load.
@@ -17,13 +19,19 @@ const RESEND_COST: u32 = 5;
 /// Enough for every request that was in flight on a pod when it died.
 const MAX_TOKENS: u32 = 1000 * RESEND_COST;
 
+/// Its key is random, so that no tenant can choose a name that shares another's budget.
+static NAMES: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+
 pub struct Backend {
     pub id: BackendId,
     pub retries: AtomicU64,
     pub ejections: AtomicU64,
     pub(super) members: ArcSwap<Members>,
     turn: AtomicUsize,
-    waiting: AtomicUsize,
+    /// The requests that wait for a reply.
+    places: Ledger<1>,
+    namespace: Holder,
+    service: Holder,
     tokens: AtomicU32,
 }
 
@@ -43,12 +51,14 @@ impl Backend {
             lookups: None,
         };
         Self {
+            namespace: NAMES.hash_one(&id.namespace),
+            service: NAMES.hash_one(&id),
             id,
             retries: AtomicU64::new(0),
             ejections: AtomicU64::new(0),
             members: ArcSwap::from_pointee(none.moved_to(destination)),
             turn: AtomicUsize::new(0),
-            waiting: AtomicUsize::new(0),
+            places: Ledger::new(Unit::Request),
             tokens: AtomicU32::new(MAX_TOKENS),
         }
     }
@@ -88,12 +98,13 @@ impl Backend {
         }
     }
 
+    pub(super) fn holders(&self, client: Holder) -> BackendHolders {
+        [self.namespace, self.service, client]
+    }
+
     /// Holds one of the backend's places until the reply starts.
-    pub(super) fn enter(&self, places: usize) -> Result<Place<'_>, Reason> {
-        let place = Place(self);
-        if self.waiting.fetch_add(1, Relaxed) >= places {
-            return Err(Reason::BackendBusy);
-        }
+    pub(super) fn enter(&self, client: Holder, places: usize) -> Result<Permit<'_, 1>, Reason> {
+        let place = self.places.enter([client], places).ok_or(Reason::BackendBusy)?;
         if self.tokens.load(Relaxed) < MAX_TOKENS {
             self.tokens.fetch_add(1, Relaxed);
         }
@@ -102,14 +113,6 @@ impl Backend {
 
     pub(super) fn spend_resend(&self) -> bool {
         self.tokens.fetch_update(Relaxed, Relaxed, |tokens| tokens.checked_sub(RESEND_COST)).is_ok()
-    }
-}
-
-pub(super) struct Place<'a>(&'a Backend);
-
-impl Drop for Place<'_> {
-    fn drop(&mut self) {
-        self.0.waiting.fetch_sub(1, Relaxed);
     }
 }
 

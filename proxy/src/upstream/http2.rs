@@ -1,6 +1,6 @@
 //! HTTP/2 to a backend. Requests share a connection up to its stream limit, and then open another.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -17,6 +17,7 @@ use tokio::time::{Instant, timeout};
 use super::http1::head::MAX_HEAD_BYTES;
 use super::{Call, Download, Failure, Leg, Patience, Stage};
 use crate::body::{Next, Part, RequestBody};
+use crate::budget::{BackendPermit, Descriptor};
 use crate::http2_body::{Http2Reader, Http2Writer};
 use crate::request::{is_unusual_in_target, push_escaped, strip_connection_headers};
 use crate::spec::Reason;
@@ -30,6 +31,7 @@ const CLOSE_GRACE: Duration = Duration::from_secs(5);
 pub struct Connection {
     sender: SendRequest<Bytes>,
     driver: AbortHandle,
+    usage: Rc<Usage>,
     streams: Cell<usize>,
     idle_since: Cell<Instant>,
     /// A stream timed out, so the whole connection may be dead. Pings would tell, but gRPC servers hang up on
@@ -37,7 +39,18 @@ pub struct Connection {
     suspect: Cell<bool>,
 }
 
+/// What a connection shares with the task that drives it.
+struct Usage {
+    /// One for all the streams, held while there are any.
+    permit: RefCell<Option<BackendPermit>>,
+    was_shed: Cell<bool>,
+}
+
 impl Connection {
+    pub(super) fn idle_since(&self) -> Option<Instant> {
+        (self.streams.get() == 0).then(|| self.idle_since.get())
+    }
+
     pub(super) fn is_usable(&self, now: Instant, idle_limit: Duration) -> bool {
         let is_open = self.sender.clone().poll_ready(&mut Context::from_waker(Waker::noop()));
         matches!(is_open, Poll::Ready(Ok(())))
@@ -47,6 +60,14 @@ impl Connection {
 
     fn has_room(&self) -> bool {
         self.streams.get() < self.sender.current_max_send_streams().min(MAX_STREAMS as usize)
+    }
+
+    fn blame(&self, error: &h2::Error) -> Reason {
+        match (self.usage.was_shed.get(), error.is_library()) {
+            (true, _) => Reason::Overloaded,
+            (false, true) => Reason::BadReply,
+            (false, false) => Reason::BackendClosed,
+        }
     }
 
     async fn open(leg: &Leg<'_>, patience: Patience) -> Result<Rc<Self>, Failure> {
@@ -62,13 +83,18 @@ impl Connection {
             .data_frame_budget(Http2Reader::SMALL_FRAME_BUDGET)
             .max_send_buffer_size(64 << 10)
             .max_header_list_size(MAX_HEAD_BYTES as u32);
-        let handshake = timeout(patience.connect, builder.handshake(leg.dial(patience).await?)).await;
+        let permit = leg.permit()?;
+        let (stream, descriptor) = leg.dial(&permit, patience).await?;
+        let handshake = timeout(patience.connect, builder.handshake(stream)).await;
         let Ok(Ok((sender, driver))) = handshake else {
             return Err(Failure { reason: Reason::ConnectFailed, stage: Stage::Connecting });
         };
+        let usage = Rc::new(Usage { permit: RefCell::new(Some(permit)), was_shed: Cell::new(false) });
         let connection = Rc::new(Self {
             sender,
-            driver: tokio::task::spawn_local(driver).abort_handle(),
+            driver: tokio::task::spawn_local(drive(Box::pin(driver), usage.clone(), descriptor))
+                .abort_handle(),
+            usage,
             streams: Cell::new(0),
             idle_since: Cell::new(leg.started),
             suspect: Cell::new(false),
@@ -76,6 +102,18 @@ impl Connection {
         leg.lane.http2.borrow_mut().push(connection.clone());
         Ok(connection)
     }
+}
+
+/// Each new stream wakes it, so it also gets to see each new permit.
+async fn drive(mut driver: Pin<Box<impl Future>>, usage: Rc<Usage>, _descriptor: Descriptor) {
+    poll_fn(move |cx| {
+        if usage.permit.borrow().as_ref().is_some_and(|permit| permit.poll_shed(cx).is_ready()) {
+            usage.was_shed.set(true);
+            return Poll::Ready(());
+        }
+        driver.as_mut().poll(cx).map(drop)
+    })
+    .await;
 }
 
 impl Drop for Connection {
@@ -99,7 +137,7 @@ pub(super) async fn send(
     let request =
         request(call, body.length()).ok_or(Failure { reason: Reason::BadRequest, stage: Stage::Replying })?;
     let is_free = |connection: &&Rc<Connection>| {
-        !leg.fresh && connection.has_room() && connection.is_usable(leg.started, leg.pool.idle())
+        !leg.fresh && connection.has_room() && connection.is_usable(leg.started, leg.lane.idle)
     };
     let find = || leg.lane.http2.borrow().iter().find(is_free).cloned();
     let mut pooled = find();
@@ -112,6 +150,9 @@ pub(super) async fn send(
         Some(connection) => connection,
         None => Connection::open(&leg, call.patience).await?,
     };
+    if connection.usage.permit.borrow().is_none() {
+        connection.usage.permit.replace(Some(leg.permit()?));
+    }
     let (mut reply, stream) = connection
         .sender
         .clone()
@@ -131,16 +172,17 @@ pub(super) async fn send(
         match Pin::new(&mut reply).poll(cx) {
             Poll::Ready(reply) => Poll::Ready(reply.map_err(|error| match was_refused(&error) {
                 true => Failure { reason: Reason::BackendClosed, stage: Stage::Refused },
-                false => sent(blame(&error)),
+                false => sent(upload.connection.blame(&error)),
             })),
             Poll::Pending if upload.awaits_client() => upload
                 .silence
-                .poll_exceeds(cx, call.patience.client)
+                .poll_exceeds(cx, body.await_client(call.patience.client))
                 .map(|()| Err(sent(Reason::ClientTimeout))),
             Poll::Pending => upload.poll_backend_timeout(cx).map(|reason| Err(sent(reason))),
         }
     });
     let mut reply = reply.await?;
+    upload.connection.usage.permit.borrow().iter().for_each(BackendPermit::set_busy);
     upload.silence.broken();
     strip_connection_headers(reply.headers_mut());
     *reply.version_mut() = Version::HTTP_11;
@@ -174,7 +216,7 @@ impl Transfer {
         let Poll::Ready(part) = self.stream.poll_next(cx) else {
             return self.upload.poll_backend_timeout(cx).map(Err);
         };
-        let part = part.map_err(|error| blame(&error))?;
+        let part = part.map_err(|error| self.upload.connection.blame(&error))?;
         self.upload.silence.broken();
         self.finished = !matches!(part, Some(Part::Data(_)));
         Poll::Ready(Ok(part))
@@ -230,6 +272,9 @@ impl Drop for Upload {
     fn drop(&mut self) {
         self.connection.streams.set(self.connection.streams.get() - 1);
         self.connection.idle_since.set(Instant::now());
+        if self.connection.streams.get() == 0 {
+            self.connection.usage.permit.take();
+        }
     }
 }
 
@@ -270,8 +315,4 @@ fn was_refused(error: &h2::Error) -> bool {
             (error.is_go_away(), error.reason()),
             (true, Some(h2::Reason::NO_ERROR)) | (false, Some(h2::Reason::REFUSED_STREAM))
         )
-}
-
-fn blame(error: &h2::Error) -> Reason {
-    if error.is_library() { Reason::BadReply } else { Reason::BackendClosed }
 }

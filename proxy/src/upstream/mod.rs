@@ -8,11 +8,14 @@ mod endpoint;
 pub mod http1;
 mod http2;
 mod pool;
+mod private;
 mod retry;
 mod tls;
 
 use std::cell::Cell;
 use std::net::SocketAddr;
+use std::pin::pin;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
@@ -27,16 +30,19 @@ pub use balance::{Choice, owner};
 pub use destination::DestinationCheck;
 pub use endpoint::Endpoint;
 pub use pool::Pool;
+pub use private::PrivateLanes;
 use retry::{Failure, Stage};
 pub use tls::connect_unverified;
 
 use crate::body::{Next, Part, RequestBody};
+use crate::budget::{BackendHolders, BackendPermit, Descriptor, Holder};
 use crate::request::{Request, RequestTarget};
 use crate::spec::{Deadlines, HttpVersion, Reason, Retry, Transport};
 use crate::stream::Stream;
 
 /// A request as the backend will get it, less its framing.
 pub struct Call<'a> {
+    pub caller: Caller<'a>,
     pub backend: &'a Arc<Backend>,
     pub choice: Choice,
     pub transport: &'a Transport,
@@ -56,6 +62,19 @@ pub struct Call<'a> {
     pub retry: Option<&'a Retry>,
     /// How many requests may wait for this backend.
     pub places: usize,
+}
+
+/// The client that a request is sent for.
+#[derive(Clone, Copy)]
+pub struct Caller<'a> {
+    pub client: Holder,
+    pub private: &'a PrivateLanes,
+}
+
+/// A backend connection's place in the budget, for one that never returns to the pool.
+pub struct Lease {
+    _descriptor: Descriptor,
+    pub permit: BackendPermit,
 }
 
 #[derive(Clone, Copy)]
@@ -99,7 +118,7 @@ pub enum Download {
     Http1(Box<http1::Transfer>),
     Http2(Box<http2::Transfer>),
     /// The backend switched protocols. The bytes are those that came with its reply.
-    Tunnel(Box<(Stream, Bytes)>),
+    Tunnel(Box<(Stream, Lease, Bytes)>),
 }
 
 impl Download {
@@ -119,7 +138,7 @@ impl Download {
     pub fn needs_tending(&self, upload: &RequestBody) -> bool {
         match self {
             Self::Whole(_) | Self::Tunnel(_) => false,
-            Self::Http1(_) => upload.length() != Some(0),
+            Self::Http1(transfer) => upload.length() != Some(0) || transfer.may_be_shed(),
             Self::Http2(_) => true,
         }
     }
@@ -131,6 +150,11 @@ impl Download {
             Self::Http1(transfer) => transfer.while_blocked(cx, upload),
             Self::Http2(transfer) => transfer.while_blocked(cx, upload),
         }
+    }
+
+    /// Fails once its connection has to make room for another's.
+    pub fn check_permit(&self, cx: &mut Context<'_>) -> Result<(), Reason> {
+        if let Self::Http1(transfer) = self { transfer.check_permit(cx) } else { Ok(()) }
     }
 
     /// The bytes still to come, where the framing tells.
@@ -152,28 +176,49 @@ pub async fn send(
     mut spare: HeaderMap,
     trace: &mut Trace,
 ) -> Result<Response<Download>, Reason> {
-    let backend = call.backend;
-    let _place = backend.enter(call.places)?;
+    let place = call.backend.enter(call.caller.client, call.places)?;
+    place
+        .unless_shed(pin!(try_endpoints(pool, call, body, &mut spare, trace)))
+        .await
+        .ok_or(Reason::BackendBusy)?
+}
+
+async fn try_endpoints(
+    pool: &Pool,
+    call: &Call<'_>,
+    body: &mut RequestBody,
+    spare: &mut HeaderMap,
+    trace: &mut Trace,
+) -> Result<Response<Download>, Reason> {
+    let (backend, private) = (call.backend, call.caller.private);
     if backend.members().lookups.is_some() {
         Box::pin(dns::refresh(backend)).await;
     }
     let mut tried: Vec<Arc<Endpoint>> = Vec::new();
+    let signs_in = private::signs_in(call.headers);
     loop {
-        let endpoint = backend.pick(call.choice, &tried)?;
+        let signed_in = private.endpoint_of(backend).filter(|_| tried.is_empty());
+        let endpoint = signed_in.map_or_else(|| backend.pick(call.choice, &tried), Ok)?;
         // Its other idle connections may be as dead as the one that just failed.
         let fresh = tried.iter().any(|tried| Arc::ptr_eq(tried, &endpoint));
         trace.endpoint = Some(endpoint.address);
         trace.attempts += 1;
         let (started, attempt) = (Instant::now(), endpoint.attempt());
-        let lane = pool.lane(&endpoint, call.transport);
+        let lane = match signs_in {
+            true => private.open(pool, &endpoint, call.transport),
+            false => private
+                .find(&endpoint, call.transport)
+                .unwrap_or_else(|| pool.lane(&endpoint, call.transport)),
+        };
         trace.started = Some(started);
         let connecting = Cell::from_mut(&mut trace.connecting);
-        let leg = Leg { pool, lane, address: endpoint.address, fresh, started, connecting };
+        let holders = backend.holders(call.caller.client);
+        let leg = Leg { pool, lane, endpoint: &endpoint, holders, signs_in, fresh, started, connecting };
         let due = call.deadlines.and_then(|(deadlines, began)| deadlines.due(began, started));
         let outcome = match (due, call.transport.version) {
             (Some(due), _) => Box::pin(send_by(due, leg, call, body, &mut trace.spelling)).await,
             (None, HttpVersion::Http1 | HttpVersion::Http10) => {
-                http1::send(leg, call, body, &mut spare, &mut trace.spelling).await
+                http1::send(leg, call, body, spare, &mut trace.spelling).await
             }
             (None, HttpVersion::Http2) => Box::pin(http2::send(leg, call, body)).await,
         };
@@ -219,20 +264,31 @@ async fn send_by(
 }
 
 /// A plain connection to any of the backend's endpoints, for bytes that we do not read.
-pub async fn connect(pool: &Pool, backend: &Arc<Backend>, patience: Duration) -> Result<Stream, Reason> {
+pub async fn connect(
+    pool: &Pool,
+    backend: &Arc<Backend>,
+    client: Holder,
+    patience: Duration,
+) -> Result<(Stream, Lease), Reason> {
     dns::refresh(backend).await;
+    let holders = backend.holders(client);
+    let permit = pool.budget.admit_to_backend(holders).ok_or(Reason::Overloaded)?;
     let mut tried = Vec::new();
     loop {
         let endpoint = backend.pick(Choice::InTurn, &tried)?;
         let (lane, started) = (pool.lane(&endpoint, &Transport::default()), Instant::now());
-        let reason = match pool.dial(&lane, endpoint.address, patience).await {
-            Ok(stream) => {
+        let dialled = permit.unless_shed(pin!(pool.dial(&lane, endpoint.address, &holders, patience))).await;
+        let reason = match dialled.ok_or(Reason::Overloaded)? {
+            Ok((stream, _descriptor)) => {
                 endpoint.answered(started.elapsed());
-                return Ok(stream);
+                permit.set_busy();
+                return Ok((stream, Lease { _descriptor, permit }));
             }
             Err(reason) => reason,
         };
-        backend.blame(&endpoint, reason);
+        if (Failure { reason, stage: Stage::Connecting }).blames_endpoint() {
+            backend.blame(&endpoint, reason);
+        }
         tried.push(endpoint);
         if tried.len() >= backend.members().endpoints.len().min(retry::USUAL_ATTEMPTS.into()) {
             return Err(reason);
@@ -243,8 +299,11 @@ pub async fn connect(pool: &Pool, backend: &Arc<Backend>, patience: Duration) ->
 /// One attempt's way to its endpoint.
 struct Leg<'a> {
     pool: &'a Pool,
-    lane: std::rc::Rc<pool::Lane>,
-    address: SocketAddr,
+    lane: Rc<pool::Lane>,
+    endpoint: &'a Arc<Endpoint>,
+    holders: BackendHolders,
+    /// Whether the request signs its connection in. If so, the lane is private.
+    signs_in: bool,
     /// Whether to pass over pooled connections.
     fresh: bool,
     started: Instant,
@@ -252,9 +311,20 @@ struct Leg<'a> {
 }
 
 impl Leg<'_> {
-    async fn dial(&self, patience: Patience) -> Result<Stream, Failure> {
-        let dialled = Box::pin(self.pool.dial(&self.lane, self.address, patience.connect)).await;
+    /// To put one more connection to use, be it new or idle.
+    fn permit(&self) -> Result<BackendPermit, Failure> {
+        self.pool.budget.admit_to_backend(self.holders).ok_or(Failure::SHED)
+    }
+
+    async fn dial(
+        &self,
+        permit: &BackendPermit,
+        patience: Patience,
+    ) -> Result<(Stream, Descriptor), Failure> {
+        let mut dialling =
+            Box::pin(self.pool.dial(&self.lane, self.endpoint.address, &self.holders, patience.connect));
+        let dialled = permit.unless_shed(dialling.as_mut()).await;
         self.connecting.set(self.started.elapsed());
-        dialled.map_err(|reason| Failure { reason, stage: Stage::Connecting })
+        dialled.ok_or(Failure::SHED)?.map_err(|reason| Failure { reason, stage: Stage::Connecting })
     }
 }

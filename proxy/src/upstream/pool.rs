@@ -1,26 +1,37 @@
-//! One worker's connections to backends. Nothing here is shared between threads.
+//! One worker's connections to backends. Nothing here is shared between threads but the budget.
 
 use std::cell::{OnceCell, RefCell};
 use std::io;
 use std::net::SocketAddr;
-use std::rc::Rc;
+use std::rc::{self, Rc};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use foldhash::HashMap;
+use rustix::io::Errno;
 use rustls::crypto::CryptoProvider;
-use tokio::net::TcpSocket;
-use tokio::time::{Instant, timeout};
+use tokio::net::{TcpSocket, TcpStream};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::destination::DestinationCheck;
 use super::endpoint::Endpoint;
 use super::{http1, http2, tls};
+use crate::budget::{BackendHolders, Budget, Descriptor};
 use crate::spec::{Reason, Transport};
 use crate::stream::{Stream, tune};
+
+/// When the kernel has no socket for us: how often to close idle connections and try again.
+const SHORTAGE_ATTEMPTS: usize = 8;
+const SHORTAGE_PAUSE: Duration = Duration::from_millis(10);
+/// A shortage closes this fraction of the idle connections, so that the search is not repeated for each dial.
+const CLOSED_FRACTION: usize = 4;
 
 pub struct Pool {
     /// By the endpoint's address in memory, which each lane's `Weak` keeps from being reused.
     lanes: RefCell<HashMap<usize, Vec<Rc<Lane>>>>,
+    /// Each belongs to a client's connection.
+    private_lanes: RefCell<Vec<rc::Weak<Lane>>>,
+    pub(super) budget: &'static Budget,
     check: DestinationCheck,
     provider: Arc<CryptoProvider>,
     idle: Duration,
@@ -31,6 +42,8 @@ pub struct Lane {
     endpoint: Weak<Endpoint>,
     transport: Transport,
     tls: OnceCell<Option<tls::Connector>>,
+    /// How long a connection may idle.
+    pub(super) idle: Duration,
     /// Idle, with the most recently used last.
     #[expect(clippy::vec_box, reason = "a connection moves between here and its request for every use")]
     pub(super) http1: RefCell<Vec<Box<http1::Connection>>>,
@@ -40,8 +53,13 @@ pub struct Lane {
 }
 
 impl Pool {
-    pub fn new(check: DestinationCheck, provider: Arc<CryptoProvider>, idle: Duration) -> Self {
-        Self { lanes: RefCell::default(), check, provider, idle }
+    pub fn new(
+        budget: &'static Budget,
+        check: DestinationCheck,
+        provider: Arc<CryptoProvider>,
+        idle: Duration,
+    ) -> Self {
+        Self { lanes: RefCell::default(), private_lanes: RefCell::default(), budget, check, provider, idle }
     }
 
     /// Closes connections that have idled too long, that the backend closed, or whose endpoint is gone.
@@ -49,18 +67,20 @@ impl Pool {
         let now = Instant::now();
         self.lanes.borrow_mut().retain(|_, lanes| {
             lanes.retain(|lane| {
-                let (mut http1, mut http2) = (lane.http1.borrow_mut(), lane.http2.borrow_mut());
-                http1.retain_mut(|connection| connection.is_usable(now, self.idle));
-                http2.retain(|connection| connection.is_usable(now, self.idle));
-                lane.endpoint.strong_count() > 0
-                    && (Rc::strong_count(lane) > 1 || http1.len() + http2.len() > 0)
+                lane.sweep(now);
+                lane.is_alive()
             });
             !lanes.is_empty()
         });
+        self.private_lanes.borrow_mut().retain(|lane| lane.upgrade().map(|lane| lane.sweep(now)).is_some());
     }
 
-    pub(super) fn idle(&self) -> Duration {
-        self.idle
+    /// Closes the connections that have idled longest. A private one costs its client a sign-in, so it goes last.
+    pub fn make_room(&self, is_urgent: bool) {
+        if !close_oldest(self.lanes.borrow().values().flatten()) && is_urgent {
+            let private = Vec::from_iter(self.private_lanes.borrow().iter().filter_map(rc::Weak::upgrade));
+            close_oldest(private.iter());
+        }
     }
 
     pub(super) fn lane(&self, endpoint: &Arc<Endpoint>, transport: &Transport) -> Rc<Lane> {
@@ -69,33 +89,35 @@ impl Pool {
         if let Some(lane) = lanes.iter().find(|lane| lane.transport == *transport) {
             return lane.clone();
         }
-        let lane = Rc::new(Lane {
-            endpoint: Arc::downgrade(endpoint),
-            transport: transport.clone(),
-            tls: OnceCell::new(),
-            http1: RefCell::default(),
-            http2: RefCell::default(),
-            opening: Default::default(),
-        });
+        let lane = Lane::new(endpoint, transport, self.idle);
         lanes.push(lane.clone());
         lane
     }
 
-    /// A new connection. Whatever goes wrong, no request has been sent.
+    /// A lane that [`Pool::lane`] never gives. Its connections idle for as long as it is kept.
+    pub(super) fn private_lane(&self, endpoint: &Arc<Endpoint>, transport: &Transport) -> Rc<Lane> {
+        let lane = Lane::new(endpoint, transport, Duration::MAX);
+        self.private_lanes.borrow_mut().push(Rc::downgrade(&lane));
+        lane
+    }
+
+    /// A new connection, for holders that have a permit. Whatever goes wrong, no request has been sent.
     pub(super) async fn dial(
         &self,
         lane: &Lane,
         address: SocketAddr,
+        holders: &BackendHolders,
         patience: Duration,
-    ) -> Result<Stream, Reason> {
+    ) -> Result<(Stream, Descriptor), Reason> {
+        // Waiting for our own resources has a deadline of its own, which says nothing of the endpoint.
+        let descriptor =
+            timeout(patience, self.budget.descriptor(holders)).await.map_err(|_| Reason::Overloaded)?;
+        let socket = self.socket(address).await?;
         if !self.check.permits(address) {
             return Err(Reason::ForbiddenDestination);
         }
         let connect = async {
-            let tcp = connect(address).await.map_err(|error| match error.kind() {
-                io::ErrorKind::ConnectionRefused => Reason::ConnectRefused,
-                _ => Reason::ConnectFailed,
-            })?;
+            let tcp = connect(socket, address).await.map_err(|error| self.explain(&error))?;
             let Some(settings) = &lane.transport.tls else { return Ok(Stream::Plain(tcp)) };
             let make = || tls::Connector::new(settings, lane.transport.version, address.ip(), &self.provider);
             lane.tls.get_or_init(make).as_ref().ok_or(Reason::BackendTls)?.connect(tcp).await.map_err(
@@ -105,12 +127,99 @@ impl Pool {
                 },
             )
         };
-        timeout(patience, connect).await.map_err(|_| Reason::ConnectTimeout)?
+        Ok((timeout(patience, connect).await.map_err(|_| Reason::ConnectTimeout)??, descriptor))
+    }
+
+    /// The budget cannot know of a shortage on the whole node, or of a limit that was lowered since the start.
+    async fn socket(&self, address: SocketAddr) -> Result<TcpSocket, Reason> {
+        for _ in 0..SHORTAGE_ATTEMPTS {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
+            match socket.map_err(|error| self.explain(&error)) {
+                Err(Reason::Overloaded) => sleep(SHORTAGE_PAUSE).await,
+                outcome => return outcome,
+            }
+        }
+        Err(Reason::Overloaded)
+    }
+
+    /// Also asks for room, if the cause is a shortage of our own.
+    fn explain(&self, error: &io::Error) -> Reason {
+        match Errno::from_io_error(error) {
+            Some(Errno::CONNREFUSED) => Reason::ConnectRefused,
+            // `NOSPC` is from epoll. The last three mean that no local port is free.
+            Some(
+                Errno::MFILE
+                | Errno::NFILE
+                | Errno::NOBUFS
+                | Errno::NOMEM
+                | Errno::NOSPC
+                | Errno::ADDRNOTAVAIL
+                | Errno::ADDRINUSE
+                | Errno::AGAIN,
+            ) => {
+                tracing::debug!(%error, "cannot open a connection to a backend");
+                self.budget.ask_for_room(false);
+                Reason::Overloaded
+            }
+            _ => Reason::ConnectFailed,
+        }
     }
 }
 
-async fn connect(address: SocketAddr) -> io::Result<tokio::net::TcpStream> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+impl Lane {
+    fn new(endpoint: &Arc<Endpoint>, transport: &Transport, idle: Duration) -> Rc<Self> {
+        Rc::new(Self {
+            endpoint: Arc::downgrade(endpoint),
+            transport: transport.clone(),
+            tls: OnceCell::new(),
+            idle,
+            http1: RefCell::default(),
+            http2: RefCell::default(),
+            opening: Default::default(),
+        })
+    }
+
+    pub(super) fn endpoint(&self) -> Option<Arc<Endpoint>> {
+        self.endpoint.upgrade()
+    }
+
+    pub(super) fn leads_to(&self, endpoint: &Arc<Endpoint>, transport: &Transport) -> bool {
+        self.endpoint.as_ptr() == Arc::as_ptr(endpoint) && self.transport == *transport
+    }
+
+    /// For the lane's owner: whether it has a connection or a request, and an endpoint.
+    pub(super) fn is_alive(self: &Rc<Self>) -> bool {
+        self.endpoint.strong_count() > 0
+            && (Rc::strong_count(self) > 1 || self.http1.borrow().len() + self.http2.borrow().len() > 0)
+    }
+
+    fn sweep(&self, now: Instant) {
+        let is_listed = self.endpoint.strong_count() > 0;
+        self.http1.borrow_mut().retain_mut(|connection| is_listed && connection.is_usable(now, self.idle));
+        self.http2.borrow_mut().retain(|connection| is_listed && connection.is_usable(now, self.idle));
+    }
+}
+
+/// False when none is idle.
+fn close_oldest<'a>(lanes: impl Iterator<Item = &'a Rc<Lane>> + Clone) -> bool {
+    let mut times = Vec::new();
+    for lane in lanes.clone() {
+        times.extend(lane.http1.borrow().iter().map(|connection| connection.idle_since()));
+        times.extend(lane.http2.borrow().iter().filter_map(|connection| connection.idle_since()));
+    }
+    if times.is_empty() {
+        return false;
+    }
+    let position = times.len() / CLOSED_FRACTION;
+    let last = *times.select_nth_unstable(position).1;
+    for lane in lanes {
+        lane.http1.borrow_mut().retain(|connection| connection.idle_since() > last);
+        lane.http2.borrow_mut().retain(|connection| connection.idle_since().is_none_or(|since| since > last));
+    }
+    true
+}
+
+async fn connect(socket: TcpSocket, address: SocketAddr) -> io::Result<TcpStream> {
     tune(&(&socket).into())?;
     socket.connect(address).await
 }

@@ -31,10 +31,13 @@ pub enum Stage {
 }
 
 impl Failure {
+    /// The request got no permit for a connection, or lost it. Another endpoint would fare no better.
+    pub const SHED: Self = Self { reason: Reason::Overloaded, stage: Stage::Replying };
+
     /// A pooled connection that closes as we use it is an ordinary race, and says nothing about health.
     pub fn blames_endpoint(&self) -> bool {
         match self.stage {
-            Stage::Connecting => true,
+            Stage::Connecting => self.reason != Reason::Overloaded,
             Stage::Sent { reused } => {
                 self.reason == Reason::BackendTimeout || (self.reason == Reason::BackendClosed && !reused)
             }

@@ -13,14 +13,15 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use http::{HeaderMap, Response, StatusCode};
+use http::{HeaderMap, Response, StatusCode, Version};
 use tokio::io::AsyncReadExt;
 use tokio::task::coop::unconstrained;
 use tokio::time::Instant;
 
 use super::pool::Lane;
-use super::{Call, Download, Failure, Leg, Patience, Stage};
+use super::{Call, Download, Failure, Lease, Leg, Patience, Stage, private};
 use crate::body::{Next, Part, RequestBody};
+use crate::budget::{BackendPermit, Descriptor};
 use crate::spec::Reason;
 use crate::stream::Stream;
 use crate::timer::Silence;
@@ -34,21 +35,49 @@ const LARGE_READ: usize = 128 << 10;
 
 pub struct Connection {
     stream: Stream,
+    descriptor: Descriptor,
+    /// `None` while idle.
+    permit: Option<BackendPermit>,
     input: BytesMut,
     output: BytesMut,
     silence: Silence,
     /// Grows while reads fill the buffer.
     read_size: usize,
     idle_since: Instant,
+    /// The last response was a step of a sign-in, which another request must not interrupt.
+    is_signing_in: bool,
 }
 
 impl Connection {
+    fn new((stream, descriptor): (Stream, Descriptor), now: Instant) -> Box<Self> {
+        Box::new(Self {
+            stream,
+            descriptor,
+            permit: None,
+            input: BytesMut::new(),
+            output: BytesMut::new(),
+            silence: Silence::default(),
+            read_size: SMALL_READ,
+            idle_since: now,
+            is_signing_in: false,
+        })
+    }
+
+    pub(super) fn idle_since(&self) -> Instant {
+        self.idle_since
+    }
+
     /// For an idle connection. Unless the socket has signalled something, this makes no system call.
     pub(super) fn is_usable(&mut self, now: Instant, idle_limit: Duration) -> bool {
         let mut cx = Context::from_waker(Waker::noop());
         // A task that has used up its turn would find every socket pending, even a closed one.
         now.saturating_duration_since(self.idle_since) < idle_limit
             && pin!(unconstrained(self.stream.read(&mut [0]))).poll(&mut cx).is_pending()
+    }
+
+    fn check_permit(&self, cx: &mut Context<'_>) -> Result<(), Reason> {
+        let is_shed = self.permit.as_ref().is_some_and(|permit| permit.poll_shed(cx).is_ready());
+        if is_shed { Err(Reason::Overloaded) } else { Ok(()) }
     }
 
     /// False at the end of the stream.
@@ -74,20 +103,14 @@ pub(super) async fn send(
     spare: &mut HeaderMap,
     spelling: &mut Option<Bytes>,
 ) -> Result<Response<Download>, Failure> {
-    let pooled = std::iter::from_fn(|| if leg.fresh { None } else { leg.lane.http1.borrow_mut().pop() })
-        .find_map(|mut connection| connection.is_usable(leg.started, leg.pool.idle()).then_some(connection));
+    let permit = leg.permit()?;
+    let pooled = if leg.fresh { None } else { take_idle(&leg, call) };
     let reused = pooled.is_some();
     let mut connection = match pooled {
         Some(connection) => connection,
-        None => Box::new(Connection {
-            stream: leg.dial(call.patience).await?,
-            input: BytesMut::new(),
-            output: BytesMut::new(),
-            silence: Silence::default(),
-            read_size: SMALL_READ,
-            idle_since: leg.started,
-        }),
+        None => Connection::new(leg.dial(&permit, call.patience).await?, leg.started),
     };
+    connection.permit = Some(permit);
     head::write(call, body.length(), &mut connection.output);
     turn::after_the_others().await;
     let mut upload = Upload::new(body);
@@ -105,17 +128,26 @@ pub(super) async fn send(
     })?;
     *spelling = call.spelling.map(|_| raw);
     let keep_alive = keep_alive && !head::asks_to_close(call);
+    connection.permit.iter().for_each(BackendPermit::set_busy);
+    let is_challenged = private::challenges(&reply);
+    connection.is_signing_in = is_challenged && leg.signs_in;
 
     if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
-        if !upload.is_complete(&connection) {
+        let is_complete = upload.is_complete(&connection);
+        let Connection { stream, descriptor, permit, input, .. } = *connection;
+        let Some(permit) = permit.filter(|_| is_complete) else {
             return Err(Failure { reason: Reason::BadReply, stage: Stage::Replying });
-        }
-        let Connection { stream, input, .. } = *connection;
-        return Ok(reply.map(|()| Download::Tunnel(Box::new((stream, input.freeze())))));
+        };
+        let lease = Lease { _descriptor: descriptor, permit };
+        return Ok(reply.map(|()| Download::Tunnel(Box::new((stream, lease, input.freeze())))));
     }
     let mut transfer = Transfer {
         connection: Some(connection),
-        lane: leg.lane,
+        lane: if is_challenged {
+            call.caller.private.open(leg.pool, leg.endpoint, call.transport)
+        } else {
+            leg.lane
+        },
         upload,
         decoder,
         keep_alive,
@@ -128,6 +160,21 @@ pub(super) async fn send(
     Ok(reply.map(|()| download))
 }
 
+/// The most recently used, but for the steps of a sign-in.
+fn take_idle(leg: &Leg<'_>, call: &Call<'_>) -> Option<Box<Connection>> {
+    let mut idle = leg.lane.http1.borrow_mut();
+    loop {
+        // An HTTP/2 client's other requests come between the steps.
+        let may_interrupt = || leg.signs_in || call.added_by.is_none_or(|it| it.version != Version::HTTP_2);
+        let position = (idle.iter().rposition(|connection| connection.is_signing_in == leg.signs_in))
+            .or_else(|| idle.len().checked_sub(1).filter(|_| may_interrupt()))?;
+        let mut connection = idle.remove(position);
+        if connection.is_usable(leg.started, leg.lane.idle) {
+            return Some(connection);
+        }
+    }
+}
+
 fn poll_head(
     cx: &mut Context<'_>,
     connection: &mut Connection,
@@ -137,6 +184,7 @@ fn poll_head(
     spare: &mut HeaderMap,
     patience: Patience,
 ) -> Poll<Result<ReplyHead, Reason>> {
+    connection.check_permit(cx)?;
     upload.advance(cx, connection, body)?;
     while let Poll::Ready(open) = connection.poll_fill(cx) {
         if !open? {
@@ -147,7 +195,7 @@ fn poll_head(
         }
     }
     let (limit, reason) = match upload.awaits_client(connection) {
-        true => (patience.client, Reason::ClientTimeout),
+        true => (body.await_client(patience.client), Reason::ClientTimeout),
         false if upload.is_blocked(connection) => (patience.send, Reason::BackendTimeout),
         false => (patience.backend, Reason::BackendTimeout),
     };
@@ -170,12 +218,22 @@ impl Transfer {
         self.decoder.remaining()
     }
 
+    pub fn may_be_shed(&self) -> bool {
+        self.connection.as_ref().and_then(|connection| connection.permit.as_ref()?.status()).is_some()
+    }
+
+    pub fn check_permit(&self, cx: &mut Context<'_>) -> Result<(), Reason> {
+        self.connection.as_ref().map_or(Ok(()), |connection| connection.check_permit(cx))
+    }
+
     pub fn while_blocked(&mut self, cx: &mut Context<'_>, body: &mut RequestBody) -> Result<(), Reason> {
+        self.check_permit(cx)?;
         self.connection.as_mut().map_or(Ok(()), |connection| self.upload.advance(cx, connection, body))
     }
 
     pub fn poll_body(&mut self, cx: &mut Context<'_>, body: &mut RequestBody) -> Poll<Next> {
         let Some(connection) = &mut self.connection else { return Poll::Ready(Ok(None)) };
+        connection.check_permit(cx)?;
         self.upload.advance(cx, connection, body)?;
         let part = loop {
             match self.decoder.decode(&mut connection.input)? {
@@ -213,7 +271,7 @@ impl Transfer {
             if connection.read_size > SMALL_READ {
                 (connection.input, connection.read_size) = (BytesMut::new(), SMALL_READ);
             }
-            connection.idle_since = Instant::now();
+            (connection.idle_since, connection.permit) = (Instant::now(), None);
             connection.silence.broken();
             self.lane.http1.borrow_mut().push(connection);
         }
