@@ -35,6 +35,8 @@ pub struct Options {
     pub serve_without_class: bool,
     /// ingress-nginx's ConfigMap of settings.
     pub config_map: Option<NamespacedName>,
+    /// The operator has chosen to do without it.
+    pub no_config_map: bool,
     pub tcp_services: Option<NamespacedName>,
     /// Read only to report its entries.
     pub udp_services: Option<NamespacedName>,
@@ -114,6 +116,7 @@ impl Default for Options {
             class_by_name: false,
             serve_without_class: false,
             config_map: None,
+            no_config_map: false,
             tcp_services: None,
             udp_services: None,
             default_backend: None,

@@ -2,7 +2,7 @@
 //!
 //! The Host check stops a web page from reading it through a name of its own that resolves to loopback.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use clap::Args;
 use http::HeaderMap;
@@ -11,6 +11,9 @@ use ipnet::IpNet;
 use proxy::request::HostName;
 
 use crate::args::network;
+
+/// Istio's and Kuma's sidecars deliver outside traffic from here. Their `::6` is not loopback to begin with.
+const SIDECAR: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 6);
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Sockets")]
@@ -35,7 +38,8 @@ impl Guard {
     /// The error is for the client.
     pub fn check(&self, ends: Ends, headers: &HeaderMap) -> Result<(), &'static str> {
         let client = ends.client.to_canonical();
-        if !client.is_loopback() && !self.admin_allow.iter().any(|network| network.contains(&client)) {
+        let is_local = client.is_loopback() && client != SIDECAR;
+        if !is_local && !self.admin_allow.iter().any(|network| network.contains(&client)) {
             return Err("this is for loopback clients; use `kubectl port-forward`, or pass --admin-allow\n");
         }
         let host = headers.get(HOST).and_then(|host| HostName::parse(host.clone()).ok()).unwrap_or_default();

@@ -11,6 +11,10 @@ pub struct NginxFlags {
     #[arg(long, env = "POSTERN_CONFIGMAP", value_name = "NS/NAME")]
     configmap: Option<NamespacedName>,
 
+    /// Do without that ConfigMap, even if the source holds one with access rules
+    #[arg(long, env = "POSTERN_NO_CONFIGMAP", conflicts_with = "configmap")]
+    no_configmap: bool,
+
     /// Interpret the safe subset of snippet annotations
     #[arg(long, env = "POSTERN_ALLOW_SNIPPETS", switch = false)]
     allow_snippets: bool,
@@ -70,6 +74,7 @@ impl NginxFlags {
             class_by_name: self.ingress_class_by_name,
             serve_without_class: self.watch_ingress_without_class,
             config_map: self.configmap.clone(),
+            no_config_map: self.no_configmap,
             tcp_services: self.tcp_services_configmap.clone(),
             udp_services: self.udp_services_configmap.clone(),
             default_backend: self.default_backend_service.clone(),

@@ -1,6 +1,6 @@
 //! Parsers for flag values. Each error says what a good value looks like.
 
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -17,10 +17,8 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
 }
 
 pub fn network(text: &str) -> Result<IpNet, String> {
-    let text = text.trim();
-    text.parse()
-        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
-        .map_err(|_| "write an address or a CIDR range, such as `10.0.0.0/8`".to_owned())
+    proxy::spec::parse_network(text.trim())
+        .ok_or_else(|| "write an address or a CIDR range, such as `10.0.0.0/8`".to_owned())
 }
 
 /// A bare number is seconds.

@@ -139,7 +139,8 @@ async fn it_compresses_text_and_never_holds_an_event_back() {
 
 #[tokio::test]
 async fn it_says_whose_word_on_the_clients_address_is_believed() {
-    let sites = [site("a", &[]), site("listed", &[("allowlist-source-range", "192.0.2.1")])];
+    let allowing = |name, address| site(name, &[("allowlist-source-range", address)]);
+    let sites = [site("a", &[]), allowing("listed", "192.0.2.1"), allowing("last", "192.0.2.2")];
     let mut proxy = configured().serve((&sites, settings([]))).await;
     let (forwarded, chain) = (("use-forwarded-headers", "true"), "192.0.2.1, 192.0.2.2, 10.0.0.1");
     let cases: [(&[_], _, _, _); 7] = [
@@ -174,7 +175,10 @@ async fn it_says_whose_word_on_the_clients_address_is_believed() {
         let [address, chain, scheme, host] = ["x-real-ip", "x-forwarded-for", "x-forwarded-proto", "host"]
             .map(|name| echo.header(name).unwrap());
         assert_eq!((address, chain, &*format!("{scheme} {host}")), (client, sent_chain, origin), "{keys:?}");
-        assert_eq!(get("http://listed.test/").await.status == 200, client == "192.0.2.1", "{keys:?}");
+        // The first address is the client's own word, so no list believes it.
+        assert_eq!(get("http://listed.test/").await.status, 403, "{keys:?}");
+        let is_by_chain = ["192.0.2.1", "192.0.2.2"].contains(&client);
+        assert_eq!(get("http://last.test/").await.status == 200, is_by_chain, "{keys:?}");
     }
 
     proxy.apply((&sites, settings([("use-proxy-protocol", "true")]))).await;

@@ -1,12 +1,13 @@
 //! The kinds of value that annotations and ConfigMap keys share, in ingress-nginx's syntax.
 
-use std::net::IpAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, StatusCode};
-use ipnet::{IpNet, Ipv4Net};
-use proxy::spec::{Anchor, Case, Cipher, Name, Pattern, Template, TlsVersions, is_reserved_header};
+use ipnet::IpNet;
+use proxy::spec::{
+    Anchor, Case, Cipher, Name, Pattern, Template, TlsVersions, is_reserved_header, parse_network,
+};
 
 use super::{Refusal, not_one_of};
 use crate::key::is_dns_name;
@@ -142,7 +143,9 @@ pub(crate) fn reference(value: &str) -> Parsed<Reference> {
 /// An empty item is an error: an empty allow-list must not read as no allow-list.
 pub(crate) fn networks(list: &str) -> Parsed<Vec<IpNet>> {
     let items = list.split(',').map(str::trim);
-    items.map(|item| network(item).ok_or_else(|| not_one_of(item, "an IP address or a CIDR range"))).collect()
+    items
+        .map(|item| parse_network(item).ok_or_else(|| not_one_of(item, "an IP address or a CIDR range")))
+        .collect()
 }
 
 pub(crate) fn tls_versions(list: &str) -> Parsed<TlsVersions> {
@@ -192,17 +195,4 @@ fn has_keyword(suite: &str, keyword: &str) -> bool {
         "AES128" | "AES256" | "CHACHA20" => has_part(keyword),
         name => name == suite,
     }
-}
-
-/// The address is read by the standard library, which refuses the leading zeros that some tools read as octal.
-pub(crate) fn network(item: &str) -> Option<IpNet> {
-    let network = match item.split_once('/') {
-        Some((address, length)) => IpNet::new(address.parse().ok()?, length.parse().ok()?).ok()?,
-        None => item.parse::<IpAddr>().ok()?.into(),
-    };
-    // Clients' addresses are compared unmapped, so a mapped range would otherwise cover nobody.
-    Some(match (network.addr().to_canonical(), network.prefix_len().checked_sub(96)) {
-        (IpAddr::V4(address), Some(length)) => Ipv4Net::new(address, length).ok()?.trunc().into(),
-        _ => network.trunc(),
-    })
 }

@@ -1,6 +1,8 @@
 //! Everything wrong or surprising in a set of objects: the compiler's diagnostics, and the analyses that are
 //! too slow, too dependent on the time or too much a matter of taste to run with every table.
 
+mod addresses;
+mod authorities;
 mod backends;
 mod certificates;
 mod classes;
@@ -13,6 +15,7 @@ mod shadows;
 
 use std::sync::Arc;
 
+pub(crate) use authorities::unusable_authorities;
 pub use excerpt::Excerpts;
 pub use gateway::obstacles;
 pub use migration::{Migration, Need};
@@ -76,7 +79,9 @@ pub(crate) fn live(
 ) -> Vec<Arc<Diagnostic>> {
     let timeless = known.iter().filter(|found| found.code != crate::Code::CertificateExpired).cloned();
     let ours = Ours::new(statuses);
-    let mut all: Vec<_> = timeless.chain(analyse(spec, &compiler.declared(), &ours, store, now).0).collect();
+    let mut all: Vec<_> = timeless
+        .chain(analyse(spec, &compiler.declared(), &ours, (store, compiler.options()), now).0)
+        .collect();
     sort(&mut all);
     all
 }
@@ -96,7 +101,7 @@ impl Pass {
         let mut compiler = Compiler::new(options.clone());
         let compiled = compiler.compile(store);
         let (declared, ours) = (compiler.declared(), Ours::new(&compiled.statuses));
-        let (found, regex_hosts) = analyse(&compiled.spec, &declared, &ours, store, now);
+        let (found, regex_hosts) = analyse(&compiled.spec, &declared, &ours, (store, &options), now);
         let mut gaps = Gaps::new(store, fetched);
         let all = compiled.diagnostics.into_iter().chain(found);
         let diagnostics = all.filter(|found| !gaps.explains(found)).collect();
@@ -108,7 +113,7 @@ fn analyse(
     spec: &Spec,
     declared: &[Declared],
     ours: &Ours,
-    store: &Store,
+    (store, options): (&Store, &Options),
     now: i64,
 ) -> (Vec<Arc<Diagnostic>>, Vec<RegexHost>) {
     let mut found = Vec::new();
@@ -116,6 +121,8 @@ fn analyse(
     shadows::analyse(spec, declared, &mut found);
     backends::analyse(spec, store, &mut found);
     certificates::analyse(spec, declared, ours, now, &mut found);
+    found.extend(unusable_authorities(spec, now));
+    addresses::analyse(spec, options, &mut found);
     gateway::analyse(spec, ours, store, &mut found);
     (found.into_iter().map(Arc::new).collect(), regex_hosts)
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use http::HeaderName;
-use ipnet::IpNet;
-use proxy::spec::{Compression, HeaderEdit, Name, RealAddress, Settings};
+use http::header::HOST;
+use proxy::spec::{Builtin, Compression, HeaderEdit, Name, RealAddress, Settings};
 
 use super::Report;
 use super::lookups::Reader;
@@ -35,8 +35,12 @@ pub(super) fn load(store: &Store, options: &Options, report: &mut Report) -> Glo
         }
     }
     globals.allow_snippets = options.allow_snippets || (globals.allow_snippets && globals.allow_critical);
-    globals.request_edits = edits(globals.request_headers.as_ref(), store, report);
-    globals.reply_edits = edits(globals.reply_headers.as_ref(), store, report);
+    globals.request_edits = edits(globals.request_headers.as_ref(), true, store, report);
+    if globals.send_original_uri {
+        let name = HeaderName::from_static("x-original-uri");
+        globals.request_edits.insert(0, HeaderEdit::set(name, Builtin::RequestUri));
+    }
+    globals.reply_edits = edits(globals.reply_headers.as_ref(), false, store, report);
     globals.compression = (globals.gzip || globals.brotli).then(|| Arc::new(compression(&globals)));
     globals
 }
@@ -44,11 +48,11 @@ pub(super) fn load(store: &Store, options: &Options, report: &mut Report) -> Glo
 pub(super) fn proxy_settings(globals: &Globals, options: &Options) -> Settings {
     let by_header = globals.proxy.believe_every_peer || globals.real_address;
     let real_address = (by_header || globals.proxy_protocol).then(|| {
-        let everyone = || vec![IpNet::V4(Default::default()), IpNet::V6(Default::default())];
         let header = globals.address_header.clone().unwrap_or(HeaderName::from_static("x-forwarded-for"));
         RealAddress {
-            peers: globals.trusted_peers.clone().unwrap_or_else(everyone),
+            peers: globals.trusted_peers.clone(),
             header: (!globals.proxy_protocol).then_some(header),
+            proxy_protocol: globals.proxy_protocol,
         }
     });
     let skips_unrouted = options.dialect == Some(Dialect::IngressNginx) && !globals.log_unrouted;
@@ -78,7 +82,13 @@ fn look_up<'a>(key: &NamespacedName, store: &'a Store, report: &mut Report) -> O
     })
 }
 
-fn edits(key: Option<&NamespacedName>, store: &Store, report: &mut Report) -> Vec<HeaderEdit> {
+/// A request header that cannot be written is removed, because the backend takes it for ours.
+fn edits(
+    key: Option<&NamespacedName>,
+    of_requests: bool,
+    store: &Store,
+    report: &mut Report,
+) -> Vec<HeaderEdit> {
     let Some(map) = key.and_then(|key| look_up(key, store, report)) else { return Vec::new() };
     let mut edits = Vec::new();
     for (name, value) in map.iter() {
@@ -87,6 +97,7 @@ fn edits(key: Option<&NamespacedName>, store: &Store, report: &mut Report) -> Ve
                 let cause = format!("{cause}, so this header is left out");
                 let diagnostic = Diagnostic::new(Code::IgnoredSetting, cause, "correct or remove it");
                 report.add(configmap::blame(map, name, diagnostic));
+                edits.extend(edit(name, "").ok().filter(|edit| of_requests && edit.name != HOST));
             }
             parsed => edits.extend(parsed),
         }

@@ -8,21 +8,23 @@ use crate::annotations::values::{
     Parsed, boolean, choice, ciphers, header_name, header_names, integer, invalid, items, networks, pattern,
     redirect_status, status, timeout, tls_versions,
 };
-use crate::annotations::{Snippets, not_one_of, set};
+use crate::annotations::{Refusal, Snippets, not_one_of, set};
 use crate::snippets::Context;
 
 type Parser = fn(&str, &mut Globals) -> Parsed<()>;
 
 #[rustfmt::skip]
 pub(super) const KEYS: &[Key] = &[
-    own("use-forwarded-headers", set!(proxy.believe_every_peer = boolean),
+    guard("use-forwarded-headers", set!(proxy.believe_every_peer = boolean),
         "Believe X-Forwarded-Proto, -Host and -Port from every peer, and the client's address from `proxy-real-ip-cidr`."),
-    own("enable-real-ip", set!(real_address = boolean), "Believe only the client's address, from `proxy-real-ip-cidr`."),
-    guard("use-proxy-protocol", set!(proxy_protocol = boolean), "Expect a PROXY protocol header from `proxy-real-ip-cidr`."),
-    guard("proxy-real-ip-cidr", set!(trusted_peers = networks), "The peers that may name the client's address (all)."),
+    guard("enable-real-ip", set!(real_address = boolean), "Believe only the client's address, from `proxy-real-ip-cidr`."),
+    guard("use-proxy-protocol", set!(proxy_protocol = boolean), "Expect a PROXY protocol header from every peer, and believe it from `proxy-real-ip-cidr`."),
+    guard("proxy-real-ip-cidr", set!(trusted_peers = networks), 
+        "The peers that may name the client's address (all). Where it covers all, access rules and limits judge the last public hop."),
     guard("forwarded-for-header", set!(address_header = header_name), "Where they name it (X-Forwarded-For)."),
     own("compute-full-forwarded-for", set!(full_chain = boolean),
         "With `use-forwarded-headers`, send the incoming X-Forwarded-For and the peer, not the client's address alone."),
+    own("proxy-add-original-uri-header", set!(send_original_uri = boolean), "Replace the client's X-Original-URI with its target."),
     own("generate-request-id", set!(make_request_id = boolean), "Make an X-Request-ID when the client sends none (`true`)."),
 
     own("allow-snippet-annotations", set!(allow_snippets = boolean),
@@ -45,6 +47,8 @@ pub(super) const KEYS: &[Key] = &[
     guard("block-cidrs", set!(blocked_networks = networks), "These clients get 403 on every Ingress's routes, unless they sign in to one with `satisfy: any`."),
     guard("block-user-agents", set!(blocked_agents = tests), "A list of whole values, `~regex` and `~*caseless regex` that get 403."),
     guard("block-referers", set!(blocked_referers = tests), "The same, for Referer."),
+    guard("limit-conn-zone-variable", by_address, "Limits count by the client's address, so only `$binary_remote_addr` and `$remote_addr` are valid."),
+    guard("bind-address", everywhere, "Only `0.0.0.0` and `::` are valid. Name another in `--http-addr` and `--https-addr`."),
     own("limit-req-status-code", set!(rate_status = |value| status(value, 400, 599)), "The status over a rate limit (503)."),
     own("limit-conn-status-code", set!(concurrent_status = |value| status(value, 400, 599)), "The status over `limit-connections` (503)."),
     auth("global-auth-url", "auth-url"),
@@ -63,6 +67,7 @@ pub(super) const KEYS: &[Key] = &[
     default("force-ssl-redirect"),
     default("use-port-in-redirects"),
     default("relative-redirects"),
+    default("preserve-trailing-slash"),
     own("http-redirect-code", set!(redirect_status = redirect_status),
         "The status of the HTTPS and `www` redirects: 301, 302, 307 or 308 (default)."),
     own("no-tls-redirect-locations", set!(paths_without_redirect = paths),
@@ -73,7 +78,7 @@ pub(super) const KEYS: &[Key] = &[
     own("hsts-preload", set!(hsts_preload = boolean), "`false` by default."),
     own("ssl-protocols", set!(tls.suites.versions = tls_versions), "`TLSv1.2`, `TLSv1.3` or both (default). Older versions are never spoken."),
     own("ssl-ciphers", set!(tls.suites.ciphers = ciphers), "An OpenSSL list that narrows our TLS 1.2 suites."),
-    own("ssl-reject-handshake", set!(proxy.refuse_unknown_names = boolean), "Fail the handshake for a name that no host has."),
+    guard("ssl-reject-handshake", set!(proxy.refuse_unknown_names = boolean), "Fail the handshake for a name that no host has."),
     own("use-http2", set!(proxy.refuse_http2 = |value| boolean(value).map(|on| !on)), "Offer HTTP/2 to clients (`true`)."),
     own("keep-alive", set!(proxy.idle_timeout = timeout), "Seconds to wait for a client's next request. It overrides `--idle-timeout`."),
 
@@ -105,12 +110,13 @@ pub(super) const KEYS: &[Key] = &[
     default("proxy-busy-buffers-size"),
     default("proxy-max-temp-file-size"),
 
-    own("proxy-set-headers", set!(request_headers = object), "`NS/NAME` of a ConfigMap of request headers. Values may have variables."),
+    guard("proxy-set-headers", set!(request_headers = object), "`NS/NAME` of a ConfigMap of request headers. Values may have variables."),
     own("add-headers", set!(reply_headers = object), "The same, for replies."),
     own("hide-headers", set!(hidden_headers = header_names), "Removed from backends' replies."),
     own("server-tokens", set!(name_ourselves = boolean), "Send our own Server header."),
     own("allow-backend-server-header", set!(pass_server_header = boolean), "Pass the backend's Server header on."),
     own("enable-underscores-in-headers", set!(proxy.allow_underscores = boolean), "Pass on request headers with `_` in their names."),
+    own("ignore-invalid-headers", only_on, "Headers with invalid names are always dropped, so `false` is not supported."),
     own("use-gzip", set!(gzip = boolean), "Compress replies."),
     own("gzip-level", set!(gzip_level = gzip_level), "From 1 (default) to 9."),
     own("gzip-min-length", set!(gzip_min_bytes = integer::<u64>), "Shorter replies are left alone (256)."),
@@ -138,6 +144,13 @@ pub(super) const KEYS: &[Key] = &[
     not_needed("lua-shared-dicts", TABLES),
     not_needed("client-header-buffer-size", "The buffer for a request's head grows as needed."),
     not_needed("max-worker-open-files", "The limit on open files is raised at start."),
+    not_needed("nginx-status-ipv4-whitelist", STATUS),
+    not_needed("nginx-status-ipv6-whitelist", STATUS),
+    not_needed("forwarded-for-proxy-protocol-header", "The client's address needs no header of nginx's own."),
+    unsupported("forwarded-host-header", "X-Original-Forwarded-Host always comes from X-Forwarded-Host."),
+    unsupported("ssl-early-data", "Early data can be replayed, and is never accepted."),
+    unsupported("use-geoip", GEOIP),
+    unsupported("use-geoip2", GEOIP),
     unsupported("large-client-header-buffers", "Use `--max-head-size`."),
     unsupported("client-header-timeout", "Use `--head-timeout`."),
     unsupported("client-body-timeout", "Use `--stall-timeout`."),
@@ -151,12 +164,18 @@ pub(super) const KEYS: &[Key] = &[
     unsupported("enable-opentelemetry", "We make no spans, and trace headers pass through."),
     unsupported("main-snippet", "It configures nginx's processes."),
     refused("http-snippet", "It may deny requests, so it cannot be ignored."),
+    refused("stream-snippet", "It may deny connections, so it cannot be ignored."),
+    refused("plugins", "Lua is never run, and a plugin may deny requests. Put its checks behind `global-auth-url`."),
+    refused("global-rate-limit-memcached-host", "No limit is shared between replicas. Use `limit-rps`."),
+    refused("modsecurity-snippet", FIREWALL),
     refused("enable-modsecurity", FIREWALL),
     refused("enable-owasp-modsecurity-crs", FIREWALL),
 ];
 
 const POOLS: &str = "Pools of connections size themselves.";
 const TABLES: &str = "Tables size themselves.";
+const STATUS: &str = "`/nginx_status` refuses every client.";
+const GEOIP: &str = "A rule that reads a GeoIP variable is invalid.";
 const FIREWALL: &str = "Put a web application firewall in front instead.";
 const RISKS: &[(&str, bool)] = &[("Critical", true), ("High", false), ("Medium", false), ("Low", false)];
 
@@ -186,6 +205,26 @@ const fn unsupported(name: &'static str, doc: &'static str) -> Key {
 
 const fn refused(name: &'static str, doc: &'static str) -> Key {
     Key { name, effect: Effect::Unsupported { is_guard: true, doc } }
+}
+
+fn by_address(value: &str, _: &mut Globals) -> Parsed<()> {
+    let is_address = matches!(value.trim(), "$binary_remote_addr" | "$remote_addr");
+    is_address.then_some(()).ok_or_else(|| Refusal::WithFix {
+        cause: "limits can count only by the client's address".to_owned(),
+        fix: "remove it. To count the clients behind a proxy, list that in `proxy-real-ip-cidr`".to_owned(),
+    })
+}
+
+fn everywhere(list: &str, _: &mut Globals) -> Parsed<()> {
+    let is_everywhere = items(list).all(|item| matches!(item, "0.0.0.0" | "::" | "[::]"));
+    is_everywhere.then_some(()).ok_or_else(|| Refusal::WithFix {
+        cause: "the sockets' addresses come from flags".to_owned(),
+        fix: "name the address in `--http-addr` and `--https-addr`, and remove this key".to_owned(),
+    })
+}
+
+fn only_on(value: &str, _: &mut Globals) -> Parsed<()> {
+    boolean(value)?.then_some(()).ok_or(Refusal::Unsupported)
 }
 
 fn object(value: &str) -> Parsed<NamespacedName> {

@@ -37,6 +37,7 @@ pub struct Globals {
     pub trusted_peers: Option<Vec<IpNet>>,
     pub address_header: Option<HeaderName>,
     pub full_chain: bool,
+    pub send_original_uri: bool,
     pub make_request_id: Option<bool>,
 
     pub blocked_networks: Vec<IpNet>,

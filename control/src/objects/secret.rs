@@ -62,11 +62,11 @@ impl Secret {
     /// `ca.crt`, with any `ca.crl`.
     pub fn authorities(&self) -> Result<&Arc<TrustRoots>, &SecretError> {
         let parse = || {
-            let roots = TrustRoots::from_pem(self.value("ca.crt")?)?;
-            Ok(Arc::new(match self.value("ca.crl") {
-                Err(SecretError::NoKey(_)) | Ok([]) => roots,
-                lists => roots.with_revocations(lists?)?,
-            }))
+            let lists = match self.value("ca.crl") {
+                Err(SecretError::NoKey(_)) => &[],
+                lists => lists?,
+            };
+            Ok(Arc::new(TrustRoots::for_whole_chains(self.value("ca.crt")?, lists)?))
         };
         self.authorities.get_or_init(parse).as_ref()
     }

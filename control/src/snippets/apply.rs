@@ -80,6 +80,7 @@ impl Snippet {
         let is_ours = |name: &HeaderName| matches!(name.as_str(), "x-real-ip" | "x-forwarded-for");
         set_headers(&self.block.http.headers, is_ours, &mut auth.request_edits);
         auth.method = self.block.auth_method.clone().unwrap_or(auth.method.clone());
+        auth.cache.take_if(|_| self.block.skips_auth_cache);
         if let RemoteHost::Named { target, .. } = &mut auth.service.host {
             secure(&Upstream::default(), &self.block.http, target);
         }

@@ -19,6 +19,7 @@ pub(super) struct Block {
     pub satisfy: Option<Satisfy>,
     pub auth_variables: Vec<(Name, Template)>,
     pub auth_method: Option<Method>,
+    pub skips_auth_cache: bool,
     /// Zero is no limit.
     pub max_body_bytes: Option<u64>,
     pub streams_bodies: bool,
@@ -69,6 +70,7 @@ impl Block {
         self.satisfy = later.satisfy.or(self.satisfy);
         self.auth_variables.extend(later.auth_variables);
         self.auth_method = later.auth_method.or(self.auth_method.take());
+        self.skips_auth_cache |= later.skips_auth_cache;
         self.max_body_bytes = later.max_body_bytes.or(self.max_body_bytes);
         self.streams_bodies |= later.streams_bodies;
         self.default_type = later.default_type.or(self.default_type.take());

@@ -3,11 +3,13 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use proxy::spec::{AddressRule, Anchor, Case, Name, Pattern, Satisfy, Step, Template, Variable, Verdict};
+use proxy::spec::{
+    AddressRule, Anchor, Case, Name, Pattern, Satisfy, Step, Template, Variable, Verdict, parse_network,
+};
 
 use super::syntax::Directive;
 use super::{Block, Context, Remark, Snippet, unsupported, upstream};
-use crate::annotations::values::{network, size};
+use crate::annotations::values::size;
 use crate::diagnostic::quoted;
 
 /// Of patterns, locations, header rules and variables, each. They multiply one another's cost in memory.
@@ -120,7 +122,14 @@ impl Interpreter {
     }
 
     fn directive(&mut self, directive: &Directive, scope: Scope, block: &mut Block) -> Result<(), Remark> {
-        match (directive.name.as_str(), &directive.words()[..]) {
+        let name = directive.name.as_str();
+        if unsupported::ignore(directive).is_some()
+            || name == "access_log"
+            || name.ends_with("_ssl_protocols")
+        {
+            unsupported::check_unread(directive)?;
+        }
+        match (name, &directive.words()[..]) {
             ("location", _) => self.location(directive)?,
             ("if", _) => self.branch(directive, scope, block)?,
             ("return", _) => block.push(self.reply(directive)?),
@@ -148,6 +157,10 @@ impl Interpreter {
             ("internal", []) => super::location::make_internal(block),
             // Such a location has no authentication to turn off.
             ("auth_basic" | "auth_request", ["off"]) if scope == Scope::Location => {}
+            // They keep some verdicts out of the cache, so we keep all of them out.
+            ("proxy_no_cache" | "proxy_cache_bypass", _) if scope == Scope::Auth => {
+                block.skips_auth_cache = true
+            }
             ("proxy_cache", ["off"]) => {}
             ("access_log", _) if scope == Scope::LocationIf => {
                 self.notice(
@@ -231,6 +244,6 @@ fn is_known(variable: &str) -> bool {
 }
 
 fn address_rule(directive: &Directive, verdict: Verdict) -> Result<AddressRule, Remark> {
-    let read = |word: &str| if word == "all" { Some(None) } else { network(word).map(Some) };
+    let read = |word: &str| if word == "all" { Some(None) } else { parse_network(word).map(Some) };
     Ok(AddressRule { verdict, network: directive.value("ADDRESS|CIDR|all", read)? })
 }

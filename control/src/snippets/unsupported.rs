@@ -2,6 +2,7 @@
 
 use super::Remark;
 use super::syntax::Directive;
+use crate::diagnostic::quoted;
 
 /// None of these decides who gets in or where a request goes. A final `*` stands for any ending.
 const TUNING: &[(&str, &str)] = &[
@@ -49,6 +50,23 @@ const ALTERNATIVES: &[(&str, &str)] = &[
     ("server_name", "use the `server-alias` annotation"),
     ("mirror*", "use the `mirror-target` annotation"),
 ];
+
+/// Directives that decide who gets in. A final `*` stands for any ending.
+const ACCESS: &[(&str, &str)] = &[(
+    "allow deny satisfy internal return rewrite if location auth_basic* auth_request* limit_except limit_req* \
+     limit_conn* ssl_verify_* ssl_client_certificate proxy_ssl_verify include modsecurity* access_by_lua*",
+    "end the directive before it with `;`",
+)];
+
+/// For a directive whose arguments are not read. After a missing `;` they hold the next one, which nginx would
+/// have refused to load, and which may be the access rule.
+pub(super) fn check_unread(directive: &Directive) -> Result<(), Remark> {
+    match directive.words().into_iter().find_map(|word| Some((word, find(ACCESS, word)?))) {
+        Some((word, fix)) => Err(directive.remark(format!("it runs on into {}", quoted(word)), fix)),
+        None if directive.block.is_some() => Err(directive.remark("it takes no block", "end it with `;`")),
+        None => Ok(()),
+    }
+}
 
 /// The notice for a directive that is safe to leave out.
 pub(super) fn ignore(directive: &Directive) -> Option<Remark> {

@@ -1,15 +1,16 @@
 //! Asks an auth service about a request. Only a 2xx admits it, and no redirect is followed.
 
+mod cache;
+
 use std::pin::Pin;
 use std::sync::Arc;
 
-use aws_lc_rs::digest::{Context, SHA256};
 use http::header::{HOST, SET_COOKIE, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
-use parking_lot::Mutex;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
-use super::expiring::Expiring;
+pub use self::cache::Verdicts;
+use self::cache::{Answer, Entry, Key};
 use super::send::{Errand, errand_headers, errand_target};
 use crate::body::RequestBody;
 use crate::exchange::{Exchange, ReplyBody};
@@ -18,25 +19,6 @@ use crate::request::names::{X_FORWARDED_FOR, X_REAL_IP, X_REQUEST_ID};
 use crate::request::{Client, HostName, RequestTarget};
 use crate::spec::{ExternalAuth, HostPattern, Reason, RemoteHost};
 use crate::table::LiveRoute;
-
-const MAX_CACHED: usize = 10_000;
-const MAX_CACHED_HEADER_BYTES: usize = 16 << 10;
-
-/// Cached answers, each with the rule that it was for.
-pub struct Verdicts(Mutex<Expiring<Vec<u8>, Cached>>);
-
-type Cached = (Arc<ExternalAuth>, Arc<Answer>);
-
-impl Default for Verdicts {
-    fn default() -> Self {
-        Self(Mutex::new(Expiring::new(MAX_CACHED)))
-    }
-}
-
-struct Answer {
-    status: StatusCode,
-    headers: HeaderMap,
-}
 
 pub async fn check(
     auth: &Arc<ExternalAuth>,
@@ -86,47 +68,34 @@ async fn answer(
     exchange: &Exchange,
 ) -> Result<Arc<Answer>, Reason> {
     let shared = &exchange.connection.worker.shared;
-    let ask = async || {
-        let answer = timeout(shared.config.timeouts.backend, ask(auth, route, exchange)).await;
+    let ask = async |headers| {
+        let answer = timeout(shared.config.timeouts.backend, ask(auth, headers, route, exchange)).await;
         answer.map_err(|_| Reason::BackendTimeout)?.map(Arc::new)
     };
-    let Some(cache) = &auth.cache else { return ask().await };
+    let Some(cache) = &auth.cache else { return ask(request_headers(auth, route, exchange)?).await };
 
-    let (origin, mut key) = (&route.spec.origin, Context::new(&SHA256));
-    for part in
-        [exchange.request.host.name(), &origin.object.namespace, &origin.object.name, &origin.declared_path]
+    let (origin, facts, verdicts) = (&route.spec.origin, exchange.facts(), &shared.gates.verdicts);
+    let place =
+        [exchange.request.host.name(), &origin.object.namespace, &origin.object.name, &origin.declared_path];
+    // Both addresses count, so that naming another client's does not fetch that client's verdict.
+    let values = [facts.expand(&cache.key)?, facts.expand_for_access(&cache.key)?];
+    let key = Key::new(place.map(str::as_bytes).into_iter().chain(values.iter().map(Vec::as_slice)));
+    let entry = verdicts.get(&key, auth);
+    if let Some(Entry::Answer(known)) = entry {
+        return Ok(known);
+    }
+    let headers = request_headers(auth, route, exchange)?;
+    if let Some(Entry::Varies(names)) = entry
+        && let Some(Entry::Answer(known)) = verdicts.get(&key.variant(&names, &headers), auth)
     {
-        key.update(&part.len().to_be_bytes());
-        key.update(part.as_bytes());
+        return Ok(known);
     }
-    key.update(&exchange.facts().expand(&cache.key)?);
-    let (key, verdicts) = (key.finish().as_ref().to_vec(), &shared.gates.verdicts.0);
-    if let Some((_, (_, known))) =
-        verdicts.lock().get(&key, Instant::now()).filter(|(_, (rule, _))| rule == auth)
-    {
-        return Ok(known.clone());
-    }
-
-    let answer = ask().await?;
-    let lifetime =
-        cache.lifetimes.iter().find(|(status, _)| status.is_none_or(|status| status == answer.status));
-    let size: usize = answer.headers.values().map(HeaderValue::len).sum();
-    // A cookie is for one client, whatever the key says.
-    let is_shareable = !answer.headers.contains_key(SET_COOKIE) && size <= MAX_CACHED_HEADER_BYTES;
-    if let Some((_, lifetime)) = lifetime.filter(|_| is_shareable) {
-        // Copied, so that the entry does not pin the connection's read buffer.
-        let headers = answer
-            .headers
-            .iter()
-            .map(|(name, value)| (name.clone(), header_value(value.as_bytes())))
-            .collect();
-        let (kept, now) = (Arc::new(Answer { status: answer.status, headers }), Instant::now());
-        verdicts.lock().insert(key, now + *lifetime, (auth.clone(), kept), now);
-    }
+    let answer = ask(headers.clone()).await?;
+    verdicts.insert(key, auth, &headers, &answer);
     Ok(answer)
 }
 
-async fn ask(auth: &ExternalAuth, route: &LiveRoute, exchange: &Exchange) -> Result<Answer, Reason> {
+fn request_headers(auth: &ExternalAuth, route: &LiveRoute, exchange: &Exchange) -> Result<HeaderMap, Reason> {
     let (request, facts) = (&exchange.request, exchange.facts());
     let host = match &auth.service.host {
         RemoteHost::Named { name, .. } => name.clone(),
@@ -138,8 +107,16 @@ async fn ask(auth: &ExternalAuth, route: &LiveRoute, exchange: &Exchange) -> Res
     headers.insert(X_REQUEST_ID, facts.request_id().clone());
     forwarded::describe_certificate(&route.spec.policies, &request.peer, &mut headers);
     facts.evaluate(&auth.request_edits)?.apply(&mut headers);
-    let target = errand_target(&auth.service.target, &facts)?;
+    Ok(headers)
+}
 
+async fn ask(
+    auth: &ExternalAuth,
+    headers: HeaderMap,
+    route: &LiveRoute,
+    exchange: &Exchange,
+) -> Result<Answer, Reason> {
+    let (request, target) = (&exchange.request, errand_target(&auth.service.target, &exchange.facts())?);
     let head = match &auth.service.host {
         RemoteHost::Named { name, target: service } if !is_served_here(name, &target, route, exchange) => {
             let (backend, transport) = (route.helper(service)?.clone(), service.transport.clone());
@@ -193,6 +170,7 @@ fn ask_here(
     inner.request.client = Client {
         secure: auth.service.is_https,
         behind_proxy: true,
+        is_subrequest: true,
         forwarded_host: None,
         ..outer.request.client.clone()
     };

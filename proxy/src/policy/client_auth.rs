@@ -17,7 +17,7 @@ pub fn check(auth: &Arc<ClientAuth>, policies: &Policies, request: &Request) -> 
     };
     let is_acceptable = match certificate {
         None => auth.demand != Demand::Required,
-        Some(certificate) => certificate.fault.is_none() || auth.demand == Demand::Unchecked,
+        Some(certificate) => certificate.fault().is_none() || auth.demand == Demand::Unchecked,
     };
     if !is_acceptable {
         let Some(page) = &auth.error_page else { return Err(Reason::ClientCertificate.into()) };
@@ -33,7 +33,7 @@ pub fn check(auth: &Arc<ClientAuth>, policies: &Policies, request: &Request) -> 
     if let Some(pattern) = &auth.subject {
         // Anyone can write any subject into a certificate that nobody vouches for.
         let subject = certificate
-            .filter(|certificate| certificate.fault.is_none())
+            .filter(|certificate| certificate.fault().is_none())
             .map(|found| found.subject.as_bytes());
         if !subject.map_or(Ok(false), |subject| pattern.is_match(subject)).map_err(Reason::from)? {
             return Err(OwnReply { status: StatusCode::FORBIDDEN, ..Reason::ClientCertificate.into() });

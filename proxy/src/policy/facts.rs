@@ -1,5 +1,6 @@
 //! Expands templates and tests conditions against one request.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use base64::Engine;
@@ -36,11 +37,23 @@ impl<'a> Facts<'a> {
     }
 
     pub fn expand(&self, template: &Template) -> Result<Vec<u8>, Reason> {
+        self.expand_with(template, None)
+    }
+
+    /// For a value that may decide who gets in. Its `$remote_addr` is the address that access rules judge.
+    pub fn expand_for_access(&self, template: &Template) -> Result<Vec<u8>, Reason> {
+        self.expand_with(template, Some(self.request.client.address))
+    }
+
+    fn expand_with(&self, template: &Template, address: Option<IpAddr>) -> Result<Vec<u8>, Reason> {
         let mut out = Vec::new();
         for piece in template.pieces() {
-            match piece {
-                Piece::Text(text) => out.extend_from_slice(text.as_bytes()),
-                Piece::Variable(variable) => drop(self.push(variable, &mut out)),
+            match (piece, address) {
+                (Piece::Variable(Variable::Builtin(Builtin::ClientAddress)), Some(address)) => {
+                    out.extend_from_slice(address.to_string().as_bytes());
+                }
+                (Piece::Text(text), _) => out.extend_from_slice(text.as_bytes()),
+                (Piece::Variable(variable), _) => drop(self.push(variable, &mut out)),
             }
             if out.len() > MAX_EXPANSION_BYTES {
                 return Err(Reason::RewriteFailed);
@@ -50,10 +63,10 @@ impl<'a> Facts<'a> {
     }
 
     pub fn holds(&self, condition: &Condition) -> Result<bool, Reason> {
-        let subject = self.expand(&condition.subject)?;
+        let subject = self.expand_for_access(&condition.subject)?;
         let outcome = match &condition.test {
             Test::IsSet => !matches!(subject[..], [] | [b'0']),
-            Test::Equals(other) => subject == self.expand(other)?,
+            Test::Equals(other) => subject == self.expand_for_access(other)?,
             Test::OneOf(values) => values.iter().any(|value| value.as_bytes() == subject),
             Test::Matches(pattern) => pattern.is_match(&subject)?,
         };

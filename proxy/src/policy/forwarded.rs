@@ -5,13 +5,16 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::{Facts, basic_credentials, header_value};
 use crate::request::names::{
-    X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PORT, claims_certificate, claims_identity, reads_as,
+    X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PORT, claims_address, claims_certificate, claims_identity,
+    is_vouched_for, reads_as,
 };
 use crate::request::{Added, AddedSet, Peer, Request, remove_where};
 use crate::spec::{Forwarding, HeaderEdit, Policies, Reason, Route};
 
 const X_ORIGINAL_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-original-forwarded-for");
 const X_ORIGINAL_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-original-forwarded-host");
+/// A backend may trust it because ingress-nginx wrote it.
+const X_FORWARDED_FOR_PROXY_PROTOCOL: HeaderName = HeaderName::from_static("x-forwarded-for-proxy-protocol");
 
 /// Turns the request's headers, with its added ones, into those that the backend gets. `target` is the chosen one's
 /// position.
@@ -88,7 +91,7 @@ pub fn chain(headers: &HeaderMap, peer: &Peer) -> HeaderValue {
 }
 
 fn describe_client(forwarding: Forwarding, request: &mut Request) {
-    let has_claims = request.headers.keys().any(claims_identity);
+    let has_claims = request.headers.keys().any(is_claim);
     let mut added = match forwarding {
         Forwarding::Strict => strict(request, has_claims),
         Forwarding::Lenient { full_chain, make_request_id } => {
@@ -112,10 +115,16 @@ fn describe_client(forwarding: Forwarding, request: &mut Request) {
 fn strict(Request { headers, client, peer, .. }: &mut Request, has_claims: bool) -> AddedSet {
     let mut added = AddedSet::default();
     if client.behind_proxy {
+        if has_claims && !client.is_subrequest {
+            let is_believed = |name: &HeaderName| {
+                is_vouched_for(name) || (name == X_FORWARDED_HOST && client.forwarded_host.is_some())
+            };
+            remove_where(headers, |name| claims_identity(name) && !is_believed(name));
+        }
         headers.insert(X_FORWARDED_FOR, chain(headers, peer));
     } else {
         if has_claims {
-            remove_where(headers, claims_identity);
+            remove_where(headers, is_claim);
         }
         added.insert(Added::For);
     }
@@ -127,8 +136,8 @@ fn strict(Request { headers, client, peer, .. }: &mut Request, has_claims: bool)
 }
 
 fn lenient(request: &mut Request, has_claims: bool, full_chain: bool, make_request_id: bool) -> AddedSet {
-    if request.client.believed {
-        request.headers.insert(HOST, request.best_host().as_sent().clone());
+    if let Some(host) = &request.client.forwarded_host {
+        request.headers.insert(HOST, host.as_sent().clone());
     }
     let Request { headers, client, peer, .. } = request;
     if has_claims {
@@ -143,8 +152,8 @@ fn lenient(request: &mut Request, has_claims: bool, full_chain: bool, make_reque
         if !client.believed {
             headers.remove(X_FORWARDED_PORT);
         }
-        if !client.behind_proxy {
-            remove_where(headers, claims_certificate);
+        if !client.is_subrequest {
+            remove_where(headers, |name| claims_certificate(name) || name == X_FORWARDED_FOR_PROXY_PROTOCOL);
         }
     }
     let mut added = AddedSet::default();
@@ -160,6 +169,10 @@ fn lenient(request: &mut Request, has_claims: bool, full_chain: bool, make_reque
     added.insert(Added::ForwardedScheme);
     added.insert(Added::Scheme);
     added
+}
+
+fn is_claim(name: &HeaderName) -> bool {
+    claims_identity(name) || claims_address(name)
 }
 
 fn join<'a>(values: impl Iterator<Item = &'a HeaderValue>) -> HeaderValue {

@@ -35,7 +35,7 @@ impl Script<'_> {
     fn step(&mut self, step: &Step) -> Result<ControlFlow<()>, OwnReply> {
         match step {
             Step::Set(name, value) => {
-                let value = self.facts().expand(value)?;
+                let value = self.facts().expand_for_access(value)?;
                 self.request.scope_mut().set(name, value);
             }
             Step::If(condition, steps) => {
@@ -86,7 +86,7 @@ impl Script<'_> {
         let captures = if condition.subject.pieces() == [Piece::Variable(Variable::Builtin(Builtin::Uri))] {
             self.facts().capture_path(pattern)?
         } else {
-            let subject = self.facts().expand(&condition.subject)?;
+            let subject = self.facts().expand_for_access(&condition.subject)?;
             let capture =
                 |group: std::ops::Range<usize>| Capture { decoded: subject[group].to_vec(), as_sent: None };
             pattern.captures(&subject)?.map(|groups| groups.into_iter().skip(1).map(capture).collect())

@@ -1,4 +1,7 @@
-//! Who sent a request. One address serves lists, limits and logs, and only trusted proxies can change it.
+//! Who sent a request. Only trusted proxies can name another address than their own.
+//!
+//! Where the settings trust everyone, headers and logs take a client's word, as ingress-nginx's did. Access rules and
+//! limits never do: they judge the last public hop.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -6,7 +9,7 @@ use http::{HeaderMap, HeaderValue};
 use ipnet::IpNet;
 
 use super::{HostName, TlsSession, names};
-use crate::spec::{Door, Settings};
+use crate::spec::{Door, RealAddress, Settings, is_listed_proxy};
 
 /// What stands between the clients and the proxy.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -46,6 +49,8 @@ pub struct Peer {
     pub address: IpAddr,
     /// `address`, formatted once for all of the connection's requests.
     pub text: HeaderValue,
+    /// The peer whose PROXY header named `address`.
+    pub balancer: Option<IpAddr>,
     /// Whether the connection is TLS, or stands for one that was.
     pub secure: bool,
     pub tls: Option<TlsSession>,
@@ -63,7 +68,7 @@ pub struct OwnPort {
 impl Peer {
     pub fn new(address: IpAddr, secure: bool) -> Self {
         let address = address.to_canonical();
-        Self { address, text: address_text(address), secure, tls: None, own_port: None }
+        Self { address, text: address_text(address), balancer: None, secure, tls: None, own_port: None }
     }
 
     pub fn door(&self) -> Door {
@@ -86,14 +91,19 @@ impl Peer {
 
 #[derive(Clone, Debug)]
 pub struct Client {
+    /// What access rules and limits judge. The client cannot choose it.
     pub address: IpAddr,
+    /// The address in headers and logs.
     pub text: HeaderValue,
     /// Whether the client used HTTPS, to us or to a trusted proxy.
     pub secure: bool,
-    /// Whether the peer is a trusted proxy, whose forwarding headers are believed.
+    /// Whether the peer is a trusted proxy, which vouches for the address, the scheme and the port.
     pub behind_proxy: bool,
-    /// Whether its word on the scheme, host and port is, which the table may grant to any peer.
+    /// Whether its word on the scheme and port is believed, which the table may grant to any peer.
     pub believed: bool,
+    /// We wrote the headers ourselves, so all of them are believed.
+    pub is_subrequest: bool,
+    /// Only the table can have it believed: most balancers pass on what the client sent.
     pub forwarded_host: Option<Box<HostName>>,
 }
 
@@ -106,25 +116,11 @@ impl Client {
             secure: peer.secure,
             behind_proxy,
             believed: behind_proxy || settings.believe_every_peer,
+            is_subrequest: false,
             forwarded_host: None,
         };
-        let real =
-            settings.real_address.as_ref().filter(|real| real.header.is_some() && real.covers(peer.address));
-        if behind_proxy || real.is_some() {
-            let header = real.and_then(|real| real.header.clone()).unwrap_or(names::X_FORWARDED_FOR);
-            // Each proxy appends its own peer, so everything left of the first stranger is that stranger's word.
-            let chain = headers.get_all(header).iter().rev();
-            for hop in
-                chain.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b',')).map_while(parse_hop)
-            {
-                client.address = hop;
-                if !edge.trusts(hop) && !real.is_some_and(|real| real.covers(hop)) {
-                    break;
-                }
-            }
-            if client.address != peer.address {
-                client.text = address_text(client.address);
-            }
+        if behind_proxy || peer.balancer.is_some() || settings.real_address.is_some() {
+            client.follow_proxies(peer, headers, edge, settings);
         }
         if client.believed {
             let first =
@@ -133,10 +129,43 @@ impl Client {
             let is_any =
                 |schemes: [&[u8]; 2]| schemes.iter().any(|scheme| proto.eq_ignore_ascii_case(scheme));
             client.secure = is_any([b"https", b"wss"]) || (peer.secure && !is_any([b"http", b"ws"]));
-            let host = first(names::X_FORWARDED_HOST).and_then(|host| HeaderValue::from_bytes(host).ok());
-            client.forwarded_host = host.and_then(|host| HostName::parse(host).ok()).map(Box::new);
+            if settings.believe_every_peer {
+                let host = first(names::X_FORWARDED_HOST).and_then(|host| HeaderValue::from_bytes(host).ok());
+                client.forwarded_host = host.and_then(|host| HostName::parse(host).ok()).map(Box::new);
+            }
         }
         client
+    }
+
+    /// Each proxy appends its own peer, so everything left of the first untrusted hop is that hop's word.
+    fn follow_proxies(&mut self, peer: &Peer, headers: &HeaderMap, edge: &Edge, settings: &Settings) {
+        let table = settings.real_address.as_ref();
+        let real = table.filter(|real| real.header.is_some() && real.covers(peer.address));
+        let header = real.and_then(|real| real.header.clone());
+        let header = header.or(self.behind_proxy.then_some(names::X_FORWARDED_FOR));
+        let lines = header.iter().flat_map(|header| headers.get_all(header).iter().rev());
+        let mut hops =
+            lines.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b',')).map_while(parse_hop);
+
+        let is_client = |hop: &IpAddr, real: Option<&RealAddress>| {
+            !is_listed_proxy(&edge.trusted_proxies, *hop) && !real.is_some_and(|real| real.vouches_for(*hop))
+        };
+        let mut judged = peer.balancer.filter(|balancer| is_client(balancer, table));
+        judged = judged.or(Some(peer.address).filter(|address| is_client(address, real)));
+        let mut named = None;
+        for hop in hops.by_ref() {
+            (named, judged) = (Some(hop), judged.or(Some(hop).filter(|hop| is_client(hop, real))));
+            if !edge.trusts(hop) && !real.is_some_and(|real| real.skips(hop)) {
+                break;
+            }
+        }
+        judged = judged.or_else(|| hops.find(|hop| is_client(hop, real)));
+        self.address = judged.or(named).unwrap_or(peer.address);
+        // Behind a PROXY header, ingress-nginx names the balancer when a trusted source names nobody.
+        let balancer = peer.balancer.filter(|_| real.is_some_and(|real| real.proxy_protocol));
+        if let Some(named) = named.or(balancer).filter(|named| *named != peer.address) {
+            self.text = address_text(named);
+        }
     }
 
     pub fn scheme(&self) -> &'static str {
@@ -181,6 +210,49 @@ mod tests {
         assert_eq!(client("10.0.0.1", &["198.51.100.1, unknown, 10.0.0.2"]), "10.0.0.2");
     }
 
+    /// What access rules judge and what headers name, when the table believes a header from `peers`.
+    fn by_table(peers: Option<&str>, connection: &str, chain: &str) -> String {
+        let peers = peers.map(|list| list.split(',').map(|item| item.parse().unwrap()).collect());
+        let real = RealAddress { peers, header: Some(names::X_FORWARDED_FOR), proxy_protocol: true };
+        let (source, balancer) =
+            connection.split_once(" via ").map_or((connection, None), |(a, b)| (a, Some(b)));
+        let peer = Peer {
+            balancer: balancer.map(|it| it.parse().unwrap()),
+            ..Peer::new(source.parse().unwrap(), false)
+        };
+        let headers = HeaderMap::from_iter([(names::X_FORWARDED_FOR, chain.parse().unwrap())]);
+        let settings = Settings { real_address: Some(real), ..Settings::default() };
+        let client = Client::identify(&peer, &headers, &Edge::default(), &settings);
+        format!("{} {}", client.address, client.text.to_str().unwrap())
+    }
+
+    #[test]
+    fn where_everyone_is_believed_the_last_public_hop_is_judged() {
+        for (connection, chain, expected) in [
+            ("10.0.0.1", "192.0.2.1, 192.0.2.2, 10.0.0.2", "192.0.2.2 192.0.2.1"),
+            ("10.0.0.1", "10.0.0.3, 10.0.0.2", "10.0.0.3 10.0.0.3"),
+            ("10.0.0.1", "192.0.2.1, unknown", "10.0.0.1 10.0.0.1"),
+            ("10.0.0.1", "10.0.0.9, ::ffff:192.0.2.2", "192.0.2.2 10.0.0.9"),
+            ("192.0.2.9", "10.0.0.3", "192.0.2.9 10.0.0.3"),
+            ("fd00::1", "2001:db8::1, 2001:db8::2, fd00::2", "2001:db8::2 fd00::2"),
+            ("2001:db8::9", "10.0.0.3", "2001:db8::9 2001:db8::9"),
+            ("192.0.2.9 via 10.0.0.1", "192.0.2.1", "192.0.2.9 192.0.2.1"),
+            ("192.0.2.9 via 10.0.0.1", "", "192.0.2.9 10.0.0.1"),
+            ("10.0.0.9 via 192.0.2.8", "10.0.0.3", "192.0.2.8 10.0.0.3"),
+        ] {
+            assert_eq!(by_table(None, connection, chain), expected, "{chain} from {connection}");
+        }
+        assert_eq!(by_table(Some("0.0.0.0/0"), "10.0.0.1", "192.0.2.1, 192.0.2.2"), "192.0.2.2 192.0.2.1");
+    }
+
+    #[test]
+    fn a_list_of_proxies_gives_one_address() {
+        let listed = Some("10.0.0.0/24,198.51.100.0/24");
+        assert_eq!(by_table(listed, "10.0.0.1", "192.0.2.1, 10.9.0.1, 198.51.100.1"), "10.9.0.1 10.9.0.1");
+        assert_eq!(by_table(listed, "198.51.100.1 via 10.0.0.1", "192.0.2.1"), "192.0.2.1 192.0.2.1");
+        assert_eq!(by_table(listed, "192.0.2.9 via 10.0.0.1", "192.0.2.1"), "192.0.2.9 192.0.2.9");
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
@@ -188,6 +260,8 @@ mod tests {
         fn a_stranger_cannot_choose_its_address(claim in "(10\\.0\\.0\\.1|192\\.0\\.2\\.1|[, :x]){0,6}") {
             prop_assert_eq!(client("203.0.113.9", &[&claim]), "203.0.113.9");
             prop_assert_eq!(client("10.0.0.1", &[&format!("{claim}, 203.0.113.9")]), "203.0.113.9");
+            let judged = by_table(None, "10.0.0.1", &format!("{claim}, 203.0.113.9"));
+            prop_assert!(judged.starts_with("203.0.113.9 "));
         }
     }
 }

@@ -29,6 +29,26 @@ pub mod names {
             || name.starts_with("ssl-client-")
     }
 
+    /// Whether it is a CDN's or a balancer's own header for the client's address.
+    pub fn claims_address(name: &HeaderName) -> bool {
+        matches!(
+            name.as_str(),
+            "true-client-ip"
+                | "client-ip"
+                | "x-client-ip"
+                | "x-cluster-client-ip"
+                | "cf-connecting-ip"
+                | "fastly-client-ip"
+                | "x-azure-clientip"
+                | "x-envoy-external-address"
+        )
+    }
+
+    /// Whether it is a claim that a trusted proxy writes itself. Balancers pass the others on from the client.
+    pub fn is_vouched_for(name: &HeaderName) -> bool {
+        [X_FORWARDED_FOR, X_FORWARDED_PORT, X_REQUEST_ID].contains(name)
+    }
+
     pub fn claims_certificate(name: &HeaderName) -> bool {
         name.as_str().starts_with("ssl-client-")
     }
@@ -61,7 +81,10 @@ pub(super) fn clean(request: &mut Request) {
     let is_allowed = |name: &HeaderName| {
         let dashed = HeaderName::try_from(name.as_str().replace('_', "-"));
         dashed.is_ok_and(|dashed| {
-            !is_unsafe(&dashed) && !is_reserved_header(&dashed) && !names::claims_identity(&dashed)
+            !is_unsafe(&dashed)
+                && !is_reserved_header(&dashed)
+                && !names::claims_identity(&dashed)
+                && !names::claims_address(&dashed)
         })
     };
     remove_where(headers, |name| is_unsafe(name) && !(request.allows_underscores && is_allowed(name)));
@@ -83,6 +106,7 @@ pub(crate) fn strip_trailers(trailers: &mut HeaderMap, refused: &[HeaderName]) {
         is_reserved_header(name)
             || is_unsafe(name)
             || names::claims_identity(name)
+            || names::claims_address(name)
             || name == HOST
             || refused.contains(name)
     });

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use rustls::pki_types::UnixTime;
+
 use crate::spec::ClientAuth;
 
 #[derive(Debug, Default)]
@@ -17,8 +19,10 @@ pub struct TlsSession {
 /// Every field is visible ASCII.
 #[derive(Debug, Default)]
 pub struct ClientCertificate {
-    /// Why it is not valid under the session's policy, if it is not.
-    pub fault: Option<&'static str>,
+    /// Why it was not valid under the session's policy, if it was not.
+    pub handshake_fault: Option<&'static str>,
+    /// When the first of its chain's revocation lists expires, in seconds since the Unix epoch.
+    pub lists_expire: Option<i64>,
     pub subject: String,
     pub issuer: String,
     pub serial: String,
@@ -27,10 +31,20 @@ pub struct ClientCertificate {
     pub pem: String,
 }
 
+impl ClientCertificate {
+    pub(crate) const LIST_EXPIRED: &str = "CRL has expired";
+
+    /// Why it is not valid now, if it is not. A connection may outlast a revocation list.
+    pub fn fault(&self) -> Option<&'static str> {
+        let is_past = |time: i64| time < UnixTime::now().as_secs().cast_signed();
+        self.handshake_fault.or(self.lists_expire.is_some_and(is_past).then_some(Self::LIST_EXPIRED))
+    }
+}
+
 impl TlsSession {
     /// The value of `ssl-client-verify`.
     pub fn verdict(&self) -> String {
-        match self.certificate.as_ref().map(|certificate| certificate.fault) {
+        match self.certificate.as_ref().map(|certificate| certificate.fault()) {
             None => "NONE".to_owned(),
             Some(None) => "SUCCESS".to_owned(),
             Some(Some(fault)) => format!("FAILED:{fault}"),

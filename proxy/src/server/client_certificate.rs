@@ -13,48 +13,42 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 use x509_parser::objects::{oid_registry, oid2abbrev};
-use x509_parser::prelude::{CertificateRevocationList, FromDer, X509Certificate, X509Name, X509Version};
+use x509_parser::prelude::{FromDer, X509Certificate, X509Name, X509Version};
 
 use crate::request::{ClientCertificate, is_reserved_in_component, push_escaped};
-use crate::spec::{ClientAuth, Demand, TrustRoots};
+use crate::spec::{ChainError, ChainOwner, ClientAuth, Demand, TrustRoots};
 
 const UNTRUSTED: &str = "unable to verify the first certificate";
 const EXPIRED: &str = "certificate has expired";
-const REVOKED: &str = "certificate revoked";
 
 #[derive(Debug)]
 pub struct Judge {
     auth: Arc<ClientAuth>,
     provider: Arc<CryptoProvider>,
     hints: Vec<DistinguishedName>,
-    /// `None` when the revocation lists cannot be used, and then nothing is valid.
+    /// `None` when there is no root, and then nothing is valid.
     chains: Option<Arc<dyn ClientCertVerifier>>,
 }
 
 impl Judge {
     pub fn new(auth: Arc<ClientAuth>, provider: Arc<CryptoProvider>) -> Self {
-        let chains = WebPkiClientVerifier::builder_with_provider(auth.roots.store.clone(), provider.clone())
-            .with_crls(auth.roots.revocations.iter().cloned())
-            .allow_unknown_revocation_status()
-            .build()
-            .inspect_err(|error| tracing::error!(%error, "every client certificate will be refused; issue a version 2 revocation list"));
-        Self { hints: auth.roots.store.subjects(), chains: chains.ok(), auth, provider }
+        let chains = WebPkiClientVerifier::builder_with_provider(auth.roots.store.clone(), provider.clone());
+        let authorities = auth.roots.certificates.iter().flat_map(parse);
+        let hints = authorities.map(|authority| authority.subject().as_raw().to_vec().into()).collect();
+        Self { hints, chains: chains.build().ok(), auth, provider }
     }
 
     /// `chain` is what the client sent, its own certificate first.
     pub fn judge(&self, chain: &[CertificateDer<'_>]) -> Option<ClientCertificate> {
-        let (der, intermediates) = chain.split_first()?;
-        let leaf = parse(der).ok()?;
-        // The client may have sent the root too.
-        let intermediates = intermediates.iter().filter(|sent| !self.auth.roots.certificates.contains(sent));
-        let intermediates: Vec<_> = intermediates.take(self.auth.depth.into()).cloned().collect();
+        let (der, sent) = chain.split_first()?;
+        let (leaf, roots, now) = (parse(der).ok()?, &self.auth.roots, UnixTime::now());
+        let is_version_1 = leaf.version() == X509Version::V1;
+        let intermediates = roots.intermediates(sent, if is_version_1 { 0 } else { self.auth.depth.into() });
         let fault = match &self.chains {
             None => Some(UNTRUSTED),
-            Some(_) if leaf.version() == X509Version::V1 => judge_version_1(&leaf, &self.auth.roots),
+            Some(_) if is_version_1 => judge_version_1(&leaf, roots),
             Some(chains) => {
-                chains.verify_client_cert(der, &intermediates, UnixTime::now()).err().map(|error| match error
-                {
-                    Error::InvalidCertificate(CertificateError::Revoked) => REVOKED,
+                chains.verify_client_cert(der, &intermediates, now).err().map(|error| match error {
                     Error::InvalidCertificate(
                         CertificateError::Expired | CertificateError::ExpiredContext { .. },
                     ) => EXPIRED,
@@ -62,8 +56,19 @@ impl Judge {
                 })
             }
         };
+        let check = || {
+            roots.check(der, &intermediates, ChainOwner::Client, now).map_err(|error| match error {
+                ChainError::NoRoot => UNTRUSTED,
+                ChainError::RootExpired(_) => EXPIRED,
+                ChainError::NoRevocationList => "unable to get certificate CRL",
+                ChainError::RevocationListExpired(_) => ClientCertificate::LIST_EXPIRED,
+                ChainError::Revoked => "certificate revoked",
+            })
+        };
+        let checked = fault.map_or_else(check, Err);
         Some(ClientCertificate {
-            fault,
+            handshake_fault: checked.err(),
+            lists_expire: checked.ok().filter(|time| *time < i64::MAX),
             subject: distinguished_name(leaf.subject()),
             issuer: distinguished_name(leaf.issuer()),
             serial: hex(&leaf.serial.to_bytes_be()).to_ascii_uppercase(),
@@ -91,10 +96,9 @@ impl ClientCertVerifier for Judge {
     ) -> Result<ClientCertVerified, Error> {
         if self.client_auth_mandatory() {
             let chain = Vec::from_iter([leaf].into_iter().chain(intermediates).cloned());
-            match self.judge(&chain).map(|judged| judged.fault) {
+            match self.judge(&chain).map(|judged| judged.fault()) {
                 Some(None) => {}
                 Some(Some(EXPIRED)) => return Err(CertificateError::Expired.into()),
-                Some(Some(REVOKED)) => return Err(CertificateError::Revoked.into()),
                 _ => return Err(CertificateError::UnknownIssuer.into()),
             }
         }
@@ -151,21 +155,10 @@ fn judge_version_1(leaf: &X509Certificate<'_>, roots: &TrustRoots) -> Option<&'s
         root.subject().as_raw() == leaf.issuer().as_raw()
             && leaf.verify_signature(Some(root.public_key())).is_ok()
     };
-    let revokes = |(_, list): (_, CertificateRevocationList<'_>)| {
-        list.issuer().as_raw() == leaf.issuer().as_raw()
-            && list.iter_revoked_certificates().any(|revoked| *revoked.serial() == leaf.serial)
-    };
     if !roots.certificates.iter().flat_map(parse).any(is_issuer) {
         Some(UNTRUSTED)
-    } else if !leaf.validity().is_valid() {
-        Some(EXPIRED)
     } else {
-        roots
-            .revocations
-            .iter()
-            .flat_map(|list| CertificateRevocationList::from_der(list))
-            .any(revokes)
-            .then_some(REVOKED)
+        (!leaf.validity().is_valid()).then_some(EXPIRED)
     }
 }
 

@@ -7,9 +7,11 @@ use std::sync::Arc;
 use base64::Engine;
 use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer, UnixTime};
 use rustls::sign::CertifiedKey;
-use x509_parser::prelude::{CertificateRevocationList, FromDer, GeneralName, X509Certificate};
+use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
+
+use super::{ChainError, ChainOwner, ChainRules};
 
 /// A chain and the private key of its leaf. Compared by its chain.
 pub struct Certificate {
@@ -101,47 +103,85 @@ impl fmt::Debug for Certificate {
 
 /// The authorities that a peer's certificate must chain to. Never empty.
 pub struct TrustRoots {
+    /// Where a chain may end.
     pub(crate) store: Arc<RootCertStore>,
     pub(crate) certificates: Vec<CertificateDer<'static>>,
-    pub(crate) revocations: Vec<CertificateRevocationListDer<'static>>,
+    pub(crate) rules: Option<ChainRules>,
 }
 
 impl TrustRoots {
+    /// A chain may end at any of them, as in Gateway API.
     pub fn from_pem(pem: &[u8]) -> Result<Self, CertificateError> {
+        Self::new(certificates(&tidy(pem)?)?, None)
+    }
+
+    /// A chain ends only at a self-signed one, as in nginx. `lists` are revocation lists in PEM or DER, or nothing.
+    pub fn for_whole_chains(pem: &[u8], lists: &[u8]) -> Result<Self, CertificateError> {
         let certificates = certificates(&tidy(pem)?)?;
-        let mut store = RootCertStore::empty();
-        for certificate in &certificates {
-            store.add(certificate.clone()).map_err(|_| CertificateError::BadCertificate)?;
-        }
-        Ok(Self { store: Arc::new(store), certificates, revocations: Vec::new() })
-    }
-
-    /// In DER.
-    pub fn certificates(&self) -> impl Iterator<Item = &[u8]> {
-        self.certificates.iter().map(|certificate| &certificate[..])
-    }
-
-    /// Adds revocation lists, in PEM or DER. They are checked for clients' certificates.
-    pub fn with_revocations(mut self, lists: &[u8]) -> Result<Self, CertificateError> {
         let parsed: Result<Vec<_>, _> =
             CertificateRevocationListDer::pem_slice_iter(tidy(lists)?.as_bytes()).collect();
-        self.revocations = parsed.map_err(|_| CertificateError::DamagedPem)?;
-        if self.revocations.is_empty() {
-            self.revocations.push(lists.to_vec().into());
+        let mut parsed = parsed.map_err(|_| CertificateError::DamagedPem)?;
+        if parsed.is_empty() && !lists.is_empty() {
+            parsed.push(lists.to_vec().into());
         }
-        let is_valid =
-            |list: &CertificateRevocationListDer<'_>| CertificateRevocationList::from_der(list).is_ok();
-        if self.revocations.iter().all(is_valid) {
-            Ok(self)
-        } else {
-            Err(CertificateError::BadRevocationList)
+        let rules = ChainRules::new(&certificates, &parsed)?;
+        Self::new(certificates, Some(rules))
+    }
+
+    fn new(
+        certificates: Vec<CertificateDer<'static>>,
+        rules: Option<ChainRules>,
+    ) -> Result<Self, CertificateError> {
+        let mut store = RootCertStore::empty();
+        for (position, certificate) in certificates.iter().enumerate() {
+            if rules.as_ref().is_none_or(|rules| rules.is_root(position)) {
+                store.add(certificate.clone()).map_err(|_| CertificateError::BadCertificate)?;
+            }
         }
+        Ok(Self { store: Arc::new(store), certificates, rules })
+    }
+
+    /// In DER, less the intermediates whose root is missing.
+    pub fn certificates(&self) -> impl Iterator<Item = &[u8]> {
+        let all = self.certificates.iter().zip(self.errors(ChainOwner::Backend, 0));
+        all.filter(|(_, error)| *error != Some(ChainError::NoRoot)).map(|(certificate, _)| &certificate[..])
+    }
+
+    /// For each authority, why all that it issues is refused at `now`, if it is.
+    pub fn errors(&self, owner: ChainOwner, now: i64) -> impl Iterator<Item = Option<ChainError>> {
+        (0..self.certificates.len())
+            .map(move |position| self.rules.as_ref()?.check_authority(position, owner, now).err())
+    }
+
+    /// What may stand between a peer's certificate and a root: at most `depth` of those that it sent, and ours.
+    pub(crate) fn intermediates<'a>(
+        &self,
+        sent: &[CertificateDer<'a>],
+        depth: usize,
+    ) -> Vec<CertificateDer<'a>> {
+        // The peer may have sent the root too.
+        let sent = sent.iter().filter(|sent| !self.certificates.contains(sent)).take(depth).cloned();
+        let is_intermediate = |position| self.rules.as_ref().is_some_and(|rules| !rules.is_root(position));
+        let ours = self.certificates.iter().enumerate().filter(|(position, _)| is_intermediate(*position));
+        sent.chain(ours.map(|(_, certificate)| certificate.clone())).collect()
+    }
+
+    /// For a chain whose signatures hold. Gives the time until which it is known not to be revoked.
+    pub(crate) fn check(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        owner: ChainOwner,
+        now: UnixTime,
+    ) -> Result<i64, ChainError> {
+        let now = now.as_secs().cast_signed();
+        self.rules.as_ref().map_or(Ok(i64::MAX), |rules| rules.check(leaf, intermediates, owner, now))
     }
 }
 
 impl PartialEq for TrustRoots {
     fn eq(&self, other: &Self) -> bool {
-        self.certificates == other.certificates && self.revocations == other.revocations
+        self.certificates == other.certificates && self.rules == other.rules
     }
 }
 

@@ -8,6 +8,7 @@ mod backend;
 mod certificate;
 mod headers;
 mod host;
+mod network;
 mod password;
 mod pattern;
 mod pattern_size;
@@ -21,6 +22,7 @@ mod settings;
 mod socket;
 mod template;
 mod tls;
+mod trust;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -30,6 +32,7 @@ pub use backend::*;
 pub use certificate::*;
 pub use headers::*;
 pub use host::*;
+pub use network::*;
 pub use password::*;
 pub use pattern::*;
 pub use pattern_size::*;
@@ -43,6 +46,7 @@ pub use settings::*;
 pub use socket::*;
 pub use template::*;
 pub use tls::*;
+pub use trust::*;
 
 /// A shared, immutable string. Tables repeat the same few names many times.
 pub type Name = Arc<str>;

@@ -1,11 +1,12 @@
 //! Settings that hold for all traffic and change with the table. Each adds to or overrides a flag.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use http::HeaderName;
 use ipnet::IpNet;
 
-use super::{BackendId, Template};
+use super::{BackendId, Template, is_private_address};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
@@ -26,18 +27,43 @@ pub struct Settings {
     pub log_only_routed: bool,
 }
 
-/// More peers that may name the client's address.
+/// More peers that may name the client's address, and where they do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RealAddress {
-    pub peers: Vec<IpNet>,
-    /// Where they name it. `None` is a PROXY protocol header, which they must then send.
+    /// `None` when the operator lists none.
+    pub peers: Option<Vec<IpNet>>,
     pub header: Option<HeaderName>,
+    /// Every connection starts with a PROXY protocol header, whether or not its peer is believed.
+    pub proxy_protocol: bool,
 }
 
 impl RealAddress {
-    pub fn covers(&self, peer: std::net::IpAddr) -> bool {
-        self.peers.iter().any(|network| network.contains(&peer))
+    /// Whether headers and logs take this peer's word.
+    pub fn covers(&self, peer: IpAddr) -> bool {
+        self.skips(peer) || (self.peers.is_none() && is_private_address(peer))
     }
+
+    /// Whether they look further along a chain than this hop. ingress-nginx's default is `0.0.0.0/0`.
+    pub fn skips(&self, hop: IpAddr) -> bool {
+        self.peers.as_ref().map_or(hop.is_ipv4(), |peers| peers.iter().any(|network| network.contains(&hop)))
+    }
+
+    /// Whether access rules and limits do.
+    pub fn vouches_for(&self, hop: IpAddr) -> bool {
+        self.peers.as_ref().map_or(is_private_address(hop), |peers| is_listed_proxy(peers, hop))
+    }
+
+    /// Whether it covers clients too, so that access rules may judge another address than the headers name.
+    pub fn covers_everyone(&self) -> bool {
+        self.peers.as_ref().is_none_or(|peers| peers.iter().any(|network| network.prefix_len() == 0))
+    }
+}
+
+/// A range of all addresses covers every client too, so it stands only for the private ones.
+pub(crate) fn is_listed_proxy(networks: &[IpNet], hop: IpAddr) -> bool {
+    networks
+        .iter()
+        .any(|network| network.contains(&hop) && (network.prefix_len() > 0 || is_private_address(hop)))
 }
 
 /// A port whose connections go to a backend as they are. It listens on the HTTP socket's address.

@@ -3,7 +3,9 @@
 use std::sync::{Arc, LazyLock};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{WebPkiServerVerifier, verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::client::{
+    Resumption, WebPkiServerVerifier, verify_server_cert_signed_by_trust_anchor, verify_server_name,
+};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -14,7 +16,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
-use crate::spec::{BackendTls, HttpVersion, PeerIdentity};
+use crate::spec::{BackendTls, ChainOwner, ChainRules, HttpVersion, PeerIdentity, TrustRoots};
 use crate::stream::Stream;
 
 /// Read when a backend first needs them.
@@ -55,6 +57,7 @@ impl Connector {
         };
         let verifier = Verifier {
             chains,
+            roots: tls.roots.clone(),
             identities: roots
                 .filter(|_| !tls.identities.is_empty())
                 .map(|roots| (roots, tls.identities.clone())),
@@ -73,7 +76,12 @@ impl Connector {
             None => builder.with_no_client_auth(),
         };
         config.enable_sni = tls.send_name;
-        config.resumption = rustls::client::Resumption::in_memory_sessions(16);
+        // A resumed session would outlast a revocation list.
+        let rules = tls.roots.as_ref().and_then(|roots| roots.rules.as_ref());
+        config.resumption = match rules.is_some_and(ChainRules::has_revocations) {
+            true => Resumption::disabled(),
+            false => Resumption::in_memory_sessions(16),
+        };
         if version == HttpVersion::Http2 {
             config.alpn_protocols = vec![b"h2".to_vec()];
         }
@@ -102,6 +110,8 @@ struct Verifier {
     /// Without it, we encrypt and do not authenticate: pods seldom have a certificate that anything vouches for.
     /// A signature by such a key proves nothing, and checking it would refuse X.509 version 1.
     chains: Option<Arc<WebPkiServerVerifier>>,
+    /// Those of `chains`, unless they are the system's.
+    roots: Option<Arc<TrustRoots>>,
     /// Names to look for in place of the one that we dial, with the roots of `chains`.
     identities: Option<(Arc<RootCertStore>, Vec<PeerIdentity>)>,
     depth: usize,
@@ -118,7 +128,14 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let Some(chains) = &self.chains else { return Ok(ServerCertVerified::assertion()) };
-        let intermediates = &intermediates[..self.depth.min(intermediates.len())];
+        let intermediates = &match &self.roots {
+            Some(roots) => roots.intermediates(intermediates, self.depth),
+            None => intermediates.iter().take(self.depth).cloned().collect(),
+        };
+        if let Some(roots) = &self.roots {
+            let checked = roots.check(leaf, intermediates, ChainOwner::Backend, now);
+            checked.map_err(|error| rustls::Error::General(format!("the chain is refused: {error:?}")))?;
+        }
         let Some((roots, identities)) = &self.identities else {
             return chains.verify_server_cert(leaf, intermediates, name, ocsp, now);
         };

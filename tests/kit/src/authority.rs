@@ -1,5 +1,7 @@
 //! A certificate authority, with its intermediates and revocation lists.
 
+use std::time::SystemTime;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateRevocationListParams, CertifiedIssuer, DnType,
@@ -61,12 +63,16 @@ impl Authority {
 
     /// The PEM of a list that revokes one certificate.
     pub fn revocation_list(&self, revoked: &Certificate) -> String {
+        self.revocation_list_until(revoked, date_time_ymd(2200, 1, 1).into())
+    }
+
+    pub fn revocation_list_until(&self, revoked: &Certificate, next_update: SystemTime) -> String {
         let signed = element(element(&revoked.der).0).0;
         let serial = element(signed.strip_prefix(VERSION_3).unwrap_or(signed)).0;
         let since = date_time_ymd(2020, 1, 1);
         let list = CertificateRevocationListParams {
             this_update: since,
-            next_update: date_time_ymd(2200, 1, 1),
+            next_update: next_update.into(),
             crl_number: 1.into(),
             issuing_distribution_point: None,
             revoked_certs: vec![RevokedCertParams {
