@@ -8,10 +8,11 @@ use anyhow::Context;
 use clap::Args;
 use control::bridge::{Bridge, BridgeMetrics, Config, Setup};
 use control::{Dialect, NamespacedName, Options};
-use http::StatusCode;
+use http::{StatusCode, Uri};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::admin::Scrapes;
 use crate::admin::port::{self, Figures, text};
 use crate::args::{ClusterFlags, ElectionFlags, Switch, address};
 use crate::logging::Log;
@@ -115,13 +116,11 @@ pub async fn run(flags: BridgeFlags, log: &Log) -> anyhow::Result<ExitCode> {
         output::write((serde_json::to_string_pretty(&config)? + "\n").as_bytes())?;
         return Ok(ExitCode::SUCCESS);
     }
-    let socket = TcpListener::from_std(proxy::listen(flags.admin_addr)?)?;
+    let socket = proxy::listen(flags.admin_addr)?;
     tracing::info!(admin = %socket.local_addr()?, "postern {} starting as a bridge", env!("CARGO_PKG_VERSION"));
     let (bridge, resignation) = Bridge::new(flags.cluster.cluster(), flags.setup(config));
-    let (metrics, figures) = (bridge.metrics(), Figures::new(bridge.metrics(), log.clone())?);
-    tokio::spawn(port::serve(socket, move |request, _| {
-        std::future::ready(answer(request.uri().path(), &metrics, &figures))
-    }));
+    let figures = Figures::new(bridge.metrics(), log.clone())?;
+    spawn_admin(socket, bridge.metrics(), Scrapes::new(move || figures.gather()))?;
     tokio::spawn(memory::keep_giving_back());
     let leave = async {
         tokio::select! {
@@ -160,12 +159,23 @@ impl BridgeFlags {
     }
 }
 
-fn answer(path: &str, metrics: &BridgeMetrics, figures: &Figures) -> port::Reply {
-    match path {
+/// On a thread of its own, so that no probe waits for a large translation.
+fn spawn_admin(socket: std::net::TcpListener, metrics: BridgeMetrics, scrapes: Scrapes) -> std::io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let socket = {
+        let _context = runtime.enter();
+        TcpListener::from_std(socket)?
+    };
+    let serving = port::serve(socket, move |request, _| answer(request.uri().clone(), metrics.clone(), scrapes.clone()));
+    std::thread::Builder::new().name("admin".to_owned()).spawn(move || runtime.block_on(serving)).map(drop)
+}
+
+async fn answer(uri: Uri, metrics: BridgeMetrics, scrapes: Scrapes) -> port::Reply {
+    match uri.path() {
         "/healthz" => text(StatusCode::OK, "ok\n"),
         "/readyz" if metrics.is_ready() => text(StatusCode::OK, "ready\n"),
         "/readyz" => text(StatusCode::SERVICE_UNAVAILABLE, "waiting for a complete view of the cluster\n"),
-        "/metrics" => port::scrape(&figures.gather()),
+        "/metrics" => scrapes.answer().await,
         _ => text(StatusCode::NOT_FOUND, "a bridge serves /healthz, /readyz and /metrics\n"),
     }
 }

@@ -1,12 +1,14 @@
-//! The admin port. It runs on the main thread, away from requests and compiles.
+//! The admin port. It runs on the main thread, which leaves all but the probes to others.
 //!
 //! Anyone may have the probes and the metrics. Everything else reveals configuration, and is behind the [`Guard`].
 
+mod connections;
 mod guard;
 mod live;
 mod page;
 pub mod port;
 mod reveal;
+mod scrapes;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -21,6 +23,7 @@ use tokio::sync::Mutex;
 use self::guard::Ends;
 pub use self::guard::Guard;
 use self::port::{Figures, Reply, reply, text};
+pub use self::scrapes::Scrapes;
 use crate::logging::Log;
 
 pub struct Admin {
@@ -28,16 +31,22 @@ pub struct Admin {
     inspector: Inspector,
     /// Answers about the whole table are made one at a time, which bounds their memory.
     turn: Arc<Mutex<()>>,
-    figures: Figures,
+    scrapes: Scrapes,
     leaving: AtomicBool,
     guard: Guard,
 }
 
 impl Admin {
     pub fn new(proxy: Proxy, controller: &Controller, log: Log, guard: Guard) -> prometheus::Result<Self> {
-        let figures = Figures::new(controller.metrics(), log)?;
+        let (figures, measured) = (Figures::new(controller.metrics(), log)?, proxy.clone());
+        let scrapes = Scrapes::new(move || {
+            let others = figures.gather();
+            let mut families = measured.metrics(&others);
+            families.extend(others);
+            families
+        });
         let (inspector, turn) = (controller.inspector(), Arc::default());
-        Ok(Self { proxy, inspector, turn, figures, leaving: AtomicBool::new(false), guard })
+        Ok(Self { proxy, inspector, turn, scrapes, leaving: AtomicBool::new(false), guard })
     }
 
     /// Fails readiness from now on.
@@ -53,7 +62,7 @@ impl Admin {
         match request.uri().path() {
             "/healthz" => text(StatusCode::OK, "ok\n"),
             "/readyz" => self.readiness(),
-            "/metrics" => self.metrics(),
+            "/metrics" => self.scrapes.answer().await,
             _ => match self.guard.check(ends, request.headers()) {
                 Ok(()) => self.reveal(request.uri().clone()).await,
                 Err(refusal) => text(StatusCode::FORBIDDEN, refusal),
@@ -80,12 +89,5 @@ impl Admin {
             0 => text(StatusCode::SERVICE_UNAVAILABLE, "waiting for the first complete table\n"),
             version => text(StatusCode::OK, format!("ready: table version {version}\n")),
         }
-    }
-
-    fn metrics(&self) -> Reply {
-        let others = self.figures.gather();
-        let mut families = self.proxy.metrics(&others);
-        families.extend(others);
-        port::scrape(&families)
     }
 }

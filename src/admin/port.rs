@@ -1,4 +1,6 @@
 //! What every admin port has: a bounded, read-only HTTP/1 server, and the process's own metrics.
+//!
+//! It always accepts, and a probe shares no limit with the requests that take time or have long responses.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -13,14 +15,14 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
-use prometheus::{IntCounter, IntGauge, Opts, Registry, TextEncoder};
-use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use prometheus::{IntCounter, IntGauge, Opts, Registry};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
 
+use super::connections::Connections;
 use super::guard::Ends;
 use crate::logging::Log;
 
-const MAX_CONNECTIONS: usize = 64;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
 /// Each connection carries one request, so this bounds a client that never reads its reply.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
@@ -39,28 +41,54 @@ pub async fn serve<F: Future<Output = Reply> + Send>(
     listener: TcpListener,
     answer: impl Fn(Request<Incoming>, Ends) -> F + Send + Sync + 'static,
 ) {
-    let (places, answer) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), Arc::new(answer));
-    while let Ok(place) = places.clone().acquire_owned().await {
+    let (answer, arrivals, slow) =
+        (Arc::new(answer), Connections::default(), Arc::new(Connections::default()));
+    loop {
         let Ok((stream, client)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;
         };
         let Ok(local) = stream.local_addr() else { continue };
         let (answer, ends) = (answer.clone(), Ends { client: client.ip(), local: local.ip() });
+        let (evicted, slow) = (arrivals.join(ends.client), slow.clone());
         tokio::spawn(async move {
-            let service = service_fn(|request: Request<Incoming>| async {
-                let reads = matches!(*request.method(), Method::GET | Method::HEAD);
-                Ok::<_, Infallible>(if reads { answer(request, ends).await } else { read_only() })
+            let is_slow = Notify::new();
+            let exchange = exchange(stream, |request| {
+                if !matches!(request.uri().path(), "/healthz" | "/readyz") {
+                    is_slow.notify_one();
+                }
+                answer(request, ends)
             });
-            let connection = hyper::server::conn::http1::Builder::new()
-                .timer(TokioTimer::new())
-                .header_read_timeout(HEAD_TIMEOUT)
-                .keep_alive(false)
-                .serve_connection(TokioIo::new(stream), service);
-            let _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
-            drop(place);
+            let evicted = async {
+                tokio::select! {
+                    biased;
+                    () = is_slow.notified() => {}
+                    _ = evicted => return,
+                }
+                let _ = slow.join(ends.client).await;
+            };
+            tokio::select! {
+                biased;
+                () = exchange => {}
+                () = evicted => {}
+            }
         });
+        // Lets it be read, before a flood behind it can push it out.
+        tokio::task::yield_now().await;
     }
+}
+
+async fn exchange<F: Future<Output = Reply>>(stream: TcpStream, answer: impl Fn(Request<Incoming>) -> F) {
+    let service = service_fn(|request: Request<Incoming>| async {
+        let reads = matches!(*request.method(), Method::GET | Method::HEAD);
+        Ok::<_, Infallible>(if reads { answer(request).await } else { read_only() })
+    });
+    let connection = hyper::server::conn::http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIMEOUT)
+        .keep_alive(false)
+        .serve_connection(TokioIo::new(stream), service);
+    let _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
 }
 
 impl Figures {
@@ -73,13 +101,6 @@ impl Figures {
     pub fn gather(&self) -> Vec<MetricFamily> {
         self.log_dropped.inc_by(self.log.dropped() - self.log_dropped.get());
         self.registry.gather()
-    }
-}
-
-pub fn scrape(families: &[MetricFamily]) -> Reply {
-    match TextEncoder::new().encode_to_string(families) {
-        Ok(page) => reply(StatusCode::OK, prometheus::TEXT_FORMAT, page),
-        Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
     }
 }
 

@@ -21,6 +21,7 @@ mod forwarding;
 mod gateway;
 mod observing;
 mod operating;
+mod probes;
 #[path = "../scenarios/mod.rs"]
 mod scenarios;
 

@@ -1,0 +1,31 @@
+//! Bounds a set of admin connections by closing old ones, so that a new one never waits for room.
+
+use std::collections::VecDeque;
+use std::net::IpAddr;
+use std::sync::{Mutex, PoisonError};
+
+use tokio::sync::oneshot;
+
+const MAX_CONNECTIONS: usize = 32;
+
+/// The oldest is first.
+#[derive(Default)]
+pub struct Connections(Mutex<VecDeque<(IpAddr, oneshot::Sender<()>)>>);
+
+impl Connections {
+    /// The receiver resolves when the connection must close, and dropping it leaves the set.
+    pub fn join(&self, client: IpAddr) -> oneshot::Receiver<()> {
+        let (sender, receiver) = oneshot::channel();
+        let mut open = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        open.retain(|(_, sender)| !sender.is_closed());
+        open.push_back((client, sender));
+        if open.len() > MAX_CONNECTIONS {
+            let held =
+                |position: &usize| open.iter().filter(|(other, _)| *other == open[*position].0).count();
+            // The oldest of the client that has the most.
+            let closed = (0..open.len()).rev().max_by_key(held);
+            closed.and_then(|position| open.remove(position));
+        }
+        receiver
+    }
+}
