@@ -17,10 +17,13 @@ use crate::exchange::Exchange;
 use crate::request::{Request, has_token};
 use crate::spec::{Compression, Policies, Reason, Throttle};
 use crate::timer::Timer;
+use crate::turn::Slices;
 use crate::upstream::Download;
 
 /// A throttled reply goes out in this many pieces a second.
 const PIECES_PER_SECOND: u64 = 10;
+/// Compressed in one go. At level 9, the worst data takes about a millisecond for this much.
+const GZIP_PIECE_BYTES: usize = 2048;
 
 pub struct Filter {
     gzip: Option<Gzip>,
@@ -79,6 +82,9 @@ impl Filter {
 
 struct Gzip {
     encoder: GzEncoder<Vec<u8>>,
+    /// Taken from the source, and not yet compressed.
+    held: Bytes,
+    slices: Slices,
     has_unflushed: bool,
     /// What ended the source, to follow our last bytes.
     end: Option<Option<Part>>,
@@ -115,7 +121,7 @@ impl Gzip {
             *tag = crate::policy::header_value(&[b"W/", tag.as_bytes()].concat());
         }
         let encoder = GzEncoder::new(Vec::new(), flate2::Compression::new(compression.level.clamp(1, 9)));
-        Some(Self { encoder, has_unflushed: false, end: None })
+        Some(Self { encoder, held: Bytes::new(), slices: Slices::default(), has_unflushed: false, end: None })
     }
 
     fn poll_next(
@@ -127,10 +133,16 @@ impl Gzip {
             if let Some(end) = &mut self.end {
                 return Poll::Ready(Ok(end.take()));
             }
+            if !self.held.is_empty() {
+                ready!(self.slices.poll_ready(cx));
+                let piece = self.held.split_to(self.held.len().min(GZIP_PIECE_BYTES));
+                self.slices.spend(|| self.encoder.write_all(&piece)).map_err(|_| Reason::BadReply)?;
+                continue;
+            }
             let written = match source(cx)? {
                 Poll::Ready(Some(Part::Data(data))) => {
-                    self.has_unflushed = true;
-                    self.encoder.write_all(&data)
+                    (self.held, self.has_unflushed) = (data, true);
+                    Ok(())
                 }
                 Poll::Ready(end) => {
                     self.end = Some(end);

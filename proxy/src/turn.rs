@@ -1,7 +1,20 @@
-//! Gathers the writes of one turn of the event loop.
+//! Shares the turns of a worker's event loop: gathers their writes, and spreads long work over many.
 
+use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::task::Poll;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use tokio::sync::oneshot;
+
+const SLICE: Duration = Duration::from_micros(500);
+
+thread_local! {
+    /// The tasks that wait for a slice. One task serves it for as long as it is not empty.
+    static QUEUE: RefCell<VecDeque<oneshot::Sender<()>>> = const { RefCell::new(VecDeque::new()) };
+}
 
 /// Lets the worker's other ready tasks run first. Called before a write, it makes the writes of a busy worker
 /// follow each other, so that the peer is woken once for all of them and not once for each.
@@ -17,4 +30,48 @@ pub async fn after_the_others() {
         Poll::Pending
     })
     .await
+}
+
+/// Cuts one task's long work into slices. The first is free. For each other, the task queues with the worker's other
+/// long work, of which one slice runs between two polls of the sockets, however many tasks there are.
+#[derive(Default)]
+pub struct Slices {
+    spent: Duration,
+    next: Option<oneshot::Receiver<()>>,
+}
+
+impl Slices {
+    /// Ready when the task may do a little more.
+    pub fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.spent >= SLICE {
+            let _ = ready!(Pin::new(self.next.get_or_insert_with(queue)).poll(cx));
+            *self = Self::default();
+        }
+        Poll::Ready(())
+    }
+
+    pub fn spend<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        let began = Instant::now();
+        let outcome = work();
+        self.spent += began.elapsed();
+        outcome
+    }
+}
+
+/// A slice is announced and not handed over, so a task that never uses its own holds up nobody.
+fn queue() -> oneshot::Receiver<()> {
+    let (sender, receiver) = oneshot::channel();
+    let is_first = QUEUE.with_borrow_mut(|queue| {
+        queue.push_back(sender);
+        queue.len() == 1
+    });
+    if is_first {
+        tokio::task::spawn_local(async {
+            while QUEUE.with_borrow(|queue| !queue.is_empty()) {
+                tokio::task::yield_now().await;
+                let _ = QUEUE.with_borrow_mut(VecDeque::pop_front).map(|next| next.send(()));
+            }
+        });
+    }
+    receiver
 }
