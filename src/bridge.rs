@@ -66,9 +66,9 @@ struct IngressFlags {
     #[arg(long, env = "POSTERN_ALLOW_WILDCARD_HOSTS")]
     allow_wildcard_hosts: bool,
 
-    /// Withhold each host that has a protection, for a Gateway that lacks regexes or ranks them otherwise
-    #[arg(long, env = "POSTERN_WITHHOLD_PROTECTED")]
-    withhold_protected: bool,
+    /// Withhold each host that has a protection [default: unless all of its class's Gateways are postern's]
+    #[arg(long, env = "POSTERN_WITHHOLD_PROTECTED", switch = true, default_value = None)]
+    withhold_protected: Option<bool>,
 
     /// Let other namespaces use a host as its owner does: a name, `*.name` (any depth) or `*`. `HOST=NAMESPACE` lets only that one [default: none]
     #[arg(long, env = "POSTERN_SHARE_HOST", value_name = "HOST,...", value_delimiter = ',')]
@@ -160,13 +160,19 @@ impl BridgeFlags {
 }
 
 /// On a thread of its own, so that no probe waits for a large translation.
-fn spawn_admin(socket: std::net::TcpListener, metrics: BridgeMetrics, scrapes: Scrapes) -> std::io::Result<()> {
+fn spawn_admin(
+    socket: std::net::TcpListener,
+    metrics: BridgeMetrics,
+    scrapes: Scrapes,
+) -> std::io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let socket = {
         let _context = runtime.enter();
         TcpListener::from_std(socket)?
     };
-    let serving = port::serve(socket, move |request, _| answer(request.uri().clone(), metrics.clone(), scrapes.clone()));
+    let serving = port::serve(socket, move |request, _| {
+        answer(request.uri().clone(), metrics.clone(), scrapes.clone())
+    });
     std::thread::Builder::new().name("admin".to_owned()).spawn(move || runtime.block_on(serving)).map(drop)
 }
 

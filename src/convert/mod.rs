@@ -11,11 +11,13 @@ use std::process::ExitCode;
 use anyhow::ensure;
 use clap::Args;
 use control::convert::{Parent, Settings, Translation, translate};
-use control::{NamespacedName, is_dns_name};
+use control::objects::Kind;
+use control::objects::gateway::Body;
+use control::{NamespacedName, Options, Store, is_dns_name};
 use proxy::spec::Name;
 
 use self::report::Conversion;
-use crate::args::{EdgeFlags, SourceFlags};
+use crate::args::{EdgeFlags, SourceFlags, Switch};
 use crate::diff::{Table, compare, probes};
 use crate::output::{self, Format, OutputFlags};
 use crate::requests::RequestFlags;
@@ -37,9 +39,9 @@ pub struct ConvertFlags {
     #[arg(long, help_heading = "Routes")]
     full_fidelity: bool,
 
-    /// Withhold each host that has a protection, for a Gateway that lacks regexes or ranks them otherwise
-    #[arg(long, help_heading = "Routes")]
-    withhold_protected: bool,
+    /// Withhold each host that has a protection [default: unless the Gateway's class is known to be postern's]
+    #[arg(long, help_heading = "Routes", switch = true, default_value = None)]
+    withhold_protected: Option<bool>,
 
     #[command(flatten)]
     requests: RequestFlags,
@@ -92,7 +94,8 @@ pub async fn run(flags: ConvertFlags) -> anyhow::Result<ExitCode> {
     let settings = Settings {
         wildcards: true,
         full_fidelity: flags.full_fidelity,
-        withhold_protected: flags.withhold_protected,
+        withhold_protected: (flags.withhold_protected)
+            .unwrap_or_else(|| !flags.gateway.is_postern(&loaded.store, &options)),
         redirect_whole_host: false,
         grpc_routes: true,
         makes_listeners: flags.gateway.gateway.is_none(),
@@ -134,6 +137,20 @@ pub async fn run(flags: ConvertFlags) -> anyhow::Result<ExitCode> {
 }
 
 impl ParentFlags {
+    /// A Gateway that is not in the source could be anyone's. A class that is not there goes by its name.
+    fn is_postern(&self, store: &Store, options: &Options) -> bool {
+        let body = |kind, key: &NamespacedName| store.resource(kind, key).map(|resource| &resource.body);
+        let class = match self.gateway.as_ref().map(|key| body(Kind::Gateway, key)) {
+            Some(Some(Body::Gateway(gateway))) => &gateway.gateway_class_name,
+            Some(_) => return false,
+            None => &self.gateway_class,
+        };
+        match body(Kind::GatewayClass, &NamespacedName::new("", class.clone())) {
+            Some(Body::Class(class)) => control::convert::is_postern(&class.controller_name, options),
+            _ => &**class == "postern",
+        }
+    }
+
     fn parent(&self, translation: &Translation) -> Parent {
         if let Some(gateway) = self.gateway.clone() {
             return Parent::Existing {

@@ -15,12 +15,13 @@ use tokio::time::Instant;
 
 use super::Setup;
 use super::note::Note;
-use super::plan::{Entry, Orphan, Plan, Step};
-use crate::cluster::api::{ApiError, collection};
+use super::orphans::Orphan;
+use super::plan::{Entry, Plan, Step};
+use crate::cluster::api::{ApiError, collection, items};
 use crate::cluster::publish::events::{self, Event};
 use crate::cluster::publish::{Statuses, Writer, next_view};
 use crate::objects::Kind;
-use crate::{NamespacedName, convert};
+use crate::{NamespacedName, convert, is_dns_name};
 
 /// A step is repeated after a quarter of the time for which it has been tried, within these bounds. The first is
 /// also the time that a watch has to show our write.
@@ -40,7 +41,9 @@ struct Report {
 
 struct Applier<'a> {
     writer: &'a Writer,
-    attempts: HashMap<NamespacedName, Attempt>,
+    controller: &'a str,
+    /// By route, and whether the step deletes it.
+    attempts: HashMap<(NamespacedName, bool), Attempt>,
     /// When a step of this pass may be tried again.
     due: Option<Instant>,
 }
@@ -66,7 +69,9 @@ enum Outcome {
 /// Never returns.
 pub(super) async fn lead(writer: &Writer, setup: &Setup, plans: Plans) {
     let (sender, reports) = watch::channel(Arc::default());
-    let routes = Applier { writer, attempts: HashMap::default(), due: None }.keep(plans.clone(), sender);
+    let controller = &setup.config.controller_name;
+    let routes =
+        Applier { writer, controller, attempts: HashMap::default(), due: None }.keep(plans.clone(), sender);
     let events = async {
         if setup.record_events {
             events::keep(writer.clone(), &setup.election, reports, Report::events).await;
@@ -121,7 +126,8 @@ impl Applier<'_> {
             let plan = plans.borrow_and_update().clone();
             let setbacks = self.pass(&plan, &plans).await;
             let wanted = HashSet::from_iter(steps(&plan).map(|step| &step.route));
-            self.attempts.retain(|key, attempt| wanted.contains(key) || attempt.not_before.elapsed() < PEACE);
+            self.attempts
+                .retain(|(key, _), attempt| wanted.contains(key) || attempt.not_before.elapsed() < PEACE);
             reports.send_replace(Arc::new(Report { plan: plan.clone(), setbacks }));
             next_view(&mut plans, self.due.take()).await;
         }
@@ -140,26 +146,37 @@ impl Applier<'_> {
                 setbacks.push((position, note));
             }
         }
-        for Orphan { step, unseen_owner } in plan.orphans.iter().take_while(|_| !is_stale()) {
-            self.take(step, unseen_owner.as_ref()).await;
+        for orphan in plan.orphans.iter().take_while(|_| !is_stale()) {
+            self.take(&orphan.step, Some(orphan)).await;
         }
         setbacks
     }
 
     /// `exposed` are the hostnames that lack a route for some protection.
     async fn apply(&mut self, entry: &Entry, exposed: &BTreeSet<&Option<Name>>) -> Outcome {
-        let is_held =
-            |step: &Step| step.forwards && exposed.iter().any(|host| convert::contains(&step.hostname, host));
+        let is_held = |step: &Step| {
+            step.forwards
+                && !step.is_urgent
+                && exposed.iter().any(|host| convert::contains(&step.hostname, host))
+        };
         let held = Vec::from_iter(entry.steps.iter().filter(|step| is_held(step)).map(|step| &step.hostname));
         // The routes of a host that is held back stay too, until their replacements can be written.
-        let is_due = |step: &&Step| {
+        let is_due = |step: &Step| {
             !(is_held(step) || (step.method == Method::DELETE && held.contains(&&step.hostname)))
         };
-        for step in entry.steps.iter().filter(is_due) {
-            match self.take(step, None).await {
-                Outcome::Written => {}
-                outcome => return outcome,
+        let mut setback = None;
+        for step in &entry.steps {
+            if !step.is_urgent && (setback.is_some() || !is_due(step)) {
+                continue;
             }
+            let outcome = self.take(step, None).await;
+            if let (Outcome::Failed(_), Some(deletion)) = (&outcome, &step.last_resort) {
+                self.take(deletion, None).await;
+            }
+            setback = setback.or(Some(outcome).filter(|outcome| *outcome != Outcome::Written));
+        }
+        if let Some(outcome) = setback {
+            return outcome;
         }
         let Some(host) = held.first() else { return Outcome::Written };
         let host = host.as_deref().unwrap_or("any host");
@@ -168,15 +185,16 @@ impl Applier<'_> {
     }
 
     /// Gives the last outcome again while it is too soon for another try.
-    async fn take(&mut self, step: &Step, unseen_owner: Option<&(Name, Box<str>)>) -> Outcome {
-        let last = self.attempts.get(&step.route).filter(|last| last.aim == step.aim);
+    async fn take(&mut self, step: &Step, orphan: Option<&Orphan>) -> Outcome {
+        let key = (step.route.clone(), step.method == Method::DELETE);
+        let last = self.attempts.get(&key).filter(|last| last.aim == step.aim);
         if last.is_some_and(|last| last.altered == Some(version(&step.body))) {
             return Outcome::Written;
         }
         if last.is_none_or(|last| last.not_before <= Instant::now()) {
             let (since, before) =
                 last.map_or((Instant::now(), None), |last| (last.since, Some(last.outcome.clone())));
-            let (outcome, altered) = match self.write(step, unseen_owner).await {
+            let (outcome, altered) = match self.write(step, orphan).await {
                 Ok(Some(stored)) => {
                     tracing::info!("done: {}", describe(step));
                     let is_altered = step.method != Method::DELETE && stored["spec"] != step.body["spec"];
@@ -191,22 +209,25 @@ impl Applier<'_> {
                 tracing::warn!("{}", note.text);
             }
             let not_before = Instant::now() + (since.elapsed() / 4).clamp(SHORTEST_WAIT, LONGEST_WAIT);
-            self.attempts
-                .insert(step.route.clone(), Attempt { aim: step.aim, since, not_before, outcome, altered });
+            self.attempts.insert(key.clone(), Attempt { aim: step.aim, since, not_before, outcome, altered });
         }
-        let attempt = &self.attempts[&step.route];
+        let attempt = &self.attempts[&key];
         self.due = self.due.into_iter().chain([attempt.not_before]).min();
         attempt.outcome.clone()
     }
 
     /// Gives the API server's reply, unless the plan was out of date.
-    async fn write(
-        &self,
-        step: &Step,
-        unseen_owner: Option<&(Name, Box<str>)>,
-    ) -> Result<Option<Value>, ApiError> {
+    async fn write(&self, step: &Step, orphan: Option<&Orphan>) -> Result<Option<Value>, ApiError> {
         let NamespacedName { namespace, name } = &step.route;
-        if let Some((owner, uid)) = unseen_owner {
+        if let Some(class) = orphan.and_then(|it| it.unseen_class.as_ref()).filter(|it| is_dns_name(it)) {
+            let named =
+                format!("{}?fieldSelector=metadata.name%3D{class}", collection(Kind::IngressClass, None));
+            let list = self.writer.get::<Value>(&named).await?;
+            if items(&list["items"]).any(|class| class["spec"]["controller"] == self.controller) {
+                return Ok(None);
+            }
+        }
+        if let Some((owner, uid)) = orphan.and_then(|it| it.unseen_owner.as_ref()) {
             // The watch of Ingresses may only be behind that of routes.
             match self
                 .writer

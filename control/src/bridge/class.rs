@@ -26,6 +26,7 @@ pub(super) struct Classes(pub BTreeMap<Name, Class>);
 pub(super) struct Class {
     pub drafts: BTreeMap<NamespacedName, Draft>,
     pub guards: Guards,
+    withholds: bool,
     /// As they were when the drafts were made.
     members: Vec<Arc<Ingress>>,
     last_valid: HashMap<NamespacedName, Arc<Ingress>>,
@@ -35,21 +36,22 @@ pub(super) struct Class {
 
 impl Classes {
     /// Translates again each class that something has changed for.
-    pub fn update(&mut self, store: &mut Store, setup: &Setup, metrics: &Metrics) {
+    pub fn update(&mut self, store: &mut Store, setup: &Setup, withheld: &[Name], metrics: &Metrics) {
         let changes = store.take_changes();
         let mut before = std::mem::take(&mut self.0);
         for object in store.classes().filter(|class| *class.spec.controller == setup.config.controller_name) {
             let name = &object.metadata.name;
             let Some(binding) = setup.config.classes.get(name) else { continue };
             let members = Vec::from_iter(store.ingresses().filter(|it| class_of(it) == Some(name)).cloned());
-            let known = before.remove(name);
+            let (known, withholds) = (before.remove(name), withheld.contains(name));
             let is_current = known.as_ref().is_some_and(|known| {
-                known.members.len() == members.len()
+                known.withholds == withholds
+                    && known.members.len() == members.len()
                     && known.members.iter().zip(&members).all(|(old, new)| old.routes_like(new))
                     && !changes.referable.iter().any(|(kind, key)| known.depends_on(*kind, key))
             });
             let mut class = known.unwrap_or_default();
-            class.members = members;
+            (class.members, class.withholds) = (members, withholds);
             if !is_current {
                 let started = Instant::now();
                 class.translate(object, binding, store, setup);
@@ -94,7 +96,8 @@ impl Class {
 
     fn translate(&mut self, class: &Arc<IngressClass>, binding: &Binding, store: &Store, setup: &Setup) {
         let screened = Vec::from_iter(self.members.iter().map(|it| screen(it, binding, setup.wildcards)));
-        let mut pass = Pass::new(class, screened.iter().map(|it| it.ingress.clone()), store, setup);
+        let mut pass =
+            Pass::new(class, screened.iter().map(|it| it.ingress.clone()), store, setup, self.withholds);
         self.lookups = std::mem::take(&mut pass.lookups);
         self.drafts = screened.iter().map(|it| (it.ingress.key(), pass.draft(it, binding))).collect();
 
@@ -116,7 +119,7 @@ impl Class {
         }
         if present.len() < screened.len() {
             let ingresses = present.iter().map(|it| it.ingress.clone()).chain(stand_ins);
-            pass = Pass::new(class, ingresses, store, setup);
+            pass = Pass::new(class, ingresses, store, setup, self.withholds);
             self.lookups.include(&pass.lookups);
             self.drafts.extend(present.iter().map(|it| (it.ingress.key(), pass.draft(it, binding))));
         }

@@ -13,7 +13,7 @@ use super::route::Route;
 use super::screen::Screened;
 use super::shape;
 use crate::annotations::{BRIDGE, NGINX, POSTERN};
-use crate::convert::{self, Finding, RuleSet, Settings};
+use crate::convert::{self, Finding, RuleSet, Settings, Shield};
 use crate::objects::{Ingress, IngressClass, Kind, Object};
 use crate::{Code, Diagnostic, Field, Lookups, Options, Severity, Store, compile};
 
@@ -31,8 +31,12 @@ pub(super) struct Draft {
     pub is_kept_canary: bool,
 }
 
-/// The hostnames that have a protection, each with the gravest kind.
-pub(super) type Guards = BTreeMap<Option<Name>, convert::Kind>;
+#[derive(Default)]
+pub(super) struct Guards {
+    /// The hostnames that have a protection, each with the gravest kind.
+    pub kinds: BTreeMap<Option<Name>, convert::Kind>,
+    pub shields: BTreeMap<Option<Name>, Shield>,
+}
 
 pub(super) struct Pass {
     pub guards: Guards,
@@ -56,6 +60,7 @@ impl Pass {
         ingresses: impl Iterator<Item = Arc<Ingress>>,
         store: &Store,
         setup: &Setup,
+        withhold_protected: bool,
     ) -> Self {
         let store =
             store.with_only(ingresses.map(Object::Ingress).chain([Object::IngressClass(class.clone())]));
@@ -68,14 +73,15 @@ impl Pass {
         };
         let settings = Settings {
             wildcards: setup.wildcards,
-            withhold_protected: setup.withhold_protected,
+            withhold_protected,
             redirect_whole_host: true,
             ..Settings::default()
         };
         let compiled = compile(&store, &options);
         let translation = convert::translate(&compiled.spec, &store, &options, &settings);
 
-        let (mut shares, mut guards) = (HashMap::<_, Share>::default(), Guards::new());
+        let mut shares = HashMap::<_, Share>::default();
+        let mut guards = Guards { shields: translation.shields, ..Guards::default() };
         for set in translation.rule_sets {
             shares.entry(set.owner.clone()).or_default().sets.push(set);
         }
@@ -85,7 +91,7 @@ impl Pass {
         for finding in translation.findings {
             if finding.kind.is_protection() {
                 let hostname = finding.host.as_ref().map(|host| host.replace("**", "*").into());
-                guards.entry(hostname).or_insert(finding.kind);
+                guards.kinds.entry(hostname).or_insert(finding.kind);
             }
             shares.entry(finding.object.clone()).or_default().findings.push(finding);
         }
@@ -118,7 +124,7 @@ impl Pass {
             draft.remarks.push(Note::warning("Manual", cause, fix));
         }
         for host in ingress.spec.rules.iter().filter(|_| !is_protected).map(|rule| &rule.host) {
-            if self.guards.get(host) == Some(&convert::Kind::Withheld) {
+            if self.guards.kinds.get(host) == Some(&convert::Kind::Withheld) {
                 let host = host.as_deref().unwrap_or("*");
                 let cause =
                     format!("{host}: the whole host is withheld, for a protection of another Ingress");

@@ -18,6 +18,7 @@ use crate::{NamespacedName, Store};
 pub(super) type Gateways = BTreeMap<NamespacedName, Gateway>;
 
 pub(super) struct Gateway {
+    pub class: NamespacedName,
     listeners: Vec<Listener>,
     pub addresses: Addresses,
 }
@@ -26,6 +27,7 @@ impl Gateway {
     pub fn new(gateway: Value) -> Self {
         let addresses = items(&gateway["status"]["addresses"]).filter(|it| it["type"] != "NamedAddress");
         Self {
+            class: NamespacedName::new("", gateway["spec"]["gatewayClassName"].as_str().unwrap_or_default()),
             listeners: Vec::deserialize(&gateway["spec"]["listeners"]).unwrap_or_default(),
             addresses: addresses.filter_map(|address| address["value"].as_str()?.parse().ok()).collect(),
         }

@@ -11,6 +11,7 @@ mod draft;
 mod listeners;
 mod metrics;
 mod note;
+mod orphans;
 mod plan;
 mod route;
 mod screen;
@@ -20,6 +21,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashSet;
+use proxy::spec::Name;
+use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
@@ -32,10 +35,12 @@ use self::route::Existing;
 use crate::cluster::publish::{Mandate, Writer};
 use crate::cluster::{Cluster, Mirror};
 use crate::objects::Kind;
-use crate::{ClusterSource, Election, Error, Options, Provenance, Resignation, Store};
+use crate::{ClusterSource, Election, Error, Options, Provenance, Resignation, Store, convert};
 
 /// A plan costs a pass over every route, so a storm of changes gets no more than one in this time.
 const PLAN_INTERVAL: Duration = Duration::from_millis(100);
+/// A bridge that may not list GatewayClasses starts after this long, and takes every Gateway for another's.
+const CLASSES_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What the operator chooses.
 pub struct Setup {
@@ -44,7 +49,8 @@ pub struct Setup {
     pub options: Options,
     /// Accept wildcard hosts, though a route's covers any number of labels.
     pub wildcards: bool,
-    pub withhold_protected: bool,
+    /// `None` withholds for each class that has a Gateway which is not postern's.
+    pub withhold_protected: Option<bool>,
     pub update_status: bool,
     pub record_events: bool,
     /// Log the writes, and make none.
@@ -64,6 +70,9 @@ struct Planner {
     cluster: Cluster,
     store: Store,
     gateways: Mirror<Gateway>,
+    /// Whether each is postern's. It is not watched when the operator has decided.
+    gateway_classes: Option<Mirror<bool>>,
+    started: Instant,
     /// `None` for a route that is not ours.
     routes: Mirror<Option<Existing>>,
     setup: Arc<Setup>,
@@ -112,7 +121,14 @@ impl Planner {
         let cluster = Cluster::start_on(source, &metrics.control, is_wanted).await?;
         let controller = setup.config.controller_name.clone();
         let if_ours = move |route| Existing::new(route, &controller);
+        let options = setup.options.clone();
+        let is_postern = move |class: Value| {
+            convert::is_postern(class["spec"]["controllerName"].as_str().unwrap_or_default(), &options)
+        };
+        let gateway_classes = || Mirror::start(&cluster, Kind::GatewayClass, None, is_postern);
         Ok(Self {
+            gateway_classes: setup.withhold_protected.is_none().then(gateway_classes),
+            started: Instant::now(),
             gateways: Mirror::start(&cluster, Kind::Gateway, None, Gateway::new),
             routes: Mirror::start(&cluster, Kind::HttpRoute, source.watch_namespace.clone(), if_ours),
             store: Store::new(Provenance::Cluster),
@@ -133,27 +149,48 @@ impl Planner {
                     if let Some(plan) = self.plan(&mut classes).await {
                         plans.send_replace(Arc::new(plan));
                     }
-                    (due, not_before) = (None, Instant::now() + PLAN_INTERVAL);
+                    not_before = Instant::now() + PLAN_INTERVAL;
+                    due = self.awaits_classes().then_some(not_before);
                     continue;
                 }
                 () = self.cluster.update(&mut self.store) => {}
                 () = self.gateways.update() => {}
+                () = update(&mut self.gateway_classes) => {}
                 () = self.routes.update() => {}
             }
             due.get_or_insert(not_before.max(Instant::now() + PLAN_INTERVAL / 10));
         }
     }
 
+    fn awaits_classes(&self) -> bool {
+        self.gateway_classes.as_ref().is_some_and(|it| it.objects.is_none())
+            && self.started.elapsed() < CLASSES_TIMEOUT
+    }
+
+    /// The IngressClasses whose protected hosts are withheld. A Gateway that is missing serves nothing.
+    fn withheld_classes(&self) -> Vec<Name> {
+        let classes = self.gateway_classes.as_ref().and_then(|it| it.objects.as_ref());
+        let is_foreign = |parent: &Parent| {
+            let gateway = self.gateways.objects.as_ref().and_then(|all| all.get(&parent.gateway()));
+            gateway.is_some_and(|gateway| classes.and_then(|all| all.get(&gateway.class)) != Some(&true))
+        };
+        let withheld = self.setup.config.classes.iter().filter(|(_, binding)| {
+            self.setup.withhold_protected.unwrap_or_else(|| binding.parents().any(is_foreign))
+        });
+        withheld.map(|(name, _)| name.clone()).collect()
+    }
+
     /// Nothing while a part of the picture is missing, since routes would be deleted or opened for the lack of it.
     async fn plan(&mut self, classes: &mut Classes) -> Option<Plan> {
-        if !self.cluster.is_complete() {
+        if !self.cluster.is_complete() || self.awaits_classes() {
             return None;
         }
+        let withheld = self.withheld_classes();
         // On another thread, so that a large class holds up neither the Lease nor the probes.
         let (mut moved, mut store) = (std::mem::take(classes), std::mem::take(&mut self.store));
         let (setup, metrics) = (self.setup.clone(), self.metrics.control.clone());
         let translation = tokio::task::spawn_blocking(move || {
-            moved.update(&mut store, &setup, &metrics);
+            moved.update(&mut store, &setup, &withheld, &metrics);
             (moved, store)
         });
         (*classes, self.store) =
@@ -176,5 +213,12 @@ impl Planner {
         }
         self.logged = warnings.into_iter().collect();
         plan
+    }
+}
+
+async fn update<T>(mirror: &mut Option<Mirror<T>>) {
+    match mirror {
+        Some(mirror) => mirror.update().await,
+        None => std::future::pending().await,
     }
 }

@@ -1,7 +1,7 @@
 //! Compares the drafts with the routes that exist, and decides every write. It does no I/O.
 //!
-//! An Ingress that is invalid, or waits for something, keeps the routes that it has. If those would leave a
-//! protection open, all of its paths are closed instead.
+//! An Ingress that is invalid, or waits for something, keeps the routes that it has. They gain the closed rules of a
+//! neighbour's new protection. If they would leave its own open, all of its paths are closed instead.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -16,8 +16,10 @@ use super::config::{Binding, Config, Parent};
 use super::draft::{Draft, Guards};
 use super::listeners::{self, Gateways};
 use super::note::Note;
+use super::orphans::Orphan;
 use super::route::{Acceptance, Existing, Route};
 use crate::cluster::publish::{Addresses, Seen, in_status};
+use crate::convert::Shield;
 use crate::objects::Ingress;
 use crate::{NamespacedName, Store, convert};
 
@@ -61,12 +63,10 @@ pub(super) struct Step {
     /// The same for as long as the step has the same aim, whichever version of the route it starts from.
     pub aim: u64,
     pub forwards: bool,
-}
-
-pub(super) struct Orphan {
-    pub step: Step,
-    /// The name and UID of its Ingress, if we have not seen that.
-    pub unseen_owner: Option<(Name, Box<str>)>,
+    /// The route, as it is, leaves a protected path open. So the step waits for nothing.
+    pub is_urgent: bool,
+    /// The route's deletion, for when an urgent update is refused.
+    pub last_resort: Option<Box<Step>>,
 }
 
 pub(super) struct World<'a> {
@@ -109,7 +109,8 @@ impl World<'_> {
                 plan.entries.push(entry);
             }
         }
-        plan.entries.sort_by_key(|entry| entry.guarded.is_empty());
+        plan.entries
+            .sort_by_key(|entry| (entry.guarded.is_empty(), !entry.steps.iter().any(|it| it.is_urgent)));
         let everywhere = self.addresses(self.config.classes.values().flat_map(|it| &it.parent_refs));
         for ingress in self.store.ingresses() {
             let (written, binding) = (in_status(&ingress.addresses), served.get(&ingress.key()));
@@ -117,17 +118,15 @@ impl World<'_> {
             // DNS records often follow the status, so they outlast a moment in which the Gateway has no address.
             let is_wrong = binding
                 .map_or(!written.is_disjoint(&everywhere), |_| !wanted.is_empty() && wanted != written);
-            if is_wrong {
+            let left = by_owner.remove(&(ingress.key(), ingress.metadata.uid.as_deref())).unwrap_or_default();
+            if is_wrong && !left.values().any(|route| self.is_another_bridges(route, Some(ingress))) {
                 plan.statuses.push((Seen { ingress: ingress.clone(), is_ours: binding.is_some() }, wanted));
             }
-            let left = by_owner.remove(&(ingress.key(), ingress.metadata.uid.as_deref())).unwrap_or_default();
-            let steps = left.into_iter().filter_map(|(key, route)| Step::delete(key, route));
-            plan.orphans.extend(steps.map(|step| Orphan { step, unseen_owner: None }));
+            plan.orphans
+                .extend(left.into_iter().filter_map(|(key, route)| self.orphan(key, route, Some(ingress))));
         }
-        for (key, route) in by_owner.into_values().flatten() {
-            let unseen_owner = Some(route.owner.clone());
-            plan.orphans.extend(Step::delete(key, route).map(|step| Orphan { step, unseen_owner }));
-        }
+        let unowned = by_owner.into_values().flatten();
+        plan.orphans.extend(unowned.filter_map(|(key, route)| self.orphan(key, route, None)));
         plan
     }
 
@@ -149,17 +148,17 @@ impl World<'_> {
         let can_attach = obstacles.is_empty();
         obstacles.extend_from_slice(&draft.obstacles);
 
-        let (state, steps, notes) = if draft.faults.is_empty() && obstacles.is_empty() {
+        let (state, mut steps, notes) = if draft.faults.is_empty() && obstacles.is_empty() {
             let steps = self.steps(ingress, draft.routes.iter(), owned);
             (if steps.is_empty() { State::Current } else { State::Pending }, steps, draft.remarks.clone())
         } else {
             let sealed = Vec::from_iter(draft.routes.iter().filter(|it| !is_taken(it)).map(Route::sealed));
             let steps = match leaves_open(owned, draft, guards) {
                 true => self.steps(ingress, sealed.iter(), owned),
-                false => {
-                    let strays = owned.iter().filter(|(_, route)| self.is_of_other_class(route, binding));
-                    strays.filter_map(|(key, route)| Step::delete(key, route)).collect()
-                }
+                false => owned
+                    .iter()
+                    .filter_map(|(key, route)| self.keep(ingress, key, route, binding, guards))
+                    .collect(),
             };
             let outcome = match owned.values().any(|route| route.spec.forwarded().next().is_some()) {
                 true => "its last good routes stay",
@@ -178,6 +177,14 @@ impl World<'_> {
                 causes.chain(draft.remarks.iter().filter(|_| draft.is_protected).cloned()).collect(),
             )
         };
+        for step in &mut steps {
+            let Some(route) = owned.get(&step.route).filter(|route| exposes(route, draft, guards)) else {
+                continue;
+            };
+            step.is_urgent = true;
+            step.last_resort =
+                Step::delete(&step.route, route).filter(|_| step.method == Method::PUT).map(Box::new);
+        }
         let closing =
             draft.routes.iter().filter(|route| draft.is_protected && route.spec.closed().next().is_some());
         let guarded = closing.map(|route| route.spec.hostname()).collect();
@@ -194,15 +201,7 @@ impl World<'_> {
         let (mut writes, mut stale) = (Vec::new(), owned.clone());
         for route in wanted {
             let existing = stale.remove(&route.key);
-            let step = route.body(ingress, &self.config.controller_name, existing).map(|body| Step {
-                route: route.key.clone(),
-                hostname: route.spec.hostname(),
-                method: if existing.is_some() { Method::PUT } else { Method::POST },
-                aim: hash((&route.spec, &ingress.metadata.uid)),
-                forwards: route.spec.forwarded().next().is_some(),
-                body,
-            });
-            writes.extend(step.map(|step| Write::new(step, route, existing)));
+            writes.extend(self.write(ingress, route, existing).map(|step| Write::new(step, route, existing)));
         }
         // An edit can move a closed rule to another of the host's routes, which must then have it first.
         writes.sort_by_key(|Write { step, .. }| (step.forwards, step.method != Method::POST));
@@ -213,6 +212,39 @@ impl World<'_> {
         }
         steps.extend(stale.into_iter().filter_map(|(key, route)| Step::delete(key, route)));
         steps
+    }
+
+    fn write(&self, ingress: &Ingress, route: &Route, existing: Option<&Existing>) -> Option<Step> {
+        route.body(ingress, &self.config.controller_name, existing).map(|body| Step {
+            route: route.key.clone(),
+            hostname: route.spec.hostname(),
+            method: if existing.is_some() { Method::PUT } else { Method::POST },
+            aim: hash((&route.spec, &ingress.metadata.uid)),
+            forwards: route.spec.forwarded().next().is_some(),
+            is_urgent: false,
+            last_resort: None,
+            body,
+        })
+    }
+
+    /// What a last good route needs, if anything, to stay safe.
+    fn keep(
+        &self,
+        ingress: &Ingress,
+        key: &NamespacedName,
+        route: &Existing,
+        binding: &Binding,
+        guards: &Guards,
+    ) -> Option<Step> {
+        if self.is_of_other_class(route, binding) {
+            return Step::delete(key, route);
+        }
+        match route.spec.shielded(unmet_shield(route, guards)?) {
+            Some(spec) => {
+                self.write(ingress, &Route { key: key.clone(), spec, upgrades: false }, Some(route))
+            }
+            None => Step::delete(key, route),
+        }
     }
 
     /// An Ingress that has left a public class must not stay public while it waits.
@@ -253,7 +285,7 @@ impl<'a> Write<'a> {
 
 impl Step {
     /// Nothing for a route that is being deleted already.
-    fn delete(key: &NamespacedName, Existing { metadata, spec, .. }: &Existing) -> Option<Self> {
+    pub fn delete(key: &NamespacedName, Existing { metadata, spec, .. }: &Existing) -> Option<Self> {
         metadata["deletionTimestamp"].is_null().then(|| Self {
             route: key.clone(),
             hostname: spec.hostname(),
@@ -261,6 +293,8 @@ impl Step {
             body: json!({"preconditions": {"uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"]}}),
             aim: hash(&metadata["uid"]),
             forwards: false,
+            is_urgent: false,
+            last_resort: None,
         })
     }
 }
@@ -272,17 +306,37 @@ fn leaves_open(owned: &Owned, draft: &Draft, guards: &Guards) -> bool {
             |wanted| owned.get(&route.key).is_some_and(|it| it.spec.closed().any(|found| found == wanted));
         !route.spec.closed().all(has)
     };
-    let overrides = |route: &&Existing| match guards.get(&route.spec.hostname()) {
+    (draft.is_protected && draft.routes.iter().any(lacks))
+        || owned.values().any(|it| overrides(it, draft, guards))
+}
+
+/// Whether the route, as it is, may forward what is now protected.
+fn exposes(route: &Existing, draft: &Draft, guards: &Guards) -> bool {
+    unmet_shield(route, guards).is_some()
+        || overrides(route, draft, guards)
+        || (draft.is_protected && unplaced(route, draft).next().is_some())
+}
+
+fn unmet_shield<'g>(route: &Existing, guards: &'g Guards) -> Option<&'g Shield> {
+    guards.shields.get(&route.spec.hostname()).filter(|shield| !route.spec.missing(shield).is_empty())
+}
+
+/// Whether no closed rule beside its own could make the route safe.
+fn overrides(route: &Existing, draft: &Draft, guards: &Guards) -> bool {
+    match guards.kinds.get(&route.spec.hostname()) {
         Some(convert::Kind::Withheld) => route.spec.forwarded().next().is_some(),
         // A regex has no precedence that can be relied on, outside the translation that placed it.
-        Some(_) => route.spec.forwarded().any(|found| {
-            let mut placed = draft.routes.iter().filter(|it| it.spec.hostname() == route.spec.hostname());
-            found["path"]["type"] == "RegularExpression"
-                && !placed.any(|it| it.spec.all_matches().any(|same| same == found))
-        }),
+        Some(_) => unplaced(route, draft).any(|found| found["path"]["type"] == "RegularExpression"),
         None => false,
-    };
-    (draft.is_protected && draft.routes.iter().any(lacks)) || owned.values().any(overrides)
+    }
+}
+
+/// The matches that the route forwards, and the draft does not.
+fn unplaced<'r>(route: &'r Existing, draft: &'r Draft) -> impl Iterator<Item = &'r Value> {
+    route.spec.forwarded().filter(|found| {
+        let mut placed = draft.routes.iter().filter(|it| it.spec.hostname() == route.spec.hostname());
+        !placed.any(|it| it.spec.forwarded().any(|same| same == *found))
+    })
 }
 
 fn hash(value: impl Hash) -> u64 {

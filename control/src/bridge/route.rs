@@ -2,15 +2,17 @@
 //! equal routes compare equal, and a field that someone else added is seen.
 
 use proxy::spec::Name;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::config::Parent;
 use super::note::Note;
+use super::screen::class_of;
 use crate::NamespacedName;
 use crate::annotations::BRIDGE;
 use crate::cluster::api::items;
-use crate::convert::RuleSet;
-use crate::convert::api::GROUP;
+use crate::convert::api::{GROUP, Match};
+use crate::convert::{RuleSet, Shield, fits_a_route};
 use crate::objects::{Ingress, Kind};
 
 const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "ingress-gateway-bridge");
@@ -86,6 +88,7 @@ impl Route {
         );
         metadata["labels"][MANAGED_BY.0] = MANAGED_BY.1.into();
         metadata["annotations"][format!("{BRIDGE}controller")] = controller.into();
+        metadata["annotations"][format!("{BRIDGE}class")] = class_of(owner).into();
         metadata["annotations"][format!("{BRIDGE}source")] = owner.key().to_string().into();
         let (version, kind) = (Kind::HttpRoute.api_version(), Kind::HttpRoute.name());
         existing
@@ -105,7 +108,7 @@ impl Spec {
 
     /// The matches of the rules that refuse their requests.
     pub fn closed(&self) -> impl Iterator<Item = &Value> {
-        self.matches(|rule| rule["backendRefs"][0].is_null() && rule["filters"][0].is_null())
+        self.matches(refuses)
     }
 
     pub fn forwarded(&self) -> impl Iterator<Item = &Value> {
@@ -114,6 +117,26 @@ impl Spec {
 
     pub fn all_matches(&self) -> impl Iterator<Item = &Value> {
         self.matches(|_| true)
+    }
+
+    /// The closed rules that it lacks.
+    pub fn missing(&self, shield: &Shield) -> Vec<Value> {
+        let read = |found| Match::deserialize(found).ok();
+        let forwarded = Vec::from_iter(self.forwarded().filter_map(read));
+        let closed = Vec::from_iter(self.closed().filter_map(read));
+        shield.missing(&forwarded, &closed).iter().map(|rule| json!(rule)).collect()
+    }
+
+    /// With those rules, if there is room for them.
+    pub fn shielded(&self, shield: &Shield) -> Option<Self> {
+        let mut spec = self.clone();
+        // Only an earlier list of protected hosts is closed by a header.
+        let is_outdated = |rule: &Value| refuses(&rule) && !rule["matches"][0]["headers"].is_null();
+        spec.0["rules"].as_array_mut()?.retain(|rule| !is_outdated(rule));
+        let missing = spec.missing(shield);
+        let rules = spec.0["rules"].as_array_mut()?;
+        rules.splice(..0, missing);
+        fits_a_route(rules.iter().map(|rule| items(&rule["matches"]).count())).then_some(spec)
     }
 
     fn matches(&self, of_rule: fn(&&Value) -> bool) -> impl Iterator<Item = &Value> {
@@ -136,6 +159,11 @@ impl Existing {
             status: route["status"].take(),
             metadata,
         })
+    }
+
+    /// The IngressClass that it was written for.
+    pub fn class(&self) -> Option<&str> {
+        self.metadata["annotations"][format!("{BRIDGE}class")].as_str()
     }
 
     /// With a note for each answer.
@@ -177,6 +205,10 @@ impl Existing {
         };
         self.spec.parents().map(&mut judge).max().unwrap_or(Acceptance::Unanswered)
     }
+}
+
+fn refuses(rule: &&Value) -> bool {
+    rule["backendRefs"][0].is_null() && rule["filters"][0].is_null()
 }
 
 fn each<'a>(object: &'a mut Value, list: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {

@@ -9,7 +9,7 @@ use super::config::Binding;
 use super::note::Note;
 use super::route::Route;
 use crate::convert::api::{Filter, Redirect, Rule};
-use crate::convert::{RuleSet, Schemes};
+use crate::convert::{RuleSet, Schemes, Shield};
 use crate::objects::Ingress;
 
 const MAX_STEM_BYTES: usize = 39;
@@ -36,13 +36,16 @@ pub(super) fn routes(
 
     // The listeners may be of either scheme, and cannot be told apart.
     let fix = "give the class `httpRedirectParentRefs`";
-    let closed = |sets: &[&RuleSet]| {
-        let rules =
-            sets.iter().flat_map(|set| set.rules.iter().map(|rule| (set.hostname.clone(), rule.clone())));
-        Vec::from_iter(rules.filter(|(_, rule)| rule.backend_refs.is_empty() && rule.filters.is_empty()))
+    let closed = |sets: &[&RuleSet], counts: &dyn Fn(&Rule) -> bool| {
+        let of_set = |set: &&RuleSet| {
+            let rules = set.rules.iter().filter(|rule| rule.refuses() && counts(rule));
+            Vec::from_iter(rules.flat_map(|rule| &rule.matches).map(|it| (set.hostname.clone(), it.clone())))
+        };
+        Vec::from_iter(sets.iter().flat_map(of_set))
     };
-    let closed_anyway = closed(&main);
-    if is_protected && closed(&plain).iter().any(|rule| !closed_anyway.contains(rule)) {
+    let closed_anyway = closed(&main, &|_| true);
+    if closed(&plain, &|rule| is_protected || Shield::made(rule)).iter().any(|it| !closed_anyway.contains(it))
+    {
         routes.extend(plain.iter().map(|set| make(set, true, &binding.parent_refs)));
         let cause = "a protection differs between HTTP and HTTPS, so every path is closed";
         return (routes.iter().map(Route::sealed).collect(), vec![Note::warning("Closed", cause, fix)]);

@@ -1,7 +1,7 @@
 //! The parts of Gateway API's standard channel that a translation writes.
 
 use proxy::spec::Name;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::NamespacedName;
 
@@ -98,6 +98,10 @@ pub struct Rule {
 }
 
 impl Rule {
+    pub fn refuses(&self) -> bool {
+        self.backend_refs.is_empty() && self.filters.is_empty()
+    }
+
     /// Its backends and mirrors.
     pub fn services(&self) -> impl Iterator<Item = &BackendRef> {
         let mirrors = self.filters.iter().filter_map(|filter| match filter {
@@ -108,7 +112,8 @@ impl Rule {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Match {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<PathMatch>,
@@ -119,7 +124,7 @@ pub struct Match {
     pub headers: Vec<HeaderMatch>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", content = "value")]
 pub enum PathMatch {
     Exact(String),
@@ -127,14 +132,14 @@ pub enum PathMatch {
     RegularExpression(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GrpcMethod {
     pub service: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type")]
 pub enum HeaderMatch {
     Exact { name: String, value: String },

@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use proxy::request::{HostName, NormalPath};
 use proxy::routing::Router;
-use proxy::spec::{Host, HostPattern, HostTls, Name, ObjectRef};
+use proxy::spec::{Host, HostPattern, HostTls, Name, ObjectRef, Route, Rule};
 
-use super::api::HeaderMatch;
 use super::backends::{Use, service_key};
-use super::paths::{Matcher, literal};
+use super::paths::Matcher;
 use super::plan::Planner;
 use super::scene::Scene;
 use super::sets::{self, Side};
+use super::shield::{self, Shield};
 use super::{Finding, Kind, Passthrough, Source, Translation, certificates, claims};
 
 pub fn translate<'a>(source: &'a Source<'a>, translation: &mut Translation) -> Vec<Use<'a>> {
@@ -24,8 +24,11 @@ pub fn translate<'a>(source: &'a Source<'a>, translation: &mut Translation) -> V
     );
     let broad =
         Vec::from_iter(hosts.iter().filter(|(host, _)| !matches!(host.pattern, HostPattern::Exact(_))));
-    let guarded = broad.iter().filter(|(host, owner)| is_guarded(source, host, owner));
-    let guarded = Vec::from_iter(guarded.map(|(host, _)| &host.pattern));
+    // It matters only where there is a broader host.
+    let guarded_hosts =
+        hosts.iter().filter(|(host, owner)| !broad.is_empty() && is_guarded(source, host, owner));
+    let guarded_hosts = Vec::from_iter(guarded_hosts.map(|(host, _)| &***host));
+    let guarded = Vec::from_iter(guarded_hosts.iter().map(|host| &host.pattern));
     // Its requests would go to whichever broader host has their name.
     let unsayable = guarded.iter().find(|pattern| hostname(pattern).is_err());
     let (used, nothing) = (used_paths(source), BTreeSet::new());
@@ -60,9 +63,22 @@ pub fn translate<'a>(source: &'a Source<'a>, translation: &mut Translation) -> V
             }
             withheld = Some("its protected paths would go to a broader host".to_owned());
         }
+        let is_inside =
+            |other: &&Host| hostname(&other.pattern).is_ok_and(|it| it != name && contains(&name, &it));
+        let narrower = match is_exact {
+            true => Vec::new(),
+            false => Vec::from_iter(guarded_hosts.iter().copied().filter(is_inside)),
+        };
+        // Such a Gateway may not match on Host either.
+        let exposed = narrower.iter().find(|it| source.settings.withhold_protected && exposes(host, it));
+        withheld =
+            withheld.or(exposed.map(|it| format!("it has a backend that is protected on {}", it.pattern)));
+        let narrower = Vec::from_iter(narrower.iter().map(|host| &host.pattern));
         // The deeper names belonged to the hostless rules, and must not escape their protections.
         let only_for = match &host.pattern {
-            HostPattern::OneLabel(parent) if guarded.contains(&&HostPattern::Any) => Some(one_label(parent)),
+            HostPattern::OneLabel(_) if guarded.contains(&&HostPattern::Any) => {
+                shield::names(&host.pattern).map(|names| shield::on_host(&names))
+            }
             _ => None,
         };
         if is_one_label && withheld.is_none() {
@@ -88,7 +104,23 @@ pub fn translate<'a>(source: &'a Source<'a>, translation: &mut Translation) -> V
                 Some(cause) => planner.withhold(owner.clone(), cause),
                 None => planner.plan(used.get(&host.pattern).unwrap_or(&nothing)),
             };
-            let side = Side::new(&entries, only_for.as_ref(), source.settings.grpc_routes && name.is_some());
+            let shield = Shield::new(&entries, &narrower);
+            let side = Side::new(
+                &entries,
+                only_for.as_ref(),
+                &shield,
+                source.settings.grpc_routes && name.is_some(),
+            );
+            translation.shields.insert(name.clone(), shield);
+            translation.findings.extend(side.crowded_out.iter().map(|(object, label)| Finding {
+                kind: Kind::Unserved,
+                object: object.clone(),
+                host: name.is_some().then(|| host.pattern.label()),
+                cause: format!(
+                    "{label} is not served, because one route cannot also close all the protected paths and hosts \
+                     that it covers. Fix: protect fewer, broader paths, or narrow this one"
+                ),
+            }));
             for about in entries.iter().map(|entry| &entry.about) {
                 uses.extend(about.route().into_iter().flat_map(|route| route.targets()).map(|target| Use {
                     owner: about.owner.clone(),
@@ -108,7 +140,8 @@ pub fn translate<'a>(source: &'a Source<'a>, translation: &mut Translation) -> V
             } else {
                 other.pattern.label()
             };
-            let cause = format!("what no path matches got a 404, and now falls through to {other}");
+            let refusal = if guarded.contains(&&host.pattern) { ", where it is refused" } else { "" };
+            let cause = format!("what no path matches got a 404, and now falls through to {other}{refusal}");
             let (object, host) = (owner.clone(), Some(host.pattern.label()));
             translation.findings.insert(Finding { kind: Kind::FallsThrough, object, host, cause });
         }
@@ -163,9 +196,15 @@ fn is_guarded<'a>(source: &'a Source<'a>, host: &'a Arc<Host>, owner: &ObjectRef
     })
 }
 
-fn one_label(parent: &str) -> HeaderMatch {
-    let value = format!(r"(?i)[a-z0-9_-]+\.{}\.?(:[0-9]*)?", literal(parent.as_bytes()));
-    HeaderMatch::RegularExpression { name: "host".to_owned(), value }
+/// Whether `broad` forwards to a Service that is behind an access rule of `narrow`.
+fn exposes(broad: &Host, narrow: &Host) -> bool {
+    let services =
+        |route: &Arc<Route>| Vec::from_iter(route.targets().iter().map(|it| service_key(&it.backend)));
+    let protected = narrow.routes.iter().filter(|route| {
+        route.origin.rule != Rule::Implied && (narrow.policies.is_some() || route.policies.restricts_access())
+    });
+    let protected = BTreeSet::from_iter(protected.flat_map(services));
+    broad.routes.iter().flat_map(services).any(|service| protected.contains(&service))
 }
 
 /// The normalised paths of the log, by the host that served them.

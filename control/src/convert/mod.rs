@@ -1,7 +1,8 @@
 //! Ingress to Gateway API, as a pure function of a compiled table.
 //!
 //! It translates what the table does, whichever annotation or dialect asked for it. It never drops a protection: a
-//! path whose access rule cannot be said gets a rule without backends, and else its whole host does.
+//! path whose access rule cannot be said gets a rule without backends, and else its whole host does. Each
+//! route stays safe without the others: see [`Shield`].
 //!
 //! [`translate`] gives [`RuleSet`]s, which lack only a name and parents. [`Translation::objects`] makes manifests.
 
@@ -23,6 +24,7 @@ mod plan;
 mod rules;
 mod scene;
 mod sets;
+mod shield;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -35,7 +37,9 @@ pub use leftovers::outside_the_table;
 use proxy::spec::{BackendId, Name, ObjectRef, ServicePort, Spec};
 pub use rules::{header_match, mirrored_service};
 pub use scene::is_constant;
+pub(crate) use sets::fits_a_route;
 pub use sets::{RuleSet, Schemes};
+pub use shield::Shield;
 
 use crate::objects::Ingress;
 use crate::{NamespacedName, Options, Store, of_other_classes};
@@ -61,6 +65,8 @@ pub struct Settings {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Translation {
     pub rule_sets: Vec<RuleSet>,
+    /// By hostname, over HTTPS where that is served. The rule sets already honour them.
+    pub shields: BTreeMap<Option<Name>, Shield>,
     pub passthroughs: Vec<Passthrough>,
     /// BackendTLSPolicies and their ConfigMaps, each with the first Ingress that needs it.
     pub policies: Vec<(ObjectRef, api::Object)>,
@@ -92,6 +98,11 @@ pub fn translate(spec: &Spec, store: &Store, options: &Options, settings: &Setti
     translation.policies = backends::policies(&source, &uses, &mut translation.findings);
     leftovers::find(&source, &mut translation.findings);
     translation
+}
+
+/// Whether a GatewayClass's controller is postern, whose handling of regexes the closed rules rely on.
+pub fn is_postern(controller: &str, options: &Options) -> bool {
+    controller.starts_with("postern.dev/") || controller == options.gateways.controller()
 }
 
 impl Translation {

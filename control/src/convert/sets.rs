@@ -7,12 +7,13 @@ use proxy::spec::{HttpVersion, Name, ObjectRef};
 use super::api::{
     Body, Filter, GrpcMethod, HeaderMatch, Match, Object, ParentRef, PathMatch, RouteSpec, Rule,
 };
-use super::order::Entry;
+use super::order::{About, Entry};
 use super::paths::Matcher;
+use super::shield::Shield;
 use crate::NamespacedName;
 
 const MAX_RULES: usize = 16;
-const MAX_RULE_MATCHES: usize = 64;
+pub(super) const MAX_RULE_MATCHES: usize = 64;
 const MAX_ROUTE_MATCHES: usize = 127;
 const ACME_CHALLENGE: &[u8] = b"/.well-known/acme-challenge/";
 
@@ -63,15 +64,23 @@ impl RuleSet {
     }
 }
 
-/// The rules of one scheme. Those of one inner list must stay in one route, since their order decides.
+/// The rules of one scheme.
 pub struct Side {
+    /// Each inner list is one route's.
     by_owner: BTreeMap<ObjectRef, Vec<Vec<Rule>>>,
     pub is_grpc: bool,
+    /// The owner and label of each entry that is refused, since no route could hold its shield too.
+    pub crowded_out: Vec<(ObjectRef, String)>,
 }
 
 impl Side {
     /// `only_for` is a further test on the requests that are not refused.
-    pub fn new(entries: &[Entry], only_for: Option<&HeaderMatch>, may_be_grpc: bool) -> Self {
+    pub fn new(
+        entries: &[Entry],
+        only_for: Option<&HeaderMatch>,
+        shield: &Shield,
+        may_be_grpc: bool,
+    ) -> Self {
         let is_grpc = may_be_grpc && !entries.is_empty() && entries.iter().all(is_grpc);
         let mut merged = Vec::<(&Entry, Vec<&Matcher>)>::new();
         for entry in entries {
@@ -87,7 +96,7 @@ impl Side {
                 None => merged.push((entry, vec![&entry.matcher])),
             }
         }
-        let mut by_owner = BTreeMap::<_, Vec<_>>::new();
+        let (mut by_owner, mut crowded_out) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for (entry, matchers) in merged {
             let rules = entry.rules.iter().map(|rule| {
                 let mut headers = rule.matches.first().map_or(Vec::new(), |it| it.headers.clone());
@@ -102,9 +111,18 @@ impl Side {
                 let timeouts = rule.timeouts.clone().filter(|_| !is_grpc);
                 Rule { comment: entry.comment.clone(), matches, timeouts, ..rule.clone() }
             });
-            by_owner.entry(entry.about.owner.clone()).or_default().push(rules.collect());
+            let (mut rules, About { owner, label, .. }) = (Vec::from_iter(rules), &entry.about);
+            if !fits(&shield.around(&rules)) {
+                let comment =
+                    Some("Not served, because its route cannot close every protected path too.".into());
+                let matches = rules.pop().map_or(Vec::new(), |last| last.matches);
+                rules = vec![Rule { comment, matches, ..Rule::default() }];
+                crowded_out.push((owner.clone(), label.clone()));
+            }
+            by_owner.entry(owner.clone()).or_default().push(rules);
         }
-        Self { by_owner, is_grpc }
+        let by_owner = by_owner.into_iter().map(|(owner, groups)| (owner, split(groups, shield))).collect();
+        Self { by_owner, is_grpc, crowded_out }
     }
 }
 
@@ -112,7 +130,7 @@ impl Side {
 pub fn join(hostname: Option<&Name>, mut http: Side, https: Option<Side>) -> Vec<RuleSet> {
     let mut all = Vec::new();
     let rest = if https.is_some() { Schemes::Http } else { Schemes::Both };
-    if let Some(Side { by_owner, is_grpc }) = https {
+    if let Some(Side { by_owner, is_grpc, .. }) = https {
         for (owner, groups) in by_owner {
             let is_same = http.is_grpc == is_grpc && http.by_owner.get(&owner) == Some(&groups);
             if is_same {
@@ -131,24 +149,30 @@ pub fn join(hostname: Option<&Name>, mut http: Side, https: Option<Side>) -> Vec
             is_grpc,
             rules,
         };
-        split(groups).into_iter().enumerate().map(set)
+        groups.into_iter().enumerate().map(set)
     });
     sets.collect()
 }
 
-fn split(groups: Vec<Vec<Rule>>) -> Vec<Vec<Rule>> {
+/// Takes the number of matches in each rule.
+pub(crate) fn fits_a_route(rules: impl ExactSizeIterator<Item = usize>) -> bool {
+    rules.len() <= MAX_RULES && rules.sum::<usize>() <= MAX_ROUTE_MATCHES
+}
+
+fn fits(rules: &[Rule]) -> bool {
+    fits_a_route(rules.iter().map(|rule| rule.matches.len()))
+}
+
+/// The rules of one group stay in one route, since their order decides.
+fn split(groups: Vec<Vec<Rule>>, shield: &Shield) -> Vec<Vec<Rule>> {
     let mut routes = Vec::<Vec<Rule>>::new();
     for group in groups {
-        let has_room = |rules: &&mut Vec<Rule>| {
-            let matches: usize = rules.iter().chain(&group).map(|rule| rule.matches.len()).sum();
-            rules.len() + group.len() <= MAX_RULES && matches <= MAX_ROUTE_MATCHES
-        };
-        match routes.last_mut().filter(has_room) {
+        match routes.last_mut().filter(|rules| fits(&shield.around(&[&rules[..], &group].concat()))) {
             Some(rules) => rules.extend(group),
             None => routes.push(group),
         }
     }
-    routes
+    routes.iter().map(|rules| shield.around(rules)).collect()
 }
 
 fn is_grpc(entry: &Entry) -> bool {

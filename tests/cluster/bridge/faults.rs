@@ -203,7 +203,8 @@ async fn a_namespace_without_write_access_holds_up_only_itself_and_its_protected
     let both = "--set=bridge.writeNamespaces={writes,denied}";
     rig.release.helm(&["upgrade", "writes", CHART, "--reuse-values", both]).await;
     rig.expect(&admin, ["b.test on https: PathPrefix /admin -> closed"]).await;
-    rig.expect(&beside, ["b.test on https: PathPrefix / -> web:80", other_host]).await;
+    rig.expect(&beside, ["b.test on https: PathPrefix /admin -> closed, PathPrefix / -> web:80", other_host])
+        .await;
 }
 
 async fn the_operators_config_map_is_awaited_and_its_access_rule_honoured(cluster: Cluster) {

@@ -74,7 +74,12 @@ async fn a_route_is_created_updated_and_removed_with_no_permission_lacking(clust
     cluster.delete(&site).await;
     rig.expect(&site, []).await;
     assert_eq!(denials(&cluster).await, denied);
-    assert_eq!(cluster.kubectl("get services,gatewayclasses --namespace shop -o name", ()).await, "");
+    assert_eq!(
+        cluster
+            .kubectl("get services,gatewayclasses -n shop -l app.kubernetes.io/instance=shop -o name", ())
+            .await,
+        ""
+    );
 }
 
 async fn a_long_host_is_split_and_a_named_port_follows_its_service(cluster: Cluster) {

@@ -2,13 +2,14 @@
 
 mod faults;
 mod lifecycle;
+mod protections;
 mod traffic;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::process::Command;
 
-use testkit::gateway::{gateway, listener};
+use testkit::gateway::{GATEWAY_CONTROLLER, gateway, gateway_class, listener};
 use testkit::{
     Api, Cluster, Ingress, Metrics, Objects, Process, Request, Value, eventually, ingress, json, until,
     write_atomically,
@@ -18,7 +19,8 @@ use crate::release::{Release, brisk, items, text};
 
 const MARK: &str = "ingress-gateway-bridge.colah16.github.io";
 
-/// A release whose name is also that of its Ingresses' namespace, of their class, and of a Gateway in `infra`.
+/// A release whose name is also that of its Ingresses' namespace, of their class, and of a Gateway in `infra`
+/// and its class, which is postern's.
 struct Rig {
     name: &'static str,
     cluster: Cluster,
@@ -37,6 +39,7 @@ impl Rig {
         if cluster.api.request("GET", "/apis/gateway.networking.k8s.io/v1").await.status != 200 {
             cluster.install_gateway_api().await;
         }
+        cluster.apply(gateway_class(name, GATEWAY_CONTROLLER)).await;
         let on = |listener| json!([{"namespace": "infra", "name": name, "sectionName": listener}]);
         let secure =
             json!({"tlsPolicy": "External", "parentRefs": on("https"), "httpRedirectParentRefs": on("http")});

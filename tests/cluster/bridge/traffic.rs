@@ -41,6 +41,7 @@ async fn prepare(controller: &str) -> Rig {
     let cluster = Cluster::start().await;
     let rig = Rig::install(&cluster, "shop", json!({"bridge": {"allowWildcardHosts": true}})).await;
     let certificate = Certificate::new(["shop.test", "open.test"]).secret("https").in_namespace("infra");
+    cluster.delete(gateway_class("shop", "")).await;
     cluster.apply((gateway_class("shop", controller), certificate, rig.gateway())).await;
     rig
 }
@@ -70,7 +71,8 @@ async fn check(rig: &Rig, gateway: Sockets, location: &str) {
         rig.plain("wild").host("*.wild.test", ["Prefix /app -> web"]).default_backend("rest"),
     ];
     rig.apply((&backends, &sites)).await;
-    let replica = rig.replica("a", &[]).await;
+    // For Traefik, the default would withhold the whole host.
+    let replica = rig.replica("a", &["--withhold-protected=false"]).await;
     replica.reaches(r#"postern_bridge_ingresses{state="current"}"#, sites.len() as f64).await;
     let routes = replica.metric("postern_bridge_routes").await.unwrap();
     replica.reaches(r#"postern_bridge_routes{state="accepted"}"#, routes).await;

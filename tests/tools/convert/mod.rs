@@ -1,5 +1,6 @@
 //! `postern convert`. What it prints is served by the real proxy, and applied to a real API server.
 
+mod alone;
 mod behaviour;
 mod cluster;
 mod command;

@@ -85,7 +85,7 @@ fn every_difference_was_reported_and_nothing_refused_gets_through() {
         let unpinned =
             list(&converted.json["log"]["differences"]).filter(|found| could_be_pinned(found, &converted));
         let mut own = Vec::from_iter(unpinned.map(|found| ("is in the log, and differs", found.clone())));
-        for found in list(&case.diff(&converted)["differences"]) {
+        for found in list(&case.diff(converted.objects())["differences"]) {
             seen.extend(list(&found["changes"]).map(|change| text(&change["kind"]).to_owned()));
             seen.extend(was_refused(found).then(|| "refused".to_owned()));
             if found["new"]["outcome"] == "forward" && was_refused(found) {
@@ -94,6 +94,12 @@ fn every_difference_was_reported_and_nothing_refused_gets_through() {
                 own.push(("differs in a way that was not reported", found.clone()));
             }
         }
+        // Nor when about half of the routes are missing.
+        let (mut partial, mut rng) = (converted.objects(), Rng::with_seed(seed));
+        partial.retain(|object| object["kind"] != "HTTPRoute" || rng.bool());
+        let differences = case.diff(partial)["differences"].take();
+        let opened = list(&differences).filter(|it| it["new"]["outcome"] == "forward" && was_refused(it));
+        own.extend(opened.map(|found| ("was refused, and is forwarded by only some routes", found.clone())));
         faults.extend(own.first().map(|(fault, found)| {
             let ingresses = Vec::from_iter(case.objects.iter().filter(|it| it["kind"] == "Ingress"));
             let (request, changes) = (&found["request"], &found["changes"]);
@@ -168,10 +174,10 @@ impl Case {
         Self { objects, flags, dialect, log, urls: urls.collect() }
     }
 
-    fn diff(&self, converted: &Converted) -> Value {
+    fn diff(&self, new: Vec<Value>) -> Value {
         let folder = tempdir().unwrap();
         write_atomically(folder.path().join("old.yaml"), documents(&self.objects));
-        write_atomically(folder.path().join("new.yaml"), documents(converted.objects()));
+        write_atomically(folder.path().join("new.yaml"), documents(new));
         write_atomically(folder.path().join("urls"), &self.urls);
         let flags = format!("--dialect {} --allow-snippets --requests urls -o json", self.dialect);
         run_in(&folder, &format!("diff --old old.yaml --new new.yaml {flags}")).json()

@@ -45,9 +45,9 @@ fn unreachable(site: &Site) -> Vec<(&Route, &Route)> {
         let is_upgrade =
             |senior: &&Route| senior.policies.redirect.as_ref().is_some_and(|it| it.to_https == Some(true));
         let senior = twin.or_else(|| covering_pattern(site, position)).filter(|senior| !is_upgrade(senior));
-        // A rule may say one thing twice without harm.
+        // A rule may say one thing twice without harm, and so may two routes that both close a path.
         let is_own = |senior: &&Route| {
-            senior.origin.object == route.origin.object
+            (senior.origin.object == route.origin.object || route.targets().is_empty())
                 && (&senior.policies, &senior.action) == (&route.policies, &route.action)
         };
         lost.extend(senior.filter(|senior| !is_own(senior)).map(|senior| (&**route, senior)));

@@ -16,7 +16,7 @@
   resources: [ingressclasses]
   verbs: [list, watch]
 - apiGroups: [gateway.networking.k8s.io]
-  resources: [gateways]
+  resources: [gatewayclasses, gateways]
   verbs: [list, watch]
 # Listeners admit routes by their namespace's labels.
 - apiGroups: [""]
