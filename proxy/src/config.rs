@@ -55,6 +55,8 @@ pub struct Descriptors {
     /// For idle backend connections alone, so that a quiet backend keeps its own while others are at their limit.
     pub idle: usize,
     pub spool_files: usize,
+    /// For client connections past the limit, whose requests may displace those of a larger holder.
+    pub overflow: usize,
 }
 
 impl Descriptors {
@@ -63,8 +65,8 @@ impl Descriptors {
 
     pub fn within(limit: usize) -> Self {
         let usable = limit - (Self::RESERVED + limit / 64).min(limit / 2);
-        let (idle, spool_files) = (usable / 32, usable / 16);
-        Self { connections: usable - idle - spool_files, idle, spool_files }
+        let (idle, spool_files, overflow) = (usable / 32, usable / 16, usable / 32);
+        Self { connections: usable - idle - spool_files - overflow, idle, spool_files, overflow }
     }
 }
 

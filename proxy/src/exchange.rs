@@ -6,11 +6,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use http::{Response, StatusCode};
+use http::{Response, StatusCode, Version};
 use tokio::time::Instant;
 
 use crate::body::{Next, Part, RequestBody, declared_length};
-use crate::budget::client_holder;
+use crate::budget::{BackendPermit, client_holder};
 use crate::filter::Filter;
 use crate::handler::Seat;
 use crate::policy::Facts;
@@ -37,6 +37,8 @@ pub struct Exchange {
     pub sent_bytes: u64,
     /// Its place among the client's concurrent requests.
     pub seat: Option<Box<Seat>>,
+    /// Its hold on an HTTP/1 client's connection.
+    occupancy: Option<BackendPermit>,
     /// The proxy itself is the client, asking an auth service that it also serves.
     pub is_errand: bool,
 }
@@ -71,6 +73,7 @@ impl Exchange {
         Box::new(Self {
             request,
             seat: None,
+            occupancy: None,
             is_errand,
             connection,
             body,
@@ -119,6 +122,17 @@ impl Exchange {
         Caller { client: client_holder(self.request.client.address), private: &self.connection.private }
     }
 
+    /// Counts an HTTP/1 client's connection against the route's backend, until the exchange ends.
+    pub fn occupy_connection(&mut self) -> Result<(), Reason> {
+        let is_due = self.request.version != Version::HTTP_2 && !self.is_errand && self.occupancy.is_none();
+        if let Some(backend) = self.backend().filter(|_| is_due) {
+            let (holders, connection) = (backend.holders(self.caller().client), &self.connection);
+            let permit = connection.worker.shared.budget.occupy(holders, &connection.activity.status);
+            self.occupancy = Some(permit.ok_or(Reason::Overloaded)?);
+        }
+        Ok(())
+    }
+
     pub fn backend(&self) -> Option<&Arc<Backend>> {
         self.route()?.backends.get(self.target)
     }
@@ -133,6 +147,9 @@ impl Drop for Exchange {
     fn drop(&mut self) {
         if self.status.is_none() {
             self.reason = Some(Reason::ClientClosed);
+        }
+        if self.reason == Some(Reason::ClientClosed) && self.connection.activity.status.is_shed() {
+            self.reason = Some(Reason::Overloaded);
         }
         let now = Instant::now();
         let worker = &self.connection.worker;

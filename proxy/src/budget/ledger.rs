@@ -29,6 +29,8 @@ pub enum Unit {
     Connection,
     /// A holder loses its newest, which has had the least work done.
     Request,
+    /// A request that stands for its client's connection, and has that connection's status.
+    Occupancy,
 }
 
 pub struct Ledger<const DEPTH: usize> {
@@ -61,18 +63,29 @@ impl<const DEPTH: usize> Ledger<DEPTH> {
 
     /// `None` when the limit is reached and nobody has to give way to these holders.
     pub fn enter(&self, holders: [Holder; DEPTH], limit: usize) -> Option<Permit<'_, DEPTH>> {
+        let is_full = |others: usize| others.saturating_sub(self.leaving()) >= limit;
+        self.enter_with(holders, limit, is_full, Arc::default)
+    }
+
+    /// `is_full` gets the number of other permits. Neither function is called for a permit that is only counted.
+    pub fn enter_with(
+        &self,
+        holders: [Holder; DEPTH],
+        limit: usize,
+        is_full: impl FnOnce(usize) -> bool,
+        status: impl FnOnce() -> Arc<Status>,
+    ) -> Option<Permit<'_, DEPTH>> {
         let before = self.count.fetch_add(1, Relaxed);
         let mut permit = Permit { ledger: self, listing: None };
-        if self.unit == Unit::Request && before < limit / UNLISTED_FRACTION {
+        if self.unit != Unit::Connection && before < limit / UNLISTED_FRACTION {
             return Some(permit);
         }
         let mut book = self.book.lock();
         let book = book.get_or_insert_default();
-        let is_full = before.min(self.count() - 1).saturating_sub(self.leaving()) >= limit;
-        if is_full && !self.shed(book, &holders, limit) {
+        if is_full(before.min(self.count() - 1)) && !self.shed(book, &holders, limit) {
             return None;
         }
-        let (number, status) = (book.next_number, Arc::<Status>::default());
+        let (number, status) = (book.next_number, status());
         book.next_number += 1;
         book.insert(number, Entry { holders, status: status.clone() });
         permit.listing = Some(Box::new(Listing { number, status, waker: RefCell::new(None) }));
@@ -118,7 +131,7 @@ impl<const DEPTH: usize> Permit<'_, DEPTH> {
             *known = Some(cx.waker().clone());
             listing.status.waker.lock().clone_from(&known);
         }
-        if listing.status.is_shed.load(SeqCst) { Poll::Ready(()) } else { Poll::Pending }
+        if listing.status.is_shed() { Poll::Ready(()) } else { Poll::Pending }
     }
 
     /// `work` is pinned by the caller, since a future that is moved in here would take its size twice.
@@ -165,6 +178,10 @@ impl Status {
     /// A holder's busy permits are shed after its others.
     pub fn set_busy(&self, is_busy: bool) {
         self.is_busy.store(is_busy, Relaxed);
+    }
+
+    pub fn is_shed(&self) -> bool {
+        self.is_shed.load(SeqCst)
     }
 }
 
@@ -241,7 +258,8 @@ impl<const DEPTH: usize> Search<'_, DEPTH> {
     /// `newcomer` is `None` inside a holder that has to give way.
     fn victim(&self, account: &Account, level: usize, newcomer: Option<&[Holder; DEPTH]>) -> Option<u64> {
         let is_idle = |number: &u64| {
-            self.book.entries.get(number).is_some_and(|entry| !entry.status.is_busy.load(Relaxed))
+            self.unit == Unit::Occupancy
+                || self.book.entries.get(number).is_some_and(|entry| !entry.status.is_busy.load(Relaxed))
         };
         let numbers = account.numbers.iter().copied();
         let Some((most, largest)) = account.by_size.last() else {
@@ -250,7 +268,7 @@ impl<const DEPTH: usize> Search<'_, DEPTH> {
             }
             let idle = match self.unit {
                 Unit::Connection => numbers.take(SEARCH).find(is_idle),
-                Unit::Request => numbers.rev().take(SEARCH).find(is_idle),
+                Unit::Request | Unit::Occupancy => numbers.rev().take(SEARCH).find(is_idle),
             };
             return idle.or(account.numbers.last().copied());
         };

@@ -3,10 +3,14 @@
 //!
 //! A request first gets a permit to use a backend connection, and only then a descriptor. There are more
 //! descriptors than permits, so closing idle connections always yields one.
+//!
+//! Behind a balancer all client connections have one address, and a hung backend could occupy them all. So while
+//! requests occupy many, a few more are let in, and their requests then compete by namespace and backend.
 
 mod ledger;
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
@@ -20,6 +24,8 @@ use crate::config::Limits;
 
 /// Each runtime's own.
 const WORKER_DESCRIPTORS: usize = 4;
+/// Accepting pauses while this many shed connections still have their descriptors.
+const MAX_LEAVING: usize = 16;
 /// How long a request waits for a descriptor before it asks for more drastic steps.
 const ROOM_PATIENCE: Duration = Duration::from_millis(25);
 
@@ -33,6 +39,8 @@ pub type BackendPermit = Permit<'static, 3>;
 pub struct Budget {
     limits: Limits,
     clients: Ledger<1>,
+    /// The client connections that can carry nothing else until a backend has finished.
+    occupied: Ledger<3>,
     handshakes: Ledger<1>,
     /// The backend connections that are in use.
     backends: Ledger<3>,
@@ -68,6 +76,7 @@ impl Budget {
         Box::leak(Box::new(Self {
             limits,
             clients: Ledger::new(Unit::Connection),
+            occupied: Ledger::new(Unit::Occupancy),
             handshakes: Ledger::new(Unit::Connection),
             backends: Ledger::new(Unit::Request),
             backend_sockets: AtomicUsize::new(0),
@@ -82,16 +91,28 @@ impl Budget {
     }
 
     pub fn admit_client(&'static self, address: IpAddr) -> Option<ClientPermit> {
-        let shared = self.shared();
-        // Clients get more than half only if the operator raised their limit, and never what backends hold.
-        let backends = self.backend_sockets.load(Relaxed).saturating_sub(self.limits.descriptors.idle);
-        let limit = self.limits.connections.min(shared - backends.clamp(shared / 8, shared / 2));
-        self.clients.enter([client_holder(address)], limit)
+        let (holders, limit) = ([client_holder(address)], self.client_limit());
+        self.clients.enter(holders, limit).or_else(|| {
+            let is_crowded = self.occupied.count() > limit.div_ceil(4);
+            is_crowded.then(|| self.clients.enter(holders, limit + self.overflow(limit)))?
+        })
     }
 
-    /// Client connections that were shed, and are still open.
-    pub fn leaving_clients(&self) -> usize {
-        self.clients.leaving()
+    /// Whether the connections past the limit need a moment to send their requests, before more are accepted.
+    pub fn is_overflowing(&self) -> bool {
+        let limit = self.client_limit();
+        self.clients.count().saturating_sub(self.leaving_clients()) > limit + self.overflow(limit) / 2
+    }
+
+    pub fn is_slow_to_shed(&self) -> bool {
+        self.leaving_clients() >= MAX_LEAVING
+    }
+
+    /// Devotes a client's connection to a backend. It is the connection that is shed, so nobody need watch this
+    /// permit. Without one, the connection must close.
+    pub fn occupy(&'static self, holders: BackendHolders, connection: &Arc<Status>) -> Option<BackendPermit> {
+        let is_full = |_| self.clients.count().saturating_sub(self.leaving_clients()) > self.client_limit();
+        self.occupied.enter_with(holders, self.limits.connections, is_full, || connection.clone())
     }
 
     pub fn admit_handshake(&'static self, address: IpAddr) -> Option<ClientPermit> {
@@ -131,6 +152,21 @@ impl Budget {
     pub async fn shortage(&self, worker: usize) -> bool {
         self.shortages[worker].notify.notified().await;
         self.shortages[worker].is_urgent.swap(false, Relaxed)
+    }
+
+    fn client_limit(&self) -> usize {
+        let shared = self.shared();
+        // Clients get more than half only if the operator raised their limit, and never what backends hold.
+        let backends = self.backend_sockets.load(Relaxed).saturating_sub(self.limits.descriptors.idle);
+        self.limits.connections.min(shared - backends.clamp(shared / 8, shared / 2))
+    }
+
+    fn overflow(&self, limit: usize) -> usize {
+        self.limits.descriptors.overflow.min(limit.div_ceil(8))
+    }
+
+    fn leaving_clients(&self) -> usize {
+        self.clients.leaving() + self.occupied.leaving()
     }
 
     fn backend_limit(&self) -> usize {

@@ -44,6 +44,7 @@ pub async fn handle(mut exchange: Box<Exchange>) -> Response<ReplyBody> {
 
 async fn serve(exchange: &mut Exchange) -> Outcome {
     route(exchange)?;
+    exchange.occupy_connection()?;
     let Landing::Route(route) = &exchange.landing else { return Err(Reason::NoRoute.into()) };
     // A default backend answers any path, so its 200 is not an auth service's verdict.
     if exchange.is_errand && route.spec.origin.rule.is_fallback() {

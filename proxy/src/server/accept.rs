@@ -19,9 +19,7 @@ use crate::stream::tune;
 /// The kernel lowers this to its own limit.
 const BACKLOG: i32 = 65_535;
 const ERROR_BACKOFF: Duration = Duration::from_millis(50);
-/// Accepting pauses while this many shed connections still have their descriptors.
-const MAX_LEAVING: usize = 16;
-const LEAVING_PAUSE: Duration = Duration::from_millis(1);
+const SETTLING_PAUSE: Duration = Duration::from_millis(1);
 const REFUSAL: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
 
 /// What a socket speaks.
@@ -85,11 +83,16 @@ impl Listener {
         let (socket, entrance) = (tokio::net::TcpListener::from_std(self.socket)?, self.entrance);
         let accepting = async {
             loop {
-                while worker.shared.budget.leaving_clients() >= MAX_LEAVING {
-                    tokio::time::sleep(LEAVING_PAUSE).await;
-                }
                 match socket.accept().await {
-                    Ok((socket, peer)) => dispatch(&worker, Accepted { socket, peer, entrance }),
+                    Ok((socket, peer)) => {
+                        let is_admitted = dispatch(&worker, Accepted { socket, peer, entrance });
+                        if is_admitted && worker.shared.budget.is_overflowing() {
+                            tokio::time::sleep(SETTLING_PAUSE).await;
+                        }
+                        while worker.shared.budget.is_slow_to_shed() {
+                            tokio::time::sleep(SETTLING_PAUSE).await;
+                        }
+                    }
                     Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                     // Most likely out of descriptors, which passes as connections close.
                     Err(error) => {
@@ -129,7 +132,8 @@ impl Handover {
     }
 }
 
-fn dispatch(here: &Rc<Worker>, accepted: Accepted) {
+/// False when the connection is refused.
+fn dispatch(here: &Rc<Worker>, accepted: Accepted) -> bool {
     let shared = &here.shared;
     let Some(permit) = shared.budget.admit_client(accepted.peer.ip()) else {
         shared.counters.count(Dropped::ConnectionLimit);
@@ -137,7 +141,7 @@ fn dispatch(here: &Rc<Worker>, accepted: Accepted) {
             // A courtesy. The connection closes either way.
             let _ = SockRef::from(&accepted.socket).send(REFUSAL);
         }
-        return;
+        return false;
     };
     // Ties rotate, so that short connections do not all land on one worker.
     let (turn, count) = (shared.counters.accepted.fetch_add(1, Relaxed) as usize, shared.workers.len());
@@ -153,4 +157,5 @@ fn dispatch(here: &Rc<Worker>, accepted: Accepted) {
         // It fails only if that worker has died, and then the process is ending.
         let _ = shared.workers[index].inbox.send(Handover(accepted, permit));
     }
+    true
 }

@@ -13,7 +13,7 @@ use crate::budget::Status;
 pub struct Activity {
     requests: Cell<u32>,
     /// Of its permit. A client's idle connections are shed before its busy ones.
-    status: Arc<Status>,
+    pub status: Arc<Status>,
     idle_since: Cell<Instant>,
     /// When the first byte of an HTTP/1 head that is still incomplete arrived.
     pub(super) head_since: Cell<Option<Instant>>,

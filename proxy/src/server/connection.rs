@@ -106,8 +106,7 @@ async fn establish(
             Greeted::Nobody => return Ok(None),
             Greeted::Passthrough(tcp, hello, backend) => {
                 let limit = config.timeouts.tunnel;
-                permit.set_busy();
-                let relayed = relay::to_backend(worker, tcp, address, hello, &backend, limit);
+                let relayed = relay::to_backend(worker, tcp, permit, address, hello, &backend, limit);
                 return Box::pin(relayed).await.map(|()| None);
             }
             Greeted::Terminated(stream, session) => {

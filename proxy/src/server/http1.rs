@@ -212,7 +212,9 @@ fn respond(connection: Rc<Connection>, outcome: Rc<Outcome>, request: http::Requ
             activity.reply_spelling.set(exchange.trace.spelling.take());
         }
         outcome.has_unread_body.set(!exchange.body.is_received());
-        let must_close = outcome.has_unread_body.get() || exchange.connection.worker.is_draining();
+        let must_close = outcome.has_unread_body.get()
+            || exchange.reason == Some(Reason::Overloaded)
+            || exchange.connection.worker.is_draining();
         if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
             reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("upgrade"));
             return Ok(reply.map(|body| {

@@ -44,8 +44,7 @@ pub async fn tcp_service(
         let header = ProxyHeader::with_address(ProxiedAddress::stream(ends.0, ends.1));
         header.encode_v1(&mut first).map_err(|_| Dropped::BadProxyHeader)?;
     }
-    permit.set_busy();
-    to_backend(worker, tcp, ends.0.ip(), first, &service.backend, TCP_IDLE).await
+    to_backend(worker, tcp, permit, ends.0.ip(), first, &service.backend, TCP_IDLE).await
 }
 
 /// Anyone may, as in ingress-nginx, until the operator says which peers are trusted.
@@ -59,16 +58,20 @@ fn may_name_a_client(worker: &Worker, peer: IpAddr) -> bool {
 pub async fn to_backend(
     worker: &Worker,
     tcp: TcpStream,
+    permit: &ClientPermit,
     client: IpAddr,
     first: Vec<u8>,
     backend: &BackendId,
     idle: Duration,
 ) -> Ending {
     let backend = worker.shared.table.load().backend(backend).cloned().ok_or(Dropped::NoBackend)?;
+    let (client, status) = (client_holder(client), permit.status().cloned().unwrap_or_default());
+    let _occupancy =
+        worker.shared.budget.occupy(backend.holders(client), &status).ok_or(Dropped::ConnectionLimit)?;
+    permit.set_busy();
     let patience = worker.shared.config.timeouts.connect;
-    let (stream, lease) = upstream::connect(&worker.pool, &backend, client_holder(client), patience)
-        .await
-        .map_err(|reason| {
+    let (stream, lease) =
+        upstream::connect(&worker.pool, &backend, client, patience).await.map_err(|reason| {
             tracing::debug!(backend = %backend.id, %reason, "cannot relay a connection");
             Dropped::NoBackend
         })?;

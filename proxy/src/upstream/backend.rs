@@ -98,7 +98,7 @@ impl Backend {
         }
     }
 
-    pub(super) fn holders(&self, client: Holder) -> BackendHolders {
+    pub(crate) fn holders(&self, client: Holder) -> BackendHolders {
         [self.namespace, self.service, client]
     }
 

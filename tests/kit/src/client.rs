@@ -1,6 +1,6 @@
 //! An HTTP/1.1 and HTTP/2 client. The URL gives the scheme, Host, SNI and target; it never picks the socket.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -57,6 +57,7 @@ impl Sockets {
 #[must_use]
 pub struct Request {
     address: SocketAddr,
+    source: Option<IpAddr>,
     tls: Option<Tls>,
     h2: bool,
     method: String,
@@ -72,6 +73,7 @@ impl Request {
         let (authority, target) = rest.find('/').map_or((rest, "/"), |at| rest.split_at(at));
         Self {
             address,
+            source: None,
             tls: (scheme == "https").then(|| Tls::new(authority.split(':').next().unwrap_or_default())),
             h2: false,
             method: method.into(),
@@ -90,6 +92,12 @@ impl Request {
 
     pub fn body(mut self, body: impl Into<Bytes>) -> Self {
         self.body = body.into();
+        self
+    }
+
+    /// Connects from this address of our own, such as `[127, 0, 0, 2]`.
+    pub fn source(mut self, address: impl Into<IpAddr>) -> Self {
+        self.source = Some(address.into());
         self
     }
 
@@ -140,7 +148,7 @@ impl Request {
 
     /// The same connection, with nothing but the TLS handshake done.
     pub async fn raw(&self) -> Result<Raw> {
-        Ok(within("a connection", Raw::open(self.address, self.tls.as_ref())).await?)
+        Ok(within("a connection", Raw::open(self.address, self.source, self.tls.as_ref())).await?)
     }
 
     fn tls(&mut self) -> &mut Tls {

@@ -24,16 +24,23 @@ pub struct Postern {
     binary: PathBuf,
     source: Source,
     flags: Vec<String>,
+    descriptors: Option<usize>,
 }
 
 impl Postern {
     pub fn new(binary: impl Into<PathBuf>) -> Self {
-        Self { binary: binary.into(), source: Source::files(), flags: Vec::new() }
+        Self { binary: binary.into(), source: Source::files(), flags: Vec::new(), descriptors: None }
     }
 
     /// Flags for `serve`, split at white space.
     pub fn flags(mut self, flags: &str) -> Self {
         self.flags.extend(flags.split_whitespace().map(str::to_owned));
+        self
+    }
+
+    /// Its limit on open files, both soft and hard.
+    pub fn descriptors(mut self, limit: usize) -> Self {
+        self.descriptors = Some(limit);
         self
     }
 
@@ -64,6 +71,10 @@ impl Postern {
 
     pub async fn start_with(self, adjust: impl FnOnce(&mut Command)) -> Proxy {
         let mut command = Command::new(&self.binary);
+        if let Some(limit) = self.descriptors {
+            command = Command::new("sh");
+            command.arg("-c").arg(format!(r#"ulimit -n {limit} && exec "$0" "$@""#)).arg(&self.binary);
+        }
         command.arg("serve").args(&self.flags);
         for (flag, value) in DEFAULTS.into_iter().filter(|(flag, _)| self.flag(flag).is_none()) {
             command.args([flag, value]);

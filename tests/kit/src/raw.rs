@@ -1,7 +1,7 @@
 //! A connection at the level of bytes, plain or TLS, for whatever an HTTP library would refuse to send.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -9,7 +9,7 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme, SupportedProtocolVersion};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio_rustls::TlsConnector;
 
 use crate::certificate::provider;
@@ -27,7 +27,9 @@ pub struct Raw {
 
 impl Raw {
     pub async fn connect(address: SocketAddr) -> Self {
-        Self::open(address, None).await.unwrap_or_else(|error| panic!("cannot connect to {address}: {error}"))
+        Self::open(address, None, None)
+            .await
+            .unwrap_or_else(|error| panic!("cannot connect to {address}: {error}"))
     }
 
     pub async fn send(&mut self, bytes: impl AsRef<[u8]>) {
@@ -54,8 +56,19 @@ impl Raw {
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
-    pub(crate) async fn open(address: SocketAddr, tls: Option<&Tls>) -> io::Result<Self> {
-        let socket = TcpStream::connect(address).await?;
+    pub(crate) async fn open(
+        address: SocketAddr,
+        source: Option<IpAddr>,
+        tls: Option<&Tls>,
+    ) -> io::Result<Self> {
+        let socket = match source {
+            None => TcpStream::connect(address).await?,
+            Some(source) => {
+                let socket = if source.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+                socket.bind((source, 0).into())?;
+                socket.connect(address).await?
+            }
+        };
         socket.set_nodelay(true)?;
         let Some(tls) = tls else {
             return Ok(Self { stream: Box::new(socket), certificate: None });
