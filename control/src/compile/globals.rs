@@ -46,12 +46,12 @@ pub(super) fn load(store: &Store, options: &Options, report: &mut Report) -> Glo
 }
 
 pub(super) fn proxy_settings(globals: &Globals, options: &Options) -> Settings {
-    let by_header = globals.proxy.believe_every_peer || globals.real_address;
-    let real_address = (by_header || globals.proxy_protocol).then(|| {
+    let by_header = globals.proxy.believe_every_peer || (globals.real_address && !globals.proxy_protocol);
+    let real_address = (by_header || globals.proxy_protocol || globals.trusted_peers.is_some()).then(|| {
         let header = globals.address_header.clone().unwrap_or(HeaderName::from_static("x-forwarded-for"));
         RealAddress {
             peers: globals.trusted_peers.clone(),
-            header: (!globals.proxy_protocol).then_some(header),
+            header: by_header.then_some(header),
             proxy_protocol: globals.proxy_protocol,
         }
     });

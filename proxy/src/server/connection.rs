@@ -1,6 +1,5 @@
 //! A client's connection, from accept to the point where it speaks HTTP. One deadline covers all of that.
 
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::atomic::AtomicUsize;
@@ -71,6 +70,9 @@ async fn establish(
     deadline: Instant,
 ) -> Result<Option<ClientSocket>, Dropped> {
     let Accepted { socket: mut tcp, peer, entrance } = accepted;
+    if peer.ip().to_canonical().is_ipv6() && worker.shared.table.load().settings.refuse_ipv6 {
+        return Ok(None);
+    }
     let (own_port, is_tls) = match entrance {
         Entrance::Port(port) => {
             let found = (worker.shared.table.load().atlas.socket(Door::Port(port))).map(|socket| {
@@ -87,19 +89,22 @@ async fn establish(
     };
     let config = &worker.shared.config;
     let (mut address, mut secure) = (peer.ip().to_canonical(), is_tls || entrance == Entrance::SecureHttp);
-    let by_flag = config.proxy_protocol && config.edge.trusts(address);
+    let (is_trusted, mut balancer) = (config.edge.trusts(address), None);
     let by_table = (worker.shared.table.load().settings.real_address.as_ref())
-        .is_some_and(|real| real.header.is_none() && real.covers(address));
-    if by_flag || by_table {
+        .and_then(|real| real.proxy_protocol.then(|| real.covers(address)));
+    if by_table.is_some() || (config.proxy_protocol && is_trusted) {
         let header = timeout_at(deadline, proxy_protocol::read(&mut tcp)).await;
         let Some(header) = header.map_err(|_| Dropped::HandshakeTimeout)?? else { return Ok(None) };
-        address = header.source.as_ref().map_or(address, SocketAddr::ip);
-        permit.transfer([client_holder(address)]);
-        // A balancer that ends TLS and adds no header says so in no other way.
-        secure |= by_table && header.destination.is_some_and(|destination| destination.port() == 443);
+        if let Some(source) = header.source.filter(|_| is_trusted || by_table == Some(true)) {
+            balancer = Some(std::mem::replace(&mut address, source.ip()));
+            permit.transfer([client_holder(address)]);
+            // A balancer that ends TLS and adds no header says so in no other way.
+            secure |=
+                by_table.is_some() && header.destination.is_some_and(|destination| destination.port() == 443);
+        }
     }
 
-    let mut peer = Peer { own_port, ..Peer::new(address, secure) };
+    let mut peer = Peer { own_port, balancer, ..Peer::new(address, secure) };
     let stream = if is_tls {
         let greeted = timeout_at(deadline, Box::pin(tls::greet(worker, tcp, address, peer.door()))).await;
         match greeted.map_err(|_| Dropped::HandshakeTimeout)?? {

@@ -14,7 +14,7 @@ use super::tunnel::Tunnel;
 use super::worker::Worker;
 use crate::budget::{ClientPermit, client_holder};
 use crate::observe::Dropped;
-use crate::spec::BackendId;
+use crate::spec::{BackendId, is_private_address};
 use crate::stream::Stream;
 use crate::upstream;
 
@@ -33,10 +33,12 @@ pub async fn tcp_service(
     let service = service.ok_or(Dropped::NoBackend)?;
     let canonical = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
     let mut ends = (canonical(peer), canonical(tcp.local_addr().map_err(|_| Dropped::AcceptFailed)?));
-    if service.expects_proxy_header && may_name_a_client(worker, ends.0.ip()) {
+    if service.expects_proxy_header {
         let header = timeout_at(deadline, proxy_protocol::read(&mut tcp)).await;
         let Some(header) = header.map_err(|_| Dropped::HandshakeTimeout)?? else { return Ok(()) };
-        ends = header.source.zip(header.destination).unwrap_or(ends);
+        if may_name_a_client(worker, ends.0.ip()) {
+            ends = header.source.zip(header.destination).unwrap_or(ends);
+        }
         permit.transfer([client_holder(ends.0.ip())]);
     }
     let mut first = Vec::new();
@@ -47,11 +49,13 @@ pub async fn tcp_service(
     to_backend(worker, tcp, permit, ends.0.ip(), first, &service.backend, TCP_IDLE).await
 }
 
-/// Anyone may, as in ingress-nginx, until the operator says which peers are trusted.
+/// Only private peers may, until the operator says which are trusted.
 fn may_name_a_client(worker: &Worker, peer: IpAddr) -> bool {
-    let edge = &worker.shared.config.edge;
-    let by_table = worker.shared.table.load().settings.real_address.as_ref().map(|real| real.covers(peer));
-    edge.trusts(peer) || by_table.unwrap_or(edge.trusted_proxies.is_empty())
+    let (edge, table) = (&worker.shared.config.edge, worker.shared.table.load());
+    let listed = table.settings.real_address.as_ref().filter(|real| real.peers.is_some());
+    edge.trusts(peer)
+        || listed
+            .map_or(edge.trusted_proxies.is_empty() && is_private_address(peer), |real| real.covers(peer))
 }
 
 /// `first` goes to the backend before anything more of the client's.

@@ -16,6 +16,8 @@ pub struct Settings {
     /// Pass on header names with `_`, but for those that could be read as one of ours.
     pub allow_underscores: bool,
     pub refuse_http2: bool,
+    /// Close each connection from an IPv6 peer.
+    pub refuse_ipv6: bool,
     /// Fail a handshake for a name that no host or certificate has.
     pub refuse_unknown_names: bool,
     pub idle_timeout: Option<Duration>,
