@@ -1,16 +1,17 @@
-//! Checks passwords. Slow hashes run off the request threads, a few at a time, and a success is remembered.
+//! Checks passwords. Slow hashes run off the request threads, in fair turns, and a success is remembered.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, digest};
-use http::HeaderMap;
 use http::header::WWW_AUTHENTICATE;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::expiring::Expiring;
+use super::matching::party;
+use crate::exchange::Exchange;
+use crate::fair_queue::{FairQueue, Party};
 use crate::policy::{OwnReply, basic_credentials};
 use crate::spec::{BasicAuth, PasswordHash, Reason};
 
@@ -20,27 +21,27 @@ const MAX_WAITING: usize = 512;
 const MAX_REMEMBERED: usize = 10_000;
 const MEMORY: Duration = Duration::from_secs(300);
 
+type Accepted = Expiring<(PasswordHash, Vec<u8>), ()>;
+
 pub struct Passwords {
     /// By the stored hash, so that changing a password forgets the old one at once.
-    accepted: Mutex<Expiring<(PasswordHash, Vec<u8>), ()>>,
-    waiting: Semaphore,
-    hashing: Arc<Semaphore>,
+    accepted: Arc<Mutex<Accepted>>,
+    hashing: FairQueue,
 }
 
 impl Passwords {
     pub fn new(workers: usize) -> Self {
         Self {
-            accepted: Mutex::new(Expiring::new(MAX_REMEMBERED)),
-            waiting: Semaphore::new(MAX_WAITING),
-            hashing: Arc::new(Semaphore::new(workers.div_ceil(2))),
+            accepted: Arc::new(Mutex::new(Expiring::new(MAX_REMEMBERED))),
+            hashing: FairQueue::new(workers, MAX_WAITING),
         }
     }
 
-    pub async fn check(&self, auth: &BasicAuth, headers: &HeaderMap) -> Result<(), OwnReply> {
-        if let Some((user, password)) = basic_credentials(headers)
+    pub async fn check(&self, auth: &BasicAuth, exchange: &Exchange) -> Result<(), OwnReply> {
+        if let Some((user, password)) = basic_credentials(&exchange.request.headers)
             && let Some(hash) = str::from_utf8(&user).ok().and_then(|user| auth.users.get(user))
             && password.len() <= MAX_PASSWORD_BYTES
-            && self.verify(hash, password).await?
+            && self.verify(hash, password, || party(exchange).with_user(&user)).await?
         {
             return Ok(());
         }
@@ -50,7 +51,12 @@ impl Passwords {
         })
     }
 
-    async fn verify(&self, hash: &PasswordHash, password: Vec<u8>) -> Result<bool, Reason> {
+    async fn verify(
+        &self,
+        hash: &PasswordHash,
+        password: Vec<u8>,
+        party: impl FnOnce() -> Party,
+    ) -> Result<bool, Reason> {
         if !hash.is_slow() {
             return Ok(hash.verify(&password));
         }
@@ -59,20 +65,20 @@ impl Passwords {
         if is_known() {
             return Ok(true);
         }
-        let _waiting = self.waiting.try_acquire().map_err(|_| Reason::AuthBusy)?;
-        let turn = self.hashing.clone().acquire_owned().await.map_err(|_| Reason::AuthBusy)?;
+        let permit = self.hashing.acquire(party()).await.ok_or(Reason::AuthBusy)?;
         // A page's requests arrive together, and the first has just paid for them all.
         if is_known() {
             return Ok(true);
         }
-        let hash = hash.clone();
-        // The turn travels with the work, which goes on even if the client leaves.
-        let work = tokio::task::spawn_blocking(move || (hash.verify(&password), turn));
-        let (is_right, _turn) = work.await.map_err(|_| Reason::AuthBusy)?;
-        if is_right {
-            let now = Instant::now();
-            self.accepted.lock().insert(key, now + MEMORY, (), now);
-        }
-        Ok(is_right)
+        let accepted = self.accepted.clone();
+        let checked = permit.run(move || {
+            let is_right = key.0.verify(&password);
+            if is_right {
+                let now = Instant::now();
+                accepted.lock().insert(key, now + MEMORY, (), now);
+            }
+            is_right
+        });
+        checked.await.ok_or(Reason::AuthBusy)
     }
 }

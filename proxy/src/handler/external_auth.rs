@@ -11,6 +11,7 @@ use tokio::time::timeout;
 
 pub use self::cache::Verdicts;
 use self::cache::{Answer, Entry, Key};
+use super::matching;
 use super::send::{Errand, errand_headers, errand_target};
 use crate::body::RequestBody;
 use crate::exchange::{Exchange, ReplyBody};
@@ -118,7 +119,9 @@ async fn ask(
 ) -> Result<Answer, Reason> {
     let (request, target) = (&exchange.request, errand_target(&auth.service.target, &exchange.facts())?);
     let head = match &auth.service.host {
-        RemoteHost::Named { name, target: service } if !is_served_here(name, &target, route, exchange) => {
+        RemoteHost::Named { name, target: service }
+            if !matching::run(exchange, || is_served_here(name, &target, route, exchange)).await? =>
+        {
             let (backend, transport) = (route.helper(service)?.clone(), service.transport.clone());
             let errand = Errand { backend, transport, method: auth.method.clone(), target, headers };
             errand.run(&exchange.connection.worker, &mut RequestBody::empty()).await?.into_parts().0

@@ -44,7 +44,7 @@ pub async fn pass(exchange: &mut Exchange) -> Result<(), OwnReply> {
         return Ok(());
     }
     if let Some(auth) = &policies.basic_auth
-        && jury.hear(state.passwords.check(auth, &exchange.request.headers).await)?
+        && jury.hear(state.passwords.check(auth, exchange).await)?
     {
         return Ok(());
     }

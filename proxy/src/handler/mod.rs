@@ -10,6 +10,7 @@ mod expiring;
 mod external_auth;
 mod gates;
 mod limits;
+mod matching;
 mod mirror;
 mod send;
 
@@ -19,9 +20,11 @@ use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 
 pub use gates::GateState;
 pub use limits::Seat;
+pub use matching::SlowMatches;
 pub use send::by_weight;
 
 use crate::exchange::{Exchange, Landing, ReplyBody};
+use crate::meter;
 use crate::policy::{self, Author, Facts, OwnReply};
 use crate::spec::{Action, Reason};
 use crate::upstream::Download;
@@ -43,7 +46,10 @@ pub async fn handle(mut exchange: Box<Exchange>) -> Response<ReplyBody> {
 }
 
 async fn serve(exchange: &mut Exchange) -> Outcome {
-    route(exchange)?;
+    match meter::attempt(|| route(exchange)) {
+        Ok(routed) => routed?,
+        Err(backlog) => Box::pin(matching::resume(exchange, backlog, route)).await??,
+    }
     exchange.occupy_connection()?;
     let Landing::Route(route) = &exchange.landing else { return Err(Reason::NoRoute.into()) };
     // A default backend answers any path, so its 200 is not an auth service's verdict.
@@ -58,7 +64,10 @@ async fn serve(exchange: &mut Exchange) -> Outcome {
     let target = match &route.spec.action {
         Action::Respond(reason) => return Err((*reason).into()),
         Action::Forward(targets) => {
-            exchange.target = if targets.len() == 1 { 0 } else { send::choose(route, exchange)? };
+            exchange.target = match targets.len() {
+                1 => 0,
+                _ => matching::run(exchange, || send::choose(route, exchange)).await??,
+            };
             &targets[exchange.target]
         }
     };
@@ -77,6 +86,7 @@ async fn serve(exchange: &mut Exchange) -> Outcome {
     Ok(send::forward(exchange).await?)
 }
 
+/// If a match is deferred, it leaves the request as it found it.
 fn route(exchange: &mut Exchange) -> Result<(), OwnReply> {
     let shared = &exchange.connection.worker.shared;
     if exchange.request.headers.len() > shared.config.limits.headers {
@@ -89,11 +99,18 @@ fn route(exchange: &mut Exchange) -> Result<(), OwnReply> {
     if table.log_reads_client_headers {
         exchange.request.keep_client_headers();
     }
+    let checkpoint = exchange.request.checkpoint();
     let decision = policy::decide(site, &mut exchange.request);
     exchange.landing = match decision.route {
         Some(position) => Landing::Route(site.state.routes[position].clone()),
         None => Landing::Host(site.clone()),
     };
+    if let Landing::Route(route) = &exchange.landing {
+        matching::settle_captures(&route.spec, &mut exchange.request);
+    }
+    if meter::has_deferred() {
+        exchange.request.restore(checkpoint);
+    }
     decision.outcome
 }
 

@@ -2,10 +2,10 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::RequestTarget;
+use super::{NormalPath, Request, RequestTarget};
 use crate::spec::Name;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Scope {
     pub(super) rewritten: Option<RequestTarget>,
     /// A backend has sent the request on to another path.
@@ -28,6 +28,19 @@ pub struct Capture {
     pub decoded: Vec<u8>,
     /// For a part of the path.
     pub as_sent: Option<Vec<u8>>,
+}
+
+impl Request {
+    /// All that routing and scripts can change.
+    pub(crate) fn checkpoint(&self) -> Option<Box<Scope>> {
+        self.scope.clone()
+    }
+
+    pub(crate) fn restore(&mut self, checkpoint: Option<Box<Scope>>) {
+        self.scope = checkpoint;
+        // This target has been normalised before.
+        self.normal = NormalPath::of(self.current_target().path()).ok().flatten().map(Box::new);
+    }
 }
 
 impl Scope {

@@ -90,10 +90,7 @@ impl PathIndex {
                         best.is_none_or(|(known, _)| *position < known)
                     };
                     let sieved = sieve.and_then(|sieve| sieve.first_match(routes, path));
-                    best = sieved
-                        .filter(|position| is_earlier(best, position))
-                        .map(|position| (position, Ok(true)))
-                        .or(best);
+                    best = sieved.filter(|(position, _)| is_earlier(best, position)).or(best);
                     let candidates = candidates.iter().map(|position| *position as usize);
                     best = candidates
                         .take_while(|position| is_earlier(best, position))

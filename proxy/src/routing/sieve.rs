@@ -7,7 +7,8 @@ use regex_automata::nfa::thompson::WhichCaptures;
 use regex_automata::util::syntax;
 use regex_automata::{Anchored, Input};
 
-use crate::spec::{PathMatch, Route};
+use crate::meter;
+use crate::spec::{PathMatch, Route, StepLimit};
 
 /// Fewer than this are as fast one by one.
 const MIN_PATTERNS: usize = 4;
@@ -18,6 +19,8 @@ pub struct Sieve {
     regex: Regex,
     /// The route of each of its patterns, ascending.
     positions: Box<[u32]>,
+    /// For each byte of a path.
+    cost: u64,
 }
 
 impl Sieve {
@@ -42,17 +45,26 @@ impl Sieve {
         let syntax = syntax::Config::new().unicode(false).utf8(false);
         let regex = Regex::builder().configure(config).syntax(syntax).build_many(&sources).ok()?;
         candidates.retain(|position| positions.binary_search(position).is_err());
-        Some(Self { regex, positions: positions.into() })
+        let cost = |position: &u32| match &routes[*position as usize].path {
+            PathMatch::Pattern(pattern) => pattern.cost(0, meter::Wanted::Match),
+            _ => 0,
+        };
+        Some(Self { regex, cost: positions.iter().map(cost).sum(), positions: positions.into() })
     }
 
     /// All its patterns start where the path does, so the engine's leftmost-first match is the earliest route.
-    pub fn first_match(&self, routes: &[Arc<Route>], path: &[u8]) -> Option<usize> {
-        // Only a pattern itself knows that its `$` also matches before a final newline.
-        if path.ends_with(b"\n") {
-            let mut positions = self.positions.iter().map(|position| *position as usize);
-            return positions.find(|position| routes[*position].path.matches(path) == Ok(true));
+    pub fn first_match(
+        &self,
+        routes: &[Arc<Route>],
+        path: &[u8],
+    ) -> Option<(usize, Result<bool, StepLimit>)> {
+        // Only a pattern itself knows that its `$` also matches before a final newline, and can be deferred.
+        if path.ends_with(b"\n") || !meter::allows(self.cost * (path.len() as u64 + 1)) {
+            let positions = self.positions.iter().map(|position| *position as usize);
+            let mut outcomes = positions.map(|position| (position, routes[position].path.matches(path)));
+            return outcomes.find(|(_, outcome)| *outcome != Ok(false));
         }
         let found = self.regex.search_half(&Input::new(path).anchored(Anchored::Yes))?;
-        Some(self.positions[found.pattern().as_usize()] as usize)
+        Some((self.positions[found.pattern().as_usize()] as usize, Ok(true)))
     }
 }

@@ -36,7 +36,7 @@ use worker::WorkerHandle;
 
 use crate::budget::Budget;
 use crate::config::Config;
-use crate::handler::GateState;
+use crate::handler::{GateState, SlowMatches};
 use crate::observe::{self, Counters, LogSink, Series, SeriesKey, SeriesSet};
 use crate::request::Edge;
 use crate::spec::{BackendId, Destination, Door, Spec};
@@ -77,6 +77,7 @@ pub(crate) struct Shared {
     pub workers: Box<[WorkerHandle]>,
     pub log_sink: Option<LogSink>,
     pub gates: GateState,
+    pub slow_matches: SlowMatches,
     pub disk: Disk,
     pub budget: &'static Budget,
     addresses: Addresses,
@@ -116,6 +117,7 @@ impl Proxy {
         let log_sink = config.access_log.as_ref().map(|_| LogSink::spawn("access-log", count, io::stdout()));
         let shared = Arc::new(Shared {
             gates: GateState::new(count),
+            slow_matches: SlowMatches::new(count),
             disk: Disk::new(config.limits.spool_bytes, config.limits.descriptors.spool_files),
             budget: Budget::new(config.limits, count),
             own_sockets: Arc::default(),

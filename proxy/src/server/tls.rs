@@ -23,6 +23,7 @@ use tokio_rustls::server::StartHandshake;
 
 use super::client_certificate::Judge;
 use super::worker::Worker;
+use crate::fair_queue::Party;
 use crate::handler::by_weight;
 use crate::observe::Dropped;
 use crate::request::TlsSession;
@@ -72,10 +73,15 @@ pub async fn greet(worker: &Worker, tcp: TcpStream, client: IpAddr, door: Door) 
         return Ok(Greeted::Nobody);
     }
     let permit = worker.shared.budget.admit_handshake(client).ok_or(Dropped::HandshakeLimit)?;
-    permit.unless_shed(pin!(shake_hands(worker, tcp, door))).await.ok_or(Dropped::HandshakeLimit)?
+    permit.unless_shed(pin!(shake_hands(worker, tcp, client, door))).await.ok_or(Dropped::HandshakeLimit)?
 }
 
-async fn shake_hands(worker: &Worker, mut tcp: TcpStream, door: Door) -> Result<Greeted, Dropped> {
+async fn shake_hands(
+    worker: &Worker,
+    mut tcp: TcpStream,
+    client: IpAddr,
+    door: Door,
+) -> Result<Greeted, Dropped> {
     let (shared, counters) = (&worker.shared, &worker.shared.counters);
     let mut seen = Vec::new();
     let Some(accepted) = read_hello(&mut tcp, &mut seen).await? else { return Ok(Greeted::Nobody) };
@@ -83,8 +89,9 @@ async fn shake_hands(worker: &Worker, mut tcp: TcpStream, door: Door) -> Result<
     let server_name: Option<Box<str>> =
         accepted.client_hello().server_name().map(|name| name.trim_end_matches('.').into());
     let config = {
-        let (table, name) = (shared.table.load(), server_name.as_deref().unwrap_or_default());
-        let settings = match plan(&table, door, name)? {
+        let (table, name) = (shared.table.load_full(), server_name.as_deref().unwrap_or_default());
+        let planned = shared.slow_matches.run(|| Party::new("", "", client), || plan(&table, door, name));
+        let settings = match planned.await.map_err(failed)?? {
             Plan::Terminate(settings) => settings,
             Plan::Passthrough(backend) => return Ok(Greeted::Passthrough(tcp, seen, backend.clone())),
         };

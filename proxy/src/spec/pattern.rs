@@ -8,10 +8,16 @@ use std::sync::Arc;
 
 use regex_syntax::hir::{Class, Hir, HirKind};
 
+use super::pattern_states;
+use crate::meter::{self, Effort, Found, Wanted};
+
 pub(super) const MAX_SOURCE_BYTES: usize = 4096;
 const MAX_COMPILED_BYTES: usize = 1 << 20;
 const MAX_CACHE_BYTES: usize = 256 << 10;
 const MAX_BACKTRACKS: usize = 100_000;
+const BRIEF_BACKTRACKS: usize = 300;
+/// A brief search is taken to read its text this often, or once from each byte, as a look-ahead in a loop does.
+const BRIEF_PASSES: usize = 64;
 
 /// Compared by its source and options.
 #[derive(Clone)]
@@ -64,7 +70,15 @@ impl Pattern {
             }
             Err(_) => backtracking(&translated, &anchored, case)?,
         };
-        Ok(Self(Arc::new(Compiled { source: source.into(), anchor, case, start: start.into(), engine })))
+        let states = if matches!(engine, Engine::Literal) { 0 } else { pattern_states(source) as u32 };
+        Ok(Self(Arc::new(Compiled {
+            source: source.into(),
+            anchor,
+            case,
+            start: start.into(),
+            states,
+            engine,
+        })))
     }
 
     pub fn source(&self) -> &str {
@@ -89,7 +103,7 @@ impl Pattern {
         match &self.0.engine {
             Engine::Literal => 0,
             Engine::Linear(regex) => regex.captures_len() - 1,
-            Engine::Backtracking(regex) => regex.captures_len() - 1,
+            Engine::Backtracking(engine) => engine.full.captures_len() - 1,
         }
     }
 
@@ -98,7 +112,7 @@ impl Pattern {
         let names: Vec<Option<&str>> = match &self.0.engine {
             Engine::Literal => Vec::new(),
             Engine::Linear(regex) => regex.capture_names().collect(),
-            Engine::Backtracking(regex) => regex.capture_names().collect(),
+            Engine::Backtracking(engine) => engine.full.capture_names().collect(),
         };
         names.into_iter().enumerate().filter_map(|(number, name)| Some((number, name?))).collect()
     }
@@ -109,14 +123,31 @@ impl Pattern {
     }
 
     pub fn is_match(&self, text: &[u8]) -> Result<bool, StepLimit> {
-        Ok(self.matches_as_it_is(text)?
-            || self.before_final_newline(text).map_or(Ok(false), |line| self.matches_as_it_is(line))?)
+        match self.0.engine {
+            Engine::Literal => Ok(self.starts(text)),
+            _ => meter::search(self, text, Wanted::Match).map(|found| found.is_some()),
+        }
     }
 
     /// Where each group matched, with the whole match first. A group that took no part is empty.
     pub fn captures(&self, text: &[u8]) -> Result<Option<Vec<Range<usize>>>, StepLimit> {
-        match (self.captures_as_it_is(text)?, self.before_final_newline(text)) {
-            (None, Some(line)) => self.captures_as_it_is(line),
+        meter::search(self, text, Wanted::Groups)
+    }
+
+    /// About the most steps that a brief search of `length` bytes takes.
+    pub(crate) fn cost(&self, length: usize, wanted: Wanted) -> u64 {
+        // Each state carries the groups' positions along.
+        let weight = if wanted == Wanted::Groups { 1 + self.groups() as u64 / 8 } else { 1 };
+        let pass = u64::from(self.0.states) * (length as u64 + 1) * weight;
+        match self.0.engine {
+            Engine::Backtracking(_) => meter::FREE_COST + pass * length.max(BRIEF_PASSES) as u64,
+            Engine::Literal | Engine::Linear(_) => pass,
+        }
+    }
+
+    pub(crate) fn search(&self, text: &[u8], wanted: Wanted, effort: Effort) -> Found {
+        match (self.search_as_it_is(text, wanted, effort)?, self.before_final_newline(text)) {
+            (None, Some(line)) => self.search_as_it_is(line, wanted, effort),
             (found, _) => Ok(found),
         }
     }
@@ -126,27 +157,31 @@ impl Pattern {
         text.strip_suffix(b"\n").filter(|_| self.0.source.contains('$'))
     }
 
-    fn matches_as_it_is(&self, text: &[u8]) -> Result<bool, StepLimit> {
-        match &self.0.engine {
-            Engine::Literal => Ok(text.get(..self.0.start.len()).is_some_and(|start| match self.0.case {
-                Case::Sensitive => start == &*self.0.start,
-                Case::Insensitive => start.eq_ignore_ascii_case(&self.0.start),
-            })),
-            Engine::Linear(regex) => Ok(regex.is_match(text)),
-            Engine::Backtracking(regex) => regex.is_match(text).map_err(|_| StepLimit),
-        }
+    fn starts(&self, text: &[u8]) -> bool {
+        text.get(..self.0.start.len()).is_some_and(|start| match self.0.case {
+            Case::Sensitive => start == &*self.0.start,
+            Case::Insensitive => start.eq_ignore_ascii_case(&self.0.start),
+        })
     }
 
-    fn captures_as_it_is(&self, text: &[u8]) -> Result<Option<Vec<Range<usize>>>, StepLimit> {
-        Ok(match &self.0.engine {
-            Engine::Literal => self.is_match(text)?.then(|| std::iter::once(0..self.0.start.len()).collect()),
-            Engine::Linear(regex) => regex
+    fn search_as_it_is(&self, text: &[u8], wanted: Wanted, effort: Effort) -> Found {
+        Ok(match (&self.0.engine, wanted) {
+            (Engine::Literal, _) => {
+                self.starts(text).then(|| std::iter::once(0..self.0.start.len()).collect())
+            }
+            (Engine::Linear(regex), Wanted::Match) => regex.is_match(text).then(Vec::new),
+            (Engine::Linear(regex), Wanted::Groups) => regex
                 .captures(text)
                 .map(|found| found.iter().map(|group| group.map_or(0..0, |group| group.range())).collect()),
-            Engine::Backtracking(regex) => regex
-                .captures(text)
-                .map_err(|_| StepLimit)?
-                .map(|found| found.iter().map(|group| group.map_or(0..0, |group| group.range())).collect()),
+            (Engine::Backtracking(engine), _) => {
+                let regex = if effort == Effort::Brief { &engine.brief } else { &engine.full };
+                match wanted {
+                    Wanted::Match => regex.is_match(text).map_err(|_| StepLimit)?.then(Vec::new),
+                    Wanted::Groups => regex.captures(text).map_err(|_| StepLimit)?.map(|found| {
+                        found.iter().map(|group| group.map_or(0..0, |group| group.range())).collect()
+                    }),
+                }
+            }
         })
     }
 
@@ -199,6 +234,7 @@ struct Compiled {
     anchor: Anchor,
     case: Case,
     start: Box<[u8]>,
+    states: u32,
     engine: Engine,
 }
 
@@ -206,7 +242,13 @@ enum Engine {
     /// The pattern is only `start`. Most paths on a host in regex mode are, and a regex costs kilobytes.
     Literal,
     Linear(regex::bytes::Regex),
-    Backtracking(Box<fancy_regex::Regex>),
+    Backtracking(Box<Backtracking>),
+}
+
+/// The limit on steps is fixed when a regex is built.
+struct Backtracking {
+    brief: fancy_regex::Regex,
+    full: fancy_regex::Regex,
 }
 
 fn linear(anchored: &str, case: Case) -> Result<Engine, PatternError> {
@@ -222,15 +264,18 @@ fn linear(anchored: &str, case: Case) -> Result<Engine, PatternError> {
 
 fn backtracking(bare: &str, anchored: &str, case: Case) -> Result<Engine, PatternError> {
     fancy_regex::Expr::parse_tree(bare).map_err(|error| describe(&error))?;
-    fancy_regex::RegexBuilder::new(anchored)
-        .bytes_mode(fancy_regex::BytesMode::Ascii)
-        .case_insensitive(case == Case::Insensitive)
-        .backtrack_limit(MAX_BACKTRACKS)
-        .delegate_size_limit(MAX_COMPILED_BYTES)
-        .delegate_dfa_size_limit(MAX_CACHE_BYTES)
-        .build()
-        .map(|regex| Engine::Backtracking(Box::new(regex)))
-        .map_err(|error| describe(&error))
+    let build = |backtracks| {
+        fancy_regex::RegexBuilder::new(anchored)
+            .bytes_mode(fancy_regex::BytesMode::Ascii)
+            .case_insensitive(case == Case::Insensitive)
+            .backtrack_limit(backtracks)
+            .delegate_size_limit(MAX_COMPILED_BYTES)
+            .delegate_dfa_size_limit(MAX_CACHE_BYTES)
+            .build()
+            .map_err(|error| describe(&error))
+    };
+    let (full, brief) = (build(MAX_BACKTRACKS)?, build(BRIEF_BACKTRACKS)?);
+    Ok(Engine::Backtracking(Box::new(Backtracking { brief, full })))
 }
 
 /// The engines draw the pattern and a caret over several lines. The cause is the last.

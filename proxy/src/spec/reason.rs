@@ -76,6 +76,7 @@ reasons! {
     ForbiddenDestination = 503 "forbidden_destination" "The endpoint is loopback, link-local, the proxy itself, a node, or another namespace's Pod or Service.",
     RateLimited = 503 "rate_limited" "The client is over the route's limit on requests.",
     AuthBusy = 503 "auth_busy" "Too many passwords are waiting to be checked.",
+    PatternBusy = 503 "pattern_busy" "Too many requests are waiting for slow patterns.",
     SpoolFull = 503 "spool_full" "The request body has no length, which its HTTP/1.0 backend needs, and could not be held on disk.",
     BackendBusy = 503 "backend_busy" "The backend already has as many requests in flight as it may.",
     Overloaded = 503 "overloaded" "The proxy itself is short of descriptors, local ports or socket buffers.",
