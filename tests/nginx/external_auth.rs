@@ -180,7 +180,7 @@ fn an_auth_url_on_a_host_that_we_serve_is_routed_in_process_and_one_level_deep()
             everywhere("app", &own, "Prefix / -> app"),
             everywhere("login", &[], "Prefix /oauth2 -> login"),
             site("named", &[("auth-url", "http://a.test/oauth2/auth")]),
-            site("circular", &own),
+            annotated("circular", &own).host("circular.test", ["Prefix / -> app", "Prefix /oauth2 -> login"]),
             annotated("hostless", &own).host("", ["Prefix / -> app"]),
             site("steered", &[("auth-url", "http://$http_x_auth/verify")]),
         ];
@@ -246,7 +246,7 @@ async fn nothing_but_the_auth_route_can_give_an_in_process_verdict() {
             .expect([
                 "http://paged.test/admin -> 401",
                 "http://down.test/admin -> 500",
-                "http://gone.test/admin -> 500",
+                "http://gone.test/admin -> 503",
             ])
             .await;
         assert_eq!(proxy.backend("app").requests().len(), 1);

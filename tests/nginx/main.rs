@@ -19,9 +19,11 @@ mod observing;
 mod redirects;
 mod replies;
 mod retries;
+mod routes;
 mod selection;
 mod snippets;
 mod tcp;
+mod tenants;
 
 use testkit::{Backend, Ingress, Objects, Postern, Service, Value, ingress, service};
 

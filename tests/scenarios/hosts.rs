@@ -99,7 +99,7 @@ async fn routes_follow_edits_and_deletions(postern: Postern) {
     proxy.expect(["http://a.test/ -> 404"]).await;
 }
 
-async fn with_host_ownership_a_second_namespace_gets_no_path_or_certificate(postern: Postern) {
+async fn a_second_namespace_gets_no_path_or_certificate_unless_the_host_is_shared(postern: Postern) {
     let certificate = Certificate::new(["a.test"]);
     let late = ingress("late")
         .created(2)
@@ -108,11 +108,11 @@ async fn with_host_ownership_a_second_namespace_gets_no_path_or_certificate(post
         .host("b.test", ["Prefix / -> late"]);
     let objects = (site().created(1), (late, certificate.secret("late")).in_namespace("other"));
 
-    let merging = postern.clone().serve(&objects).await;
+    let merging = postern.clone().flags("--share-host a.test=other").serve(&objects).await;
     merging.expect(["http://a.test/login -> late", "http://a.test/ -> app"]).await;
     drop(merging);
 
-    let owning = postern.flags("--host-ownership").serve(&objects).await;
+    let owning = postern.serve(&objects).await;
     owning.expect(["http://a.test/login -> app", "http://b.test/ -> late"]).await;
     assert!(!owning.get("https://a.test/").await.shows(&certificate));
     owning.process.logged("other/late").await;
@@ -126,5 +126,5 @@ scenarios![
     ingresses_merge_on_a_host_and_the_oldest_keeps_a_contested_path,
     renaming_an_ingress_drops_no_request,
     routes_follow_edits_and_deletions,
-    with_host_ownership_a_second_namespace_gets_no_path_or_certificate,
+    a_second_namespace_gets_no_path_or_certificate_unless_the_host_is_shared,
 ];

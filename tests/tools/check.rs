@@ -87,7 +87,7 @@ fn a_path_that_takes_another_namespaces_protected_requests_is_reported() {
     let other = |path: &str| {
         ingress("other").namespace("other").host("x.a.test", [format!("{path} -> b")]).created(1)
     };
-    for flags in ["", NGINX] {
+    for flags in ["--share-host *", NGINX] {
         let is_reported =
             |host, other| found((guarded(host), other), flags).contains(&"shadowed_protection other".into());
         assert!(is_reported("x.a.test", other("Prefix /admin/users")), "{flags}");

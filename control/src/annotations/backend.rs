@@ -67,12 +67,14 @@ pub(super) const GROUP: Group = Group {
 
 pub(super) const TLS: Group = Group {
     title: "TLS to backends",
-    introduction: "As in ingress-nginx, the others do nothing without `proxy-ssl-secret`.",
+    introduction: "As in ingress-nginx, the others do nothing without `proxy-ssl-secret`. In that dialect, the oldest \
+                   Ingress with a `proxy-ssl-secret` also decides for the Ingresses of its host that have none.",
     annotations: &[
         guard(Closure::Routes, "proxy-ssl-secret", "shop/ca", set!(backends.tls_secret = reference))
             .doc("A Secret with `ca.crt`, and perhaps a client certificate as `tls.crt` and `tls.key`."),
         guard(Closure::Routes, "proxy-ssl-verify", "on", set!(backends.verify = on_off))
-            .doc("Verify the backend's chain and name. `off` by default."),
+            .doc("Verify the backend's chain and name. `off` by default. Without a Secret to verify with, routes to \
+                  backends with TLS answer 503."),
         tuning("proxy-ssl-name", "app.shop.svc", set!(backends.tls_name = location))
             .doc("The name to verify, or `$host`. By default `NAMESPACE-SERVICE-PORT`."),
         tuning("proxy-ssl-server-name", "on", set!(backends.send_name = on_off))

@@ -58,9 +58,7 @@ const BEHAVIOURS: &[(&str, bool)] = &[("sticky", false), ("legacy", true)];
 impl Canary {
     /// Reads the one annotation, for those who must know before the rest are parsed.
     pub(crate) fn is_asked_by(annotations: &Annotations) -> bool {
-        annotations
-            .iter()
-            .any(|(key, value)| key.strip_prefix(NGINX) == Some("canary") && boolean(value) == Ok(true))
+        annotations.with_prefix(NGINX, "canary").is_some_and(|value| boolean(value) == Ok(true))
     }
 
     /// The primary's and the canary's.

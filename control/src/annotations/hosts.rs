@@ -5,14 +5,17 @@ use proxy::spec::{Case, Cipher, Demand, HostPattern, Name, Pattern, Template};
 use super::values::{
     Parsed, Reference, boolean, choice, ciphers, integer, items, location, pattern, reference,
 };
-use super::{Closure, Group, guard, not_one_of, set, tuning};
+use super::{Annotation, Closure, Group, NGINX, POSTERN, guard, not_one_of, set, tuning};
 use crate::key::is_dns_name;
+use crate::objects::Annotations;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Hosts {
     pub app_root: Option<Template>,
     pub aliases: Vec<HostPattern>,
     pub www_twin: bool,
+    /// [`Hosts::shared_with`] says with whom.
+    pub is_shared: bool,
     pub passthrough: bool,
     pub ciphers: Option<Vec<Cipher>>,
     pub prefer_our_order: Option<bool>,
@@ -27,8 +30,15 @@ pub struct Hosts {
 
 pub(super) const HOSTS: Group = Group {
     title: "Hosts",
-    introduction: "These cover each of the Ingress's hosts whole. The oldest Ingress that sets one decides.",
+    introduction: "These cover each of the Ingress's hosts whole. The oldest Ingress that sets one decides. They \
+                   have no effect on a host that [another namespace owns](routing.md#tenants).",
     annotations: &[
+        Annotation {
+            prefix: POSTERN,
+            ..tuning("share-hosts-with", "blog, docs", set!(hosts.is_shared = |value| namespaces(value).map(|_| true)))
+                .doc("These namespaces, or `*` for all, may use the Ingress's hosts as if they owned them. Only the owner \
+                      can share a host.")
+        },
         tuning("app-root", "/ui", set!(hosts.app_root = app_root))
             .doc("`/` gets a 302 to this path, without its query."),
         tuning("server-alias", "shop.example.org, *.example.net", set!(hosts.aliases = aliases))
@@ -78,6 +88,34 @@ const DEMANDS: &[(&str, Option<Demand>)] = &[
     ("optional_no_ca", Some(Demand::Unchecked)),
 ];
 
+/// These read one annotation each, because ownership is settled before the rest are parsed.
+impl Hosts {
+    pub(crate) fn shared_with(annotations: &Annotations) -> Vec<&str> {
+        annotations
+            .with_prefix(POSTERN, "share-hosts-with")
+            .and_then(|list| namespaces(list).ok())
+            .unwrap_or_default()
+    }
+
+    pub(crate) fn exact_aliases(annotations: &Annotations) -> Vec<HostPattern> {
+        let names = alias_names(annotations.with_prefix(NGINX, "server-alias").unwrap_or_default());
+        names.filter(|name| !name.contains(['~', '*'])).filter_map(|name| alias(name).ok()).collect()
+    }
+
+    pub(crate) fn has_www_twin(annotations: &Annotations) -> bool {
+        annotations.with_prefix(NGINX, "from-to-www-redirect").is_some_and(|value| boolean(value) == Ok(true))
+    }
+}
+
+fn namespaces(list: &str) -> Parsed<Vec<&str>> {
+    let namespace = |item| {
+        (item == "*" || is_dns_name(item))
+            .then_some(item)
+            .ok_or_else(|| not_one_of(item, "a namespace or `*`"))
+    };
+    items(list).map(namespace).collect()
+}
+
 fn app_root(value: &str) -> Parsed<Template> {
     match value.trim().as_bytes() {
         [b'/', second, ..] if !b"/\\$".contains(second) => location(value),
@@ -92,9 +130,13 @@ fn subject(value: &str) -> Parsed<Pattern> {
     pattern(value.trim(), Case::Sensitive)
 }
 
-/// nginx also takes a space between names.
 fn aliases(list: &str) -> Parsed<Vec<HostPattern>> {
-    items(list).flat_map(str::split_whitespace).map(alias).collect()
+    alias_names(list).map(alias).collect()
+}
+
+/// nginx also takes a space between names.
+pub(super) fn alias_names(list: &str) -> impl Iterator<Item = &str> {
+    items(list).flat_map(str::split_whitespace)
 }
 
 fn alias(item: &str) -> Parsed<HostPattern> {

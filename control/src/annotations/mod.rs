@@ -12,6 +12,7 @@ mod cors;
 mod headers;
 mod hosts;
 mod paths;
+mod patterns;
 mod redirect;
 mod reference;
 mod replies;
@@ -31,6 +32,7 @@ pub(crate) use balance::Cookie;
 pub(crate) use canary::Canary;
 use foldhash::HashMap;
 pub(crate) use hosts::Hosts;
+pub(crate) use patterns::patterns_in;
 use proxy::spec::Name;
 pub use reference::reference_page;
 pub use settings::{Closure, Settings};
@@ -164,10 +166,12 @@ impl Annotation {
 }
 
 /// Reads one object's annotations on top of `settings`. Each diagnostic comes with the key that it is about.
+/// Unless `builds_patterns`, an annotation with a regular expression is invalid.
 pub fn parse(
     annotations: &Annotations,
     last_valid: Option<&Annotations>,
     mut settings: Settings,
+    builds_patterns: bool,
 ) -> (Settings, Vec<(Name, Diagnostic)>) {
     let mut diagnostics = Vec::new();
     let mut declared = Vec::new();
@@ -179,7 +183,11 @@ pub fn parse(
     }
     declared.sort_by_key(|(order, ..)| *order);
     for (_, annotation, key, value) in declared {
-        if let Err(refusal) = (annotation.parse)(value, &mut settings) {
+        let parsed = match builds_patterns || patterns_in(key, value).is_empty() {
+            true => (annotation.parse)(value, &mut settings),
+            false => Err(Refusal::Unsupported),
+        };
+        if let Err(refusal) = parsed {
             let last_valid = last_valid.and_then(|values| values.get(key));
             diagnostics.push((key.clone(), recover(annotation, refusal, last_valid, &mut settings)));
         }

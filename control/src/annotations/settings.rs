@@ -50,7 +50,7 @@ pub enum Closure {
     /// The routes that would be authenticated: all but ACME challenges.
     Authenticated,
     Routes,
-    /// Every route of the Ingress's hosts, whichever Ingress it came from.
+    /// Its own routes, and every other route on the hosts that its namespace owns.
     Hosts,
 }
 
@@ -59,7 +59,9 @@ impl Closure {
         match self {
             Self::Authenticated => "the Ingress's routes answer 503, except ACME challenges",
             Self::Routes => "the Ingress's routes answer 503",
-            Self::Hosts => "every path on the Ingress's hosts answers 503",
+            Self::Hosts => {
+                "the Ingress's routes answer 503, as does all of each host that its namespace owns"
+            }
         }
     }
 }

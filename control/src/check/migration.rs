@@ -7,7 +7,6 @@ use proxy::spec::ObjectRef;
 
 use super::classes::class_name;
 use super::{Pass, RegexHost};
-use crate::annotations::Closure;
 use crate::compile::Declared;
 use crate::objects::Ingress;
 use crate::{Code, Diagnostic, Dialect, Field, Lookups, Options, Severity, Store};
@@ -53,30 +52,15 @@ impl Migration {
     }
 
     fn new(pass: &Pass, ingresses: &[&Declared], needs_dialect_flag: bool) -> Self {
-        let by_name: HashMap<_, _> = pass.declared.iter().map(|it| (it.ingress.reference(), it)).collect();
-        let (mut own, mut closed_hosts) = (HashMap::<_, Vec<Need>>::default(), HashMap::default());
+        let mut own = HashMap::<_, Vec<Need>>::default();
         for found in pass.diagnostics.iter().filter(|found| stands_in_the_way(found)) {
-            let Some((name, declared)) = found.object.as_ref().and_then(|it| by_name.get_key_value(it))
-            else {
-                continue;
-            };
+            let Some(name) = &found.object else { continue };
             let need = Need { code: found.code, field: found.field.clone(), fix: found.fix.clone() };
             own.entry(name).or_default().push(need);
-            if found.cause.ends_with(Closure::Hosts.effect()) {
-                closed_hosts.extend(declared.rules.iter().map(|rule| (&rule.host, name)));
-            }
         }
         let needs = ingresses.iter().filter_map(|declared| {
             let name = declared.ingress.reference();
             let mut needs = own.remove(&name).unwrap_or_default();
-            for rule in &declared.rules {
-                let closer = closed_hosts.get(&rule.host).filter(|closer| ***closer != name);
-                needs.extend(closer.map(|closer| Need {
-                    code: Code::RouteClosed,
-                    field: None,
-                    fix: format!("mend {closer}, which closes all of `{}`", rule.host),
-                }));
-            }
             needs.dedup();
             (!needs.is_empty()).then_some((name, needs))
         });
@@ -92,7 +76,7 @@ impl Migration {
 /// Other warnings are about what ingress-nginx does too.
 fn stands_in_the_way(found: &Diagnostic) -> bool {
     found.severity() == Severity::Error
-        || matches!(found.code, Code::UnsupportedAnnotation | Code::InvalidAnnotation)
+        || matches!(found.code, Code::UnsupportedAnnotation | Code::InvalidAnnotation | Code::HostRuleIgnored)
 }
 
 fn is_of_nginx(ingress: &Ingress, store: &Store) -> bool {

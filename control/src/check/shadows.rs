@@ -161,8 +161,7 @@ fn bypass(taker: &Route, victim: &Route, host: &HostPattern) -> Diagnostic {
         quoted(&victim.origin.declared_path),
         victim.origin.object,
     );
-    let fix =
-        "give this Ingress the same access rules, or keep each host to one namespace with `--host-ownership`";
+    let fix = "give this Ingress the same access rules, or keep the host to one namespace: stop sharing it, or in the ingress-nginx dialect pass `--host-ownership`";
     blame(&taker.origin, Diagnostic::new(Code::ShadowedProtection, cause, fix))
 }
 

@@ -1,4 +1,5 @@
-//! The names that a host gains from `server-alias` and `from-to-www-redirect`. A declared host always wins.
+//! The names that a host gains from `server-alias` and `from-to-www-redirect`. A declared host of the same
+//! namespace wins.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use proxy::spec::{
 use super::auth::fixed;
 use super::certificates::covers;
 use super::ingress::{HostRule, Translated};
-use super::ownership::Owners;
+use super::ownership::{Owners, Rights};
 use super::{Context, Report, policies};
 use crate::{Code, Diagnostic, Field};
 
@@ -42,7 +43,7 @@ impl AliasMemo {
         let mut aliased = HashSet::default();
         for translated in ingresses {
             let Some(wide) = &translated.host_wide else { continue };
-            for rule in translated.rules.iter().filter(|rule| owners.admits(&rule.host, translated)) {
+            for rule in translated.rules.iter().filter(|rule| rule.rights == Rights::Full) {
                 let Some(host) = declared(&rule.host).map(|position| &hosts[position]) else { continue };
                 let is_first = !wide.asked.aliases.is_empty() && aliased.insert(&rule.host);
                 let aliases =
@@ -52,10 +53,8 @@ impl AliasMemo {
                     if declared(&pattern).is_some() || self.0.contains_key(&pattern) {
                         continue;
                     }
-                    if let Some(owner) = owners.other_owner_within(&pattern, translated) {
-                        let cause = format!(
-                            "`{pattern}` has names that belong to the namespace `{owner}`, so it is refused"
-                        );
+                    if let Some(taken) = owners.taken_by(&pattern, &translated.ingress) {
+                        let cause = format!("{}, so `{pattern}` is refused", owners.describe(taken));
                         let diagnostic = Diagnostic::new(Code::HostNotOwned, cause, "use a narrower name");
                         report.add(translated.ingress.blame(Field::Annotation(key.into()), diagnostic));
                         continue;
@@ -87,7 +86,7 @@ fn ranked(alias: &HostPattern, host: &Host) -> HostPattern {
     }
 }
 
-fn twin_of(host: &HostPattern) -> Option<HostPattern> {
+pub(super) fn twin_of(host: &HostPattern) -> Option<HostPattern> {
     let HostPattern::Exact(name) = host else { return None };
     Some(HostPattern::Exact(
         name.strip_prefix("www.").map_or_else(|| format!("www.{name}").into(), Name::from),

@@ -8,13 +8,14 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 use k8s_openapi::jiff::Timestamp;
-use proxy::spec::{Certificate, HostPattern, ServedCertificate, Spec};
+use proxy::spec::{Certificate, HostPattern, Name, ServedCertificate, Spec};
 
 use super::Report;
 use super::aliases::Certificates;
+use super::facts::wildcard_over;
 use super::ingress::{TlsEntry, Translated, host_pattern};
 use super::lookups::Read;
-use super::ownership::Owners;
+use super::ownership::{Owners, Rights, created, how_to_share};
 use crate::objects::{IngressTls, Kind, SecretError};
 use crate::{Code, Diagnostic, Dialect, Field, NamespacedName, Options, Store};
 
@@ -45,11 +46,15 @@ pub(super) fn by_host(
 ) -> Certificates {
     let (mut chosen, mut decided) = (BTreeMap::new(), HashSet::default());
     let rules = ingresses.iter().flat_map(|translated| &translated.rules);
-    let nginx_hosts: HashSet<_> =
-        rules.filter(|rule| rule.dialect == Dialect::IngressNginx).map(|rule| &rule.host).collect();
+    let nginx_rules =
+        rules.filter(|rule| rule.dialect == Dialect::IngressNginx && rule.rights != Rights::None);
+    let nginx_hosts = HashSet::from_iter(nginx_rules.map(|rule| &rule.host));
+    let mut guests = Vec::new();
     for translated in ingresses.iter().filter(|translated| !translated.ingress.spec.tls.is_empty()) {
-        for host in translated.rules.iter().map(|rule| &rule.host).filter(|host| **host != HostPattern::Any) {
-            if nginx_hosts.contains(host) && owners.admits(host, translated) && decided.insert(host) {
+        for rule in translated.rules.iter().filter(|rule| rule.host != HostPattern::Any) {
+            let host = &rule.host;
+            guests.extend((rule.rights == Rights::Paths).then_some((translated, host)));
+            if nginx_hosts.contains(host) && rule.rights == Rights::Full && decided.insert(host) {
                 chosen.extend(
                     as_nginx_chooses(translated, host, store, report).map(|served| (host.clone(), served)),
                 );
@@ -60,11 +65,15 @@ pub(super) fn by_host(
             || (translated.rules.is_empty() && is_standard(translated.standing.dialect));
         for entry in translated.tls.iter().filter(|_| has_standard_hosts) {
             let mut diagnostics = Vec::new();
-            for (host, served) in offers(translated, entry, store, report, &mut diagnostics) {
+            let offers = offers(translated, entry, store, report, &mut diagnostics);
+            let offers = offers.into_iter().flat_map(|offer| narrowed(offer, translated, &chosen, owners));
+            for (host, served) in Vec::from_iter(offers) {
                 match chosen.entry(host) {
                     entry if nginx_hosts.contains(entry.key()) => {}
-                    Entry::Vacant(free) if owners.admits(free.key(), translated) => drop(free.insert(served)),
-                    Entry::Occupied(taken) if owners.admits(taken.key(), translated) => {
+                    Entry::Vacant(free) if may_certify(free.key(), translated, owners) => {
+                        free.insert(served);
+                    }
+                    Entry::Occupied(taken) if may_certify(taken.key(), translated, owners) => {
                         diagnostics.extend(contested(taken.key(), &served, taken.get()));
                     }
                     _ => {}
@@ -75,7 +84,80 @@ pub(super) fn by_host(
             }
         }
     }
+    for (guest, host) in guests.into_iter().filter(|(_, host)| !decided.contains(host)) {
+        let cause = format!(
+            "{}, which has no `tls` for it, so this certificate is not served",
+            owners.describe(host)
+        );
+        let fix = format!("have the owner add `tls`, or {}", how_to_share(guest.namespace()));
+        report.add(guest.ingress.blame(Field::Tls(0), Diagnostic::new(Code::HostRuleIgnored, cause, fix)));
+    }
     chosen
+}
+
+/// The names that keep the default certificate, because a younger Ingress of another namespace brought the wildcard
+/// that covers them. Its certificate could be any, and would take their HTTPS down.
+pub(super) fn withheld_wildcards(
+    certificates: &Certificates,
+    ingresses: &[Arc<Translated>],
+    owners: &Owners,
+    report: &mut Report,
+) -> Vec<Name> {
+    let wildcards = certificates.range(HostPattern::OneLabel(Name::default())..);
+    let authors = BTreeMap::from_iter(wildcards.filter_map(|(wildcard, served)| {
+        let uses = |author: &&Arc<Translated>| {
+            *author.namespace() == served.secret.namespace
+                && author.tls.iter().any(|it| it.secret == served.secret.name)
+        };
+        Some((wildcard, ingresses.iter().find(uses)?))
+    }));
+    let withheld = owners.hosts().take_while(|_| !authors.is_empty()).filter_map(|host| {
+        let (wildcard, author) = authors.get_key_value(&wildcard_over(host)?)?;
+        let is_served = certificates.contains_key(host)
+            || owners.admits_broader(host, author.namespace(), created(&author.ingress));
+        (!is_served).then_some((host, (wildcard, author)))
+    });
+    let (withheld, mut told) = (BTreeMap::from_iter(withheld), HashSet::default());
+    for (host, (wildcard, author)) in &withheld {
+        if told.insert(wildcard) {
+            let cause = format!(
+                "{}, so the certificate for `{wildcard}` serves neither it nor other namespaces' older hosts",
+                owners.describe(host)
+            );
+            let diagnostic = Diagnostic::new(Code::HostRuleIgnored, cause, how_to_share(author.namespace()));
+            report.add(author.ingress.blame(Field::Tls(0), diagnostic));
+        }
+    }
+    withheld.into_keys().map(HostPattern::label).collect()
+}
+
+/// A wildcard's certificate also serves exact hosts, so a younger wildcard rule does not displace it.
+fn may_certify(host: &HostPattern, author: &Translated, owners: &Owners) -> bool {
+    match host {
+        HostPattern::Exact(_) => owners.admits(host, author.namespace()),
+        _ => owners.admits_broader(host, author.namespace(), created(&author.ingress)),
+    }
+}
+
+/// A copy of a wildcard's certificate serves its Ingress's own hosts, where another namespace has the wildcard.
+fn narrowed(
+    (host, served): (HostPattern, ServedCertificate),
+    translated: &Translated,
+    chosen: &Certificates,
+    owners: &Owners,
+) -> Vec<(HostPattern, ServedCertificate)> {
+    let namespace = translated.namespace();
+    let is_foreign = chosen.get(&host).is_some_and(|it| it.secret.namespace != *namespace)
+        || !may_certify(&host, translated, owners);
+    if !matches!(host, HostPattern::OneLabel(_)) || !is_foreign {
+        return vec![(host, served)];
+    }
+    let own = translated
+        .rules
+        .iter()
+        .map(|rule| &rule.host)
+        .filter(|own| wildcard_over(own).as_ref() == Some(&host));
+    own.map(|own| (own.clone(), served.clone())).collect()
 }
 
 pub(super) fn default(options: &Options, store: &Store, report: &mut Report) -> Option<ServedCertificate> {

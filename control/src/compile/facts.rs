@@ -1,12 +1,14 @@
-//! What an Ingress must know of the others before it can be translated: each host's dialect, and whether the
-//! host has TLS.
+//! What an Ingress must know of the others before it can be translated: each host's dialect, whether the host has
+//! TLS, and what the Ingress may do there.
 
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashMapExt};
 use proxy::spec::{HostPattern, Name};
 
-use super::ingress::host_pattern;
+use super::ingress::{host_pattern, rule_host};
+use super::ownership::{Owners, Rights};
+use super::quota::Limit;
 use crate::annotations::Canary;
 use crate::objects::Ingress;
 use crate::{Dialect, Options};
@@ -22,74 +24,74 @@ pub(super) struct HostFacts {
 pub(super) struct Standing {
     /// Its class's. Its hosts may have another.
     pub dialect: Dialect,
-    pub over_limit: bool,
+    pub over_limit: Option<Limit>,
     /// One for each rule.
-    pub hosts: Box<[HostFacts]>,
+    pub hosts: Box<[(HostFacts, Rights)]>,
 }
 
 pub(super) struct Facts<'a> {
-    /// With the namespace of the oldest Ingress that names the host.
-    hosts: HashMap<HostPattern, (HostFacts, &'a Name)>,
+    hosts: HashMap<HostPattern, HostFacts>,
+    owners: &'a Owners<'a>,
     has_wildcards: bool,
     default_dialect: Dialect,
 }
 
 impl<'a> Facts<'a> {
     /// `ingresses` are oldest first.
-    pub fn new(ingresses: &[(&'a Arc<Ingress>, Dialect)], options: &Options) -> Self {
+    pub fn new(ingresses: &[(&Arc<Ingress>, Dialect)], owners: &'a Owners, options: &Options) -> Self {
         let mut hosts = HashMap::with_capacity(ingresses.len());
         for &(ingress, dialect) in ingresses {
             if Canary::is_asked_by(&ingress.metadata.annotations) {
                 continue;
             }
-            let (spec, namespace) = (&ingress.spec, &ingress.metadata.namespace);
+            let spec = &ingress.spec;
+            let named = spec.rules.iter().filter_map(rule_host);
+            let named = named.filter(|host| owners.admits(host, &ingress.metadata.namespace));
             let catch_all =
                 (spec.rules.is_empty() && spec.default_backend.is_some()).then_some(HostPattern::Any);
-            for host in spec.rules.iter().filter_map(|rule| pattern(rule.host.as_ref())).chain(catch_all) {
-                let lists_host = || {
-                    let covers = |listed| listed == host || Some(listed) == wildcard_over(&host);
-                    let lists = |names: &[Name]| names.iter().filter_map(host_pattern).any(covers);
-                    spec.tls.iter().any(|entry| entry.hosts.is_empty() || lists(&entry.hosts))
-                };
-                let (is_named, is_listed) = (host != HostPattern::Any, lists_host());
-                let (facts, owner) =
-                    hosts.entry(host).or_insert((HostFacts { dialect, has_tls: false }, namespace));
-                if is_named && (!options.host_ownership || *owner == namespace) {
-                    // In ingress-nginx, a host that the block leaves out gets the default certificate.
-                    facts.has_tls |=
-                        is_listed || (facts.dialect == Dialect::IngressNginx && !spec.tls.is_empty());
-                }
+            for host in named.chain(catch_all) {
+                let facts = hosts.entry(host.clone()).or_insert(HostFacts { dialect, has_tls: false });
+                facts.has_tls |= asks_for_tls(ingress, &host, facts.dialect);
             }
         }
         let has_wildcards = hosts.keys().any(|host| matches!(host, HostPattern::OneLabel(_)));
-        Self { hosts, has_wildcards, default_dialect: options.default_dialect() }
+        Self { hosts, owners, has_wildcards, default_dialect: options.default_dialect() }
     }
 
-    pub fn standing(&self, ingress: &Ingress, dialect: Dialect, over_limit: bool) -> Standing {
+    pub fn standing(&self, ingress: &Ingress, dialect: Dialect, over_limit: Option<Limit>) -> Standing {
+        let usual = HostFacts { dialect, has_tls: false };
         let hosts = ingress.spec.rules.iter().map(|rule| {
-            let host = pattern(rule.host.as_ref());
-            let facts_of = |host: Option<&HostPattern>| self.hosts.get(host?).map(|(facts, _)| *facts);
-            let mut facts = facts_of(host.as_ref()).unwrap_or(HostFacts { dialect, has_tls: false });
+            let Some(host) = rule_host(rule) else { return (usual, Rights::Full) };
+            let mut facts = self.hosts.get(&host).copied().unwrap_or(usual);
+            let rights = self.owners.rights(&host, &ingress.metadata.namespace);
+            // Its certificate is not served, but its own paths must not fall back to plain HTTP.
+            facts.has_tls |= rights == Rights::Paths && asks_for_tls(ingress, &host, facts.dialect);
             if self.has_wildcards && !facts.has_tls {
-                facts.has_tls = facts_of(host.as_ref().and_then(wildcard_over).as_ref())
-                    .is_some_and(|wildcard| wildcard.has_tls);
+                facts.has_tls = wildcard_over(&host).is_some_and(|wildcard| {
+                    self.hosts.get(&wildcard).is_some_and(|it| it.has_tls)
+                        && self.owners.admits_wildcard(&host, &wildcard)
+                });
             }
-            facts
+            (facts, rights)
         });
         Standing { dialect, over_limit, hosts: hosts.collect() }
     }
 
     /// The dialect of the names that no rule has.
     pub fn catch_all(&self) -> Dialect {
-        self.hosts.get(&HostPattern::Any).map_or(self.default_dialect, |(facts, _)| facts.dialect)
+        self.hosts.get(&HostPattern::Any).map_or(self.default_dialect, |facts| facts.dialect)
     }
 }
 
-fn wildcard_over(host: &HostPattern) -> Option<HostPattern> {
+pub(super) fn wildcard_over(host: &HostPattern) -> Option<HostPattern> {
     let HostPattern::Exact(name) = host else { return None };
     Some(HostPattern::OneLabel(name.split_once('.')?.1.into()))
 }
 
-fn pattern(host: Option<&Name>) -> Option<HostPattern> {
-    host.filter(|host| !host.is_empty()).map_or(Some(HostPattern::Any), host_pattern)
+fn asks_for_tls(ingress: &Ingress, host: &HostPattern, dialect: Dialect) -> bool {
+    let covers = |listed| listed == *host || Some(listed) == wildcard_over(host);
+    let lists = |names: &[Name]| names.is_empty() || names.iter().filter_map(host_pattern).any(covers);
+    // In ingress-nginx, a host that the block leaves out gets the default certificate.
+    *host != HostPattern::Any
+        && ingress.spec.tls.iter().any(|entry| dialect == Dialect::IngressNginx || lists(&entry.hosts))
 }

@@ -10,14 +10,14 @@ use proxy::spec::{
     Action, Anchor, Case, Host, HostPattern, Name, ObjectRef, Origin, PathMatch, Route, Rule, Target,
 };
 
+use super::default_backends::DefaultBackends;
 use super::facts::HostFacts;
 use super::ingress::{HostRule, Translated};
 use super::lookups::Reader;
 use super::nginx::{self, CatchAll};
-use super::ownership::Owners;
+use super::ownership::{Owners, Rights};
 use super::sharing::Sharing;
-use super::standard::{self, Fallbacks};
-use super::{Context, Report, backend, host_wide, policies};
+use super::{Context, Report, backend, host_wide, policies, standard};
 use crate::annotations::Settings;
 use crate::diagnostic::quoted;
 use crate::{Code, Diagnostic, Dialect, Field};
@@ -26,6 +26,13 @@ use crate::{Code, Diagnostic, Dialect, Field};
 pub(super) struct Claim<'a> {
     pub ingress: &'a Arc<Translated>,
     pub rule: &'a HostRule,
+}
+
+impl Claim<'_> {
+    /// Its paths are merged into another namespace's host, and it has no other say there.
+    pub fn is_guest(&self) -> bool {
+        self.rule.rights == Rights::Paths
+    }
 }
 
 /// Sorted by pattern.
@@ -65,8 +72,7 @@ impl HostMemo {
         let claims = ingresses
             .iter()
             .flat_map(|ingress| ingress.rules.iter().map(move |rule| Claim { ingress, rule }));
-        let mut claims: Vec<_> =
-            claims.filter(|claim| owners.admits(&claim.rule.host, claim.ingress)).collect();
+        let mut claims: Vec<_> = claims.filter(|claim| claim.rule.rights != Rights::None).collect();
         claims.sort_by_key(|claim| &claim.rule.host);
 
         let mut groups: Vec<(&HostPattern, &[Claim])> = claims
@@ -77,7 +83,7 @@ impl HostMemo {
             groups.push((&HostPattern::Any, &[]));
         }
 
-        let fallbacks = Fallbacks::new(ingresses);
+        let (fallbacks, mut withheld) = (DefaultBackends::new(ingresses, owners), None);
         let lenders =
             ingresses.iter().filter(|known| !known.snippets.is_empty() || known.host_wide.is_some());
         let lenders = HashMap::from_iter(
@@ -87,13 +93,15 @@ impl HostMemo {
             std::mem::replace(&mut self.0, Vec::with_capacity(groups.len())).into_iter().peekable();
         let mut hosts = Vec::with_capacity(groups.len());
         for (pattern, claims) in groups {
-            let (dialect, owner) =
-                (claims.first().map_or(catch_all, |claim| claim.rule.dialect), owners.of(pattern));
+            let dialect = claims.first().map_or(catch_all, |claim| claim.rule.dialect);
+            if dialect == Dialect::Standard || *pattern == HostPattern::Any {
+                withheld = withheld.or_else(|| fallbacks.withheld_from(pattern, claims));
+            }
             let fallback = match dialect {
-                Dialect::Standard => Fallback::Standard(fallbacks.for_host(pattern, claims, owner).cloned()),
+                Dialect::Standard => Fallback::Standard(fallbacks.for_host(pattern, claims).cloned()),
                 Dialect::IngressNginx if *pattern != HostPattern::Any => Fallback::Nginx(None),
                 Dialect::IngressNginx => {
-                    Fallback::Nginx(Some(nginx_catch_all(fallbacks.without_rules(owner), context, report)))
+                    Fallback::Nginx(Some(nginx_catch_all(fallbacks.without_rules(pattern), context, report)))
                 }
             };
             if claims.is_empty() && fallback == Fallback::Standard(None) {
@@ -117,11 +125,12 @@ impl HostMemo {
                     context,
                 ),
             };
-            merged.retarget(sharing.retargets(&merged.own.routes, dialect));
+            merged.retarget(sharing.retargets(&merged.own, dialect));
             report.diagnostics.extend_from_slice(&merged.diagnostics);
             hosts.push(merged.host.clone());
             self.0.push(merged);
         }
+        report.diagnostics.extend(withheld.map(Arc::new));
         hosts
     }
 }

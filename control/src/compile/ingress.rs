@@ -9,7 +9,9 @@ use super::Context;
 use super::facts::{HostFacts, Standing};
 use super::host_wide::HostWide;
 use super::lookups::{Read, Reader};
+use super::ownership::Rights;
 use super::policies::Pool;
+use super::quota::Usage;
 use super::references::Resolved;
 use super::sharing::Offer;
 use crate::annotations::{self, NGINX, Settings, Snippets};
@@ -22,6 +24,7 @@ use crate::{Code, Diagnostic, Dialect, Field, Options, Provenance, Store};
 pub(super) struct Translated {
     pub ingress: Arc<Ingress>,
     pub standing: Standing,
+    pub usage: Usage,
     pub rules: Box<[HostRule]>,
     pub default_backend: Option<Arc<Route>>,
     pub tls: Box<[TlsEntry]>,
@@ -41,6 +44,7 @@ pub(super) struct HostRule {
     pub position: u32,
     pub host: HostPattern,
     pub dialect: Dialect,
+    pub rights: Rights,
     pub routes: Box<[Arc<Route>]>,
     /// The `/` that the ingress-nginx dialect implies, if the rule declares none.
     pub root: Option<Arc<Route>>,
@@ -66,10 +70,9 @@ pub(super) struct Translator<'a> {
     diagnostics: Vec<Arc<Diagnostic>>,
 }
 
-/// What an Ingress counts for against its namespace's limit. A host without paths still takes room.
-pub(super) fn route_count(ingress: &Ingress) -> usize {
-    let paths: usize = ingress.spec.rules.iter().map(|rule| rule.paths.len().max(1)).sum();
-    paths + usize::from(ingress.spec.default_backend.is_some())
+/// `None` if its host is invalid.
+pub(super) fn rule_host(rule: &IngressRule) -> Option<HostPattern> {
+    rule.host.as_ref().filter(|host| !host.is_empty()).map_or(Some(HostPattern::Any), host_pattern)
 }
 
 /// Capitals and a final dot are forgiven. Anything else that the API server refuses is refused.
@@ -87,15 +90,16 @@ pub(crate) fn host_pattern(host: &Name) -> Option<HostPattern> {
 }
 
 impl Translated {
-    pub fn new(ingress: &Arc<Ingress>, standing: Standing, context: &mut Context) -> Self {
+    pub fn new(ingress: &Arc<Ingress>, standing: Standing, usage: Usage, context: &mut Context) -> Self {
         let mut translator = Translator::new(ingress, &standing, context);
         let is_canary = translator.settings.canary.is_on;
         let served = translator.admit();
         // Without its routes, a protected Ingress's paths would fall through to broader ones.
         let has_routes = served || (!is_canary && translator.is_protected());
         let rules = (0..).zip(&ingress.spec.rules).zip(&standing.hosts).filter(|_| has_routes);
-        let rules =
-            rules.filter_map(|((position, rule), facts)| translator.rule(position, rule, *facts)).collect();
+        let rules = rules
+            .filter_map(|((position, rule), facts)| translator.rule(position, rule, facts.0, facts.1))
+            .collect();
         let default_backend = ingress.spec.default_backend.as_ref().filter(|_| has_routes);
         let default_backend = default_backend.and_then(|backend| translator.default_route(backend));
         let tls = if served && !is_canary { translator.tls() } else { Box::default() };
@@ -105,7 +109,7 @@ impl Translated {
             rules,
             default_backend,
             tls,
-            host_wide: HostWide::new(&settings, resolved.client_auth),
+            host_wide: HostWide::new(&settings, resolved),
             offer: Offer::new(&settings, &globals.defaults),
             is_canary,
             forces_https: settings.redirects.is_forced || settings.https_redirect.is_some(),
@@ -113,17 +117,21 @@ impl Translated {
             diagnostics: diagnostics.into(),
             reads: reader.reads.into(),
             standing,
+            usage,
         }
     }
 
-    pub fn is_current(&self, ingress: &Arc<Ingress>, standing: &Standing, store: &Store) -> bool {
-        Arc::ptr_eq(&self.ingress, ingress)
-            && self.standing == *standing
-            && self.reads.iter().all(|read| read.is_current(store))
+    pub fn is_current(&self, standing: &Standing, store: &Store) -> bool {
+        self.standing == *standing && self.reads.iter().all(|read| read.is_current(store))
     }
 
     pub fn namespace(&self) -> &Name {
         &self.ingress.metadata.namespace
+    }
+
+    /// Says that `diagnostic` is about one of its ingress-nginx annotations, named without the prefix.
+    pub fn blame(&self, annotation: &str, diagnostic: Diagnostic) -> Arc<Diagnostic> {
+        Arc::new(self.ingress.blame(Field::Annotation([NGINX, annotation].concat().into()), diagnostic))
     }
 
     /// As it was declared for one of this Ingress's routes.
@@ -158,14 +166,17 @@ impl<'a> Translator<'a> {
         let last_valid = store.last_good().annotations(&ingress.key());
         let mut defaults = globals.defaults.clone();
         defaults.snippets.are_forbidden = !globals.allow_snippets;
-        let (settings, found) = annotations::parse(&ingress.metadata.annotations, last_valid, defaults);
+        let is_served = standing.over_limit.is_none();
+        let (settings, found) =
+            annotations::parse(&ingress.metadata.annotations, last_valid, defaults, is_served);
         let (reader, resolved, diagnostics) = (Reader::new(store), Resolved::default(), Vec::new());
         let mut translator =
             Self { ingress, standing, options, globals, pool, reader, settings, resolved, diagnostics };
         // A canary's requests follow its primary's rules, so its own close nothing.
         let is_canary = translator.settings.canary.is_on;
-        for (key, diagnostic) in
-            found.into_iter().filter(|(_, found)| !is_canary || found.code != Code::RouteClosed)
+        for (key, diagnostic) in found
+            .into_iter()
+            .filter(|(_, found)| is_served && (!is_canary || found.code != Code::RouteClosed))
         {
             translator.report(Field::Annotation(key), diagnostic);
         }
@@ -197,16 +208,18 @@ impl<'a> Translator<'a> {
 
     /// Whether the Ingress may have traffic at all.
     fn admit(&mut self) -> bool {
-        if self.standing.over_limit {
-            let limit = self.options.max_routes_per_namespace;
-            let cause = format!("it would take its namespace past {limit} routes, so it is not served");
-            let fix = "remove some routes, or raise `--max-routes-per-namespace`";
-            self.report(Field::Other("spec.rules".into()), Diagnostic::new(Code::TooManyRoutes, cause, fix));
-        }
-        !self.standing.over_limit
+        let Some(limit) = self.standing.over_limit else { return true };
+        self.report(Field::Other("spec.rules".into()), limit.diagnostic(self.options));
+        false
     }
 
-    fn rule(&mut self, position: u32, rule: &IngressRule, facts: HostFacts) -> Option<HostRule> {
+    fn rule(
+        &mut self,
+        position: u32,
+        rule: &IngressRule,
+        facts: HostFacts,
+        rights: Rights,
+    ) -> Option<HostRule> {
         let host = match rule.host.as_ref().filter(|host| !host.is_empty()) {
             Some(host) => self.host(host, Field::Host { rule: position })?,
             None => HostPattern::Any,
@@ -225,7 +238,7 @@ impl<'a> Translator<'a> {
             && !self.settings.canary.is_on
             && !routes.iter().any(is_root);
         let root = implies_root.then(|| Arc::new(self.implied_root(position, facts)));
-        Some(HostRule { position, host, dialect: facts.dialect, routes, root })
+        Some(HostRule { position, host, dialect: facts.dialect, rights, routes, root })
     }
 
     fn host(&mut self, host: &Name, field: Field) -> Option<HostPattern> {

@@ -6,10 +6,13 @@
 
 mod aliases;
 mod auth;
+mod auth_routes;
 mod backend;
+mod backend_tls;
 mod certificates;
 mod class;
 mod declared;
+mod default_backends;
 mod endpoints;
 mod facts;
 pub(crate) mod gateway;
@@ -22,7 +25,9 @@ mod lookups;
 mod nginx;
 mod ownership;
 mod policies;
+mod quota;
 mod references;
+mod reservations;
 mod routes;
 mod sharing;
 mod snippets;
@@ -41,7 +46,7 @@ use foldhash::{HashMap, HashMapExt};
 pub use gateway::Status;
 pub(crate) use ingress::host_pattern;
 pub use lookups::Lookups;
-use proxy::spec::{BackendId, Destination, Listener, Name, Spec};
+use proxy::spec::{BackendId, Destination, Listener, Spec};
 pub(crate) use standard::has_alternatives;
 
 use self::aliases::AliasMemo;
@@ -51,6 +56,7 @@ use self::hosts::HostMemo;
 use self::ingress::Translated;
 use self::ownership::Owners;
 use self::policies::Pool;
+use self::quota::{Quotas, Usage};
 use self::sharing::Sharing;
 use crate::annotations::LEGACY_CLASS;
 use crate::configmap::Globals;
@@ -135,19 +141,21 @@ impl Compiler {
         let context = &mut Context { store, options, globals, pool: &mut self.pool };
 
         let ours = ours(store, options, &mut report);
-        let facts = Facts::new(&ours, options);
+        let tcp_services = tcp::services(store, options, &mut report);
+        let (mut sockets, statuses, routed) = self.gateways.compile(&tcp_services, context, &mut report);
+        let owners = Owners::new(&ours, &routed, options, &mut report);
+        let facts = Facts::new(&ours, &owners, options);
         let translated = translate(&mut self.ingresses, &ours, &facts, context, &mut report);
         let (canaries, ingresses): (Vec<_>, Vec<_>) =
             translated.into_iter().partition(|known| known.is_canary);
-        let tcp_services = tcp::services(store, options, &mut report);
-        let (sockets, statuses) = self.gateways.compile(&tcp_services, context, &mut report);
-        let routed = ownership::routed(&sockets, store, options);
-        let owners = Owners::new(&ingresses, &routed, options, &mut report);
         let sharing = Sharing::new(&ingresses, &canaries, &owners, &mut report);
         let mut hosts =
             self.hosts.compile(&ingresses, facts.catch_all(), &owners, &sharing, context, &mut report);
         let mut certificates = certificates::by_host(&ingresses, &owners, store, &mut report);
         self.aliases.add(&mut hosts, &mut certificates, &ingresses, &owners, context, &mut report);
+        let default_certificate_hosts =
+            certificates::withheld_wildcards(&certificates, &ingresses, &owners, &mut report);
+        reservations::apply(&mut sockets, &routed, &hosts, &owners, context, &mut report);
 
         let spec = Spec {
             backends: BTreeMap::new(),
@@ -155,7 +163,7 @@ impl Compiler {
             listener: Listener {
                 hosts,
                 certificates: certificates.into_iter().collect(),
-                default_certificate_hosts: Vec::new(),
+                default_certificate_hosts,
                 default_certificate: certificates::default(options, store, &mut report),
                 tls: globals.tls.clone(),
             },
@@ -197,7 +205,7 @@ fn ours<'a>(store: &'a Store, options: &Options, report: &mut Report) -> Vec<(&'
     // greater `namespace/name` first. What has no time is not yet created.
     ours.sort_by_cached_key(|(ingress, dialect)| {
         let name = (*dialect == Dialect::IngressNginx).then(|| Reverse(ingress.key().to_string()));
-        (ingress.metadata.created.unwrap_or(i64::MAX), name)
+        (ownership::created(ingress), name)
     });
     ours
 }
@@ -210,20 +218,18 @@ fn translate(
     report: &mut Report,
 ) -> Vec<Arc<Translated>> {
     let mut previous = std::mem::replace(memory, HashMap::with_capacity(ours.len()));
-    let mut routes_by_namespace: HashMap<&Name, usize> = HashMap::new();
+    let mut quotas = Quotas::default();
     let mut translations = Vec::with_capacity(ours.len());
     report.lookups.reserve(ours.len());
     for &(ingress, dialect) in ours {
-        let used = routes_by_namespace.entry(&ingress.metadata.namespace).or_default();
-        let wanted = *used + ingress::route_count(ingress);
-        let over_limit = wanted > context.options.max_routes_per_namespace;
-        if !over_limit {
-            *used = wanted;
-        }
-        let (key, standing) = (ingress.key(), facts.standing(ingress, dialect, over_limit));
+        let key = ingress.key();
+        let known = previous.remove(&key).filter(|known| Arc::ptr_eq(&known.ingress, ingress));
+        let usage = known.as_ref().map_or_else(|| Usage::of(ingress), |known| known.usage);
+        let over_limit = quotas.take(&ingress.metadata.namespace, usage, context.options);
+        let standing = facts.standing(ingress, dialect, over_limit);
+        let translated = known.filter(|known| known.is_current(&standing, context.store));
         let translated =
-            previous.remove(&key).filter(|known| known.is_current(ingress, &standing, context.store));
-        let translated = translated.unwrap_or_else(|| Arc::new(Translated::new(ingress, standing, context)));
+            translated.unwrap_or_else(|| Arc::new(Translated::new(ingress, standing, usage, context)));
         report.diagnostics.extend_from_slice(&translated.diagnostics);
         report.lookups.extend(&translated.reads);
         memory.insert(key, translated.clone());

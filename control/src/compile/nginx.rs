@@ -1,7 +1,7 @@
 //! The ingress-nginx dialect: what a declared path matches, and the order of a host's routes.
 //!
 //! A path is translated as a pattern only if its own annotations make it one. One such route then turns every
-//! other on its host into a pattern too.
+//! other on its host into a pattern too or, on another namespace's host, every other of its own namespace.
 
 use std::cmp::Reverse;
 use std::collections::hash_map::Entry;
@@ -17,6 +17,7 @@ use super::hosts::{Claim, contested};
 use super::literal;
 use super::standard::{self, InvalidPath};
 use crate::annotations::{NGINX, Settings};
+use crate::diagnostic::quoted;
 use crate::objects::{HttpPath, PathType};
 use crate::{Code, Diagnostic, Field};
 
@@ -35,6 +36,8 @@ struct Location {
     is_exact: bool,
     /// They are not in its policies yet, and may restrict access.
     has_snippets: bool,
+    /// It is merged into another namespace's host.
+    is_guest: bool,
 }
 
 pub(super) fn declared_text(path: &str) -> &str {
@@ -88,13 +91,18 @@ pub(super) fn routes(
     catch_all: Option<&CatchAll>,
     diagnostics: &mut Vec<Arc<Diagnostic>>,
 ) -> Vec<Arc<Route>> {
-    let implied =
-        |route: &Arc<Route>| Location { route: route.clone(), is_exact: false, has_snippets: false };
+    let implied = |route: &Arc<Route>| Location {
+        route: route.clone(),
+        is_exact: false,
+        has_snippets: false,
+        is_guest: false,
+    };
     let chosen_root = catch_all.and_then(|catch_all| catch_all.chosen_root.as_ref()).map(implied);
     let declared = claims.iter().flat_map(|claim| {
         claim.rule.routes.iter().map(|route| Location {
             is_exact: claim.ingress.path_type(route) == Some(PathType::Exact),
             has_snippets: !claim.ingress.snippets.is_empty(),
+            is_guest: claim.is_guest(),
             route: route.clone(),
         })
     });
@@ -103,12 +111,25 @@ pub(super) fn routes(
         let root = catch_all.map(|catch_all| &catch_all.last_resort);
         locations.splice(
             ..0,
-            root.or_else(|| claims.iter().find_map(|claim| claim.rule.root.as_ref())).map(implied),
+            root.or_else(|| claims.iter().filter(|it| !it.is_guest()).find_map(|it| it.rule.root.as_ref()))
+                .map(implied),
         );
     }
-    if locations.iter().any(|location| matches!(location.route.path, PathMatch::Pattern(_))) {
+    let patterns =
+        || locations.iter().filter(|location| matches!(location.route.path, PathMatch::Pattern(_)));
+    if patterns().any(|location| !location.is_guest) {
         return in_regex_mode(locations, diagnostics);
     }
+    let namespaces = HashSet::from_iter(patterns().map(|it| it.route.origin.object.namespace.clone()));
+    if let Some(guest) = patterns().next() {
+        let is_spared =
+            |it: &&Location| !namespaces.contains(&it.route.origin.object.namespace) && it.text() != "/";
+        diagnostics.extend(
+            locations.iter().find(is_spared).map(|spared| regex_mode_ignored(&guest.route, &spared.route)),
+        );
+    }
+    let guests =
+        Vec::from_iter(locations.extract_if(.., |it| namespaces.contains(&it.route.origin.object.namespace)));
     let redirects = slash_redirects(&locations, diagnostics);
     locations.extend(catch_all.iter().flat_map(|catch_all| &catch_all.reserved).map(implied));
     // A Prefix `/foo` ranks as the `/foo/` that it stands for, and the oldest of the two wins.
@@ -116,7 +137,32 @@ pub(super) fn routes(
         let slash = usize::from(matches!(location.route.path, PathMatch::Prefix(_)));
         (!location.is_exact, Reverse(location.route.path.required_start().len() + slash))
     });
-    redirects.into_iter().chain(locations.into_iter().map(|location| location.route)).collect()
+    let mut routes = Vec::from_iter(redirects.into_iter().chain(locations.into_iter().map(|it| it.route)));
+    if !guests.is_empty() {
+        routes.extend(in_regex_mode(guests, diagnostics));
+        // By length, as in regex mode. Where two plain routes overlap, this keeps their order.
+        routes.sort_by_key(|route| match &route.path {
+            PathMatch::Exact(path) | PathMatch::Prefix(path) => Reverse(path.len() + 1),
+            PathMatch::StartsWith(start) => Reverse(start.len()),
+            PathMatch::Pattern(_) => Reverse(route.origin.declared_path.len()),
+        });
+    }
+    routes
+}
+
+fn regex_mode_ignored(guest: &Route, spared: &Route) -> Arc<Diagnostic> {
+    let Origin { object, rule, place, .. } = &guest.origin;
+    let cause = format!(
+        "the host belongs to another namespace, so unlike in ingress-nginx this does not make {} of {} a caseless regex",
+        quoted(&spared.origin.declared_path),
+        spared.origin.object
+    );
+    let found = Diagnostic::new(
+        Code::HostRuleIgnored,
+        cause,
+        "if that path relies on it, give its Ingress `use-regex`",
+    );
+    Arc::new(found.about(object.clone()).in_field(Field::Route(*rule)).at(place.clone()))
 }
 
 impl CatchAll {
@@ -189,8 +235,10 @@ fn settle_contests(
 /// Says who put the host in regex mode, if anyone did.
 pub(super) fn regex_mode_remark(claims: &[Claim]) -> Option<Name> {
     let is_pattern = |route: &Arc<Route>| matches!(route.path, PathMatch::Pattern(_));
-    let cause =
-        claims.iter().find(|claim| claim.rule.routes.iter().chain(&claim.rule.root).any(is_pattern))?;
+    let cause = claims
+        .iter()
+        .filter(|claim| !claim.is_guest())
+        .find(|claim| claim.rule.routes.iter().chain(&claim.rule.root).any(is_pattern))?;
     let ingress = &cause.ingress.ingress;
     let has_target = ingress.metadata.annotations.get(&format!("{NGINX}rewrite-target")).is_some();
     let (culprit, annotation) = (ingress.key(), if has_target { "rewrite-target" } else { "use-regex" });

@@ -160,14 +160,10 @@ fn client_auth(translator: &mut Translator) -> Result<Option<ClientAuth>, Fault>
 fn backend_tls(translator: &mut Translator) -> Result<Option<BackendTls>, Fault> {
     let asked = translator.settings.backends.clone();
     let Some(reference) = &asked.tls_secret else {
-        if asked.verify || asked.send_name {
-            let cause =
-                "without `proxy-ssl-secret` the backend is not verified and gets no SNI, as in ingress-nginx";
+        if asked.send_name {
+            let cause = "without `proxy-ssl-secret` this has no effect, as in ingress-nginx";
             let diagnostic = Diagnostic::new(Code::InvalidAnnotation, cause, "add `proxy-ssl-secret`");
-            translator.report_annotation(
-                if asked.verify { "proxy-ssl-verify" } else { "proxy-ssl-server-name" },
-                diagnostic,
-            );
+            translator.report_annotation("proxy-ssl-server-name", diagnostic);
         }
         return Ok(None);
     };

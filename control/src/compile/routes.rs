@@ -18,7 +18,7 @@ impl Translator<'_> {
     /// None for an invalid path, and seldom two.
     pub fn routes(&mut self, rule: Rule, declared: &HttpPath, facts: HostFacts) -> Vec<Route> {
         let origin = self.origin(rule, declared.path.clone());
-        if self.standing.over_limit {
+        if self.standing.over_limit.is_some() {
             return vec![self.closed_route(origin, declared, facts.dialect)];
         }
         if declared.path_type.is_none() {
@@ -67,9 +67,9 @@ impl Translator<'_> {
     /// The route that serves a default backend, but for ingress-nginx's implied `/`.
     pub fn default_route(&mut self, backend: &Backend) -> Option<Arc<Route>> {
         let Standing { dialect, hosts, .. } = self.standing;
-        let is_standard = |facts: &&HostFacts| facts.dialect == Dialect::Standard;
-        let dialect = if hosts.is_empty() { *dialect } else { hosts.iter().find(is_standard)?.dialect };
-        let has_tls = !hosts.is_empty() && hosts.iter().all(|facts| facts.has_tls);
+        let standard = || hosts.iter().map(|(facts, _)| facts.dialect).find(|it| *it == Dialect::Standard);
+        let dialect = if hosts.is_empty() { *dialect } else { standard()? };
+        let has_tls = !hosts.is_empty() && hosts.iter().all(|(facts, _)| facts.has_tls);
         let mut policies = self.base_policies(HostFacts { dialect, has_tls });
         policies.rewrite = None;
         if dialect == Dialect::IngressNginx {
@@ -116,7 +116,7 @@ impl Translator<'_> {
     }
 
     fn default_action(&mut self, backend: &Backend, dialect: Dialect) -> Action {
-        match self.standing.over_limit {
+        match self.standing.over_limit.is_some() {
             true => Action::Respond(Reason::RouteClosed),
             false => backend::action(self, Rule::DefaultBackend, "/", backend, dialect),
         }
@@ -159,10 +159,7 @@ impl Translator<'_> {
         }
 
         // A certificate authority can get past neither. Address lists stay.
-        let is_exempt = |starts: &[Name]| {
-            standard::is_acme_challenge(source, path)
-                || starts.iter().any(|start| standard::is_under(source, path, start))
-        };
+        let is_exempt = |starts: &[Name]| standard::is_exempt(source, path, starts);
         if is_exempt(&self.globals.paths_without_redirect) {
             policies.https_redirect = None;
         }

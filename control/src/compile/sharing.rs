@@ -4,10 +4,10 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use proxy::spec::{BackendId, Balance, HostPattern, Name, ObjectRef, Route, Rule, ServicePort, Target};
+use proxy::spec::{BackendId, Balance, Host, HostPattern, Name, ObjectRef, Route, Rule, ServicePort, Target};
 
 use super::ingress::Translated;
-use super::ownership::Owners;
+use super::ownership::{Owners, Rights, how_to_share};
 use super::{Report, nginx};
 use crate::annotations::{Canary, Cookie, Settings};
 use crate::diagnostic::quoted;
@@ -20,8 +20,10 @@ pub(super) struct Offer {
     cookie: Cookie,
 }
 
-#[derive(Default)]
-pub(super) struct Sharing<'a>(HashMap<Scope<'a>, Shared<'a>>);
+pub(super) struct Sharing<'a> {
+    scopes: HashMap<Scope<'a>, Shared<'a>>,
+    owners: &'a Owners<'a>,
+}
 
 #[derive(PartialEq, Eq, Hash)]
 enum Scope<'a> {
@@ -33,7 +35,8 @@ enum Scope<'a> {
 struct Shared<'a> {
     oldest: Option<&'a Target>,
     cookie: Option<&'a Cookie>,
-    canary: Option<(&'a Target, &'a Canary)>,
+    /// The oldest of each namespace, oldest first.
+    canaries: Vec<(&'a Target, &'a Canary)>,
 }
 
 /// A host, a declared path and whether it is Exact. A default backend without rules has no host.
@@ -53,21 +56,22 @@ impl<'a> Sharing<'a> {
     pub fn new(
         ingresses: &'a [Arc<Translated>],
         canaries: &'a [Arc<Translated>],
-        owners: &Owners,
+        owners: &'a Owners,
         report: &mut Report,
     ) -> Self {
-        let mut sharing = Self::default();
+        let mut sharing = Self { scopes: HashMap::default(), owners };
         if canaries.is_empty() && ingresses.iter().all(|translated| translated.offer.is_none()) {
             return sharing;
         }
         let mut primaries = HashMap::default();
         for translated in ingresses {
             for (address, dialect, route) in addresses(translated) {
-                if !canaries.is_empty() && address.0.is_none_or(|host| owners.admits(host, translated)) {
+                let is_served = |host| owners.rights(host, translated.namespace()) != Rights::None;
+                if !canaries.is_empty() && address.0.is_none_or(is_served) {
                     primaries.entry(address).or_insert((route, dialect));
                 }
                 if let Some((scope @ Scope::Backend(..), target)) = scope(route, dialect) {
-                    let shared = sharing.0.entry(scope).or_default();
+                    let shared = sharing.scopes.entry(scope).or_default();
                     let cookie =
                         translated.offer.as_ref().map(|offer| &offer.cookie).filter(|cookie| cookie.is_on);
                     (shared.oldest, shared.cookie) =
@@ -77,26 +81,22 @@ impl<'a> Sharing<'a> {
         }
         for translated in canaries {
             for (address, _, route) in addresses(translated) {
-                let host = address.0.unwrap_or(&HostPattern::Any);
                 let refusal = match primaries.get(&address) {
-                    _ if !owners.admits(host, translated) => {
-                        Some((Code::HostNotOwned, "is on a host of another namespace"))
-                    }
                     None => Some((
                         Code::UnusedCanary,
                         "is not in an ordinary Ingress with the same host and type",
                     )),
-                    // A default backend has no host of its own, and serves those of its namespace.
-                    Some((primary, _))
-                        if owners.exist() && primary.origin.object.namespace != *translated.namespace() =>
-                    {
-                        Some((Code::HostNotOwned, "is the default backend of another namespace"))
+                    Some((primary, _)) if !sharing.may_split(address.0, primary, translated.namespace()) => {
+                        Some((Code::HostNotOwned, "is served by another namespace"))
                     }
                     Some((primary, dialect)) => sharing.attach(primary, *dialect, route, translated),
                 };
                 if let Some((code, fault)) = refusal {
                     let cause = format!("{} {fault}, so this canary gets no traffic", quoted(address.1));
-                    let fix = "give each path one canary, with the primary's host, path and type and another Service";
+                    let fix = match code {
+                        Code::HostNotOwned => format!("move it there, or {}", how_to_share(translated.namespace())),
+                        _ => "give each path one canary, with the primary's host, path and type and another Service".to_owned(),
+                    };
                     report.add(
                         translated
                             .ingress
@@ -109,9 +109,18 @@ impl<'a> Sharing<'a> {
     }
 
     /// The targets that each route should have instead of its own, by position.
-    pub fn retargets(&self, routes: &[Arc<Route>], dialect: Dialect) -> Vec<(usize, Vec<Target>)> {
-        let routes = routes.iter().enumerate().take_while(|_| !self.0.is_empty());
-        routes.filter_map(|(position, route)| Some((position, self.targets(route, dialect)?))).collect()
+    pub fn retargets(&self, host: &Host, dialect: Dialect) -> Vec<(usize, Vec<Target>)> {
+        let routes = host.routes.iter().enumerate().take_while(|_| !self.scopes.is_empty());
+        routes
+            .filter_map(|(position, route)| Some((position, self.targets(&host.pattern, route, dialect)?)))
+            .collect()
+    }
+
+    /// A canary crosses a namespace only on a host that both share. A default backend without rules has no host.
+    fn may_split(&self, host: Option<&HostPattern>, primary: &Route, canary: &Name) -> bool {
+        let namespaces = [&primary.origin.object.namespace, canary];
+        namespaces[0] == canary
+            || host.is_some_and(|host| namespaces.iter().all(|it| self.owners.admits(host, it)))
     }
 
     /// Gives the reason, if the canary is not attached.
@@ -127,13 +136,19 @@ impl<'a> Sharing<'a> {
         if own.backend == target.backend {
             return Some((Code::UnusedCanary, "has the primary's own backend"));
         }
-        let (attached, _) = self.0.entry(scope).or_default().canary.get_or_insert((target, &offer.canary));
-        (attached.backend != target.backend).then_some((Code::UnusedCanary, "already has an older canary"))
+        let canaries = &mut self.scopes.entry(scope).or_default().canaries;
+        let is_behind = canaries.first().is_some_and(|(older, _)| older.backend != target.backend);
+        if canaries.iter().all(|(older, _)| older.backend.namespace != target.backend.namespace) {
+            canaries.push((target, &offer.canary));
+        }
+        is_behind.then_some((Code::UnusedCanary, "already has an older canary"))
     }
 
-    fn targets(&self, route: &Route, dialect: Dialect) -> Option<Vec<Target>> {
+    fn targets(&self, host: &HostPattern, route: &Route, dialect: Dialect) -> Option<Vec<Target>> {
         let (scope, own) = scope(route, dialect)?;
-        let shared = self.0.get(&scope)?;
+        // `--default-backend-service` serves every namespace, so none decides for it.
+        let shared =
+            self.scopes.get(&scope).filter(|_| own.backend.namespace == route.origin.object.namespace)?;
         let mut primary = own.clone();
         let oldest = shared.oldest.unwrap_or(own);
         primary.backend = BackendId { via: oldest.backend.via, ..primary.backend };
@@ -141,7 +156,10 @@ impl<'a> Sharing<'a> {
             let affinity = shared.cookie.and_then(|cookie| cookie.balance(&route.origin.declared_path));
             primary.balance = affinity.unwrap_or_else(|| oldest.balance.clone());
         }
-        let Some((target, canary)) = shared.canary else { return (primary != *own).then(|| vec![primary]) };
+        let host = Some(host).filter(|_| !route.origin.rule.is_fallback());
+        let canary =
+            shared.canaries.iter().find(|(it, _)| self.may_split(host, route, &it.backend.namespace));
+        let Some(&(target, canary)) = canary else { return (primary != *own).then(|| vec![primary]) };
         let is_sticky = matches!(primary.balance, Balance::Cookie(_)) && !canary.ignores_affinity;
         let (primary_weight, weight) = canary.weights();
         let target = Target {

@@ -4,9 +4,12 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use proxy::spec::{Action, Host, ObjectRef, Origin, PathMatch, Policies, Reason, Route, Rule};
+use proxy::spec::{
+    Action, Host, HostPattern, Name, ObjectRef, Origin, PathMatch, Policies, Reason, Route, Rule,
+};
 
 use super::ingress::Translated;
+use super::ownership::how_to_share;
 use super::{Context, policies};
 use crate::annotations::{Closure, Snippets};
 use crate::snippets::{Existing, Ranking, Remark, Snippet};
@@ -18,20 +21,22 @@ const AUTH: &str = "nginx.ingress.kubernetes.io/auth-snippet";
 const SATISFY: &str = "nginx.ingress.kubernetes.io/satisfy";
 
 /// The host's server snippet cannot be honoured.
-pub(super) struct Closed;
+pub(super) struct Closed {
+    pub by: ObjectRef,
+}
 
 /// Gives the server snippet, for what it does before a path is chosen. `claimants` name the host, and are oldest
-/// first. `lender` only gives it a default backend.
+/// first. `visitors` only give it paths or a default backend.
 pub(super) fn apply(
     host: &mut Host,
     dialect: Dialect,
     claimants: &[&Translated],
-    lender: Option<&Translated>,
+    visitors: &[&Translated],
     context: &mut Context,
     diagnostics: &mut Vec<Arc<Diagnostic>>,
 ) -> Result<Snippet, Closed> {
     let global = &context.globals.snippets;
-    let authors = || claimants.iter().copied().chain(lender);
+    let authors = || claimants.iter().chain(visitors).copied();
     if global.is_empty() && authors().all(|author| author.snippets.is_empty()) {
         return Ok(Snippet::default());
     }
@@ -39,20 +44,27 @@ pub(super) fn apply(
     let server = joined(chosen.map(|(_, snippet)| snippet), global.server.as_deref());
 
     // As in nginx, a variable exists if anything sets it, and is empty on the routes that don't.
-    let paths: Vec<_> = host.routes.iter().map(|route| route.path.clone()).collect();
-    let is_set = |name: &str| {
-        let mut own = authors().flat_map(|author| &author.snippets.path).chain(&global.path);
+    let routes = host.routes.clone();
+    let is_set = |reader: &Translated, name: &str| {
+        let counts =
+            |it: &Name| it == reader.namespace() || claimants.iter().any(|owner| owner.namespace() == it);
+        let setters = authors().filter(|author| counts(author.namespace()));
+        let mut own = setters.flat_map(|author| &author.snippets.path).chain(&global.path);
         server.defines(name)
             || own.any(|own| own.defines(name))
-            || paths.iter().any(|path| captures(path, name))
+            || routes
+                .iter()
+                .any(|route| captures(&route.path, name) && counts(&route.origin.object.namespace))
     };
     let mut is_unmet = |author: &Translated, key: &str, snippet: Option<&Snippet>, closure| {
-        let error = snippet.and_then(|snippet| snippet.check_variables(is_set).err());
+        let error = snippet.and_then(|snippet| snippet.check_variables(|name| is_set(author, name)).err());
         diagnostics.extend(error.map(|error| blame(author, key, closing(error, closure))));
         error.is_some()
     };
-    if chosen.is_some_and(|(author, snippet)| is_unmet(author, SERVER, Some(snippet), Closure::Hosts)) {
-        return Err(Closed);
+    if let Some((author, _)) =
+        chosen.filter(|(author, it)| is_unmet(author, SERVER, Some(it), Closure::Hosts))
+    {
+        return Err(Closed { by: author.ingress.reference() });
     }
     let by_object = authors().map(|author| {
         let Snippets { path, auth, .. } = &author.snippets;
@@ -83,12 +95,34 @@ pub(super) fn apply(
     };
     let notices = outcome.map_err(|(origin, error)| {
         report(origin, closing(&error, Closure::Hosts));
-        Closed
+        Closed { by: origin.object.clone() }
     })?;
     for (origin, notice) in notices {
         report(origin, Diagnostic::new(Code::SnippetNotice, notice.to_string(), notice.fix));
     }
     Ok(server)
+}
+
+/// The guests whose server snippet restricts access, and is not the host's. Their own paths must close.
+pub(super) fn unmet_by_guests<'a>(
+    guests: &[&'a Translated],
+    owners: &[&Translated],
+    host: &HostPattern,
+    diagnostics: &mut Vec<Arc<Diagnostic>>,
+) -> Vec<&'a Translated> {
+    let (chosen, mut unmet) = (owners.iter().find_map(|owner| owner.snippets.server.as_deref()), Vec::new());
+    for guest in guests {
+        let Some(own) = guest.snippets.server.as_deref().filter(|own| Some(*own) != chosen) else { continue };
+        let (code, effect) = match own.may_turn_away() {
+            true => (Code::RouteClosed, Closure::Authenticated.effect()),
+            false => (Code::HostRuleIgnored, "it has no effect"),
+        };
+        let cause = format!("it is for all of `{host}`, which belongs to another namespace, so {effect}");
+        let fix = format!("move it to `configuration-snippet`, or {}", how_to_share(guest.namespace()));
+        diagnostics.push(blame(guest, SERVER, Diagnostic::new(code, cause, fix)));
+        unmet.extend((code == Code::RouteClosed).then_some(*guest));
+    }
+    unmet
 }
 
 /// What one Ingress's routes get.

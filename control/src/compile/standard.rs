@@ -1,17 +1,12 @@
-//! The standard dialect: what a declared path matches, which of two routes comes first, and where a request
-//! goes when no path matches.
+//! The standard dialect: what a declared path matches, and which of two routes comes first.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use proxy::spec::{
-    Action, Anchor, Case, HostPattern, Name, Origin, PathMatch, Pattern, PatternError, Policies, Reason,
-    Route,
+    Action, Anchor, Case, Name, Origin, PathMatch, Pattern, PatternError, Policies, Reason, Route,
 };
 
-use super::hosts::Claim;
-use super::ingress::Translated;
 use super::literal;
 use super::nginx::declared_text;
 use crate::annotations::Settings;
@@ -20,22 +15,14 @@ use crate::objects::{HttpPath, PathType};
 use crate::{Code, Diagnostic};
 
 /// A dot is not one: it is far more often part of a name.
-const REGEX_CHARACTERS: [char; 13] = ['\\', '^', '$', '*', '+', '?', '(', ')', '[', ']', '{', '}', '|'];
+pub(super) const REGEX_CHARACTERS: [char; 13] =
+    ['\\', '^', '$', '*', '+', '?', '(', ')', '[', ']', '{', '}', '|'];
 const ACME_CHALLENGE: &str = "/.well-known/acme-challenge";
 
 pub(super) struct InvalidPath {
     /// Completes a sentence about the path.
     pub cause: String,
     pub fix: &'static str,
-}
-
-/// The default backends that serve hosts beyond their own Ingress's.
-#[derive(Default)]
-pub(super) struct Fallbacks<'a> {
-    without_rules: Option<&'a Arc<Route>>,
-    without_rules_by_namespace: HashMap<&'a Name, &'a Arc<Route>>,
-    oldest: Option<&'a Arc<Route>>,
-    oldest_by_namespace: HashMap<&'a Name, &'a Arc<Route>>,
 }
 
 impl InvalidPath {
@@ -115,8 +102,13 @@ pub(super) fn is_acme_challenge(declared: &str, path: &PathMatch) -> bool {
         && matches!(declared.as_bytes().get(ACME_CHALLENGE.len()), None | Some(b'/'))
 }
 
+/// Whether the route is a challenge, or matches only below one of `starts`.
+pub(super) fn is_exempt(declared: &str, path: &PathMatch, starts: &[Name]) -> bool {
+    is_acme_challenge(declared, path) || starts.iter().any(|start| is_under(declared, path, start))
+}
+
 /// Whether the route matches only below `start`. A pattern that merely starts like it may match elsewhere.
-pub(super) fn is_under(declared: &str, path: &PathMatch, start: &str) -> bool {
+fn is_under(declared: &str, path: &PathMatch, start: &str) -> bool {
     let may_stray = matches!(path, PathMatch::Pattern(pattern) if pattern.anchor() == Anchor::Anywhere);
     declared.starts_with(start) && !declared.contains('|') && !may_stray
 }
@@ -127,40 +119,6 @@ pub(super) fn precedence(route: &Arc<Route>) -> impl Ord + use<> {
         PathMatch::Exact(path) => (Reverse(path.len()), 0),
         PathMatch::Prefix(path) => (Reverse(path.len()), 1),
         PathMatch::StartsWith(_) | PathMatch::Pattern(_) => (Reverse(route.origin.declared_path.len()), 2),
-    }
-}
-
-impl<'a> Fallbacks<'a> {
-    /// `ingresses` are oldest first.
-    pub fn new(ingresses: &'a [Arc<Translated>]) -> Self {
-        let mut fallbacks = Self::default();
-        for translated in ingresses {
-            let Some(route) = &translated.default_backend else { continue };
-            fallbacks.oldest.get_or_insert(route);
-            fallbacks.oldest_by_namespace.entry(translated.namespace()).or_insert(route);
-            if translated.ingress.spec.rules.is_empty() {
-                fallbacks.without_rules.get_or_insert(route);
-                fallbacks.without_rules_by_namespace.entry(translated.namespace()).or_insert(route);
-            }
-        }
-        fallbacks
-    }
-
-    /// The oldest default backend of an Ingress without rules.
-    pub fn without_rules(&self, owner: Option<&Name>) -> Option<&'a Arc<Route>> {
-        owner.map_or(self.without_rules, |owner| self.without_rules_by_namespace.get(owner).copied())
-    }
-
-    /// The route for requests that match no path. A host with an owner takes none from another namespace.
-    pub fn for_host(
-        &self,
-        host: &HostPattern,
-        claims: &[Claim<'a>],
-        owner: Option<&Name>,
-    ) -> Option<&'a Arc<Route>> {
-        let oldest = owner.map_or(self.oldest, |owner| self.oldest_by_namespace.get(owner).copied());
-        let own = claims.iter().find_map(|claim| claim.ingress.default_backend.as_ref());
-        own.or(self.without_rules(owner)).or(oldest.filter(|_| *host == HostPattern::Any))
     }
 }
 

@@ -10,7 +10,7 @@ use serde::de::{Error, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use crate::NamespacedName;
-use crate::annotations::may_matter;
+use crate::annotations::{NGINX, may_matter};
 
 /// What deployment tools note on every object that they apply.
 const BOOKKEEPING: [&str; 3] = ["kubectl.kubernetes.io/", "meta.helm.sh/", "argocd.argoproj.io/tracking-id"];
@@ -52,6 +52,10 @@ impl Annotations {
     pub fn get(&self, key: &str) -> Option<&str> {
         let position = self.0.binary_search_by(|(other, _)| (**other).cmp(key)).ok()?;
         Some(&self.0[position].1)
+    }
+
+    pub fn with_prefix(&self, prefix: &str, name: &str) -> Option<&str> {
+        self.iter().find(|(key, _)| key.strip_prefix(prefix) == Some(name)).map(|(_, value)| value)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Name, &str)> {
@@ -114,6 +118,15 @@ impl<'de> Visitor<'de> for KeepRelevant {
             None => Ok(annotations),
         }
     }
+}
+
+pub(super) fn nginx_annotations<'de, D: Deserializer<'de>>(input: D) -> Result<Annotations, D::Error> {
+    let all = Option::<Annotations>::deserialize(input)?.unwrap_or_default();
+    Ok(all
+        .iter()
+        .filter(|(key, _)| key.starts_with(NGINX))
+        .map(|(key, value)| (key.clone(), value))
+        .collect())
 }
 
 pub(super) fn default_namespace() -> Name {

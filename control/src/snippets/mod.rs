@@ -9,6 +9,7 @@ mod block;
 mod headers;
 mod interpret;
 mod location;
+mod patterns;
 mod precedence;
 mod script;
 mod syntax;
@@ -23,6 +24,7 @@ use std::fmt;
 pub use apply::Existing;
 use block::Block;
 use location::Location;
+pub(crate) use patterns::patterns_in;
 pub use precedence::Ranking;
 use proxy::spec::Name;
 

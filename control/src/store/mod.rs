@@ -85,6 +85,10 @@ impl Store {
         self.ingresses.values()
     }
 
+    pub fn ingress(&self, key: &NamespacedName) -> Option<&Arc<Ingress>> {
+        self.ingresses.get(key)
+    }
+
     pub fn classes(&self) -> impl Iterator<Item = &Arc<IngressClass>> {
         self.classes.values()
     }

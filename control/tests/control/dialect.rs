@@ -155,10 +155,11 @@ fn an_alias_never_takes_a_declared_host_or_an_owned_wildcard() {
     let has_suffix = |world: &World| {
         world.compile().spec.listener.hosts.iter().any(|host| matches!(host.pattern, HostPattern::Suffix(_)))
     };
+    world.options.shared_hosts = vec!["*".parse().unwrap()];
     world.expect("b.test", "/=b");
     world.expect("c.test", "/=a");
     assert!(has_suffix(&world));
-    world.options.host_ownership = true;
+    world.options.shared_hosts.clear();
     assert!(!has_suffix(&world));
     assert_eq!(world.codes(), [Code::HostNotOwned]);
 }
@@ -182,11 +183,12 @@ fn a_canary_splits_a_backend_in_this_dialect_and_a_route_in_the_standard_one() {
         world.route(host, "/").unwrap().targets().iter().map(|target| target.weight).collect()
     };
     let mut world = World::nginx(&objects);
+    world.options.shared_hosts = vec!["*".parse().unwrap()];
     assert_eq!((weights(&world, "a.test"), weights(&world, "b.test")), (vec![80, 20], vec![80, 20]));
     assert_eq!(world.codes(), [Code::UnusedCanary]);
     world.options.dialect = None;
     assert_eq!((weights(&world, "a.test"), weights(&world, "b.test")), (vec![80, 20], vec![1]));
-    world.options.host_ownership = true;
+    world.options.shared_hosts.clear();
     assert_eq!(weights(&world, "a.test"), [1]);
 }
 
@@ -208,8 +210,6 @@ fn neither_a_hostless_canary_nor_a_regex_alias_takes_an_owned_host() {
     let mut world =
         World::nginx(&[ingress("x/a", "a.test", &["Prefix / web"]), default("x/b", "web"), canary]);
     let targets = |world: &World| world.route("a.test", "/").unwrap().targets().len();
-    assert_eq!(targets(&world), 2);
-    world.options.host_ownership = true;
     assert_eq!((targets(&world), world.codes()), (1, vec![Code::HostNotOwned]));
 
     let aliased = ingress("y/b", "*.a.test", &["Prefix / b"]).annotated(NGINX, "server-alias", "~.*");

@@ -12,4 +12,5 @@ mod gateways;
 mod properties;
 mod protections;
 mod routing;
+mod tenants;
 mod world;

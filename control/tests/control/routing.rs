@@ -112,10 +112,10 @@ fn an_owned_host_takes_nothing_from_another_namespace() {
         ingress("second/a", "a.test", &["Prefix /app/login thief"]),
         ingress("second/b", "", &[]).with("spec", json!({"defaultBackend": backend("thief")})),
     ]);
-    world.expect("a.test", "/app/login=thief /other=thief");
-    world.options.host_ownership = true;
     world.expect("a.test", "/app/login=app /other=404");
-    assert_eq!(world.codes(), [Code::HostNotOwned]);
+    assert_eq!(world.codes(), [Code::HostNotOwned, Code::HostRuleIgnored]);
+    world.options.shared_hosts = vec!["a.test".parse().unwrap()];
+    world.expect("a.test", "/app/login=thief /other=thief");
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn the_route_limit_spares_other_namespaces_and_opens_nothing() {
         protected(ingress("c", "a.test", &["Prefix /c app"])),
         ingress("other/d", "a.test", &["Prefix /d app"]),
     ]);
-    world.options.max_routes_per_namespace = 1;
+    (world.options.max_routes_per_namespace, world.options.shared_hosts) = (1, vec!["*".parse().unwrap()]);
     world.expect("a.test", "/b=root /c=503 /d=app");
     assert_eq!(world.codes(), [Code::TooManyRoutes; 2]);
 }

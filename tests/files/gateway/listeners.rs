@@ -117,11 +117,27 @@ async fn a_port_that_is_in_use_is_reported_until_it_is_free() {
 }
 
 #[tokio::test]
-async fn with_host_ownership_a_routes_host_is_safe_from_another_namespaces_ingress() {
+async fn a_routes_host_is_safe_from_another_namespaces_ingress() {
     let mut route = http_route("site", "edge", &["a.test", "b.test"], rules(["-> route"]));
     route["metadata"]["creationTimestamp"] = "2000-01-01T00:00:00Z".into();
     let thief = ingress("thief").host("a.test", ["Prefix / -> thief"]).namespace("other");
     let own = ingress("own").host("b.test", ["Prefix / -> own"]);
-    let proxy = crate::postern().flags("--host-ownership").serve((super::edge(), route, thief, own)).await;
+    let proxy = crate::postern().serve((super::edge(), route, thief, own)).await;
     proxy.expect(["http://a.test/ -> route", "http://b.test/ -> own"]).await;
+}
+
+#[tokio::test]
+async fn a_routes_host_is_safe_from_another_namespaces_gateway_at_the_same_address() {
+    let mut route = http_route("site", "edge", &["a.test"], rules(["-> route"]));
+    route["metadata"]["creationTimestamp"] = "2000-01-01T00:00:00Z".into();
+    for hostname in ["a.test", "*.test"] {
+        let mut thief = http_route("thief", "narrow", &[], rules(["-> thief"]));
+        thief["spec"]["parentRefs"][0]["namespace"] = "zulu".into();
+        let narrow = gateway("narrow", [listener(&format!("http HTTP 80 {hostname}"))]);
+        let fallback = ingress("fallback").default_backend("thief");
+        let others = (narrow, thief, fallback).in_namespace("zulu");
+        let proxy = super::serve((super::edge(), &route, others)).await;
+        proxy.expect(["http://a.test/ -> route", "http://b.test/ -> thief"]).await;
+        assert!(proxy.get("https://a.test/").try_send().await.is_err(), "it has no HTTPS listener");
+    }
 }

@@ -33,7 +33,8 @@ fn routing_agrees_with_a_real_nginx() {
         let backends: Vec<_> =
             SERVICES[..SERVICES.len() - 1].iter().map(|name| Backend::start(name)).collect();
         let logging = crate::settings([("enable-access-log-for-default-backend", "true")]);
-        let mut proxy = crate::configured().flags("--workers 1").serve(&logging).await;
+        // ingress-nginx shares every host between namespaces.
+        let mut proxy = crate::configured().flags("--workers 1 --share-host *").serve(&logging).await;
         let (mut counts, mut disagreements) = (BTreeMap::<String, usize>::new(), Vec::new());
         for seed in first..first + sets {
             let mut rng = Rng::with_seed(seed as u64);

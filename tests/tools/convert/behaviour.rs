@@ -113,12 +113,13 @@ async fn a_canary_becomes_weights_and_header_matches() {
             .iter()
             .fold(canary, |canary, (key, value)| canary.annotate(&format!("nginx/{key}"), value))
     };
-    let weighted = convert((site(&[]), canary("20")), NGINX, "");
+    let shared = site(&[]).annotate("postern/share-hosts-with", "beta");
+    let weighted = convert((&shared, canary("20")), NGINX, "");
     weighted.assert_faithful();
     let shares = json!([{"name": "web", "port": 80, "weight": 80}, {"name": "next", "namespace": "beta", "port": 80, "weight": 20}]);
     assert_eq!(weighted.of_kind("HTTPRoute")[0]["spec"]["rules"][4]["backendRefs"], shares);
 
-    let steered = convert((site(&[]), canary("0")), NGINX, "");
+    let steered = convert((shared, canary("0")), NGINX, "");
     steered.assert_faithful();
     let served = steered.serve().await;
     for (header, cookie, expected) in [

@@ -112,7 +112,7 @@ async fn paths_keep_their_order_among_regexes() {
 #[test]
 fn services_of_one_name_in_two_namespaces_are_told_apart() {
     let css = ingress("css").namespace("other").host("a.test", [r"ImplementationSpecific /.*\.css -> web"]);
-    convert((site(&["Prefix /assets/special -> web"]), css), "", "").assert_faithful();
+    convert((site(&["Prefix /assets/special -> web"]), css), "--share-host a.test", "").assert_faithful();
 }
 
 #[tokio::test]

@@ -97,7 +97,10 @@ pub(crate) fn host_pattern(name: &Name) -> Option<HostPattern> {
 }
 
 /// The narrower of the two, if the other covers it.
-pub(super) fn intersection<'a>(a: &'a HostPattern, b: &'a HostPattern) -> Option<&'a HostPattern> {
+pub(in crate::compile) fn intersection<'a>(
+    a: &'a HostPattern,
+    b: &'a HostPattern,
+) -> Option<&'a HostPattern> {
     let covers = |wide: &HostPattern, narrow: &HostPattern| match (wide, narrow) {
         (HostPattern::Any, _) => true,
         (HostPattern::Suffix(parent), HostPattern::Exact(name) | HostPattern::Suffix(name))

@@ -8,9 +8,11 @@ use crate::compile::literal;
 use crate::compile::standard::literal_start;
 use crate::diagnostic::quoted;
 use crate::objects::Kind;
-use crate::objects::gateway::{Match, MethodMatch, NamedValue, PathValue};
+use crate::objects::gateway::{Match, MethodMatch, NamedValue, PathValue, Word};
 
 const REGEX: &str = "RegularExpression";
+
+type Builder = fn(&str) -> Result<Pattern, Fault>;
 
 /// The greater wins. Its fields are the specification's criteria, in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,8 +31,24 @@ pub(super) struct Matcher {
     pub predicates: Option<Box<Predicates>>,
 }
 
-/// With a fault, the matcher is a broader one that needs none of the faulty parts.
-pub(super) fn translate(kind: Kind, written: &Match) -> (Matcher, Option<Fault>) {
+/// The source of each of its regular expressions.
+pub(super) fn patterns(written: &Match) -> impl Iterator<Item = &str> {
+    let is_regex = |kind: &Option<Word>| kind.as_deref() == Some(REGEX);
+    let grpc = match written.method.as_deref() {
+        Some(MethodMatch::Grpc { r#type, service, method }) if is_regex(r#type) || service.is_none() => {
+            [service.as_deref(), method.as_deref()]
+        }
+        _ => [None, None],
+    };
+    let path = written.path.value.as_deref().filter(|_| is_regex(&written.path.r#type));
+    let values = written.headers.iter().chain(&written.query_params).filter(move |it| is_regex(&it.r#type));
+    grpc.into_iter().flatten().chain(path).chain(values.map(|it| &*it.value))
+}
+
+/// With a fault, the matcher is a broader one that needs none of the faulty parts. Unless `builds_patterns`, each
+/// regular expression is a fault.
+pub(super) fn translate(kind: Kind, written: &Match, builds_patterns: bool) -> (Matcher, Option<Fault>) {
+    let pattern: Builder = if builds_patterns { pattern } else { no_pattern };
     let mut faults = Vec::new();
     let mut predicates = Predicates::default();
     let mut matcher = match (kind, written.method.as_deref()) {
@@ -38,6 +56,7 @@ pub(super) fn translate(kind: Kind, written: &Match) -> (Matcher, Option<Fault>)
             r#type.as_deref(),
             service.as_deref().unwrap_or_default(),
             method.as_deref().unwrap_or_default(),
+            pattern,
             &mut faults,
         ),
         (Kind::GrpcRoute, None) => Matcher::new((0, 0), "/".into(), PathMatch::Prefix(Box::default())),
@@ -54,7 +73,7 @@ pub(super) fn translate(kind: Kind, written: &Match) -> (Matcher, Option<Fault>)
                 let fix = "write one such as GET in an HTTPRoute, and `service` and `method` in a GRPCRoute";
                 faults.push(Fault::unsupported("its `method` is not valid", fix));
             }
-            http(&written.path, &mut faults)
+            http(&written.path, pattern, &mut faults)
         }
     };
     // Of entries with the same name, only the first counts.
@@ -62,14 +81,14 @@ pub(super) fn translate(kind: Kind, written: &Match) -> (Matcher, Option<Fault>)
         let name = HeaderName::try_from(&*entry.name).map_err(|_| {
             Fault::unsupported(format!("{} is not a header's name", quoted(&entry.name)), "correct it")
         });
-        match name.and_then(|name| Ok((name, value(entry)?))) {
+        match name.and_then(|name| Ok((name, value(entry, pattern)?))) {
             Ok((name, _)) if predicates.headers.iter().any(|(known, _)| *known == name) => {}
             Ok(predicate) => predicates.headers.push(predicate),
             Err(fault) => faults.push(fault),
         }
     }
     for entry in &written.query_params {
-        match value(entry) {
+        match value(entry, pattern) {
             Ok(_) if predicates.query.iter().any(|(known, _)| *known == entry.name) => {}
             Ok(value) => predicates.query.push((entry.name.clone(), value)),
             Err(fault) => faults.push(fault),
@@ -89,7 +108,7 @@ impl Matcher {
     }
 }
 
-fn http(written: &PathValue, faults: &mut Vec<Fault>) -> Matcher {
+fn http(written: &PathValue, pattern: Builder, faults: &mut Vec<Fault>) -> Matcher {
     let declared = written.value.clone().unwrap_or_else(|| "/".into());
     let parsed = || {
         let fix = "write a path such as `/api/v1`, as it is after slashes are merged and dots resolved";
@@ -114,7 +133,13 @@ fn http(written: &PathValue, faults: &mut Vec<Fault>) -> Matcher {
 }
 
 /// A call's path is `/service/method`, and a part that is empty here stands for any.
-fn grpc(r#type: Option<&str>, service: &str, method: &str, faults: &mut Vec<Fault>) -> Matcher {
+fn grpc(
+    r#type: Option<&str>,
+    service: &str,
+    method: &str,
+    pattern: Builder,
+    faults: &mut Vec<Fault>,
+) -> Matcher {
     let declared = format!("/{service}/{method}");
     let joined = |service: &str, method: &str| {
         let [service, method] = [service, method].map(|part| match part {
@@ -144,7 +169,7 @@ fn grpc(r#type: Option<&str>, service: &str, method: &str, faults: &mut Vec<Faul
     Matcher::new((service.len(), method.len()), declared.into(), path)
 }
 
-fn value(entry: &NamedValue) -> Result<ValueMatch, Fault> {
+fn value(entry: &NamedValue, pattern: Builder) -> Result<ValueMatch, Fault> {
     match entry.r#type.as_deref().unwrap_or("Exact") {
         "Exact" => Ok(ValueMatch::Exact(entry.value.clone())),
         REGEX => pattern(&entry.value).map(ValueMatch::Pattern),
@@ -156,6 +181,10 @@ fn pattern(source: &str) -> Result<Pattern, Fault> {
     Pattern::new(source, Anchor::Whole, Case::Sensitive).map_err(|error| {
         Fault::unsupported(format!("{} is not a valid regex ({error})", quoted(source)), "mend the pattern")
     })
+}
+
+fn no_pattern(_: &str) -> Result<Pattern, Fault> {
+    Err(Fault::unsupported("its namespace is over its budget for regular expressions", "remove some"))
 }
 
 fn unknown_type(written: &str, known: &str) -> Fault {

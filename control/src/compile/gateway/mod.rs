@@ -4,13 +4,16 @@
 //! translated again only when it, something that it read, or those surroundings have changed.
 
 mod admission;
+mod annotations;
 mod attach;
 mod backend_tls;
 mod backends;
 mod certificates;
+mod claims;
 mod cors;
 mod fault;
 mod filters;
+mod global_rules;
 mod grants;
 mod listeners;
 mod matches;
@@ -20,18 +23,23 @@ mod routes;
 mod status;
 mod tuning;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub(crate) use attach::host_pattern;
+pub(super) use attach::intersection;
+pub(super) use claims::{RouteClaim, RouteClaims};
 use foldhash::{HashMap, HashMapExt};
 pub(crate) use ports::ServiceWish;
 use proxy::spec::{GatewayListener, Host, HostPattern, Security, Socket, TcpService};
 pub use status::Status;
 
 use self::backend_tls::BackendPolicies;
+use self::global_rules::GuardedHosts;
 use self::grants::Grants;
 use self::parents::{Parent, Parents};
 use self::routes::{Attachment, Translated};
+use super::quota::{Quotas, Usage};
 use super::{Context, Report};
 use crate::objects::Kind;
 
@@ -41,6 +49,7 @@ pub(super) struct Memo {
     /// By the address of the resource, which the translation keeps alive.
     routes: HashMap<usize, Arc<Translated>>,
     hosts: HashMap<ListenerId, Vec<Arc<Host>>>,
+    guarded: GuardedHosts,
 }
 
 /// All that a route's translation depends on, beside the objects that it looks up.
@@ -60,14 +69,14 @@ impl Memo {
         tcp: &[TcpService],
         context: &mut Context,
         report: &mut Report,
-    ) -> (Vec<Socket>, Vec<Arc<Status>>) {
+    ) -> (Vec<Socket>, Vec<Arc<Status>>, RouteClaims) {
         let classes = parents::classes(context, report);
         let mut statuses =
             Vec::from_iter(classes.ours.iter().map(|(class, fault)| status::of_class(class, fault)));
         report.lookups.gateway_api = !classes.ours.is_empty();
         if context.store.awaits_resources() || classes.is_empty() {
             *self = Self::default();
-            return (Vec::new(), statuses);
+            return (Vec::new(), statuses, RouteClaims::default());
         }
         let grants = Grants::new(context.store);
         let surroundings = Surroundings {
@@ -92,7 +101,10 @@ impl Memo {
         statuses.sort_by(|a, b| a.order().cmp(&b.order()));
 
         self.hosts = hosts(&routes, parents, &self.hosts);
-        (sockets(parents, &self.hosts), statuses)
+        let mut hosts = BTreeMap::from_iter(self.hosts.clone());
+        let shared = hosts.iter_mut().filter(|(id, _)| parents.is_at_ingress_address(**id));
+        self.guarded.apply(shared.flat_map(|(_, hosts)| hosts), context, report);
+        (sockets(parents, hosts), statuses, claims::collect(&routes, parents))
     }
 
     /// Those that name a parent of ours, by kind, namespace and name.
@@ -101,16 +113,32 @@ impl Memo {
         let mut previous = std::mem::replace(&mut self.routes, HashMap::with_capacity(known));
         let mut ours = Vec::with_capacity(known);
         report.lookups.reserve(known);
-        for resource in Kind::ROUTES.into_iter().flat_map(|kind| store.resources(kind)) {
-            let address = Arc::as_ptr(resource).addr();
-            let known = previous
-                .remove(&address)
-                .filter(|known| known.reads.iter().all(|read| read.is_current(store)));
-            let Some(route) =
-                known.or_else(|| Translated::new(resource, &self.surroundings, context).map(Arc::new))
-            else {
-                continue;
+        let resources = || Kind::ROUTES.into_iter().flat_map(|kind| store.resources(kind));
+        let mut costly = Vec::new();
+        for resource in resources() {
+            let patterns = match previous.get(&Arc::as_ptr(resource).addr()) {
+                Some(known) => known.patterns,
+                None => routes::pattern_count(resource, &self.surroundings.parents),
             };
+            costly.extend((patterns > 0).then_some((resource, patterns)));
+        }
+        costly.sort_by(|a, b| a.0.seniority(b.0));
+        let mut quotas = Quotas::default();
+        let budgets = HashMap::from_iter(costly.into_iter().map(|(resource, patterns)| {
+            let limit =
+                quotas.take(&resource.metadata.namespace, Usage { routes: 0, patterns }, context.options);
+            (Arc::as_ptr(resource).addr(), (patterns, limit.is_some()))
+        }));
+        for resource in resources() {
+            let address = Arc::as_ptr(resource).addr();
+            let (patterns, is_over_budget) = budgets.get(&address).copied().unwrap_or_default();
+            let known = previous.remove(&address).filter(|known| {
+                known.is_over_budget == is_over_budget
+                    && known.reads.iter().all(|read| read.is_current(store))
+            });
+            let mut translate =
+                || Translated::new(resource, (patterns, is_over_budget), &self.surroundings, context);
+            let Some(route) = known.or_else(|| translate().map(Arc::new)) else { continue };
             report.diagnostics.extend_from_slice(&route.diagnostics);
             report.lookups.extend(&route.reads);
             self.routes.insert(address, route.clone());
@@ -154,7 +182,7 @@ fn hosts<'a>(
     entries.chunk_by(|a, b| a.0 == b.0).map(of_listener).collect()
 }
 
-fn sockets(parents: &Parents, hosts: &HashMap<ListenerId, Vec<Arc<Host>>>) -> Vec<Socket> {
+fn sockets(parents: &Parents, mut hosts: BTreeMap<ListenerId, Vec<Arc<Host>>>) -> Vec<Socket> {
     let mut served = Vec::new();
     for (id, parent @ Parent { resource, .. }, listener) in parents.listeners() {
         let has_name = listener.hostname != HostPattern::Any;
@@ -166,7 +194,7 @@ fn sockets(parents: &Parents, hosts: &HashMap<ListenerId, Vec<Arc<Host>>>) -> Ve
             name: listener.name.clone(),
             hostname: listener.hostname.clone(),
             security,
-            hosts: hosts.get(&id).cloned().unwrap_or_default(),
+            hosts: hosts.remove(&id).unwrap_or_default(),
         };
         served.push((door, listener.port, Arc::new(built)));
     }

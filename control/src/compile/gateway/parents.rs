@@ -3,19 +3,19 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use proxy::spec::{Certificate, TcpService};
+use proxy::spec::{Certificate, Door, TcpService};
 
 use super::fault::{Fault, item};
 use super::grants::Grants;
 use super::listeners::{self, Listener};
 use super::ports::{self, ServiceWish};
-use super::{ListenerId, attach, certificates};
+use super::{ListenerId, annotations, attach, certificates};
 use crate::compile::lookups::Reader;
 use crate::compile::{Context, Report};
 use crate::diagnostic::quoted;
 use crate::objects::Kind;
 use crate::objects::gateway::{Body, Gateway, Resource};
-use crate::{Code, Diagnostic, Field, NamespacedName, Provenance};
+use crate::{Code, Field, NamespacedName, Provenance};
 
 pub(super) struct Classes<'a> {
     /// Each with the reason why it is not accepted.
@@ -39,6 +39,8 @@ pub(super) struct Parent {
     /// Why none of it is served.
     pub refusal: Option<Fault>,
     pub listeners: Vec<Listener>,
+    /// It has an annotation that restricts access, so its routes are closed.
+    pub is_closed: bool,
     /// What a Gateway shows to backends, and why it cannot.
     pub client_certificate: Option<Arc<Certificate>>,
     pub unresolved: Option<Fault>,
@@ -116,7 +118,6 @@ impl Parents {
                 gateway.client_certificate = served.map(|served| served.certificate);
                 gateway.unresolved = fault.map(|fault| fault.of(resource, field).reported(report));
             }
-            warn_of_global_rules(resource, context, report);
             let (position, is_accepted) = (gateway.gateway, gateway.refusal.is_none());
             all.push(gateway);
 
@@ -149,6 +150,12 @@ impl Parents {
         &self.all[parent].listeners[listener]
     }
 
+    /// Whether its clients connect to the address that Ingresses have.
+    pub fn is_at_ingress_address(&self, id: ListenerId) -> bool {
+        let has_own_address = self.gateway_of(&self.all[id.0]).service.is_some();
+        self.listener(id).door.is_some_and(|door| !(has_own_address && matches!(door, Door::Port(_))))
+    }
+
     pub fn listeners(&self) -> impl Iterator<Item = (ListenerId, &Parent, &Listener)> {
         self.all.iter().enumerate().flat_map(|(position, parent)| {
             parent
@@ -162,7 +169,9 @@ impl Parents {
 
 impl Parent {
     fn new(resource: &Arc<Resource>, gateway: usize, refusal: Option<Fault>, report: &mut Report) -> Self {
+        report.diagnostics.extend(annotations::ignored(resource).map(|fault| fault.diagnostic));
         Self {
+            is_closed: annotations::access_rule(resource).map(|fault| fault.reported(report)).is_some(),
             resource: resource.clone(),
             gateway,
             refusal: refusal.map(|fault| fault.reported(report)),
@@ -213,15 +222,4 @@ fn no_parameters(resource: &Resource, field: &str) -> Fault {
     let cause = "there are no parameters of any kind, so it is not accepted";
     Fault::new("InvalidParameters", Code::GatewayRefused, cause, "remove the reference")
         .of(resource, Field::Other(field.into()))
-}
-
-/// The operator may believe that they guard all traffic.
-fn warn_of_global_rules(gateway: &Resource, context: &Context, report: &mut Report) {
-    if context.globals.restricts_access() {
-        let cause = "the ConfigMap's access rules are for Ingresses, and do not guard this Gateway's routes";
-        let fix = "guard the Gateway's address in front of the proxy, or keep those hosts on Ingresses";
-        report.add(
-            gateway.blame(Field::Other("spec".into()), Diagnostic::new(Code::IgnoredSetting, cause, fix)),
-        );
-    }
 }

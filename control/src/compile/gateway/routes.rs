@@ -13,20 +13,25 @@ use proxy::spec::{
 
 use super::fault::{Fault, item};
 use super::matches::{self, Matcher, Rank};
+use super::parents::{Parent, Parents};
 use super::status::{Status, Verdict};
-use super::{ListenerId, Surroundings, attach, filters, tuning};
+use super::{ListenerId, Surroundings, annotations, attach, filters, tuning};
 use crate::compile::Context;
 use crate::compile::lookups::{Read, Reader};
 use crate::compile::policies::Pool;
+use crate::compile::quota::{Limit, pattern_cost};
 use crate::diagnostic::quoted;
 use crate::objects::Kind;
-use crate::objects::gateway::{BackendRef, Body, Filter, Match, Resource, RouteRule, RouteSpec};
+use crate::objects::gateway::{BackendRef, Body, Filter, Match, Reference, Resource, RouteRule, RouteSpec};
 use crate::{Code, Diagnostic, Field, Options, Provenance};
 
 pub(super) struct Translated {
     pub status: Arc<Status>,
     pub attachments: Box<[Attachment]>,
     pub names_hosts: bool,
+    /// What its regular expressions count for, and whether that is more than its namespace has left.
+    pub patterns: usize,
+    pub is_over_budget: bool,
     /// The positions of the BackendTLSPolicies on its Services.
     pub policies: Box<[usize]>,
     pub reads: Box<[Read]>,
@@ -57,19 +62,53 @@ pub(super) struct Translator<'a> {
     unresolved: Option<Fault>,
     invalid: Option<Fault>,
     has_valid_rule: bool,
+    /// Why no pattern may be built.
+    over_budget: Option<Fault>,
+}
+
+/// What the regular expressions of a route that may be ours count for.
+pub(super) fn pattern_count(resource: &Resource, parents: &Parents) -> usize {
+    let Body::Route(spec) = &resource.body else { return 0 };
+    let matches = spec.rules.iter().flatten().flat_map(|rule| &rule.matches);
+    let is_ours = parents.all.is_empty() || named_parents(resource, spec, parents).next().is_some();
+    matches.filter(|_| is_ours).flat_map(matches::patterns).map(pattern_cost).sum()
+}
+
+/// Each with the position of its reference, and its own.
+fn named_parents<'a>(
+    resource: &'a Resource,
+    spec: &'a RouteSpec,
+    parents: &'a Parents,
+) -> impl Iterator<Item = (usize, &'a Reference, (usize, &'a Parent))> {
+    spec.parent_refs.iter().enumerate().filter_map(|(position, reference)| {
+        let found =
+            parents.find(reference.kind_or(Kind::Gateway)?, reference.key(&resource.metadata.namespace))?;
+        Some((position, reference, found))
+    })
+}
+
+/// The same routes, each answering 503.
+fn closed(routes: &Ranked, pool: &mut Pool) -> Ranked {
+    let policies = pool.share(Policies { closed: Some(Reason::RouteClosed), ..Policies::default() });
+    let close = |route: &Route| Route {
+        policies: policies.clone(),
+        action: Action::Respond(Reason::RouteClosed),
+        ..route.clone()
+    };
+    routes.iter().map(|(rank, route)| (*rank, Arc::new(close(route)))).collect()
 }
 
 impl Translated {
     /// `None` if it names no parent of ours.
-    pub fn new(resource: &Arc<Resource>, surroundings: &Surroundings, context: &mut Context) -> Option<Self> {
+    pub fn new(
+        resource: &Arc<Resource>,
+        (patterns, is_over_budget): (usize, bool),
+        surroundings: &Surroundings,
+        context: &mut Context,
+    ) -> Option<Self> {
         let Body::Route(spec) = &resource.body else { return None };
         let parents = &surroundings.parents;
-        let named =
-            Vec::from_iter(spec.parent_refs.iter().enumerate().filter_map(|(position, reference)| {
-                let found = parents
-                    .find(reference.kind_or(Kind::Gateway)?, reference.key(&resource.metadata.namespace))?;
-                Some((position, reference, found))
-            }));
+        let named = Vec::from_iter(named_parents(resource, spec, parents));
         let is_alone = context.options.gateways.is_offline
             && context.store.provenance() == Provenance::Files
             && !context.store.has_any(Kind::Gateway);
@@ -77,6 +116,14 @@ impl Translated {
             return None;
         }
         let mut translator = Translator::new(resource, surroundings, context);
+        if is_over_budget {
+            let fault =
+                Fault::from_diagnostic("UnsupportedValue", Limit::Patterns.diagnostic(translator.options));
+            translator.over_budget = Some(translator.report(fault, &Field::Other("spec.rules".into())));
+        }
+        let access_rule = annotations::access_rule(resource);
+        let annotated = access_rule.iter().cloned().chain(annotations::ignored(resource));
+        translator.diagnostics.extend(annotated.map(|fault| fault.diagnostic));
         let hostnames = translator.hostnames(spec);
         if is_alone {
             // For its diagnostics.
@@ -94,6 +141,8 @@ impl Translated {
                 translations.push((certificate.clone(), routes.clone()));
                 routes
             });
+            let is_closed = access_rule.is_some() || parent.is_closed || parents.gateway_of(parent).is_closed;
+            let routes = if is_closed { closed(&routes, translator.pool) } else { routes };
             let found =
                 attach::listeners(resource, hostnames.as_deref(), reference, parent, &mut translator.reader);
             let found = found.map_err(|fault| translator.report(fault, &item("parentRefs", position)));
@@ -109,19 +158,30 @@ impl Translated {
                         listener,
                         hosts: hosts.into(),
                         routes: routes.clone(),
-                        is_accepted: translator.has_valid_rule || translator.invalid.is_none(),
+                        is_accepted: access_rule.is_none()
+                            && (translator.has_valid_rule || translator.invalid.is_none()),
                     });
                 }
             }
         }
 
-        let Translator { reader, diagnostics, mut policies, unresolved, mut invalid, has_valid_rule, .. } =
-            translator;
-        let refusal = invalid.take_if(|_| !has_valid_rule);
+        let Translator {
+            reader,
+            diagnostics,
+            mut policies,
+            unresolved,
+            mut invalid,
+            has_valid_rule,
+            over_budget,
+            ..
+        } = translator;
+        let refusal = access_rule.or(invalid.take_if(|_| !has_valid_rule));
         let status = Status::of_route(resource, verdicts, unresolved, invalid);
         policies.sort_unstable();
         policies.dedup();
-        Some(Self {
+        let translated = Self {
+            patterns,
+            is_over_budget,
             status: Arc::new(
                 refusal.map_or_else(|| status.clone(), |fault| status.refused(|_| true, &fault)),
             ),
@@ -130,7 +190,10 @@ impl Translated {
             policies: policies.into(),
             reads: reader.reads.into(),
             diagnostics: diagnostics.into(),
-        })
+        };
+        let Some(fault) = over_budget else { return Some(translated) };
+        let refused = translated.without(|_| true, &fault);
+        Some(Self { reads: translated.reads, diagnostics: translated.diagnostics, ..refused })
     }
 
     /// The same, refused by some listeners. Its closed rules stay there, so that their paths do not open.
@@ -153,6 +216,8 @@ impl Translated {
             status: Arc::new(self.status.refused(has_none_left, fault)),
             attachments: self.attachments.iter().filter_map(reduce).collect(),
             names_hosts: self.names_hosts,
+            patterns: self.patterns,
+            is_over_budget: self.is_over_budget,
             policies: self.policies.clone(),
             reads: Box::default(),
             diagnostics: Box::default(),
@@ -182,6 +247,7 @@ impl<'a> Translator<'a> {
             unresolved: None,
             invalid: None,
             has_valid_rule: false,
+            over_budget: None,
         }
     }
 
@@ -235,11 +301,12 @@ impl<'a> Translator<'a> {
 
     fn rule(&mut self, rule: u32, written: &RouteRule) -> Vec<(Rank, Arc<Route>)> {
         let kind = self.resource.kind;
-        let listed = (0..).map(Some).zip(&written.matches);
-        let mut matchers =
-            Vec::from_iter(listed.map(|(position, it)| (position, matches::translate(kind, it))));
+        let (listed, builds_patterns) = ((0..).map(Some).zip(&written.matches), self.over_budget.is_none());
+        let mut matchers = Vec::from_iter(
+            listed.map(|(position, it)| (position, matches::translate(kind, it, builds_patterns))),
+        );
         if matchers.is_empty() {
-            matchers.push((None, matches::translate(kind, &Match::default())));
+            matchers.push((None, matches::translate(kind, &Match::default(), true)));
         }
         let has_only_prefixes = matchers.iter().all(|(_, (it, _))| matches!(it.path, PathMatch::Prefix(_)));
         let mut policies = self.policies(rule, written, has_only_prefixes);
@@ -264,6 +331,8 @@ impl<'a> Translator<'a> {
             let field = Field::Route(rule);
             match fault {
                 None => self.has_valid_rule |= is_honoured,
+                // The whole route is refused, and only its closed rules stay.
+                Some(_) if !builds_patterns => {}
                 Some(fault) if policies.closed.is_some() => {
                     self.invalidate(fault.so("all that it might have matched is closed"), &field);
                 }

@@ -16,8 +16,8 @@ pub use routes::*;
 use serde::{Deserialize, Deserializer};
 pub(crate) use status::{StatusPrint, entries_field};
 
-use super::metadata::{default_namespace, namespace, seconds};
-use super::{Kind, Lines};
+use super::metadata::{default_namespace, namespace, nginx_annotations, seconds};
+use super::{Annotations, Kind, Lines};
 use crate::{Diagnostic, Field, NamespacedName};
 
 pub const GROUP: &str = "gateway.networking.k8s.io";
@@ -41,6 +41,9 @@ pub struct Stamp {
     /// Seconds since the Unix epoch.
     #[serde(default, rename = "creationTimestamp", deserialize_with = "seconds")]
     pub created: Option<i64>,
+    /// Only ingress-nginx's, which people copy from an Ingress.
+    #[serde(default, deserialize_with = "nginx_annotations")]
+    pub annotations: Annotations,
 }
 
 /// A resource's `spec`.
