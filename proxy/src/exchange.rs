@@ -10,7 +10,7 @@ use http::{Response, StatusCode, Version};
 use tokio::time::Instant;
 
 use crate::body::{Next, Part, RequestBody, declared_length};
-use crate::budget::{BackendPermit, client_holder};
+use crate::budget::BackendPermit;
 use crate::filter::Filter;
 use crate::handler::Seat;
 use crate::policy::Facts;
@@ -119,14 +119,14 @@ impl Exchange {
     }
 
     pub fn caller(&self) -> Caller<'_> {
-        Caller { client: client_holder(self.request.client.address), private: &self.connection.private }
+        Caller { address: self.request.client.address, private: &self.connection.private }
     }
 
     /// Counts an HTTP/1 client's connection against the route's backend, until the exchange ends.
     pub fn occupy_connection(&mut self) -> Result<(), Reason> {
         let is_due = self.request.version != Version::HTTP_2 && !self.is_errand && self.occupancy.is_none();
         if let Some(backend) = self.backend().filter(|_| is_due) {
-            let (holders, connection) = (backend.holders(self.caller().client), &self.connection);
+            let (holders, connection) = (backend.holders(self.caller().holder()), &self.connection);
             let permit = connection.worker.shared.budget.occupy(holders, &connection.activity.status);
             self.occupancy = Some(permit.ok_or(Reason::Overloaded)?);
         }

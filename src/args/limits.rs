@@ -22,7 +22,7 @@ pub struct LimitFlags {
     #[arg(value_parser = clap::value_parser!(u16).range(10..=10_000))]
     max_headers: u16,
 
-    /// The most open client connections [default: about 45% of the limit on open files, at most 100000]
+    /// The most open client connections [default: about 43% of the limit on open files, at most 100000]
     #[arg(long, env = "POSTERN_MAX_CONNECTIONS", value_name = "N")]
     max_connections: Option<NonZeroUsize>,
 

@@ -104,3 +104,13 @@ async fn a_connection_to_an_auth_service_or_a_mirror_is_private_too() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn clients_that_share_a_trusted_proxys_connection_do_not_share_a_sign_in() {
+    let proxy = postern("--trusted-proxies 127.0.0.1/32").serve(site()).await;
+    let from = |address| get(&proxy).header("x-forwarded-for", address);
+    let mut balancer = get(&proxy).connect().await.unwrap();
+    let own = way(&mut balancer, from("2001:db8::1").header("authorization", "NTLM dG9rZW4=")).await;
+    assert_ne!(way(&mut balancer, from("2001:db8::2")).await, own);
+    assert_eq!(way(&mut balancer, from("2001:db8::1")).await, own);
+}

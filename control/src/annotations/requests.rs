@@ -26,7 +26,7 @@ pub(super) const GROUP: Group = Group {
         tuning("proxy-body-size", "8m", set!(requests.max_body_bytes = size))
             .doc("A larger body gets 413. 0 is no limit. The default is `1m` in the ingress-nginx dialect, and else 0."),
         tuning("proxy-request-buffering", "off", set!(requests.spool = on_off))
-            .doc("Read a body of unknown length whole, and send it with Content-Length. `on` in the ingress-nginx dialect."),
+            .doc("Read a body whole before the backend is dialled, unless it is gRPC or too large for the spool. `on` in the ingress-nginx dialect."),
         tuning("client-body-buffer-size", "1m", set!(requests.memory_bytes = size))
             .doc("How much of such a body stays in memory (`8k`; at most `16m`). The rest goes to disk."),
         tuning("upstream-vhost", "$service_name.$namespace.svc", set!(requests.host = location))

@@ -29,7 +29,7 @@ pub fn prepare(exchange: &mut Exchange) -> bool {
 /// What does not fit in the spool follows as a stream.
 pub async fn spool(exchange: &mut Exchange) -> Result<(), Reason> {
     let memory = exchange.policies().and_then(|policies| policies.spool_after_bytes);
-    let (client, shared) = (exchange.caller().client, &exchange.connection.worker.shared);
+    let (client, shared) = (exchange.caller().holder(), &exchange.connection.worker.shared);
     let spool = Spool::new(memory.unwrap_or(DEFAULT_MEMORY_BYTES), &shared.disk, client);
     exchange.body.spool(spool, shared.config.timeouts.stall).await?;
     if lacks_length(exchange) { Err(Reason::SpoolFull) } else { Ok(()) }

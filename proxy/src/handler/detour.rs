@@ -106,7 +106,7 @@ async fn error_page(exchange: &mut Exchange, status: StatusCode, original: Outco
         headers,
     };
     let Ok(mut page) =
-        errand.run_for(&exchange.connection.worker, exchange.caller(), &mut RequestBody::empty()).await
+        errand.run(&exchange.connection.worker, exchange.caller(), &mut RequestBody::empty()).await
     else {
         return original;
     };

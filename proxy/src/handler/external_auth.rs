@@ -124,7 +124,8 @@ async fn ask(
         {
             let (backend, transport) = (route.helper(service)?.clone(), service.transport.clone());
             let errand = Errand { backend, transport, method: auth.method.clone(), target, headers };
-            errand.run(&exchange.connection.worker, &mut RequestBody::empty()).await?.into_parts().0
+            let (worker, caller) = (&exchange.connection.worker, exchange.caller());
+            errand.run(worker, caller, &mut RequestBody::empty()).await?.into_parts().0
         }
         RemoteHost::Named { name, .. } => {
             ask_here(auth, name.clone(), target, headers, exchange).await.into_parts().0

@@ -13,7 +13,7 @@ use crate::upstream::{Caller, PrivateLanes};
 pub async fn spool_and_mirror(exchange: &mut Exchange, must_spool: bool) -> Result<(), Reason> {
     let route = exchange.route().ok_or(Reason::NoRoute)?.clone();
     let (policies, worker) = (&route.spec.policies, exchange.connection.worker.clone());
-    let (is_grpc, client) = (buffering::is_stream(exchange), exchange.caller().client);
+    let (is_grpc, address) = (buffering::is_stream(exchange), exchange.request.client.address);
     let is_drawn = |(some, of): (u32, u32)| fastrand::u32(..of.max(1)) < some;
     let mirrors = Vec::from_iter(policies.mirrors.iter().filter(|mirror| is_drawn(mirror.share)));
     // One with a URL gets the body whole, as ingress-nginx's does. The others read along, and never hold it up.
@@ -27,8 +27,8 @@ pub async fn spool_and_mirror(exchange: &mut Exchange, must_spool: bool) -> Resu
         let has_body = mirror.with_body && (!is_grpc || mirror.url.is_none());
         let mut body = if has_body { exchange.body.copy() } else { RequestBody::empty() };
         tokio::task::spawn_local(async move {
-            let caller = Caller { client, private: &PrivateLanes::default() };
-            let Ok(mut reply) = errand.run_for(&worker, caller, &mut body).await else { return };
+            let caller = Caller { address, private: &PrivateLanes::default() };
+            let Ok(mut reply) = errand.run(&worker, caller, &mut body).await else { return };
             // A gRPC server answers with its head first, and goes on reading.
             while is_grpc
                 && let Ok(Some(Part::Data(_))) = poll_fn(|cx| reply.body_mut().poll_next(cx, &mut body)).await

@@ -29,7 +29,7 @@ pub fn choose(route: &LiveRoute, exchange: &Exchange) -> Result<usize, Reason> {
     let facts = Facts::new(request, Some(&route.spec));
     let is_signed_in = |position: &usize| {
         targets[*position].weight > 0
-            && exchange.connection.private.endpoint_of(&route.backends[*position]).is_some()
+            && exchange.caller().private_endpoint(&route.backends[*position]).is_some()
     };
     let weighted = || (0..targets.len()).find(is_signed_in).unwrap_or_else(|| by_weight(targets));
     let chosen = match targets.iter().position(|target| affinity::is_named(target, &facts)) {
@@ -42,7 +42,6 @@ pub fn choose(route: &LiveRoute, exchange: &Exchange) -> Result<usize, Reason> {
 pub async fn forward(exchange: &mut Exchange) -> Result<Response<Download>, Reason> {
     // A maintenance page is no substitute for an auth service: its 200 would admit everyone.
     let may_stand_by = !exchange.is_errand;
-    let client = exchange.caller().client;
     let Exchange {
         connection,
         request,
@@ -85,7 +84,7 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<Download>, Reas
         policies.preserve_header_case.then(|| if is_http1 { connection.activity.head() } else { Vec::new() });
     trace.spelling = spelling.as_ref().map(|_| Bytes::new());
     let call = Call {
-        caller: Caller { client, private: &connection.private },
+        caller: Caller { address: request.client.address, private: &connection.private },
         backend,
         choice,
         transport: &transport(target, request),
@@ -120,11 +119,7 @@ pub struct Errand {
 }
 
 impl Errand {
-    pub async fn run(&self, worker: &Worker, body: &mut RequestBody) -> Result<Response<Download>, Reason> {
-        self.run_for(worker, Caller { client: 0, private: &Default::default() }, body).await
-    }
-
-    pub async fn run_for(
+    pub async fn run(
         &self,
         worker: &Worker,
         caller: Caller<'_>,

@@ -34,8 +34,8 @@ pub struct Policies {
     pub addresses: Vec<AddressRule>,
     pub basic_auth: Option<Arc<BasicAuth>>,
     pub external_auth: Option<Arc<ExternalAuth>>,
-    /// Read a body of unknown length whole, unless it is gRPC, and send it with its length. This many bytes
-    /// stay in memory, and the rest go to disk.
+    /// Read a body whole before dialling, unless it is gRPC or does not fit, and send it with its length. This
+    /// many bytes stay in memory, and the rest go to disk.
     pub spool_after_bytes: Option<u64>,
     pub mirrors: Vec<Arc<Mirror>>,
     pub forwarding: Forwarding,

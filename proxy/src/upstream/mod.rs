@@ -30,7 +30,7 @@ pub use balance::{Choice, owner};
 pub use destination::DestinationCheck;
 pub use endpoint::Endpoint;
 pub use pool::Pool;
-pub use private::PrivateLanes;
+pub use private::{Caller, PrivateLanes};
 use retry::{Failure, Stage};
 pub use tls::connect_unverified;
 
@@ -62,13 +62,6 @@ pub struct Call<'a> {
     pub retry: Option<&'a Retry>,
     /// How many requests may wait for this backend.
     pub places: usize,
-}
-
-/// The client that a request is sent for.
-#[derive(Clone, Copy)]
-pub struct Caller<'a> {
-    pub client: Holder,
-    pub private: &'a PrivateLanes,
 }
 
 /// A backend connection's place in the budget, for one that never returns to the pool.
@@ -176,7 +169,7 @@ pub async fn send(
     mut spare: HeaderMap,
     trace: &mut Trace,
 ) -> Result<Response<Download>, Reason> {
-    let place = call.backend.enter(call.caller.client, call.places)?;
+    let place = call.backend.enter(call.caller.holder(), call.places)?;
     place
         .unless_shed(pin!(try_endpoints(pool, call, body, &mut spare, trace)))
         .await
@@ -190,14 +183,14 @@ async fn try_endpoints(
     spare: &mut HeaderMap,
     trace: &mut Trace,
 ) -> Result<Response<Download>, Reason> {
-    let (backend, private) = (call.backend, call.caller.private);
+    let (backend, caller) = (call.backend, call.caller);
     if backend.members().lookups.is_some() {
         Box::pin(dns::refresh(backend)).await;
     }
     let mut tried: Vec<Arc<Endpoint>> = Vec::new();
     let signs_in = private::signs_in(call.headers);
     loop {
-        let signed_in = private.endpoint_of(backend).filter(|_| tried.is_empty());
+        let signed_in = caller.private_endpoint(backend).filter(|_| tried.is_empty());
         let endpoint = signed_in.map_or_else(|| backend.pick(call.choice, &tried), Ok)?;
         // Its other idle connections may be as dead as the one that just failed.
         let fresh = tried.iter().any(|tried| Arc::ptr_eq(tried, &endpoint));
@@ -205,14 +198,14 @@ async fn try_endpoints(
         trace.attempts += 1;
         let (started, attempt) = (Instant::now(), endpoint.attempt());
         let lane = match signs_in {
-            true => private.open(pool, &endpoint, call.transport),
-            false => private
-                .find(&endpoint, call.transport)
+            true => caller.open_lane(pool, &endpoint, call.transport),
+            false => caller
+                .private_lane(&endpoint, call.transport)
                 .unwrap_or_else(|| pool.lane(&endpoint, call.transport)),
         };
         trace.started = Some(started);
         let connecting = Cell::from_mut(&mut trace.connecting);
-        let holders = backend.holders(call.caller.client);
+        let holders = backend.holders(caller.holder());
         let leg = Leg { pool, lane, endpoint: &endpoint, holders, signs_in, fresh, started, connecting };
         let due = call.deadlines.and_then(|(deadlines, began)| deadlines.due(began, started));
         let outcome = match (due, call.transport.version) {

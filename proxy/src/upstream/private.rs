@@ -4,6 +4,7 @@
 //! steps of a sign-in work only if they all take the same one.
 
 use std::cell::RefCell;
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -12,37 +13,55 @@ use http::{HeaderMap, Response, StatusCode};
 
 use super::pool::{Lane, Pool};
 use super::{Backend, Endpoint};
+use crate::budget::{Holder, client_holder};
 use crate::spec::Transport;
 
 const SCHEMES: [&[u8]; 3] = [b"ntlm", b"negotiate", b"kerberos"];
 const MAX_LANES: usize = 64;
 
-/// Dropping it closes the connections.
+/// Each with its client's address, since a trusted proxy sends many clients' requests on one connection. Dropping
+/// it closes the connections.
 #[derive(Default)]
-pub struct PrivateLanes(RefCell<Vec<Rc<Lane>>>);
+pub struct PrivateLanes(RefCell<Vec<(IpAddr, Rc<Lane>)>>);
 
-impl PrivateLanes {
-    /// The endpoint of `backend` that this client has a connection to.
-    pub fn endpoint_of(&self, backend: &Backend) -> Option<Arc<Endpoint>> {
-        let lanes = self.0.borrow();
-        let mut endpoints = lanes.iter().rev().filter(|lane| lane.is_alive()).filter_map(|it| it.endpoint());
-        endpoints.find(|own| backend.members().endpoints.iter().any(|member| Arc::ptr_eq(member, own)))
+/// The client that a request is sent for.
+#[derive(Clone, Copy)]
+pub struct Caller<'a> {
+    pub address: IpAddr,
+    pub private: &'a PrivateLanes,
+}
+
+impl Caller<'_> {
+    pub fn holder(self) -> Holder {
+        client_holder(self.address)
     }
 
-    pub(super) fn find(&self, endpoint: &Arc<Endpoint>, transport: &Transport) -> Option<Rc<Lane>> {
-        self.0.borrow().iter().find(|lane| lane.is_alive() && lane.leads_to(endpoint, transport)).cloned()
+    /// The endpoint of `backend` that this client has a private connection to.
+    pub fn private_endpoint(self, backend: &Backend) -> Option<Arc<Endpoint>> {
+        let is_member = |own: &Arc<_>| backend.members().endpoints.iter().any(|it| Arc::ptr_eq(it, own));
+        self.search(|lane| lane.endpoint().filter(is_member))
     }
 
-    pub(super) fn open(&self, pool: &Pool, endpoint: &Arc<Endpoint>, transport: &Transport) -> Rc<Lane> {
-        self.find(endpoint, transport).unwrap_or_else(|| {
-            let (lane, mut lanes) = (pool.private_lane(endpoint, transport), self.0.borrow_mut());
-            lanes.retain(Lane::is_alive);
+    pub(super) fn private_lane(self, endpoint: &Arc<Endpoint>, transport: &Transport) -> Option<Rc<Lane>> {
+        self.search(|lane| lane.leads_to(endpoint, transport).then(|| lane.clone()))
+    }
+
+    pub(super) fn open_lane(self, pool: &Pool, endpoint: &Arc<Endpoint>, transport: &Transport) -> Rc<Lane> {
+        self.private_lane(endpoint, transport).unwrap_or_else(|| {
+            let (lane, mut lanes) = (pool.private_lane(endpoint, transport), self.private.0.borrow_mut());
+            lanes.retain(|(_, lane)| lane.is_alive());
             if lanes.len() == MAX_LANES {
                 lanes.remove(0);
             }
-            lanes.push(lane.clone());
+            lanes.push((self.address, lane.clone()));
             lane
         })
+    }
+
+    fn search<T>(self, find: impl Fn(&Rc<Lane>) -> Option<T>) -> Option<T> {
+        let lanes = self.private.0.borrow();
+        let own = lanes.iter().rev().filter(|(address, lane)| *address == self.address && lane.is_alive());
+        own.map(|(_, lane)| lane).find_map(find)
     }
 }
 

@@ -144,7 +144,7 @@ pub(super) async fn send(
     let mut transfer = Transfer {
         connection: Some(connection),
         lane: if is_challenged {
-            call.caller.private.open(leg.pool, leg.endpoint, call.transport)
+            call.caller.open_lane(leg.pool, leg.endpoint, call.transport)
         } else {
             leg.lane
         },
