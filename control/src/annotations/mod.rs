@@ -176,6 +176,20 @@ pub fn parse(
     let mut diagnostics = Vec::new();
     let mut declared = Vec::new();
     for (key, value) in annotations.iter() {
+        let is_blocked = |word: &&Name| key.starts_with(NGINX) && value.contains(&***word);
+        if let Some(word) = settings.blocked_words.iter().find(is_blocked) {
+            let closure = match declaration(key).map(|(_, annotation)| annotation.on_invalid) {
+                Some(OnInvalid::Close(own)) => own.max(Closure::Routes),
+                _ => Closure::Routes,
+            };
+            let (word, effect) = (crate::diagnostic::quoted(word), closure.effect());
+            let cause =
+                format!("the ConfigMap's `annotation-value-word-blocklist` forbids {word}, so {effect}");
+            diagnostics
+                .push((key.clone(), Diagnostic::new(Code::RouteClosed, cause, "do without that word")));
+            settings.close(closure);
+            continue;
+        }
         match declaration(key) {
             Some((order, annotation)) => declared.push((order, annotation, key, value)),
             None => diagnostics.extend(undeclared(key).map(|diagnostic| (key.clone(), diagnostic))),

@@ -20,6 +20,8 @@ use super::snippets::Snippets;
 pub struct Settings {
     /// The widest effect of any rule that could not be honoured.
     pub closure: Option<Closure>,
+    /// What the operator forbids in the value of any of ingress-nginx's annotations.
+    pub blocked_words: Vec<Name>,
     /// Our own switch. When it is on, it holds the status that the redirect has by default.
     pub https_redirect: Option<Option<StatusCode>>,
     pub https_redirect_status: Option<StatusCode>,

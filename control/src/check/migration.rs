@@ -58,9 +58,15 @@ impl Migration {
             let need = Need { code: found.code, field: found.field.clone(), fix: found.fix.clone() };
             own.entry(name).or_default().push(need);
         }
+        let global = pass.diagnostics.iter().filter(|found| found.code == Code::UnusableConfigMap);
+        let global = Vec::from_iter(global.filter_map(|found| {
+            let fix = format!("mend {}, without which nothing is served", found.object.as_ref()?);
+            Some(Need { code: found.code, field: None, fix })
+        }));
         let needs = ingresses.iter().filter_map(|declared| {
             let name = declared.ingress.reference();
             let mut needs = own.remove(&name).unwrap_or_default();
+            needs.extend_from_slice(&global);
             needs.dedup();
             (!needs.is_empty()).then_some((name, needs))
         });
@@ -76,7 +82,13 @@ impl Migration {
 /// Other warnings are about what ingress-nginx does too.
 fn stands_in_the_way(found: &Diagnostic) -> bool {
     found.severity() == Severity::Error
-        || matches!(found.code, Code::UnsupportedAnnotation | Code::InvalidAnnotation | Code::HostRuleIgnored)
+        || matches!(
+            found.code,
+            Code::UnsupportedAnnotation
+                | Code::InvalidAnnotation
+                | Code::UnlistedProxies
+                | Code::HostRuleIgnored
+        )
 }
 
 fn is_of_nginx(ingress: &Ingress, store: &Store) -> bool {

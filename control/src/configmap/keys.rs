@@ -31,6 +31,8 @@ pub(super) const KEYS: &[Key] = &[
         "With the risk level `Critical`, the same as `--allow-snippets`."),
     own("annotations-risk-level", set!(allow_critical = |value| choice(value, RISKS)),
         "`Critical` lets snippets be allowed. No other annotation depends on it."),
+    own("annotation-value-word-blocklist", set!(defaults.blocked_words = |list| Ok(Vec::from_iter(items(list).map(Name::from)))),
+        "An ingress-nginx annotation whose value has one of these words is not applied, and its Ingress answers 503."),
     own("allow-cross-namespace-resources", set!(allow_cross_namespace = boolean),
         "Let annotations name Secrets and ConfigMaps in other namespaces."),
     own("global-allowed-response-headers", set!(allowed_reply_headers = header_names), "The names that `custom-headers` may set."),
