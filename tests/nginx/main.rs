@@ -3,6 +3,8 @@
 
 mod addresses;
 mod applications;
+mod auth_cache;
+mod authorities;
 mod backend_tls;
 mod balancing;
 mod basic_auth;
@@ -13,6 +15,7 @@ mod coverage;
 mod differential;
 mod external_auth;
 mod forwarding;
+mod identity;
 mod limits;
 mod migrating;
 mod observing;
@@ -44,6 +47,34 @@ fn configured() -> Postern {
 
 fn settings<'a>(keys: impl IntoIterator<Item = (&'a str, &'a str)>) -> Value {
     testkit::config_map("settings", keys).in_namespace("edge").remove(0)
+}
+
+/// Runs a command that does not serve, on these objects.
+fn run(objects: impl Objects, line: &str) -> std::process::Output {
+    let folder = testkit::tempdir().unwrap();
+    testkit::write_atomically(folder.path().join("all.yaml"), testkit::documents(objects));
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_postern"));
+    command.args(line.split_whitespace()).arg("--manifests").arg(folder.path()).output().unwrap()
+}
+
+/// What `check` finds in that dialect, each as `OBJECT: CAUSE. FIX [CODE]`.
+fn check(objects: impl Objects, flags: &str) -> Vec<String> {
+    let output = run(objects, &format!("check -o json --dialect ingress-nginx {flags}"));
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
+    let line = |found: &Value| {
+        let [object, cause, fix, code] =
+            ["object", "cause", "fix", "code"].map(|it| found[it].as_str().unwrap_or(""));
+        format!("{object}: {cause}. {fix} [{code}]")
+    };
+    report["diagnostics"].as_array().unwrap().iter().map(line).collect()
+}
+
+/// The objects of those findings whose code starts so, sorted.
+fn named(found: &[String], code: &str) -> Vec<String> {
+    let lines = found.iter().filter(|line| line.contains(&format!("[{code}")));
+    let mut names = Vec::from_iter(lines.filter_map(|line| Some(line.split([' ', ':']).nth(1)?.to_owned())));
+    names.sort();
+    names
 }
 
 /// All of `NAME.test` to the Service `app`, with ingress-nginx annotations.

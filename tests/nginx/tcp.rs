@@ -62,6 +62,31 @@ fn a_stranger_cannot_name_its_address() {
         let mut client = Raw::connect(SocketAddr::from(([127, 0, 0, 1], 5434))).await;
         client.send("PROXY TCP4 192.0.2.1 192.0.2.2 7 8\r\nhello").await;
         let received = database.accept().await.read_until("hello").await;
-        assert!(received.starts_with("PROXY TCP4 127.0.0.1 "), "{received:?}");
+        assert!(
+            received.starts_with("PROXY TCP4 127.0.0.1 ") && !received.contains("192.0.2.1"),
+            "{received:?}"
+        );
+    });
+}
+
+#[test]
+fn a_public_peer_can_name_a_client_only_when_it_is_listed() {
+    testkit::in_own_network(async {
+        let (database, balancer) = (Bare::start().await, crate::identity::public_address());
+        let objects = (database.service_named("db"), config_map("tcp", [("5434", "shop/db:80:PROXY:PROXY")]));
+        let flags = "--tcp-services-configmap=shop/tcp";
+        let mut proxy = crate::configured()
+            .flags(flags)
+            .flags("--http-addr 0.0.0.0:8080")
+            .serve((&objects, crate::settings([])))
+            .await;
+        for (listed, source) in [("", balancer), (balancer, "192.0.2.1")] {
+            proxy.apply((&objects, crate::settings([("proxy-real-ip-cidr", listed)]))).await;
+            let mut client = Raw::connect(format!("{balancer}:5434").parse().unwrap()).await;
+            client.send("PROXY TCP4 192.0.2.1 192.0.2.2 7 8\r\nhello").await;
+            let received = database.accept().await.read_until("hello").await;
+            assert!(received.starts_with(&format!("PROXY TCP4 {source} ")), "{received:?}");
+        }
+        assert_eq!(crate::named(&crate::check(&objects, flags), "unlisted_proxies"), ["shop/tcp"]);
     });
 }
