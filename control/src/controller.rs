@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use foldhash::HashSet;
 use k8s_openapi::jiff::Timestamp;
-use proxy::spec::{BackendId, Destination, Spec};
+use proxy::spec::{BackendId, Destination, Resolution, Spec};
 use tokio::sync::mpsc;
 
 use crate::cluster::publish::{Candidacy, Publisher, View};
@@ -68,7 +68,7 @@ pub struct Loaded {
 /// Reads a source once. Unlike a [`Controller`], it gives up on an API server that keeps failing.
 pub async fn load(source: Source, options: Options) -> Result<Loaded, Error> {
     const FAILURES_TOLERATED: usize = 10;
-    let (mut feed, mut store) = Feed::start(source, &Metrics::new()).await?;
+    let (mut feed, mut store) = Feed::start(source, &options, &Metrics::new()).await?;
     let mut compiler = Compiler::new(options);
     let mut failures = 0;
     loop {
@@ -112,7 +112,11 @@ impl Controller {
 
     /// Runs until it is dropped. It returns only if it cannot start.
     pub async fn run(mut self, sink: impl Sink) -> Result<Infallible, Error> {
-        let (mut feed, mut store) = Feed::start(self.source, &self.metrics).await?;
+        let (mut feed, mut store) = Feed::start(self.source, &self.options, &self.metrics).await?;
+        let (reviewer, mut resolutions) = mpsc::channel(1);
+        if feed.cluster().is_some() && self.options.checks_endpoints() {
+            Resolution::set_reviewer(reviewer);
+        }
         let mut compiler = Compiler::new(self.options);
         let mut live = Live {
             sink,
@@ -126,7 +130,14 @@ impl Controller {
         let mut publisher = Publisher::start(self.candidacy, feed.cluster(), &self.metrics);
         let mut is_stale = true;
         loop {
-            let changes = store.take_changes();
+            let mut changes = store.take_changes();
+            if changes.roots
+                || changes.addresses
+                || !changes.referable.is_empty()
+                || !changes.endpoints.is_empty()
+            {
+                changes.endpoints.extend(live.destinations.refusals.outdated(&store, compiler.options()));
+            }
             is_stale |= changes.roots
                 || changes.referable.iter().any(|(kind, key)| live.lookups.contains(*kind, key));
             if let Some(spec) = &mut live.spec {
@@ -152,11 +163,19 @@ impl Controller {
             for service in changes.endpoints {
                 live.update_endpoints(&service, &store, compiler.options());
             }
+            if live.destinations.refusals.take_news() {
+                // Diagnostics change only with a table.
+                is_stale = true;
+                continue;
+            }
             let unbound = live.sink.unbound_ports(store.unbound_ports().to_vec());
             tokio::select! {
                 () = feed.update(&mut store) => {}
                 ports = unbound => store.set_unbound_ports(ports),
                 Some(question) = self.questions.recv() => live.answer(question, &compiler, &store),
+                Some(resolution) = resolutions.recv() => {
+                    live.destinations.refusals.answer(resolution, &store, compiler.options());
+                }
                 () = publisher.wants_view(), if !is_stale => {
                     publisher.show(View::new(&store, &compiler, &live.diagnostics, &live.statuses));
                 }
@@ -182,16 +201,17 @@ impl<S: Sink> Live<S> {
         let is_held_back = self.spec.is_none() && !compiled.may_start();
         let Compiled { mut spec, mut diagnostics, lookups, statuses } = compiled;
         diagnostics.extend(expired_certificates(&spec, Timestamp::now().as_second()));
-        // Before the table, so that whoever sees it live can also see what is wrong with it.
-        metrics.set_diagnostics(&diagnostics);
-        self.log_new(&diagnostics);
         if is_held_back {
-            self.diagnostics = diagnostics;
+            self.report(diagnostics, metrics);
             return false;
         }
         let (is_first, mut old) = (self.spec.is_none(), self.spec.take().unwrap_or_default());
         let has_moved = self.destinations.carry_over(&mut old, &mut spec, (store, options));
         debug_assert!(spec.backends == backends(&spec, store, options), "the backends have drifted");
+        self.destinations.refusals.take_news();
+        diagnostics.extend(self.destinations.refusals.diagnostics(&spec).into_iter().map(Arc::new));
+        // Before the table, so that whoever sees it live can also see what is wrong with it.
+        self.report(diagnostics, metrics);
         let routes_differ = is_first || !spec.routes_like(&old);
         if routes_differ || has_moved {
             self.sink.apply(&spec);
@@ -201,9 +221,14 @@ impl<S: Sink> Live<S> {
             metrics.set_table(spec.clone());
             spec.backends = backends;
         }
-        (self.spec, self.lookups, self.diagnostics) = (Some(spec), lookups, diagnostics);
-        self.statuses = statuses;
+        (self.spec, self.lookups, self.statuses) = (Some(spec), lookups, statuses);
         true
+    }
+
+    fn report(&mut self, diagnostics: Vec<Arc<Diagnostic>>, metrics: &Metrics) {
+        metrics.set_diagnostics(&diagnostics);
+        self.log_new(&diagnostics);
+        self.diagnostics = diagnostics;
     }
 
     fn update_endpoints(&mut self, service: &NamespacedName, store: &Store, options: &Options) {

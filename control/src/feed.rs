@@ -6,7 +6,7 @@ use tokio::sync::mpsc;
 
 use crate::cluster::Cluster;
 use crate::manifests::{self, Follower, Manifest, Snapshot};
-use crate::{Code, Error, Lookups, Metrics, Provenance, Source, Store};
+use crate::{Code, Error, Lookups, Metrics, Options, Provenance, Source, Store};
 
 pub(crate) enum Feed {
     /// Text in memory, which never changes.
@@ -16,11 +16,13 @@ pub(crate) enum Feed {
 }
 
 impl Feed {
-    pub async fn start(source: Source, metrics: &Metrics) -> Result<(Self, Store), Error> {
+    pub async fn start(source: Source, options: &Options, metrics: &Metrics) -> Result<(Self, Store), Error> {
         let (feed, snapshot) = match source {
             Source::Cluster(source) => {
-                let cluster = Cluster::start(&source, metrics).await?;
-                return Ok((Self::Cluster(Box::new(cluster)), Store::new(Provenance::Cluster)));
+                let cluster = Cluster::start(&source, options, metrics).await?;
+                let mut store = Store::new(Provenance::Cluster);
+                store.addresses_mut().sees_one_namespace = source.watch_namespace.is_some();
+                return Ok((Self::Cluster(Box::new(cluster)), store));
             }
             Source::Text { name, text } => {
                 (Self::Fixed, Manifest::parse(&name, text.into()).map(|found| vec![Arc::new(found)]))

@@ -21,6 +21,10 @@ pub struct Options {
     pub default_certificate: Option<NamespacedName>,
     /// Serve ExternalName Services that come from a cluster.
     pub allow_external_name: bool,
+    /// Serve none, whatever the dialect or the source.
+    pub disable_external_name: bool,
+    /// The namespaces whose Services may lead to other namespaces' Pods and to nodes. `*` is all.
+    pub cross_namespace_endpoints: Vec<String>,
     /// Refuse other namespaces' paths on a host in the ingress-nginx dialect too.
     pub host_ownership: bool,
     pub shared_hosts: Vec<SharedHost>,
@@ -54,8 +58,10 @@ pub struct Options {
 pub struct GatewayOptions {
     /// The `controllerName` of our GatewayClasses, if the operator gave one.
     pub controller: Option<String>,
-    /// Our own Service. With it, each Gateway gets a Service like it; without, all share the Ingress sockets.
+    /// Our own Service. With it, some Gateways get a Service like it; without, all share the Ingress sockets.
     pub services: Option<NamespacedName>,
+    /// The namespaces whose Gateways do. `*` is all, and none means that of our own Service.
+    pub service_namespaces: Vec<String>,
     /// Those that share the Ingress sockets all the same.
     pub shared: Vec<NamespacedName>,
     /// Listeners on these ports, as on 80 and 443, are the ones that can share.
@@ -76,6 +82,14 @@ impl GatewayOptions {
         self.controller.as_deref().unwrap_or(Self::DEFAULT_CONTROLLER)
     }
 
+    /// Whether the namespace's Gateways may have a Service made for them.
+    pub(crate) fn orders_services(&self, namespace: &str) -> bool {
+        match &self.service_namespaces[..] {
+            [] => self.services.as_ref().is_some_and(|own| *own.namespace == *namespace),
+            listed => listed.iter().any(|name| name == "*" || name == namespace),
+        }
+    }
+
     /// Those that the process listens on whatever the table says.
     pub fn fixed_ports(&self) -> impl Iterator<Item = u16> {
         self.listening.iter().flat_map(|ports| [ports.http, ports.https]).chain(self.reserved.iter().copied())
@@ -93,6 +107,11 @@ impl Options {
         self.dialect.unwrap_or(if serves_nginx { Dialect::IngressNginx } else { Dialect::Standard })
     }
 
+    /// Whether some namespace's Services are kept from other namespaces' Pods.
+    pub(crate) fn checks_endpoints(&self) -> bool {
+        self.cross_namespace_endpoints.iter().all(|name| name != "*")
+    }
+
     /// Whether some route may have the ingress-nginx dialect.
     pub fn may_serve_nginx(&self) -> bool {
         self.default_dialect() == Dialect::IngressNginx || (self.class_by_name && self.dialect.is_none())
@@ -107,6 +126,8 @@ impl Default for Options {
             controller_classes: Vec::new(),
             default_certificate: None,
             allow_external_name: false,
+            disable_external_name: false,
+            cross_namespace_endpoints: Vec::new(),
             host_ownership: false,
             shared_hosts: Vec::new(),
             url_hosts: Vec::new(),

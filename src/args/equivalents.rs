@@ -34,7 +34,6 @@ const EQUIVALENTS: &[(&str, &str)] = &[
          length-buckets size-buckets bucket-factor max-buckets monitor-max-batch-size",
         "`--nginx-metrics` has fixed labels and buckets. Remove the flag",
     ),
-    ("disable-svc-external-name", "ExternalName Services are refused only in the standard dialect"),
     ("disable-catch-all", "it is not supported. Remove the flag"),
     ("enable-topology-aware-routing enable-ssl-chain-completion", "it is not supported. Remove the flag"),
     ("maxmind-license-key maxmind-edition-ids maxmind-mirror", "GeoIP is not supported"),

@@ -10,9 +10,14 @@ pub struct GatewayFlags {
     #[arg(long, env = "POSTERN_GATEWAY_CONTROLLER", value_name = "NAME", value_parser = controller)]
     gateway_controller: Option<String>,
 
-    /// Our own Service. Each Gateway gets one like it, and so its own address [default: all share the Ingress address]
+    /// Our own Service. Each Gateway of --gateway-service-namespaces gets one like it, and so its own address [default: all share the Ingress address]
     #[arg(long, env = "POSTERN_GATEWAY_SERVICES", value_name = "NS/NAME")]
     gateway_services: Option<NamespacedName>,
+
+    /// The namespaces whose Gateways get a Service, and so may order a load balancer. `*` is all [default: that of --gateway-services]
+    #[arg(long, env = "POSTERN_GATEWAY_SERVICE_NAMESPACES", value_name = "NAME,...", value_delimiter = ',')]
+    #[arg(value_parser = namespace_or_all)]
+    gateway_service_namespaces: Vec<String>,
 
     /// A Gateway that shares the Ingress address, even with --gateway-services. Repeatable
     #[arg(long, env = "POSTERN_SHARED_GATEWAY", value_name = "NS/NAME", value_delimiter = ',')]
@@ -24,6 +29,7 @@ impl GatewayFlags {
         GatewayOptions {
             controller: self.gateway_controller.clone(),
             services: self.gateway_services.clone(),
+            service_namespaces: self.gateway_service_namespaces.clone(),
             shared: self.shared_gateway.clone(),
             ..GatewayOptions::default()
         }
@@ -32,10 +38,18 @@ impl GatewayFlags {
 
 /// Naming a Gateway says that each has an address of its own, which files cannot say themselves.
 pub fn with_own_addresses(mut options: Options, source: &Source, named: Option<&NamespacedName>) -> Options {
-    if named.is_some() && !matches!(source, Source::Cluster(_)) {
-        options.gateways.services.get_or_insert_with(|| NamespacedName::new("postern", "postern"));
+    if named.is_some() && !matches!(source, Source::Cluster(_)) && options.gateways.services.is_none() {
+        options.gateways.services = Some(NamespacedName::new("postern", "postern"));
+        if options.gateways.service_namespaces.is_empty() {
+            options.gateways.service_namespaces.push("*".to_owned());
+        }
     }
     options
+}
+
+pub fn namespace_or_all(text: &str) -> Result<String, &'static str> {
+    let is_valid = text == "*" || (control::is_dns_name(text) && !text.contains('.'));
+    is_valid.then(|| text.to_owned()).ok_or("write namespaces' names, such as `shop,blog`, or `*` for all")
 }
 
 /// The API server would refuse any other in a status.

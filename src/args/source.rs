@@ -6,8 +6,8 @@ use std::time::Duration;
 use clap::Args;
 use control::{ClusterSource, Dialect, NamespacedName, Options, SharedHost, Source};
 
-use super::gateway::GatewayFlags;
-use super::nginx::NginxFlags;
+use super::gateway::{GatewayFlags, namespace_or_all};
+use super::nginx::{NginxFlags, Switch};
 use super::values;
 
 #[derive(Args)]
@@ -72,9 +72,23 @@ pub struct CompileFlags {
     )]
     default_certificate: Option<NamespacedName>,
 
-    /// Serve a cluster's ExternalName Services, which let any tenant point a route at any name. The ingress-nginx dialect always does
+    /// Serve a cluster's ExternalName Services, which let any tenant point a route at any outside name. The ingress-nginx dialect always does
     #[arg(long, env = "POSTERN_ALLOW_EXTERNAL_NAME")]
     allow_external_name: bool,
+
+    /// Refuse every ExternalName Service, in both dialects
+    #[arg(long, env = "POSTERN_DISABLE_SVC_EXTERNAL_NAME", switch = false)]
+    disable_svc_external_name: bool,
+
+    /// The namespaces whose EndpointSlices and ExternalNames may lead to other namespaces' Pods and to nodes. `*` is all [default: none]
+    #[arg(
+        long,
+        env = "POSTERN_ALLOW_CROSS_NAMESPACE_ENDPOINTS",
+        value_name = "NAME,...",
+        value_delimiter = ','
+    )]
+    #[arg(value_parser = namespace_or_all)]
+    allow_cross_namespace_endpoints: Vec<String>,
 
     /// The only hosts that an Ingress's auth-url and mirror-target may name. `*.name` covers any depth [default: any]
     #[arg(long, env = "POSTERN_ALLOW_URL_HOSTS", value_name = "HOST,...", value_delimiter = ',')]
@@ -141,6 +155,8 @@ impl CompileFlags {
             allow_external_name: self.allow_external_name,
             host_ownership: self.host_ownership,
             shared_hosts: self.share_host.clone(),
+            disable_external_name: self.disable_svc_external_name,
+            cross_namespace_endpoints: self.allow_cross_namespace_endpoints.clone(),
             url_hosts: self.allow_url_hosts.clone(),
             preserve_header_case: self.preserve_header_case,
             max_routes_per_namespace: self.max_routes_per_namespace,

@@ -83,7 +83,8 @@ async fn the_default_gateway_shares_the_ingress_address(cluster: Cluster) {
 
 async fn another_gateway_gets_a_service_that_the_network_policy_lets_through(cluster: Cluster) {
     cluster.install_gateway_api().await;
-    let values = brisk(json!({"service": {"type": "ClusterIP"}, "networkPolicy": {"enabled": true}}));
+    let mut values = brisk(json!({"service": {"type": "ClusterIP"}, "networkPolicy": {"enabled": true}}));
+    values["gatewayServices"] = json!({"namespaces": ["shop"]});
     let release = Release::install(&cluster, "own", values).await;
     let _proxy = release.replica("a").await;
     let spec =
@@ -110,7 +111,8 @@ async fn another_gateway_gets_a_service_that_the_network_policy_lets_through(clu
 
 async fn a_static_address_is_not_usable_until_the_balancer_gives_it(cluster: Cluster) {
     cluster.install_gateway_api().await;
-    let release = Release::install(&cluster, "fixed", brisk(json!({}))).await;
+    let release =
+        Release::install(&cluster, "fixed", brisk(json!({"gatewayServices": {"namespaces": ["*"]}}))).await;
     let _proxy = release.replica("a").await;
     let spec = json!({
         "gatewayClassName": "fixed",

@@ -111,7 +111,7 @@ async fn status_follows_the_table_and_leaves_other_controllers_entries(cluster: 
 }
 
 async fn each_gateway_has_its_own_service_whose_ports_outlive_a_restart(cluster: Cluster) {
-    let values = json!({"gatewayClass": {"name": "apart"}, "gatewayServices": {"enabled": true}, "service": {"annotations": {"scheme": "internal", "metallb.io/loadBalancerIPs": "203.0.113.9"}}});
+    let values = json!({"gatewayClass": {"name": "apart"}, "gatewayServices": {"namespaces": ["shop"]}, "service": {"annotations": {"scheme": "internal", "metallb.io/loadBalancerIPs": "203.0.113.9"}}});
     let release = Release::install(&cluster, "apart", brisk(values)).await;
     let [one, two] = ["one", "two"].map(Backend::start);
     let mut gateways = [of_class("apart", "one", &[80]), of_class("apart", "two", &[80, 8080])];
@@ -190,14 +190,14 @@ async fn each_gateway_has_its_own_service_whose_ports_outlive_a_restart(cluster:
     assert_eq!(service["spec"]["ports"][0]["targetPort"], 20_001);
 }
 
-fn of_class(class: &str, name: &str, ports: &[u16]) -> Value {
+pub fn of_class(class: &str, name: &str, ports: &[u16]) -> Value {
     let mut gateway = gateway(name, ports.iter().map(|port| listener(&format!("port-{port} HTTP {port}"))));
     gateway["spec"]["gatewayClassName"] = class.into();
     gateway
 }
 
 /// Waits until the conditions at `pointer` in the status have these reasons, and gives the status.
-async fn settled(cluster: &Cluster, object: &Value, pointer: &str, reasons: &str) -> Value {
+pub async fn settled(cluster: &Cluster, object: &Value, pointer: &str, reasons: &str) -> Value {
     eventually(reasons, async || {
         let mut object = cluster.api.get(&Api::path(object)).await;
         let conditions = &object["status"].pointer(pointer)?["conditions"];

@@ -18,16 +18,20 @@ macro_rules! check_all {
     };
 }
 
+mod api_versions;
 mod bridge;
 mod destinations;
 mod election;
 mod faults;
 mod gateway_chart;
+mod gateway_services;
 mod gateways;
 mod install;
+mod isolation;
 mod monitoring;
 mod outage;
 mod publishing;
+mod refused_writes;
 mod release;
 mod rollout;
 #[path = "../scenarios/mod.rs"]

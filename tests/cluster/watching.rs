@@ -98,8 +98,8 @@ async fn one_namespace_is_watched_when_asked(cluster: Cluster) {
         .await;
     proxy.expect(["http://a.test/ -> app", "http://b.test/ -> 404"]).await;
     for call in relay.calls() {
-        let is_of_a_class =
-            ["/ingressclasses", "/gatewayclasses"].iter().any(|kinds| call.path.ends_with(kinds));
-        assert!(call.path.contains("/namespaces/shop/") || is_of_a_class, "{call:?}");
+        let has_no_namespace =
+            ["/ingressclasses", "/gatewayclasses", "/nodes"].iter().any(|kinds| call.path.ends_with(kinds));
+        assert!(call.path.contains("/namespaces/shop/") || has_no_namespace, "{call:?}");
     }
 }

@@ -18,7 +18,7 @@ pub(super) struct Gaps<'a> {
 
 impl<'a> Gaps<'a> {
     pub fn new(store: &'a Store, fetched: &'a Lookups) -> Self {
-        Self { store, fetched, met: BTreeSet::new() }
+        Self { store, fetched, met: store.addresses().denied().collect() }
     }
 
     /// Whether the diagnostic says no more than that an object is out of our sight.
@@ -39,6 +39,8 @@ impl<'a> Gaps<'a> {
                 Kind::Service => ("services_not_seen", "backends and their ports"),
                 Kind::EndpointSlice => ("endpoints_not_seen", "endpoints"),
                 Kind::Secret => ("secrets_not_seen", "certificates and credentials"),
+                Kind::Pod => ("pods_not_seen", "addresses in other namespaces' Services"),
+                Kind::Node => ("nodes_not_seen", "addresses in tenants' Services"),
                 Kind::Namespace => ("namespaces_not_seen", "listeners' selectors"),
                 _ => ("config_maps_not_seen", "header lists and authorities"),
             };

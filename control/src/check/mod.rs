@@ -26,6 +26,7 @@ use serde::Serialize;
 use self::gaps::Gaps;
 use self::gateway::Ours;
 use crate::compile::Declared;
+use crate::destinations::Refusals;
 use crate::{Compiler, Diagnostic, Field, Loaded, Lookups, Options, Status, Store};
 
 #[derive(Default)]
@@ -103,7 +104,8 @@ impl Pass {
         let (declared, ours) = (compiler.declared(), Ours::new(&compiled.statuses));
         let (found, regex_hosts) = analyse(&compiled.spec, &declared, &ours, (store, &options), now);
         let mut gaps = Gaps::new(store, fetched);
-        let all = compiled.diagnostics.into_iter().chain(found);
+        let refused = Refusals::of(&compiled.spec, store, &options).diagnostics(&compiled.spec);
+        let all = compiled.diagnostics.into_iter().chain(found).chain(refused.into_iter().map(Arc::new));
         let diagnostics = all.filter(|found| !gaps.explains(found)).collect();
         Self { options, declared, ours, diagnostics, notes: gaps.notes(), regex_hosts }
     }

@@ -3,14 +3,19 @@
 //! kube supplies the configuration, the credentials and the connection. Bodies are read here, because kube
 //! logs one that it cannot decode, and it may hold a Secret.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
+use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use http::request::Builder;
 use http::{Method, Request, StatusCode};
+use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::fmt::rfc2822::DateTimeParser;
 use kube::client::Body;
 use kube::config::{Config, KubeConfigOptions, Kubeconfig};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -19,11 +24,15 @@ use crate::{ClusterSource, Error};
 
 pub(crate) const JSON: &str = "application/json";
 pub(super) const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
+/// A `Retry-After` beyond this is taken for a mistake.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 #[derive(Clone)]
 pub(crate) struct Api {
     client: kube::Client,
     pub timeout: Duration,
+    /// The `apiVersion` in which each kind was last listed, where that is not our usual one.
+    served: Arc<Mutex<BTreeMap<Kind, String>>>,
 }
 
 /// No message holds any part of an object.
@@ -45,6 +54,13 @@ pub(crate) enum ApiError {
 pub(crate) struct Status {
     pub code: u16,
     pub message: String,
+    details: Option<Details>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Details {
+    retry_after_seconds: u64,
 }
 
 impl Api {
@@ -64,7 +80,7 @@ impl Api {
         // Its own retries would hide a failure for minutes.
         config.default_retry = false;
         let client = kube::Client::try_from(config).map_err(|error| failed(&error))?;
-        Ok(Self { client, timeout: source.api_timeout })
+        Ok(Self { client, timeout: source.api_timeout, served: Arc::default() })
     }
 
     /// The whole body of a successful reply.
@@ -88,6 +104,20 @@ impl Api {
             .await
     }
 
+    /// As this cluster serves the kind.
+    pub fn api_version(&self, kind: Kind) -> String {
+        self.served.lock().get(&kind).map_or(kind.api_version(), String::as_str).to_owned()
+    }
+
+    /// Says whether that is news.
+    pub(super) fn set_api_version(&self, kind: Kind, version: &str) -> bool {
+        let is_news = self.api_version(kind) != version;
+        if is_news {
+            self.served.lock().insert(kind, version.to_owned());
+        }
+        is_news
+    }
+
     /// The pod's own, or that of the kubeconfig's context.
     pub fn default_namespace(&self) -> &str {
         self.client.default_namespace()
@@ -106,15 +136,23 @@ impl Api {
         if code.is_success() {
             return Ok(reply.into_body());
         }
+        let asked = reply.headers().get(RETRY_AFTER).and_then(|value| seconds_to_wait(value.to_str().ok()?));
         let status: Status =
             serde_json::from_slice(&reply.into_body().collect_bytes().await?).unwrap_or_default();
-        Err(ApiError::Refused(Status { code: code.as_u16(), ..status }))
+        let details = asked.map(|retry_after_seconds| Details { retry_after_seconds }).or(status.details);
+        Err(ApiError::Refused(Status { code: code.as_u16(), message: status.message, details }))
     }
 }
 
 impl ApiError {
     pub fn is(&self, code: StatusCode) -> bool {
         matches!(self, Self::Refused(status) if status.code == code.as_u16())
+    }
+
+    /// Zero unless the API server asked us to wait.
+    pub fn retry_after(&self) -> Duration {
+        let Self::Refused(Status { details: Some(details), .. }) = self else { return Duration::ZERO };
+        Duration::from_secs(details.retry_after_seconds).min(LONGEST_RETRY_AFTER)
     }
 }
 
@@ -126,7 +164,11 @@ impl From<kube::Error> for ApiError {
 
 /// The URL path of a kind's objects, in one namespace or in all.
 pub(crate) fn collection(kind: Kind, namespace: Option<&str>) -> String {
-    let version = kind.api_version();
+    collection_in(kind.api_version(), kind, namespace)
+}
+
+/// The same in another `apiVersion`.
+pub(super) fn collection_in(version: &str, kind: Kind, namespace: Option<&str>) -> String {
     let root = if version.contains('/') { "apis" } else { "api" };
     match namespace.filter(|_| kind.is_namespaced()) {
         Some(namespace) => format!("/{root}/{version}/namespaces/{namespace}/{}", kind.plural()),
@@ -137,6 +179,14 @@ pub(crate) fn collection(kind: Kind, namespace: Option<&str>) -> String {
 /// Of a JSON array. Anything else has none.
 pub(crate) fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
+}
+
+/// The API server gives seconds, and a proxy in front of it may give a date.
+fn seconds_to_wait(retry_after: &str) -> Option<u64> {
+    retry_after.trim().parse().ok().or_else(|| {
+        let date = DateTimeParser::new().parse_timestamp(retry_after).ok()?;
+        (date.as_second() - Timestamp::now().as_second()).try_into().ok()
+    })
 }
 
 fn reading(target: &str, accept: &'static str) -> Builder {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::api::ApiError;
+
 const FIRST: Duration = Duration::from_millis(200);
 const LONGEST: Duration = Duration::from_secs(10);
 
@@ -16,6 +18,11 @@ impl Backoff {
         let ceiling = FIRST.saturating_mul(2u32.saturating_pow(self.failures)).min(LONGEST);
         self.failures = self.failures.saturating_add(1);
         ceiling.mul_f64(0.5 + fastrand::f64() / 2.0)
+    }
+
+    /// The same, but no shorter than the API server asked for.
+    pub fn after(&mut self, error: &ApiError) -> Duration {
+        self.fail().max(error.retry_after())
     }
 
     pub fn reset(&mut self) {

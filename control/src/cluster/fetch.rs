@@ -59,7 +59,7 @@ impl Fetcher {
                     if backoff.failures == 0 {
                         tracing::warn!("cannot get {}: {error}; trying again", key.of_kind(kind.name()));
                     }
-                    let wait = backoff.fail();
+                    let wait = backoff.after(&error);
                     (judge(&error, backoff.failures), Some(wait))
                 }
             };

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use crate::objects::gateway::StatusPrint;
 use crate::objects::{Identity, Kind, Object};
@@ -42,6 +43,16 @@ impl Item {
             }
             Ok(object) => Some(Self { key: object.key(), content: Content::Object(object) }),
             Err(error) => {
+                if kind.is_read_in_any_version()
+                    && let Some(metadata) = metadata::<Value>(raw.get().as_bytes())
+                    && let Ok(object) = kind.decode(json!({"metadata": metadata}))
+                {
+                    // With no target that we can read, it closes all that it may cover.
+                    return Some(Self {
+                        key: object.key(),
+                        content: Content::Resource(object, status(kind, raw)),
+                    });
+                }
                 let key = key(kind, raw)?;
                 // serde's own message may quote a value.
                 let cause = format!(
@@ -76,7 +87,7 @@ fn status(kind: Kind, raw: &RawValue) -> StatusPrint {
     #[derive(Default, Deserialize)]
     #[serde(default)]
     struct Envelope {
-        status: serde_json::Value,
+        status: Value,
     }
     StatusPrint::of(kind, &serde_json::from_str::<Envelope>(raw.get()).unwrap_or_default().status)
 }

@@ -5,6 +5,7 @@
 pub(crate) mod api;
 mod backoff;
 mod fetch;
+mod held;
 mod item;
 mod mirror;
 pub(crate) mod publish;
@@ -22,13 +23,14 @@ use tokio::time::{Instant, sleep_until};
 
 use self::api::Api;
 use self::fetch::{Fetched, Fetcher};
+use self::held::HeldSlices;
 use self::item::{Content, Item};
 pub(crate) use self::mirror::Mirror;
 use self::referenced::Referenced;
 use self::watch::Watch;
 use crate::key::is_dns_name;
-use crate::objects::Kind;
-use crate::{ClusterSource, Diagnostic, Error, Lookups, Metrics, NamespacedName, Store};
+use crate::objects::{Kind, Object, Pod};
+use crate::{ClusterSource, Diagnostic, Error, Lookups, Metrics, NamespacedName, Options, Store};
 
 /// The kinds that are watched by metadata, and fetched only when something refers to them.
 const ON_DEMAND: [Kind; 2] = [Kind::Secret, Kind::ConfigMap];
@@ -47,6 +49,7 @@ pub(crate) struct Cluster {
     /// The same for the kinds that only Gateways need. `None` until they are watched.
     unlisted_for_gateways: Option<BTreeSet<Kind>>,
     referenced: BTreeMap<Kind, Referenced>,
+    held: HeldSlices,
     undecodable: BTreeMap<(Kind, NamespacedName), Arc<Diagnostic>>,
     has_been_complete: bool,
     stop_waiting_at: Option<Instant>,
@@ -63,12 +66,17 @@ enum Event {
         why: String,
         denied: bool,
     },
+    /// Whether we do without the kind because we may not list it.
+    Denied(Kind, bool),
     Fetched(Kind, NamespacedName, Fetched),
+    /// See [`HeldSlices::answered`].
+    Answered(u64, Option<Vec<Pod>>),
 }
 
 impl Cluster {
-    pub async fn start(source: &ClusterSource, metrics: &Metrics) -> Result<Self, Error> {
-        Self::start_on(source, metrics, |kind| !is_only_for_gateways(kind)).await
+    pub async fn start(source: &ClusterSource, options: &Options, metrics: &Metrics) -> Result<Self, Error> {
+        let is_needless = |kind: Kind| kind.only_holds_addresses() && !options.checks_endpoints();
+        Self::start_on(source, metrics, |kind| !is_only_for_gateways(kind) && !is_needless(kind)).await
     }
 
     /// No object of another kind is read, even if a compile looks it up.
@@ -84,6 +92,7 @@ impl Cluster {
         let (sender, events) = mpsc::channel(QUEUE);
         let fetcher = Arc::new(Fetcher::new(api.clone(), sender.clone()));
         let mut cluster = Self {
+            held: HeldSlices::new(api.clone(), sender.clone()),
             api,
             source: source.clone(),
             metrics: metrics.clone(),
@@ -180,6 +189,7 @@ impl Cluster {
         match event {
             Event::Listed(kind, items) => {
                 self.unlisted.remove(&kind);
+                self.held.listed(kind);
                 if let Some(unlisted) = &mut self.unlisted_for_gateways {
                     unlisted.remove(&kind);
                 }
@@ -195,6 +205,7 @@ impl Cluster {
             Event::Deleted(kind, key) => match self.referenced.get(&kind) {
                 Some(referenced) => referenced.changed(&key),
                 None => {
+                    self.held.deleted(kind, &key);
                     store.remove(kind, &key);
                     self.undecodable.remove(&(kind, key));
                 }
@@ -206,6 +217,8 @@ impl Cluster {
                 }
                 None => self.obstacle = Some(why),
             },
+            Event::Denied(kind, is_denied) => store.addresses_mut().set_denied(kind, is_denied),
+            Event::Answered(query, pods) => self.held.answered(query, pods, store),
             Event::Fetched(kind, key, fetched) => {
                 if let Fetched::Failed(why) = &fetched {
                     self.obstacle = Some(format!("cannot get {}: {why}", key.of_kind(kind.name())));
@@ -229,6 +242,10 @@ impl Cluster {
     /// An undecodable version leaves the one before it in the store.
     fn insert(&mut self, kind: Kind, item: Item, store: &mut Store) {
         match item.content {
+            Content::Object(Object::EndpointSlice(slice)) if self.has_been_complete => {
+                self.undecodable.remove(&(kind, item.key));
+                self.held.insert(slice, store, &mut self.tasks);
+            }
             Content::Object(object) => {
                 self.undecodable.remove(&(kind, item.key));
                 store.insert(object);

@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use http::StatusCode;
 use http_body_util::BodyExt;
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::api::{Api, ApiError, JSON, METADATA, collection};
+use super::api::{Api, ApiError, JSON, METADATA, collection_in, items};
 use super::backoff::Backoff;
 use super::item::{self, Item};
 use super::{Event, ON_DEMAND};
@@ -31,6 +32,8 @@ const ABSENCE_POLL: Duration = Duration::from_secs(5);
 pub(super) struct Watch {
     api: Api,
     kind: Kind,
+    namespace: Option<String>,
+    /// In the version that was last listed.
     path: String,
     pub decoder: fn(Kind, &RawValue) -> Option<Item>,
     /// In whole seconds, as the API server takes it.
@@ -43,6 +46,8 @@ pub(super) struct Watch {
     /// The last watch opened and then said nothing, so opening another proves nothing.
     went_silent: bool,
     has_listed: bool,
+    /// Why we last did without the kind, until it is listed again.
+    absence: Option<StatusCode>,
 }
 
 impl Watch {
@@ -54,12 +59,12 @@ impl Watch {
         metrics: Metrics,
     ) -> Self {
         metrics.heard_from(kind);
-        let path = collection(kind, source.watch_namespace.as_deref());
         let duration = Duration::from_secs(source.watch_timeout.as_secs().max(1));
         Self {
             api,
             kind,
-            path,
+            namespace: source.watch_namespace.clone(),
+            path: String::new(),
             decoder: Item::decode,
             duration,
             events,
@@ -68,6 +73,7 @@ impl Watch {
             backoff: Backoff::default(),
             went_silent: false,
             has_listed: false,
+            absence: None,
         }
     }
 
@@ -78,7 +84,7 @@ impl Watch {
                 Some(version) => ("watch", self.watch(&version).await),
             };
             let Err(error) = outcome else { continue };
-            let wait = self.backoff.fail();
+            let wait = self.backoff.after(&error);
             let kinds = self.kind.plural();
             if self.is_absent(&error) {
                 self.do_without(&error, wait).await;
@@ -102,34 +108,91 @@ impl Watch {
     fn is_absent(&self, error: &ApiError) -> bool {
         let is_optional =
             matches!(self.kind, Kind::GatewayClass | Kind::Namespace | Kind::ListenerSet | Kind::TlsRoute);
+        // A stale list of Pods would refuse those that reuse an address.
+        let may_be_denied = (is_optional && !self.has_listed) || self.kind.only_holds_addresses();
         (error.is(StatusCode::NOT_FOUND) && self.kind.is_custom())
-            || (error.is(StatusCode::FORBIDDEN) && is_optional && !self.has_listed)
+            || (error.is(StatusCode::FORBIDDEN) && may_be_denied)
     }
 
     async fn do_without(&mut self, error: &ApiError, wait: Duration) {
-        if error.is(StatusCode::FORBIDDEN) {
-            match self.backoff.failures {
-                ..DENIALS_BELIEVED => return sleep(wait).await,
-                DENIALS_BELIEVED => {
-                    tracing::info!("we may not list {}, and do without them", self.kind.plural())
-                }
-                _ => {}
-            }
-        }
-        // A watch can fail so while an API server starts, and only a list says that the objects are gone.
-        if self.version.take().is_some() {
+        let is_denied = error.is(StatusCode::FORBIDDEN);
+        // A watch can fail so while an API server starts, and only a list says that the objects are gone. Even a
+        // list can miss every version while the CRD is upgraded.
+        let was_served = self.has_listed && self.absence.is_none();
+        if self.version.take().is_some()
+            || ((is_denied || was_served) && self.backoff.failures < DENIALS_BELIEVED)
+        {
             return sleep(wait).await;
         }
+        let absence = if is_denied { StatusCode::FORBIDDEN } else { StatusCode::NOT_FOUND };
+        if self.absence.replace(absence) != Some(absence) {
+            self.log_absence(is_denied);
+            self.send(Event::Denied(self.kind, is_denied)).await;
+            self.send(Event::Listed(self.kind, Vec::new())).await;
+        }
         self.metrics.heard_from(self.kind);
-        self.send(Event::Listed(self.kind, Vec::new())).await;
-        sleep(ABSENCE_POLL.min(self.duration)).await;
+        sleep(if self.kind.only_holds_addresses() { self.duration } else { ABSENCE_POLL.min(self.duration) })
+            .await;
     }
 
+    fn log_absence(&self, is_denied: bool) {
+        const FIX: &str = "allow `list` and `watch`, as the chart's role does";
+        let kinds = self.kind.plural();
+        match (self.kind, is_denied) {
+            // These are usual in an installation for Ingress alone.
+            (Kind::GatewayClass, false) if !self.has_listed => {}
+            (Kind::GatewayClass, true) => tracing::info!("we may not list {kinds}, and do without them"),
+            (_, false) => {
+                tracing::info!("no version of {kinds} that we read is served, so we do without them")
+            }
+            (Kind::Pod | Kind::Node, true) => {
+                tracing::warn!(
+                    "we may not list {kinds}, so any tenant's Service can lead to them. Fix: {FIX}"
+                );
+            }
+            (_, true) => tracing::warn!("we may not list {kinds}, and do without them. Fix: {FIX}"),
+        }
+    }
+
+    /// A 404 speaks for one version only, so each is tried.
     async fn list(&mut self) -> Result<(), ApiError> {
+        let mut versions = Vec::from_iter(self.kind.api_versions());
+        let (known, mut position) = (versions.len(), 0);
+        loop {
+            let missing = match self.list_in(&versions[position]).await {
+                Err(error) if error.is(StatusCode::NOT_FOUND) => error,
+                outcome => return outcome,
+            };
+            position += 1;
+            if position == known && self.kind.is_read_in_any_version() {
+                let mut others = self.served_versions().await?;
+                others.retain(|version| !versions.contains(version));
+                versions.extend(others);
+            }
+            if position == versions.len() {
+                return Err(missing);
+            }
+        }
+    }
+
+    /// Every `apiVersion` of the kind's group.
+    async fn served_versions(&self) -> Result<Vec<String>, ApiError> {
+        let body = match self.api.get(&format!("/apis/{}", self.kind.group()), JSON).await {
+            Err(error) if error.is(StatusCode::FORBIDDEN) => return Ok(Vec::new()),
+            body => body?,
+        };
+        let group: Value = serde_json::from_slice(&body).map_err(|_| ApiError::Malformed)?;
+        Ok(items(&group["versions"]).filter_map(|it| Some(it["groupVersion"].as_str()?.to_owned())).collect())
+    }
+
+    async fn list_in(&mut self, api_version: &str) -> Result<(), ApiError> {
+        self.path = collection_in(api_version, self.kind, self.namespace.as_deref());
         let (mut items, mut next_page) = (Vec::new(), String::new());
         let version = loop {
             // The API server walks the rest of the list for each page, so pages of one size take quadratic time.
-            let limit = FIRST_PAGE.max(items.len() / 4).to_string();
+            // But a page is held whole, and Pods and nodes are large.
+            let growth = if self.kind.only_holds_addresses() { 0 } else { items.len() / 4 };
+            let limit = FIRST_PAGE.max(growth).to_string();
             let target = self.target(&[("limit", &limit), ("continue", &next_page)]);
             let body = self.api.get(&target, self.accept(METADATA_LIST)).await?;
             let page: Page = serde_json::from_slice(&body).map_err(|_| ApiError::Malformed)?;
@@ -141,7 +204,14 @@ impl Watch {
         };
         (self.version, self.has_listed) = (Some(version), true);
         self.metrics.heard_from(self.kind);
+        if self.api.set_api_version(self.kind, api_version) {
+            tracing::info!("reading {} in `{api_version}`, which the cluster serves", self.kind.plural());
+        }
         self.send(Event::Listed(self.kind, items)).await;
+        if self.absence.take().is_some() {
+            self.backoff.reset();
+            self.send(Event::Denied(self.kind, false)).await;
+        }
         Ok(())
     }
 
@@ -230,9 +300,12 @@ impl Watch {
     fn target(&self, query: &[(&str, &str)]) -> String {
         let mut encoded = form_urlencoded::Serializer::new(String::new());
         encoded.extend_pairs(query.iter().filter(|(_, value)| !value.is_empty()));
-        if self.kind == Kind::Secret {
-            encoded.append_pair("fieldSelector", "type!=helm.sh/release.v1");
-        }
+        let selector = match self.kind {
+            Kind::Secret => Some("type!=helm.sh/release.v1"),
+            Kind::Pod => Some("status.phase!=Succeeded,status.phase!=Failed"),
+            _ => None,
+        };
+        encoded.extend_pairs(selector.map(|selector| ("fieldSelector", selector)));
         format!("{}?{}", self.path, encoded.finish())
     }
 

@@ -6,10 +6,11 @@ use proxy::spec::{
     Action, BackendId, BackendTls, HttpVersion, Reason, Rule, ServicePort, Target, Transport, Via,
 };
 
-use super::endpoints::external_port;
+use super::endpoints::{external_name_fix, external_port};
 use super::ingress::Translator;
 use super::lookups::Reader;
 use crate::annotations::Protocol;
+use crate::destinations::{names_shared_service, shared_service_refused};
 use crate::diagnostic::quoted;
 use crate::objects::{Backend, Service};
 use crate::{Code, Diagnostic, Dialect, Field, NamespacedName, Options};
@@ -38,6 +39,15 @@ pub(super) fn action(
         .and_then(|service| service.port_by_target(&id.port))
     {
         id.port = ServicePort::Number(number);
+    }
+    if let Some(host) = service.and_then(|service| service.spec.external_name.as_ref())
+        && dialect == Dialect::Standard
+        && translator.allows_external_names(dialect)
+        && names_shared_service(&id.namespace, host, translator.reader.store, translator.options)
+    {
+        let diagnostic = shared_service_refused(&translator.ingress.key().sibling(&id.service), host);
+        translator.report(Field::Route(rule), diagnostic);
+        return Action::Respond(Reason::ForbiddenDestination);
     }
     if let Some(diagnostic) = check(translator, &id, service, dialect) {
         // Beside the other dialect, the backend itself is allowed.
@@ -123,8 +133,8 @@ fn check(
         );
     };
     let has_port = match service.spec.external_name {
-        Some(_) if !translator.allows_external_names(dialect) => {
-            let fix = "pass `--allow-external-name` if every tenant may reach any address through the proxy";
+        Some(_) if translator.options.disable_external_name || !translator.allows_external_names(dialect) => {
+            let fix = external_name_fix(translator.options);
             return report(Code::ExternalNameRefused, "is an ExternalName", fix);
         }
         Some(_) => external_port(service, &id.port).is_some(),

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use proxy::spec::{BackendId, Destination, Reason, ServicePort, Via};
 
+use crate::destinations::Isolation;
 use crate::objects::{EndpointSlice, Family, Port, Service};
 use crate::{NamespacedName, Options, Provenance, Store};
 
@@ -55,7 +56,18 @@ pub(super) fn external_port(service: &Service, port: &ServicePort) -> Option<u16
 }
 
 pub(super) fn resolves_external_names(store: &Store, options: &Options) -> bool {
-    store.provenance() == Provenance::Files || options.allow_external_name || options.may_serve_nginx()
+    !options.disable_external_name
+        && (store.provenance() == Provenance::Files
+            || options.allow_external_name
+            || options.may_serve_nginx())
+}
+
+/// For a route whose ExternalName is refused for being one.
+pub(super) fn external_name_fix(options: &Options) -> &'static str {
+    match options.disable_external_name {
+        true => "use a Service with endpoints, or drop `--disable-svc-external-name`",
+        false => "pass `--allow-external-name` if every tenant may reach any outside host through the proxy",
+    }
 }
 
 fn resolve(id: &BackendId, store: &Store, options: &Options) -> Result<Destination, Reason> {
@@ -64,16 +76,21 @@ fn resolve(id: &BackendId, store: &Store, options: &Options) -> Result<Destinati
     }
     let key = NamespacedName::new(id.namespace.clone(), id.service.clone());
     let service = store.service(&key).ok_or(Reason::NoService)?;
+    let mut isolation = Isolation::new(store, options);
     if let Some(host) = &service.spec.external_name {
         // Each route is also checked by its own dialect, but a Service can change before the table does.
         if !resolves_external_names(store, options) {
             return Err(Reason::UnsupportedBackend);
         }
         let port = external_port(service, &id.port).ok_or(Reason::NoPort)?;
+        isolation.external_name(&id.namespace, host).map_err(|_| Reason::ForbiddenDestination)?;
         return Ok(Destination::External { host: host.clone(), port });
     }
     let port = service.port(&id.port).ok_or(Reason::NoPort)?;
-    if let (Via::ClusterIp, Some(address), Some(number)) = (id.via, service.spec.cluster_ip, port.number) {
+    // kube-proxy would send some of the cluster IP's traffic to a refused endpoint.
+    if let (Via::ClusterIp, Some(address), Some(number)) = (id.via, service.spec.cluster_ip, port.number)
+        && isolation.refusal(&key).is_none()
+    {
         return Ok(Destination::Endpoints(vec![SocketAddr::new(address, number)]));
     }
 
@@ -87,9 +104,11 @@ fn resolve(id: &BackendId, store: &Store, options: &Options) -> Result<Destinati
             (group, SocketAddr::new(endpoint.address, number))
         }));
     }
+    let if_empty = if candidates.is_empty() { Reason::NoEndpoints } else { Reason::ForbiddenDestination };
+    candidates.retain(|(_, address)| isolation.endpoint(&id.namespace, address.ip()).is_ok());
     candidates.sort_unstable();
     candidates.dedup();
-    let best = candidates.chunk_by(|a, b| a.0 == b.0).next().ok_or(Reason::NoEndpoints)?;
+    let best = candidates.chunk_by(|a, b| a.0 == b.0).next().ok_or(if_empty)?;
     Ok(Destination::Endpoints(best.iter().map(|(_, address)| *address).collect()))
 }
 

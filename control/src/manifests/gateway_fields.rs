@@ -114,7 +114,11 @@ fn of_others(parent: &str) -> Option<&'static [&'static str]> {
             "targetRefs",
             "validation",
             "options",
+            // A BackendTLSPolicy's, in `v1alpha2`.
+            "targetRef",
+            "tls",
         ],
+        "tls" => &["caCertRefs", "wellKnownCACerts", "hostname"],
         "from" => &["group", "kind", "namespace"],
         "to" => &["group", "kind", "name"],
         "validation" => &["caCertificateRefs", "wellKnownCACertificates", "hostname", "subjectAltNames"],

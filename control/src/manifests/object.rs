@@ -47,12 +47,17 @@ pub(super) fn read(node: &Node, implied: Option<Type>, manifest: &mut Manifest) 
         let items = node.get("items").map_or(&[][..], Node::items);
         return items.iter().try_for_each(|item| read(item, item_type(node), manifest));
     }
-    let Some(ours) = Kind::ALL.into_iter().find(|ours| ours.name().eq_ignore_ascii_case(kind)) else {
+    let is_named = |ours: &Kind| ours.name().eq_ignore_ascii_case(kind) && !ours.only_holds_addresses();
+    let Some(ours) = Kind::ALL.into_iter().find(is_named) else {
         return Ok(());
     };
     let place = Place { file: manifest.file.clone(), line: node.line };
     let (group, number) = version.split_once('/').unwrap_or(("", version));
-    let is_twin = ours.is_custom() && group == ours.group() && TWIN_VERSIONS.contains(&number);
+    let is_twin = ours.is_custom()
+        && group == ours.group()
+        && (TWIN_VERSIONS.contains(&number)
+            || ours.is_read_in_any_version()
+            || ours.api_versions().any(|known| known == version));
     if version != ours.api_version() && !is_twin {
         // Other groups have kinds with the same names, such as Knative's Service and Istio's Gateway.
         if ["", "extensions", "networking.k8s.io", "discovery.k8s.io", ours.group()].contains(&group) {

@@ -7,6 +7,7 @@ pub mod gateway;
 mod config_map;
 mod ingress;
 mod metadata;
+mod pod;
 mod secret;
 mod service;
 
@@ -17,6 +18,7 @@ pub use ingress::{
     Backend, HttpPath, Ingress, IngressClass, IngressRule, IngressTls, Lines, LoadBalancerAddress, PathType,
 };
 pub use metadata::{Annotations, Identity, Metadata};
+pub use pod::{Node, Pod};
 use proxy::spec::ObjectRef;
 pub use secret::{Secret, SecretError};
 use serde::{Deserialize, Deserializer};
@@ -33,6 +35,8 @@ pub enum Kind {
     EndpointSlice,
     Secret,
     ConfigMap,
+    Pod,
+    Node,
     Namespace,
     GatewayClass,
     Gateway,
@@ -52,19 +56,23 @@ pub enum Object {
     EndpointSlice(Arc<EndpointSlice>),
     Secret(Arc<Secret>),
     ConfigMap(Arc<ConfigMap>),
+    Pod(Arc<Pod>),
+    Node(Arc<Node>),
     Namespace(Arc<Namespace>),
     /// Of any of Gateway API's kinds.
     Resource(Arc<Resource>),
 }
 
 impl Kind {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 17] = [
         Self::Ingress,
         Self::IngressClass,
         Self::Service,
         Self::EndpointSlice,
         Self::Secret,
         Self::ConfigMap,
+        Self::Pod,
+        Self::Node,
         Self::Namespace,
         Self::GatewayClass,
         Self::Gateway,
@@ -91,6 +99,29 @@ impl Kind {
         self >= Self::GatewayClass
     }
 
+    /// Whether it is read only to learn whose an address is. That is for a cluster's tenants, so files need none.
+    pub(crate) fn only_holds_addresses(self) -> bool {
+        matches!(self, Self::Pod | Self::Node)
+    }
+
+    /// Whether it is read even in a version that we do not know, because ignoring it would send traffic in the clear.
+    pub(crate) fn is_read_in_any_version(self) -> bool {
+        self == Self::BackendTlsPolicy
+    }
+
+    /// Each `apiVersion` that we read, the usual one first. Older releases of Gateway API serve only the others.
+    pub(crate) fn api_versions(self) -> impl Iterator<Item = String> {
+        let others: &[&str] = match self {
+            Self::GatewayClass | Self::Gateway | Self::HttpRoute => &["v1beta1"],
+            Self::GrpcRoute => &["v1alpha2"],
+            Self::TlsRoute | Self::BackendTlsPolicy => &["v1alpha3", "v1alpha2"],
+            Self::ReferenceGrant => &["v1", "v1alpha2"],
+            _ => &[],
+        };
+        let others = others.iter().map(move |version| format!("{}/{version}", self.group()));
+        std::iter::once(self.api_version().to_owned()).chain(others)
+    }
+
     pub const fn name(self) -> &'static str {
         self.names().0
     }
@@ -105,7 +136,7 @@ impl Kind {
     }
 
     pub fn is_namespaced(self) -> bool {
-        !matches!(self, Self::IngressClass | Self::Namespace | Self::GatewayClass)
+        !matches!(self, Self::IngressClass | Self::Node | Self::Namespace | Self::GatewayClass)
     }
 
     pub(crate) fn decode<'de, D: Deserializer<'de>>(self, input: D) -> Result<Object, D::Error> {
@@ -116,6 +147,8 @@ impl Kind {
             Self::EndpointSlice => Deserialize::deserialize(input).map(Object::EndpointSlice),
             Self::Secret => Deserialize::deserialize(input).map(Object::Secret),
             Self::ConfigMap => Deserialize::deserialize(input).map(Object::ConfigMap),
+            Self::Pod => Deserialize::deserialize(input).map(Object::Pod),
+            Self::Node => Deserialize::deserialize(input).map(Object::Node),
             Self::Namespace => Deserialize::deserialize(input).map(Object::Namespace),
             Self::GatewayClass => Resource::decode(self, input, Body::Class).map(Object::Resource),
             Self::Gateway => Resource::decode(self, input, Body::Gateway).map(Object::Resource),
@@ -145,6 +178,8 @@ impl Kind {
             Self::EndpointSlice => ("EndpointSlice", "discovery.k8s.io/v1", "endpointslices"),
             Self::Secret => ("Secret", "v1", "secrets"),
             Self::ConfigMap => ("ConfigMap", "v1", "configmaps"),
+            Self::Pod => ("Pod", "v1", "pods"),
+            Self::Node => ("Node", "v1", "nodes"),
             Self::Namespace => ("Namespace", "v1", "namespaces"),
             Self::GatewayClass => ("GatewayClass", GATEWAY_API, "gatewayclasses"),
             Self::Gateway => ("Gateway", GATEWAY_API, "gateways"),
@@ -170,6 +205,8 @@ impl Object {
             Self::EndpointSlice(_) => Kind::EndpointSlice,
             Self::Secret(_) => Kind::Secret,
             Self::ConfigMap(_) => Kind::ConfigMap,
+            Self::Pod(_) => Kind::Pod,
+            Self::Node(_) => Kind::Node,
             Self::Namespace(_) => Kind::Namespace,
             Self::Resource(resource) => resource.kind,
         }
@@ -183,6 +220,8 @@ impl Object {
             Self::EndpointSlice(slice) => slice.key(),
             Self::Secret(secret) => secret.key.clone(),
             Self::ConfigMap(map) => map.key(),
+            Self::Pod(pod) => pod.metadata.key(),
+            Self::Node(node) => Kind::Node.key(&node.metadata),
             Self::Namespace(namespace) => NamespacedName::new("", namespace.metadata.name.clone()),
             Self::Resource(resource) => resource.key(),
         }

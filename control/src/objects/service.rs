@@ -23,6 +23,8 @@ pub struct ServiceSpec {
     /// Set only when the type is ExternalName.
     pub external_name: Option<Name>,
     pub cluster_ip: Option<IpAddr>,
+    /// Of the other family, for a dual-stack Service.
+    pub second_cluster_ip: Option<IpAddr>,
     pub primary_family: Family,
 }
 
@@ -67,6 +69,10 @@ pub struct Endpoint {
 }
 
 impl Service {
+    pub fn cluster_ips(&self) -> impl Iterator<Item = IpAddr> {
+        self.spec.cluster_ip.into_iter().chain(self.spec.second_cluster_ip)
+    }
+
     /// The TCP port that a route means.
     pub fn port(&self, wanted: &ServicePort) -> Option<&Port> {
         self.spec.ports.iter().find(|port| match wanted {
@@ -112,6 +118,8 @@ struct WrittenSpec {
     external_name: Name,
     #[serde(rename = "clusterIP")]
     cluster_ip: String,
+    #[serde(rename = "clusterIPs", deserialize_with = "or_default")]
+    cluster_ips: Vec<String>,
     ip_families: Vec<String>,
 }
 
@@ -122,6 +130,7 @@ impl From<WrittenSpec> for ServiceSpec {
             ports: spec.ports,
             external_name: (spec.r#type == "ExternalName").then_some(spec.external_name),
             cluster_ip: spec.cluster_ip.parse().ok(),
+            second_cluster_ip: spec.cluster_ips.get(1).and_then(|address| address.parse().ok()),
             primary_family: if is_v6 { Family::V6 } else { Family::V4 },
         }
     }
@@ -232,6 +241,12 @@ impl WrittenEndpoint {
 
     /// Kubernetes gives no meaning to an endpoint's other addresses.
     fn address(&self) -> Option<IpAddr> {
-        self.addresses.first()?.parse().ok()
+        let text = self.addresses.first()?;
+        // Kubernetes takes leading zeros as decimal, so kube-proxy sends traffic to such an address.
+        let padded = || {
+            let octets: Vec<u8> = text.split('.').map(|part| part.parse().ok()).collect::<Option<_>>()?;
+            <[u8; 4]>::try_from(octets).ok().map(IpAddr::from)
+        };
+        text.parse().ok().or_else(padded)
     }
 }

@@ -2,12 +2,14 @@
 //!
 //! An update that leaves a trimmed object as it was is no change.
 
+mod addresses;
 mod last_good;
 mod resources;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub(crate) use addresses::{Addresses, Owner};
 use foldhash::{HashMap, HashSet};
 pub(crate) use last_good::LastGood;
 use proxy::spec::ObjectRef;
@@ -37,6 +39,8 @@ pub struct Store {
     config_maps: HashMap<NamespacedName, Arc<ConfigMap>>,
     namespaces: HashMap<NamespacedName, Arc<Namespace>>,
     resources: Resources,
+    /// Empty for files.
+    addresses: Addresses,
     /// A cluster's Gateway API kinds are not all listed yet, and a part of them must not be served.
     awaits_resources: bool,
     /// The table's ports that the proxy could not open.
@@ -55,8 +59,10 @@ pub(crate) struct Changes {
     pub statuses: bool,
     /// Objects that matter only if a compile looked them up.
     pub referable: Vec<(Kind, NamespacedName)>,
-    /// The Services whose slices changed.
+    /// The Services whose slices changed, or the owner of an address in them.
     pub endpoints: HashSet<NamespacedName>,
+    /// Some address has another owner.
+    pub addresses: bool,
 }
 
 impl Store {
@@ -89,6 +95,11 @@ impl Store {
         self.ingresses.get(key)
     }
 
+    pub(crate) fn ingresses_in(&self, namespace: &str) -> impl Iterator<Item = &Arc<Ingress>> + Clone {
+        let rest = self.ingresses.range(NamespacedName::new(namespace, "")..);
+        rest.take_while(move |(key, _)| *key.namespace == *namespace).map(|(_, ingress)| ingress)
+    }
+
     pub fn classes(&self) -> impl Iterator<Item = &Arc<IngressClass>> {
         self.classes.values()
     }
@@ -100,6 +111,18 @@ impl Store {
     /// In no particular order.
     pub fn slices_of(&self, service: &NamespacedName) -> &[Arc<EndpointSlice>] {
         self.slices_by_service.get(service).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn slice(&self, key: &NamespacedName) -> Option<&Arc<EndpointSlice>> {
+        self.slices.get(key)
+    }
+
+    pub(crate) fn addresses(&self) -> &Addresses {
+        &self.addresses
+    }
+
+    pub(crate) fn addresses_mut(&mut self) -> &mut Addresses {
+        &mut self.addresses
     }
 
     pub fn secret(&self, key: &NamespacedName) -> Option<&Arc<Secret>> {
@@ -174,6 +197,8 @@ impl Store {
             Object::EndpointSlice(slice) => self.insert_slice(key, slice),
             Object::Secret(secret) => self.insert_secret(key, secret),
             Object::ConfigMap(map) => self.replace_config_map(key, Some(map)),
+            Object::Pod(pod) => self.addresses.set_pod(&key, Some(&pod)),
+            Object::Node(node) => self.addresses.set_node(&key, Some(&node)),
             Object::Namespace(namespace) if self.namespaces.get(&key) == Some(&namespace) => {}
             Object::Namespace(namespace) => {
                 self.changes.referable.push((Kind::Namespace, key.clone()));
@@ -189,8 +214,12 @@ impl Store {
             Kind::Ingress => self.changes.roots |= self.ingresses.remove(key).is_some(),
             Kind::IngressClass => self.changes.roots |= self.classes.remove(key).is_some(),
             Kind::Service => {
-                self.changes.referable.extend(self.services.remove(key).map(|_| (kind, key.clone())))
+                let Some(old) = self.services.remove(key) else { return };
+                self.addresses.set_service(key, Some(&old), None);
+                self.changes.referable.push((kind, key.clone()));
             }
+            Kind::Pod => self.addresses.set_pod(key, None),
+            Kind::Node => self.addresses.set_node(key, None),
             Kind::Secret => {
                 self.changes.referable.extend(self.secrets.remove(key).map(|_| (kind, key.clone())))
             }
@@ -231,6 +260,13 @@ impl Store {
     }
 
     pub(crate) fn take_changes(&mut self) -> Changes {
+        // One pass for each batch of Pods that start or stop, in place of an index of every endpoint.
+        if let Some(has_moved) = self.addresses.take_moved() {
+            let slices =
+                self.slices.values().filter(|slice| slice.endpoints.iter().any(|it| has_moved(it.address)));
+            self.changes.endpoints.extend(slices.filter_map(|slice| slice.service_key()));
+            self.changes.addresses = true;
+        }
         std::mem::take(&mut self.changes)
     }
 
@@ -242,6 +278,8 @@ impl Store {
             Kind::EndpointSlice => Box::new(self.slices.keys()),
             Kind::Secret => Box::new(self.secrets.keys()),
             Kind::ConfigMap => Box::new(self.config_maps.keys()),
+            Kind::Pod => Box::new(self.addresses.pods()),
+            Kind::Node => Box::new(self.addresses.nodes()),
             Kind::Namespace => Box::new(self.namespaces.keys()),
             _ => Box::new(self.resources.of_kind(kind).map(|(key, _)| key)),
         }
@@ -268,6 +306,9 @@ impl Store {
             if *old == service {
                 return;
             }
+        }
+        if self.provenance == Provenance::Cluster {
+            self.addresses.set_service(&key, self.services.get(&key).map(Arc::as_ref), Some(&service));
         }
         self.changes.referable.push((Kind::Service, key.clone()));
         self.services.insert(key, service);

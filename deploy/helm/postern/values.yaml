@@ -49,9 +49,11 @@ gateway:
     from: None
 
 gatewayServices:
-  # Give every other Gateway a Service like `service`, and so an address of its own. Otherwise they share the
-  # Ingress address, as they do without service.enabled or status.enabled, or when watchNamespace is not the release's.
+  # Give the Gateways of `namespaces` a Service like `service`, and so an address of their own. Others share the
+  # Ingress address, as all do without service.enabled or status.enabled, or when watchNamespace is not the release's.
   enabled: true
+  # Whoever may create a Gateway in one of these can order a load balancer. `*` is all. Default: the release's.
+  namespaces: []
 
 # Run `postern bridge` instead: keep HTTPRoutes for Gateways that exist, and carry no traffic. There is no Service
 # or GatewayClass then, and `ingressClass.create` says whether to create the classes of `config`. See docs/bridge.md.
@@ -70,6 +72,9 @@ bridge:
 dialect: ""
 # Serve one namespace, with Roles in place of most of the ClusterRole. Default: all.
 watchNamespace: ""
+# The namespaces whose EndpointSlices and ExternalNames may lead to other namespaces' Pods and to nodes. With `*`
+# all may, and postern gets no permission to list Pods or nodes.
+allowCrossNamespaceEndpoints: []
 # NAMESPACE/NAME of the TLS Secret for names that have none. Default: a self-signed certificate.
 defaultCertificate: ""
 # The ranges of the balancers in front, whose forwarding headers are believed.

@@ -157,6 +157,33 @@ async fn a_backend_is_verified_as_its_policy_says_or_gets_no_request() {
 }
 
 #[tokio::test]
+async fn a_policy_in_another_version_is_honoured_or_closes_its_namespace() {
+    let authority = Authority::new("mesh");
+    let app = Backend::start_tls("app", &authority.server(["app.internal"]));
+    let ((ours, trusted), target) =
+        (authorities("ours", &authority), json!({"kind": "Service", "name": "app"}));
+    let mut proxy = serve(()).await;
+    for (version, spec, outcome) in [
+        (
+            "v1alpha3",
+            json!({"targetRefs": [target], "validation": {"hostname": "app.internal", "caCertificateRefs": trusted}}),
+            "app",
+        ),
+        (
+            "v1alpha2",
+            json!({"targetRef": target, "tls": {"hostname": "app.internal", "caCertRefs": trusted}}),
+            "app",
+        ),
+        ("v2", json!({"targets": [target]}), "500"),
+    ] {
+        let mut policy = resource("BackendTLSPolicy", "app", spec);
+        policy["apiVersion"] = format!("gateway.networking.k8s.io/{version}").into();
+        proxy.apply((site(rules(["-> app"])), &app, policy, &ours)).await;
+        assert_eq!(proxy.get("http://a.test/").await.outcome(), outcome, "{version}");
+    }
+}
+
+#[tokio::test]
 async fn a_listener_that_cannot_be_served_keeps_its_name_from_a_broader_one() {
     let mut guarded = gateway("guarded", [listener("tls HTTPS 443 pay.shop.test")]);
     guarded["spec"]["tls"]["frontend"]["default"]["validation"] =

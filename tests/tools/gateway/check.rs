@@ -134,7 +134,7 @@ fn a_host_that_an_ingress_also_has_is_found_on_a_shared_socket_only() {
     let old = |host| ingress("old").host(host, ["Prefix /old -> app"]);
     let both = (site(rules(["-> app"])), old("a.test"));
     assert_eq!(found(&both), ["contested_host app"]);
-    assert_eq!(codes(&run_on(&both, "check -o json --gateway-services a/b").json()), NONE);
+    assert_eq!(codes(&run_on(&both, "check -o json --gateway-services shop/b").json()), NONE);
     assert_eq!(found((site(rules(["-> app"])), old("*.test"))), NONE);
     let guarded = old("*.test").namespace("office").annotate("nginx/allowlist-source-range", "10.0.0.0/8");
     assert_eq!(found((site(rules(["-> app"])), guarded)), ["shadowed_protection app"]);

@@ -158,5 +158,5 @@ fn one_gateway_of_several_can_be_compared() {
         ["backend: shop/b's `/` went to shop/app:80, and now goes to shop/next:80"]
     );
     assert_eq!(probe(&old, &new, "--gateway shop/typo").status, 2);
-    assert!(probe(&old, &new, "--gateway-services a/b").stdout.contains("`--gateway` chooses"));
+    assert!(probe(&old, &new, "--gateway-services shop/b").stdout.contains("`--gateway` chooses"));
 }

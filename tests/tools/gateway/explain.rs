@@ -218,7 +218,7 @@ fn the_port_and_the_gateway_choose_the_socket() {
         own("outer", &["a.test"]),
         ingress("old").host("a.test", ["Prefix / -> old"]),
     );
-    let apart = "--gateway-services a/b";
+    let apart = "--gateway-services a/b --gateway-service-namespaces shop";
     for (line, winner) in [
         ("a.test --gateway shop/inner".to_owned(), "inner"),
         ("a.test --gateway shop/outer".to_owned(), "outer"),

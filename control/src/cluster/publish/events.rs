@@ -3,6 +3,7 @@
 //! An Event's name is a digest of its object and its text, so a new leader finds its predecessor's Event and
 //! adds no second one.
 
+use std::collections::hash_map::Entry;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,13 +11,14 @@ use std::time::Duration;
 use foldhash::HashMap;
 use http::{Method, StatusCode};
 use k8s_openapi::jiff::Timestamp;
-use proxy::spec::ObjectRef;
+use proxy::spec::{Name, ObjectRef};
 use serde_json::json;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
+use super::queue::{Queue, Write};
 use super::view::View;
-use super::writer::{Trouble, Writer};
+use super::writer::Writer;
 use super::{Election, next_view};
 use crate::cluster::api::ApiError;
 use crate::objects::{Ingress, Kind};
@@ -24,8 +26,6 @@ use crate::{Code, Diagnostic};
 
 /// The API server forgets an Event an hour after its last update, by default.
 const REFRESH: Duration = Duration::from_secs(30 * 60);
-const RETRY: Duration = Duration::from_secs(30);
-const PACE: Duration = Duration::from_millis(20);
 const MAX_MESSAGE: usize = 1024;
 const MAX_FIX: usize = 400;
 const MAX_NAME_STEM: usize = 200;
@@ -40,6 +40,11 @@ pub(crate) struct Event {
     message: String,
 }
 
+struct Recording {
+    event: Event,
+    pod_name: Name,
+}
+
 /// Never returns.
 pub(crate) async fn keep<V>(
     writer: Writer,
@@ -49,36 +54,49 @@ pub(crate) async fn keep<V>(
 ) {
     // `kubectl apply` may bring an Ingress a moment before its Service, and an Event would outlast that by an hour.
     let settling = options.lease_duration * 2 / 15;
-    let (mut schedule, mut trouble) = (HashMap::<u64, Instant>::default(), Trouble::default());
+    let (mut schedule, mut queue) = (HashMap::<u64, Instant>::default(), Queue::new(writer));
+    let pod_name = Name::from(&*options.pod_name);
     loop {
-        let events = of_view(&views.borrow_and_update().clone());
-        let first_due = Instant::now() + settling;
-        schedule = events
-            .iter()
-            .map(|event| (event.id, schedule.get(&event.id).copied().unwrap_or(first_due)))
-            .collect();
+        let (events, now) = (of_view(&views.borrow_and_update().clone()), Instant::now());
+        let (mut before, mut recordings) = (std::mem::take(&mut schedule), Vec::new());
         for event in events {
-            let Some(due) = schedule.get_mut(&event.id).filter(|due| **due <= Instant::now()) else {
-                continue;
-            };
-            let (again, pause) = match event.record(&writer, &options.pod_name).await {
-                Ok(()) => {
-                    trouble.clear();
-                    (REFRESH, PACE)
-                }
-                Err(error) => {
-                    let pause = trouble.report(format!("record an Event for {}", event.object), &error);
-                    // A denial may hold in this namespace only, and the others must not wait for it.
-                    (RETRY, if error.is(StatusCode::FORBIDDEN) { PACE } else { pause })
-                }
-            };
-            *due = Instant::now() + again;
-            sleep(pause).await;
-            if views.has_changed().unwrap_or(false) {
-                break;
+            if let Entry::Vacant(free) = schedule.entry(event.id)
+                && *free.insert(before.remove(&event.id).unwrap_or(now + settling)) <= now
+            {
+                recordings.push(Recording { event, pod_name: pod_name.clone() });
             }
         }
-        next_view(&mut views, schedule.values().min().copied()).await;
+        queue.plan(recordings);
+        let due = schedule.values().copied().filter(|due| *due > now).fold(now + REFRESH, Instant::min);
+        loop {
+            let due = queue.due().map_or(due, |retry| retry.min(due));
+            let ended = tokio::select! {
+                ended = queue.next() => ended,
+                () = next_view(&mut views, Some(due)) => break,
+            };
+            schedule.extend(ended.map(|(recording, _)| (recording.event.id, Instant::now() + REFRESH)));
+        }
+    }
+}
+
+impl Write for Recording {
+    type Key = u64;
+    const PACE: Duration = Duration::from_millis(20);
+
+    fn key(&self) -> u64 {
+        self.event.id
+    }
+
+    fn namespace(&self) -> &Name {
+        &self.event.object.namespace
+    }
+
+    fn describe(&self) -> String {
+        format!("record an Event for {}", self.event.object)
+    }
+
+    async fn send(&self, writer: &Writer) -> Result<bool, ApiError> {
+        self.event.record(writer, &self.pod_name).await.map(|()| true)
     }
 }
 
@@ -144,7 +162,8 @@ impl Event {
         let ObjectRef { kind, namespace, name } = &self.object;
         let stem = name[..name.floor_char_boundary(MAX_NAME_STEM)].trim_end_matches(['.', '-']);
         let (event_name, now) = (format!("{stem}.{:016x}", self.id), format!("{:.0}", Timestamp::now()));
-        let version = Kind::ALL.into_iter().find(|known| known.name() == *kind).map(Kind::api_version);
+        let version = Kind::ALL.into_iter().find(|known| known.name() == *kind);
+        let version = version.map(|kind| writer.api.api_version(kind));
         let event = json!({
             "metadata": {"name": event_name},
             "involvedObject":

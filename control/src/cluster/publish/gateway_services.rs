@@ -17,6 +17,7 @@ use super::view::View;
 use super::writer::{Trouble, Writer};
 use super::{Election, next_view};
 use crate::cluster::api::{ApiError, collection, items};
+use crate::cluster::backoff::Backoff;
 use crate::compile::gateway::ServiceWish;
 use crate::objects::Kind;
 use crate::objects::gateway::Body;
@@ -66,6 +67,8 @@ const COPIED_FIELDS: [&str; 7] = [
 ];
 /// While a balancer is being made.
 const EAGER_POLL: Duration = Duration::from_millis(500);
+/// Longer than the time between two passes over the Services.
+const REFUSALS_KEPT: Duration = Duration::from_secs(60);
 
 /// By Gateway, each with the wish that its Service now meets.
 pub(super) type Placements = BTreeMap<NamespacedName, Result<(ServiceWish, Addresses), String>>;
@@ -81,8 +84,9 @@ pub(super) async fn keep(
     let Some(template) = views.borrow().gateways.services.clone() else {
         return std::future::pending().await;
     };
-    let keeper =
-        Keeper { path: collection(Kind::Service, Some(&template.namespace)), writer, template, shared };
+    let path = collection(Kind::Service, Some(&template.namespace));
+    let mut keeper =
+        Keeper { path, writer, template, shared, refused: BTreeMap::new(), trouble: Trouble::default() };
     let mut trouble = Trouble::default();
     let wanted = |views: &mut watch::Receiver<Arc<View>>| views.borrow_and_update().gateways_with_services();
     loop {
@@ -131,15 +135,26 @@ struct Keeper {
     template: NamespacedName,
     path: String,
     shared: watch::Receiver<Addresses>,
+    /// By the Service's name.
+    refused: BTreeMap<String, Refusal>,
+    trouble: Trouble,
+}
+
+/// One Service's last write, which failed.
+struct Refusal {
+    why: String,
+    backoff: Backoff,
+    not_before: Instant,
 }
 
 impl Keeper {
     async fn reconcile(
-        &self,
+        &mut self,
         gateways: &[Arc<Status>],
         classless: &BTreeSet<String>,
     ) -> Result<Placements, ApiError> {
-        let Self { writer, template, path, .. } = self;
+        let (writer, template, path) = (self.writer.clone(), self.template.clone(), self.path.clone());
+        self.refused.retain(|_, refusal| refusal.not_before.elapsed() < REFUSALS_KEPT);
         let listed: Value =
             writer.get(&format!("{path}?labelSelector={OWNER_LABEL}%3D{}", template.name)).await?;
         let mut existing: BTreeMap<&str, &Value> =
@@ -151,10 +166,11 @@ impl Keeper {
         let mut placements = Placements::new();
         for (status, wish) in gateways.iter().filter_map(|status| Some((status, status.service()?))) {
             let current = existing.remove(&*wish.key.name);
-            if wish.ports.is_empty() {
+            if wish.ports.is_empty() || (current.is_none() && !wish.follows_gateway) {
                 continue;
             }
-            let service = self.write(self.desired(&model, status, wish), current).await;
+            let desired = self.desired(&model, status, wish, current);
+            let service = self.attempt(&wish.key.name, write(&writer, &path, desired, current)).await;
             let placed = |service| {
                 (wish.clone(), of_service(&service).unwrap_or_else(|| self.shared.borrow().clone()))
             };
@@ -167,36 +183,31 @@ impl Keeper {
         });
         for (name, unwanted) in existing {
             let only_that_one = json!({"preconditions": {"uid": unwanted["metadata"]["uid"]}});
-            writer.write("Service", Method::DELETE, &format!("{path}/{name}"), &only_that_one).await?;
+            let target = format!("{path}/{name}");
+            self.attempt(name, writer.write("Service", Method::DELETE, &target, &only_that_one)).await.ok();
         }
         Ok(placements)
     }
 
-    /// Gives the Service as it then is.
-    async fn write(&self, mut desired: Value, current: Option<&Value>) -> Result<Value, ApiError> {
-        let Some(current) = current else {
-            return self.writer.write("Service", Method::POST, &self.path, &desired).await;
-        };
-        let written = current["metadata"]["annotations"][KEYS_ANNOTATION].as_str().unwrap_or_default();
-        for (field, key) in written.split(' ').filter_map(|entry| entry.split_once(':')) {
-            if let Some(entries) = desired["metadata"].get_mut(field).and_then(Value::as_object_mut) {
-                entries.entry(key).or_insert(Value::Null);
-            }
+    /// Makes the call, unless this Service is still backing off.
+    async fn attempt(
+        &mut self,
+        name: &str,
+        call: impl Future<Output = Result<Value, ApiError>>,
+    ) -> Result<Value, String> {
+        if let Some(refusal) = self.refused.get(name).filter(|it| it.not_before > Instant::now()) {
+            return Err(refusal.why.clone());
         }
-        // A merge patch would leave a label that has gone from the selector.
-        for key in current["spec"]["selector"].as_object().into_iter().flat_map(Map::keys) {
-            if let Some(selector) = desired["spec"]["selector"].as_object_mut() {
-                selector.entry(key).or_insert(Value::Null);
-            }
-        }
-        if is_met(&desired, current) {
-            return Ok(current.clone());
-        }
-        let target = format!("{}/{}", self.path, desired["metadata"]["name"].as_str().unwrap_or_default());
-        self.writer.write("Service", Method::PATCH, &target, &desired).await
+        let mut backoff = self.refused.remove(name).map(|refusal| refusal.backoff).unwrap_or_default();
+        call.await.map_err(|error| {
+            self.trouble.log(format!("write the Service {name}"), &error);
+            let (why, not_before) = (error.to_string(), Instant::now() + backoff.after(&error));
+            self.refused.insert(name.to_owned(), Refusal { why: why.clone(), backoff, not_before });
+            why
+        })
     }
 
-    fn desired(&self, model: &Value, status: &Status, wish: &ServiceWish) -> Value {
+    fn desired(&self, model: &Value, status: &Status, wish: &ServiceWish, current: Option<&Value>) -> Value {
         let resource = &status.resource;
         let inherited = model["metadata"]["annotations"].as_object().into_iter().flatten();
         let inherited = inherited.filter(|(key, _)| {
@@ -206,7 +217,15 @@ impl Keeper {
         let mut labels = Map::new();
         let mut spec: Map<_, _> =
             COPIED_FIELDS.iter().map(|field| ((*field).to_owned(), model["spec"][field].clone())).collect();
-        if let Body::Gateway(gateway) = &resource.body {
+        if let Some(current) = current.filter(|_| !wish.follows_gateway) {
+            // What the Gateway once put there stays as it is.
+            for (field, key) in managed_keys(current) {
+                let all = if field == "labels" { &mut labels } else { &mut annotations };
+                if let Some(value) = current["metadata"][field].get(key) {
+                    all.entry(key).or_insert(value.clone());
+                }
+            }
+        } else if let Body::Gateway(gateway) = &resource.body {
             let own = &gateway.infrastructure;
             for (all, own) in [(&mut labels, &own.labels), (&mut annotations, &own.annotations)] {
                 // The operator's win, so that a Gateway cannot make an internal balancer public.
@@ -234,6 +253,40 @@ impl Keeper {
             "spec": spec,
         })
     }
+}
+
+/// Gives the Service as it then is.
+async fn write(
+    writer: &Writer,
+    path: &str,
+    mut desired: Value,
+    current: Option<&Value>,
+) -> Result<Value, ApiError> {
+    let Some(current) = current else {
+        return writer.write("Service", Method::POST, path, &desired).await;
+    };
+    for (field, key) in managed_keys(current) {
+        if let Some(entries) = desired["metadata"].get_mut(field).and_then(Value::as_object_mut) {
+            entries.entry(key).or_insert(Value::Null);
+        }
+    }
+    // A merge patch would leave a label that has gone from the selector.
+    for key in current["spec"]["selector"].as_object().into_iter().flat_map(Map::keys) {
+        if let Some(selector) = desired["spec"]["selector"].as_object_mut() {
+            selector.entry(key).or_insert(Value::Null);
+        }
+    }
+    if is_met(&desired, current) {
+        return Ok(current.clone());
+    }
+    let target = format!("{path}/{}", desired["metadata"]["name"].as_str().unwrap_or_default());
+    writer.write("Service", Method::PATCH, &target, &desired).await
+}
+
+/// Each label or annotation that we wrote, after the name of its field.
+fn managed_keys(service: &Value) -> impl Iterator<Item = (&str, &str)> {
+    let written = service["metadata"]["annotations"][KEYS_ANNOTATION].as_str().unwrap_or_default();
+    written.split(' ').filter_map(|entry| entry.split_once(':'))
 }
 
 /// Whether `current` has all that is `desired`, whatever the API server and others have added.

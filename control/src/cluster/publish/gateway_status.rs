@@ -9,17 +9,19 @@ use std::time::Duration;
 use foldhash::HashMap;
 use http::{Method, StatusCode};
 use k8s_openapi::jiff::Timestamp;
+use proxy::spec::Name;
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::addresses::{Address, Addresses};
 use super::crd_versions::Versions;
 use super::gateway_services::Placements;
 use super::next_view;
+use super::queue::{Queue, Write};
 use super::view::{SeenResource, View};
-use super::writer::{Trouble, Writer};
-use crate::cluster::api::{ApiError, collection, items};
+use super::writer::Writer;
+use crate::cluster::api::{ApiError, collection_in, items};
 use crate::cluster::backoff::Backoff;
 use crate::objects::Kind;
 use crate::objects::gateway::{Body, Resource, StatusPrint, entries_field};
@@ -42,7 +44,7 @@ pub(super) struct GatewayStatuses {
     pub looking_until: Instant,
 }
 
-/// Our last try at one resource.
+/// Our last write to one resource that was not refused.
 #[derive(Default)]
 struct Attempt {
     /// The revision that needs nothing more. A view may still show it after our write.
@@ -53,11 +55,21 @@ struct Attempt {
     backoff: Backoff,
 }
 
+struct Correction {
+    resource: Arc<Resource>,
+    /// Our part of the status. Routes are many, so theirs is written out only when it is sent.
+    status: Option<Arc<Status>>,
+    completed: Option<Value>,
+    controller: Name,
+    wanted: u64,
+    revision: u64,
+}
+
 impl GatewayStatuses {
     /// Never returns.
     pub async fn keep(mut self, mut views: watch::Receiver<Arc<View>>) {
         let mut attempts: HashMap<(Kind, NamespacedName), Attempt> = HashMap::default();
-        let mut trouble = Trouble::default();
+        let mut queue = Queue::new(self.writer.clone());
         loop {
             let view = views.borrow_and_update().clone();
             self.shared.mark_unchanged();
@@ -65,6 +77,7 @@ impl GatewayStatuses {
             self.versions.mark_unchanged();
             let (controller, mut due, mut previous) =
                 (view.gateways.controller(), None, std::mem::take(&mut attempts));
+            let (name, mut corrections) = (Name::from(controller), Vec::new());
             for seen in &view.resources {
                 let (resource, wanted) = (&seen.resource, self.print(seen, controller));
                 if wanted == seen.print && previous.is_empty() {
@@ -78,41 +91,30 @@ impl GatewayStatuses {
                         .extend(attempt.not_before.filter(|it| it.elapsed() < PEACE).map(|_| (key, attempt)));
                     continue;
                 }
-                if attempt.settled != Some(seen.revision)
-                    && attempt.not_before.is_none_or(|it| it <= Instant::now())
-                {
-                    let outcome = self.write(seen, controller).await;
-                    (attempt.wanted, attempt.not_before) =
-                        (wanted, Some(Instant::now() + attempt.backoff.fail()));
-                    match outcome {
-                        Err(error) if error.is(StatusCode::CONFLICT) => {}
-                        Err(error) if !error.is(StatusCode::NOT_FOUND) => {
-                            let wait = trouble
-                                .report(format!("write the status of {}", resource.reference()), &error);
-                            // One object that the API server refuses must not hold up the others.
-                            if !error.is(StatusCode::UNPROCESSABLE_ENTITY) {
-                                sleep(wait).await;
-                            }
-                        }
-                        _ => {
-                            trouble.clear();
-                            attempt.settled = Some(seen.revision);
-                        }
-                    }
-                }
-                if attempt.settled != Some(seen.revision) {
-                    due = due.into_iter().chain(attempt.not_before).min();
+                match attempt.not_before {
+                    _ if attempt.settled == Some(seen.revision) => {}
+                    Some(later) if later > Instant::now() => due = due.into_iter().chain([later]).min(),
+                    _ => corrections.extend(self.correction(seen, &name, wanted)),
                 }
                 attempts.insert(key, attempt);
             }
             drop(view);
+            queue.plan(corrections);
             let due =
                 due.into_iter().chain(Some(self.looking_until).filter(|until| *until > Instant::now())).min();
-            tokio::select! {
-                () = next_view(&mut views, due) => {}
-                Ok(()) = self.shared.changed() => {}
-                Ok(()) = self.placements.changed() => {}
-                Ok(()) = self.versions.changed() => {}
+            loop {
+                let due = due.into_iter().chain(queue.due()).min();
+                let ended = tokio::select! {
+                    ended = queue.next() => ended,
+                    () = next_view(&mut views, due) => break,
+                    Ok(()) = self.shared.changed() => break,
+                    Ok(()) = self.placements.changed() => break,
+                    Ok(()) = self.versions.changed() => break,
+                };
+                let Some((written, _)) = ended else { continue };
+                let attempt = attempts.entry(written.key()).or_default();
+                (attempt.wanted, attempt.settled) = (written.wanted, Some(written.revision));
+                attempt.not_before = Some(Instant::now() + attempt.backoff.fail());
             }
         }
     }
@@ -129,25 +131,19 @@ impl GatewayStatuses {
         }
     }
 
-    async fn write(&self, seen: &SeenResource, controller: &str) -> Result<(), ApiError> {
-        let Resource { kind, metadata, .. } = &*seen.resource;
-        let ours =
-            seen.status.as_ref().map_or(Some(Value::Null), |status| self.completed(status, controller));
-        let Some(ours) = ours else { return Ok(()) };
-        let path = format!("{}/{}", collection(*kind, Some(&metadata.namespace)), metadata.name);
-        let current: Value = self.writer.get(&path).await?;
-        // A newer table is on its way.
-        if current["metadata"]["generation"] != json!(metadata.generation)
-            || current["metadata"]["uid"] != json!(metadata.uid)
-        {
-            return Ok(());
-        }
-        let status = merged(*kind, ours, &current["status"], controller);
-        if status.as_object().into_iter().flatten().all(|(field, value)| current["status"][field] == *value) {
-            return Ok(());
-        }
-        let patch = json!({"metadata": {"resourceVersion": current["metadata"]["resourceVersion"]}, "status": status});
-        self.writer.write(kind.name(), Method::PATCH, &format!("{path}/status"), &patch).await.map(drop)
+    fn correction(&self, seen: &SeenResource, controller: &Name, wanted: u64) -> Option<Correction> {
+        let completed = match (&seen.status, seen.resource.kind) {
+            (Some(status), Kind::Gateway | Kind::GatewayClass) => Some(self.completed(status, controller)?),
+            _ => None,
+        };
+        Some(Correction {
+            resource: seen.resource.clone(),
+            status: seen.status.clone(),
+            completed,
+            controller: controller.clone(),
+            wanted,
+            revision: seen.revision,
+        })
     }
 
     /// With what only the writer knows. `None` while this leader has yet to look for it, so that a change of
@@ -209,6 +205,51 @@ impl GatewayStatuses {
             json["addresses"] = found.iter().take(MAX_ADDRESSES).map(entry).collect();
         }
         Some(json)
+    }
+}
+
+impl Write for Correction {
+    type Key = (Kind, NamespacedName);
+
+    fn key(&self) -> Self::Key {
+        (self.resource.kind, self.resource.key())
+    }
+
+    fn namespace(&self) -> &Name {
+        &self.resource.metadata.namespace
+    }
+
+    fn describe(&self) -> String {
+        format!("write the status of {}", self.resource.reference())
+    }
+
+    async fn send(&self, writer: &Writer) -> Result<bool, ApiError> {
+        match self.write(writer).await {
+            Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(false),
+            outcome => outcome,
+        }
+    }
+}
+
+impl Correction {
+    async fn write(&self, writer: &Writer) -> Result<bool, ApiError> {
+        let Resource { kind, metadata, .. } = &*self.resource;
+        let all = collection_in(&writer.api.api_version(*kind), *kind, Some(&metadata.namespace));
+        let path = format!("{all}/{}", metadata.name);
+        let current: Value = writer.get(&path).await?;
+        // A newer table is on its way.
+        if current["metadata"]["generation"] != json!(metadata.generation)
+            || current["metadata"]["uid"] != json!(metadata.uid)
+        {
+            return Ok(false);
+        }
+        let ours = self.completed.clone().or_else(|| Some(self.status.as_ref()?.to_json(&self.controller)));
+        let status = merged(*kind, ours.unwrap_or_default(), &current["status"], &self.controller);
+        if status.as_object().into_iter().flatten().all(|(field, value)| current["status"][field] == *value) {
+            return Ok(false);
+        }
+        let patch = json!({"metadata": {"resourceVersion": current["metadata"]["resourceVersion"]}, "status": status});
+        writer.write(kind.name(), Method::PATCH, &format!("{path}/status"), &patch).await.map(|_| true)
     }
 }
 

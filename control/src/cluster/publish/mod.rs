@@ -10,6 +10,7 @@ pub(crate) mod events;
 mod gateway_services;
 mod gateway_status;
 mod lease;
+mod queue;
 mod status;
 mod view;
 mod writer;

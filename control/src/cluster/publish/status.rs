@@ -9,16 +9,18 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use http::{Method, StatusCode};
+use proxy::spec::Name;
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::addresses::{self, Addresses, in_status};
 use super::crd_versions::{self, Versions};
 use super::gateway_services::{self, Placements};
 use super::gateway_status::GatewayStatuses;
+use super::queue::{Queue, Write};
 use super::view::{Seen, View};
-use super::writer::{Trouble, Writer};
+use super::writer::Writer;
 use super::{Election, Publishing, next_view};
 use crate::NamespacedName;
 use crate::cluster::api::{ApiError, collection};
@@ -71,14 +73,19 @@ pub(super) async fn keep(writer: Writer, options: &Publishing, mut views: watch:
 }
 
 pub(crate) struct Statuses {
-    writer: Writer,
     /// Names this installation in `managedFields`.
-    manager: String,
+    manager: Name,
     attempts: HashMap<NamespacedName, Attempt>,
-    trouble: Trouble,
+    queue: Queue<Correction>,
 }
 
-/// Our last try at one Ingress. The wait grows, so that a rival on our class gets no busy loop.
+struct Correction {
+    seen: Seen,
+    addresses: Addresses,
+    manager: Name,
+}
+
+/// Our last write to one Ingress that was not refused. The wait grows, so that a rival on our class gets no busy loop.
 struct Attempt {
     /// The version that needs nothing more. A view may still show it after our write.
     settled: Option<Box<str>>,
@@ -92,21 +99,16 @@ impl Statuses {
     pub fn new(writer: Writer, election: &Election) -> Self {
         let mut manager = format!("postern/{}/{}", election.namespace(&writer), election.lease_name);
         manager.truncate(manager.floor_char_boundary(MAX_MANAGER_LENGTH));
-        Self { writer, manager, attempts: HashMap::default(), trouble: Trouble::default() }
+        Self { manager: manager.into(), attempts: HashMap::default(), queue: Queue::new(writer) }
     }
 
     /// Corrects the Ingresses that are `wrong`, and says when to come back. Only one that is ours gets its addresses.
     pub async fn correct_all(&mut self, wrong: Vec<(&Seen, &Addresses)>) -> Option<Instant> {
-        let mut due = None;
-        for (seen, addresses) in &wrong {
-            due = due.into_iter().chain(self.correct(seen, addresses).await).min();
+        let due = self.plan(wrong);
+        while !self.queue.is_idle() {
+            self.write_next().await;
         }
-        let wrong = HashMap::from_iter(wrong.into_iter().map(|(seen, _)| (seen.ingress.key(), seen)));
-        self.attempts.retain(|key, attempt| {
-            attempt.not_before.elapsed() < PEACE
-                || wrong.get(key).is_some_and(|seen| attempt.has_settled(seen))
-        });
-        due
+        due.into_iter().chain(self.queue.due()).min()
     }
 
     async fn follow(
@@ -125,56 +127,102 @@ impl Statuses {
         loop {
             let view = views.borrow_and_update().clone();
             let wrong = view.ingresses.iter().filter(is_wrong).map(|seen| (seen, current)).collect();
-            let due = self.correct_all(wrong).await;
+            let due = self.plan(wrong);
             drop(view);
-            next_view(views, due).await;
+            loop {
+                let due = due.into_iter().chain(self.queue.due()).min();
+                tokio::select! {
+                    () = self.write_next() => {}
+                    () = next_view(views, due) => break,
+                }
+            }
         }
     }
 
-    /// Says when to come back, if no change to the Ingress will prompt that.
-    async fn correct(&mut self, seen: &Seen, addresses: &Addresses) -> Option<Instant> {
-        let (ingress, key) = (&seen.ingress, seen.ingress.key());
-        match self.attempts.get(&key) {
-            Some(last) if last.has_settled(seen) => return None,
-            Some(last) if Instant::now() < last.not_before => return Some(last.not_before),
-            _ => {}
+    /// Says when to come back to those that a rival has overwritten.
+    fn plan(&mut self, wrong: Vec<(&Seen, &Addresses)>) -> Option<Instant> {
+        let (mut due, mut corrections) = (None, Vec::new());
+        for &(seen, addresses) in &wrong {
+            match self.attempts.get(&seen.ingress.key()) {
+                Some(last) if last.has_settled(seen) => {}
+                Some(last) if Instant::now() < last.not_before => {
+                    due = due.into_iter().chain([last.not_before]).min();
+                }
+                _ => corrections.push(Correction {
+                    seen: Seen { ingress: seen.ingress.clone(), is_ours: seen.is_ours },
+                    addresses: addresses.clone(),
+                    manager: self.manager.clone(),
+                }),
+            }
         }
-        let outcome = match seen.is_ours {
-            true => self.write(ingress, addresses).await,
-            false => self.withdraw(ingress).await,
-        };
+        self.queue.plan(corrections);
+        let wrong = HashMap::from_iter(wrong.into_iter().map(|(seen, _)| (seen.ingress.key(), seen)));
+        self.attempts.retain(|key, attempt| {
+            attempt.not_before.elapsed() < PEACE
+                || wrong.get(key).is_some_and(|seen| attempt.has_settled(seen))
+        });
+        due
+    }
+
+    async fn write_next(&mut self) {
+        let Some((Correction { seen, .. }, has_written)) = self.queue.next().await else { return };
+        let key = seen.ingress.key();
         let attempt = self.attempts.entry(key.clone()).or_insert_with(Attempt::new);
         attempt.not_before = Instant::now() + attempt.backoff.fail();
-        match outcome {
-            Ok(()) if seen.is_ours => attempt.count_write(&key),
-            Err(error) if !error.is(StatusCode::CONFLICT) && !error.is(StatusCode::NOT_FOUND) => {
-                sleep(self.trouble.report(format!("write the status of Ingress {key}"), &error)).await;
-                return Some(attempt.not_before);
-            }
-            _ => {}
+        (attempt.settled, attempt.was_ours) = (seen.ingress.metadata.resource_version.clone(), seen.is_ours);
+        if has_written && seen.is_ours {
+            attempt.count_write(&key);
         }
-        self.trouble.clear();
-        (attempt.settled, attempt.was_ours) = (ingress.metadata.resource_version.clone(), seen.is_ours);
-        None
+    }
+}
+
+impl Write for Correction {
+    type Key = NamespacedName;
+
+    fn key(&self) -> NamespacedName {
+        self.seen.ingress.key()
     }
 
-    async fn withdraw(&self, ingress: &Ingress) -> Result<(), ApiError> {
-        let whole: Value = self.writer.get(&path(ingress)).await?;
+    fn namespace(&self) -> &Name {
+        &self.seen.ingress.metadata.namespace
+    }
+
+    fn describe(&self) -> String {
+        format!("write the status of Ingress {}", self.key())
+    }
+
+    async fn send(&self, writer: &Writer) -> Result<bool, ApiError> {
+        let outcome = match self.seen.is_ours {
+            true => self.write(writer, &self.addresses).await,
+            false => self.withdraw(writer).await,
+        };
+        match outcome {
+            // The change that caused it is on its way to us.
+            Err(error) if error.is(StatusCode::CONFLICT) || error.is(StatusCode::NOT_FOUND) => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+}
+
+impl Correction {
+    async fn withdraw(&self, writer: &Writer) -> Result<(), ApiError> {
+        let whole: Value = writer.get(&path(&self.seen.ingress)).await?;
         let mut managers = whole["metadata"]["managedFields"].as_array().into_iter().flatten();
         let is_our_writing = managers.any(|entry| {
             entry["manager"] == *self.manager
                 && entry["fieldsV1"]["f:status"]["f:loadBalancer"].get("f:ingress").is_some()
         });
-        if is_our_writing { self.write(ingress, &Addresses::new()).await } else { Ok(()) }
+        if is_our_writing { self.write(writer, &Addresses::new()).await } else { Ok(()) }
     }
 
-    async fn write(&self, ingress: &Ingress, addresses: &Addresses) -> Result<(), ApiError> {
+    async fn write(&self, writer: &Writer, addresses: &Addresses) -> Result<(), ApiError> {
+        let ingress = &self.seen.ingress;
         let patch = json!({
             "metadata": {"resourceVersion": ingress.metadata.resource_version},
             "status": {"loadBalancer": {"ingress": (!addresses.is_empty()).then_some(addresses)}},
         });
         let target = format!("{}/status?fieldManager={}", path(ingress), self.manager);
-        self.writer.write("Ingress", Method::PATCH, &target, &patch).await.map(drop)
+        writer.write("Ingress", Method::PATCH, &target, &patch).await.map(drop)
     }
 }
 

@@ -60,13 +60,17 @@ impl Writer {
 impl Trouble {
     /// Says how long to wait before the next call.
     pub fn report(&mut self, job: impl Display, error: &ApiError) -> Duration {
+        self.log(job, error);
+        self.backoff.after(error)
+    }
+
+    pub fn log(&mut self, job: impl Display, error: &ApiError) {
         if self.warned.is_none_or(|warned| warned.elapsed() > WARNING_INTERVAL) {
             self.warned = Some(Instant::now());
             tracing::warn!("cannot {job}: {error}; traffic is not affected, and we keep trying");
         } else {
             tracing::debug!("cannot {job}: {error}");
         }
-        self.backoff.fail()
     }
 
     pub fn clear(&mut self) {

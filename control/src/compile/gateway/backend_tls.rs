@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use proxy::spec::{BackendTls, HostPattern, Name, PeerIdentity};
 
 use super::fault::{Fault, item};
@@ -24,6 +24,8 @@ pub(super) struct BackendPolicies {
     all: Vec<(Arc<Policy>, Option<Fault>)>,
     /// For each Service, the port name and the position of every policy on it.
     targets: HashMap<NamespacedName, Vec<(Option<Name>, usize)>>,
+    /// The namespaces with a policy whose targets cannot be read. It may be meant for any of their Services.
+    closed: HashSet<Name>,
 }
 
 struct Policy {
@@ -43,6 +45,15 @@ impl BackendPolicies {
         let (mut next, mut reader) = (Self::default(), Reader::new(store));
         for resource in resources {
             let Body::BackendTls(spec) = &resource.body else { continue };
+            if spec.target_refs.is_empty() || spec.target_refs.iter().any(|target| target.name.is_empty()) {
+                let cause =
+                    "its targets cannot be read, so no Service of its namespace gets a route's request";
+                let fix = "name each Service in `targetRefs`, as version `v1` has it, or delete the policy";
+                let diagnostic = Diagnostic::new(Code::PolicyRefused, cause, fix);
+                report.add(resource.blame(Field::Other("spec.targetRefs".into()), diagnostic));
+                next.closed.insert(resource.metadata.namespace.clone());
+                continue;
+            }
             let policy = known
                 .get(&Arc::as_ptr(resource))
                 .filter(|it| it.reads.iter().all(|read| read.is_current(store)));
@@ -102,6 +113,9 @@ impl BackendPolicies {
     /// What the policy on this port asks for, if there is one and it is usable. One for the port itself comes
     /// before one for the whole Service.
     pub fn governing(&self, service: &NamespacedName, port: Option<&Name>) -> Option<Option<&BackendTls>> {
+        if self.closed.contains(&service.namespace) {
+            return Some(None);
+        }
         let rivals = self.targets.get(service)?;
         let on = |wanted: Option<&Name>| rivals.iter().find(|(section, _)| section.as_ref() == wanted);
         on(port).or_else(|| on(None)).map(|(_, position)| self.all[*position].0.tls.as_ref().ok())

@@ -6,6 +6,8 @@ use proxy::spec::{BackendId, BackendTls, HttpVersion, ServicePort, Target, Trans
 
 use super::fault::Fault;
 use super::routes::Translator;
+use crate::compile::endpoints::external_name_fix;
+use crate::destinations::{names_shared_service, shared_service_refused};
 use crate::diagnostic::quoted;
 use crate::objects::Kind;
 use crate::objects::gateway::Reference;
@@ -54,12 +56,17 @@ impl Translator<'_> {
         }
         let service = self.reader.service(&key);
         let port = service.and_then(|service| service.port(&id.port));
-        let may_be_external =
-            self.options.allow_external_name || self.reader.store.provenance() == Provenance::Files;
+        let may_be_external = !self.options.disable_external_name
+            && (self.options.allow_external_name || self.reader.store.provenance() == Provenance::Files);
+        if let Some(host) = service.and_then(|service| service.spec.external_name.as_ref())
+            && may_be_external
+            && names_shared_service(&key.namespace, host, self.reader.store, self.options)
+        {
+            return Err(Fault::from_diagnostic("RefNotPermitted", shared_service_refused(&key, host)));
+        }
         let missing = match service.map(|service| service.spec.external_name.is_some()) {
             Some(true) if !may_be_external => {
-                let fix =
-                    "pass `--allow-external-name` if every tenant may reach any address through the proxy";
+                let fix = external_name_fix(self.options);
                 return Err(Fault::new(
                     "InvalidKind",
                     Code::ExternalNameRefused,

@@ -14,7 +14,7 @@ pub struct ReferenceGrant {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(from = "WrittenPolicy")]
 pub struct BackendTlsPolicy {
     pub target_refs: Box<[Reference]>,
     pub validation: BackendValidation,
@@ -24,8 +24,9 @@ pub struct BackendTlsPolicy {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BackendValidation {
+    #[serde(alias = "caCertRefs")]
     pub ca_certificate_refs: Box<[Reference]>,
-    #[serde(rename = "wellKnownCACertificates")]
+    #[serde(rename = "wellKnownCACertificates", alias = "wellKnownCACerts")]
     pub well_known: Option<Word>,
     pub hostname: Name,
     pub subject_alt_names: Box<[SubjectAltName]>,
@@ -37,4 +38,21 @@ pub struct SubjectAltName {
     pub r#type: Word,
     pub hostname: Name,
     pub uri: Name,
+}
+
+/// `v1alpha2` has one `targetRef`, and other names for the rest.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WrittenPolicy {
+    target_ref: Option<Reference>,
+    target_refs: Vec<Reference>,
+    #[serde(alias = "tls")]
+    validation: BackendValidation,
+    options: Labels,
+}
+
+impl From<WrittenPolicy> for BackendTlsPolicy {
+    fn from(WrittenPolicy { target_ref, target_refs, validation, options }: WrittenPolicy) -> Self {
+        Self { target_refs: target_refs.into_iter().chain(target_ref).collect(), validation, options }
+    }
 }

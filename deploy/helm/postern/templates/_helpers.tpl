@@ -64,7 +64,7 @@ labels:
 {{- .Values.gatewayClass.controller | default (printf "postern.dev/gateway-%s" (eq $class "postern" | ternary "controller" $class)) }}
 {{- end }}
 
-{{/* Not empty when each Gateway gets a Service. The replicas must be able to write and watch those. */}}
+{{/* Not empty when Gateways may get a Service. The replicas must be able to write and watch those. */}}
 {{- define "postern.keepsServices" -}}
 {{- with .Values }}
 {{- if and (not .bridge.enabled) .gatewayAPI.enabled .gatewayServices.enabled .service.enabled .status.enabled (has .watchNamespace (list "" $.Release.Namespace)) }}true{{ end }}
@@ -113,6 +113,7 @@ labels:
   "controller-class" (include "postern.controller" .)
   "dialect" .Values.dialect
   "watch-namespace" .Values.watchNamespace
+  "allow-cross-namespace-endpoints" (join "," .Values.allowCrossNamespaceEndpoints)
   "default-certificate" .Values.defaultCertificate
   "election-id" (include "postern.fullname" .)
   "update-status" (eq $status "off" | ternary "false" "")
@@ -120,6 +121,7 @@ labels:
   "publish-service" (eq $status "service" | ternary $own "")
   "gateway-controller" (include "postern.gatewayController" .)
   "gateway-services" (include "postern.keepsServices" . | empty | ternary "" $own)
+  "gateway-service-namespaces" (join "," .Values.gatewayServices.namespaces)
   "shared-gateway" (.Values.gateway.enabled | ternary $own "")
   "public-http-port" (int $public.http)
   "public-https-port" (int $public.https)

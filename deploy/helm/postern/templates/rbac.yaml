@@ -3,6 +3,11 @@
 {{- if or (eq $status "nodes") (and (eq $status "service") (eq .Values.service.type "NodePort")) }}true{{ end }}
 {{- end }}
 
+{{/* Not empty when some namespace's Services are kept from other namespaces' Pods and from nodes. */}}
+{{- define "postern.checksEndpoints" -}}
+{{- if not (has "*" (.Values.allowCrossNamespaceEndpoints | default list)) }}true{{ end }}
+{{- end }}
+
 {{- define "postern.servedRules" }}
 - apiGroups: [networking.k8s.io]
   resources: [ingresses]
@@ -13,6 +18,12 @@
 - apiGroups: [discovery.k8s.io]
   resources: [endpointslices]
   verbs: [list, watch]
+{{- if include "postern.checksEndpoints" . }}
+# Their addresses, so that a Service cannot lead to another namespace.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch]
+{{- end }}
 # Only their metadata is listed and watched, but RBAC cannot say that.
 - apiGroups: [""]
   resources: [secrets, configmaps]
@@ -72,6 +83,12 @@
 - apiGroups: [""]
   resources: [nodes]
   verbs: [get]
+{{- end }}
+{{- if include "postern.checksEndpoints" . }}
+# Their addresses, so that a Service cannot lead to a node.
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [list, watch]
 {{- end }}
 {{- if not .Values.watchNamespace }}
 {{- include "postern.servedRules" . }}

@@ -245,7 +245,7 @@ fn reader_role() -> Value {
         "kind": "ClusterRole",
         "metadata": {"name": "postern"},
         "rules": [
-            rule("", &["services", "secrets", "configmaps", "namespaces"]),
+            rule("", &["services", "secrets", "configmaps", "namespaces", "pods", "nodes"]),
             rule("gateway.networking.k8s.io", &["*"]),
             rule("networking.k8s.io", &["ingresses", "ingressclasses"]),
             rule("discovery.k8s.io", &["endpointslices"]),

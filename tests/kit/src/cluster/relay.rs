@@ -43,6 +43,8 @@ pub struct Call {
 pub enum Fault {
     /// Answer with this status and a Status object.
     Status(u16),
+    /// Answer 429, with this `Retry-After`.
+    Throttled(&'static str),
     /// Start a watch, and end it with the event for an expired resource version.
     Expired,
     /// Never answer.
@@ -166,6 +168,11 @@ async fn relay(request: http::Request<Incoming>, state: &State) -> anyhow::Resul
     match fault {
         Some(Fault::Hang) => return std::future::pending().await,
         Some(Fault::Status(code)) => return reply(code, text(status(code))),
+        Some(Fault::Throttled(wait)) => {
+            let mut response = reply(429, text(status(429)))?;
+            response.headers_mut().insert("retry-after", wait.parse()?);
+            return Ok(response);
+        }
         Some(Fault::Expired) => return reply(200, text(json!({"type": "ERROR", "object": status(410)}))),
         _ => {}
     }

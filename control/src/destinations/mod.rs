@@ -1,11 +1,18 @@
 //! Carries a table's backends over to the next, so that a change of routes resolves only those that it touches.
 
+mod isolation;
+mod names;
+mod protected;
+mod refusals;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use proxy::spec::{BackendId, Destination, Host, ServicePort, Spec, Via};
 
+pub(crate) use self::isolation::{Isolation, names_shared_service};
+pub(crate) use self::refusals::{Refusals, shared_service_refused};
 use crate::compile::destination;
 use crate::{NamespacedName, Options, Store};
 
@@ -18,6 +25,7 @@ pub(crate) struct Destinations {
     uses: HashMap<BackendId, u32>,
     /// The Services in the table that have changed since they were resolved.
     stale: HashSet<NamespacedName>,
+    pub refusals: Refusals,
 }
 
 impl Destinations {
@@ -37,9 +45,13 @@ impl Destinations {
         mut moved: impl FnMut(&BackendId, &Destination),
     ) {
         self.stale.remove(service);
+        if ports_of(&mut table.backends, service).any(|(id, _)| id.via != Via::Dns) {
+            self.refusals.review(service, &mut Isolation::new(store, options));
+        }
         for (id, known) in ports_of(&mut table.backends, service) {
             let current = destination(id, store, options);
             if current != *known {
+                self.refusals.forget_look_up(service);
                 moved(id, &current);
                 *known = current;
             }
@@ -54,11 +66,15 @@ impl Destinations {
         new: &mut Spec,
         (store, options): (&Store, &Options),
     ) -> bool {
-        let mut backends = std::mem::take(&mut old.backends);
+        let (mut backends, mut isolation) =
+            (std::mem::take(&mut old.backends), Isolation::new(store, options));
         for id in named_only_by(new, old) {
             let uses = self.uses.entry(id.clone()).or_default();
             if *uses == 0 {
                 backends.insert(id.clone(), destination(id, store, options));
+                if let Some(service) = refusals::service_of(id) {
+                    self.refusals.review(&service, &mut isolation);
+                }
             }
             *uses += 1;
         }
@@ -68,6 +84,7 @@ impl Destinations {
                 _ => drop((self.uses.remove(id), backends.remove(id))),
             }
         }
+        self.refusals.retain(|service| ports_of(&mut backends, service).any(|(id, _)| id.via != Via::Dns));
         new.backends = backends;
         let mut has_moved = false;
         for service in std::mem::take(&mut self.stale) {
