@@ -86,6 +86,10 @@ struct IngressFlags {
     #[arg(long, env = "POSTERN_CONFIGMAP", value_name = "NS/NAME")]
     configmap: Option<NamespacedName>,
 
+    /// Do without that ConfigMap, even if the cluster holds one with access rules
+    #[arg(long, env = "POSTERN_NO_CONFIGMAP", conflicts_with = "configmap")]
+    no_configmap: bool,
+
     /// Interpret the safe subset of snippet annotations
     #[arg(long, env = "POSTERN_ALLOW_SNIPPETS", switch = false)]
     allow_snippets: bool,
@@ -146,6 +150,7 @@ impl BridgeFlags {
                 host_ownership: ingresses.host_ownership,
                 shared_hosts: ingresses.share_host.clone(),
                 config_map: ingresses.configmap.clone(),
+                no_config_map: ingresses.no_configmap,
                 allow_snippets: ingresses.allow_snippets,
                 ..Options::default()
             },

@@ -11,15 +11,17 @@ use k8s_openapi::jiff::Timestamp;
 use proxy::spec::{BackendId, Destination, Resolution, Spec};
 use tokio::sync::mpsc;
 
+use crate::cluster::Cluster;
 use crate::cluster::publish::{Candidacy, Publisher, View};
 use crate::compile::{backends, expired_certificates};
+use crate::configmap::Search;
 use crate::destinations::Destinations;
 use crate::feed::Feed;
 use crate::inspect::Question;
 use crate::objects::Kind;
 use crate::{
-    Compiled, Compiler, Diagnostic, Inspector, Lookups, Metrics, NamespacedName, Options, Publishing,
-    Resignation, Severity, Source, Status, Store, check, listings,
+    AddressSource, Compiled, Compiler, Diagnostic, Inspector, Lookups, Metrics, NamespacedName, Options,
+    Publishing, Resignation, Severity, Source, Status, Store, check, listings,
 };
 
 /// Where tables go. The first `apply` is of a complete table, and no two in a row are equal.
@@ -46,6 +48,11 @@ pub enum Error {
     Namespace(String),
     #[error("cannot read the cluster: {0}")]
     Unreachable(String),
+    #[error(
+        "ConfigMap {map} looks like ingress-nginx's, and its access rules ({keys}) would be dropped, since no flag \
+         names it. Fix: pass `--configmap {map}`, or `--no-configmap` to do without them"
+    )]
+    ForgottenConfigMap { map: NamespacedName, keys: String },
     #[error("cannot start a thread to read the manifests: {0}")]
     Thread(std::io::Error),
 }
@@ -55,6 +62,7 @@ pub struct Controller {
     options: Options,
     metrics: Metrics,
     candidacy: Option<Candidacy>,
+    search: Search,
     inspector: Inspector,
     questions: mpsc::Receiver<Question>,
 }
@@ -68,6 +76,7 @@ pub struct Loaded {
 /// Reads a source once. Unlike a [`Controller`], it gives up on an API server that keeps failing.
 pub async fn load(source: Source, options: Options) -> Result<Loaded, Error> {
     const FAILURES_TOLERATED: usize = 10;
+    let watched = if let Source::Cluster(cluster) = &source { cluster.watch_namespace.clone() } else { None };
     let (mut feed, mut store) = Feed::start(source, &options, &Metrics::new()).await?;
     let mut compiler = Compiler::new(options);
     let mut failures = 0;
@@ -76,6 +85,9 @@ pub async fn load(source: Source, options: Options) -> Result<Loaded, Error> {
             let compiled = compiler.compile(&store);
             feed.want(&compiled.lookups, &mut store);
             if feed.is_complete() {
+                Search::Source { watched }
+                    .run(&store, feed.cluster().map(Cluster::api), compiler.options())
+                    .await?;
                 return Ok(Loaded { store, compiled });
             }
         }
@@ -92,11 +104,18 @@ pub async fn load(source: Source, options: Options) -> Result<Loaded, Error> {
 impl Controller {
     pub fn new(source: Source, options: Options) -> Self {
         let (inspector, questions) = Inspector::new();
-        Self { source, options, metrics: Metrics::new(), candidacy: None, inspector, questions }
+        let search = Search::Operators { own: None, named: Vec::new() };
+        Self { source, options, metrics: Metrics::new(), candidacy: None, search, inspector, questions }
     }
 
     /// Makes it stand for election, and write status and Events while it leads. Files get neither.
     pub fn publish(&mut self, options: Publishing) -> Resignation {
+        let service =
+            if let Some(AddressSource::Service(key)) = &options.addresses { Some(key) } else { None };
+        self.search = Search::Operators {
+            own: options.election.namespace.clone(),
+            named: service.cloned().into_iter().collect(),
+        };
         let resignation;
         (self.candidacy, resignation) = Candidacy::new(options);
         resignation
@@ -128,7 +147,7 @@ impl Controller {
             logged: HashSet::default(),
         };
         let mut publisher = Publisher::start(self.candidacy, feed.cluster(), &self.metrics);
-        let mut is_stale = true;
+        let (mut is_stale, mut search) = (true, Some(self.search));
         loop {
             let mut changes = store.take_changes();
             if changes.roots
@@ -150,6 +169,11 @@ impl Controller {
                 publisher.invalidate();
             }
             if is_stale && feed.is_complete() {
+                if let Some(search) = search.take() {
+                    search
+                        .run_patiently(&store, feed.cluster().map(Cluster::api), compiler.options())
+                        .await?;
+                }
                 let started = Instant::now();
                 let compiled = compiler.compile_routes(&store);
                 self.metrics.compiled_in(started.elapsed());
@@ -200,7 +224,9 @@ impl<S: Sink> Live<S> {
     fn apply(&mut self, compiled: Compiled, store: &Store, options: &Options, metrics: &Metrics) -> bool {
         let is_held_back = self.spec.is_none() && !compiled.may_start();
         let Compiled { mut spec, mut diagnostics, lookups, statuses } = compiled;
-        diagnostics.extend(expired_certificates(&spec, Timestamp::now().as_second()));
+        let now = Timestamp::now().as_second();
+        diagnostics.extend(expired_certificates(&spec, now));
+        diagnostics.extend(check::unusable_authorities(&spec, now).into_iter().map(Arc::new));
         if is_held_back {
             self.report(diagnostics, metrics);
             return false;

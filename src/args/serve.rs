@@ -90,7 +90,7 @@ pub struct SocketFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Sockets")]
 pub struct EdgeFlags {
-    /// The balancers whose X-Forwarded-* headers are believed [default: none]
+    /// The balancers that are believed about the client's address, scheme and port [default: none]
     #[arg(long, env = "POSTERN_TRUSTED_PROXIES", value_name = "CIDR,...", value_delimiter = ',', value_parser = network)]
     trusted_proxies: Vec<IpNet>,
 

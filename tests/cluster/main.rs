@@ -23,6 +23,7 @@ mod bridge;
 mod destinations;
 mod election;
 mod faults;
+mod forgotten;
 mod gateway_chart;
 mod gateway_services;
 mod gateways;

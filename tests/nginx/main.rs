@@ -14,6 +14,7 @@ mod config_map;
 mod coverage;
 mod differential;
 mod external_auth;
+mod forgotten;
 mod forwarding;
 mod identity;
 mod limits;

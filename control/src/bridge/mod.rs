@@ -34,6 +34,7 @@ use self::plan::{Plan, World};
 use self::route::Existing;
 use crate::cluster::publish::{Mandate, Writer};
 use crate::cluster::{Cluster, Mirror};
+use crate::configmap::Search;
 use crate::objects::Kind;
 use crate::{ClusterSource, Election, Error, Options, Provenance, Resignation, Store, convert};
 
@@ -94,6 +95,12 @@ impl Bridge {
     pub async fn run(self) -> Result<(), Error> {
         let Self { source, setup, metrics, mandate } = self;
         let planner = Planner::start(&source, setup.clone(), metrics.clone()).await?;
+        let options = Options {
+            controller_classes: vec![setup.config.controller_name.clone()],
+            ..setup.options.clone()
+        };
+        let search = Search::Operators { own: setup.election.namespace.clone(), named: Vec::new() };
+        search.run_patiently(&planner.store, Some(planner.cluster.api()), &options).await?;
         let writer = Writer::new(planner.cluster.api().clone(), metrics.control.clone());
         let (sender, plans) = watch::channel(Arc::default());
         let mut first = plans.clone();

@@ -151,6 +151,7 @@ pub(super) const KEYS: &[Key] = &[
     not_needed("nginx-status-ipv6-whitelist", STATUS),
     not_needed("forwarded-for-proxy-protocol-header", "The client's address needs no header of nginx's own."),
     unsupported("forwarded-host-header", "X-Original-Forwarded-Host always comes from X-Forwarded-Host."),
+    unsupported("proxy-ssl-location-only", "`proxy-ssl-*` covers its whole host in the ingress-nginx dialect."),
     unsupported("ssl-early-data", "Early data can be replayed, and is never accepted."),
     unsupported("use-geoip", GEOIP),
     unsupported("use-geoip2", GEOIP),

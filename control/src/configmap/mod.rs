@@ -1,10 +1,12 @@
 //! ingress-nginx's ConfigMap. Each key is declared once, and the compiler and the reference page both read
 //! the declarations.
 
+mod forgotten;
 mod keys;
 
 use std::sync::Arc;
 
+pub(crate) use forgotten::Search;
 use http::{HeaderName, StatusCode};
 use ipnet::IpNet;
 use proxy::spec::{Compression, HeaderEdit, Name, ServerTls, Test};
@@ -128,6 +130,26 @@ impl Key {
         match self.effect {
             Effect::Own { is_guard, .. } | Effect::Unsupported { is_guard, .. } => is_guard,
             _ => self.annotation().is_some_and(|known| known.on_invalid != OnInvalid::UseDefault),
+        }
+    }
+
+    /// Whether this value of it turns some clients away, or may.
+    fn restricts_access(&self, value: &str) -> bool {
+        let is_refused = self.apply(value, &mut Globals::default()).is_err();
+        let mut words = value.split(|next: char| !next.is_ascii_alphanumeric());
+        match self.name {
+            "whitelist-source-range"
+            | "allowlist-source-range"
+            | "denylist-source-range"
+            | "block-cidrs"
+            | "block-user-agents"
+            | "block-referers"
+            | "global-auth-url" => !value.trim().is_empty(),
+            "server-snippet" | "location-snippet" => {
+                is_refused || words.any(|word| matches!(word, "deny" | "return" | "internal" | "if"))
+            }
+            "bind-address" => is_refused,
+            _ => is_refused && matches!(self.effect, Effect::Unsupported { is_guard: true, .. }),
         }
     }
 

@@ -133,6 +133,11 @@ impl Store {
         self.config_maps.get(key)
     }
 
+    /// In no particular order.
+    pub(crate) fn config_maps(&self) -> impl Iterator<Item = &ConfigMap> {
+        self.config_maps.values().map(|map| &**map)
+    }
+
     pub fn namespace(&self, key: &NamespacedName) -> Option<&Arc<Namespace>> {
         self.namespaces.get(key)
     }
