@@ -37,5 +37,14 @@ async fn main() -> anyhow::Result<()> {
         pause: Duration::from_secs(3),
         measured: true,
     };
-    trial::run(&flags.binary, plan).await
+    let crowded = trial::neighbourhood::Plan {
+        descriptors: scaled(4000).max(400) + 96,
+        idle_services: scaled(2000),
+        slow_bodies: scaled(200),
+        download_bytes: scaled(16_000_000),
+        duration: Duration::from_millis(scaled(60_000) as u64),
+        measured: true,
+    };
+    let bad_day = trial::run(&flags.binary, plan).await;
+    bad_day.and(trial::neighbourhood::run(&flags.binary, crowded).await)
 }

@@ -3,6 +3,8 @@
 mod bulk;
 mod changes;
 mod clients;
+pub mod neighbourhood;
+mod neighbours;
 mod streams;
 mod traffic;
 
