@@ -271,3 +271,35 @@ pub fn codes(report: &Value) -> Vec<String> {
 fn cause(report: &Value, position: usize) -> &str {
     report["diagnostics"][position]["cause"].as_str().unwrap()
 }
+
+#[test]
+fn objects_that_are_bound_by_a_rule_from_elsewhere_are_named() {
+    use testkit::gateway::{gateway, http_route, listener, rules};
+    let site = |name| {
+        ingress(name)
+            .host("a.test", [format!("Prefix /{name} -> web")])
+            .annotate("nginx/backend-protocol", "HTTPS")
+    };
+    let ingresses = [
+        site("a").annotate("nginx/proxy-ssl-secret", "shop/ca").annotate("nginx/proxy-ssl-verify", "on"),
+        site("b").annotate("nginx/satisfy", "any"),
+    ];
+    let routes = [
+        gateway("edge", [listener("http HTTP 80")]),
+        http_route("r", "edge", &["r.test"], rules(["-> web"])),
+    ];
+    let ca = testkit::secret("ca", [("ca.crt", &*testkit::Authority::new("pods").pem())]);
+    let notes = |keys: &[(&str, &str)]| {
+        let objects = (&ingresses, &routes, &ca, testkit::config_map("settings", keys.iter().copied()));
+        report(objects, &format!("{NGINX} --configmap shop/settings"))["notes"].to_string()
+    };
+    let bound = notes(&[("block-cidrs", "192.0.2.1")]);
+    for text in [
+        "also guard HTTPRoute shop/r\"",
+        "the backends of Ingress shop/b\"",
+        "admits them on Ingress shop/b\"",
+    ] {
+        assert!(bound.contains(text), "{text} in {bound}");
+    }
+    assert!(!notes(&[("proxy-ssl-location-only", "true")]).contains("shop/"));
+}

@@ -9,6 +9,7 @@ mod classes;
 mod excerpt;
 mod gaps;
 mod gateway;
+mod inherited;
 mod migration;
 mod patterns;
 mod shadows;
@@ -43,7 +44,7 @@ pub struct Report {
     pub migration: Option<Migration>,
 }
 
-/// Something that could not be checked.
+/// Something that could not be checked, or that is worth knowing and needs no fix.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Note {
     pub code: &'static str,
@@ -107,7 +108,8 @@ impl Pass {
         let refused = Refusals::of(&compiled.spec, store, &options).diagnostics(&compiled.spec);
         let all = compiled.diagnostics.into_iter().chain(found).chain(refused.into_iter().map(Arc::new));
         let diagnostics = all.filter(|found| !gaps.explains(found)).collect();
-        Self { options, declared, ours, diagnostics, notes: gaps.notes(), regex_hosts }
+        let notes = [gaps.notes(), inherited::notes(&compiled.spec, store)].concat();
+        Self { options, declared, ours, diagnostics, notes, regex_hosts }
     }
 }
 

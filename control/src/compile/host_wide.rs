@@ -101,7 +101,7 @@ pub(super) fn apply(
     }
     // These have routes on the host, and no say in the others'.
     let visitors = Vec::from_iter(guests.iter().copied().chain(lender));
-    let is_tls_shared = dialect == Dialect::IngressNginx;
+    let is_tls_shared = dialect == Dialect::IngressNginx && !context.globals.backend_tls_per_ingress;
     let tls_setters = if is_tls_shared { &owners[..] } else { &[] };
     backend_tls::apply(host, tls_setters, &[&owners[..], &visitors].concat(), context.pool, diagnostics);
     let server = snippets::apply(host, dialect, &owners, &visitors, context, diagnostics);

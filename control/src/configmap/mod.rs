@@ -32,6 +32,7 @@ pub struct Globals {
     /// `annotations-risk-level` is Critical, which ingress-nginx needs for snippets beside their own switch.
     pub allow_critical: bool,
     pub allow_cross_namespace: bool,
+    pub backend_tls_per_ingress: bool,
     pub allowed_reply_headers: Vec<HeaderName>,
 
     pub real_address: bool,
