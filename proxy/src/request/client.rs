@@ -145,7 +145,7 @@ impl Client {
         let header = header.or(self.behind_proxy.then_some(names::X_FORWARDED_FOR));
         let lines = header.iter().flat_map(|header| headers.get_all(header).iter().rev());
         let mut hops =
-            lines.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b',')).map_while(parse_hop);
+            lines.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b',')).map_while(parse_hop).fuse();
 
         let is_client = |hop: &IpAddr, real: Option<&RealAddress>| {
             !is_listed_proxy(&edge.trusted_proxies, *hop) && !real.is_some_and(|real| real.vouches_for(*hop))
