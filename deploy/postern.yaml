@@ -68,6 +68,10 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list, watch]
+  # Their addresses, so that a Service cannot lead to a node.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
   - apiGroups: [networking.k8s.io]
     resources: [ingresses]
     verbs: [get, list, watch]
@@ -76,6 +80,10 @@ rules:
     verbs: [list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
+    verbs: [list, watch]
+  # Their addresses, so that a Service cannot lead to another namespace.
+  - apiGroups: [""]
+    resources: [pods]
     verbs: [list, watch]
   # Only their metadata is listed and watched, but RBAC cannot say that.
   - apiGroups: [""]
@@ -205,7 +213,7 @@ spec:
       serviceAccountName: "postern"
       # A Service's variables could be taken for flags: both may start with POSTERN_.
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 30
+      terminationGracePeriodSeconds: 275
       securityContext:
         runAsGroup: 65532
         runAsNonRoot: true
@@ -239,8 +247,8 @@ spec:
             - serve
             - --access-log=json
             - --controller-class=postern.dev/ingress-controller
-            - --drain-delay=5s
-            - --drain-timeout=20s
+            - --drain-delay=30s
+            - --drain-timeout=240s
             - --election-id=postern
             - --gateway-controller=postern.dev/gateway-controller
             - --gateway-services=postern/postern
