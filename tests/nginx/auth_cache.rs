@@ -3,7 +3,7 @@
 use testkit::until;
 
 use crate::external_auth::{auth_service, reply_with};
-use crate::{dialect, site};
+use crate::{dialect, route, site};
 
 const KEY: (&str, &str) = ("auth-cache-key", "$http_authorization");
 
@@ -19,6 +19,10 @@ async fn the_service_can_forbid_or_shorten_the_keeping_of_a_verdict() {
         ("a", "cache-control", "max-age=600, no-cache", "401"),
         ("a", "cache-control", "private", "401"),
         ("a", "cache-control", "max-age=600, s-maxage=0", "401"),
+        ("a", "cache-control", "no-store; private", "401"),
+        ("a", "cache-control", "must-revalidate no-cache", "401"),
+        ("a", "cache-control", "public; max-age=0", "401"),
+        ("a", "cache-control", "max-age=600; public", "app"),
         ("a", "expires", "Thu, 01 Jan 1970 00:00:00 GMT", "401"),
         ("a", "x-accel-expires", "0", "401"),
         ("a", "set-cookie", "id=1", "401"),
@@ -57,5 +61,29 @@ async fn a_verdict_that_varies_is_kept_for_each_value_of_its_headers() {
         auth.behave(|behaviour| behaviour.status = Some(verdict));
         let reply = proxy.get(&format!("http://a.test{path}")).header("cookie", cookie).await;
         assert_eq!((&*reply.outcome(), auth.requests().len()), (outcome, asked), "{cookie} at {path}");
+    }
+}
+
+#[tokio::test]
+async fn a_verdict_on_a_signed_in_connection_is_never_kept() {
+    let (auth, url) = auth_service();
+    let sites = [
+        site("direct", &[("auth-url", &url), KEY]),
+        site("routed", &[("auth-url", "http://login.test/verify"), KEY]),
+        route("login", auth.name(), &[]),
+    ];
+    let proxy = dialect().serve((sites, &auth)).await;
+    for host in ["direct", "routed"] {
+        let get = || proxy.get(&format!("http://{host}.test/"));
+        let steps = || [get().header("authorization", "NTLM dG9rZW4="), get()];
+        let mut user = get().connect().await.unwrap();
+        auth.behave(|behaviour| behaviour.status = Some(200));
+        for request in steps() {
+            assert_eq!(user.send(request).await.unwrap().outcome(), "app", "{host}");
+        }
+        auth.behave(|behaviour| behaviour.status = Some(401));
+        for request in steps() {
+            assert_eq!(request.await.outcome(), "401", "{host}");
+        }
     }
 }

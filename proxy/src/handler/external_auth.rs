@@ -91,8 +91,13 @@ async fn answer(
     {
         return Ok(known);
     }
+    // An answer on a private connection is about whoever signed it in, which no key can tell. Counting uses also
+    // covers a service that we route to ourselves, and its internal redirects.
+    let private_uses = exchange.connection.private.uses();
     let answer = ask(headers.clone()).await?;
-    verdicts.insert(key, auth, &headers, &answer);
+    if exchange.connection.private.uses() == private_uses {
+        verdicts.insert(key, auth, &headers, &answer);
+    }
     Ok(answer)
 }
 

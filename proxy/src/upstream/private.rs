@@ -3,7 +3,7 @@
 //! NTLM and Negotiate sign a connection in, not a request. Whoever used it next would be that user, and the
 //! steps of a sign-in work only if they all take the same one.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -19,16 +19,30 @@ use crate::spec::Transport;
 const SCHEMES: [&[u8]; 3] = [b"ntlm", b"negotiate", b"kerberos"];
 const MAX_LANES: usize = 64;
 
-/// Each with its client's address, since a trusted proxy sends many clients' requests on one connection. Dropping
-/// it closes the connections.
+/// Dropping it closes the connections.
 #[derive(Default)]
-pub struct PrivateLanes(RefCell<Vec<(IpAddr, Rc<Lane>)>>);
+pub struct PrivateLanes {
+    /// Each with its client's address, since a trusted proxy sends many clients' requests on one connection.
+    lanes: RefCell<Vec<(IpAddr, Rc<Lane>)>>,
+    uses: Cell<u64>,
+}
 
 /// The client that a request is sent for.
 #[derive(Clone, Copy)]
 pub struct Caller<'a> {
     pub address: IpAddr,
     pub private: &'a PrivateLanes,
+}
+
+impl PrivateLanes {
+    /// Grows whenever a request takes a private connection, or makes one private.
+    pub fn uses(&self) -> u64 {
+        self.uses.get()
+    }
+
+    fn count_use(&self) {
+        self.uses.set(self.uses.get() + 1);
+    }
 }
 
 impl Caller<'_> {
@@ -44,22 +58,24 @@ impl Caller<'_> {
 
     pub(super) fn private_lane(self, endpoint: &Arc<Endpoint>, transport: &Transport) -> Option<Rc<Lane>> {
         self.search(|lane| lane.leads_to(endpoint, transport).then(|| lane.clone()))
+            .inspect(|_| self.private.count_use())
     }
 
     pub(super) fn open_lane(self, pool: &Pool, endpoint: &Arc<Endpoint>, transport: &Transport) -> Rc<Lane> {
         self.private_lane(endpoint, transport).unwrap_or_else(|| {
-            let (lane, mut lanes) = (pool.private_lane(endpoint, transport), self.private.0.borrow_mut());
+            let (lane, mut lanes) = (pool.private_lane(endpoint, transport), self.private.lanes.borrow_mut());
             lanes.retain(|(_, lane)| lane.is_alive());
             if lanes.len() == MAX_LANES {
                 lanes.remove(0);
             }
             lanes.push((self.address, lane.clone()));
+            self.private.count_use();
             lane
         })
     }
 
     fn search<T>(self, find: impl Fn(&Rc<Lane>) -> Option<T>) -> Option<T> {
-        let lanes = self.private.0.borrow();
+        let lanes = self.private.lanes.borrow();
         let own = lanes.iter().rev().filter(|(address, lane)| *address == self.address && lane.is_alive());
         own.map(|(_, lane)| lane).find_map(find)
     }

@@ -112,10 +112,13 @@ fn freshness(headers: &HeaderMap, now: SystemTime) -> Duration {
     let (mut shared_age, mut max_age) = (None, None);
     for directive in items(headers, &CACHE_CONTROL) {
         let directive = String::from_utf8_lossy(directive).to_ascii_lowercase();
+        // nginx finds these words anywhere in the header.
+        if ["no-store", "no-cache", "private"].iter().any(|word| directive.contains(word)) {
+            return Duration::ZERO;
+        }
         let (name, value) = directive.split_once('=').unwrap_or((&directive, ""));
         let shortest = |known: Option<Duration>| Some(known.unwrap_or(Duration::MAX).min(seconds(value)));
-        match name.trim() {
-            "no-store" | "no-cache" | "private" => return Duration::ZERO,
+        match name {
             "s-maxage" => shared_age = shortest(shared_age),
             "max-age" => max_age = shortest(max_age),
             _ => {}
@@ -132,10 +135,12 @@ fn varies(headers: &HeaderMap) -> Option<Arc<[HeaderName]>> {
     items(headers, &VARY).map(|name| HeaderName::from_bytes(name).ok().filter(|name| name != "*")).collect()
 }
 
+/// Services also write `;` or a space for the comma, and nginx takes those.
 fn items<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-    let items =
-        headers.get_all(name).into_iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b','));
-    items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
+    let lines = headers.get_all(name).into_iter();
+    lines
+        .flat_map(|line| line.as_bytes().split(|byte| b",; \t".contains(byte)))
+        .filter(|item| !item.is_empty())
 }
 
 #[cfg(test)]
@@ -152,6 +157,8 @@ mod tests {
             (&["cache-control: max-age=60, s-maxage=7"], 7),
             (&["cache-control: max-age=60", "age: 50", later], 10),
             (&["cache-control: max-age=soon"], 0),
+            (&["cache-control: public;max-age=60; s-maxage=7\timmutable"], 7),
+            (&["cache-control: \"no-store\""], 0),
             (&[later], 20),
             (&["expires: 0"], 0),
             (&["x-accel-expires: 9", "cache-control: no-store"], 9),
