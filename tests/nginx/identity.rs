@@ -1,6 +1,6 @@
 //! Whose word counts about who a client is.
 
-use testkit::{Objects, config_map};
+use testkit::{Objects, Raw, config_map};
 
 use crate::external_auth::auth_service;
 use crate::{check, configured, dialect, named, postern, settings, site};
@@ -194,7 +194,7 @@ fn every_peers_proxy_header_is_read_and_only_a_listed_ones_is_believed() {
             ];
             proxy.apply((&sites, settings(keys))).await;
             for name in ["user", "cdn", "open"] {
-                let mut client = testkit::Raw::connect(format!("{balancer}:8080").parse().unwrap()).await;
+                let mut client = Raw::connect(format!("{balancer}:8080").parse().unwrap()).await;
                 client.send("PROXY TCP4 198.51.100.7 192.0.2.99 5000 80\r\n").await;
                 client
                     .send(format!(
@@ -211,6 +211,62 @@ fn every_peers_proxy_header_is_read_and_only_a_listed_ones_is_believed() {
             let echo = proxy.backend("app").requests().pop().unwrap();
             assert_eq!(echo.header("x-real-ip"), Some(named), "from {balancer} with {keys:?}");
         }
+    });
+}
+
+/// Connects to `socket`, and claims to be `source`.
+async fn claiming(socket: String, source: &str) -> Raw {
+    let mut client = crate::tcp::connect(socket.parse().unwrap()).await;
+    client.send(format!("PROXY TCP4 {source} 192.0.2.99 5000 80\r\n")).await;
+    client
+}
+
+#[test]
+fn an_unlisted_peer_holds_its_connections_whatever_sources_it_names() {
+    let ask = async |client: &mut Raw| {
+        client.send("HEAD / HTTP/1.1\r\nHost: a.test\r\n\r\n").await;
+        assert!(client.read_until("\r\n\r\n").await.starts_with("HTTP/1.1 200 "));
+    };
+    testkit::in_own_network(async {
+        let public = public_address();
+        for port in [8080, 5434] {
+            let keys = settings([("use-proxy-protocol", "true"), ("proxy-real-ip-cidr", "0.0.0.0/0")]);
+            let objects = (site("a", &[]), keys, config_map("tcp", [("5434", "shop/app:80:PROXY")]));
+            let flags = "--http-addr 0.0.0.0:8080 --max-connections 10 --tcp-services-configmap shop/tcp";
+            let _proxy = configured().flags(flags).serve(objects).await;
+            let modest = (0..3).map(|_| ("127.0.0.1", "198.51.100.7".to_owned()));
+            let hog = (0..7).map(|number| (public, format!("192.0.2.{number}")));
+            let mut clients = Vec::new();
+            for (peer, source) in modest.chain(hog).chain([("127.0.0.1", "198.51.100.8".to_owned())]) {
+                let mut client = claiming(format!("{peer}:{port}"), &source).await;
+                ask(&mut client).await;
+                clients.push(client);
+            }
+            for client in &mut clients[..3] {
+                ask(client).await;
+            }
+        }
+    });
+}
+
+#[test]
+fn an_unlisted_peer_holds_its_handshakes_whatever_sources_it_names() {
+    testkit::in_own_network(async {
+        let (public, mut hog) = (public_address(), Vec::new());
+        let flags = "--https-addr 0.0.0.0:8443 --max-handshakes 4 --handshake-timeout 1h";
+        let proxy = configured().flags(flags).serve(settings([("use-proxy-protocol", "true")])).await;
+        for number in 0..5 {
+            let mut client = claiming(format!("{public}:8443"), &format!("192.0.2.{number}")).await;
+            client.send("\x16\x03\x01").await;
+            hog.push(client);
+        }
+        proxy
+            .metric(r#"postern_connections_dropped_total{reason="handshake_limit"}"#, |count| count == 1.0)
+            .await;
+        // Only a handshake that was admitted gets an alert for its empty ClientHello.
+        let mut other = claiming("127.0.0.1:8443".into(), "198.51.100.7").await;
+        other.send("\x16\x03\x01\0\x04\x01\0\0\0").await;
+        assert!(other.read_to_end().await.starts_with('\x15'));
     });
 }
 

@@ -6,6 +6,17 @@ use testkit::{Bare, Raw, config_map, until};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
+/// A port opens a moment after its table is applied.
+pub async fn connect(socket: SocketAddr) -> Raw {
+    let mut stream = None;
+    until("the port to open", async || {
+        stream = TcpStream::connect(socket).await.ok();
+        stream.is_some()
+    })
+    .await;
+    Raw { stream: Box::new(stream.unwrap()), certificate: None }
+}
+
 #[test]
 fn ports_open_relay_and_close_as_the_config_map_says() {
     testkit::in_own_network(async {
@@ -28,14 +39,14 @@ fn ports_open_relay_and_close_as_the_config_map_says() {
         proxy.process.logged("shop/udp").await;
         let at = |port| SocketAddr::from(([127, 0, 0, 1], port));
 
-        let (mut client, mut server) = (Raw::connect(at(5432)).await, database.accept().await);
+        let (mut client, mut server) = (connect(at(5432)).await, database.accept().await);
         server.send("the server speaks first\n").await;
         assert_eq!(client.read_until("\n").await, "the server speaks first\n");
         for (port, sent, starts, ends) in [
             (5433, "", "PROXY TCP4 127.0.0.1 127.0.0.1 ", " 5433\r\nhello"),
             (5434, "PROXY TCP4 192.0.2.1 192.0.2.2 7 8\r\n", "PROXY TCP4 192.0.2.1 ", "\r\nhello"),
         ] {
-            let mut client = Raw::connect(at(port)).await;
+            let mut client = connect(at(port)).await;
             client.send(format!("{sent}hello")).await;
             let received = database.accept().await.read_until("hello").await;
             assert!(received.starts_with(starts) && received.ends_with(ends), "{received:?}");
@@ -59,7 +70,7 @@ fn a_stranger_cannot_name_its_address() {
         let objects = (database.service_named("db"), config_map("tcp", [("5434", "shop/db:80:PROXY:PROXY")]));
         let flags = "--tcp-services-configmap=shop/tcp --trusted-proxies=10.0.0.0/8";
         let _proxy = crate::dialect().flags(flags).serve(objects).await;
-        let mut client = Raw::connect(SocketAddr::from(([127, 0, 0, 1], 5434))).await;
+        let mut client = connect(SocketAddr::from(([127, 0, 0, 1], 5434))).await;
         client.send("PROXY TCP4 192.0.2.1 192.0.2.2 7 8\r\nhello").await;
         let received = database.accept().await.read_until("hello").await;
         assert!(
@@ -80,13 +91,27 @@ fn a_public_peer_can_name_a_client_only_when_it_is_listed() {
             .flags("--http-addr 0.0.0.0:8080")
             .serve((&objects, crate::settings([])))
             .await;
-        for (listed, source) in [("", balancer), (balancer, "192.0.2.1")] {
+        for (listed, source) in [("", balancer), (balancer, "192.0.2.1"), ("0.0.0.0/0", balancer)] {
             proxy.apply((&objects, crate::settings([("proxy-real-ip-cidr", listed)]))).await;
-            let mut client = Raw::connect(format!("{balancer}:5434").parse().unwrap()).await;
+            let mut client = connect(format!("{balancer}:5434").parse().unwrap()).await;
             client.send("PROXY TCP4 192.0.2.1 192.0.2.2 7 8\r\nhello").await;
             let received = database.accept().await.read_until("hello").await;
             assert!(received.starts_with(&format!("PROXY TCP4 {source} ")), "{received:?}");
         }
         assert_eq!(crate::named(&crate::check(&objects, flags), "unlisted_proxies"), ["shop/tcp"]);
+        let everyone = (&objects, crate::settings([("proxy-real-ip-cidr", "0.0.0.0/0")]));
+        let found = crate::check(everyone, &format!("{flags} --configmap edge/settings"));
+        assert_eq!(crate::named(&found, "unlisted_proxies"), ["shop/tcp"]);
+
+        drop(proxy);
+        let trusting =
+            crate::dialect().flags(flags).flags("--http-addr 0.0.0.0:8080 --trusted-proxies 0.0.0.0/0");
+        let _proxy = trusting.serve(&objects).await;
+        for (peer, source) in [(balancer, balancer), ("127.0.0.1", "192.0.2.1")] {
+            let mut client = connect(format!("{peer}:5434").parse().unwrap()).await;
+            client.send("PROXY TCP4 192.0.2.1 192.0.2.2 7 8\r\nhello").await;
+            let received = database.accept().await.read_until("hello").await;
+            assert!(received.starts_with(&format!("PROXY TCP4 {source} ")), "{received:?}");
+        }
     });
 }

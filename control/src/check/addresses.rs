@@ -11,7 +11,7 @@ const FIX: &str =
 
 pub(super) fn analyse(spec: &Spec, options: &Options, found: &mut Vec<Diagnostic>) {
     let real = spec.settings.real_address.as_ref();
-    if real.is_none_or(|real| real.peers.is_none()) {
+    if real.is_none_or(|real| real.covers_everyone()) {
         found.extend(unlisted_ports(spec, options));
     }
     let Some(real) = real.filter(|real| real.covers_everyone()) else { return };
@@ -43,8 +43,9 @@ pub(super) fn analyse(spec: &Spec, options: &Options, found: &mut Vec<Diagnostic
 fn unlisted_ports(spec: &Spec, options: &Options) -> impl Iterator<Item = Diagnostic> {
     let ports = spec.tcp_services.iter().filter(|it| it.expects_proxy_header && it.sends_proxy_header);
     ports.filter_map(|service| {
-        let cause = "unless `--trusted-proxies` is given, this port believes a PROXY header only from a private address";
-        let fix = "if the balancer has a public address, list it in `--trusted-proxies` or `proxy-real-ip-cidr`";
+        let cause = "unless the peer is listed, this port believes a PROXY header only from a private address";
+        let fix = "if the balancer has a public address, list it in `--trusted-proxies` or `proxy-real-ip-cidr`, \
+                   without `0.0.0.0/0` or `::/0`";
         let map = options.tcp_services.as_ref()?.of_kind(Kind::ConfigMap.name());
         let field = Field::Other(format!("data[{}]", service.port).into());
         Some(Diagnostic::new(Code::UnlistedProxies, cause, fix).about(map).in_field(field))

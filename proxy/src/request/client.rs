@@ -41,6 +41,11 @@ impl Edge {
     pub fn trusts(&self, address: IpAddr) -> bool {
         self.trusted_proxies.iter().any(|network| network.contains(&address))
     }
+
+    /// Whether access rules and limits take this hop's word on who its client is.
+    pub fn vouches_for(&self, hop: IpAddr, real: Option<&RealAddress>) -> bool {
+        is_listed_proxy(&self.trusted_proxies, hop) || real.is_some_and(|real| real.vouches_for(hop))
+    }
 }
 
 /// The other end of a connection, or the source that its PROXY header names.
@@ -147,9 +152,7 @@ impl Client {
         let mut hops =
             lines.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b',')).map_while(parse_hop).fuse();
 
-        let is_client = |hop: &IpAddr, real: Option<&RealAddress>| {
-            !is_listed_proxy(&edge.trusted_proxies, *hop) && !real.is_some_and(|real| real.vouches_for(*hop))
-        };
+        let is_client = |hop: &IpAddr, real: Option<&RealAddress>| !edge.vouches_for(*hop, real);
         let mut judged = peer.balancer.filter(|balancer| is_client(balancer, table));
         judged = judged.or(Some(peer.address).filter(|address| is_client(address, real)));
         let mut named = None;

@@ -90,14 +90,19 @@ async fn establish(
     let config = &worker.shared.config;
     let (mut address, mut secure) = (peer.ip().to_canonical(), is_tls || entrance == Entrance::SecureHttp);
     let (is_trusted, mut balancer) = (config.edge.trusts(address), None);
+    // Whose share of each limit the connection takes. Unlike `address`, no client can choose it.
+    let mut holder = address;
     let by_table = (worker.shared.table.load().settings.real_address.as_ref())
         .and_then(|real| real.proxy_protocol.then(|| real.covers(address)));
     if by_table.is_some() || (config.proxy_protocol && is_trusted) {
         let header = timeout_at(deadline, proxy_protocol::read(&mut tcp)).await;
         let Some(header) = header.map_err(|_| Dropped::HandshakeTimeout)?? else { return Ok(None) };
         if let Some(source) = header.source.filter(|_| is_trusted || by_table == Some(true)) {
+            if config.edge.vouches_for(address, worker.shared.table.load().settings.real_address.as_ref()) {
+                holder = source.ip().to_canonical();
+                permit.transfer([client_holder(holder)]);
+            }
             balancer = Some(std::mem::replace(&mut address, source.ip()));
-            permit.transfer([client_holder(address)]);
             // A balancer that ends TLS and adds no header says so in no other way.
             secure |=
                 by_table.is_some() && header.destination.is_some_and(|destination| destination.port() == 443);
@@ -106,12 +111,12 @@ async fn establish(
 
     let mut peer = Peer { own_port, balancer, ..Peer::new(address, secure) };
     let stream = if is_tls {
-        let greeted = timeout_at(deadline, Box::pin(tls::greet(worker, tcp, address, peer.door()))).await;
+        let greeted = timeout_at(deadline, Box::pin(tls::greet(worker, tcp, holder, peer.door()))).await;
         match greeted.map_err(|_| Dropped::HandshakeTimeout)?? {
             Greeted::Nobody => return Ok(None),
             Greeted::Passthrough(tcp, hello, backend) => {
                 let limit = config.timeouts.tunnel;
-                let relayed = relay::to_backend(worker, tcp, permit, address, hello, &backend, limit);
+                let relayed = relay::to_backend(worker, tcp, permit, holder, hello, &backend, limit);
                 return Box::pin(relayed).await.map(|()| None);
             }
             Greeted::Terminated(stream, session) => {

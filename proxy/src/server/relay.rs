@@ -49,13 +49,12 @@ pub async fn tcp_service(
     to_backend(worker, tcp, permit, ends.0.ip(), first, &service.backend, TCP_IDLE).await
 }
 
-/// Only private peers may, until the operator says which are trusted.
+/// Only private peers may, until the operator says which are trusted. A range of all addresses adds no public one.
 fn may_name_a_client(worker: &Worker, peer: IpAddr) -> bool {
     let (edge, table) = (&worker.shared.config.edge, worker.shared.table.load());
     let listed = table.settings.real_address.as_ref().filter(|real| real.peers.is_some());
-    edge.trusts(peer)
-        || listed
-            .map_or(edge.trusted_proxies.is_empty() && is_private_address(peer), |real| real.covers(peer))
+    edge.vouches_for(peer, listed)
+        || (listed.is_none() && edge.trusted_proxies.is_empty() && is_private_address(peer))
 }
 
 /// `first` goes to the backend before anything more of the client's.
