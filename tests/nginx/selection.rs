@@ -106,6 +106,26 @@ async fn regex_aliases_and_wildcard_rules_are_tried_in_the_order_of_their_rule_h
 }
 
 #[tokio::test]
+async fn a_regex_alias_that_backtracks_is_refused_and_fails_no_other_request() {
+    let runaway = site("runaway", &[("server-alias", r"~^(?:(?=.)(.|.|..))*\1[!#]")]);
+    let objects = (
+        runaway.in_namespace("guest"),
+        annotated("all", &[]).default_backend("rest"),
+        crate::route("wide", "wide", &[("server-alias", r"~^customer-.*\.wide\.test$")]),
+    );
+    let proxy = dialect().serve(&objects).await;
+    proxy
+        .expect([
+            "http://customer-portal-europe.shop.test/ -> rest",
+            "https://customer-portal-europe.wide.test/ -> wide",
+        ])
+        .await;
+    let found = crate::check(&objects, "");
+    assert_eq!(crate::named(&found, "invalid_annotation"), ["guest/runaway"]);
+    assert!(found.iter().any(|line| line.contains("without look-arounds")), "{found:?}");
+}
+
+#[tokio::test]
 async fn an_ingress_without_rules_serves_unknown_hosts_and_ignores_redirects() {
     let annotations = [("force-ssl-redirect", "true"), ("permanent-redirect", "https://new.test/")];
     let proxy = dialect().serve(annotated("all", &annotations).default_backend("app")).await;

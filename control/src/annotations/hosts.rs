@@ -5,7 +5,8 @@ use proxy::spec::{Case, Cipher, Demand, HostPattern, Name, Pattern, Template};
 use super::values::{
     Parsed, Reference, boolean, choice, ciphers, integer, items, location, pattern, reference,
 };
-use super::{Annotation, Closure, Group, NGINX, POSTERN, guard, not_one_of, set, tuning};
+use super::{Annotation, Closure, Group, NGINX, POSTERN, Refusal, guard, not_one_of, set, tuning};
+use crate::diagnostic::quoted;
 use crate::key::is_dns_name;
 use crate::objects::Annotations;
 
@@ -42,8 +43,8 @@ pub(super) const HOSTS: Group = Group {
         tuning("app-root", "/ui", set!(hosts.app_root = app_root))
             .doc("`/` gets a 302 to this path, without its query."),
         tuning("server-alias", "shop.example.org, *.example.net", set!(hosts.aliases = aliases))
-            .doc("More names for the host: exact, `*.name` or `name.*` (any number of labels), or `~regex`. Each shares \
-                  the certificate if that covers it. A name that a rule declares is dropped."),
+            .doc("More names for the host: exact, `*.name` or `name.*` (any number of labels), or `~regex` without \
+                  look-arounds or backreferences. Each shares the certificate if that covers it. A name that a rule declares is dropped."),
         tuning("from-to-www-redirect", "true", set!(hosts.www_twin = boolean))
             .doc("Redirects the host's twin, with or without `www.`, to the host, unless a rule declares the twin."),
         tuning("ssl-passthrough", "true", set!(hosts.passthrough = boolean))
@@ -141,10 +142,17 @@ pub(super) fn alias_names(list: &str) -> impl Iterator<Item = &str> {
 
 fn alias(item: &str) -> Parsed<HostPattern> {
     if let Some(source) = item.strip_prefix('~') {
-        return Ok(HostPattern::Regex {
-            rank: Name::default(),
-            pattern: pattern(source, Case::Insensitive)?,
-        });
+        let pattern = pattern(source, Case::Insensitive)?;
+        // It is tried on names that other namespaces serve, and at its step limit their requests would get 500.
+        if pattern.backtracks() {
+            return Err(Refusal::WithFix {
+                cause: format!("{} needs backtracking, which a host's regex may not use", quoted(item)),
+                fix: "write it without look-arounds, backreferences or other PCRE-only syntax. To leave a name out, \
+                      give that name a rule of its own"
+                    .to_owned(),
+            });
+        }
+        return Ok(HostPattern::Regex { rank: Name::default(), pattern });
     }
     let lower = item.strip_suffix('.').unwrap_or(item).to_ascii_lowercase();
     let (kind, name): (fn(Name) -> HostPattern, _) =

@@ -98,6 +98,11 @@ impl Pattern {
         self.0.case
     }
 
+    /// Whether a match can hit the step limit.
+    pub fn backtracks(&self) -> bool {
+        matches!(self.0.engine, Engine::Backtracking(_))
+    }
+
     /// The number of capture groups, not counting the whole match.
     pub fn groups(&self) -> usize {
         match &self.0.engine {
