@@ -138,7 +138,7 @@ impl RequestBody {
             });
             let Some(Part::Data(data)) = next.await? else { break };
             silence.broken();
-            if !spool.push(&data).await {
+            if !spool.push(&data, self.is_received()).await {
                 break;
             }
         }

@@ -6,8 +6,8 @@ use std::os::unix::fs::FileExt;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::{Context, Poll, ready};
 
 use bytes::{Bytes, BytesMut};
@@ -20,6 +20,10 @@ use crate::spec::Reason;
 
 /// However much a route asks to keep in memory.
 const MAX_MEMORY_BYTES: u64 = 1 << 20;
+/// For all spools together. Past it, bodies go to disk however small they are.
+const SHARED_MEMORY_BYTES: usize = 32 << 20;
+/// Any request costs about this much. Not counting it spares small bodies the disk, and a trickle a write for each byte.
+const UNCOUNTED_BYTES: usize = 4 << 10;
 const BLOCK_BYTES: usize = 64 << 10;
 /// A client may hold this many times what is still free. So the largest is the first to find the disk full.
 const HELD_TO_FREE: u64 = 7;
@@ -30,6 +34,7 @@ pub struct Disk(Arc<Room>);
 
 struct Room {
     shares: Mutex<Shares>,
+    free_memory: AtomicUsize,
     is_failing: AtomicBool,
 }
 
@@ -47,7 +52,11 @@ struct Amount {
 impl Disk {
     pub fn new(bytes: u64, files: usize) -> Self {
         let shares = Shares { free: Amount { bytes, files: files as u64 }, held: HashMap::default() };
-        Self(Arc::new(Room { shares: Mutex::new(shares), is_failing: AtomicBool::new(false) }))
+        Self(Arc::new(Room {
+            shares: Mutex::new(shares),
+            free_memory: SHARED_MEMORY_BYTES.into(),
+            is_failing: AtomicBool::new(false),
+        }))
     }
 
     fn take(&self, client: Holder, more: Amount) -> bool {
@@ -95,6 +104,19 @@ pub struct Spool<'a> {
     stored: Option<Stored>,
     /// What follows the bytes on disk.
     tail: BytesMut,
+    reservation: Option<Reservation>,
+}
+
+/// A tail's part of the shared memory.
+struct Reservation {
+    bytes: usize,
+    disk: Disk,
+}
+
+/// Stays counted for as long as any reader or backend connection has its bytes.
+struct CountedTail {
+    bytes: BytesMut,
+    _reservation: Reservation,
 }
 
 /// The part of a body that is on disk.
@@ -110,7 +132,7 @@ struct Stored {
 impl<'a> Spool<'a> {
     pub fn new(memory_limit: u64, disk: &'a Disk, client: Holder) -> Self {
         let memory_limit = memory_limit.clamp(BLOCK_BYTES as u64, MAX_MEMORY_BYTES);
-        Self { disk, client, memory_limit, stored: None, tail: BytesMut::new() }
+        Self { disk, client, memory_limit, stored: None, tail: BytesMut::new(), reservation: None }
     }
 
     /// Whether a body of this length would fit now.
@@ -119,11 +141,13 @@ impl<'a> Spool<'a> {
     }
 
     /// Keeps `data` whatever happens. False when it can take no more.
-    pub async fn push(&mut self, data: &[u8]) -> bool {
+    ///
+    /// The last piece needs no shared memory, since a streamed request would hold it as well.
+    pub async fn push(&mut self, data: &[u8], is_last: bool) -> bool {
         self.tail.extend_from_slice(data);
         let (disk, client) = (self.disk, self.client);
         let more = Amount { bytes: self.tail.len() as u64, files: self.stored.is_none().into() };
-        if more.bytes <= self.memory_limit {
+        if more.bytes <= self.memory_limit && (is_last || self.reserve_memory()) {
             return true;
         }
         if !disk.take(client, more) {
@@ -134,7 +158,7 @@ impl<'a> Spool<'a> {
             Stored { file: None, length: 0, taken, disk: disk.clone(), client }
         });
         stored.taken.bytes += more.bytes;
-        let block = self.tail.split().freeze();
+        let block = std::mem::take(&mut self.tail).freeze();
         let (file, offset, copy) = (stored.file.clone(), stored.length, block.clone());
         let write = spawn_blocking(move || {
             let file = file.map_or_else(|| tempfile::tempfile().map(Arc::new), Ok)?;
@@ -152,11 +176,43 @@ impl<'a> Spool<'a> {
                 return false;
             }
         }
+        self.reservation = None;
         true
     }
 
     pub fn into_reader(self) -> SpoolReader {
-        SpoolReader { stored: self.stored.map(Rc::new), tail: self.tail.freeze(), offset: 0, reading: None }
+        let tail = match self.reservation {
+            Some(_reservation) => Bytes::from_owner(CountedTail { bytes: self.tail, _reservation }),
+            None => self.tail.freeze(),
+        };
+        SpoolReader { stored: self.stored.map(Rc::new), tail, offset: 0, reading: None }
+    }
+
+    /// Whether the shared memory covers all that the tail has allocated.
+    fn reserve_memory(&mut self) -> bool {
+        let reserved = self.reservation.as_ref().map_or(0, |reservation| reservation.bytes);
+        let more = self.tail.capacity().saturating_sub(UNCOUNTED_BYTES + reserved);
+        if more == 0 {
+            return true;
+        }
+        if self.disk.0.free_memory.fetch_update(Relaxed, Relaxed, |free| free.checked_sub(more)).is_err() {
+            return false;
+        }
+        self.reservation.get_or_insert_with(|| Reservation { bytes: 0, disk: self.disk.clone() }).bytes +=
+            more;
+        true
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.disk.0.free_memory.fetch_add(self.bytes, Relaxed);
+    }
+}
+
+impl AsRef<[u8]> for CountedTail {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
     }
 }
 

@@ -148,3 +148,32 @@ async fn the_client_that_fills_the_spool_is_streamed_while_another_is_still_buff
         client.read_until(r#""body_bytes":900000"#).await;
     }
 }
+
+#[tokio::test]
+async fn past_the_shared_memory_stalled_bodies_go_to_disk_or_else_are_streamed() {
+    for (spool, is_streamed) in [("1g", false), ("1k", true)] {
+        let roomy = site().annotate("nginx/client-body-buffer-size", "1m");
+        let proxy = postern(&format!("--dialect ingress-nginx --max-spool-size {spool}")).serve(roomy).await;
+        let upload = async || {
+            let mut client = Raw::connect(proxy.http).await;
+            client.send(head("PUT /", "Transfer-Encoding: chunked|")).await;
+            client.send(format!("{:x}\r\n{}\r\n", 900_000, "x".repeat(900_000))).await;
+            client
+        };
+        let (before, mut stalled) = (proxy.process.descriptors(), Vec::new());
+        for _ in 0..60 {
+            stalled.push(upload().await);
+        }
+        // 32 MiB hold 37 at most. Each of the others has a file or a backend connection.
+        until("the rest to leave memory", async || proxy.process.descriptors() >= before + 60 + 20).await;
+        assert_eq!(proxy.backend("app").open_connections() > 0, is_streamed);
+        for mut client in stalled {
+            client.send("0\r\n\r\n").await;
+            client.read_until(r#""body_bytes":900000"#).await;
+        }
+
+        let mut later = upload().await;
+        later.send("0\r\n\r\n").await;
+        later.read_until(r#"["content-length","900000"]"#).await;
+    }
+}
