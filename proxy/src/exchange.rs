@@ -10,7 +10,7 @@ use http::{Response, StatusCode, Version};
 use tokio::time::Instant;
 
 use crate::body::{Next, Part, RequestBody, declared_length};
-use crate::budget::BackendPermit;
+use crate::budget::{BackendPermit, Holder};
 use crate::filter::Filter;
 use crate::handler::Seat;
 use crate::policy::Facts;
@@ -37,10 +37,20 @@ pub struct Exchange {
     pub sent_bytes: u64,
     /// Its place among the client's concurrent requests.
     pub seat: Option<Box<Seat>>,
-    /// Its hold on an HTTP/1 client's connection.
-    occupancy: Option<BackendPermit>,
+    occupancy: Option<Occupancy>,
     /// The proxy itself is the client, asking an auth service that it also serves.
     pub is_errand: bool,
+}
+
+/// An exchange's hold on its client's connection.
+enum Occupancy {
+    Http1 {
+        _permit: BackendPermit,
+    },
+    /// Shared with the connection's other streams to this backend.
+    Http2 {
+        backend: Holder,
+    },
 }
 
 /// How far routing got.
@@ -122,13 +132,21 @@ impl Exchange {
         Caller { address: self.request.client.address, private: &self.connection.private }
     }
 
-    /// Counts an HTTP/1 client's connection against the route's backend, until the exchange ends.
+    /// Counts the client's connection against the route's backend, until the exchange ends.
     pub fn occupy_connection(&mut self) -> Result<(), Reason> {
-        let is_due = self.request.version != Version::HTTP_2 && !self.is_errand && self.occupancy.is_none();
+        let is_due = !self.is_errand && self.occupancy.is_none();
         if let Some(backend) = self.backend().filter(|_| is_due) {
             let (holders, connection) = (backend.holders(self.caller().holder()), &self.connection);
-            let permit = connection.worker.shared.budget.occupy(holders, &connection.activity.status);
-            self.occupancy = Some(permit.ok_or(Reason::Overloaded)?);
+            let (budget, activity) = (connection.worker.shared.budget, &connection.activity);
+            let occupancy = if self.request.version == Version::HTTP_2 {
+                activity
+                    .occupants
+                    .join(budget, holders, &activity.status)
+                    .map(|backend| Occupancy::Http2 { backend })
+            } else {
+                budget.occupy(holders, &activity.status).map(|_permit| Occupancy::Http1 { _permit })
+            };
+            self.occupancy = Some(occupancy.ok_or(Reason::Overloaded)?);
         }
         Ok(())
     }
@@ -168,6 +186,9 @@ impl Drop for Exchange {
             log.write(self, duration);
         }
         worker.recycle(std::mem::take(&mut self.request.headers));
+        if let Some(Occupancy::Http2 { backend }) = self.occupancy {
+            self.connection.activity.occupants.leave(backend);
+        }
         if !self.is_errand {
             self.connection.activity.request_ended(now);
         }

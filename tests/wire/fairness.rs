@@ -1,11 +1,11 @@
 //! One address may use all of a limit, and is the first to give way when another comes.
 
-use testkit::{Backend, Proxy, Raw, Request, until};
+use testkit::{Backend, Proxy, Raw, Request, ingress, until};
 use tokio::io::AsyncWriteExt;
 use tokio::task::JoinSet;
 
 use crate::origin::whole;
-use crate::rig::{Wire, dropped, head, on_each_pairing, recorded};
+use crate::rig::{Wire, dropped, head, on_each, on_each_pairing, recorded};
 use crate::{postern, site};
 
 const HOG: [u8; 4] = [127, 0, 0, 2];
@@ -31,6 +31,68 @@ async fn a_balancer_may_use_every_connection_and_loses_no_request_to_its_own_nex
     assert_eq!(proxy.get("http://a.test/").await.status, 503);
     app.behave(|behaviour| behaviour.hold = false);
     assert!(requests.join_all().await.iter().all(|response| response.outcome() == "app"));
+}
+
+#[tokio::test]
+async fn idle_keep_alive_connections_make_room_before_any_request_does() {
+    on_each([Wire::Http1, Wire::Http1Tls, Wire::Http2, Wire::Http2Tls], async |wire| {
+        let slow = Backend::start("slow");
+        slow.behave(|behaviour| behaviour.hold = true);
+        let other = ingress("other").host("b.test", ["Prefix / -> slow"]);
+        let proxy = postern("--max-connections 16").serve((site(), other, &slow)).await;
+        let waiting: JoinSet<_> = (0..8).map(|_| proxy.get("http://b.test/").into_future()).collect();
+        slow.received(8).await;
+        let mut idle = Vec::new();
+        for _ in 0..24 {
+            let request = wire.request(&proxy, "GET", "/");
+            let mut connection = request.connect().await.unwrap();
+            assert_eq!(connection.send(request).await.unwrap().outcome(), "app");
+            idle.push(connection);
+        }
+        dropped(&proxy, "connection_limit", 16).await;
+        slow.behave(|behaviour| behaviour.hold = false);
+        assert!(waiting.join_all().await.iter().all(|response| response.outcome() == "slow"));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn idle_keep_alive_connections_make_room_when_each_has_its_own_address() {
+    let proxy = postern("--max-connections 8").serve(site()).await;
+    let mut idle = Vec::new();
+    for source in 1..=12 {
+        let request = proxy.get("http://a.test/").source([127, 0, 0, source]);
+        let mut connection = request.connect().await.unwrap();
+        assert_eq!(connection.send(request).await.unwrap().outcome(), "app");
+        idle.push(connection);
+    }
+    dropped(&proxy, "connection_limit", 4).await;
+}
+
+#[tokio::test]
+async fn http2_connections_that_wait_on_a_hung_backend_give_way_to_another_host() {
+    on_each([1, 3], async |streams| {
+        let hung = Backend::start("hung");
+        hung.behave(|behaviour| behaviour.hold = true);
+        let other = ingress("other").host("b.test", ["Prefix / -> hung"]);
+        let proxy = postern("--max-connections 32 --backend-timeout 1h").serve((site(), other, &hung)).await;
+        let (request, mut waiting) = (proxy.get("http://b.test/").h2(), JoinSet::new());
+        for number in 1..=32 {
+            let mut connection = request.connect().await.unwrap();
+            // It has been idle once, and has served another backend.
+            assert_eq!(connection.send(proxy.get("http://a.test/").h2()).await.unwrap().outcome(), "app");
+            for _ in 0..streams {
+                let (mut connection, request) = (connection.share().unwrap(), request.clone());
+                waiting.spawn(async move { drop(connection.stream(request).await) });
+            }
+            hung.received(number * streams).await;
+        }
+        for wire in [Wire::Http2Tls, Wire::Http1, Wire::Http2] {
+            assert_eq!(wire.request(&proxy, "GET", "/").await.outcome(), "app");
+        }
+        proxy.metric(r#"postern_requests_total{reason="overloaded"}"#, |count| count >= streams as f64).await;
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::task::{Context, Poll, Waker};
 
 use foldhash::HashMap;
@@ -22,6 +22,10 @@ const UNLISTED_FRACTION: usize = 8;
 const SMALL_FRACTION: usize = 16;
 /// How many permits are looked at to find one that is not busy.
 const SEARCH: usize = 512;
+/// A holder with this fraction of the limit loses its idle connections even before a larger one loses a busy one.
+const LARGE_FRACTION: usize = 4;
+/// How many of the holders with the most idle connections are looked at.
+const IDLE_HOLDERS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Unit {
@@ -51,7 +55,12 @@ pub struct Permit<'a, const DEPTH: usize> {
 /// What a permit's owner and the ledger tell each other.
 #[derive(Default)]
 pub struct Status {
+    /// In the ledger of client connections.
+    number: AtomicU64,
     is_busy: AtomicBool,
+    /// A keep-alive connection with nothing to read or write. One that has yet to send a request is not idle.
+    is_idle: AtomicBool,
+    is_listed_idle: AtomicBool,
     is_shed: AtomicBool,
     waker: Mutex<Option<Waker>>,
 }
@@ -87,6 +96,9 @@ impl<const DEPTH: usize> Ledger<DEPTH> {
         }
         let (number, status) = (book.next_number, status());
         book.next_number += 1;
+        if self.unit == Unit::Connection {
+            status.number.store(number, Relaxed);
+        }
         book.insert(number, Entry { holders, status: status.clone() });
         permit.listing = Some(Box::new(Listing { number, status, waker: RefCell::new(None) }));
         Some(permit)
@@ -101,6 +113,25 @@ impl<const DEPTH: usize> Ledger<DEPTH> {
         }
     }
 
+    /// Lasts until [`Status::end_idle`]. It takes the lock only the first time, and after a search found it in use.
+    pub fn begin_idle(&self, status: &Status) {
+        status.is_idle.store(true, SeqCst);
+        if !status.is_listed_idle.load(SeqCst)
+            && let Some(book) = &mut *self.book.lock()
+        {
+            status.is_listed_idle.store(true, SeqCst);
+            book.list_idle(status.number.load(Relaxed));
+        }
+    }
+
+    /// Sheds an idle connection for one that was let in past the limit. False if none has to give way.
+    pub fn shed_idle(&self, newcomer: &Status, limit: usize) -> bool {
+        let Some(book) = &mut *self.book.lock() else { return false };
+        let holder = book.entries.get(&newcomer.number.load(Relaxed)).map(|entry| entry.holders[0]);
+        let victim = holder.and_then(|holder| book.idle_victim(holder, limit));
+        self.evict(book, victim)
+    }
+
     pub fn count(&self) -> usize {
         self.count.load(Relaxed)
     }
@@ -110,11 +141,15 @@ impl<const DEPTH: usize> Ledger<DEPTH> {
     }
 
     fn shed(&self, book: &mut Book<DEPTH>, newcomer: &[Holder; DEPTH], limit: usize) -> bool {
-        let search = Search { book, unit: self.unit, small: (limit / SMALL_FRACTION).max(1) };
-        let Some(entry) = search.victim(&book.all, 0, Some(newcomer)).and_then(|number| book.remove(number))
-        else {
-            return false;
-        };
+        let victim = book.idle_victim(newcomer[0], limit).or_else(|| {
+            let search = Search { book, unit: self.unit, small: (limit / SMALL_FRACTION).max(1) };
+            search.victim(&book.all, 0, Some(newcomer))
+        });
+        self.evict(book, victim)
+    }
+
+    fn evict(&self, book: &mut Book<DEPTH>, victim: Option<u64>) -> bool {
+        let Some(entry) = victim.and_then(|number| book.remove(number)) else { return false };
         self.leaving.fetch_add(1, Relaxed);
         entry.status.is_shed.store(true, SeqCst);
         entry.status.waker.lock().take().into_iter().for_each(Waker::wake);
@@ -180,6 +215,10 @@ impl Status {
         self.is_busy.store(is_busy, Relaxed);
     }
 
+    pub fn end_idle(&self) {
+        self.is_idle.store(false, Relaxed);
+    }
+
     pub fn is_shed(&self) -> bool {
         self.is_shed.load(SeqCst)
     }
@@ -197,6 +236,8 @@ struct Book<const DEPTH: usize> {
     next_number: u64,
     entries: HashMap<u64, Entry<DEPTH>>,
     all: Account,
+    /// Every idle connection, and those that have been used again since a search last met them.
+    idle: Account,
 }
 
 struct Entry<const DEPTH: usize> {
@@ -221,8 +262,40 @@ impl<const DEPTH: usize> Book<DEPTH> {
     fn remove(&mut self, number: u64) -> Option<Entry<DEPTH>> {
         let entry = self.entries.remove(&number)?;
         self.all.edit(&entry.holders, &|numbers| numbers.remove(&number));
+        if self.idle.numbers.contains(&number) {
+            self.idle.edit(&entry.holders, &|numbers| numbers.remove(&number));
+        }
         give_back_room(&mut self.entries);
         Some(entry)
+    }
+
+    fn list_idle(&mut self, number: u64) {
+        if let Some(entry) = self.entries.get(&number) {
+            self.idle.edit(&entry.holders, &|numbers| numbers.insert(number));
+        }
+    }
+
+    fn idle_victim(&mut self, newcomer: Holder, limit: usize) -> Option<u64> {
+        loop {
+            let number = *self.idle_account(newcomer, limit)?.numbers.first()?;
+            let Entry { holders, status } = self.entries.get(&number)?;
+            self.idle.edit(holders, &|numbers| numbers.remove(&number));
+            // In this order, so that one that becomes idle just now is either seen here or lists itself again.
+            status.is_listed_idle.store(false, SeqCst);
+            if status.is_idle.load(SeqCst) {
+                return Some(number);
+            }
+        }
+    }
+
+    /// Never that of a smaller holder than the newcomer, or a flood would close everyone else's.
+    fn idle_account(&self, newcomer: Holder, limit: usize) -> Option<&Account> {
+        let size = |holder: &Holder| self.all.within.get(holder).map_or(0, |account| account.numbers.len());
+        let (own, &(most, largest)) = (size(&newcomer), self.all.by_size.last()?);
+        let least = if most > own + 1 { (limit / LARGE_FRACTION).clamp(own, most) } else { own };
+        let idlest = self.idle.by_size.iter().rev().take(IDLE_HOLDERS).map(|(_, holder)| *holder);
+        let mut holders = idlest.chain([largest, newcomer]).filter(|holder| size(holder) >= least);
+        holders.find_map(|holder| self.idle.within.get(&holder))
     }
 }
 
@@ -309,6 +382,28 @@ mod tests {
         drop((first, second));
         assert_eq!((ledger.count(), ledger.leaving()), (0, 0));
         assert!(ledger.book.lock().as_ref().unwrap().all.within.is_empty());
+    }
+
+    #[test]
+    fn an_idle_connection_is_found_behind_any_number_of_busy_ones_but_not_taken_from_a_smaller_holder() {
+        let (ledger, limit) = (Ledger::new(Unit::Connection), 2 * SEARCH);
+        let modest = [ledger.enter([2], limit).unwrap()];
+        let balancer = Vec::from_iter(std::iter::from_fn(|| ledger.enter([1], limit)));
+        for permit in modest.iter().chain(&balancer) {
+            ledger.begin_idle(permit.status().unwrap());
+        }
+        balancer[..1000]
+            .iter()
+            .chain(&balancer[1001..])
+            .for_each(|permit| permit.status().unwrap().end_idle());
+        let mut more = Vec::from_iter(std::iter::from_fn(|| ledger.enter([1], limit)));
+        assert_eq!((more.len(), shed(&balancer)), (1, vec![1000]));
+
+        ledger.begin_idle(balancer[7].status().unwrap());
+        more.extend(ledger.enter([1], limit));
+        assert_eq!((shed(&balancer), shed(&modest)), (vec![7, 1000], vec![]));
+        drop((modest, balancer, more));
+        assert!(ledger.book.lock().as_ref().unwrap().idle.within.is_empty());
     }
 
     #[test]

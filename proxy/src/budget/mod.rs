@@ -8,6 +8,7 @@
 //! requests occupy many, a few more are let in, and their requests then compete by namespace and backend.
 
 mod ledger;
+mod occupants;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 pub use ledger::{Ledger, Permit, Status, Unit};
+pub use occupants::Occupants;
 
 use crate::config::Limits;
 
@@ -39,7 +41,7 @@ pub type BackendPermit = Permit<'static, 3>;
 pub struct Budget {
     limits: Limits,
     clients: Ledger<1>,
-    /// The client connections that can carry nothing else until a backend has finished.
+    /// The client connections that stay open until a backend has finished, once for each such backend.
     occupied: Ledger<3>,
     handshakes: Ledger<1>,
     /// The backend connections that are in use.
@@ -111,8 +113,26 @@ impl Budget {
     /// Devotes a client's connection to a backend. It is the connection that is shed, so nobody need watch this
     /// permit. Without one, the connection must close.
     pub fn occupy(&'static self, holders: BackendHolders, connection: &Arc<Status>) -> Option<BackendPermit> {
-        let is_full = |_| self.clients.count().saturating_sub(self.leaving_clients()) > self.client_limit();
+        let is_full = |_| {
+            let limit = self.client_limit();
+            self.clients.count().saturating_sub(self.leaving_clients()) > limit
+                && !self.clients.shed_idle(connection, limit)
+        };
         self.occupied.enter_with(holders, self.limits.connections, is_full, || connection.clone())
+    }
+
+    /// For an HTTP/2 connection that another backend occupies already, and so needs no more room.
+    pub fn occupy_too(
+        &'static self,
+        holders: BackendHolders,
+        connection: &Arc<Status>,
+    ) -> Option<BackendPermit> {
+        self.occupied.enter_with(holders, self.limits.connections, |_| false, || connection.clone())
+    }
+
+    /// Offers a keep-alive connection as the first to be shed.
+    pub fn begin_idle(&self, connection: &Status) {
+        self.clients.begin_idle(connection);
     }
 
     pub fn admit_handshake(&'static self, address: IpAddr) -> Option<ClientPermit> {

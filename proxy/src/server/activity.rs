@@ -8,12 +8,13 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::tap::HeadTap;
-use crate::budget::Status;
+use crate::budget::{Occupants, Status};
 
 pub struct Activity {
     requests: Cell<u32>,
     /// Of its permit. A client's idle connections are shed before its busy ones.
     pub status: Arc<Status>,
+    pub occupants: Occupants,
     idle_since: Cell<Instant>,
     /// When the first byte of an HTTP/1 head that is still incomplete arrived.
     pub(super) head_since: Cell<Option<Instant>>,
@@ -33,6 +34,7 @@ impl Activity {
     pub(super) fn new(status: Arc<Status>) -> Self {
         Self {
             status,
+            occupants: Occupants::default(),
             requests: Cell::new(0),
             idle_since: Cell::new(Instant::now()),
             head_since: Cell::new(None),
@@ -48,6 +50,7 @@ impl Activity {
     pub fn request_began(&self) {
         self.requests.set(self.requests.get() + 1);
         self.status.set_busy(true);
+        self.status.end_idle();
         self.head_since.set(None);
     }
 

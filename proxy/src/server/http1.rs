@@ -146,12 +146,16 @@ async fn serve_while_busy(socket: ClientSocket) -> Result<Option<ClientSocket>, 
         {
             return Poll::Ready(Stop::Aborted);
         }
+        activity.status.end_idle();
         // An open request has deadlines of its own.
         let (deadline, stop) =
             match (activity.blocked_since.get(), activity.head_since.get(), activity.idle_since()) {
                 (Some(since), _, _) => (since + config.timeouts.stall, Stop::Dropped(Dropped::StallTimeout)),
                 (None, Some(since), _) => (since + config.timeouts.head, Stop::Dropped(Dropped::HeadTimeout)),
-                (None, None, Some(since)) => (since + park_after, Stop::Idle),
+                (None, None, Some(since)) => {
+                    connection.worker.shared.budget.begin_idle(&activity.status);
+                    (since + park_after, Stop::Idle)
+                }
                 (None, None, None) => return Poll::Pending,
             };
         timer.poll_until(cx, deadline).map(|()| stop)

@@ -99,6 +99,10 @@ pub async fn serve(socket: ClientSocket, handshake_deadline: Instant) -> Ending 
                 activity.wake_when_idle.borrow_mut().get_or_insert_with(|| cx.waker().clone());
                 return Poll::Pending;
             };
+            // Not before its first request, nor while the end of a response is unsent.
+            if matches!(idle_limit.1, Dropped::IdleTimeout) && !h2.has_streams() {
+                worker.shared.budget.begin_idle(&activity.status);
+            }
             if let Some((since, ending)) = leaving {
                 // The end of a reply may still be waiting for the client's window.
                 let grace = if h2.has_streams() { timeouts.stall } else { GRACE };
