@@ -17,6 +17,7 @@ mod grpc;
 mod headers;
 mod http2;
 mod limits;
+mod lookups;
 mod retries;
 mod sign_in;
 mod streaming;

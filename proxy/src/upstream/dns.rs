@@ -12,7 +12,8 @@ use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 use tokio::time::{Instant, timeout};
 
 use super::backend::{Backend, Members};
-use crate::spec::{Destination, Reason, Resolution, Via};
+use super::resolver::{self, Lookup, QueueKey};
+use crate::spec::{Destination, Name, Reason, Resolution, Via};
 
 /// The system's resolver does not tell a record's own lifetime.
 const LIFETIME: Duration = Duration::from_secs(10);
@@ -31,6 +32,23 @@ pub struct Lookups {
 struct Schedule {
     due: Option<Instant>,
     failures: u32,
+    /// One that outlasted our patience. It is awaited again, so that a hung name takes only one thread.
+    running: Option<Lookup>,
+}
+
+impl Schedule {
+    async fn resolve(&mut self, queue: QueueKey, host: &Name, port: u16) -> Option<Vec<SocketAddr>> {
+        if let Ok(address) = host.parse() {
+            return Some(vec![SocketAddr::new(address, port)]);
+        }
+        // An answer that came while nobody waited may be of any age.
+        if self.running.as_ref().is_none_or(Lookup::is_finished) {
+            self.running = resolver::start(queue, host.clone(), port).await;
+        }
+        let answer = self.running.as_mut()?.await;
+        self.running = None;
+        answer.ok()
+    }
 }
 
 impl Lookups {
@@ -61,8 +79,9 @@ pub async fn refresh(backend: &Arc<Backend>) {
 
 async fn look_up(backend: Arc<Backend>, members: Arc<Members>, mut schedule: OwnedMutexGuard<Schedule>) {
     let Destination::External { host, port } = &members.destination else { return };
-    let answer = timeout(PATIENCE, tokio::net::lookup_host((&**host, *port))).await;
-    let mut addresses: Vec<SocketAddr> = answer.into_iter().flatten().flatten().collect();
+    let queue = QueueKey { namespace: backend.id.namespace.clone(), has_addresses: !members.is_unresolved() };
+    let answer = timeout(PATIENCE, schedule.resolve(queue, host, *port)).await;
+    let mut addresses = answer.ok().flatten().unwrap_or_default();
     // Most clusters have no route for IPv6.
     if addresses.iter().any(SocketAddr::is_ipv4) {
         addresses.retain(SocketAddr::is_ipv4);

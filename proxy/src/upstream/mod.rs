@@ -9,6 +9,7 @@ pub mod http1;
 mod http2;
 mod pool;
 mod private;
+mod resolver;
 mod retry;
 mod tls;
 
