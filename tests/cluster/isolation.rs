@@ -32,6 +32,7 @@ fn an_external_name_stays_in_its_namespace() {
     check_all![
         no_name_leads_to_another_namespace_or_a_node,
         the_nginx_dialect_keeps_a_shared_service_until_it_is_protected,
+        beside_the_nginx_dialect_no_spelling_or_chain_reaches_a_shared_service,
         external_names_can_be_disabled,
     ];
 }
@@ -242,16 +243,37 @@ async fn the_nginx_dialect_keeps_a_shared_service_until_it_is_protected(cluster:
     // Another controller's Ingress protects it as well as ours.
     let front =
         ingress("front").namespace("bank").class("internal").host("bank.test", ["Prefix / -> shared"]);
-    for name in ["shared.bank.svc", "twin.bank.svc"] {
+    for (name, key, rule) in [
+        ("shared.bank.svc", "nginx/allowlist-source-range", "10.0.0.0/8"),
+        (
+            "twin.bank.svc",
+            "nginx/configuration-snippet",
+            "if ($cookie_s != y) { return 302 https://id.test/; }",
+        ),
+        ("shared.bank.svc", "nginx/modsecurity-snippet", "SecRuleEngine On"),
+    ] {
         proxy.apply((objects(name), &front)).await;
         proxy.expect_soon("http://a.test/ -> shared").await;
-        proxy
-            .apply((objects(name), front.clone().annotate("nginx/allowlist-source-range", "10.0.0.0/8")))
-            .await;
+        proxy.apply((objects(name), front.clone().annotate(key, rule))).await;
         is_refused(&proxy, &format!("/{name}")).await;
         assert_eq!(check(&cluster, flags).await, ["site"]);
     }
     proxy.process.logged("behind an access rule").await;
+}
+
+async fn beside_the_nginx_dialect_no_spelling_or_chain_reaches_a_shared_service(cluster: Cluster) {
+    let shared = on_port_80("shared");
+    run_pod(&cluster, "bank/shared", shared.address.ip(), false).await;
+    let _hosts = Hosts::mount(&format!("{} shared.bank.svc shared.bank hop.shop.svc", shared.address.ip()));
+    let others = (shared.in_namespace("bank"), service("hop").external_name("shared.bank.svc", 80));
+    let flags = "--allow-external-name --controller-class k8s.io/ingress-nginx \
+                 --controller-class postern.dev/ingress-controller";
+    let mut proxy = postern(&cluster).flags(flags).serve(()).await;
+    for name in ["shared.bank.svc", "shared.bank", "hop.shop.svc"] {
+        proxy.apply((site(), service("app").external_name(name, 80), &others)).await;
+        is_refused(&proxy, &format!("/{name}")).await;
+    }
+    assert!(shared.requests().is_empty());
 }
 
 async fn external_names_can_be_disabled(cluster: Cluster) {

@@ -38,6 +38,8 @@ fn only_access_rules_for_a_class_that_we_read_stop_a_command() {
         ("nginx", theirs(("plugins", "crowdsec")), nginx, true),
         ("nginx", theirs(("global-auth-url", "http://id.test/")), nginx, true),
         ("nginx", theirs(("server-snippet", "location = /a { deny all; }")), nginx, true),
+        ("nginx", theirs(("server-snippet", "rewrite ^/admin /denied permanent;")), nginx, true),
+        ("nginx", theirs(("ssl-reject-handshake", "true")), nginx, true),
         ("nginx", theirs(("server-snippet", "add_header A b;")), nginx, false),
         ("nginx", theirs(("enable-modsecurity", "false")), nginx, false),
         ("nginx", theirs(("use-forwarded-headers", "true")), nginx, false),

@@ -28,6 +28,7 @@ async fn the_config_maps_access_rules_guard_routes_at_the_ingress_address() {
         (("block-cidrs", "127.0.0.1"), "403", "403"),
         (("block-user-agents", "~^bot"), "403", "403"),
         (("server-snippet", "location /secret { deny all; }"), "403", "solver"),
+        (("server-snippet", "rewrite ^/secret /denied redirect;"), "302", "solver"),
         (("location-snippet", "deny all;"), "403", "403"),
         (("global-auth-url", &url), "401", "solver"),
         (("global-auth-url", "http://$host/oauth2/auth"), "503", "solver"),

@@ -33,6 +33,8 @@ async fn a_canary_of_another_namespace_takes_only_the_hosts_that_are_shared_with
 async fn a_guests_rule_for_the_whole_host_reaches_only_its_own_paths() {
     let ca = secret("ca", [("ca.crt", &*Authority::new("clients").pem())]).in_namespace("other");
     let mut proxy = dialect().flags("--allow-snippets --enable-ssl-passthrough").serve(()).await;
+    let sibling =
+        annotated("sibling", &[]).created(3).namespace("other").host("a.test", ["Prefix /y -> guest"]);
     for (rule, own_path) in [
         (("server-snippet", "add_header X-A b"), "503"),
         (("server-snippet", "deny all;"), "503"),
@@ -44,7 +46,8 @@ async fn a_guests_rule_for_the_whole_host_reaches_only_its_own_paths() {
         (("server-alias", "b.test"), "guest"),
         (("use-regex", "true"), "guest"),
     ] {
-        proxy.apply((owner(&[]), guest(&[rule]), &ca)).await;
+        proxy.apply((owner(&[]), guest(&[rule]), &sibling, &ca)).await;
+        proxy.expect([format!("https://a.test/y -> {own_path}")]).await;
         let own_path = format!("https://a.test/x -> {own_path}");
         proxy
             .expect([
@@ -103,16 +106,22 @@ async fn when_the_owner_closes_its_host_everyone_on_it_is_told_who_did() {
 async fn an_auth_url_on_the_own_host_needs_a_rule_other_than_the_root() {
     let mut proxy = dialect().serve(()).await;
     let auth = annotated("auth", &[]).created(3).namespace("sso").host("a.test", ["Prefix /oauth2 -> auth"]);
-    let any = annotated("any", &[("use-regex", "true")])
-        .created(3)
-        .host("a.test", ["ImplementationSpecific /(.*) -> any"]);
-    for url in ["http://$host/oauth2/auth", "http://a.test/oauth2/auth?x=$request_uri"] {
-        let admin =
-            annotated("admin", &[("auth-url", url)]).created(2).host("a.test", ["Prefix /admin -> admin"]);
-        proxy.apply((owner(&[]), &admin)).await;
-        proxy.expect(["http://a.test/ -> app", "http://a.test/admin -> 503"]).await;
-        proxy.apply((owner(&[]), &admin, &any)).await;
-        proxy.expect(["http://a.test/ -> any", "http://a.test/admin -> 503"]).await;
+    let any = |path: &str| {
+        let path = format!("ImplementationSpecific {path} -> any");
+        annotated("any", &[("use-regex", "true")]).created(3).host("a.test", [&*path])
+    };
+    let aliased = owner(&[("server-alias", "b.test")]);
+    for origin in ["$host", "a.test", "A.test.", "b.test"] {
+        let url = &format!("http://{origin}/oauth2/auth?x=$request_uri");
+        let admin = annotated("admin", &[("auth-url", url)])
+            .created(2)
+            .host("a.test", ["Prefix /admin/settings -> admin"]);
+        proxy.apply((&aliased, &admin)).await;
+        proxy.expect(["http://a.test/ -> app", "http://a.test/admin/settings -> 503"]).await;
+        for path in ["/(.*)", "/[a-z0-9/]*$"] {
+            proxy.apply((&aliased, &admin, any(path))).await;
+            proxy.expect(["http://a.test/ -> any", "http://a.test/admin/settings -> 503"]).await;
+        }
     }
     assert!(proxy.process.logged("shop/admin").await.contains("add a rule for `/oauth2/auth`"));
 
@@ -125,6 +134,37 @@ async fn an_auth_url_on_the_own_host_needs_a_rule_other_than_the_root() {
     proxy.expect(["http://a.test/admin -> admin"]).await;
     assert_eq!(proxy.backend("auth").requests().pop().unwrap().target, "/oauth2/auth");
     assert!(proxy.backend("forger").requests().is_empty());
+}
+
+#[tokio::test]
+async fn an_auth_url_keeps_the_rule_that_had_it_first() {
+    let api = annotated("api", &[]).created(1).host("a.test", ["Prefix /api -> api"]);
+    let sso =
+        |age| annotated("sso", &[]).created(age).namespace("sso").host("a.test", ["Prefix /api/auth -> sso"]);
+    let admin = annotated("admin", &[("auth-url", "http://$host/api/auth/verify")]).created(3);
+    let admin = admin.host("a.test", ["Prefix /admin -> admin"]);
+    let mut proxy = dialect().serve(()).await;
+    for (age, server) in [(2, "sso"), (4, "api")] {
+        proxy.apply((&api, sso(age), &admin)).await;
+        proxy.expect(["http://a.test/admin -> admin"]).await;
+        assert_eq!(proxy.backend(server).requests().pop().unwrap().target, "/api/auth/verify");
+    }
+    assert_eq!(proxy.backend("sso").requests().len(), 1);
+}
+
+#[tokio::test]
+async fn a_guests_invalid_protected_pattern_closes_none_of_the_owners_paths() {
+    let mut proxy = dialect().serve(()).await;
+    let guest = |name, path: &str, rule: &[(&str, &str)]| {
+        let (path, annotations) =
+            (format!("ImplementationSpecific {path} -> guest"), [rule, &[("use-regex", "true")]]);
+        annotated(name, &annotations.concat()).created(2).namespace("other").host("a.test", [&*path])
+    };
+    let listed = [("allowlist-source-range", "10.0.0.0/8")];
+    proxy.apply([owner(&[]), guest("broken", "/(team|t/(.*)", &listed), guest("open", "/t.*", &[])]).await;
+    proxy.expect(["http://a.test/ -> app", "http://a.test/pay -> pay", "http://a.test/team -> app"]).await;
+    proxy.apply([owner(&[]), guest("broken", "/t/(a|b/(.*)", &listed), guest("open", "/t(.*)", &[])]).await;
+    proxy.expect(["http://a.test/ -> app", "http://a.test/t/a -> 503", "http://a.test/tea -> guest"]).await;
 }
 
 #[tokio::test]
@@ -155,4 +195,10 @@ async fn one_ingress_has_every_backend_of_its_host_verified() {
         proxy.expect(outcomes.map(|(path, outcome)| format!("http://a.test/{path} -> {outcome}"))).await;
         proxy.expect(["http://b.test/unsigned -> unsigned"]).await;
     }
+
+    // On another namespace's host, it decides for its own namespace.
+    let foreign =
+        annotated("foreign", &[]).created(0).namespace("other").host("a.test", ["Exact /o -> foreign"]);
+    proxy.apply((objects(&[("proxy-ssl-secret", "shop/ca")]), foreign)).await;
+    proxy.expect(["http://a.test/signed -> signed", "http://a.test/unsigned -> 502"]).await;
 }

@@ -73,6 +73,23 @@ impl Settings {
         self.closure = self.closure.max(Some(closure));
     }
 
+    /// Whether it may refuse a client. A rule that cannot be honoured counts.
+    pub(crate) fn restricts_access(&self) -> bool {
+        let Self { access, basic_auth, external_auth, snippets, .. } = self;
+        self.closure.is_some()
+            || self.restricts_hosts()
+            || (access.allowed.is_some() || !access.denied.is_empty())
+            || (basic_auth.is_on || basic_auth.secret.is_some() || external_auth.url.is_some())
+            || snippets.path.as_ref().is_some_and(|it| it.may_turn_away())
+    }
+
+    /// The same, for the other Ingresses of its hosts.
+    pub(crate) fn restricts_hosts(&self) -> bool {
+        self.closure == Some(Closure::Hosts)
+            || (self.hosts.authorities.is_some() || self.hosts.demand.flatten().is_some())
+            || self.snippets.server.as_ref().is_some_and(|it| it.may_turn_away())
+    }
+
     /// The target for a path, unless the two are the same: that asks for nothing.
     pub(crate) fn rewrite_of(&self, path: &str) -> Option<&RewriteTarget> {
         self.rewrite_target.as_ref().filter(|target| *target.text != *path)

@@ -43,7 +43,9 @@ pub(super) fn action(
     if let Some(host) = service.and_then(|service| service.spec.external_name.as_ref())
         && dialect == Dialect::Standard
         && translator.allows_external_names(dialect)
-        && names_shared_service(&id.namespace, host, translator.reader.store, translator.options)
+        && names_shared_service((&id.namespace, host), (translator.reader.store, translator.options), |key| {
+            translator.reader.service(key)
+        })
     {
         let diagnostic = shared_service_refused(&translator.ingress.key().sibling(&id.service), host);
         translator.report(Field::Route(rule), diagnostic);

@@ -25,10 +25,11 @@ impl BackendTlsRule {
     }
 }
 
-/// `setters` may decide for the host, oldest first, and `authors` are all that have routes on it.
+/// `owners` may decide for the host, and `guests` for their own namespace. Both are oldest first. `authors` are all
+/// that have routes on the host.
 pub(super) fn apply(
     host: &mut Host,
-    setters: &[&Translated],
+    (owners, guests): (&[&Translated], &[&Translated]),
     authors: &[&Translated],
     pool: &mut Pool,
     diagnostics: &mut Vec<Arc<Diagnostic>>,
@@ -36,9 +37,14 @@ pub(super) fn apply(
     fn rule_of(author: &Translated) -> Option<&BackendTlsRule> {
         author.host_wide.as_deref().map(|wide| &wide.backend_tls)
     }
-    let chosen =
-        setters.iter().find_map(|setter| Some((*setter, rule_of(setter).filter(|it| it.has_secret)?)));
+    fn with_secret<'a>(setter: &&'a Translated) -> Option<(&'a Translated, &'a BackendTlsRule)> {
+        Some((*setter, rule_of(setter).filter(|it| it.has_secret)?))
+    }
+    let (for_all, by_guests) =
+        (owners.iter().find_map(with_secret), Vec::from_iter(guests.iter().filter_map(with_secret)));
     for author in authors.iter().filter(|author| rule_of(author).is_none_or(|own| !own.has_secret)) {
+        let chosen = for_all
+            .or_else(|| by_guests.iter().copied().find(|(it, _)| it.namespace() == author.namespace()));
         let verifies = rule_of(author).is_some_and(|own| own.verifies);
         if chosen.is_none() && !verifies {
             continue;

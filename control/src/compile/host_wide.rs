@@ -1,6 +1,6 @@
 //! The rules that cover a whole host, whichever Ingress each of its routes came from. The oldest Ingress that
 //! sets one decides. A guest, whose paths are merged into another namespace's host, decides none: its access rules
-//! close its own paths unless the host already has them.
+//! close its namespace's paths unless the host already has them.
 
 use std::sync::Arc;
 
@@ -93,21 +93,21 @@ pub(super) fn apply(
     };
     let (owners, guests) = (authors(false), authors(true));
     let setters = Setters::of(&owners);
+    let aliases = Vec::from_iter(setters.0.iter().flat_map(|(_, wide)| &wide.asked.aliases).cloned());
     if !guests.is_empty() {
-        let merged_since =
-            |route: &Route| guests.iter().position(|it| it.ingress.reference() == route.origin.object);
-        auth_routes::remove_intruders(host, merged_since, diagnostics);
+        auth_routes::demote_intruders(host, &aliases, claims, diagnostics);
         report_ignored(&Setters::of(&guests), &setters, &host.pattern, diagnostics);
     }
     // These have routes on the host, and no say in the others'.
     let visitors = Vec::from_iter(guests.iter().copied().chain(lender));
     let is_tls_shared = dialect == Dialect::IngressNginx && !context.globals.backend_tls_per_ingress;
-    let tls_setters = if is_tls_shared { &owners[..] } else { &[] };
+    let tls_setters = if is_tls_shared { (&owners[..], &guests[..]) } else { Default::default() };
     backend_tls::apply(host, tls_setters, &[&owners[..], &visitors].concat(), context.pool, diagnostics);
     let server = snippets::apply(host, dialect, &owners, &visitors, context, diagnostics);
     let client_auth = setters.first(|wide| wide.client_auth.as_ref()).map(|(_, auth)| auth.clone());
     let mut unmet = unmet_demands((&setters, &Setters::of(&guests)), client_auth.as_deref(), diagnostics);
     unmet.extend(snippets::unmet_by_guests(&guests, &owners, &host.pattern, diagnostics));
+    unmet.extend(siblings(&guests, &unmet, &host.pattern, claims, diagnostics));
     if let Some((lender, annotation)) =
         lender.and_then(|it| Some((it, left_behind(it, &owners, client_auth.as_deref())?)))
     {
@@ -138,7 +138,7 @@ pub(super) fn apply(
         }
     }
 
-    auth_routes::close_unserved(host, context.pool, diagnostics);
+    auth_routes::close_unserved(host, &aliases, context.pool, diagnostics);
 
     let mut policies = policies::for_own_replies(dialect, context.globals);
     policies.closed = closed;
@@ -192,6 +192,33 @@ fn announce_closure(
         diagnostics.push(Arc::new(ingress.ingress.blame(Field::Host { rule: rule.position }, diagnostic)));
     }
     host.remark = Some(format!("every path answers 503, because {why}").into());
+}
+
+/// A guest's access rule for the whole host was meant for its namespace's other paths there too.
+fn siblings<'a>(
+    guests: &[&'a Translated],
+    unmet: &[&Translated],
+    host: &HostPattern,
+    claims: &[Claim],
+    diagnostics: &mut Vec<Arc<Diagnostic>>,
+) -> Vec<&'a Translated> {
+    let is_closed = |guest: &&&Translated| {
+        unmet.iter().any(|it| std::ptr::eq(*it, **guest))
+            || guest.host_wide.as_ref().is_some_and(|it| it.closes)
+    };
+    let (culprits, others): (Vec<&&Translated>, Vec<_>) = guests.iter().partition(is_closed);
+    let closed = others.into_iter().filter_map(|guest| {
+        let culprit = culprits.iter().find(|it| it.namespace() == guest.namespace())?.ingress.reference();
+        let rule = claims.iter().find(|it| std::ptr::eq(&**it.ingress, *guest))?.rule.position;
+        let cause = format!(
+            "{culprit} has an access rule for all of `{host}` that cannot be honoured, so its namespace's paths \
+             there answer 503"
+        );
+        let diagnostic = Diagnostic::new(Code::RouteClosed, cause, format!("mend {culprit}"));
+        diagnostics.push(Arc::new(guest.ingress.blame(Field::Host { rule }, diagnostic)));
+        Some(*guest)
+    });
+    closed.collect()
 }
 
 /// Where the host has such a rule already, a younger one had no effect in ingress-nginx either.

@@ -137,17 +137,34 @@ pub(super) fn routes(
         let slash = usize::from(matches!(location.route.path, PathMatch::Prefix(_)));
         (!location.is_exact, Reverse(location.route.path.required_start().len() + slash))
     });
-    let mut routes = Vec::from_iter(redirects.into_iter().chain(locations.into_iter().map(|it| it.route)));
-    if !guests.is_empty() {
-        routes.extend(in_regex_mode(guests, diagnostics));
-        // By length, as in regex mode. Where two plain routes overlap, this keeps their order.
-        routes.sort_by_key(|route| match &route.path {
-            PathMatch::Exact(path) | PathMatch::Prefix(path) => Reverse(path.len() + 1),
-            PathMatch::StartsWith(start) => Reverse(start.len()),
-            PathMatch::Pattern(_) => Reverse(route.origin.declared_path.len()),
-        });
+    let routes = Vec::from_iter(redirects.into_iter().chain(locations.into_iter().map(|it| it.route)));
+    if guests.is_empty() { routes } else { interleave(routes, in_regex_mode(guests, diagnostics)) }
+}
+
+/// Orders guests' `patterns` among the `plain` routes by length, as in regex mode. Each list keeps its own order
+/// where its routes overlap.
+fn interleave(plain: Vec<Arc<Route>>, patterns: Vec<Arc<Route>>) -> Vec<Arc<Route>> {
+    let length = |route: &Route| match &route.path {
+        PathMatch::Exact(path) | PathMatch::Prefix(path) => path.len() + 1,
+        PathMatch::StartsWith(start) => start.len(),
+        // It stands in for an invalid path with that path's start, which may be as little as `/`.
+        PathMatch::Pattern(start)
+            if standard::is_cover(route) && !start.source().ends_with(&*route.origin.declared_path) =>
+        {
+            start.required_start().len()
+        }
+        PathMatch::Pattern(_) => route.origin.declared_path.len(),
+    };
+    let mut ranked = Vec::from_iter(plain.into_iter().map(|route| (length(&route), route)));
+    // No open route may pass a closed one of its namespace.
+    let mut shortest = HashMap::<Name, usize>::default();
+    for route in patterns {
+        let rank = shortest.entry(route.origin.object.namespace.clone()).or_insert(usize::MAX);
+        *rank = length(&route).min(*rank);
+        ranked.push((*rank, route));
     }
-    routes
+    ranked.sort_by_key(|(rank, _)| Reverse(*rank));
+    ranked.into_iter().map(|(_, route)| route).collect()
 }
 
 fn regex_mode_ignored(guest: &Route, spared: &Route) -> Arc<Diagnostic> {

@@ -8,17 +8,20 @@ use std::sync::Arc;
 use proxy::routing::HostMap;
 use proxy::spec::{Door, GatewayListener, Host, HostPattern, Name, ObjectRef, Route, Security, Socket};
 
-use super::gateway::{RouteClaim, RouteClaims};
+use super::gateway::{RouteClaim, RouteClaims, intersection};
 use super::ownership::{Owners, created};
 use super::{Context, Report};
 use crate::objects::Kind;
 use crate::objects::gateway::GROUP;
 use crate::{Code, Diagnostic, Field, NamespacedName};
 
-/// One exact name and its owner.
+/// An exact name or a wildcard, and its owner.
 struct Claimed<'a> {
-    host: &'a HostPattern,
-    name: &'a Name,
+    /// As an Ingress would write it.
+    key: &'a HostPattern,
+    /// As a listener would.
+    host: HostPattern,
+    name: Name,
     claim: &'a RouteClaim,
     owners: &'a Owners<'a>,
     context: &'a Context<'a>,
@@ -43,11 +46,18 @@ pub(super) fn apply(
         return;
     }
     let broad = HostMap::from_iter(broad.iter().map(|host| (&host.pattern, &**host)));
-    let mut names = Vec::from_iter(claims.iter().filter_map(|(host, claim)| match host {
-        HostPattern::Exact(name) => Some(Claimed { host, name, claim, owners, context }),
-        _ => None,
+    let mut names = Vec::from_iter(claims.iter().filter_map(|(key, claim)| {
+        let (host, name) = match key {
+            HostPattern::Exact(name) => (key.clone(), name.clone()),
+            HostPattern::OneLabel(parent) => {
+                (HostPattern::Suffix(parent.clone()), format!("*.{parent}").into())
+            }
+            _ => return None,
+        };
+        Some(Claimed { key, host, name, claim, owners, context })
     }));
-    names.sort_unstable_by_key(|it| it.name);
+    // The broadest first, since it may hide the listener that a narrower one is on.
+    names.sort_unstable_by_key(|it| (!it.is_wildcard(), it.name.len(), it.name.clone()));
 
     let ports = context.options.gateways.public_ports;
     for (door, public_port) in [(Door::Http, ports.http), (Door::Https, ports.https)] {
@@ -58,11 +68,13 @@ pub(super) fn apply(
     for socket in sockets.iter_mut() {
         let is_shared = !matches!(socket.door, Door::Port(_));
         let listeners = HostMap::from_iter(socket.listeners.iter().map(|it| (&it.hostname, it.clone())));
+        let mut wildcards = Vec::new();
         for claimed in &names {
             // An Ingress's exact host comes before every listener.
-            if !is_shared || exact.binary_search_by(|host| host.pattern.cmp(claimed.host)).is_err() {
-                let ingress = broad.find(claimed.name).ok().flatten().filter(|_| is_shared);
-                claimed.reserve(socket, &listeners, ingress.copied(), report);
+            if !is_shared || exact.binary_search_by(|host| host.pattern.cmp(&claimed.host)).is_err() {
+                let ingress =
+                    broad.find(&claimed.name).ok().flatten().filter(|_| is_shared && !claimed.is_wildcard());
+                claimed.reserve(socket, &listeners, ingress.copied(), &mut wildcards, report);
             }
         }
     }
@@ -70,19 +82,25 @@ pub(super) fn apply(
 }
 
 impl Claimed<'_> {
+    fn is_wildcard(&self) -> bool {
+        !matches!(self.host, HostPattern::Exact(_))
+    }
+
+    /// `wildcards` are those already reserved on the socket, whose listeners hide broader ones.
     fn reserve(
         &self,
         socket: &mut Socket,
         listeners: &HostMap<Arc<GatewayListener>>,
         ingress: Option<&Host>,
+        wildcards: &mut Vec<HostPattern>,
         report: &mut Report,
     ) {
-        let has_own = listeners.covering(self.name).any(|it| it.gateway == self.claim.gateway);
+        let has_own = listeners.covering(&self.name).any(|it| it.gateway == self.claim.gateway);
         if !has_own && matches!(socket.door, Door::Port(_)) {
             return;
         }
         let (mut kept, mut is_contested) = (None, false);
-        for listener in listeners.covering(self.name) {
+        for listener in listeners.covering(&self.name) {
             if !self.is_intruder(listener, has_own) {
                 kept = Some(listener);
                 break;
@@ -90,15 +108,16 @@ impl Claimed<'_> {
             is_contested = true;
             self.report(listener, report);
         }
+        is_contested |= kept.is_some() && wildcards.iter().any(|it| intersection(it, &self.host).is_some());
         let mut hosts =
             Vec::from_iter(kept.into_iter().flat_map(|listener| self.hosts_on(listener)).cloned());
         let is_taken = |host: &Host| {
             let mut routes = written(host).peekable();
-            !self.owners.admits_wildcard(self.host, &host.pattern)
+            !self.owners.admits_wildcard(self.key, &host.pattern)
                 || (routes.peek().is_some()
                     && routes.all(|route| self.is_younger_tenant(&route.origin.object)))
         };
-        if hosts.first().is_none_or(|host| host.pattern != *self.host) && ingress.is_some_and(is_taken) {
+        if hosts.first().is_none_or(|host| host.pattern != self.host) && ingress.is_some_and(is_taken) {
             hosts.insert(0, Arc::new(Host::new(self.host.clone(), Vec::new())));
         } else if !is_contested {
             return;
@@ -106,7 +125,8 @@ impl Claimed<'_> {
         let like = kept
             .map_or_else(|| self.empty_listener(socket.door), |listener| GatewayListener::clone(listener));
         let listener = Arc::new(GatewayListener { hostname: self.host.clone(), hosts, ..like });
-        match socket.listeners.binary_search_by(|other| other.hostname.cmp(self.host)) {
+        wildcards.extend(self.is_wildcard().then(|| self.host.clone()));
+        match socket.listeners.binary_search_by(|other| other.hostname.cmp(&self.host)) {
             Ok(position) => socket.listeners[position] = listener,
             Err(gap) => socket.listeners.insert(gap, listener),
         }
@@ -135,18 +155,21 @@ impl Claimed<'_> {
 
     fn admits(&self, namespace: &Name) -> bool {
         *namespace == self.claim.namespace
-            || self.context.options.shared_hosts.iter().any(|it| it.covers(self.host, namespace))
+            || self.context.options.shared_hosts.iter().any(|it| it.covers(self.key, namespace))
     }
 
-    /// Those that cover the name, sorted.
+    /// Those that have a name in common with it, sorted.
     fn hosts_on<'a>(&'a self, listener: &'a GatewayListener) -> impl Iterator<Item = &'a Arc<Host>> {
         let hosts = &listener.hosts;
         let (exact, broad) =
             hosts.split_at(hosts.partition_point(|it| matches!(it.pattern, HostPattern::Exact(_))));
-        let exact =
-            exact.binary_search_by(|it| it.pattern.cmp(self.host)).ok().map(|position| &exact[position]);
-        let covers = |host: &&Arc<Host>| super::gateway::intersection(&host.pattern, self.host).is_some();
-        exact.into_iter().chain(broad.iter().filter(covers))
+        let exact = match exact.binary_search_by(|it| it.pattern.cmp(&self.host)) {
+            Ok(position) => &exact[position..=position],
+            Err(_) if self.is_wildcard() => exact,
+            Err(_) => &[],
+        };
+        let covers = |host: &&Arc<Host>| intersection(&host.pattern, &self.host).is_some();
+        exact.iter().chain(broad).filter(covers)
     }
 
     fn empty_listener(&self, door: Door) -> GatewayListener {
@@ -162,8 +185,8 @@ impl Claimed<'_> {
 
     /// Only a listener that asked for this very name is told.
     fn report(&self, listener: &GatewayListener, report: &mut Report) {
-        if listener.hostname == *self.host || self.hosts_on(listener).any(|it| it.pattern == *self.host) {
-            let (RouteClaim { namespace, gateway, .. }, name) = (self.claim, self.name);
+        if listener.hostname == self.host || self.hosts_on(listener).any(|it| it.pattern == self.host) {
+            let (RouteClaim { namespace, gateway, .. }, name) = (self.claim, &self.name);
             let cause = format!(
                 "`{name}` belongs to the namespace `{namespace}`, which has it on {gateway} at the same address, so the \
                  listener `{}` does not serve it",

@@ -147,8 +147,10 @@ impl Key {
             | "block-referers"
             | "global-auth-url" => !value.trim().is_empty(),
             "server-snippet" | "location-snippet" => {
-                is_refused || words.any(|word| matches!(word, "deny" | "return" | "internal" | "if"))
+                is_refused
+                    || words.any(|word| matches!(word, "deny" | "return" | "internal" | "if" | "rewrite"))
             }
+            "ssl-reject-handshake" => crate::annotations::values::boolean(value) == Ok(true),
             "bind-address" => is_refused,
             _ => is_refused && matches!(self.effect, Effect::Unsupported { is_guard: true, .. }),
         }

@@ -3,12 +3,14 @@
 //! An address is refused only when it is known to be another's, so an outside database needs no permission.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use proxy::spec::Name;
 
 use super::names::ClusterName;
 use super::protected::Protected;
+use crate::objects::Service;
 use crate::store::Owner;
 use crate::{NamespacedName, Options, Provenance, Store};
 
@@ -151,11 +153,27 @@ impl<'a> Isolation<'a> {
 }
 
 /// Where the ingress-nginx dialect is served too, its ExternalNames for shared Services are resolved. This says
-/// whether a route that does not have that dialect names one.
-pub(crate) fn names_shared_service(namespace: &str, host: &str, store: &Store, options: &Options) -> bool {
-    options.may_serve_nginx()
-        && Isolation::new(store, options).applies_to(namespace)
-        && matches!(ClusterName::parse(host), Some(ClusterName::Service(key)) if *key.namespace != *namespace)
+/// whether a route that does not have that dialect leads to one. `service` looks one up.
+pub(crate) fn names_shared_service<'a>(
+    (namespace, mut host): (&str, &'a str),
+    (store, options): (&Store, &Options),
+    mut service: impl FnMut(&NamespacedName) -> Option<&'a Arc<Service>>,
+) -> bool {
+    if !options.may_serve_nginx() || !Isolation::new(store, options).applies_to(namespace) {
+        return false;
+    }
+    for _ in 0..LONGEST_CHAIN {
+        let key = match ClusterName::parse(host) {
+            Some(ClusterName::Service(key)) => key,
+            Some(ClusterName::MaybeService(key)) if service(&key).is_some() => key,
+            _ => return false,
+        };
+        match service(&key).and_then(|it| it.spec.external_name.as_ref()) {
+            Some(next) => host = next,
+            None => return *key.namespace != *namespace,
+        }
+    }
+    false
 }
 
 fn direct(owner: Owner) -> Result<(), Foreign> {

@@ -6,25 +6,15 @@
 use std::net::IpAddr;
 
 use foldhash::HashSet;
-use proxy::spec::Name;
+use proxy::spec::{Name, pattern_states};
 
-use crate::annotations::NGINX;
+use crate::annotations::{self, Canary, Settings, patterns_in};
 use crate::objects::gateway::{Body, Resource, RouteSpec};
 use crate::objects::{EndpointSlice, Ingress, Kind, Service};
 use crate::{NamespacedName, Store};
 
-const ACCESS_ANNOTATIONS: [&str; 8] = [
-    "allowlist-source-range",
-    "auth-secret",
-    "auth-tls-secret",
-    "auth-type",
-    "auth-url",
-    "denylist-source-range",
-    "enable-modsecurity",
-    "whitelist-source-range",
-];
-/// A snippet with one of these in it may deny a request.
-const DENYING_WORDS: [&str; 6] = ["deny", "auth_", "internal", "return 4", "ssl_verify_client", "_lua"];
+/// Past this many states, an Ingress's patterns are not built to see what they do. They count as an access rule.
+const MAX_PATTERN_STATES: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Protected {
@@ -61,16 +51,15 @@ impl Protected {
     fn add_of_ingresses(&mut self, namespace: &str, store: &Store) {
         // The hosts with a rule for the whole host, and those with any rule, which a canary inherits.
         let (mut whole, mut partly) = (HashSet::default(), HashSet::default());
+        let mut ingresses = Vec::new();
         for ingress in store.ingresses_in(namespace) {
-            for name in access_annotations(ingress) {
-                let hosts = ingress.spec.rules.iter().map(|rule| &rule.host);
-                partly.extend(hosts.clone());
-                whole.extend(hosts.filter(|_| matches!(name, "auth-tls-secret" | "server-snippet")));
-            }
+            let (settings, hosts) = (settings_of(ingress), ingress.spec.rules.iter().map(|rule| &rule.host));
+            partly.extend(hosts.clone().filter(|_| settings.restricts_access()));
+            whole.extend(hosts.filter(|_| settings.restricts_hosts()));
+            ingresses.push((ingress, settings.restricts_access()));
         }
-        for ingress in store.ingresses_in(namespace) {
-            let has_rule = access_annotations(ingress).next().is_some();
-            let is_canary = nginx_annotations(ingress).any(|annotation| annotation == ("canary", "true"));
+        for (ingress, has_rule) in ingresses {
+            let is_canary = Canary::is_asked_by(&ingress.metadata.annotations);
             let hosts = if is_canary { &partly } else { &whole };
             let rules = ingress.spec.rules.iter().filter(|rule| has_rule || hosts.contains(&&rule.host));
             let backends = rules.flat_map(|rule| &rule.paths).map(|path| &path.backend);
@@ -93,16 +82,11 @@ impl Protected {
     }
 }
 
-fn nginx_annotations(ingress: &Ingress) -> impl Iterator<Item = (&str, &str)> {
-    ingress.metadata.annotations.iter().filter_map(|(key, value)| Some((key.strip_prefix(NGINX)?, value)))
-}
-
-fn access_annotations(ingress: &Ingress) -> impl Iterator<Item = &str> {
-    let restricts = |(name, value): &(&str, &str)| match name.ends_with("-snippet") {
-        true => DENYING_WORDS.iter().any(|word| value.contains(word)),
-        false => ACCESS_ANNOTATIONS.contains(name) && *value != "false",
-    };
-    nginx_annotations(ingress).filter(restricts).map(|(name, _)| name)
+fn settings_of(ingress: &Ingress) -> Settings {
+    let written = &ingress.metadata.annotations;
+    let patterns = written.iter().flat_map(|(key, value)| patterns_in(key, value));
+    let states: usize = patterns.map(|source| pattern_states(&source)).sum();
+    annotations::parse(written, None, Settings::default(), states <= MAX_PATTERN_STATES).0
 }
 
 fn demands_certificates(route: &Resource, spec: &RouteSpec, store: &Store) -> bool {

@@ -2,11 +2,14 @@
 
 use fancy_regex::Expr;
 use regex_syntax::hir::{Class, Hir, HirKind};
+use regex_syntax::utf8::Utf8Sequences;
 
 use super::pattern::{MAX_SOURCE_BYTES, from_pcre};
 
 /// About the most that an engine accepts. A larger pattern is invalid, and takes no memory.
 const MAX_STATES: usize = 1 << 15;
+/// What is inside a look-around, and what follows it, each get an engine of their own.
+const SUBPATTERN_STATES: usize = 5;
 
 /// About one state for each character, with counted repeats written out. An invalid pattern has none.
 pub fn pattern_states(source: &str) -> usize {
@@ -27,7 +30,9 @@ fn linear(hir: &Hir) -> usize {
         HirKind::Literal(literal) => literal.0.len(),
         HirKind::Repetition(repeat) => repeated(inner, repeat.max.unwrap_or(repeat.min) as usize),
         // Each range takes several states as UTF-8.
-        HirKind::Class(Class::Unicode(class)) => class.ranges().len(),
+        HirKind::Class(Class::Unicode(class)) => {
+            class.iter().flat_map(|it| Utf8Sequences::new(it.start(), it.end())).count()
+        }
         _ => inner.saturating_add(1),
     }
 }
@@ -35,6 +40,7 @@ fn linear(hir: &Hir) -> usize {
 fn backtracking(expr: &Expr) -> usize {
     let inner = expr.children_iter().map(backtracking).fold(0, usize::saturating_add);
     match expr {
+        Expr::LookAround(..) | Expr::AtomicGroup(_) => inner.saturating_add(SUBPATTERN_STATES),
         Expr::Repeat { lo, hi, .. } => repeated(inner, if *hi == usize::MAX { *lo } else { *hi }),
         _ => inner.saturating_add(1),
     }
@@ -55,6 +61,8 @@ mod tests {
         assert!(pattern_states("/([a-z]{1,100}/){1,50}") > 10_000);
         assert!(pattern_states("/(?!x)([a-z]{1,100}/){50,}") > 10_000);
         assert_eq!(pattern_states("((((a{999}){999}){999}){999}){999}"), MAX_STATES);
+        assert!(pattern_states(&r"\b(?=x)[ab]".repeat(14)) > 100);
+        assert!(pattern_states("/(?u)[^/]{1,17}") > 150);
         assert_eq!(pattern_states("/("), 0);
     }
 }

@@ -32,10 +32,14 @@ impl Step {
         }
     }
 
-    /// Also counts a conditional redirect or rewrite, which may well lead to a page for signing in.
+    /// Also counts a conditional rewrite and a redirect of some requests, which may well lead to a page for signing in.
     pub fn may_turn_away(&self) -> bool {
         let diverts = |step: &Self| matches!(step, Self::Redirect { .. } | Self::Rewrite(_) | Self::If(..));
-        self.may_deny() || matches!(self, Self::If(_, steps) if steps.iter().any(diverts))
+        match self {
+            Self::If(_, steps) => self.may_deny() || steps.iter().any(diverts),
+            Self::Rewrite(rewrite) => matches!(rewrite.then, AfterRewrite::Redirect(_)),
+            _ => self.may_deny(),
+        }
     }
 }
 

@@ -186,6 +186,7 @@ async fn a_namespace_without_write_access_holds_up_only_itself_and_its_protected
     let rig = Rig::install(&cluster, "writes", json!({"bridge": {"writeNamespaces": ["writes"]}})).await;
     let admin = rig.site("admin").namespace("denied").host("b.test", ["Prefix /admin -> web"]);
     let admin = admin.annotate("nginx/allowlist-source-range", "10.0.0.0/8");
+    let admin = admin.annotate("postern/share-hosts-with", "writes");
     let site = rig.site("store").host("a.test", ["Prefix / -> web"]);
     let beside = rig.site("beside").host("b.test", ["Prefix / -> web"]);
     let beside = beside.host("c.test", ["Prefix / -> web"]);

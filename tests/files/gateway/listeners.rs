@@ -141,3 +141,17 @@ async fn a_routes_host_is_safe_from_another_namespaces_gateway_at_the_same_addre
         assert!(proxy.get("https://a.test/").try_send().await.is_err(), "it has no HTTPS listener");
     }
 }
+
+#[tokio::test]
+async fn a_routes_wildcard_yields_only_to_narrower_names_of_another_namespaces_gateway() {
+    let mut route = http_route("site", "edge", &["*.a.test"], rules(["-> route"]));
+    route["metadata"]["creationTimestamp"] = "2000-01-01T00:00:00Z".into();
+    let routes = [("thief", &[][..]), ("exact", &["x.a.test"])].map(|(name, hosts)| {
+        let mut route = http_route(name, "narrow", hosts, rules([&*format!("-> {name}")]));
+        route["spec"]["parentRefs"][0]["namespace"] = "zulu".into();
+        route
+    });
+    let others = (gateway("narrow", [listener("http HTTP 80 *.a.test")]), routes).in_namespace("zulu");
+    let proxy = super::serve((super::edge(), &route, others)).await;
+    proxy.expect(["http://p.a.test/ -> route", "http://x.a.test/ -> exact"]).await;
+}

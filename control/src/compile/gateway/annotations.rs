@@ -36,9 +36,5 @@ fn restricts_access(key: &str, value: &str) -> bool {
     let mut settings = Settings::default();
     settings.snippets.are_forbidden = true;
     let (settings, _) = annotations::parse(&[(key, value)].into_iter().collect(), None, settings, false);
-    let Settings { access, basic_auth, external_auth, hosts, backends, closure, .. } = &settings;
-    closure.is_some()
-        || (access.allowed.is_some() || !access.denied.is_empty())
-        || (basic_auth.is_on || basic_auth.secret.is_some() || external_auth.url.is_some())
-        || (hosts.authorities.is_some() || hosts.demand.flatten().is_some() || backends.verify)
+    settings.restricts_access() || settings.backends.verify
 }

@@ -60,7 +60,9 @@ impl Translator<'_> {
             && (self.options.allow_external_name || self.reader.store.provenance() == Provenance::Files);
         if let Some(host) = service.and_then(|service| service.spec.external_name.as_ref())
             && may_be_external
-            && names_shared_service(&key.namespace, host, self.reader.store, self.options)
+            && names_shared_service((&key.namespace, host), (self.reader.store, self.options), |key| {
+                self.reader.service(key)
+            })
         {
             return Err(Fault::from_diagnostic("RefNotPermitted", shared_service_refused(&key, host)));
         }

@@ -68,7 +68,7 @@ impl Guarded {
                 Err(_) => policies.closed = Some(Reason::RouteClosed),
             }
         }
-        auth_routes::close_unserved(&mut host, context.pool, &mut diagnostics);
+        auth_routes::close_unserved(&mut host, &[], context.pool, &mut diagnostics);
         host.policies = (policies != Policies::default()).then(|| context.pool.share(policies));
         Self { _open: open.clone(), host: Arc::new(host), diagnostics }
     }
