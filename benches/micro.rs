@@ -6,11 +6,11 @@ use std::hint::black_box;
 use std::sync::Arc;
 use std::time::Duration;
 
-use control::manifests::{Manifest, fill};
-use control::{Compiler, Options, Store, compile};
+use compiler::manifests::{Manifest, fill};
+use compiler::{Compiler, Options, Store, compile};
 use criterion::{Criterion, criterion_group, criterion_main};
-use proxy::request::{Edge, NormalPath, Peer, Request, other_readings};
-use proxy::routing::Atlas;
+use postern_core::request::{Edge, NormalPath, Peer, Request, other_readings};
+use postern_core::routing::Atlas;
 use shape::Shape;
 use testkit::{Objects, documents, ingress, service};
 

@@ -65,7 +65,7 @@ impl Address {
             let host = request
                 .headers()
                 .get(HOST)
-                .and_then(|host| proxy::request::HostName::parse(host.clone()).ok());
+                .and_then(|host| postern_core::request::HostName::parse(host.clone()).ok());
             exchange(proxy::connect_unverified(tcp, host.unwrap_or_default().name()).await?, request).await
         };
         timeout(PATIENCE, sending).await.map_err(|_| anyhow!("no answer in {PATIENCE:?}"))?
@@ -85,7 +85,7 @@ impl Address {
         let body = body?.map_err(|error| anyhow!("cannot read the answer of {self}: {error}"))?.to_bytes();
         if !status.is_success() {
             let text = String::from_utf8_lossy(&body[..body.len().min(300)]).into_owned();
-            bail!("{self} answered {status}: {}", crate::output::escape(text.trim()));
+            bail!("{self} answered {status}: {}", tools::text::escape(text.trim()));
         }
         serde_json::from_slice(&body).with_context(|| format!("{self} is not a postern admin port"))
     }

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use proxy::observe::LogSink;
+use proxy::telemetry::LogSink;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;

@@ -2,31 +2,21 @@
 
 mod admin;
 mod args;
-mod backends;
-mod bridge;
-mod check;
 mod client;
-mod columns;
-mod completions;
-mod convert;
-mod demo;
-mod diff;
-mod explain;
+mod commands;
 mod logging;
 mod memory;
 mod output;
 #[cfg(test)]
 mod reference;
-mod requests;
-mod routes;
-mod selection;
-mod serve;
 
 use std::io::Write;
 use std::process::ExitCode;
 
-use args::{Arguments, Command};
 use clap::Parser;
+
+use self::commands::{bridge, check, completions, convert, demo, diff, explain, serve, table};
+use crate::commands::{Arguments, Command};
 
 const COULD_NOT_RUN: u8 = 2;
 
@@ -47,8 +37,8 @@ fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
             Command::Demo(flags) => demo::run(flags, &log).await,
             Command::Bridge(flags) => bridge::run(*flags, &log).await,
             Command::Check(flags) => check::run(*flags).await,
-            Command::Routes(flags) => routes::run(*flags).await,
-            Command::Backends(flags) => backends::run(*flags).await,
+            Command::Routes(flags) => table::routes(*flags).await,
+            Command::Backends(flags) => table::backends(*flags).await,
             Command::Completions(flags) => completions::run(&flags),
             Command::Convert(flags) => convert::run(*flags).await,
             Command::Diff(flags) => diff::run(*flags).await,

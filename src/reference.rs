@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use clap::{Arg, CommandFactory};
-use control::Code;
+use compiler::Code;
 use control::bridge::BridgeMetrics;
-use proxy::observe::{Field, METRICS, NGINX_METRICS};
-use proxy::spec::Reason;
+use postern_core::spec::Reason;
+use proxy::telemetry::{Field, METRICS, NGINX_METRICS};
 
-use crate::args::Arguments;
+use crate::commands::Arguments;
 
 #[test]
 fn the_page_of_flags_is_current() {

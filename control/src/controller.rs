@@ -3,31 +3,39 @@
 //! Only a complete table is applied. A change to endpoints alone compiles nothing.
 
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
+use compiler::Loaded;
+use compiler::compile::backends;
+use compiler::destinations::Destinations;
+use compiler::objects::Kind;
+use compiler::{
+    Compiled, Compiler, Diagnostic, Lookups, NamespacedName, Options, Severity, Status, Store,
+    expired_certificates, lint, listings,
+};
 use foldhash::HashSet;
 use k8s_openapi::jiff::Timestamp;
-use proxy::spec::{BackendId, Destination, Resolution, Spec};
-use tokio::sync::mpsc;
+use postern_core::spec::{BackendId, Destination, Resolution, Spec};
+use tokio::sync::{mpsc, oneshot};
 
 use crate::cluster::Cluster;
 use crate::cluster::publish::{Candidacy, Publisher, View};
-use crate::compile::{backends, expired_certificates};
-use crate::configmap::Search;
-use crate::destinations::Destinations;
 use crate::feed::Feed;
+use crate::forgotten_config_map::Search;
 use crate::inspect::Question;
-use crate::objects::Kind;
-use crate::{
-    AddressSource, Compiled, Compiler, Diagnostic, Inspector, Lookups, Metrics, NamespacedName, Options,
-    Publishing, Resignation, Severity, Source, Status, Store, check, listings,
-};
+use crate::{AddressSource, Inspector, Metrics, Publishing, Resignation, Source};
+
+pub type Reviewer = mpsc::Sender<(Resolution, oneshot::Sender<Vec<SocketAddr>>)>;
 
 /// Where tables go. The first `apply` is of a complete table, and no two in a row are equal.
 pub trait Sink {
     fn apply(&self, spec: &Spec);
     fn set_destination(&self, id: &BackendId, destination: Destination);
+
+    /// Each Service's external name must be sent here once it is resolved. The answer is the addresses that may be dialled.
+    fn review_external_names(&self, _reviewer: Reviewer) {}
 
     /// Waits until the table's ports that cannot be opened are other than `known`, and gives them.
     fn unbound_ports(&self, _known: Vec<u16>) -> impl Future<Output = Vec<u16>> + Send {
@@ -65,12 +73,6 @@ pub struct Controller {
     search: Search,
     inspector: Inspector,
     questions: mpsc::Receiver<Question>,
-}
-
-/// What a source held at one moment.
-pub struct Loaded {
-    pub store: Store,
-    pub compiled: Compiled,
 }
 
 /// Reads a source once. Unlike a [`Controller`], it gives up on an API server that keeps failing.
@@ -134,7 +136,7 @@ impl Controller {
         let (mut feed, mut store) = Feed::start(self.source, &self.options, &self.metrics).await?;
         let (reviewer, mut resolutions) = mpsc::channel(1);
         if feed.cluster().is_some() && self.options.checks_endpoints() {
-            Resolution::set_reviewer(reviewer);
+            sink.review_external_names(reviewer);
         }
         let mut compiler = Compiler::new(self.options);
         let mut live = Live {
@@ -194,16 +196,17 @@ impl Controller {
             }
             let unbound = live.sink.unbound_ports(store.unbound_ports().to_vec());
             tokio::select! {
-                () = feed.update(&mut store) => {}
-                ports = unbound => store.set_unbound_ports(ports),
-                Some(question) = self.questions.recv() => live.answer(question, &compiler, &store),
-                Some(resolution) = resolutions.recv() => {
-                    live.destinations.refusals.answer(resolution, &store, compiler.options());
-                }
-                () = publisher.wants_view(), if !is_stale => {
-                    publisher.show(View::new(&store, &compiler, &live.diagnostics, &live.statuses));
-                }
-            }
+                            () = feed.update(&mut store) => {}
+                            ports = unbound => store.set_unbound_ports(ports),
+                            Some(question) = self.questions.recv() => live.answer(question, &compiler, &store),
+                            Some((resolution, permitted)) = resolutions.recv() => {
+                                // The look-up may have timed out.
+            let _ = permitted.send(live.destinations.refusals.answer(resolution, &store, compiler.options()));
+                            }
+                            () = publisher.wants_view(), if !is_stale => {
+                                publisher.show(View::new(&store, &compiler, &live.diagnostics, &live.statuses));
+                            }
+                        }
         }
     }
 }
@@ -226,7 +229,7 @@ impl<S: Sink> Live<S> {
         let Compiled { mut spec, mut diagnostics, lookups, statuses } = compiled;
         let now = Timestamp::now().as_second();
         diagnostics.extend(expired_certificates(&spec, now));
-        diagnostics.extend(check::unusable_authorities(&spec, now).into_iter().map(Arc::new));
+        diagnostics.extend(lint::unusable_authorities(&spec, now).into_iter().map(Arc::new));
         if is_held_back {
             self.report(diagnostics, metrics);
             return false;
@@ -271,7 +274,7 @@ impl<S: Sink> Live<S> {
             Question::Listings(reply) => drop(reply.send(listings(spec, store))),
             Question::Diagnostics(reply) => {
                 let now = Timestamp::now().as_second();
-                drop(reply.send(check::live(&self.diagnostics, spec, &self.statuses, compiler, store, now)));
+                drop(reply.send(lint::live(&self.diagnostics, spec, &self.statuses, compiler, store, now)));
             }
         }
     }

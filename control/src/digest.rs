@@ -6,7 +6,7 @@
 use std::fmt::{self, Write};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use proxy::spec::Spec;
+use postern_core::spec::Spec;
 
 /// Small enough for a float to hold exactly.
 pub(crate) fn digest(spec: &Spec) -> u32 {

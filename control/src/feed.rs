@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use compiler::manifests::{self, Manifest};
+use compiler::{Code, Lookups, Options, Provenance, Store};
 use tokio::sync::mpsc;
 
 use crate::cluster::Cluster;
-use crate::manifests::{self, Follower, Manifest, Snapshot};
-use crate::{Code, Error, Lookups, Metrics, Options, Provenance, Source, Store};
+use crate::files::{Follower, Snapshot};
+use crate::{Error, Metrics, Source};
 
 pub(crate) enum Feed {
     /// Text in memory, which never changes.

@@ -1,16 +1,9 @@
 //! Questions for a running controller. It answers between two changes, and keeps nothing for the purpose.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use proxy::spec::{BackendId, Spec};
+use compiler::{Diagnostic, Listings};
 use tokio::sync::{mpsc, oneshot};
-
-use crate::compile::listed_endpoints;
-use crate::{Diagnostic, ListedEndpoint, Store};
-
-/// Every endpoint that Kubernetes lists for each backend, ready or not.
-pub type Listings = BTreeMap<BackendId, Vec<ListedEndpoint>>;
 
 /// Its methods block, and give `None` once the controller has stopped.
 #[derive(Clone)]
@@ -19,10 +12,6 @@ pub struct Inspector(mpsc::Sender<Question>);
 pub(crate) enum Question {
     Diagnostics(oneshot::Sender<Vec<Arc<Diagnostic>>>),
     Listings(oneshot::Sender<Listings>),
-}
-
-pub fn listings(spec: &Spec, store: &Store) -> Listings {
-    spec.backends.keys().map(|id| (id.clone(), listed_endpoints(id, store))).collect()
 }
 
 impl Inspector {

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use compiler::objects::Kind;
+use compiler::{Code, Diagnostic};
 use parking_lot::Mutex;
+use postern_core::spec::Spec;
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
 use prometheus::{GaugeVec, Histogram, HistogramOpts, IntCounterVec, IntGauge, IntGaugeVec, Opts};
-use proxy::spec::Spec;
 
 use crate::digest::digest;
-use crate::objects::Kind;
-use crate::{Code, Diagnostic};
 
 const NO_LABELS: &[&str] = &[];
 

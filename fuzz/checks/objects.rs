@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use control::annotations::{Annotation, Settings};
-use control::check::check;
-use control::manifests::{Manifest, fill};
-use control::{Loaded, Options, Store, compile};
-use proxy::routing::Atlas;
-use proxy::spec::{Certificate, CertificateError, HeaderRules, TrustRoots, is_reserved_header};
+use compiler::annotations::{Annotation, Settings};
+use compiler::lint::check;
+use compiler::manifests::{Manifest, fill};
+use compiler::{Loaded, Options, Store, compile};
+use postern_core::routing::Atlas;
+use postern_core::spec::{Certificate, CertificateError, HeaderRules, TrustRoots, is_reserved_header};
 
 /// Every annotation reads the input. A refusal changes nothing, and no value touches a framing header.
 pub fn annotations(input: &[u8]) -> bool {

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use control::annotations::POSTERN;
-use control::manifests::{Manifest, fill};
-use control::{Options, Store, compile};
-use proxy::request::{Edge, NormalPath, Peer, Request, RequestTarget, has_dot_segment, other_readings};
-use proxy::routing::Router;
+use compiler::annotations::POSTERN;
+use compiler::manifests::{Manifest, fill};
+use compiler::{Options, Store, compile};
+use postern_core::request::{
+    Edge, NormalPath, Peer, Request, RequestTarget, has_dot_segment, other_readings,
+};
+use postern_core::routing::Router;
 
 /// The normal form is what a plain reference gives, and any part of it can be given back as it was sent.
 pub fn path(input: &[u8]) -> bool {
@@ -51,7 +53,7 @@ pub fn rewrite(input: &[u8]) -> bool {
         ROUTER.with(|router| router.site("a.test").ok().flatten().cloned()).expect("the host is routed");
     let route = &site.routes()[site.route(&request).expect("the last route takes every path")];
     let matched = request.path().to_vec();
-    let Ok(()) = proxy::policy::decide(&site, &mut request).outcome else { return false };
+    let Ok(()) = postern_core::policy::decide(&site, &mut request).outcome else { return false };
     let sent = request.current_target();
 
     let (prefix, replacement) = REWRITES

@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 use http::{HeaderName, HeaderValue};
-use proxy::policy::prepare_headers;
-use proxy::request::{Edge, HostName, Peer, Request};
-use proxy::spec::{Action, ObjectRef, Origin, PathMatch, Reason, Route, Rule};
+use postern_core::policy::prepare_headers;
+use postern_core::request::{Edge, HostName, Peer, Request};
+use postern_core::spec::{Action, ObjectRef, Origin, PathMatch, Reason, Route, Rule};
 
 use super::lines;
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use control::snippets::{Context, Existing, Ranking, Snippet};
-use proxy::spec::{
+use compiler::snippets::{Context, Existing, Ranking, Snippet};
+use postern_core::spec::{
     Action, ObjectRef, Origin, PathMatch, Policies, Reason, Route, Rule, Verdict, is_reserved_header,
 };
 

@@ -2,9 +2,9 @@
 
 use bytes::BytesMut;
 use http::{HeaderMap, Method};
+use postern_core::request::is_unusual_in_target;
+use postern_core::spec::is_reserved_header;
 use proxy::parsers::{Decoded, Decoder, HeadReader, HeadTap, parse_proxy_header};
-use proxy::request::is_unusual_in_target;
-use proxy::spec::is_reserved_header;
 
 const STEPS: [usize; 2] = [1, 7];
 

@@ -1,11 +1,12 @@
-//! The operator's settings. They are fixed for the life of the process, unlike a [`Spec`](crate::spec::Spec).
+//! The operator's settings. They are fixed for the life of the process, unlike a [`Spec`](postern_core::spec::Spec).
 
 use std::net::SocketAddr;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
-use crate::observe::{AccessLogConfig, NginxIdentity};
-use crate::request::Edge;
+use postern_core::request::Edge;
+
+use crate::telemetry::{AccessLogConfig, NginxIdentity};
 
 #[derive(Clone, Debug)]
 pub struct Config {

@@ -8,7 +8,7 @@ use clap::Args;
 use http::HeaderMap;
 use http::header::HOST;
 use ipnet::IpNet;
-use proxy::request::HostName;
+use postern_core::request::HostName;
 
 use crate::args::network;
 

@@ -4,15 +4,14 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, UNIX_EPOCH};
 
 use control::Inspector;
+use postern_core::spec::{ServedCertificate, Spec};
 use proxy::Proxy;
-use proxy::spec::{ServedCertificate, Spec};
 use serde::Serialize;
-
-use crate::backends::Backends;
-use crate::check::Finding;
-use crate::explain::{Explanation, Model, Question};
-use crate::routes::Routes;
-use crate::selection::Selection;
+use tools::backends::{Backends, Seen};
+use tools::check::Finding;
+use tools::explain::{Explanation, Model, Question};
+use tools::routes::Routes;
+use tools::selection::Selection;
 
 /// One table, for one answer.
 pub struct Live {
@@ -67,7 +66,13 @@ impl Live {
 
     pub fn backends(&self, selection: &Selection) -> Option<Backends> {
         let listings = self.inspector.listings()?;
-        Some(Backends::new(&self.spec, &listings, selection, Some((&self.proxy, self.version))))
+        let seen = |endpoint: &proxy::Endpoint| Seen {
+            answered: endpoint.has_answered(),
+            last_failure: endpoint.last_failure().map(|reason| reason.name().to_owned()),
+            ejected: endpoint.is_ejected(),
+        };
+        let observer = |id: &_| self.proxy.endpoints(id).iter().map(|it| (it.address, seen(it))).collect();
+        Some(Backends::new(&self.spec, &listings, selection, Some((&observer, self.version))))
     }
 
     pub fn certificates(&self) -> Certificates {

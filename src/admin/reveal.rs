@@ -2,10 +2,10 @@
 
 use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY};
 use http::{HeaderValue, StatusCode, Uri};
+use tools::explain::Question;
 
 use super::live::Live;
 use super::{Reply, page, reply, text};
-use crate::explain::Question;
 
 /// `None` once the controller has stopped.
 pub fn answer(live: &Live, uri: &Uri) -> Option<Reply> {

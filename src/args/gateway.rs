@@ -1,7 +1,8 @@
 //! The flags that say which Gateways are ours, and at which address each is served.
 
 use clap::Args;
-use control::{GatewayOptions, NamespacedName, Options, Source};
+use compiler::{GatewayOptions, NamespacedName, Options};
+use control::Source;
 
 #[derive(Args)]
 #[command(next_help_heading = "Gateways")]
@@ -48,14 +49,14 @@ pub fn with_own_addresses(mut options: Options, source: &Source, named: Option<&
 }
 
 pub fn namespace_or_all(text: &str) -> Result<String, &'static str> {
-    let is_valid = text == "*" || (control::is_dns_name(text) && !text.contains('.'));
+    let is_valid = text == "*" || (compiler::is_dns_name(text) && !text.contains('.'));
     is_valid.then(|| text.to_owned()).ok_or("write namespaces' names, such as `shop,blog`, or `*` for all")
 }
 
 /// The API server would refuse any other in a status.
 fn controller(text: &str) -> Result<String, &'static str> {
     let is_valid =
-        text.split_once('/').is_some_and(|(domain, path)| control::is_dns_name(domain) && !path.is_empty());
+        text.split_once('/').is_some_and(|(domain, path)| compiler::is_dns_name(domain) && !path.is_empty());
     is_valid
         .then(|| text.to_owned())
         .ok_or("write a domain and a path, such as `example.com/gateway-controller`")

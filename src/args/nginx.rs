@@ -2,7 +2,7 @@
 
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Args};
-use control::{NamespacedName, Options};
+use compiler::{NamespacedName, Options};
 
 #[derive(Args)]
 #[command(next_help_heading = "ingress-nginx")]

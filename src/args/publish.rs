@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use clap::{ArgAction, Args};
-use control::{Address, AddressSource, Election, NamespacedName, Publishing};
+use compiler::NamespacedName;
+use control::{Address, AddressSource, Election, Publishing};
 
 use super::values::duration;
 
@@ -80,7 +81,9 @@ impl ElectionFlags {
 }
 
 fn name(text: &str) -> Result<String, &'static str> {
-    control::is_dns_name(text).then(|| text.to_owned()).ok_or("write lower-case letters, digits, `-` and `.`")
+    compiler::is_dns_name(text)
+        .then(|| text.to_owned())
+        .ok_or("write lower-case letters, digits, `-` and `.`")
 }
 
 fn lease(text: &str) -> Result<Duration, String> {

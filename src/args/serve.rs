@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use clap::{Args, Parser, ValueEnum};
 use ipnet::IpNet;
+use postern_core::request::{Edge, PublicPorts};
 use proxy::config::Config;
-use proxy::observe::{AccessLogConfig, Field, LogFormat, NginxIdentity};
-use proxy::request::{Edge, PublicPorts};
+use proxy::telemetry::{AccessLogConfig, Field, LogFormat, NginxIdentity};
 
 use super::limits::{LimitFlags, TimeoutFlags};
 use super::publish::PublishFlags;
@@ -194,7 +194,7 @@ impl PortFlags {
     }
 
     /// For a command that reads a table and serves nothing.
-    pub fn offline(&self, mut options: control::Options) -> control::Options {
+    pub fn offline(&self, mut options: compiler::Options) -> compiler::Options {
         (options.gateways.public_ports, options.gateways.is_offline) = (self.public(), true);
         options
     }

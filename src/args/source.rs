@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use control::{ClusterSource, Dialect, NamespacedName, Options, SharedHost, Source};
+use compiler::{Dialect, NamespacedName, Options, SharedHost};
+use control::{ClusterSource, Source};
 
 use super::gateway::{GatewayFlags, namespace_or_all};
 use super::nginx::{NginxFlags, Switch};

@@ -17,7 +17,7 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
 }
 
 pub fn network(text: &str) -> Result<IpNet, String> {
-    proxy::spec::parse_network(text.trim())
+    postern_core::spec::parse_network(text.trim())
         .ok_or_else(|| "write an address or a CIDR range, such as `10.0.0.0/8`".to_owned())
 }
 

@@ -270,7 +270,7 @@ async fn beside_the_nginx_dialect_no_spelling_or_chain_reaches_a_shared_service(
                  --controller-class postern.dev/ingress-controller";
     let mut proxy = postern(&cluster).flags(flags).serve(()).await;
     for name in ["shared.bank.svc", "shared.bank", "hop.shop.svc"] {
-        proxy.apply((site(), service("app").external_name(name, 80), &others)).await;
+        proxy.apply((site().class("postern"), service("app").external_name(name, 80), &others)).await;
         is_refused(&proxy, &format!("/{name}")).await;
     }
     assert!(shared.requests().is_empty());

@@ -236,7 +236,7 @@ fn popular_applications_get_no_false_alarm() {
         crate::applications::all(),
         "--dialect ingress-nginx --allow-snippets --enable-ssl-passthrough",
     );
-    let analyses = control::Code::ALL.iter().filter(|code| code.is_found_on_request());
+    let analyses = compiler::Code::ALL.iter().filter(|code| code.is_found_on_request());
     for code in analyses.map(|code| code.name()) {
         assert!(!codes(&report).iter().any(|found| found.starts_with(code)), "{code} in {report:#}");
     }

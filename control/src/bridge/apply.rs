@@ -6,9 +6,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use compiler::objects::Kind;
+use compiler::{NamespacedName, convert, is_dns_name};
 use foldhash::{HashMap, HashSet};
 use http::{Method, StatusCode};
-use proxy::spec::Name;
+use postern_core::spec::Name;
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -20,8 +22,6 @@ use super::plan::{Entry, Plan, Step};
 use crate::cluster::api::{ApiError, collection, items};
 use crate::cluster::publish::events::{self, Event};
 use crate::cluster::publish::{Statuses, Writer, next_view};
-use crate::objects::Kind;
-use crate::{NamespacedName, convert, is_dns_name};
 
 /// A step is repeated after a quarter of the time for which it has been tried, within these bounds. The first is
 /// also the time that a watch has to show our write.

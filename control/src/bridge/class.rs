@@ -7,16 +7,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use compiler::annotations::Canary;
+use compiler::objects::{Ingress, IngressClass, Kind};
+use compiler::{Code, Diagnostic, Lookups, NamespacedName, Options, Store};
 use foldhash::HashMap;
-use proxy::spec::Name;
+use postern_core::spec::Name;
 
 use super::Setup;
 use super::config::Binding;
 use super::draft::{Draft, Guards, Pass};
 use super::screen::{class_of, screen};
-use crate::annotations::Canary;
-use crate::objects::{Ingress, IngressClass, Kind};
-use crate::{Code, Diagnostic, Lookups, Metrics, NamespacedName, Options, Store};
+use crate::Metrics;
 
 /// The configured classes whose IngressClass names our controller.
 #[derive(Default)]

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use proxy::spec::Name;
+use compiler::annotations::BRIDGE;
+use compiler::diagnostic::quoted;
+use compiler::manifests::settings;
+use compiler::{Diagnostic, NamespacedName, is_dns_name};
+use postern_core::spec::Name;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
-
-use crate::annotations::BRIDGE;
-use crate::diagnostic::quoted;
-use crate::manifests::settings;
-use crate::{Diagnostic, NamespacedName, is_dns_name};
 
 const MAX_PARENTS: usize = 16;
 const MAX_LABEL_BYTES: usize = 63;

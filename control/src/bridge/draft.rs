@@ -3,19 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use compiler::annotations::{BRIDGE, NGINX, POSTERN};
+use compiler::convert::{self, Finding, RuleSet, Settings, Shield};
+use compiler::objects::{Ingress, IngressClass, Kind, Object};
+use compiler::{Code, Diagnostic, Field, Lookups, Options, Severity, Store, compile};
 use foldhash::HashMap;
-use proxy::spec::{Name, ObjectRef};
+use postern_core::spec::{Name, ObjectRef};
 
-use super::Setup;
 use super::config::Binding;
 use super::note::Note;
 use super::route::Route;
 use super::screen::Screened;
-use super::shape;
-use crate::annotations::{BRIDGE, NGINX, POSTERN};
-use crate::convert::{self, Finding, RuleSet, Settings, Shield};
-use crate::objects::{Ingress, IngressClass, Kind, Object};
-use crate::{Code, Diagnostic, Field, Lookups, Options, Severity, Store, compile};
+use super::{Setup, shape};
 
 #[derive(Default)]
 pub(super) struct Draft {

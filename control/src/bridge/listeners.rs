@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use proxy::spec::Name;
+use compiler::objects::Kind;
+use compiler::objects::gateway::Listener;
+use compiler::{NamespacedName, Store};
+use postern_core::spec::Name;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -11,9 +14,6 @@ use super::note::Note;
 use super::route::Route;
 use crate::cluster::api::items;
 use crate::cluster::publish::Addresses;
-use crate::objects::Kind;
-use crate::objects::gateway::Listener;
-use crate::{NamespacedName, Store};
 
 pub(super) type Gateways = BTreeMap<NamespacedName, Gateway>;
 

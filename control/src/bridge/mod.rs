@@ -20,8 +20,10 @@ mod shape;
 use std::sync::Arc;
 use std::time::Duration;
 
+use compiler::objects::Kind;
+use compiler::{Options, Provenance, Store, convert};
 use foldhash::HashSet;
-use proxy::spec::Name;
+use postern_core::spec::Name;
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
@@ -34,9 +36,8 @@ use self::plan::{Plan, World};
 use self::route::Existing;
 use crate::cluster::publish::{Mandate, Writer};
 use crate::cluster::{Cluster, Mirror};
-use crate::configmap::Search;
-use crate::objects::Kind;
-use crate::{ClusterSource, Election, Error, Options, Provenance, Resignation, Store, convert};
+use crate::forgotten_config_map::Search;
+use crate::{ClusterSource, Election, Error, Resignation};
 
 /// A plan costs a pass over every route, so a storm of changes gets no more than one in this time.
 const PLAN_INTERVAL: Duration = Duration::from_millis(100);

@@ -2,10 +2,11 @@
 
 use std::fmt::Display;
 
-use crate::Diagnostic;
+use compiler::Diagnostic;
+use compiler::convert::Finding;
+use compiler::objects::Ingress;
+
 use crate::cluster::publish::events::{self, Event};
-use crate::convert::Finding;
-use crate::objects::Ingress;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Note {

@@ -2,13 +2,13 @@
 //!
 //! Bridges may share a `controllerName`. A route belongs to the one that maps the class in its annotation.
 
-use proxy::spec::Name;
+use compiler::NamespacedName;
+use compiler::objects::Ingress;
+use postern_core::spec::Name;
 
 use super::plan::{Step, World};
 use super::route::Existing;
 use super::screen::class_of;
-use crate::NamespacedName;
-use crate::objects::Ingress;
 
 /// A deletion, with what must be confirmed first, since one watch may only be behind another.
 pub(super) struct Orphan {

@@ -7,8 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
+use compiler::convert::{self, Shield};
+use compiler::objects::Ingress;
+use compiler::{NamespacedName, Store};
 use http::Method;
-use proxy::spec::Name;
+use postern_core::spec::Name;
 use serde_json::{Value, json};
 
 use super::class::Classes;
@@ -19,9 +22,6 @@ use super::note::Note;
 use super::orphans::Orphan;
 use super::route::{Acceptance, Existing, Route};
 use crate::cluster::publish::{Addresses, Seen, in_status};
-use crate::convert::Shield;
-use crate::objects::Ingress;
-use crate::{NamespacedName, Store, convert};
 
 #[derive(Default)]
 pub(super) struct Plan {

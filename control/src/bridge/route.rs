@@ -1,19 +1,19 @@
 //! An HTTPRoute as we want it and as the cluster has it. Both are JSON with the API's defaults written out, so that
 //! equal routes compare equal, and a field that someone else added is seen.
 
-use proxy::spec::Name;
+use compiler::NamespacedName;
+use compiler::annotations::BRIDGE;
+use compiler::convert::api::{GROUP, Match};
+use compiler::convert::{RuleSet, Shield, fits_a_route};
+use compiler::objects::{Ingress, Kind};
+use postern_core::spec::Name;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::config::Parent;
 use super::note::Note;
 use super::screen::class_of;
-use crate::NamespacedName;
-use crate::annotations::BRIDGE;
 use crate::cluster::api::items;
-use crate::convert::api::{GROUP, Match};
-use crate::convert::{RuleSet, Shield, fits_a_route};
-use crate::objects::{Ingress, Kind};
 
 const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "ingress-gateway-bridge");
 

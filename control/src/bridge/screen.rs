@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
+use compiler::Field;
+use compiler::annotations::{BRIDGE, LEGACY_CLASS, POSTERN, needs_last_valid};
+use compiler::diagnostic::quoted;
+use compiler::objects::Ingress;
 use foldhash::HashMap;
 
 use super::config::{Binding, TlsPolicy};
 use super::note::Note;
-use crate::Field;
-use crate::annotations::{BRIDGE, LEGACY_CLASS, POSTERN, needs_last_valid};
-use crate::diagnostic::quoted;
-use crate::objects::Ingress;
 
 pub(super) struct Screened {
     /// Without its invalid header rules. A compile would close its paths for those, which looks like a protection.

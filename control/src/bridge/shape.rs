@@ -3,14 +3,14 @@
 //! The names are ingress-gateway-bridge's, so either program can take over from the other.
 
 use aws_lc_rs::digest::{SHA256, digest};
-use proxy::spec::Name;
+use compiler::convert::api::{Filter, Redirect, Rule};
+use compiler::convert::{RuleSet, Schemes, Shield};
+use compiler::objects::Ingress;
+use postern_core::spec::Name;
 
 use super::config::Binding;
 use super::note::Note;
 use super::route::Route;
-use crate::convert::api::{Filter, Redirect, Rule};
-use crate::convert::{RuleSet, Schemes, Shield};
-use crate::objects::Ingress;
 
 const MAX_STEM_BYTES: usize = 39;
 const DIGEST_BYTES: usize = 8;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use compiler::objects::Kind;
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use http::request::Builder;
 use http::{Method, Request, StatusCode};
@@ -19,7 +20,6 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::objects::Kind;
 use crate::{ClusterSource, Error};
 
 pub(crate) const JSON: &str = "application/json";

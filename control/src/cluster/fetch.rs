@@ -3,15 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use compiler::NamespacedName;
+use compiler::objects::{Kind, Object};
 use http::StatusCode;
 use tokio::sync::{Notify, Semaphore, mpsc};
 
-use super::Event;
 use super::api::{Api, ApiError, JSON, collection};
 use super::backoff::Backoff;
-use super::item;
-use crate::NamespacedName;
-use crate::objects::{Kind, Object};
+use super::{Event, item};
 
 const CONCURRENT_FETCHES: usize = 16;
 /// A server error that comes this often for one object is about the object, such as one that cannot be decrypted.

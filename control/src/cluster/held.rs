@@ -8,8 +8,11 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use compiler::objects::{EndpointSlice, Kind, Object, Pod};
+use compiler::store::Owner;
+use compiler::{NamespacedName, Store};
 use foldhash::HashMap;
-use proxy::spec::Name;
+use postern_core::spec::Name;
 use serde::Deserialize;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
@@ -17,9 +20,6 @@ use tokio::time::timeout;
 
 use super::Event;
 use super::api::{Api, JSON, collection};
-use crate::objects::{EndpointSlice, Kind, Object, Pod};
-use crate::store::Owner;
-use crate::{NamespacedName, Store};
 
 /// After this the slice is used as we know it, and a late answer still counts.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -1,12 +1,11 @@
 //! One object from a list or a watch, decoded on its own so that a bad one costs only itself.
 
+use compiler::objects::gateway::StatusPrint;
+use compiler::objects::{Identity, Kind, Object};
+use compiler::{Code, Diagnostic, NamespacedName};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-
-use crate::objects::gateway::StatusPrint;
-use crate::objects::{Identity, Kind, Object};
-use crate::{Code, Diagnostic, NamespacedName};
 
 pub(super) struct Item {
     pub key: NamespacedName,

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use compiler::NamespacedName;
+use compiler::objects::Kind;
 use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -9,8 +11,7 @@ use tokio::task::JoinSet;
 use super::item::{Content, Item};
 use super::watch::Watch;
 use super::{Cluster, Event, QUEUE};
-use crate::objects::Kind;
-use crate::{ClusterSource, NamespacedName};
+use crate::ClusterSource;
 
 pub(crate) struct Mirror<T> {
     /// `None` until the first list has come.

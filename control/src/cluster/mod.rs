@@ -16,6 +16,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use compiler::key::is_dns_name;
+use compiler::objects::{Kind, Object, Pod};
+use compiler::{Diagnostic, Lookups, NamespacedName, Options, Store};
 use foldhash::HashSet;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -28,9 +31,7 @@ use self::item::{Content, Item};
 pub(crate) use self::mirror::Mirror;
 use self::referenced::Referenced;
 use self::watch::Watch;
-use crate::key::is_dns_name;
-use crate::objects::{Kind, Object, Pod};
-use crate::{ClusterSource, Diagnostic, Error, Lookups, Metrics, NamespacedName, Options, Store};
+use crate::{ClusterSource, Error, Metrics};
 
 /// The kinds that are watched by metadata, and fetched only when something refers to them.
 const ON_DEMAND: [Kind; 2] = [Kind::Secret, Kind::ConfigMap];

@@ -3,14 +3,15 @@
 
 use std::sync::Arc;
 
+use compiler::objects::{Kind, Object, Secret};
+use compiler::{Lookups, NamespacedName, Store};
 use foldhash::{HashMap, HashSet};
 use tokio::sync::Notify;
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::fetch::{Fetched, Fetcher};
 use super::item::{Content, Item};
-use crate::objects::{Kind, Object, Secret};
-use crate::{ClusterSource, Lookups, NamespacedName, Store};
+use crate::ClusterSource;
 
 pub(super) struct Referenced {
     kind: Kind,

@@ -4,6 +4,7 @@
 
 use std::time::{Duration, Instant};
 
+use compiler::objects::Kind;
 use http::StatusCode;
 use http_body_util::BodyExt;
 use serde::Deserialize;
@@ -16,7 +17,6 @@ use super::api::{Api, ApiError, JSON, METADATA, collection_in, items};
 use super::backoff::Backoff;
 use super::item::{self, Item};
 use super::{Event, ON_DEMAND};
-use crate::objects::Kind;
 use crate::{ClusterSource, Metrics};
 
 const FIRST_PAGE: usize = 500;

@@ -7,12 +7,12 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, LazyLock};
 
 use arc_swap::{ArcSwap, Guard};
+use postern_core::spec::{BackendId, Destination, Reason};
 
 use super::balance::{self, Choice};
 use super::dns::Lookups;
 use super::endpoint::Endpoint;
-use crate::budget::{BackendHolders, Holder, Ledger, Permit, Unit};
-use crate::spec::{BackendId, Destination, Reason};
+use crate::net::budget::{BackendHolders, Holder, Ledger, Permit, Unit};
 
 /// A request earns one token and sending one again costs five, so repeats add at most a fifth to the load.
 const RESEND_COST: u32 = 5;

@@ -115,7 +115,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::spec::Reason;
+    use postern_core::spec::Reason;
 
     fn endpoints(count: u16) -> Vec<Arc<Endpoint>> {
         (0..count).map(|port| Arc::new(Endpoint::new(([192, 0, 2, 1], port).into()))).collect()

@@ -3,19 +3,30 @@
 //! Only a backend with no address yet makes its requests wait. Otherwise look-ups run beside the traffic.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
+use postern_core::spec::{Destination, Name, Reason, Resolution, Via};
+use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 
 use super::backend::{Backend, Members};
 use super::resolver::{self, Lookup, QueueKey};
-use crate::spec::{Destination, Name, Reason, Resolution, Via};
 
 /// The system's resolver does not tell a record's own lifetime.
+/// Answers with the addresses that may be dialled.
+type Reviewer = mpsc::Sender<(Resolution, oneshot::Sender<Vec<SocketAddr>>)>;
+
+/// One for the process, as the resolver is.
+static REVIEWER: OnceLock<Reviewer> = OnceLock::new();
+
+/// From now on, no address of a Service's external name is dialled until `reviewer` permits it.
+pub fn review_external_names(reviewer: Reviewer) {
+    REVIEWER.get_or_init(|| reviewer);
+}
+
 const LIFETIME: Duration = Duration::from_secs(10);
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -89,13 +100,11 @@ async fn look_up(backend: Arc<Backend>, members: Arc<Members>, mut schedule: Own
     addresses.sort_unstable();
     addresses.dedup();
     let mut is_refused = false;
-    if let Some(reviewer) =
-        Resolution::reviewer().filter(|_| backend.id.via != Via::Dns && !addresses.is_empty())
-    {
+    if let Some(reviewer) = REVIEWER.get().filter(|_| backend.id.via != Via::Dns && !addresses.is_empty()) {
         let (permitted, verdict) = oneshot::channel();
-        let resolution = Resolution { backend: backend.id.clone(), host: host.clone(), addresses, permitted };
+        let resolution = Resolution { backend: backend.id.clone(), host: host.clone(), addresses };
         let review = async {
-            reviewer.send(resolution).await.ok()?;
+            reviewer.send((resolution, permitted)).await.ok()?;
             verdict.await.ok()
         };
         // No verdict counts as a failed look-up.

@@ -7,9 +7,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use postern_core::spec::Reason;
 use tokio::time::Instant;
-
-use crate::spec::Reason;
 
 const FAILURES_TO_EJECT: u32 = 3;
 const EJECTION: Duration = Duration::from_secs(5);

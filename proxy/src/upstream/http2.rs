@@ -11,17 +11,17 @@ use bytes::Bytes;
 use h2::client::SendRequest;
 use http::header::{CONTENT_LENGTH, HOST, TE};
 use http::{HeaderValue, Request, Response, Uri, Version};
+use postern_core::request::{is_unusual_in_target, push_escaped, strip_connection_headers};
+use postern_core::spec::Reason;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, timeout};
 
 use super::http1::head::MAX_HEAD_BYTES;
 use super::{Call, Download, Failure, Leg, Patience, Stage};
-use crate::body::{Next, Part, RequestBody};
-use crate::budget::{BackendPermit, Descriptor};
-use crate::http2_body::{Http2Reader, Http2Writer};
-use crate::request::{is_unusual_in_target, push_escaped, strip_connection_headers};
-use crate::spec::Reason;
-use crate::timer::Silence;
+use crate::net::body::{Next, Part, RequestBody};
+use crate::net::budget::{BackendPermit, Descriptor};
+use crate::net::http2_body::{Http2Reader, Http2Writer};
+use crate::net::timer::Silence;
 
 const STREAM_WINDOW: u32 = 256 << 10;
 const MAX_STREAMS: u32 = 100;

@@ -22,24 +22,24 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
-use tokio::time::{Instant, sleep, timeout_at};
-
 pub use backend::Backend;
 pub use balance::{Choice, owner};
+use bytes::Bytes;
 pub use destination::DestinationCheck;
+pub use dns::review_external_names;
 pub use endpoint::Endpoint;
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 pub use pool::Pool;
+use postern_core::request::{Request, RequestTarget};
+use postern_core::spec::{Deadlines, HttpVersion, Reason, Retry, Transport};
 pub use private::{Caller, PrivateLanes};
 use retry::{Failure, Stage};
 pub use tls::connect_unverified;
+use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::body::{Next, Part, RequestBody};
-use crate::budget::{BackendHolders, BackendPermit, Descriptor, Holder};
-use crate::request::{Request, RequestTarget};
-use crate::spec::{Deadlines, HttpVersion, Reason, Retry, Transport};
-use crate::stream::Stream;
+use crate::net::body::{Next, Part, RequestBody};
+use crate::net::budget::{BackendHolders, BackendPermit, Descriptor, Holder};
+use crate::net::stream::Stream;
 
 /// A request as the backend will get it, less its framing.
 pub struct Call<'a> {

@@ -8,6 +8,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use foldhash::HashMap;
+use postern_core::spec::{Reason, Transport};
 use rustix::io::Errno;
 use rustls::crypto::CryptoProvider;
 use tokio::net::{TcpSocket, TcpStream};
@@ -16,9 +17,8 @@ use tokio::time::{Instant, sleep, timeout};
 use super::destination::DestinationCheck;
 use super::endpoint::Endpoint;
 use super::{http1, http2, tls};
-use crate::budget::{BackendHolders, Budget, Descriptor};
-use crate::spec::{Reason, Transport};
-use crate::stream::{Stream, tune};
+use crate::net::budget::{BackendHolders, Budget, Descriptor};
+use crate::net::stream::{Stream, tune};
 
 /// When the kernel has no socket for us: how often to close idle connections and try again.
 const SHORTAGE_ATTEMPTS: usize = 8;

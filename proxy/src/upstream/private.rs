@@ -10,11 +10,11 @@ use std::sync::Arc;
 
 use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use http::{HeaderMap, Response, StatusCode};
+use postern_core::spec::Transport;
 
 use super::pool::{Lane, Pool};
 use super::{Backend, Endpoint};
-use crate::budget::{Holder, client_holder};
-use crate::spec::Transport;
+use crate::net::budget::{Holder, client_holder};
 
 const SCHEMES: [&[u8]; 3] = [b"ntlm", b"negotiate", b"kerberos"];
 const MAX_LANES: usize = 64;

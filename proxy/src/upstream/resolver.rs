@@ -12,7 +12,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
-use crate::spec::Name;
+use postern_core::spec::Name;
 
 const MAX_THREADS: usize = 512;
 /// For all queues together, beyond the first of each. Every look-up also has a socket.

@@ -4,10 +4,10 @@
 use std::time::Duration;
 
 use http::{Method, Response};
+use postern_core::spec::{Reason, Retry};
 
 use super::{Call, Choice, Download, Trace};
-use crate::body::RequestBody;
-use crate::spec::{Reason, Retry};
+use crate::net::body::RequestBody;
 
 pub const USUAL_ATTEMPTS: u8 = 3;
 const MAX_ATTEMPTS: u8 = 16;

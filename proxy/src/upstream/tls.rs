@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use postern_core::spec::{BackendTls, ChainOwner, ChainRules, HttpVersion, PeerIdentity, TrustRoots};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{
     Resumption, WebPkiServerVerifier, verify_server_cert_signed_by_trust_anchor, verify_server_name,
@@ -16,8 +17,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
-use crate::spec::{BackendTls, ChainOwner, ChainRules, HttpVersion, PeerIdentity, TrustRoots};
-use crate::stream::Stream;
+use crate::net::stream::Stream;
 
 /// Read when a backend first needs them.
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {

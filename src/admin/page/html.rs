@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::output::{Style, escape};
+use tools::text::{Style, escape};
 
 #[derive(Clone, Default)]
 pub struct Html(String);

@@ -5,12 +5,13 @@
 mod html;
 mod tables;
 
+use tools::explain::{self, Question};
+use tools::selection::{Selection, parameter};
+use tools::text::Text;
+
 use self::html::{Html, class};
 use self::tables::Table;
 use super::live::Live;
-use crate::explain::{self, Question};
-use crate::output::Text;
-use crate::selection::{Selection, parameter};
 
 pub const POLICY: &str = "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; \
                           base-uri 'none'; frame-ancestors 'none'";
@@ -39,7 +40,7 @@ pub fn render(live: &Live, query: &str) -> Option<String> {
             "diagnostics",
             "Diagnostics",
             diagnostics.diagnostics.len(),
-            (errors > 0).then(|| control::check::counted(errors, "error", "errors")),
+            (errors > 0).then(|| compiler::lint::counted(errors, "error", "errors")),
         ),
     ];
     let asked = parameter(query, "view");

@@ -3,15 +3,15 @@
 use std::collections::HashSet;
 use std::fmt::Display;
 
-use control::check::counted;
+use compiler::lint::counted;
+use tools::backends::Backends;
+use tools::explain::ListenerView;
+use tools::explain::words::list;
+use tools::routes::{RouteView, Routes};
+use tools::text::Style;
 
 use super::html::{Html, class};
 use crate::admin::live::{Certificates, Diagnostics};
-use crate::backends::Backends;
-use crate::explain::ListenerView;
-use crate::explain::words::list;
-use crate::output::Style;
-use crate::routes::{RouteView, Routes};
 
 const DAY: i64 = 24 * 60 * 60;
 
@@ -68,7 +68,7 @@ pub fn backends(table: &Backends) -> Table {
 }
 
 pub fn certificates(table: &Certificates) -> Table {
-    let now = crate::check::now();
+    let now = tools::check::now();
     let rows = table.certificates.iter().map(|certificate| {
         let left = certificate.not_after - now;
         let (style, state) = match usize::try_from(left.div_euclid(DAY)) {

@@ -7,6 +7,9 @@ use std::net::IpAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
+use compiler::NamespacedName;
+use compiler::key::is_dns_name;
+use compiler::objects::{Kind, LoadBalancerAddress};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::watch;
@@ -14,10 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Election;
 use super::writer::{Trouble, Writer};
-use crate::NamespacedName;
 use crate::cluster::api::{ApiError, collection, items};
-use crate::key::is_dns_name;
-use crate::objects::{Kind, LoadBalancerAddress};
 
 /// Labels that differ between the Pods of one installation, at least during an upgrade.
 const PASSING_LABELS: [&str; 7] = [

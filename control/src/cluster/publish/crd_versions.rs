@@ -4,6 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use compiler::diagnostic::quoted;
+use compiler::objects::Kind;
+use compiler::objects::gateway::GROUP;
 use http::StatusCode;
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -11,9 +14,6 @@ use tokio::time::sleep;
 
 use super::view::View;
 use crate::cluster::api::{Api, ApiError, METADATA};
-use crate::diagnostic::quoted;
-use crate::objects::Kind;
-use crate::objects::gateway::GROUP;
 
 const SUPPORTED: &str = "v1.6";
 /// RBAC can confine a get to these CRDs, but not one watch of them all.

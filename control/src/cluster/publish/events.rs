@@ -8,10 +8,12 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
+use compiler::objects::{Ingress, Kind};
+use compiler::{Code, Diagnostic};
 use foldhash::HashMap;
 use http::{Method, StatusCode};
 use k8s_openapi::jiff::Timestamp;
-use proxy::spec::{Name, ObjectRef};
+use postern_core::spec::{Name, ObjectRef};
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -21,8 +23,6 @@ use super::view::View;
 use super::writer::Writer;
 use super::{Election, next_view};
 use crate::cluster::api::ApiError;
-use crate::objects::{Ingress, Kind};
-use crate::{Code, Diagnostic};
 
 /// The API server forgets an Event an hour after its last update, by default.
 const REFRESH: Duration = Duration::from_secs(30 * 60);
@@ -212,7 +212,7 @@ pub(crate) fn fitted(text: &str, bytes: usize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::NamespacedName;
+    use compiler::NamespacedName;
 
     #[test]
     fn a_long_message_keeps_its_fix_and_has_no_control_character() {

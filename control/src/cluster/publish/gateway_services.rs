@@ -7,6 +7,10 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use compiler::gateway::ServiceWish;
+use compiler::objects::Kind;
+use compiler::objects::gateway::Body;
+use compiler::{NamespacedName, Status};
 use http::Method;
 use serde_json::{Map, Value, json};
 use tokio::sync::watch;
@@ -18,10 +22,6 @@ use super::writer::{Trouble, Writer};
 use super::{Election, next_view};
 use crate::cluster::api::{ApiError, collection, items};
 use crate::cluster::backoff::Backoff;
-use crate::compile::gateway::ServiceWish;
-use crate::objects::Kind;
-use crate::objects::gateway::Body;
-use crate::{NamespacedName, Status};
 
 /// Its value is the name of our own Service.
 const OWNER_LABEL: &str = "postern.dev/gateway-service-of";

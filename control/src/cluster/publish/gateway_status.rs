@@ -6,10 +6,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use compiler::objects::Kind;
+use compiler::objects::gateway::{Body, Resource, StatusPrint, entries_field};
+use compiler::{NamespacedName, Status};
 use foldhash::HashMap;
 use http::{Method, StatusCode};
 use k8s_openapi::jiff::Timestamp;
-use proxy::spec::Name;
+use postern_core::spec::Name;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -23,9 +26,6 @@ use super::view::{SeenResource, View};
 use super::writer::Writer;
 use crate::cluster::api::{ApiError, collection_in, items};
 use crate::cluster::backoff::Backoff;
-use crate::objects::Kind;
-use crate::objects::gateway::{Body, Resource, StatusPrint, entries_field};
-use crate::{NamespacedName, Status};
 
 /// A status that has stood for this long is no longer taken to be contested.
 const PEACE: Duration = Duration::from_secs(10);

@@ -12,7 +12,7 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use http::StatusCode;
-use proxy::spec::Name;
+use postern_core::spec::Name;
 use tokio::time::{Instant, sleep};
 
 use super::writer::{Trouble, Writer};

@@ -7,9 +7,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use compiler::NamespacedName;
+use compiler::objects::{Ingress, Kind};
 use foldhash::HashMap;
 use http::{Method, StatusCode};
-use proxy::spec::Name;
+use postern_core::spec::Name;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -22,10 +24,8 @@ use super::queue::{Queue, Write};
 use super::view::{Seen, View};
 use super::writer::Writer;
 use super::{Election, Publishing, next_view};
-use crate::NamespacedName;
 use crate::cluster::api::{ApiError, collection};
 use crate::cluster::backoff::Backoff;
-use crate::objects::{Ingress, Kind};
 
 /// A status that has stood for this long is no longer taken to be contested.
 const PEACE: Duration = Duration::from_secs(60);

@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use proxy::spec::ObjectRef;
-
-use crate::objects::gateway::{Body, Resource, entries_field};
-use crate::objects::{Ingress, IngressClass, Kind};
-use crate::{Compiler, Diagnostic, GatewayOptions, NamespacedName, Status, Store};
+use compiler::objects::gateway::{Body, Resource, entries_field};
+use compiler::objects::{Ingress, IngressClass, Kind};
+use compiler::{Compiler, Diagnostic, GatewayOptions, NamespacedName, Status, Store};
+use postern_core::spec::ObjectRef;
 
 #[derive(Default)]
 pub(crate) struct View {

@@ -2,8 +2,7 @@
 
 use bytes::{Buf, Bytes, BytesMut};
 use http::{HeaderMap, HeaderName, HeaderValue};
-
-use crate::spec::{Reason, is_reserved_header};
+use postern_core::spec::{Reason, is_reserved_header};
 
 const MAX_SIZE_LINE_BYTES: usize = 4 << 10;
 const MAX_TRAILER_BYTES: usize = 32 << 10;

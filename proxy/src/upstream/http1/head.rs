@@ -6,11 +6,11 @@ use bytes::{Bytes, BytesMut};
 use http::header::{CONTENT_LENGTH, HOST, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
 use hyper::ext::ReasonPhrase;
+use postern_core::request::has_token;
+use postern_core::spec::{HttpVersion, Reason, Reuse, is_reserved_header};
 
 use super::decode::Decoder;
-use crate::request::has_token;
-use crate::spec::{HttpVersion, Reason, Reuse, is_reserved_header};
-use crate::spelling::{head_length, respell};
+use crate::net::header_case::{head_length, respell};
 use crate::upstream::Call;
 
 /// Sign-in flows send tens of kilobytes of Set-Cookie.

@@ -13,22 +13,22 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use decode::{Decoded, Decoder};
+use head::{HeadReader, ReplyHead};
 use http::{HeaderMap, Response, StatusCode, Version};
+use postern_core::spec::Reason;
 use tokio::io::AsyncReadExt;
 use tokio::task::coop::unconstrained;
 use tokio::time::Instant;
+use upload::Upload;
 
 use super::pool::Lane;
 use super::{Call, Download, Failure, Lease, Leg, Patience, Stage, private};
-use crate::body::{Next, Part, RequestBody};
-use crate::budget::{BackendPermit, Descriptor};
-use crate::spec::Reason;
-use crate::stream::Stream;
-use crate::timer::Silence;
-use crate::turn;
-use decode::{Decoded, Decoder};
-use head::{HeadReader, ReplyHead};
-use upload::Upload;
+use crate::net::body::{Next, Part, RequestBody};
+use crate::net::budget::{BackendPermit, Descriptor};
+use crate::net::stream::Stream;
+use crate::net::timer::Silence;
+use crate::net::turn;
 
 const SMALL_READ: usize = 4 << 10;
 const LARGE_READ: usize = 128 << 10;

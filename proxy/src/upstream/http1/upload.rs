@@ -6,11 +6,11 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
+use postern_core::spec::Reason;
 use tokio::io::AsyncWrite;
 
 use super::{Connection, head};
-use crate::body::{Part, RequestBody};
-use crate::spec::Reason;
+use crate::net::body::{Part, RequestBody};
 
 pub struct Upload {
     /// Goes out after the connection's `output`.

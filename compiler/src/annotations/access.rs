@@ -1,0 +1,98 @@
+//! Lists of client addresses, and limits on each client.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use http::StatusCode;
+use ipnet::IpNet;
+use postern_core::spec::{AddressRule, ClientLimits, Rate, Satisfy, Verdict};
+
+use super::{Annotation, Closure, Group, Parser, guard, set, tuning};
+use crate::values::{choice, integer, networks};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Access {
+    pub allowed: Option<Vec<IpNet>>,
+    pub denied: Vec<IpNet>,
+    pub satisfy: Satisfy,
+    per_second: u32,
+    per_minute: u32,
+    concurrent: u32,
+    burst_multiplier: Option<NonZeroU32>,
+    exempt: Vec<IpNet>,
+}
+
+pub(super) const ADDRESSES: Group = Group {
+    title: "Client addresses",
+    introduction: "A list has IP addresses and CIDR ranges, separated by commas. An empty value, or one bad item, \
+                   makes it invalid. Each list replaces the ConfigMap's.",
+    annotations: &[
+        rule("whitelist-source-range", "10.0.0.0/8", set!(access.allowed = networks))
+            .doc("The older name of `allowlist-source-range`."),
+        rule("allowlist-source-range", "10.0.0.0/8, 2001:db8::1", set!(access.allowed = networks))
+            .doc("Every other client gets 403. It wins over the older name."),
+        rule("denylist-source-range", "203.0.113.0/24", set!(access.denied = networks))
+            .doc("These clients get 403, even if they are also allowed."),
+        tuning("satisfy", "any", set!(access.satisfy = |value| choice(value, SATISFY)))
+            .doc("Whether a request must pass `all` (default) or `any` of the address list, basic auth and external auth."),
+    ],
+};
+
+pub(super) const LIMITS: Group = Group {
+    title: "Limits",
+    introduction: "Each is counted for one client address, across the Ingress's routes, in one replica. All apply \
+                   together, 0 means no limit, and the excess gets 503.",
+    annotations: &[
+        rule("limit-rps", "10", set!(access.per_second = integer::<u32>)).doc("Requests a second."),
+        rule("limit-rpm", "600", set!(access.per_minute = integer::<u32>)).doc("Requests a minute."),
+        rule("limit-connections", "5", set!(access.concurrent = integer::<u32>)).doc("Requests in flight."),
+        tuning("limit-burst-multiplier", "2", set!(access.burst_multiplier = integer::<NonZeroU32>))
+            .doc("A burst of this many times the rate (5) passes without delay."),
+        rule("limit-whitelist", "10.0.0.0/8", set!(access.exempt = networks))
+            .doc("The older name of `limit-allowlist`."),
+        rule("limit-allowlist", "10.0.0.0/8", set!(access.exempt = networks))
+            .doc("Clients that no limit applies to."),
+    ],
+};
+
+const SATISFY: &[(&str, Satisfy)] = &[("all", Satisfy::All), ("any", Satisfy::Any)];
+
+impl Access {
+    /// `blocked` come before the Ingress's own lists.
+    pub(crate) fn address_rules(&self, blocked: &[IpNet]) -> Vec<AddressRule> {
+        let rule = |verdict, network: Option<&IpNet>| AddressRule { verdict, network: network.copied() };
+        let mut rules = Vec::from_iter(blocked.iter().map(|network| rule(Verdict::Block, Some(network))));
+        rules.extend(self.denied.iter().map(|network| rule(Verdict::Deny, Some(network))));
+        if let Some(allowed) = &self.allowed {
+            rules.extend(allowed.iter().map(|network| rule(Verdict::Allow, Some(network))));
+            rules.push(rule(Verdict::Deny, None));
+        }
+        rules
+    }
+
+    pub(crate) fn limits(
+        &self,
+        rate_status: StatusCode,
+        concurrent_status: StatusCode,
+    ) -> Option<ClientLimits> {
+        let multiplier = self.burst_multiplier.map_or(5, NonZeroU32::get);
+        let rates =
+            [(self.per_second, 1), (self.per_minute, 60)].into_iter().filter_map(|(count, seconds)| {
+                let (period, burst) = (Duration::from_secs(seconds), count.saturating_mul(multiplier));
+                Some(Rate { requests: NonZeroU32::new(count)?, period, burst })
+            });
+        let (rates, concurrent): (Vec<_>, _) =
+            (rates.collect(), (self.concurrent > 0).then_some(self.concurrent));
+        (!rates.is_empty() || concurrent.is_some()).then(|| ClientLimits {
+            rates,
+            concurrent,
+            exempt: self.exempt.clone(),
+            rate_status,
+            concurrent_status,
+        })
+    }
+}
+
+const fn rule(name: &'static str, example: &'static str, parse: Parser) -> Annotation {
+    guard(Closure::Routes, name, example, parse)
+}

@@ -1,0 +1,95 @@
+//! How paths are matched and rewritten.
+
+use http::StatusCode;
+use postern_core::spec::{AfterRewrite, Anchor, Encoding, Name, PathRewrite, Pattern, Step, Template};
+
+use super::{Annotation, Group, OnInvalid, POSTERN, Settings, State, set, tuning};
+use crate::literal;
+use crate::values::{Parsed, Refusal, boolean, location, not_one_of};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RewriteTarget {
+    pub text: Name,
+    path: Template,
+    query: Option<Template>,
+}
+
+pub(super) const GROUP: Group = Group {
+    title: "Paths",
+    introduction: "[Routing](routing.md) has the rules that these change.",
+    annotations: &[
+        Annotation {
+            prefix: POSTERN,
+            name: "replace-prefix",
+            doc: "Replaces what a Prefix or Exact path matched, and keeps the rest as the client wrote it. With `/` \
+                  on the Prefix `/booking`, `/booking/step/2` arrives as `/step/2`. Patterns and default backends \
+                  are not rewritten.",
+            example: "/v2",
+            state: State::Supported,
+            on_invalid: OnInvalid::UseDefault,
+            parse: replace_prefix,
+        },
+        Annotation {
+            prefix: POSTERN,
+            name: "path-regex",
+            doc: "Reads every ImplementationSpecific path as a case-sensitive regex, matched at the `start` of the \
+                  path, `anywhere` in it, or on the `whole` of it.",
+            example: "whole",
+            state: State::Supported,
+            on_invalid: OnInvalid::UseDefault,
+            parse: |value, settings| {
+                settings.path_regex = Some(match value.trim() {
+                    "start" => Anchor::Start,
+                    "anywhere" => Anchor::Anywhere,
+                    "whole" => Anchor::Whole,
+                    _ => return Err(not_one_of(value, "`start`, `anywhere` or `whole`")),
+                });
+                Ok(())
+            },
+        },
+        tuning("use-regex", "true", set!(use_regex = boolean))
+            .doc("Makes the Ingress's paths caseless regexes, anchored at the start. In the ingress-nginx dialect it \
+                  does so to every path of the host."),
+        tuning("rewrite-target", "/$2", set!(rewrite_target = RewriteTarget::parse))
+            .doc("Replaces the whole path, with `$1` to `$9` for captures, and implies `use-regex`. A target equal to \
+                  the path does nothing, and one that starts with a scheme is a 302."),
+    ],
+};
+
+impl RewriteTarget {
+    /// Whether ingress-nginx takes it when it validates annotations.
+    pub(crate) fn passes_validation(&self) -> bool {
+        self.text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~/:$".contains(&byte))
+    }
+
+    pub(crate) fn step(&self, pattern: Pattern, encoding: Encoding) -> Step {
+        let is_redirect = ["http://", "https://", "$scheme"].iter().any(|start| self.text.starts_with(start));
+        Step::Rewrite(Box::new(PathRewrite {
+            pattern,
+            path: self.path.clone(),
+            query: self.query.clone(),
+            keep_query: !self.text.ends_with('?'),
+            encoding,
+            then: if is_redirect { AfterRewrite::Redirect(StatusCode::FOUND) } else { AfterRewrite::Break },
+        }))
+    }
+
+    fn parse(value: &str) -> Parsed<Self> {
+        let text = value.trim();
+        let kept = text.strip_suffix('?').unwrap_or(text);
+        let (path, query) = kept.split_once('?').unwrap_or((kept, ""));
+        let query = (!query.is_empty()).then(|| location(query)).transpose()?;
+        Ok(Self { text: text.into(), path: location(path)?, query })
+    }
+}
+
+fn replace_prefix(value: &str, settings: &mut Settings) -> Result<(), Refusal> {
+    let Some(prefix) = literal::replacement(value.trim()) else {
+        return Err(not_one_of(
+            value,
+            "a URL path that starts with `/` and has no query, `//` or dot segment",
+        ));
+    };
+    settings.replace_prefix = Some(prefix.into());
+    Ok(())
+}

@@ -1,0 +1,103 @@
+//! Error pages, edits to replies, their speed, and the access log.
+
+use std::num::NonZeroU64;
+
+use http::StatusCode;
+use postern_core::spec::{Name, Swap, Template, Throttle};
+
+use super::{Annotation, Closure, Group, State, guard, not_needed, set, tuning};
+use crate::values::{
+    Parsed, Reference, boolean, integer, items, location, not_one_of, on_off, reference, status, word,
+};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Replies {
+    pub default_backend: Option<Name>,
+    pub error_statuses: Vec<StatusCode>,
+    pub only_own_errors: bool,
+    pub headers: Option<Reference>,
+    pub is_logged: Option<bool>,
+    pub is_buffered: bool,
+    location_from: Option<Template>,
+    location_to: Option<Template>,
+    cookie_path: Option<(Name, Name)>,
+    cookie_domain: Option<(Name, Name)>,
+    kib_per_second: u32,
+    free_kib: u32,
+}
+
+pub(super) const GROUP: Group = Group {
+    title: "Replies",
+    introduction: "Replies are streamed at the client's pace.",
+    annotations: &[
+        tuning("default-backend", "errors", set!(replies.default_backend = word))
+            .doc("A Service whose first port serves custom errors, and stands in for a backend without endpoints."),
+        tuning("custom-http-errors", "404,503", set!(replies.error_statuses = errors))
+            .doc("These statuses send the request to `default-backend`, or else `--default-backend-service`, at `/`. \
+                  The client gets that reply. With neither, it gets 404."),
+        tuning("disable-proxy-intercept-errors", "true", set!(replies.only_own_errors = boolean))
+            .doc("Divert only the proxy's own errors, not the backend's."),
+        guard(Closure::Routes, "custom-headers", "shop/headers", set!(replies.headers = reference))
+            .doc("A ConfigMap of headers to set. Each must be in the `global-allowed-response-headers` key."),
+        tuning("proxy-redirect-from", "http://app.internal/", set!(replies.location_from = swapped_location))
+            .doc("A prefix of Location and Refresh to replace. `off` and `default` replace nothing."),
+        tuning("proxy-redirect-to", "https://$host/", set!(replies.location_to = swapped_location))
+            .doc("What replaces it."),
+        tuning("proxy-cookie-path", "/ /app/", set!(replies.cookie_path = pair))
+            .doc("A prefix of a cookie's Path, and what replaces it."),
+        tuning("proxy-cookie-domain", "app.internal example.com", set!(replies.cookie_domain = pair))
+            .doc("A cookie's Domain, and what replaces it."),
+        tuning("limit-rate", "100", set!(replies.kib_per_second = integer::<u32>))
+            .doc("KiB a second for each reply. In the ingress-nginx dialect it needs `proxy-buffering: on`."),
+        tuning("limit-rate-after", "500", set!(replies.free_kib = integer::<u32>))
+            .doc("KiB that go first, at full speed."),
+        tuning("enable-access-log", "false", set!(replies.is_logged = boolean))
+            .doc("`false` leaves the routes out of the access log."),
+        Annotation {
+            state: State::NotNeeded,
+            ..tuning("proxy-buffering", "on", set!(replies.is_buffered = on_off))
+                .doc("A slow client holds only a small buffer and its connection to the backend.")
+        },
+        not_needed("proxy-buffer-size", "128k", "The buffer for a reply's head grows as needed."),
+        not_needed("proxy-buffers-number", "8", STREAMED),
+        not_needed("proxy-busy-buffers-size", "256k", STREAMED),
+        not_needed("proxy-max-temp-file-size", "0", "Replies are never written to disk."),
+        not_needed("http2-push-preload", "true", "nginx and browsers have both dropped server push."),
+        not_needed("enable-rewrite-log", "true", "`postern explain` shows what a rewrite does to any URL."),
+    ],
+};
+
+const STREAMED: &str = "Replies are streamed, so there are no buffers to size.";
+
+impl Replies {
+    pub(crate) fn swaps(&self) -> Vec<Swap> {
+        let location = self.location_from.clone().zip(self.location_to.clone());
+        let swaps = [
+            location.map(|(from, to)| Swap::Location { from, to }),
+            self.cookie_path.clone().map(|(from, to)| Swap::CookiePath { from, to }),
+            self.cookie_domain.clone().map(|(from, to)| Swap::CookieDomain { from, to }),
+        ];
+        swaps.into_iter().flatten().collect()
+    }
+
+    pub(crate) fn throttle(&self) -> Option<Throttle> {
+        let bytes_per_second = NonZeroU64::new(u64::from(self.kib_per_second) << 10)?;
+        Some(Throttle { bytes_per_second, free_bytes: u64::from(self.free_kib) << 10 })
+    }
+}
+
+fn errors(list: &str) -> Parsed<Vec<StatusCode>> {
+    items(list).map(|item| status(item, 400, 599)).collect()
+}
+
+fn swapped_location(value: &str) -> Parsed<Option<Template>> {
+    (!matches!(value.trim(), "off" | "default")).then(|| location(value)).transpose()
+}
+
+fn pair(value: &str) -> Parsed<Option<(Name, Name)>> {
+    match value.split_whitespace().collect::<Vec<_>>()[..] {
+        ["off"] => Ok(None),
+        [from, to] if !from.starts_with('~') && !value.contains('$') => Ok(Some((word(from)?, word(to)?))),
+        _ => Err(not_one_of(value, "`off`, or two words without a regex or variable")),
+    }
+}

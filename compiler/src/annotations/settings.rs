@@ -1,0 +1,102 @@
+//! What one Ingress's annotations ask for, parsed. `None` leaves a choice to the dialect.
+
+use http::StatusCode;
+use postern_core::spec::{Anchor, HeaderRules, Name};
+
+use super::access::Access;
+use super::auth::{Basic, External};
+use super::backend::Backends;
+use super::balance::{Balancing, Cookie};
+use super::canary::Canary;
+use super::cors::CrossOrigin;
+use super::hosts::Hosts;
+use super::paths::RewriteTarget;
+use super::redirect::Redirects;
+use super::replies::Replies;
+use super::requests::Requests;
+use super::snippets::Snippets;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings {
+    /// The widest effect of any rule that could not be honoured.
+    pub closure: Option<Closure>,
+    /// What the operator forbids in the value of any of ingress-nginx's annotations.
+    pub blocked_words: Vec<Name>,
+    /// Our own switch. When it is on, it holds the status that the redirect has by default.
+    pub https_redirect: Option<Option<StatusCode>>,
+    pub https_redirect_status: Option<StatusCode>,
+    pub request_headers: Option<HeaderRules>,
+    pub response_headers: Option<HeaderRules>,
+    pub replace_prefix: Option<Name>,
+    pub path_regex: Option<Anchor>,
+    pub use_regex: bool,
+    pub rewrite_target: Option<RewriteTarget>,
+    pub redirects: Redirects,
+    pub hosts: Hosts,
+    pub access: Access,
+    pub basic_auth: Basic,
+    pub external_auth: External,
+    pub cors: CrossOrigin,
+    pub requests: Requests,
+    pub replies: Replies,
+    pub backends: Backends,
+    pub balancing: Balancing,
+    pub cookie: Cookie,
+    pub canary: Canary,
+    pub snippets: Snippets,
+}
+
+/// What answers 503, from the least to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Closure {
+    /// The routes that would be authenticated: all but ACME challenges.
+    Authenticated,
+    Routes,
+    /// Its own routes, and every other route on the hosts that its namespace owns.
+    Hosts,
+}
+
+impl Closure {
+    pub fn effect(self) -> &'static str {
+        match self {
+            Self::Authenticated => "the Ingress's routes answer 503, except ACME challenges",
+            Self::Routes => "the Ingress's routes answer 503",
+            Self::Hosts => {
+                "the Ingress's routes answer 503, as does all of each host that its namespace owns"
+            }
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn close(&mut self, closure: Closure) {
+        self.closure = self.closure.max(Some(closure));
+    }
+
+    /// Whether it may refuse a client. A rule that cannot be honoured counts.
+    pub(crate) fn restricts_access(&self) -> bool {
+        let Self { access, basic_auth, external_auth, snippets, .. } = self;
+        self.closure.is_some()
+            || self.restricts_hosts()
+            || (access.allowed.is_some() || !access.denied.is_empty())
+            || (basic_auth.is_on || basic_auth.secret.is_some() || external_auth.url.is_some())
+            || snippets.path.as_ref().is_some_and(|it| it.may_turn_away())
+    }
+
+    /// The same, for the other Ingresses of its hosts.
+    pub(crate) fn restricts_hosts(&self) -> bool {
+        self.closure == Some(Closure::Hosts)
+            || (self.hosts.authorities.is_some() || self.hosts.demand.flatten().is_some())
+            || self.snippets.server.as_ref().is_some_and(|it| it.may_turn_away())
+    }
+
+    /// The target for a path, unless the two are the same: that asks for nothing.
+    pub(crate) fn rewrite_of(&self, path: &str) -> Option<&RewriteTarget> {
+        self.rewrite_target.as_ref().filter(|target| *target.text != *path)
+    }
+
+    /// Whether the path is a caseless regex.
+    pub(crate) fn makes_regex(&self, path: &str) -> bool {
+        self.use_regex || self.rewrite_of(path).is_some()
+    }
+}

@@ -1,0 +1,255 @@
+//! ingress-nginx's ConfigMap. Each key is declared once, and the compiler and the reference page both read
+//! the declarations.
+
+mod keys;
+
+use std::sync::Arc;
+
+use http::{HeaderName, StatusCode};
+use ipnet::IpNet;
+use postern_core::spec::{Compression, HeaderEdit, Name, ServerTls, Test};
+
+use crate::annotations::{Annotation, OnInvalid, Settings, Snippets, State};
+use crate::objects::ConfigMap;
+use crate::values::{Parsed, Refusal};
+use crate::{Code, Diagnostic, Field, NamespacedName, suggest};
+
+/// What the ConfigMap asks for, parsed. `None` leaves a choice to the dialect.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Globals {
+    /// What every Ingress's annotations start from.
+    pub defaults: Settings,
+    /// Only its external auth is used.
+    pub auth: Settings,
+    /// The settings that go into the Spec as they are.
+    pub proxy: postern_core::spec::Settings,
+    pub tls: ServerTls,
+    /// For every host and path. They need no permission.
+    pub snippets: Snippets,
+    pub allow_snippets: bool,
+    /// `annotations-risk-level` is Critical, which ingress-nginx needs for snippets beside their own switch.
+    pub allow_critical: bool,
+    pub allow_cross_namespace: bool,
+    pub backend_tls_per_ingress: bool,
+    pub allowed_reply_headers: Vec<HeaderName>,
+
+    pub real_address: bool,
+    pub proxy_protocol: bool,
+    pub trusted_peers: Option<Vec<IpNet>>,
+    pub address_header: Option<HeaderName>,
+    pub full_chain: bool,
+    pub send_original_uri: bool,
+    pub make_request_id: Option<bool>,
+
+    pub blocked_networks: Vec<IpNet>,
+    pub blocked_agents: Vec<Test>,
+    pub blocked_referers: Vec<Test>,
+    pub rate_status: Option<StatusCode>,
+    pub concurrent_status: Option<StatusCode>,
+    pub redirect_status: Option<StatusCode>,
+    pub paths_without_redirect: Vec<Name>,
+    pub paths_without_auth: Vec<Name>,
+
+    pub hsts: Option<bool>,
+    pub hsts_seconds: Option<u64>,
+    pub hsts_subdomains: Option<bool>,
+    pub hsts_preload: bool,
+    pub request_headers: Option<NamespacedName>,
+    pub reply_headers: Option<NamespacedName>,
+    pub hidden_headers: Vec<HeaderName>,
+    pub name_ourselves: bool,
+    pub pass_server_header: bool,
+
+    pub gzip: bool,
+    pub brotli: bool,
+    pub gzip_level: Option<u32>,
+    pub gzip_min_bytes: Option<u64>,
+    pub gzip_types: Option<Vec<Name>>,
+    pub unlogged: bool,
+    pub log_unrouted: bool,
+
+    /// These three are made from the others, once for all routes.
+    pub request_edits: Vec<HeaderEdit>,
+    pub reply_edits: Vec<HeaderEdit>,
+    pub compression: Option<Arc<Compression>>,
+}
+
+impl Globals {
+    /// Whether it turns some clients away from every Ingress.
+    pub(crate) fn restricts_access(&self) -> bool {
+        let access = &self.defaults.access;
+        access.allowed.is_some()
+            || self.auth.external_auth.url.is_some()
+            || !(access.denied.is_empty() && self.blocked_networks.is_empty())
+            || !(self.blocked_agents.is_empty() && self.blocked_referers.is_empty())
+    }
+}
+
+pub struct Key {
+    pub name: &'static str,
+    effect: Effect,
+}
+
+enum Effect {
+    /// The default of the annotation with this name.
+    Default(&'static str),
+    /// The annotation with this name, for the Ingresses that have no `auth-url`.
+    Auth(&'static str),
+    Own {
+        parse: fn(&str, &mut Globals) -> Parsed<()>,
+        is_guard: bool,
+        doc: &'static str,
+    },
+    NotNeeded(&'static str),
+    /// With what to do instead.
+    Unsupported {
+        is_guard: bool,
+        doc: &'static str,
+    },
+}
+
+impl Key {
+    pub fn all() -> impl Iterator<Item = &'static Self> {
+        keys::KEYS.iter()
+    }
+
+    pub fn state(&self) -> State {
+        match self.effect {
+            Effect::Default(_) | Effect::Auth(_) => {
+                self.annotation().map_or(State::Unsupported, |known| known.state)
+            }
+            Effect::Own { .. } => State::Supported,
+            Effect::NotNeeded(_) => State::NotNeeded,
+            Effect::Unsupported { .. } => State::Unsupported,
+        }
+    }
+
+    /// Whether its default would let in more than the operator meant.
+    pub fn is_guard(&self) -> bool {
+        match self.effect {
+            Effect::Own { is_guard, .. } | Effect::Unsupported { is_guard, .. } => is_guard,
+            _ => self.annotation().is_some_and(|known| known.on_invalid != OnInvalid::UseDefault),
+        }
+    }
+
+    /// Whether this value of it turns some clients away, or may.
+    pub fn restricts_access(&self, value: &str) -> bool {
+        let is_refused = self.apply(value, &mut Globals::default()).is_err();
+        let mut words = value.split(|next: char| !next.is_ascii_alphanumeric());
+        match self.name {
+            "whitelist-source-range"
+            | "allowlist-source-range"
+            | "denylist-source-range"
+            | "block-cidrs"
+            | "block-user-agents"
+            | "block-referers"
+            | "global-auth-url" => !value.trim().is_empty(),
+            "server-snippet" | "location-snippet" => {
+                is_refused
+                    || words.any(|word| matches!(word, "deny" | "return" | "internal" | "if" | "rewrite"))
+            }
+            "ssl-reject-handshake" => crate::values::boolean(value) == Ok(true),
+            "bind-address" => is_refused,
+            _ => is_refused && matches!(self.effect, Effect::Unsupported { is_guard: true, .. }),
+        }
+    }
+
+    /// Markdown, on one line.
+    pub fn meaning(&self) -> String {
+        match self.effect {
+            Effect::Default(name) => format!("The default of the annotation `{name}`."),
+            Effect::Auth(name) => format!("As `{name}`, for every Ingress that has no `auth-url`."),
+            Effect::Own { doc, .. } | Effect::NotNeeded(doc) | Effect::Unsupported { doc, .. } => {
+                doc.to_owned()
+            }
+        }
+    }
+
+    fn annotation(&self) -> Option<&'static Annotation> {
+        let (Effect::Default(name) | Effect::Auth(name)) = self.effect else { return None };
+        Annotation::of_nginx(name)
+    }
+
+    fn apply(&self, value: &str, globals: &mut Globals) -> Parsed<()> {
+        let as_annotation =
+            |settings| (self.annotation().ok_or(Refusal::Unsupported)?.parse)(value, settings);
+        match self.effect {
+            _ if value.trim().is_empty() => Ok(()),
+            Effect::Default(_) => as_annotation(&mut globals.defaults),
+            Effect::Auth(_) => as_annotation(&mut globals.auth),
+            Effect::Own { parse, .. } => parse(value, globals),
+            Effect::NotNeeded(_) => Ok(()),
+            Effect::Unsupported { .. } if crate::values::boolean(value) == Ok(false) => Ok(()),
+            Effect::Unsupported { .. } => Err(Refusal::Unsupported),
+        }
+    }
+}
+
+/// An invalid guard takes its value from `last_good`. Without that it is a [`Code::UnusableConfigMap`].
+pub(crate) fn parse(map: &ConfigMap, last_good: Option<&ConfigMap>) -> (Globals, Vec<Diagnostic>) {
+    let (mut globals, mut diagnostics) = (Globals::default(), Vec::new());
+    for key in Key::all() {
+        let Some(Err(refusal)) = map.get(key.name).map(|value| key.apply(value, &mut globals)) else {
+            continue;
+        };
+        let (cause, fix) = match refusal {
+            Refusal::Invalid(cause) => (cause, "correct the value".to_owned()),
+            Refusal::WithFix { cause, fix } => (cause, fix),
+            Refusal::Unsupported => (
+                "this key is not supported".to_owned(),
+                format!("remove it. {}", key.meaning().trim_end_matches('.')),
+            ),
+        };
+        let restore =
+            |kept: &ConfigMap, globals| key.apply(kept.get(key.name).unwrap_or(""), globals).is_ok();
+        let (code, effect) = match key.is_guard() {
+            false => (Code::IgnoredSetting, "it has no effect"),
+            true if last_good.is_some_and(|kept| restore(kept, &mut globals)) => {
+                (Code::StaleConfigMap, "the last good value is used")
+            }
+            true => (Code::UnusableConfigMap, "nothing is served"),
+        };
+        diagnostics.push(blame(map, key.name, Diagnostic::new(code, format!("{cause}, so {effect}"), fix)));
+    }
+    let notices = globals.snippets.notices(["location-snippet", "server-snippet", "global-auth-snippet"]);
+    diagnostics.extend(notices.into_iter().map(|(key, notice)| blame(map, key, notice)));
+    if globals.brotli {
+        let cause = "Brotli is not supported, so gzip is used in its place";
+        let diagnostic = Diagnostic::new(Code::IgnoredSetting, cause, "set `use-gzip` instead");
+        diagnostics.push(blame(map, "enable-brotli", diagnostic));
+    }
+    for (name, _) in map.iter().filter(|(name, _)| Key::all().all(|key| key.name != *name)) {
+        let fix = match suggest::nearest(name, Key::all().map(|key| key.name)) {
+            Some(meant) => format!("write `{meant}`, if that was meant"),
+            None => "check that your applications work without it, then remove it".to_owned(),
+        };
+        let diagnostic =
+            Diagnostic::new(Code::IgnoredSetting, "this key is not supported, so it has no effect", fix);
+        diagnostics.push(blame(map, name, diagnostic));
+    }
+    (globals, diagnostics)
+}
+
+/// What was in force while `map` stood and fell back on `kept`, if anything was.
+pub(crate) fn in_force(map: &Arc<ConfigMap>, kept: Option<&Arc<ConfigMap>>) -> Option<Arc<ConfigMap>> {
+    let invalid: Vec<_> = invalid_guards(map).collect();
+    if invalid.is_empty() {
+        return Some(map.clone());
+    }
+    let values = map.iter().filter(|(name, _)| !invalid.contains(name));
+    let values = values.chain(kept?.iter().filter(|(name, _)| invalid.contains(name)));
+    Some(Arc::new(ConfigMap::new(map.key(), values)))
+}
+
+pub(crate) fn invalid_guards(map: &ConfigMap) -> impl Iterator<Item = &'static str> {
+    let is_invalid = |key: &&Key| {
+        map.get(key.name)
+            .is_some_and(|value| key.is_guard() && key.apply(value, &mut Globals::default()).is_err())
+    };
+    Key::all().filter(is_invalid).map(|key| key.name)
+}
+
+/// Says that `diagnostic` is about one key of `map`.
+pub(crate) fn blame(map: &ConfigMap, key: &str, diagnostic: Diagnostic) -> Diagnostic {
+    diagnostic.about(map.reference()).in_field(Field::Other(format!("data[{key}]").into()))
+}

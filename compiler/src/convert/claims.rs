@@ -1,0 +1,204 @@
+//! Everything on a host that picks requests by their path, in the order in which it got its turn: the steps that
+//! run before a route is chosen, and then each route, after those of its own steps that have a narrower pattern.
+
+use std::sync::Arc;
+
+use postern_core::spec::{
+    AfterRewrite, Builtin, Condition, ObjectRef, PathMatch, Piece, Route, Rule, Step, Test, Variable,
+};
+
+use super::guards::{self, Guard};
+use super::language::Language;
+use super::paths::faithful;
+use super::scene::Scene;
+use crate::diagnostic::quoted;
+use crate::objects::PathType;
+
+#[derive(Clone)]
+pub struct Claim<'a> {
+    pub path: PathMatch,
+    /// Absent for a step that runs before a route is chosen.
+    pub route: Option<&'a Arc<Route>>,
+    pub owner: ObjectRef,
+    /// Such as `` `/api` ``.
+    pub label: String,
+    /// It was declared Exact, whatever the dialect made of that.
+    pub is_exact: bool,
+    /// The steps that its requests pass through.
+    pub steps: Vec<&'a Step>,
+    pub guard: Option<Guard>,
+    /// Why what it does cannot be said, though it protects nothing.
+    pub obstacle: Option<&'static str>,
+}
+
+/// The error is a guard that covers the whole host.
+pub fn of<'a>(scene: &Scene<'a>) -> Result<Vec<Claim<'a>>, Guard> {
+    let mut claims = Vec::new();
+    if let Some(policies) = &scene.host.policies {
+        guards::of_host(policies, scene.is_secure).map_or(Ok(()), Err)?;
+        for step in scene.live_steps(&policies.script) {
+            match path_of(step) {
+                Some(path) => claims.push(of_host_step(scene, step, path)),
+                None => guards::of_step(step).map_or(Ok(()), Err)?,
+            }
+        }
+    }
+    for route in &scene.host.routes {
+        // ingress-nginx's health check and status page are the controller's own.
+        if route.origin.object.namespace.is_empty() && !route.path.matches(b"/").unwrap_or_default() {
+            continue;
+        }
+        claims.extend(of_route(scene, route));
+    }
+    // Where a request is routed again depends on its path, and it may be to a protected route.
+    if claims.iter().any(|claim| claim.guard.is_some()) {
+        for claim in claims.iter_mut().filter(|claim| claim.reroutes() && !scene.lands_openly(claim)) {
+            claim.guard.get_or_insert(Guard::Detour);
+        }
+    }
+    Ok(claims)
+}
+
+pub fn guard_of<'a>(scene: &Scene<'a>, route: &'a Route) -> Option<Guard> {
+    let mut conditional =
+        scene.live_steps(&route.policies.script).into_iter().filter(|step| path_of(step).is_none());
+    guards::of_route(&route.policies).or_else(|| conditional.find_map(guards::of_step))
+}
+
+impl Claim<'_> {
+    pub fn reroutes(&self) -> bool {
+        self.all_steps().any(|step| match step {
+            Step::Rewrite(rewrite) if rewrite.then == AfterRewrite::Break => self.route.is_none(),
+            Step::Rewrite(rewrite) => matches!(rewrite.then, AfterRewrite::Continue | AfterRewrite::Last),
+            _ => false,
+        })
+    }
+
+    /// Whether it answers its requests itself, which may be how a path is kept from the backend.
+    pub fn answers(&self) -> bool {
+        self.all_steps().any(|step| matches!(step, Step::Redirect { .. } | Step::Respond(..)))
+    }
+
+    /// The variables of its redirects and rewrites.
+    pub fn variables(&self) -> impl Iterator<Item = &Variable> {
+        let templates = self.all_steps().flat_map(|step| match step {
+            Step::Redirect { location, .. } => [Some(location), None],
+            Step::Rewrite(rewrite) => [Some(&rewrite.path), rewrite.query.as_ref()],
+            _ => [None, None],
+        });
+        templates.flatten().flat_map(|template| template.variables())
+    }
+
+    /// Whether a part of the request's path can end up in a redirect or a rewrite.
+    pub fn copies_path(&self) -> bool {
+        let patterns = self.all_steps().filter_map(path_of).chain([self.path.clone()]);
+        let groups =
+            patterns.map(|path| if let PathMatch::Pattern(it) = path { it.groups() } else { 0 }).max();
+        self.variables().any(|variable| match variable {
+            Variable::Capture(group) => Some(usize::from(*group)) <= groups,
+            other => matches!(other, Variable::Builtin(Builtin::Uri | Builtin::RequestUri)),
+        })
+    }
+
+    fn all_steps(&self) -> impl Iterator<Item = &Step> {
+        self.steps.iter().flat_map(|step| {
+            let inner = if let Step::If(_, inner) = step { &inner[..] } else { &[] };
+            [*step].into_iter().chain(inner)
+        })
+    }
+}
+
+fn of_host_step<'a>(scene: &Scene<'a>, step: &'a Step, path: PathMatch) -> Claim<'a> {
+    let label = match &path {
+        PathMatch::Pattern(pattern) => quoted(pattern.source()),
+        PathMatch::Exact(path) => quoted(&String::from_utf8_lossy(path)),
+        _ => "`/`".to_owned(),
+    };
+    Claim {
+        guard: step.may_deny().then_some(Guard::Snippet),
+        owner: scene.owner.clone(),
+        path,
+        route: None,
+        label,
+        is_exact: false,
+        steps: vec![step],
+        obstacle: None,
+    }
+}
+
+fn of_route<'a>(scene: &Scene<'a>, route: &'a Arc<Route>) -> Vec<Claim<'a>> {
+    let origin = &route.origin;
+    let ingress = scene.source.ingress(&origin.object);
+    let declared = match origin.rule {
+        Rule::Path { rule, path } => {
+            ingress.and_then(|it| it.spec.rules.get(rule as usize)?.paths.get(path as usize))
+        }
+        _ => None,
+    };
+    let steps = scene.live_steps(&route.policies.script);
+    let mut claim = Claim {
+        path: route.path.clone(),
+        route: Some(route),
+        owner: if ingress.is_some() { origin.object.clone() } else { scene.owner.clone() },
+        label: match origin.rule {
+            Rule::DefaultBackend => "the default backend".to_owned(),
+            Rule::Implied => "what no path matches".to_owned(),
+            _ => quoted(if origin.declared_path.is_empty() { "/" } else { &origin.declared_path }),
+        },
+        is_exact: declared.is_some_and(|declared| declared.path_type == Some(PathType::Exact)),
+        guard: guard_of(scene, route),
+        steps: Vec::new(),
+        obstacle: None,
+    };
+    let mut narrower = Vec::new();
+    for step in steps {
+        let Some(path) = path_of(step).filter(|path| *path != route.path && !is_root(path)) else {
+            claim.steps.push(step);
+            continue;
+        };
+        let [own, picked] = [&route.path, &path].map(|path| Language::of(&faithful(path)));
+        if own.is_within(&picked) {
+            claim.steps.push(step);
+        } else if picked.is_within(&own) {
+            narrower.push((step, path));
+        } else if !picked.is_apart_from(&own) {
+            claim.steps.push(step);
+            claim.obstacle = Some("a snippet rewrites or redirects only some of its requests");
+        }
+    }
+    let narrower = narrower.into_iter().map(|(step, path)| Claim {
+        path,
+        is_exact: false,
+        steps: [&[step], &claim.steps[..]].concat(),
+        ..claim.clone()
+    });
+    let mut claims = Vec::from_iter(narrower);
+    claims.push(claim);
+    claims
+}
+
+/// The paths that a step acts on, if it acts and nothing else decides that.
+fn path_of(step: &Step) -> Option<PathMatch> {
+    match step {
+        Step::Rewrite(rewrite) => Some(PathMatch::Pattern(rewrite.pattern.clone())),
+        Step::Redirect { .. } | Step::Respond(..) => Some(PathMatch::Prefix(Box::default())),
+        Step::If(Condition { subject, test, negated: false }, steps)
+            if subject.pieces() == [Piece::Variable(Builtin::Uri.into())]
+                && steps.iter().any(|step| matches!(step, Step::Redirect { .. } | Step::Respond(..)))
+                && steps.iter().all(|step| !matches!(step, Step::Rewrite(_) | Step::Break)) =>
+        {
+            match test {
+                Test::Matches(pattern) => Some(PathMatch::Pattern(pattern.clone())),
+                Test::Equals(text) if text.variables().next().is_none() => {
+                    Some(PathMatch::Exact(text.to_string().into_bytes().into()))
+                }
+                _ => None,
+            }
+        }
+        _ => None,
+    }
+}
+
+fn is_root(path: &PathMatch) -> bool {
+    matches!(path, PathMatch::Prefix(prefix) if prefix.is_empty())
+}

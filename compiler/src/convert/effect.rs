@@ -1,0 +1,243 @@
+//! What a claim does to the paths of one match, as a redirect or a rewrite that Gateway API has.
+//!
+//! A few sample paths are sent through the claim, and one filter must explain what becomes of them all.
+
+use postern_core::request::NormalPath;
+use postern_core::spec::{Reason, Route};
+
+use super::api::{NewPath, Redirect};
+use super::claims::Claim;
+use super::language::Language;
+use super::paths::{MAX_PATH_BYTES, Matcher, encode, faithful, literal};
+use super::scene::{Outcome, Scene, is_of_url};
+use crate::is_dns_name;
+use crate::literal::replacement;
+
+const DEEP: &str = "/Some/deep.er/path";
+const QUERY: &str = "?some=query";
+
+#[derive(Clone)]
+pub enum Effect<'a> {
+    Forward(&'a Route, Option<NewPath>),
+    /// With the route whose rules apply to the reply.
+    Redirect(Redirect, Option<&'a Route>),
+    /// No route takes the request.
+    Nothing,
+}
+
+/// The error completes a sentence that starts with "because".
+pub type Said<T> = Result<T, &'static str>;
+
+const NO_FILTER: &str = "no filter can say what it does to the path";
+
+pub fn of<'a>(scene: &Scene<'a>, claim: &Claim<'a>, matcher: &Matcher) -> Said<Effect<'a>> {
+    if let Some(obstacle) = claim.obstacle.filter(|_| !matches!(matcher, Matcher::Exact(_))) {
+        return Err(obstacle);
+    }
+    if !claim.variables().all(is_of_url) {
+        return Err("its redirect or rewrite has a variable that no filter has");
+    }
+    let mut effects = Vec::new();
+    for path in samples(claim, matcher) {
+        let effect = exactly(scene, claim, &path)?;
+        effects.push((path, effect));
+    }
+    let (deepest, first) = effects.first().ok_or(NO_FILTER)?;
+    let becomes = |path: &str, effect: &Effect| apply(effect.new_path(), matcher, path);
+    let result = becomes(deepest, first);
+    let constant = NewPath::ReplaceFullPath { replace_full_path: result.clone() };
+    let prefix = result.strip_suffix(DEEP).filter(|_| matches!(matcher, Matcher::Prefix(_)));
+    let prefix = prefix.map(|start| NewPath::ReplacePrefixMatch {
+        replace_prefix_match: if start.is_empty() { "/" } else { start }.to_owned(),
+    });
+    // The samples of a regex may all have taken one of its alternatives.
+    let may_be_constant = !matches!(matcher, Matcher::Regex(_)) || !claim.copies_path();
+    let mut candidates =
+        [Some(None), may_be_constant.then_some(Some(constant)), prefix.map(Some)].into_iter();
+    let explains = |candidate: &Option<NewPath>| {
+        effects.iter().all(|(path, effect)| {
+            effect.is_like(first) && apply(candidate.as_ref(), matcher, path) == becomes(path, effect)
+        })
+    };
+    let new_path = candidates.find_map(|candidate| candidate.filter(explains)).ok_or(NO_FILTER)?;
+    if let Effect::Forward(route, _) = first
+        && claim.reroutes()
+        && claim.copies_path()
+        && !matches!(matcher, Matcher::Exact(_))
+        && !takes_all_below(scene, route, result.strip_suffix(DEEP).unwrap_or_default())
+    {
+        return Err("it is routed again, and its backend depends on the rest of its path");
+    }
+    Ok(first.clone().with_path(new_path))
+}
+
+fn takes_all_below(scene: &Scene, route: &Route, prefix: &str) -> bool {
+    let below = Language::of(&format!("{}/.+", literal(prefix.as_bytes())));
+    let mut earlier = scene.host.routes.iter().take_while(|other| !std::ptr::eq(&***other, route));
+    route.policies.script.is_empty()
+        && below.is_within(&Language::of(&faithful(&route.path)))
+        && earlier.all(|other| below.is_apart_from(&Language::of(&faithful(&other.path))))
+}
+
+/// How the claim differs from the filter that stands for it. Each completes a sentence about the claim.
+pub fn approximations<'a>(scene: &Scene<'a>, claim: &Claim<'a>, matcher: &Matcher) -> Vec<&'static str> {
+    let sample = (!claim.steps.is_empty()).then(|| samples(claim, matcher).into_iter().next()).flatten();
+    let url = |end: &str| match scene.outcome(claim, &format!("{}{end}", sample.as_ref()?)) {
+        Outcome::Forward(_, url) | Outcome::Redirect(_, url, _) => Some(url),
+        _ => None,
+    };
+    let Some(with_query) = url(QUERY) else { return Vec::new() };
+    let path = destination(scene, &with_query).map_or("", |(_, path)| path);
+    let is_decoded = claim.copies_path() && url("%41").is_some_and(|url| url.ends_with('A'));
+    let is_prefix = matches!(matcher, Matcher::Prefix(_));
+    let drops_slash = is_prefix && claim.copies_path() && url("/").is_some_and(|url| !url.ends_with('/'));
+    let all = [
+        (drops_slash, "dropped a final slash, which is now kept"),
+        (
+            matches!(matcher, Matcher::Exact(_)) && claim.copies_path(),
+            "passed on a path as it was spelt, and an Exact match passes on one spelling",
+        ),
+        (!with_query.ends_with(QUERY), "dropped the query, which is now kept"),
+        (with_query.starts_with("//") || path.contains("//"), "made a doubled slash, which is now single"),
+        (is_decoded, "normalised the path that it passed on, which now keeps the client's escapes"),
+    ];
+    all.into_iter().filter_map(|(is_so, what)| is_so.then_some(what)).collect()
+}
+
+/// The redirect to HTTPS, if the route has one.
+pub fn upgrade(route: &Route) -> Option<Effect<'_>> {
+    let status_code = redirect_status(route.policies.https_redirect.as_ref()?.status.as_u16());
+    Some(Effect::Redirect(
+        Redirect { scheme: Some("https"), status_code, ..Redirect::default() },
+        Some(route),
+    ))
+}
+
+impl<'a> Effect<'a> {
+    /// The same effect, as a match on that one path would say it.
+    pub fn on(&self, matcher: &Matcher, path: &[u8]) -> Self {
+        let path = encode(path);
+        self.clone().with_path(changed(&path, apply(self.new_path(), matcher, &path)))
+    }
+
+    pub fn replaces_prefix(&self) -> bool {
+        matches!(self.new_path(), Some(NewPath::ReplacePrefixMatch { .. }))
+    }
+
+    fn new_path(&self) -> Option<&NewPath> {
+        match self {
+            Self::Forward(_, path) | Self::Redirect(Redirect { path, .. }, _) => path.as_ref(),
+            Self::Nothing => None,
+        }
+    }
+
+    fn with_path(mut self, new: Option<NewPath>) -> Self {
+        if let Self::Forward(_, path) | Self::Redirect(Redirect { path, .. }, _) = &mut self {
+            *path = new;
+        }
+        self
+    }
+
+    /// In all but the path.
+    fn is_like(&self, other: &Self) -> bool {
+        match (self.clone().with_path(None), other.clone().with_path(None)) {
+            (Self::Forward(one, _), Self::Forward(other, _)) => std::ptr::eq(one, other),
+            (Self::Redirect(one, _), Self::Redirect(other, _)) => one == other,
+            (one, other) => matches!((one, other), (Self::Nothing, Self::Nothing)),
+        }
+    }
+}
+
+/// Encoded, the most telling first. A prefix's bare forms are left to matches of their own.
+fn samples(claim: &Claim, matcher: &Matcher) -> Vec<String> {
+    match matcher {
+        Matcher::Exact(path) => vec![encode(path)],
+        Matcher::Prefix(prefix) => [DEEP, "/x"].map(|rest| encode(prefix) + rest).into(),
+        Matcher::Regex(_) if claim.steps.is_empty() => vec![DEEP.to_owned()],
+        Matcher::Regex(regex) => {
+            let language = Language::of(regex);
+            let shapes = ["(/[^/]+)*/Some/deeper/path", "(/[^/]+)+/?", "(/[^/]+){3,}", "/"];
+            let found = shapes.iter().filter_map(|shape| language.common_path(&Language::of(shape)));
+            let guesses = [DEEP, "x", ""].map(|rest| [claim.path.required_start(), rest.as_bytes()].concat());
+            let paths = found.chain(guesses).filter(|path| claim.path.matches(path) == Ok(true));
+            let is_normal = |path: &Vec<u8>| {
+                let normal = NormalPath::of(encode(path).as_bytes());
+                path.starts_with(b"/") && normal.is_ok_and(|it| it.is_none_or(|it| it.as_bytes() == path))
+            };
+            paths.filter(is_normal).map(|path| encode(&path)).collect()
+        }
+    }
+}
+
+fn exactly<'a>(scene: &Scene<'a>, claim: &Claim<'a>, path: &str) -> Said<Effect<'a>> {
+    let new_path = |url: &str| match replacement(&url.replace("//", "/")) {
+        _ if url == path => Ok(None),
+        _ if url.contains(['?', '#']) => Err("no filter can add a query or a fragment"),
+        Some(url) if url.len() <= MAX_PATH_BYTES => Ok(changed(path, url.to_owned())),
+        _ => Err("no filter can have its new path"),
+    };
+    match scene.outcome(claim, path) {
+        Outcome::Forward(route, _) if scene.is_guarded(route) => {
+            Err("it is routed again, to a protected path")
+        }
+        Outcome::Forward(route, target) => Ok(Effect::Forward(route, new_path(&target)?)),
+        Outcome::Upgrade(route) => upgrade(route).ok_or(NO_FILTER),
+        Outcome::Redirect(status, location, route) => {
+            let (redirect, rest) =
+                destination(scene, &location).ok_or("no filter can name where it redirects to")?;
+            let redirect =
+                Redirect { path: new_path(rest)?, status_code: redirect_status(status), ..redirect };
+            Ok(Effect::Redirect(redirect, route))
+        }
+        Outcome::Respond(Reason::NoRoute) if claim.route.is_some_and(|it| it.origin.rule.is_fallback()) => {
+            Ok(Effect::Nothing)
+        }
+        Outcome::Respond(Reason::UnsupportedBackend) => Err("its backend is not a Service that can be used"),
+        Outcome::Respond(_) => Err("no filter can make a reply of its own"),
+    }
+}
+
+/// What a location changes before its path, and the rest of it.
+fn destination<'l>(scene: &Scene, location: &'l str) -> Option<(Redirect, &'l str)> {
+    if location.starts_with('/') {
+        return Some((Redirect::default(), location));
+    }
+    let (scheme, rest) = location.split_once("://")?;
+    let (scheme, usual_port) =
+        [("http", 80), ("https", 443)].into_iter().find(|(known, _)| *known == scheme)?;
+    let (authority, rest) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let (host, port) = match authority.split_once(':') {
+        Some((host, port)) => (host, port.parse().ok().filter(|port| *port != 0)?),
+        None => (authority, usual_port),
+    };
+    let hostname = Some(host.to_ascii_lowercase()).filter(|host| *host != scene.name);
+    let is_own_scheme = (scheme == "https") == scene.is_secure;
+    let is_fixed = |host: &String| is_dns_name(host) && !host.contains(".invalid");
+    let redirect = Redirect {
+        scheme: (hostname.is_some() || !is_own_scheme).then_some(scheme),
+        port: (port != usual_port).then_some(port),
+        hostname,
+        ..Redirect::default()
+    };
+    redirect.hostname.as_ref().is_none_or(is_fixed).then_some((redirect, rest))
+}
+
+fn redirect_status(status: u16) -> u16 {
+    if matches!(status, 301..=303 | 307 | 308) { status } else { 302 }
+}
+
+fn changed(path: &str, result: String) -> Option<NewPath> {
+    (result != path).then_some(NewPath::ReplaceFullPath { replace_full_path: result })
+}
+
+fn apply(new_path: Option<&NewPath>, matcher: &Matcher, path: &str) -> String {
+    match (new_path, matcher) {
+        (Some(NewPath::ReplaceFullPath { replace_full_path }), _) => replace_full_path.clone(),
+        (Some(NewPath::ReplacePrefixMatch { replace_prefix_match }), Matcher::Prefix(prefix)) => {
+            let rest = path.strip_prefix(&encode(prefix)).unwrap_or(path);
+            let result = [replace_prefix_match.trim_end_matches('/'), rest].concat();
+            if result.is_empty() { "/".to_owned() } else { result }
+        }
+        _ => path.to_owned(),
+    }
+}

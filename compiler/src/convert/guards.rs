@@ -1,0 +1,92 @@
+//! What counts as a protection, and the regexes that close the other readings of a protected path.
+
+use std::fmt;
+
+use ipnet::IpNet;
+use postern_core::spec::{AddressRule, Case, PathMatch, Policies, Step, Verdict};
+
+use super::paths::literal;
+
+/// Paths that some backend may read as any other: with a backslash, a newline, or a parameter on a segment that
+/// is empty or only dots.
+pub const ANY_READING: &str = r"(?s).*([\\\n]|/\.{0,2};).*";
+
+/// A reason to refuse some requests, which Gateway API has no field for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Guard {
+    Closed,
+    ClientCertificate,
+    Addresses,
+    BasicAuth,
+    ExternalAuth,
+    Snippet,
+    Detour,
+}
+
+/// Completes a sentence about a path or a host.
+impl fmt::Display for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Closed => "has a rule that cannot be honoured (see `postern check`)",
+            Self::ClientCertificate => "checks client certificates",
+            Self::Addresses => "has an address list",
+            Self::BasicAuth => "has basic auth",
+            Self::ExternalAuth => "has external auth",
+            Self::Snippet => "has a rule that refuses or diverts some requests",
+            Self::Detour => "is rewritten to a path that may be protected",
+        })
+    }
+}
+
+pub fn of_host(policies: &Policies, is_secure: bool) -> Option<Guard> {
+    // Without TLS each route decides, since it may be an ACME challenge.
+    let certificate = (is_secure && policies.client_auth.is_some()).then_some(Guard::ClientCertificate);
+    policies.closed.map(|_| Guard::Closed).or(certificate)
+}
+
+pub fn of_route(policies: &Policies) -> Option<Guard> {
+    let all = [
+        (policies.closed.is_some(), Guard::Closed),
+        (policies.client_auth.is_some(), Guard::ClientCertificate),
+        (!admits_everyone(&policies.addresses), Guard::Addresses),
+        (policies.basic_auth.is_some(), Guard::BasicAuth),
+        (policies.external_auth.is_some(), Guard::ExternalAuth),
+        (policies.script.iter().any(Step::may_deny), Guard::Snippet),
+    ];
+    all.into_iter().find_map(|(is_on, guard)| is_on.then_some(guard))
+}
+
+/// For a step that depends on more than the path.
+pub fn of_step(step: &Step) -> Option<Guard> {
+    (matches!(step, Step::If(..)) && step.may_turn_away()).then_some(Guard::Snippet)
+}
+
+/// A regex for the paths that would match if their `;parameters` were dropped, beside [`ANY_READING`].
+///
+/// Parameters after the path's literal start change nothing unless a regex decides there: `is_contested`.
+pub fn with_parameters(path: &PathMatch, is_contested: bool) -> Option<String> {
+    let start = path.required_start();
+    let ends = (2..start.len()).filter(|end| start[*end] == b'/');
+    let mut choices = Vec::from_iter(ends.map(|end| literal(&start[..end])));
+    if is_contested {
+        choices.push(literal(start) + ".*");
+    } else if !start.is_empty() && !start.ends_with(b"/") {
+        choices.push(literal(start));
+    }
+    let is_caseless =
+        |it: &postern_core::spec::Pattern| it.case() == Case::Insensitive || it.source().contains("(?");
+    let flags = if matches!(path, PathMatch::Pattern(pattern) if is_caseless(pattern)) { "(?i)" } else { "" };
+    match &choices[..] {
+        [] => None,
+        [only] => Some(format!("{flags}{only};.*")),
+        _ => Some(format!("{flags}({});.*", choices.join("|"))),
+    }
+}
+
+/// As cert-manager's solver says it, to escape a global list.
+fn admits_everyone(rules: &[AddressRule]) -> bool {
+    let allowed = Vec::from_iter(rules.iter().take_while(|rule| rule.verdict == Verdict::Allow));
+    let covers = |all: IpNet| allowed.iter().any(|rule| rule.network.is_none_or(|network| network == all));
+    allowed.len() == rules.len()
+        || (covers(IpNet::V4(Default::default())) && covers(IpNet::V6(Default::default())))
+}

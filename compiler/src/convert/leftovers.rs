@@ -1,0 +1,177 @@
+//! Lists what was asked for and has no counterpart in a translation.
+
+use std::collections::BTreeSet;
+
+use postern_core::spec::{Name, ObjectRef, Step};
+
+use super::scene::is_forwarded_scheme;
+use super::{Finding, Kind, Source};
+use crate::annotations::{BRIDGE, NGINX, POSTERN, State, may_matter};
+use crate::configmap::Key;
+use crate::diagnostic::quoted;
+use crate::ingress::host_pattern;
+use crate::{Code, Compiled, Options, Store, of_other_classes};
+
+/// Their effect is in the table, and whatever of it cannot be said has a finding of its own.
+const CARRIED: &str = "app-root backend-protocol canary canary-by-cookie canary-by-header canary-by-header-pattern \
+    canary-by-header-value canary-weight canary-weight-total configuration-snippet cors-allow-credentials \
+    cors-allow-headers cors-allow-methods cors-allow-origin cors-expose-headers cors-max-age custom-headers \
+    enable-cors enable-global-auth force-ssl-redirect from-to-www-redirect https-redirect \
+    https-redirect-status-code mirror-target path-regex permanent-redirect permanent-redirect-code \
+    preserve-trailing-slash proxy-read-timeout proxy-ssl-name proxy-ssl-secret proxy-ssl-server-name \
+    proxy-ssl-verify replace-prefix request-headers response-headers rewrite-target server-alias server-snippet \
+    ssl-passthrough ssl-redirect temporal-redirect temporal-redirect-code upstream-vhost use-regex \
+    x-forwarded-prefix";
+/// The same for the ConfigMap's keys, beside those that are named like such an annotation.
+const CARRIED_KEYS: &str = "add-headers allow-cross-namespace-resources allow-snippet-annotations annotations-risk-level \
+    global-allowed-response-headers hide-headers hsts hsts-include-subdomains hsts-max-age hsts-preload \
+    http-redirect-code location-snippet no-tls-redirect-locations proxy-set-headers";
+
+pub fn find(source: &Source, findings: &mut BTreeSet<Finding>) {
+    let mut dropped = |object: ObjectRef, cause: String| {
+        findings.insert(Finding { kind: Kind::Dropped, object, host: None, cause });
+    };
+    for (object, ingress) in &source.ingresses {
+        let names = ingress.metadata.annotations.iter().filter_map(|(key, _)| {
+            [NGINX, POSTERN, BRIDGE].iter().find_map(|prefix| key.strip_prefix(prefix))
+        });
+        if let Some(names) = listed(names.filter(|name| !is_carried(name))) {
+            dropped(object.clone(), format!("no field says {names}"));
+        }
+    }
+    for host in &source.spec.listener.hosts {
+        for route in host.routes.iter().filter(|route| source.ingress(&route.origin.object).is_some()) {
+            let policies = &route.policies;
+            let steps = policies.script.iter().chain(host.policies.iter().flat_map(|it| &it.script));
+            let answers = |step: &Step| matches!(step, Step::Respond(..) | Step::Break);
+            let mut conditional = steps.filter(|step| !step.may_deny());
+            let lost = [
+                (
+                    conditional.any(|it| matches!(it, Step::If(_, steps) if steps.iter().any(answers))),
+                    "a snippet's `if`",
+                ),
+                (!policies.swaps.is_empty(), "the rewriting of Location and cookies"),
+                (policies.error_pages.is_some(), "the backend for errors"),
+                (policies.compression.is_some(), "compression"),
+                (policies.throttle.is_some(), "the limit on a reply's speed"),
+            ];
+            for (_, what) in lost.into_iter().filter(|(is_lost, _)| *is_lost) {
+                dropped(route.origin.object.clone(), format!("{what} is left out"));
+            }
+        }
+    }
+
+    for service in &source.spec.tcp_services {
+        let object = super::backends::service_key(&service.backend).of_kind("Service");
+        dropped(object, format!("the TCP port {} is left out", service.port));
+    }
+    findings.extend(scheme_tests(source));
+}
+
+/// What never reached the table, and so is on neither side of a comparison.
+pub fn outside_the_table(compiled: &Compiled, store: &Store, options: &Options) -> Vec<Finding> {
+    let refused = compiled.diagnostics.iter().filter_map(|found| {
+        let kind = match found.code {
+            Code::InvalidHost | Code::InvalidPath | Code::HostNotOwned | Code::TooManyRoutes => {
+                Kind::Unserved
+            }
+            Code::InvalidAnnotation | Code::UnusedCanary | Code::IgnoredSetting => Kind::Dropped,
+            _ => return None,
+        };
+        let object = found.object.clone().filter(|object| matches!(object.kind, "Ingress" | "ConfigMap"))?;
+        let field = found.field.as_ref().map(|field| format!("{field}: ")).unwrap_or_default();
+        Some(Finding {
+            kind,
+            object,
+            host: None,
+            cause: format!("{field}{}. Fix: {}", found.cause, found.fix),
+        })
+    });
+    let is_converted = |name: &&Name| {
+        host_pattern(name)
+            .is_some_and(|pattern| compiled.spec.listener.hosts.iter().any(|host| host.pattern == pattern))
+    };
+    let neighbours = of_other_classes(store, options).into_iter().flat_map(|(ingress, _)| {
+        let hosts = ingress.spec.rules.iter().filter_map(|rule| rule.host.as_ref()).filter(is_converted);
+        hosts.map(|host| {
+            let cause = "it is of another class and is not converted, so on the Gateway its paths go to the host's \
+                         other rules, without its protections. Fix: convert it too, or keep its clients on its own address";
+            Finding { kind: Kind::Manual, object: ingress.reference(), host: Some(host.clone()), cause: cause.to_owned() }
+        })
+    });
+    refused
+        .chain(neighbours)
+        .chain(of_other_programs(store, options))
+        .chain(settings(store, options))
+        .collect()
+}
+
+/// cert-manager and external-dns, for example, stop acting for a host once its Ingress is deleted.
+fn of_other_programs<'a>(store: &'a Store, options: &Options) -> impl Iterator<Item = Finding> + 'a {
+    let others = BTreeSet::from_iter(of_other_classes(store, options).iter().map(|(other, _)| other.key()));
+    store.ingresses().filter(move |ingress| !others.contains(&ingress.key())).filter_map(|ingress| {
+        let keys = ingress.metadata.annotations.iter().map(|(key, _)| &**key);
+        let keys = listed(keys.filter(|key| !may_matter(key)))?;
+        let cause = format!(
+            "other programs' annotations are not copied: {keys}. Fix: before deleting the Ingress, put those that \
+             are still needed on the Gateway or the routes"
+        );
+        Some(Finding { kind: Kind::Dropped, object: ingress.reference(), host: None, cause })
+    })
+}
+
+fn settings(store: &Store, options: &Options) -> Option<Finding> {
+    let map = store.config_map(options.config_map.as_ref()?)?;
+    let is_lost = |key: &&Key| {
+        key.state() == State::Supported
+            && map.get(key.name).is_some_and(|value| !value.trim().is_empty())
+            && !is_carried(key.name)
+            && !CARRIED_KEYS.split_whitespace().any(|known| known == key.name)
+    };
+    let cause = format!("no field says {}", listed(Key::all().filter(is_lost).map(|key| key.name))?);
+    Some(Finding { kind: Kind::Dropped, object: map.reference(), host: None, cause })
+}
+
+fn listed<'a>(names: impl Iterator<Item = &'a str>) -> Option<String> {
+    let names = Vec::from_iter(names.map(quoted));
+    (!names.is_empty()).then(|| names.join(", "))
+}
+
+/// Behind a balancer that ends TLS, a listener's scheme is not the client's, and a redirect would never end.
+fn scheme_tests<'a>(source: &'a Source) -> impl Iterator<Item = Finding> + 'a {
+    let tests_scheme = |step: &Step| {
+        matches!(step, Step::If(condition, _) if condition.subject.variables().any(is_forwarded_scheme))
+            && !step.may_deny()
+    };
+    source.spec.listener.hosts.iter().flat_map(move |host| {
+        let routes = host.routes.iter().filter(|route| source.ingress(&route.origin.object).is_some());
+        let wide = host.policies.iter().flat_map(|it| &it.script).any(tests_scheme);
+        routes.filter(move |route| wide || route.policies.script.iter().any(tests_scheme)).map(|route| Finding {
+            kind: Kind::Manual,
+            object: route.origin.object.clone(),
+            host: None,
+            cause: "a snippet tests X-Forwarded-Proto, and the listener's scheme now decides. Fix: end TLS at the \
+                    Gateway, or remove what the test became"
+                .to_owned(),
+        })
+    })
+}
+
+fn is_carried(name: &str) -> bool {
+    CARRIED.split_whitespace().any(|known| known == name)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::annotations::Annotation;
+
+    #[test]
+    fn every_carried_name_exists() {
+        for name in super::CARRIED_KEYS.split_whitespace() {
+            assert!(super::Key::all().any(|known| known.name == name), "{name}");
+        }
+        for name in super::CARRIED.split_whitespace() {
+            assert!(Annotation::all().any(|known| known.name == name), "{name}");
+        }
+    }
+}

@@ -1,0 +1,281 @@
+//! The rules for one host over one scheme.
+//!
+//! No path that a guard covered reaches a backend: an open claim's matches take only paths that the claim took, a
+//! guarded claim's take at least those, and they keep their order. Where that cannot be had, the host is withheld.
+
+use std::collections::BTreeSet;
+
+use postern_core::spec::{HostPattern, ObjectRef, PathMatch};
+
+use super::api::Rule;
+use super::claims::{self, Claim};
+use super::effect::{self, Effect};
+use super::guards::{self, ANY_READING, Guard};
+use super::language::Language;
+use super::order::{self, About, Entry};
+use super::paths::{self, Loss, Matcher, encode};
+use super::rules::{Remark, Writer};
+use super::scene::Scene;
+use super::{Finding, Kind};
+
+pub struct Planner<'s, 'a> {
+    pub scene: &'s Scene<'a>,
+    pub findings: &'s mut BTreeSet<Finding>,
+}
+
+/// For whose sake a host is withheld, and why.
+struct Unsafe(ObjectRef, String);
+
+impl<'a> Planner<'_, 'a> {
+    /// `used` are normalised paths from a log.
+    pub fn plan(&mut self, used: &BTreeSet<Vec<u8>>) -> Vec<Entry<'a>> {
+        self.entries(used).unwrap_or_else(|Unsafe(owner, cause)| self.withhold(owner, &cause))
+    }
+
+    pub fn withhold(&mut self, owner: ObjectRef, cause: &str) -> Vec<Entry<'a>> {
+        self.report(&owner, Kind::Withheld, format!("the whole host is withheld, because {cause}"));
+        let about = About { owner, label: String::new(), is_guard: true, effect: None };
+        Vec::from_iter(Entry::refusal(Matcher::ROOT, about, format!("Withheld, because {cause}.")))
+    }
+
+    fn entries(&mut self, used: &BTreeSet<Vec<u8>>) -> Result<Vec<Entry<'a>>, Unsafe> {
+        let claims = claims::of(self.scene)
+            .map_err(|guard| Unsafe(self.scene.owner.clone(), format!("it {guard}")))?;
+        let open = Vec::from_iter(claims.iter().map(|claim| match claim.guard {
+            None => self.open(claim),
+            Some(_) => Vec::new(),
+        }));
+        let forwards = open.iter().flatten().any(Entry::forwards);
+        let (mut readings, mut closures) = (Vec::new(), Vec::new());
+        for claim in &claims {
+            let Some(guard) = claim.guard else {
+                closures.push(Vec::new());
+                continue;
+            };
+            let closure = self.closed(claim, guard, forwards)?;
+            let is_regex = |entry: &&Entry| matches!(entry.matcher, Matcher::Regex(_));
+            let mut regexes = open.iter().flatten().filter(is_regex);
+            let is_contested = regexes.any(|open| closure.iter().any(|closed| closed.may_overlap(open)))
+                || !paths::is_its_start(&claim.path);
+            let first = readings.is_empty().then(|| ANY_READING.to_owned());
+            for regex in first.into_iter().chain(guards::with_parameters(&claim.path, is_contested)) {
+                let comment = "Closed: a backend may read these as a protected path.".to_owned();
+                readings.push(
+                    Entry::refusal(Matcher::Regex(regex), About::of(claim, None), comment)
+                        .ok_or_else(|| too_long(claim))?,
+                );
+            }
+            closures.push(closure);
+        }
+        let mut entries =
+            Vec::from_iter(open.into_iter().zip(closures).flat_map(|(it, more)| it.into_iter().chain(more)));
+        self.cover_with_redirect(&mut entries);
+        if forwards || entries.iter().all(|entry| entry.matcher != Matcher::ROOT) {
+            entries.splice(..0, readings);
+        }
+
+        let (mut entries, outranked) = order::settle(entries);
+        for About { owner, label, is_guard, .. } in outranked {
+            if is_guard {
+                return Err(Unsafe(
+                    owner,
+                    format!("{label} is protected, and cannot be made to come before a regex"),
+                ));
+            }
+            self.report(
+                &owner,
+                Kind::Narrowed,
+                format!("{label} no longer comes before every regex that it did"),
+            );
+        }
+        order::drop_repeats_of_root(&mut entries);
+        let pins = self.pins(&claims, &entries, used);
+        entries.retain(|entry| pins.iter().all(|pin| pin.matcher != entry.matcher));
+        entries.extend(pins);
+        Ok(entries)
+    }
+
+    /// The first way to match the claim's paths for which a filter says what it does.
+    fn open(&mut self, claim: &Claim<'a>) -> Vec<Entry<'a>> {
+        let is_strict = self.scene.source.settings.full_fidelity || claim.answers();
+        let tolerated = if is_strict { Loss::None } else { Loss::Leniency };
+        let mut ways = vec![(vec![Matcher::Regex(paths::faithful(&claim.path))], Loss::None)];
+        if let Some(plain) = paths::plain(&claim.path, claim.is_exact) {
+            ways.insert(usize::from(plain.loss > tolerated), (plain.matchers, plain.loss));
+        }
+        if matches!(claim.path, PathMatch::Exact(_) | PathMatch::Prefix(_)) {
+            ways.truncate(1);
+        }
+        ways.retain(|(matchers, _)| matchers.iter().all(|matcher| matcher.compile().is_some()));
+        let (owner, label) = (&claim.owner, &claim.label);
+        let mut failure = (Kind::Unserved, "the API has no match for it".to_owned());
+        for (matchers, loss) in &ways {
+            match matchers.iter().map(|matcher| self.entry(claim, matcher.clone())).collect() {
+                Err(remark) => failure = remark,
+                Ok(entries) => {
+                    let entries: Vec<Option<Entry>> = entries;
+                    let entries = Vec::from_iter(entries.into_iter().flatten());
+                    self.review(claim, &entries, *loss);
+                    return entries;
+                }
+            }
+        }
+        let (kind, cause) = failure;
+        self.report(owner, kind, format!("{label} is not served, because {cause}"));
+        let matchers = ways.into_iter().take(1).flat_map(|(matchers, _)| matchers);
+        matchers
+            .filter_map(|it| {
+                Entry::refusal(it, About::of(claim, None), format!("Not served, because {cause}."))
+            })
+            .collect()
+    }
+
+    fn review(&mut self, claim: &Claim<'a>, entries: &[Entry<'a>], loss: Loss) {
+        let (owner, label) = (&claim.owner, &claim.label);
+        if loss != Loss::None && entries.iter().any(|entry| !entry.about.is_upgrade()) {
+            let cause = "its paths no longer match other cases, or longer names, as regexes did";
+            self.report(owner, Kind::Narrowed, cause.to_owned());
+        }
+        for entry in entries {
+            if matches!(entry.matcher, Matcher::Regex(_)) && !entry.language().is_regular() {
+                self.report(
+                    owner,
+                    Kind::Manual,
+                    format!("{label} is a regex that few Gateways take. Fix: simplify it"),
+                );
+            }
+            for how in effect::approximations(self.scene, claim, &entry.matcher) {
+                self.report(owner, Kind::Changed, format!("{label} {how}"));
+            }
+        }
+    }
+
+    /// `None` if the claim leaves these paths to nobody.
+    fn entry(&mut self, claim: &Claim<'a>, matcher: Matcher) -> Result<Option<Entry<'a>>, Remark> {
+        let effect =
+            effect::of(self.scene, claim, &matcher).map_err(|cause| (Kind::Unserved, cause.to_owned()))?;
+        let rules = self.rules(&claim.owner, &effect)?;
+        Ok(Entry::new(matcher, rules, About::of(claim, Some(effect))).filter(|entry| !entry.rules.is_empty()))
+    }
+
+    fn rules(&mut self, owner: &ObjectRef, effect: &Effect<'a>) -> Result<Vec<Rule>, Remark> {
+        let mut writer = Writer { scene: self.scene, namespace: &owner.namespace, remarks: Vec::new() };
+        let rules = writer.rules(effect)?;
+        let finding = |(kind, cause)| Finding { kind, object: owner.clone(), host: None, cause };
+        self.findings.extend(writer.remarks.into_iter().map(finding));
+        Ok(rules)
+    }
+
+    /// Plain matches, which every Gateway understands, and a regex for the spellings that those miss.
+    fn closed(&mut self, claim: &Claim<'a>, guard: Guard, forwards: bool) -> Result<Vec<Entry<'a>>, Unsafe> {
+        let (owner, label) = (&claim.owner, &claim.label);
+        if self.scene.source.settings.withhold_protected {
+            return Err(Unsafe(owner.clone(), format!("{label} {guard}")));
+        }
+        let plain = paths::plain(&claim.path, false);
+        let is_whole = plain.as_ref().is_some_and(|plain| plain.loss == Loss::None);
+        let mut matchers = plain.map_or(Vec::new(), |plain| plain.matchers);
+        if !is_whole || matchers.iter().any(|matcher| matcher.compile().is_none()) {
+            let regex = paths::faithful(&claim.path);
+            if !Language::of(&regex).is_regular() {
+                return Err(Unsafe(
+                    owner.clone(),
+                    format!("{label} {guard}, and few Gateways take its regex"),
+                ));
+            }
+            matchers.retain(|matcher| matcher.compile().is_some());
+            matchers.push(Matcher::Regex(regex));
+        }
+        self.report(owner, Kind::Closed, format!("{label} {guard}, so its rule has no backends"));
+        // The redirect came before the guard. Beside a backend, a Gateway may need to see which paths are closed.
+        let upgrade = claim.route.filter(|_| !forwards && !self.scene.is_secure && guard != Guard::Closed);
+        let upgrade = upgrade.and_then(|route| effect::upgrade(route));
+        let rules = upgrade.as_ref().and_then(|effect| self.rules(owner, effect).ok());
+        let entry = |matcher| match &rules {
+            Some(rules) => Entry::new(matcher, rules.clone(), About::of(claim, upgrade.clone())),
+            None => Entry::refusal(
+                matcher,
+                About::of(claim, None),
+                format!("Closed: {label} {guard}, which Gateway API cannot say."),
+            ),
+        };
+        matchers.into_iter().map(entry).collect::<Option<_>>().ok_or_else(|| too_long(claim))
+    }
+
+    fn cover_with_redirect(&self, entries: &mut Vec<Entry<'a>>) {
+        let upgrade = entries.iter().find(|entry| entry.about.is_upgrade());
+        let upgrade = upgrade.filter(|_| self.scene.source.settings.redirect_whole_host);
+        let root = upgrade.and_then(|it| Entry::new(Matcher::ROOT, it.rules.clone(), it.about.clone()));
+        entries.extend(root);
+    }
+
+    /// Exact matches for the paths, of the log and at each prefix's edge, that the entries would treat otherwise.
+    fn pins(
+        &mut self,
+        claims: &[Claim<'a>],
+        entries: &[Entry<'a>],
+        used: &BTreeSet<Vec<u8>>,
+    ) -> Vec<Entry<'a>> {
+        let edges = entries.iter().filter_map(|entry| match &entry.matcher {
+            Matcher::Prefix(prefix) => Some([prefix.clone(), [prefix, &b"/"[..]].concat()]),
+            _ => None,
+        });
+        let edges = BTreeSet::from_iter(edges.flatten().filter(|path| !path.is_empty()));
+        let is_guarded = claims.iter().any(|claim| claim.guard.is_some());
+        let mut pins = Vec::new();
+        for path in edges.union(used) {
+            let Some(claim) = claims.iter().find(|claim| claim.path.matches(path) != Ok(false)) else {
+                continue;
+            };
+            let winner =
+                entries.iter().rev().filter(|entry| entry.matches(path)).max_by_key(|it| it.matcher.rank());
+            let exact = Matcher::Exact(path.clone());
+            if let Some(guard) = claim.guard {
+                let comment = format!("Closed: {} {guard}, and took this path.", claim.label);
+                pins.extend(
+                    Entry::refusal(exact, About::of(claim, None), comment)
+                        .filter(|_| winner.is_some_and(Entry::forwards)),
+                );
+                continue;
+            }
+            if is_guarded && path.iter().any(|byte| b";\\\n".contains(byte)) {
+                continue;
+            }
+            let Ok(Some(mut pin)) = self.entry(claim, exact) else { continue };
+            let now = winner
+                .and_then(|it| Some((it.about.effect.as_ref()?.on(&it.matcher, path), &it.about.owner)));
+            let now =
+                now.filter(|(_, owner)| owner.namespace == claim.owner.namespace || pin.about.is_upgrade());
+            if now.and_then(|(effect, owner)| self.rules(owner, &effect).ok()).as_ref() != Some(&pin.rules) {
+                self.review(claim, std::slice::from_ref(&pin), Loss::None);
+                pin.comment = Some(why_pinned(claim, path, !edges.contains(path)));
+                pins.push(pin);
+            }
+        }
+        pins
+    }
+
+    fn report(&mut self, object: &ObjectRef, kind: Kind, cause: String) {
+        let pattern = &self.scene.host.pattern;
+        let host = (*pattern != HostPattern::Any).then(|| pattern.label());
+        self.findings.insert(Finding { kind, object: object.clone(), host, cause });
+    }
+}
+
+fn too_long(claim: &Claim) -> Unsafe {
+    Unsafe(claim.owner.clone(), format!("{} is protected, and too long for a match", claim.label))
+}
+
+fn why_pinned(claim: &Claim, path: &[u8], is_from_log: bool) -> String {
+    let (label, start) = (&claim.label, claim.path.required_start());
+    let how = match path.get(start.len()) {
+        _ if !is_from_log => {
+            return format!("{label} took `{}`, which a PathPrefix treats otherwise.", encode(path));
+        }
+        _ if !path.starts_with(start) => "in another case",
+        Some(_) if claim.is_exact => "as the start of a longer path",
+        Some(next) if *next != b'/' && !start.ends_with(b"/") => "as the start of a longer name",
+        _ => "in a way that only one path at a time can be said",
+    };
+    format!("In real use: {label} matched {how}.")
+}

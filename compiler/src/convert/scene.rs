@@ -1,0 +1,195 @@
+//! One host over one scheme. What it does to a path is found by asking the proxy's own code.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use http::HeaderValue;
+use http::header::{HOST, LOCATION};
+use postern_core::policy::{self, Facts};
+use postern_core::request::names::X_FORWARDED_PROTO;
+use postern_core::request::{Edge, Peer, Request, RequestTarget};
+use postern_core::routing::Router;
+use postern_core::spec::{
+    Action, Builtin, Host, HostPattern, ObjectRef, PathMatch, Policies, Reason, Route, Step, Template, Test,
+    Variable,
+};
+
+use super::Source;
+use super::claims::{self, Claim};
+use super::language::Language;
+use super::paths::{encode, faithful};
+
+pub struct Scene<'a> {
+    pub source: &'a Source<'a>,
+    pub host: &'a Arc<Host>,
+    pub is_secure: bool,
+    /// Who answers for the rules that belong to no single Ingress.
+    pub owner: ObjectRef,
+    /// A name that the host answers to.
+    pub name: String,
+    router: Router,
+}
+
+pub enum Outcome<'a> {
+    /// With the path and query that the backend gets.
+    Forward(&'a Route, String),
+    /// With its status and Location, and the policies of its reply.
+    Redirect(u16, String, Option<&'a Route>),
+    /// The redirect to HTTPS.
+    Upgrade(&'a Route),
+    Respond(Reason),
+}
+
+impl<'a> Scene<'a> {
+    pub fn new(source: &'a Source<'a>, host: &'a Arc<Host>, owner: ObjectRef, is_secure: bool) -> Self {
+        let name = if let HostPattern::Exact(name) = &host.pattern { name } else { "any.invalid" };
+        let any = Host { pattern: HostPattern::Any, ..Host::clone(host) };
+        Self { source, host, is_secure, owner, name: name.to_owned(), router: Router::new(&[any.into()]) }
+    }
+
+    /// What the claim does to a request, had no earlier claim taken it. `target` is encoded.
+    pub fn outcome(&self, claim: &Claim<'a>, target: &str) -> Outcome<'a> {
+        let Some(route) = claim.route.filter(|_| !claim.reroutes()) else {
+            return self.follow(&self.router, &self.host.routes, target);
+        };
+        let mut alone = Route::clone(route);
+        if route.policies.script.is_empty() && matches!(route.path, PathMatch::Pattern(_)) {
+            // There may be no sample of the pattern, and it decides nothing here.
+            alone.path = PathMatch::Prefix(Box::default());
+        }
+        let host = Host::new(HostPattern::Any, vec![alone.into()]);
+        self.follow(&Router::new(&[host.into()]), std::slice::from_ref(route), target)
+    }
+
+    /// Whether a claim that routes its requests again always sends them to the same unprotected place.
+    pub fn lands_openly(&self, claim: &Claim<'a>) -> bool {
+        let sample = Language::of(&faithful(&claim.path)).common_path(&Language::of(".*"));
+        let is_open = |path: Vec<u8>| match self.outcome(claim, &encode(&path)) {
+            Outcome::Forward(route, _) => !self.is_guarded(route),
+            Outcome::Redirect(..) | Outcome::Upgrade(_) => true,
+            Outcome::Respond(_) => false,
+        };
+        claim.variables().next().is_none() && sample.is_some_and(is_open)
+    }
+
+    pub fn is_guarded(&self, route: &'a Route) -> bool {
+        claims::guard_of(self, route).is_some()
+    }
+
+    /// A script's steps, with the conditions decided that are the same for every request here.
+    pub fn live_steps(&self, script: &'a [Step]) -> Vec<&'a Step> {
+        let live = |step: &'a Step| {
+            let Step::If(condition, steps) = step else { return vec![step] };
+            let other = if let Test::Equals(other) = &condition.test { Some(other) } else { None };
+            // The client chooses how the header is spelt, so a refusal that tests it is never decided.
+            let is_as_sent = |it: &Variable| {
+                step.may_deny() && matches!(it, Variable::Header(_) | Variable::Builtin(Builtin::BestHost))
+            };
+            let is_fixed = |template: &Template| {
+                template.variables().all(|it| {
+                    (is_constant(it, &self.host.pattern) || is_forwarded_scheme(it))
+                        && !names_route(it)
+                        && !is_as_sent(it)
+                })
+            };
+            if !is_fixed(&condition.subject) || !other.is_none_or(is_fixed) {
+                return vec![step];
+            }
+            match self.request("/").and_then(|request| Facts::new(&request, None).holds(condition)) {
+                Ok(true) => self.live_steps(steps),
+                Ok(false) => Vec::new(),
+                Err(_) => vec![step],
+            }
+        };
+        script.iter().flat_map(live).collect()
+    }
+
+    /// The template's text, if it is the same for every request to the route.
+    pub fn constant(&self, template: &Template, route: Option<&Route>) -> Option<String> {
+        let is_fixed = template.variables().all(|it| is_constant(it, &self.host.pattern));
+        let request = is_fixed.then(|| self.request("/"))?.ok()?;
+        String::from_utf8(Facts::new(&request, route).expand(template).ok()?).ok()
+    }
+
+    /// Those of the reply, when no route makes it.
+    pub fn policies(&self, route: Option<&'a Route>) -> Option<&'a Policies> {
+        route.map(|route| &*route.policies).or(self.host.policies.as_deref())
+    }
+
+    fn follow(&self, router: &Router, routes: &'a [Arc<Route>], target: &str) -> Outcome<'a> {
+        let site = router.sites().next().expect("the router was made of one host");
+        let mut request = match self.request(target) {
+            Ok(request) => request,
+            Err(reason) => return Outcome::Respond(reason),
+        };
+        let decision = policy::decide(site, &mut request);
+        match (decision.outcome, decision.route.map(|position| &*routes[position])) {
+            (Err(reply), Some(route)) if reply.reason == Reason::HttpsRedirect => Outcome::Upgrade(route),
+            (Err(reply), route) => match reply.headers.iter().find(|(name, _)| name == LOCATION) {
+                Some((_, location)) => {
+                    let location = String::from_utf8_lossy(location.as_bytes()).into_owned();
+                    Outcome::Redirect(reply.status.as_u16(), location, route)
+                }
+                None => Outcome::Respond(reply.reason),
+            },
+            (Ok(()), Some(Route { action: Action::Respond(reason), .. })) => Outcome::Respond(*reason),
+            (Ok(()), Some(route)) => Outcome::Forward(
+                route,
+                String::from_utf8_lossy(request.current_target().as_bytes()).into_owned(),
+            ),
+            (Ok(()), None) => Outcome::Respond(Reason::NoRoute),
+        }
+    }
+
+    fn request(&self, target: &str) -> Result<Request, Reason> {
+        let mut head = http::Request::new(()).into_parts().0;
+        head.headers.insert(HOST, HeaderValue::from_str(&self.name).expect("a host is a DNS name"));
+        head.headers.insert(
+            X_FORWARDED_PROTO,
+            HeaderValue::from_static(if self.is_secure { "https" } else { "http" }),
+        );
+        let peer = Peer::new(Ipv4Addr::new(192, 0, 2, 1).into(), self.is_secure);
+        let mut request = Request::new(head, peer.into(), &Edge::default(), &Default::default());
+        request.target = RequestTarget::Raw(target.to_owned().into());
+        request.check().map(|()| request)
+    }
+}
+
+/// Whether a sample request shows all that the variable can do to a URL.
+pub fn is_of_url(variable: &Variable) -> bool {
+    use Builtin::{Arguments, HasArguments, RequestUri, Uri};
+    matches!(variable, Variable::Capture(_) | Variable::Builtin(Uri | RequestUri | Arguments | HasArguments))
+        || names_scheme(variable)
+        || names_host(variable)
+        || names_route(variable)
+}
+
+/// Whether it is the same for every request to one route of the host, over one scheme.
+pub fn is_constant(variable: &Variable, host: &HostPattern) -> bool {
+    names_scheme(variable)
+        || names_route(variable)
+        || (names_host(variable) && matches!(host, HostPattern::Exact(_)))
+}
+
+pub fn names_host(variable: &Variable) -> bool {
+    matches!(variable, Variable::Builtin(Builtin::Host | Builtin::BestHost | Builtin::ServerName))
+        || *variable == Variable::Header(HOST)
+}
+
+/// A rule that tests it means the client's scheme, which for a Gateway is its listener's.
+pub fn is_forwarded_scheme(variable: &Variable) -> bool {
+    *variable == Variable::Header(X_FORWARDED_PROTO)
+}
+
+fn names_scheme(variable: &Variable) -> bool {
+    use Builtin::{ClientScheme, Https, Port, Scheme};
+    matches!(variable, Variable::Builtin(Scheme | ClientScheme | Https | Port))
+}
+
+fn names_route(variable: &Variable) -> bool {
+    use Builtin::{BackendName, DeclaredPath, Ingress, Namespace, Service, ServicePort};
+    matches!(
+        variable,
+        Variable::Builtin(Namespace | Ingress | Service | ServicePort | DeclaredPath | BackendName)
+    )
+}

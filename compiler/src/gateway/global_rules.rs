@@ -1,0 +1,103 @@
+//! The ConfigMap's access rules, on the routes at the Ingress address. Otherwise a route would be a way round them.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use postern_core::spec::{Action, Host, Policies, Reason, Route};
+
+use crate::configmap::Globals;
+use crate::context::{Context, Report};
+use crate::ingress::{auth, auth_routes, host_wide, snippets, standard};
+use crate::objects::Kind;
+use crate::{Code, Diagnostic, Dialect, Field};
+
+/// By the address of the host without the rules, which each entry keeps alive.
+#[derive(Default)]
+pub(super) struct GuardedHosts(HashMap<usize, Guarded>);
+
+#[derive(Clone)]
+struct Guarded {
+    _open: Arc<Host>,
+    host: Arc<Host>,
+    diagnostics: Vec<Arc<Diagnostic>>,
+}
+
+impl GuardedHosts {
+    /// Replaces each of `hosts` with one that has the rules.
+    pub fn apply<'a>(
+        &mut self,
+        hosts: impl Iterator<Item = &'a mut Arc<Host>>,
+        context: &mut Context,
+        report: &mut Report,
+    ) {
+        let globals = context.globals;
+        if !(globals.restricts_access() || has_access_snippet(globals) || globals.defaults.closure.is_some())
+        {
+            return;
+        }
+        let mut previous = std::mem::take(&mut self.0);
+        for host in hosts {
+            let address = Arc::as_ptr(host).addr();
+            let guarded = previous.remove(&address).unwrap_or_else(|| Guarded::new(host, context));
+            for found in &guarded.diagnostics {
+                // A route is often on several listeners.
+                if !report.diagnostics.contains(found) {
+                    report.diagnostics.push(found.clone());
+                }
+            }
+            *host = guarded.host.clone();
+            self.0.insert(address, guarded);
+        }
+    }
+}
+
+impl Guarded {
+    fn new(open: &Arc<Host>, context: &mut Context) -> Self {
+        let (mut host, mut diagnostics) = (Host::clone(open), Vec::new());
+        for route in host.routes.iter_mut().map(Arc::make_mut) {
+            if route.origin.object.kind == Kind::TlsRoute.name() {
+                route.action = Action::Respond(Reason::RouteClosed);
+                diagnostics.push(Arc::new(passthrough_refused(route)));
+            }
+            route.policies = context.pool.share(with_rules(route, context.globals));
+        }
+        let mut policies =
+            Policies { script: host_wide::blocks(context.globals).collect(), ..Policies::default() };
+        if has_access_snippet(context.globals) {
+            match snippets::apply(&mut host, Dialect::Standard, &[], &[], context, &mut diagnostics) {
+                Ok(server) => policies.script.extend(server.steps()),
+                Err(_) => policies.closed = Some(Reason::RouteClosed),
+            }
+        }
+        auth_routes::close_unserved(&mut host, &[], context.pool, &mut diagnostics);
+        host.policies = (policies != Policies::default()).then(|| context.pool.share(policies));
+        Self { _open: open.clone(), host: Arc::new(host), diagnostics }
+    }
+}
+
+fn has_access_snippet(globals: &Globals) -> bool {
+    [&globals.snippets.server, &globals.snippets.path].into_iter().flatten().any(|it| it.may_turn_away())
+}
+
+fn with_rules(route: &Route, globals: &Globals) -> Policies {
+    let (declared, own) = (&route.origin.declared_path, &*route.policies);
+    let skips_auth = standard::is_exempt(declared, &route.path, &globals.paths_without_auth);
+    Policies {
+        closed: own.closed.or(globals.defaults.closure.map(|_| Reason::RouteClosed)),
+        addresses: globals.defaults.access.address_rules(&globals.blocked_networks),
+        external_auth: auth::global(globals, &route.origin.object.namespace)
+            .filter(|_| !skips_auth)
+            .map(Arc::new),
+        ..own.clone()
+    }
+}
+
+fn passthrough_refused(route: &Route) -> Diagnostic {
+    let cause = "the ConfigMap's access rules guard the Ingress address, and passthrough would skip them, so its \
+                 connections are closed";
+    let diagnostic = Diagnostic::new(Code::RouteClosed, cause, "use a Gateway with an address of its own");
+    diagnostic
+        .about(route.origin.object.clone())
+        .in_field(Field::Route(route.origin.rule))
+        .at(route.origin.place.clone())
+}

@@ -1,0 +1,66 @@
+//! A rule's timeouts and retries. After a fault, the defaults hold.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::StatusCode;
+use postern_core::spec::{Deadlines, Name, Policies, Retry};
+
+use super::fault::Fault;
+use crate::diagnostic::quoted;
+use crate::objects::gateway::{RetryRule, Timeouts};
+
+/// What `0s` stands for, and the longest that any duration may be.
+const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
+/// A deadline bounds a reply, so the limit on silence is left only with tunnels, which have none.
+const LEAST_SILENCE: Duration = Duration::from_secs(3600);
+const USUAL_RETRIES: i32 = 2;
+
+pub(super) fn timeouts(written: &Timeouts, policies: &mut Policies) -> Result<(), Fault> {
+    let [request, attempt] = [duration(&written.request)?, duration(&written.backend_request)?];
+    let deadlines = Deadlines {
+        request: request.filter(|it| !it.is_zero()),
+        attempt: attempt.filter(|it| !it.is_zero()),
+    };
+    let shortest = deadlines.request.into_iter().chain(deadlines.attempt).min();
+    let silence = request.or(attempt).map(|_| shortest.map_or(FOREVER, |limit| limit.max(LEAST_SILENCE)));
+    (policies.timeouts.read, policies.timeouts.send) = (silence, silence);
+    policies.deadlines = shortest.map(|_| Box::new(deadlines));
+    Ok(())
+}
+
+pub(super) fn retry(written: &RetryRule, policies: &mut Policies) -> Result<(), Fault> {
+    let status = |code: &i32| {
+        let status =
+            u16::try_from(*code).ok().filter(|code| (400..600).contains(code)).map(StatusCode::from_u16);
+        status.and_then(Result::ok).ok_or_else(|| {
+            Fault::unsupported(format!("{code} is not an error's status"), "use one from 400 to 599")
+        })
+    };
+    policies.retry = Some(Arc::new(Retry {
+        attempts: u8::try_from(written.attempts.unwrap_or(USUAL_RETRIES).max(0))
+            .unwrap_or(u8::MAX)
+            .saturating_add(1),
+        within: None,
+        backoff: duration(&written.backoff)?,
+        on_error: true,
+        on_timeout: true,
+        on_bad_reply: false,
+        on_statuses: written.codes.iter().map(status).collect::<Result<_, _>>()?,
+        non_idempotent: false,
+    }));
+    Ok(())
+}
+
+fn duration(written: &Option<Name>) -> Result<Option<Duration>, Fault> {
+    let parse = |text: &str| {
+        let fault = |_| {
+            Fault::unsupported(
+                format!("{} is not a duration", quoted(text)),
+                "write one such as `1m30s` or `500ms`",
+            )
+        };
+        humantime::parse_duration(text).map(|duration| duration.min(FOREVER)).map_err(fault)
+    };
+    written.as_deref().map(parse).transpose()
+}

@@ -1,0 +1,97 @@
+//! Which Ingresses are ours.
+
+use crate::annotations::{DEFAULT_CLASS, LEGACY_CLASS};
+use crate::context::Report;
+use crate::diagnostic::quoted;
+use crate::objects::{Ingress, IngressClass, Kind};
+use crate::{Code, Diagnostic, Dialect, Field, Options, Provenance, Store};
+
+pub(crate) struct Classes<'a> {
+    /// The names that the operator gave, or the default.
+    names: Vec<&'a str>,
+    controllers: Vec<&'a str>,
+    /// The IngressClasses that name one of our controllers.
+    ours: Vec<&'a IngressClass>,
+    /// Files often hold an application's manifests and nothing of the controller's.
+    files_without_classes: bool,
+    options: &'a Options,
+}
+
+impl<'a> Classes<'a> {
+    pub fn new(store: &'a Store, options: &'a Options, report: &mut Report) -> Self {
+        let or_default = |given: &'a [String], default| match given {
+            [] => vec![default],
+            given => given.iter().map(String::as_str).collect(),
+        };
+        let usual = options.dialect.unwrap_or(Dialect::Standard);
+        let names = or_default(&options.ingress_classes, usual.class());
+        let controllers = or_default(&options.controller_classes, usual.controller());
+        let is_ours = |class: &&IngressClass| {
+            controllers.contains(&&*class.spec.controller)
+                || (options.class_by_name && names.contains(&&*class.metadata.name))
+        };
+        let ours: Vec<_> = store.classes().map(|class| &**class).filter(is_ours).collect();
+        for class in ours.iter().filter(|class| class.spec.parameters.is_some()) {
+            let diagnostic =
+                Diagnostic::new(Code::ClassParameters, "a class's parameters are ignored", "remove them");
+            let diagnostic = diagnostic.about(class.key().of_kind(Kind::IngressClass.name()));
+            report.add(diagnostic.in_field(Field::Other("spec.parameters".into())).at(class.place.clone()));
+        }
+        let files_without_classes =
+            store.provenance() == Provenance::Files && store.classes().next().is_none();
+        Self { names, controllers, ours, files_without_classes, options }
+    }
+
+    /// The Ingress's dialect, if it is ours.
+    pub fn dialect_of(&self, ingress: &Ingress, report: &mut Report) -> Option<Dialect> {
+        let options = self.options;
+        let unnamed = options.dialect.unwrap_or(Dialect::Standard);
+        if self.files_without_classes
+            && options.ingress_classes.is_empty()
+            && options.controller_classes.is_empty()
+        {
+            return Some(unnamed);
+        }
+        let object = |name: &str| {
+            self.ours.iter().find(|class| &*class.metadata.name == name).map(|class| self.dialect(class))
+        };
+        let field = ingress.spec.ingress_class_name.as_deref().filter(|name| !name.is_empty());
+        let annotation = ingress.metadata.annotations.get(LEGACY_CLASS).filter(|name| !name.is_empty());
+        let is_standard = |dialect: &Dialect| *dialect == Dialect::Standard;
+        match (field, annotation) {
+            (Some(name), _) if self.files_without_classes => self.names.contains(&name).then_some(unnamed),
+            (Some(name), _) => {
+                if object(name).is_none() && self.names.contains(&name) {
+                    report.add(self.missing(ingress, name));
+                }
+                object(name)
+            }
+            (None, Some(name)) if self.names.contains(&name) => object(name).or(Some(unnamed)),
+            // ingress-nginx reads neither a class's name nor its mark as the default.
+            (None, Some(name)) => object(name).filter(is_standard),
+            (None, None) => {
+                let defaults = self
+                    .ours
+                    .iter()
+                    .filter(|class| class.metadata.annotations.get(DEFAULT_CLASS) == Some("true"));
+                let by_default = defaults.map(|class| self.dialect(class)).find(is_standard);
+                by_default.or_else(|| options.serve_without_class.then(|| options.default_dialect()))
+            }
+        }
+    }
+
+    fn dialect(&self, class: &IngressClass) -> Dialect {
+        let is_nginx = &*class.spec.controller == Dialect::IngressNginx.controller();
+        self.options.dialect.unwrap_or(if is_nginx { Dialect::IngressNginx } else { Dialect::Standard })
+    }
+
+    fn missing(&self, ingress: &Ingress, name: &str) -> Diagnostic {
+        let cause =
+            format!("no IngressClass {} names our controller, so the Ingress is not served", quoted(name));
+        let fix = format!("create it with `spec.controller: {}`", self.controllers[0]);
+        ingress.blame(
+            Field::Other("spec.ingressClassName".into()),
+            Diagnostic::new(Code::MissingClass, cause, fix),
+        )
+    }
+}

@@ -1,0 +1,116 @@
+//! Settings as a route's policies, with each dialect's defaults for what they leave unsaid.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{DATE, HOST, SERVER};
+use http::{HeaderName, HeaderValue, StatusCode};
+use postern_core::spec::{Forwarding, HeaderEdit, HttpsRedirect, Policies, Reason, Rewrite, RouteTimeouts};
+
+use super::facts::HostFacts;
+use crate::annotations::Settings;
+use crate::configmap::Globals;
+use crate::{Dialect, Options};
+
+const NGINX_BODY_BYTES: u64 = 1 << 20;
+const NGINX_READ_TIMEOUT: Duration = Duration::from_secs(60);
+const MEMORY_BYTES: u64 = 8 << 10;
+/// Tenants choose this, and all of them share the memory.
+const MAX_MEMORY_BYTES: u64 = 16 << 20;
+const NGINX_HIDDEN: [&str; 6] = [
+    "x-accel-buffering",
+    "x-accel-charset",
+    "x-accel-expires",
+    "x-accel-limit-rate",
+    "x-accel-redirect",
+    "x-pad",
+];
+
+/// All that needs no other object and does not depend on the path.
+pub(crate) fn build(settings: &Settings, facts: HostFacts, globals: &Globals, options: &Options) -> Policies {
+    let is_nginx = facts.dialect == Dialect::IngressNginx;
+    let Settings { requests, replies, backends, access, .. } = settings;
+    let unavailable = |status: Option<StatusCode>| status.unwrap_or(StatusCode::SERVICE_UNAVAILABLE);
+    let host_edit = requests.host.clone().map(|host| HeaderEdit::set(HOST, host));
+    let memory_bytes = requests.memory_bytes.map_or(MEMORY_BYTES, |bytes| bytes.min(MAX_MEMORY_BYTES));
+    let forwarding = Forwarding::Lenient {
+        full_chain: globals.full_chain && globals.proxy.believe_every_peer,
+        make_request_id: globals.make_request_id.unwrap_or(true),
+    };
+    Policies {
+        closed: settings.closure.map(|_| Reason::RouteClosed),
+        max_body_bytes: requests
+            .max_body_bytes
+            .or(is_nginx.then_some(NGINX_BODY_BYTES))
+            .filter(|bytes| *bytes > 0),
+        cors: settings.cors.policy().map(Arc::new),
+        script: settings.redirects.step().into_iter().collect(),
+        redirects: settings.redirects.form,
+        https_redirect: https_redirect(settings, facts, globals),
+        rewrite: settings.replace_prefix.clone().map(Rewrite::ReplacePrefix),
+        limits: access
+            .limits(unavailable(globals.rate_status), unavailable(globals.concurrent_status))
+            .map(Arc::new),
+        satisfy: access.satisfy,
+        addresses: access.address_rules(&globals.blocked_networks),
+        spool_after_bytes: requests.spool.unwrap_or(is_nginx).then_some(memory_bytes),
+        forwarding: if is_nginx { forwarding } else { Forwarding::Strict },
+        request_edits: globals.request_edits.iter().cloned().chain(host_edit).collect(),
+        request_headers: settings.request_headers.clone(),
+        preserve_header_case: is_nginx || options.preserve_header_case,
+        timeouts: RouteTimeouts {
+            read: backends.timeouts.read.or(is_nginx.then_some(NGINX_READ_TIMEOUT)),
+            ..backends.timeouts
+        },
+        retry: backends.retry(is_nginx).map(Arc::new),
+        follow_internal_redirects: is_nginx,
+        hidden_headers: hidden_headers(is_nginx, globals),
+        swaps: replies.swaps(),
+        response_headers: settings.response_headers.clone(),
+        compression: globals.compression.clone(),
+        throttle: replies.throttle().filter(|_| replies.is_buffered || !is_nginx),
+        unlogged: globals.unlogged || replies.is_logged == Some(false),
+        ..for_own_replies(facts.dialect, globals)
+    }
+}
+
+/// What applies to a reply that no Ingress's route makes.
+pub(crate) fn for_own_replies(dialect: Dialect, globals: &Globals) -> Policies {
+    let is_nginx = dialect == Dialect::IngressNginx;
+    Policies {
+        anonymous: is_nginx && !globals.name_ourselves,
+        hsts: globals.hsts.unwrap_or(is_nginx).then(|| hsts(globals)),
+        reply_edits: globals.reply_edits.clone(),
+        unlogged: globals.unlogged,
+        ..Policies::default()
+    }
+}
+
+fn https_redirect(settings: &Settings, facts: HostFacts, globals: &Globals) -> Option<HttpsRedirect> {
+    let (redirects, is_nginx) = (&settings.redirects, facts.dialect == Dialect::IngressNginx);
+    let (status, trim_slash) = match settings.https_redirect {
+        Some(ours) => (ours?, false),
+        None if redirects.is_forced || (facts.has_tls && redirects.with_tls.unwrap_or(is_nginx)) => (
+            globals.redirect_status.unwrap_or(StatusCode::PERMANENT_REDIRECT),
+            is_nginx && !redirects.keep_slash,
+        ),
+        None => return None,
+    };
+    Some(HttpsRedirect { status: settings.https_redirect_status.unwrap_or(status), trim_slash })
+}
+
+fn hidden_headers(is_nginx: bool, globals: &Globals) -> Vec<HeaderName> {
+    let mut hidden = globals.hidden_headers.clone();
+    if is_nginx {
+        hidden.extend((!globals.pass_server_header).then_some(SERVER).into_iter().chain([DATE]));
+        hidden.extend(NGINX_HIDDEN.map(HeaderName::from_static));
+    }
+    hidden
+}
+
+fn hsts(globals: &Globals) -> HeaderValue {
+    let seconds = globals.hsts_seconds.unwrap_or(31_536_000);
+    let subdomains = if globals.hsts_subdomains.unwrap_or(true) { "; includeSubDomains" } else { "" };
+    let preload = if globals.hsts_preload { "; preload" } else { "" };
+    HeaderValue::try_from(format!("max-age={seconds}{subdomains}{preload}")).expect("it is all visible ASCII")
+}

@@ -1,0 +1,270 @@
+//! The annotations that name other objects. One that cannot be honoured closes what it would have covered.
+//!
+//! A reference stays in the Ingress's namespace, unless the operator's ConfigMap allows otherwise.
+
+use std::sync::Arc;
+
+use postern_core::spec::{
+    BackendTls, BasicAuth, Builtin, ClientAuth, Demand, ErrorPages, ExternalAuth, HeaderEdit, Mirror, Piece,
+    Policies, Target, Template, Variable,
+};
+
+use super::translate::Translator;
+use super::{auth, backend};
+use crate::annotations::{Closure, Url};
+use crate::diagnostic::quoted;
+use crate::objects::{ConfigMap, Secret, SecretError};
+use crate::store::lookups::Read;
+use crate::values::{Parsed, Reference, Refusal, header_name, header_value, invalid};
+use crate::{Code, Diagnostic, NamespacedName, Options};
+
+/// What the references led to.
+#[derive(Default)]
+pub(crate) struct Resolved {
+    pub client_auth: Option<Arc<ClientAuth>>,
+    pub backend_tls: Option<BackendTls>,
+    basic_auth: Option<Arc<BasicAuth>>,
+    external_auth: Option<Arc<ExternalAuth>>,
+    standby: Option<Target>,
+    error_pages: Option<Arc<ErrorPages>>,
+    mirror: Option<Arc<Mirror>>,
+    reply_edits: Vec<HeaderEdit>,
+}
+
+/// Why a rule cannot be honoured.
+pub(crate) struct Fault {
+    pub cause: String,
+    pub fix: &'static str,
+}
+
+impl Resolved {
+    pub fn new(translator: &mut Translator) -> Self {
+        let standby = standby(translator);
+        translator.honour("auth-url", Closure::Authenticated, |translator| {
+            check_host(translator.settings.external_auth.url.as_ref(), translator.options)
+                .map(|()| None::<()>)
+        });
+        Self {
+            client_auth: translator.honour("auth-tls-secret", Closure::Hosts, client_auth).map(Arc::new),
+            backend_tls: translator.honour("proxy-ssl-secret", Closure::Routes, backend_tls),
+            basic_auth: translator.honour("auth-secret", Closure::Authenticated, auth::basic).map(Arc::new),
+            external_auth: translator
+                .honour("auth-proxy-set-headers", Closure::Authenticated, auth::external)
+                .map(Arc::new),
+            error_pages: error_pages(translator, standby.as_ref()).map(Arc::new),
+            standby,
+            mirror: mirror(translator).map(Arc::new),
+            reply_edits: translator
+                .honour("custom-headers", Closure::Routes, custom_headers)
+                .unwrap_or_default(),
+        }
+    }
+
+    pub fn add_to(&self, policies: &mut Policies) {
+        policies.client_auth = self.client_auth.clone();
+        policies.basic_auth = self.basic_auth.clone();
+        policies.external_auth = self.external_auth.clone();
+        policies.standby = self.standby.clone().map(Box::new);
+        policies.error_pages = self.error_pages.clone();
+        policies.mirrors = Vec::from_iter(self.mirror.clone());
+        policies.reply_edits.extend_from_slice(&self.reply_edits);
+    }
+}
+
+impl<'a> Translator<'a> {
+    pub fn secret(&mut self, reference: &Reference) -> Result<&'a Secret, Fault> {
+        let key = self.resolve(reference)?;
+        self.reader.secret(&key).map(|secret| &**secret).ok_or_else(|| missing("Secret", &key))
+    }
+
+    /// Each entry of a ConfigMap of headers, as `edit` reads it.
+    pub fn header_edits(
+        &mut self,
+        reference: &Reference,
+        edit: impl Fn(&str, &str) -> Parsed<HeaderEdit>,
+    ) -> Result<Vec<HeaderEdit>, Fault> {
+        let key = self.resolve(reference)?;
+        let map: &ConfigMap = self.reader.config_map(&key).ok_or_else(|| missing("ConfigMap", &key))?;
+        let fault = |name: &str, refusal| {
+            let why =
+                if let Refusal::Invalid(why) = refusal { why } else { "it is not supported".to_owned() };
+            let cause = format!("the key {} of the ConfigMap `{key}` is unusable: {why}", quoted(name));
+            Fault { cause, fix: "correct or remove that key" }
+        };
+        map.iter().map(|(name, value)| edit(name, value).map_err(|refusal| fault(name, refusal))).collect()
+    }
+
+    fn honour<T>(
+        &mut self,
+        annotation: &str,
+        closure: Closure,
+        make: fn(&mut Self) -> Result<Option<T>, Fault>,
+    ) -> Option<T> {
+        let earlier = self.reader.reads.len();
+        make(self).unwrap_or_else(|Fault { cause, fix }| {
+            let lacked = self.reader.reads[earlier..].last().and_then(Read::lacked);
+            self.settings.close(closure);
+            let cause = format!("{cause}, so {}", closure.effect());
+            self.report_annotation(
+                annotation,
+                Diagnostic::new(Code::RouteClosed, cause, fix).lacking(lacked),
+            );
+            None
+        })
+    }
+
+    fn resolve(&self, reference: &Reference) -> Result<NamespacedName, Fault> {
+        let own = &self.ingress.metadata.namespace;
+        let key =
+            NamespacedName::new(reference.namespace.as_ref().unwrap_or(own).clone(), reference.name.clone());
+        if key.namespace == *own || self.globals.allow_cross_namespace {
+            return Ok(key);
+        }
+        Err(Fault {
+            cause: format!("`{key}` is in another namespace"),
+            fix: "copy it into the Ingress's, or set `allow-cross-namespace-resources` in the ConfigMap",
+        })
+    }
+}
+
+pub(crate) fn unusable(secret: &Secret, error: &SecretError, fix: &'static str) -> Fault {
+    Fault { cause: format!("the Secret `{}` is unusable: {error}", secret.key), fix }
+}
+
+fn missing(kind: &str, key: &NamespacedName) -> Fault {
+    Fault { cause: format!("the {kind} `{key}` does not exist"), fix: "create it, or correct the name" }
+}
+
+const STORE_AUTHORITIES: &str = "store the authorities' certificates as PEM under `ca.crt`";
+
+fn client_auth(translator: &mut Translator) -> Result<Option<ClientAuth>, Fault> {
+    let hosts = translator.settings.hosts.clone();
+    let (Some(reference), Some(demand)) =
+        (&hosts.authorities, hosts.demand.unwrap_or(Some(Demand::Required)))
+    else {
+        return Ok(None);
+    };
+    let secret = translator.secret(reference)?;
+    Ok(Some(ClientAuth {
+        roots: secret.authorities().map_err(|error| unusable(secret, error, STORE_AUTHORITIES))?.clone(),
+        demand,
+        depth: hosts.depth.unwrap_or(1),
+        subject: hosts.subject,
+        error_page: hosts.error_page,
+        pass_certificate: hosts.pass_certificate,
+        per_connection: false,
+    }))
+}
+
+/// Without `proxy-ssl-name`, the name is left for each backend to fill in.
+fn backend_tls(translator: &mut Translator) -> Result<Option<BackendTls>, Fault> {
+    let asked = translator.settings.backends.clone();
+    let Some(reference) = &asked.tls_secret else {
+        if asked.send_name {
+            let cause = "without `proxy-ssl-secret` this has no effect, as in ingress-nginx";
+            let diagnostic = Diagnostic::new(Code::InvalidAnnotation, cause, "add `proxy-ssl-secret`");
+            translator.report_annotation("proxy-ssl-server-name", diagnostic);
+        }
+        return Ok(None);
+    };
+    let secret = translator.secret(reference)?;
+    let roots = asked
+        .verify
+        .then(|| secret.authorities().map_err(|error| unusable(secret, error, STORE_AUTHORITIES)));
+    let client_certificate = match secret.certificate() {
+        Ok(certificate) => Some(certificate.clone()),
+        Err(SecretError::NoKey(_)) => None,
+        Err(error) => {
+            return Err(unusable(secret, error, "store a PEM chain as `tls.crt` and its key as `tls.key`"));
+        }
+    };
+    let (name, name_follows_host) = match asked.tls_name.as_ref().map(Template::pieces) {
+        None => (None, false),
+        Some([Piece::Text(name)]) => (Some(name.clone()), false),
+        Some([Piece::Variable(Variable::Builtin(Builtin::Host))]) => (None, true),
+        Some(_) => {
+            return Err(Fault {
+                cause: "`proxy-ssl-name` has a variable".to_owned(),
+                fix: "write a name, or `$host` alone",
+            });
+        }
+    };
+    Ok(Some(BackendTls {
+        name,
+        name_follows_host,
+        send_name: asked.send_name,
+        roots: roots.transpose()?.cloned(),
+        depth: Some(asked.depth.unwrap_or(1)),
+        client_certificate,
+        suites: asked.suites,
+        ..BackendTls::default()
+    }))
+}
+
+fn custom_headers(translator: &mut Translator) -> Result<Option<Vec<HeaderEdit>>, Fault> {
+    let allowed = &translator.globals.allowed_reply_headers;
+    let edit = |name: &str, value: &str| {
+        let name = Some(header_name(name)?).filter(|name| allowed.contains(name));
+        let name = name.ok_or_else(|| invalid("`global-allowed-response-headers` does not list it"))?;
+        header_value(value).map(|_| HeaderEdit::set(name, Template::literal(value.trim())))
+    };
+    let reference = translator.settings.replies.headers.clone();
+    reference.map(|reference| translator.header_edits(&reference, edit)).transpose()
+}
+
+fn standby(translator: &mut Translator) -> Option<Target> {
+    let key = translator.ingress.key().sibling(translator.settings.replies.default_backend.as_ref()?);
+    let may_be_external = translator.allows_external_names(translator.standing.dialect);
+    let is_refused = translator
+        .reader
+        .store
+        .service(&key)
+        .is_some_and(|service| service.spec.external_name.is_some() && !may_be_external);
+    let target = backend::first_port(&mut translator.reader, &key).filter(|_| !is_refused);
+    if target.is_none() {
+        let cause = format!("there is no usable Service `{key}` with a TCP port, so this has no effect");
+        let diagnostic = Diagnostic::new(Code::MissingService, cause, "create it, or correct the name");
+        translator.report_annotation("default-backend", diagnostic);
+    }
+    target
+}
+
+fn error_pages(translator: &mut Translator, own: Option<&Target>) -> Option<ErrorPages> {
+    let replies = &translator.settings.replies;
+    (!replies.error_statuses.is_empty()).then(|| ErrorPages {
+        statuses: replies.error_statuses.clone(),
+        from_backend: !replies.only_own_errors,
+        target: own.cloned().or_else(|| backend::global_default(&mut translator.reader, translator.options)),
+    })
+}
+
+fn check_host(url: Option<&Url>, options: &Options) -> Result<(), Fault> {
+    if url
+        .and_then(|url| url.authority.as_ref())
+        .is_none_or(|authority| authority.is_among(&options.url_hosts))
+    {
+        return Ok(());
+    }
+    let cause = "the URL's host is not among `--allow-url-hosts`".to_owned();
+    Err(Fault { cause, fix: "use a host that is, or have the operator add this one" })
+}
+
+fn mirror(translator: &mut Translator) -> Option<Mirror> {
+    if let Err(Fault { cause, fix }) =
+        check_host(translator.settings.requests.mirror.as_ref(), translator.options)
+    {
+        let diagnostic =
+            Diagnostic::new(Code::InvalidAnnotation, format!("{cause}, so nothing is mirrored"), fix);
+        translator.report_annotation("mirror-target", diagnostic);
+        return None;
+    }
+    let requests = &translator.settings.requests;
+    let url = requests.mirror.as_ref()?;
+    let authority = url.authority.as_ref()?;
+    Some(Mirror {
+        target: authority.target(&translator.ingress.metadata.namespace),
+        url: Some((requests.mirror_host.as_ref().unwrap_or(&authority.header).clone(), url.target.clone())),
+        share: (1, 1),
+        with_body: requests.mirror_body.unwrap_or(true),
+    })
+}

@@ -1,0 +1,102 @@
+//! The ConfigMaps that give whole ports to Services.
+
+use postern_core::spec::{BackendId, ServicePort, TcpService, Via};
+
+use crate::context::Report;
+use crate::destinations::endpoints::{external_port, resolves_external_names};
+use crate::key::is_dns_name;
+use crate::objects::Kind;
+use crate::store::lookups::Reader;
+use crate::{Code, Diagnostic, NamespacedName, Options, Store, configmap};
+
+pub(crate) fn services(store: &Store, options: &Options, report: &mut Report) -> Vec<TcpService> {
+    let (mut reader, mut services) = (Reader::new(store), Vec::<TcpService>::new());
+    let tcp = options.tcp_services.as_ref().map(|key| (key, reader.config_map(key)));
+    if let Some((key, None)) = tcp {
+        let cause = "it does not exist or we may not read it, so no TCP port is served";
+        let diagnostic = Diagnostic::new(Code::IgnoredSetting, cause, "create it, or remove the flag");
+        report.add(diagnostic.about(key.of_kind(Kind::ConfigMap.name())));
+    }
+    if let Some((_, Some(map))) = tcp {
+        for (port, value) in map.iter() {
+            let mut parsed =
+                parse(port, value).filter(|new| services.iter().all(|known| known.port != new.port));
+            let diagnostic = match &mut parsed {
+                Some(service) if options.gateways.fixed_ports().any(|ours| ours == service.port) => {
+                    parsed = None;
+                    Some(Diagnostic::new(
+                        Code::PortNotServed,
+                        "postern itself listens on it",
+                        "choose another port",
+                    ))
+                }
+                Some(service) => settle(&mut service.backend, &mut reader, options),
+                None => Some(Diagnostic::new(
+                    Code::PortNotServed,
+                    "the entry is not valid, so the port is not served",
+                    "write `PORT: NAMESPACE/SERVICE:PORT`, and perhaps `:PROXY`, `::PROXY` or `:PROXY:PROXY`",
+                )),
+            };
+            services.extend(parsed);
+            diagnostic.into_iter().for_each(|found| report.add(configmap::blame(map, port, found)));
+        }
+    }
+    if let Some(map) = options.udp_services.as_ref().and_then(|key| reader.config_map(key)) {
+        for (port, _) in map.iter() {
+            let fix = "expose the Service with a load balancer of its own";
+            let diagnostic = Diagnostic::new(Code::PortNotServed, "UDP is not supported", fix);
+            report.add(configmap::blame(map, port, diagnostic));
+        }
+    }
+    report.lookups.extend(&reader.reads);
+    services.sort_by_key(|service| service.port);
+    services
+}
+
+fn parse(port: &str, value: &str) -> Option<TcpService> {
+    let mut parts = value.trim().split(':');
+    let NamespacedName { namespace, name: service } = parts.next()?.parse().ok()?;
+    let service_port = parts.next().and_then(|text| match text.parse() {
+        Ok(number) => Some(ServicePort::Number(number)),
+        Err(_) => is_dns_name(text).then(|| ServicePort::Name(text.into())),
+    })?;
+    let mut switch = || match parts.next().unwrap_or_default() {
+        "" => Some(false),
+        word => word.eq_ignore_ascii_case("PROXY").then_some(true),
+    };
+    let service = TcpService {
+        port: port.parse().ok().filter(|port| *port != 0)?,
+        backend: BackendId { namespace, service, port: service_port, via: Via::Endpoints },
+        expects_proxy_header: switch()?,
+        sends_proxy_header: switch()?,
+    };
+    parts.next().is_none().then_some(service)
+}
+
+/// Gives an ExternalName the port that it is dialled on, and says why a backend cannot be reached.
+fn settle(id: &mut BackendId, reader: &mut Reader, options: &Options) -> Option<Diagnostic> {
+    let code = match reader.service(&NamespacedName::new(id.namespace.clone(), id.service.clone())) {
+        None => Code::MissingService,
+        Some(service) if service.spec.external_name.is_some() => {
+            if !resolves_external_names(reader.store, options) {
+                let cause = "the Service is an ExternalName, so connections are closed";
+                return Some(Diagnostic::new(
+                    Code::ExternalNameRefused,
+                    cause,
+                    "pass `--allow-external-name`",
+                ));
+            }
+            match service.port_by_target(&id.port).or_else(|| external_port(service, &id.port)) {
+                Some(number) => {
+                    id.port = ServicePort::Number(number);
+                    return None;
+                }
+                None => Code::MissingPort,
+            }
+        }
+        Some(service) if service.port(&id.port).is_none() => Code::MissingPort,
+        Some(_) => return None,
+    };
+    let cause = format!("there is no Service port `{id}`, so connections are closed");
+    Some(Diagnostic::new(code, cause, "create it, or correct the entry"))
+}

@@ -1,0 +1,37 @@
+//! Kubernetes objects in, a Spec and [`Diagnostic`]s out. Nothing here does I/O or reads a clock.
+//!
+//! [`manifests`] or a cluster fill a [`Store`] with trimmed [`objects`], and [`compile()`] reads it.
+
+pub mod annotations;
+pub mod configmap;
+mod context;
+pub mod convert;
+pub mod destinations;
+pub mod diagnostic;
+pub mod gateway;
+mod ingress;
+pub mod key;
+pub mod lint;
+mod literal;
+pub mod manifests;
+pub mod objects;
+mod options;
+pub mod reference;
+mod shared_host;
+pub mod snippets;
+pub mod store;
+mod suggest;
+pub mod values;
+
+pub mod compile;
+
+pub use compile::{Compiled, Compiler, Loaded, compile, of_other_classes};
+pub use destinations::{ListedEndpoint, Listings, Readiness, listings};
+pub use diagnostic::{Code, Diagnostic, Field, Severity};
+pub use gateway::Status;
+pub use ingress::certificates::expired_certificates;
+pub use key::{NamespacedName, NamespacedNameError, is_dns_name};
+pub use options::{Dialect, GatewayOptions, Options};
+pub use shared_host::SharedHost;
+pub use store::lookups::Lookups;
+pub use store::{Provenance, Store};

@@ -1,0 +1,139 @@
+//! Rules and hosts that another takes all the requests of. The router decides who wins.
+
+use foldhash::{HashMap, HashSet};
+use postern_core::routing::{Atlas, Branch, Greeter, Site};
+use postern_core::spec::{Door, HostPattern, PathMatch, Predicates, Route, Spec};
+
+use crate::diagnostic::quoted;
+use crate::lint::blame;
+use crate::{Code, Diagnostic};
+
+/// Put after a prefix, it stands for whatever may follow.
+const ANY_REST: &[u8] = b"/\x01 zZ9/.~";
+
+pub(super) fn analyse(spec: &Spec, found: &mut Vec<Diagnostic>) {
+    if spec.sockets.is_empty() {
+        return;
+    }
+    let atlas = Atlas::new(spec);
+    let mut told = HashSet::default();
+    for (socket, branch) in atlas.listeners() {
+        let mut sites = Vec::from_iter(branch.router.sites());
+        sites.sort_by_key(|site| &site.host.pattern);
+        for site in sites {
+            // A rule is reported once, on the first of its listeners and hosts.
+            let lost = unreachable(site).into_iter();
+            for (route, senior) in lost.filter(|(it, _)| told.insert((&it.origin.object, it.origin.rule))) {
+                found.push(blame(&route.origin, shadowed(route, senior, site, branch)));
+            }
+            if !matches!(socket.door, Door::Port(_)) {
+                against_ingress(&atlas, socket.door, site, found);
+            }
+        }
+    }
+}
+
+/// Pairs of a route, and an earlier one that is certain to match all that it does.
+fn unreachable(site: &Site) -> Vec<(&Route, &Route)> {
+    let (mut by_start, mut lost) = (HashMap::<_, Vec<&Route>>::default(), Vec::new());
+    for (position, route) in site.routes().iter().enumerate() {
+        let earlier = by_start.entry(route.path.required_start()).or_default();
+        let twin =
+            earlier.iter().copied().find(|other| other.path == route.path && asks_the_same(other, route));
+        earlier.push(route);
+        // It is usual to redirect a listener's requests to HTTPS past the routes that are attached to all.
+        let is_upgrade =
+            |senior: &&Route| senior.policies.redirect.as_ref().is_some_and(|it| it.to_https == Some(true));
+        let senior = twin.or_else(|| covering_pattern(site, position)).filter(|senior| !is_upgrade(senior));
+        // A rule may say one thing twice without harm, and so may two routes that both close a path.
+        let is_own = |senior: &&Route| {
+            (senior.origin.object == route.origin.object || route.targets().is_empty())
+                && (&senior.policies, &senior.action) == (&route.policies, &route.action)
+        };
+        lost.extend(senior.filter(|senior| !is_own(senior)).map(|senior| (&**route, senior)));
+    }
+    lost
+}
+
+fn asks_the_same(one: &Route, other: &Route) -> bool {
+    let within = |a: &Predicates, b: &Predicates| {
+        a.method == b.method
+            && a.headers.iter().all(|it| b.headers.contains(it))
+            && a.query.iter().all(|it| b.query.contains(it))
+    };
+    match (&one.predicates, &other.predicates) {
+        (Some(a), Some(b)) => within(a, b) && within(b, a),
+        (a, b) => a == b,
+    }
+}
+
+/// A regex comes before every prefix, however long, and one that ends in `.*` may leave it nothing.
+fn covering_pattern(site: &Site, position: usize) -> Option<&Route> {
+    let PathMatch::Prefix(prefix) = &site.routes()[position].path else { return None };
+    let winner = site.first_match(&[prefix, ANY_REST].concat()).ok()?.filter(|winner| *winner < position)?;
+    let senior = &*site.routes()[winner];
+    let PathMatch::Pattern(pattern) = &senior.path else { return None };
+    let is_open = pattern.source().trim_end_matches([')', '?', '$']).ends_with(".*")
+        && !pattern.source().contains("(?!");
+    let paths = [prefix.to_vec(), [prefix, &b"/"[..]].concat()];
+    (is_open && paths.iter().all(|path| path.is_empty() || pattern.is_match(path) == Ok(true)))
+        .then_some(senior)
+}
+
+fn shadowed(route: &Route, senior: &Route, site: &Site, branch: &Branch) -> Diagnostic {
+    let (how, fix) = match senior.path == route.path {
+        true => ("has the same match, and comes first", "remove one of the two, or tell them apart"),
+        false => (
+            "is a regex, which comes before every PathPrefix, and matches all that it does",
+            "narrow the regex, or make this one too",
+        ),
+    };
+    let cause = format!(
+        "{} is never reached for `{}` on the listener {}: {} of {} {how}",
+        quoted(&route.origin.declared_path),
+        site.host.pattern,
+        quoted(&branch.listener.name),
+        senior.origin.rule,
+        senior.origin.object,
+    );
+    Diagnostic::new(Code::ShadowedPath, cause, fix)
+}
+
+/// On a shared socket one of the two has a name, whatever the path.
+fn against_ingress(atlas: &Atlas, door: Door, site: &Site, found: &mut Vec<Diagnostic>) {
+    let host = &site.host.pattern;
+    let name = match host {
+        HostPattern::Exact(name) => name.to_string(),
+        HostPattern::Suffix(parent) => format!("any-name.{parent}"),
+        _ => return,
+    };
+    let Ok(Some(rival)) = atlas.ingress.site(&name) else { return };
+    let Some(first) = rival.routes().first().filter(|_| rival.host.pattern != HostPattern::Any) else {
+        return;
+    };
+    let (pattern, protected) =
+        (&rival.host.pattern, rival.routes().iter().find(|it| it.policies.restricts_access()));
+    let is_lost = matches!(atlas.greeter(door, &name, false), Ok(Greeter::Ingress(_)));
+    let mut told = HashSet::default();
+    for route in site.routes().iter().filter(|route| told.insert(&route.origin.object)) {
+        let diagnostic = match protected.map(|it| &it.origin.object) {
+            _ if is_lost => Diagnostic::new(
+                Code::ContestedHost,
+                format!(
+                    "{} has `{pattern}` on the socket that this Gateway shares, and gets all of its requests",
+                    first.origin.object
+                ),
+                "remove the host from every Ingress once this route should serve it",
+            ),
+            Some(guard) if guard.namespace != route.origin.object.namespace => Diagnostic::new(
+                Code::ShadowedProtection,
+                format!(
+                    "it takes `{host}` from `{pattern}` of {guard}, in another namespace, whose access rules do not apply to it"
+                ),
+                "make sure that the host needs none, or keep it on an Ingress that has them",
+            ),
+            _ => continue,
+        };
+        found.push(blame(&route.origin, diagnostic));
+    }
+}

@@ -1,0 +1,53 @@
+//! The objects that are bound by a rule which is written elsewhere. Nothing is wrong with them, so these are notes.
+
+use std::collections::BTreeSet;
+
+use postern_core::spec::{Host, ObjectRef, Route, Satisfy, Spec, Verdict};
+
+use super::Note;
+use crate::annotations::NGINX;
+use crate::{NamespacedName, Store};
+
+pub(super) fn notes(spec: &Spec, store: &Store) -> Vec<Note> {
+    let of_gateways = spec.gateway_listeners().flat_map(|listener| &listener.hosts);
+    let guarded = objects(of_gateways.map(AsRef::as_ref), |host, route| {
+        let policies = &route.policies;
+        host.policies.is_some() || !policies.addresses.is_empty() || policies.external_auth.is_some()
+    });
+    let of_ingresses = || spec.listener.hosts.iter().map(AsRef::as_ref);
+    let verified = objects(of_ingresses(), |_, route| {
+        let ObjectRef { namespace, name, .. } = route.origin.object.clone();
+        let ingress = || store.ingress(&NamespacedName::new(namespace, name));
+        route.targets().iter().any(|it| it.transport.tls.as_ref().is_some_and(|tls| tls.is_verified()))
+            && ingress()
+                .is_some_and(|it| it.metadata.annotations.with_prefix(NGINX, "proxy-ssl-secret").is_none())
+    });
+    let blocked = objects(of_ingresses(), |_, route| {
+        route.policies.satisfy == Satisfy::Any
+            && route.policies.addresses.iter().any(|it| it.verdict == Verdict::Block)
+    });
+    let all = [
+        ("global_access_rules", "the ConfigMap's access rules also guard", guarded),
+        (
+            "host_wide_backend_tls",
+            "another Ingress's `proxy-ssl-secret` on the same host verifies the backends of",
+            verified,
+        ),
+        (
+            "blocked_before_satisfy",
+            "`block-cidrs` refuses clients before `satisfy: any` admits them on",
+            blocked,
+        ),
+    ];
+    let found = all.into_iter().filter(|(.., objects)| !objects.is_empty());
+    found.map(|(code, rule, objects)| Note { code, text: format!("{rule} {}", objects.join(", ")) }).collect()
+}
+
+fn objects<'a>(
+    hosts: impl Iterator<Item = &'a Host>,
+    is_bound: impl Fn(&Host, &Route) -> bool,
+) -> Vec<String> {
+    let routes = hosts.flat_map(|host| host.routes.iter().map(move |route| (host, route)));
+    let bound = routes.filter(|(host, route)| is_bound(host, route)).map(|(_, route)| &route.origin.object);
+    BTreeSet::from_iter(bound).into_iter().map(ToString::to_string).collect()
+}

@@ -1,0 +1,168 @@
+//! HTTPRoute, GRPCRoute and TLSRoute. The last two have a part of the first's fields.
+
+use std::fmt;
+
+use postern_core::spec::Name;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::{Reference, Word};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RouteSpec {
+    pub parent_refs: Box<[Reference]>,
+    pub hostnames: Box<[Name]>,
+    /// `None` when the field is absent, which the API server fills with one empty rule.
+    pub rules: Option<Box<[RouteRule]>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RouteRule {
+    pub name: Option<Name>,
+    pub matches: Box<[Match]>,
+    pub filters: Box<[Filter]>,
+    pub backend_refs: Box<[BackendRef]>,
+    pub timeouts: Option<Box<Timeouts>>,
+    pub retry: Option<Box<RetryRule>>,
+    pub session_persistence: Option<IgnoredAny>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Match {
+    pub path: PathValue,
+    pub method: Option<Box<MethodMatch>>,
+    pub headers: Box<[NamedValue]>,
+    pub query_params: Box<[NamedValue]>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PathValue {
+    pub r#type: Option<Word>,
+    pub value: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(untagged, expecting = "an HTTP method, or a gRPC `service` and `method`")]
+pub enum MethodMatch {
+    Http(Name),
+    Grpc { r#type: Option<Word>, service: Option<Name>, method: Option<Name> },
+}
+
+/// A header or a query parameter, to match or to set.
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct NamedValue {
+    pub r#type: Option<Word>,
+    pub name: Name,
+    pub value: Name,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BackendRef {
+    pub group: Option<Word>,
+    pub kind: Option<Word>,
+    pub namespace: Option<Name>,
+    pub name: Name,
+    pub port: Option<i32>,
+    pub weight: Option<i32>,
+    pub filters: Box<[Filter]>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Filter {
+    pub r#type: Word,
+    pub request_header_modifier: Option<Box<HeaderModifier>>,
+    pub response_header_modifier: Option<Box<HeaderModifier>>,
+    pub request_redirect: Option<Box<UrlChange>>,
+    pub url_rewrite: Option<Box<UrlChange>>,
+    pub request_mirror: Option<Box<MirrorFilter>>,
+    pub cors: Option<Box<CorsFilter>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct HeaderModifier {
+    pub set: Box<[NamedValue]>,
+    pub add: Box<[NamedValue]>,
+    pub remove: Box<[Name]>,
+}
+
+/// A redirect. A rewrite has only `hostname` and `path`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct UrlChange {
+    pub scheme: Option<Word>,
+    pub hostname: Option<Name>,
+    pub port: Option<i32>,
+    pub path: Option<PathModifier>,
+    pub status_code: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PathModifier {
+    pub r#type: Word,
+    pub replace_full_path: Option<Name>,
+    pub replace_prefix_match: Option<Name>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MirrorFilter {
+    pub backend_ref: Reference,
+    pub percent: Option<i32>,
+    pub fraction: Option<Fraction>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Fraction {
+    pub numerator: i32,
+    pub denominator: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CorsFilter {
+    pub allow_origins: Box<[Name]>,
+    pub allow_credentials: bool,
+    pub allow_methods: Box<[Name]>,
+    pub allow_headers: Box<[Name]>,
+    pub expose_headers: Box<[Name]>,
+    pub max_age: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Timeouts {
+    pub request: Option<Name>,
+    pub backend_request: Option<Name>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RetryRule {
+    pub codes: Box<[i32]>,
+    pub attempts: Option<i32>,
+    pub backoff: Option<Name>,
+}
+
+impl BackendRef {
+    pub fn reference(&self) -> Reference {
+        let Self { group, kind, namespace, name, port, .. } = self.clone();
+        Reference { group, kind, namespace, name, port, section_name: None }
+    }
+}
+
+/// The value may be a credential.
+impl fmt::Debug for NamedValue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NamedValue").field("name", &self.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,190 @@
+//! Ingress and IngressClass.
+
+use postern_core::spec::{Name, ObjectRef, Place};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
+
+use super::{Kind, Metadata, or_default};
+use crate::{Diagnostic, Field, NamespacedName};
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Ingress {
+    pub metadata: Metadata,
+    pub spec: IngressSpec,
+    #[serde(default, rename = "status", deserialize_with = "addresses")]
+    pub addresses: Box<[LoadBalancerAddress]>,
+    #[serde(skip)]
+    pub lines: Option<Box<Lines>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct IngressSpec {
+    pub ingress_class_name: Option<Box<str>>,
+    pub default_backend: Option<Box<Backend>>,
+    pub tls: Box<[IngressTls]>,
+    pub rules: Box<[IngressRule]>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct IngressTls {
+    pub hosts: Box<[Name]>,
+    pub secret_name: Option<Name>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct IngressRule {
+    pub host: Option<Name>,
+    #[serde(rename = "http", deserialize_with = "paths")]
+    pub paths: Box<[HttpPath]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HttpPath {
+    #[serde(default, deserialize_with = "or_default")]
+    pub path: Name,
+    pub path_type: Option<PathType>,
+    pub backend: Backend,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "String")]
+pub enum PathType {
+    Exact,
+    Prefix,
+    ImplementationSpecific,
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Backend {
+    pub service: Option<ServiceBackend>,
+    pub resource: Option<IgnoredAny>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct ServiceBackend {
+    pub name: Name,
+    pub port: BackendPort,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct BackendPort {
+    pub name: Option<Name>,
+    pub number: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct LoadBalancerAddress {
+    pub ip: Option<Box<str>>,
+    pub hostname: Option<Box<str>>,
+}
+
+/// Where an object and its fields stand in a file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lines {
+    pub object: Place,
+    /// Sorted.
+    pub fields: Box<[(Field, u32)]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct IngressClass {
+    pub metadata: Metadata,
+    pub spec: IngressClassSpec,
+    #[serde(skip)]
+    pub place: Option<Place>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct IngressClassSpec {
+    pub controller: Box<str>,
+    pub parameters: Option<IgnoredAny>,
+}
+
+impl Ingress {
+    pub fn key(&self) -> NamespacedName {
+        NamespacedName::new(self.metadata.namespace.clone(), self.metadata.name.clone())
+    }
+
+    pub fn reference(&self) -> ObjectRef {
+        self.key().of_kind(Kind::Ingress.name())
+    }
+
+    /// The field's own line, else the object's.
+    pub fn place(&self, field: &Field) -> Option<Place> {
+        Some(self.lines.as_ref()?.place(field))
+    }
+
+    /// Says that `diagnostic` is about one of this Ingress's fields.
+    pub fn blame(&self, field: Field, diagnostic: Diagnostic) -> Diagnostic {
+        diagnostic.about(self.reference()).at(self.place(&field)).in_field(field)
+    }
+
+    /// Whether the two differ only in what cannot affect a table, such as status.
+    pub fn routes_like(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.metadata, &other.metadata);
+        (&ours.uid, ours.created, &ours.annotations, &self.spec, &self.lines)
+            == (&theirs.uid, theirs.created, &theirs.annotations, &other.spec, &other.lines)
+    }
+}
+
+impl Lines {
+    /// The object's own, for a field whose line is not known.
+    pub fn place(&self, field: &Field) -> Place {
+        let found = self.fields.binary_search_by(|(other, _)| other.cmp(field));
+        Place {
+            line: found.map_or(self.object.line, |position| self.fields[position].1),
+            ..self.object.clone()
+        }
+    }
+}
+
+impl IngressClass {
+    pub fn key(&self) -> NamespacedName {
+        NamespacedName::new("", self.metadata.name.clone())
+    }
+}
+
+impl From<String> for PathType {
+    fn from(text: String) -> Self {
+        match &*text {
+            "Exact" => Self::Exact,
+            "Prefix" => Self::Prefix,
+            "ImplementationSpecific" => Self::ImplementationSpecific,
+            _ => Self::Unknown,
+        }
+    }
+}
+
+fn paths<'de, D: Deserializer<'de>>(input: D) -> Result<Box<[HttpPath]>, D::Error> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Http {
+        #[serde(deserialize_with = "or_default")]
+        paths: Box<[HttpPath]>,
+    }
+    or_default(input).map(|http: Http| http.paths)
+}
+
+fn addresses<'de, D: Deserializer<'de>>(input: D) -> Result<Box<[LoadBalancerAddress]>, D::Error> {
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Status {
+        load_balancer: LoadBalancer,
+    }
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct LoadBalancer {
+        ingress: Box<[LoadBalancerAddress]>,
+    }
+    or_default(input).map(|status: Status| status.load_balancer.ingress)
+}

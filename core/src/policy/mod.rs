@@ -1,0 +1,148 @@
+//! Runs [`Policies`] on a request and its reply, in a fixed order. Everything here is pure: what needs the
+//! clock, the network or other requests is the server's to do between these steps.
+
+mod client_auth;
+mod cors;
+mod facts;
+pub mod forwarded;
+mod redirect;
+mod reply;
+mod rewrite;
+mod script;
+mod swap;
+
+use bytes::Bytes;
+pub use facts::Facts;
+pub use facts::{basic_credentials, header_value, push_seconds};
+pub use forwarded::prepare_headers;
+use http::{HeaderName, HeaderValue, StatusCode};
+pub use redirect::to as redirect_to;
+pub use reply::{Author, finish_reply};
+pub use rewrite::is_never_in_target;
+
+use crate::request::{Request, declared_length};
+use crate::routing::Site;
+use crate::spec::{HostTls, Policies, Reason, Route, Verdict};
+
+/// How often rewrites may send a request back to be routed.
+pub const MAX_REROUTES: usize = 10;
+
+/// A reply that the proxy makes itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OwnReply {
+    pub reason: Reason,
+    pub status: StatusCode,
+    pub headers: Vec<(HeaderName, HeaderValue)>,
+    /// Without it, a line that says the status.
+    pub body: Option<Bytes>,
+}
+
+impl From<Reason> for OwnReply {
+    fn from(reason: Reason) -> Self {
+        Self { reason, status: reason.status(), headers: Vec::new(), body: None }
+    }
+}
+
+pub struct Decision {
+    /// The position of the last route that the request reached.
+    pub route: Option<usize>,
+    /// `Ok` means that the route's action follows, once the request has passed its gates.
+    pub outcome: Result<(), OwnReply>,
+}
+
+/// Takes a checked request through its host, up to the access rules. Rewrites are left in `request`.
+pub fn decide<S>(site: &Site<S>, request: &mut Request) -> Decision {
+    let mut route = None;
+    let outcome = (|| {
+        if request.peer.tls.is_some() && matches!(site.host.tls.as_deref(), Some(HostTls::Passthrough(_))) {
+            return Err(Reason::Misdirected.into());
+        }
+        if let Some(policies) = &site.host.policies {
+            enter_host(policies, request)?;
+        }
+        for _ in 0..=MAX_REROUTES {
+            let chosen = &site.routes()[*route.insert(site.route(request)?)];
+            if !enter_route(chosen, request)? {
+                return Ok(());
+            }
+        }
+        Err(Reason::RewriteFailed.into())
+    })();
+    Decision { route, outcome }
+}
+
+/// What the address list says of the client, if any rule covers it.
+pub fn judge_address(policies: &Policies, request: &Request) -> Option<Verdict> {
+    policies.addresses.iter().find(|rule| rule.covers(request.client.address)).map(|rule| rule.verdict)
+}
+
+/// Whether the route has rules that come after [`decide`]: limits, an address list or authentication.
+pub fn has_gates(policies: &Policies) -> bool {
+    policies.limits.is_some()
+        || !policies.addresses.is_empty()
+        || policies.basic_auth.is_some()
+        || policies.external_auth.is_some()
+}
+
+/// The position of the canary that the request asks for or refuses, or else `None` for the weights to decide.
+pub fn steer(route: &Route, request: &Request) -> Result<Option<usize>, Reason> {
+    let facts = Facts::new(request, Some(route));
+    for (position, target) in route.targets().iter().enumerate() {
+        for rule in target.canary.iter().flatten() {
+            if facts.holds(&rule.condition)? {
+                return Ok(Some(if rule.to_canary { position } else { 0 }));
+            }
+        }
+    }
+    Ok(None)
+}
+
+fn enter_host(policies: &Policies, request: &mut Request) -> Result<(), OwnReply> {
+    if let Some(reason) = policies.closed {
+        return Err(reason.into());
+    }
+    // Without TLS each route decides, since it may redirect or be an ACME challenge.
+    if let Some(auth) = policies.client_auth.as_ref().filter(|_| request.peer.tls.is_some()) {
+        client_auth::check(auth, policies, request)?;
+    }
+    script::run(policies, None, request).map(drop)
+}
+
+/// Says whether the request must be routed again.
+fn enter_route(route: &Route, request: &mut Request) -> Result<bool, OwnReply> {
+    let policies = &*route.policies;
+    let needs_https = policies.https_redirect.as_ref().filter(|_| !request.client.secure);
+    if let Some(reason) = policies.closed {
+        return Err(reason.into());
+    }
+    if let Some(auth) = &policies.client_auth {
+        if let Some(redirect) = needs_https {
+            return Err(redirect::to_https(redirect, policies, request));
+        }
+        client_auth::check(auth, policies, request)?;
+    }
+    if policies
+        .max_body_bytes
+        .is_some_and(|limit| declared_length(&request.headers).is_some_and(|length| length > limit))
+    {
+        return Err(Reason::BodyTooLarge.into());
+    }
+    if policies.cors.as_ref().is_some_and(|cors| cors::is_preflight(cors, request)) {
+        return Err(Reason::CorsPreflight.into());
+    }
+    if !policies.script.is_empty() && script::run(policies, Some(route), request)? {
+        return Ok(true);
+    }
+    if let Some(redirect) = needs_https {
+        return Err(redirect::to_https(redirect, policies, request));
+    }
+    if let Some(redirect) = &policies.redirect {
+        return Err(redirect::by_parts(redirect, &route.path, request)?);
+    }
+    if let Some(rewrite) = &policies.rewrite
+        && let Some(target) = rewrite::replace(rewrite, &route.path, request)?
+    {
+        request.rewrite(target.into())?;
+    }
+    Ok(false)
+}

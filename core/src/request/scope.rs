@@ -1,0 +1,51 @@
+//! What policies remember about one request. Most requests never have any of it.
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use super::{NormalPath, Request, RequestTarget};
+use crate::spec::Name;
+
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    pub(super) rewritten: Option<RequestTarget>,
+    /// A backend has sent the request on to another path.
+    pub(super) redirected: bool,
+    /// `$1` first. `None` until a script's pattern matches.
+    pub captures: Option<Vec<Capture>>,
+    pub variables: Vec<(Name, Vec<u8>)>,
+    /// The headers as they were before forwarding changed them.
+    pub client_headers: Option<HeaderMap>,
+    /// Kept when Authorization is removed.
+    pub user: Option<Vec<u8>>,
+    /// From the auth service, for the backend.
+    pub granted: Vec<(HeaderName, HeaderValue)>,
+    /// From the auth service, for the client.
+    pub auth_cookies: Vec<HeaderValue>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Capture {
+    pub decoded: Vec<u8>,
+    /// For a part of the path.
+    pub as_sent: Option<Vec<u8>>,
+}
+
+impl Request {
+    /// All that routing and scripts can change.
+    pub fn checkpoint(&self) -> Option<Box<Scope>> {
+        self.scope.clone()
+    }
+
+    pub fn restore(&mut self, checkpoint: Option<Box<Scope>>) {
+        self.scope = checkpoint;
+        // This target has been normalised before.
+        self.normal = NormalPath::of(self.current_target().path()).ok().flatten().map(Box::new);
+    }
+}
+
+impl Scope {
+    pub fn set(&mut self, name: &Name, value: Vec<u8>) {
+        self.variables.retain(|(known, _)| known != name);
+        self.variables.push((name.clone(), value));
+    }
+}

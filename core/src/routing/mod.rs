@@ -1,0 +1,108 @@
+//! Finds the route for a host and path. The server and the offline commands share this one matcher.
+
+mod atlas;
+mod hosts;
+mod paths;
+mod sieve;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+pub use atlas::{Atlas, Branch, Greeter};
+pub use hosts::HostMap;
+use paths::PathIndex;
+
+use crate::request::{NormalPath, Request, RequestTarget, other_readings};
+use crate::spec::{Host, Predicates, Reason, Route};
+
+/// An index over hosts. `S` is whatever its user keeps for each of them.
+pub struct Router<S = ()> {
+    sites: HostMap<Arc<Site<S>>>,
+}
+
+/// One host, indexed.
+pub struct Site<S = ()> {
+    pub host: Arc<Host>,
+    pub state: S,
+    paths: PathIndex,
+    has_protected_route: bool,
+}
+
+impl Router {
+    pub fn new(hosts: &[Arc<Host>]) -> Self {
+        Self::default().updated(hosts, |_, _| ())
+    }
+}
+
+impl<S> Default for Router<S> {
+    fn default() -> Self {
+        Self { sites: HostMap::default() }
+    }
+}
+
+impl<S> Router<S> {
+    /// A router for `hosts` that shares the unchanged ones with this. `state` is called for the others, with
+    /// the site that each replaces.
+    pub fn updated(&self, hosts: &[Arc<Host>], mut state: impl FnMut(&Host, Option<&Site<S>>) -> S) -> Self {
+        let sites = hosts.iter().map(|host| {
+            let site = match self.sites.get(&host.pattern) {
+                Some(site) if Arc::ptr_eq(&site.host, host) => site.clone(),
+                before => Arc::new(Site {
+                    state: state(host, before.map(Arc::as_ref)),
+                    paths: PathIndex::new(&host.routes),
+                    has_protected_route: host.routes.iter().any(|route| route.policies.restricts_access()),
+                    host: host.clone(),
+                }),
+            };
+            (&host.pattern, site)
+        });
+        Self { sites: sites.collect() }
+    }
+
+    pub fn sites(&self) -> impl Iterator<Item = &Arc<Site<S>>> {
+        self.sites.values()
+    }
+
+    /// `name` is in its normal form.
+    pub fn site(&self, name: &str) -> Result<Option<&Arc<Site<S>>>, Reason> {
+        self.sites.find(name).map_err(Reason::from)
+    }
+}
+
+impl<S> Site<S> {
+    /// The position of the request's route in [`Host::routes`].
+    pub fn route(&self, request: &Request) -> Result<usize, Reason> {
+        let holds = |predicates: &Predicates| {
+            let query = request.current_target().query().get(1..).unwrap_or_default();
+            predicates.hold(&request.method, &request.headers, query)
+        };
+        let chosen = self.paths.first_match(self.routes(), request.path(), holds)?;
+        if self.has_protected_route {
+            for reading in other_readings(request.current_target().path()) {
+                let other = self.paths.first_match(self.routes(), &reading, holds)?;
+                if other != chosen
+                    && other.is_some_and(|other| self.routes()[other].policies.restricts_access())
+                {
+                    return Err(Reason::AmbiguousPath);
+                }
+            }
+        }
+        chosen.ok_or(Reason::NoRoute)
+    }
+
+    /// The same for a target that no client chose.
+    pub fn route_of(&self, target: &RequestTarget) -> Option<usize> {
+        let normal = NormalPath::of(target.path()).ok()?;
+        self.first_match(normal.as_ref().map_or(target.path(), NormalPath::as_bytes)).ok()?
+    }
+
+    pub fn routes(&self) -> &[Arc<Route>] {
+        &self.host.routes
+    }
+
+    /// The position of the first route that matches a normalised path, and asks nothing more.
+    pub fn first_match(&self, path: &[u8]) -> Result<Option<usize>, Reason> {
+        self.paths.first_match(self.routes(), path, |_| Ok(false)).map_err(Reason::from)
+    }
+}

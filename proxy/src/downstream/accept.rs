@@ -1,0 +1,161 @@
+//! Listening sockets. The first worker accepts for all, and gives each connection to the least busy.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use socket2::{Domain, SockRef, Socket, Type};
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+
+use super::worker::Worker;
+use super::{StartError, connection};
+use crate::net::budget::ClientPermit;
+use crate::net::stream::tune;
+use crate::telemetry::Dropped;
+
+/// The kernel lowers this to its own limit.
+const BACKLOG: i32 = 65_535;
+const ERROR_BACKOFF: Duration = Duration::from_millis(50);
+const SETTLING_PAUSE: Duration = Duration::from_millis(1);
+const REFUSAL: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
+
+/// What a socket speaks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Entrance {
+    Http,
+    Https,
+    SecureHttp,
+    /// A port that the table opened, for a TCP service or a Gateway. The table says what it speaks.
+    Port(u16),
+}
+
+pub struct Listener {
+    pub address: SocketAddr,
+    socket: TcpListener,
+    entrance: Entrance,
+}
+
+/// Already counted among its worker's connections.
+pub struct Accepted<S = TcpStream> {
+    pub socket: S,
+    pub peer: SocketAddr,
+    pub entrance: Entrance,
+}
+
+/// A connection between two workers' runtimes.
+pub struct Handover(Accepted<io::Result<std::net::TcpStream>>, ClientPermit);
+
+/// A non-blocking listener. `[::]` takes both address families, or IPv4 alone on a system without IPv6.
+pub fn listen(address: SocketAddr) -> Result<TcpListener, StartError> {
+    let attempt = |address: SocketAddr| {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        socket.set_reuse_address(true)?;
+        socket.set_nonblocking(true)?;
+        tune(&SockRef::from(&socket))?;
+        socket.bind(&address.into())?;
+        socket.listen(BACKLOG)?;
+        Ok(socket.into())
+    };
+    let may_fall_back = |error: &io::Error| {
+        address.is_ipv6() && address.ip().is_unspecified() && error.kind() != io::ErrorKind::AddrInUse
+    };
+    match attempt(address) {
+        Err(error) if may_fall_back(&error) => attempt((Ipv4Addr::UNSPECIFIED, address.port()).into()),
+        other => other,
+    }
+    .map_err(|cause| StartError::Listen { address, cause })
+}
+
+impl Listener {
+    pub fn bind(address: SocketAddr, entrance: Entrance) -> Result<Self, StartError> {
+        let socket = listen(address)?;
+        let address = socket.local_addr().map_err(|cause| StartError::Listen { address, cause })?;
+        Ok(Self { address, socket, entrance })
+    }
+
+    pub async fn serve(self, worker: Rc<Worker>, mut stop: watch::Receiver<bool>) -> io::Result<()> {
+        let (socket, entrance) = (tokio::net::TcpListener::from_std(self.socket)?, self.entrance);
+        let accepting = async {
+            loop {
+                match socket.accept().await {
+                    Ok((socket, peer)) => {
+                        let is_admitted = dispatch(&worker, Accepted { socket, peer, entrance });
+                        if is_admitted && worker.shared.budget.is_overflowing() {
+                            tokio::time::sleep(SETTLING_PAUSE).await;
+                        }
+                        while worker.shared.budget.is_slow_to_shed() {
+                            tokio::time::sleep(SETTLING_PAUSE).await;
+                        }
+                    }
+                    Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                    // Most likely out of descriptors, which passes as connections close.
+                    Err(error) => {
+                        worker.shared.counters.count(Dropped::AcceptFailed);
+                        worker.shared.budget.ask_for_room(false);
+                        tracing::debug!(%error, "cannot accept a connection");
+                        tokio::time::sleep(ERROR_BACKOFF).await;
+                    }
+                }
+            }
+        };
+        tokio::select! {
+            () = accepting => {}
+            _ = stop.wait_for(|stop| *stop) => {}
+        }
+        // These clients believe that they are connected, and closing the socket would reset them.
+        let socket = socket.into_std()?;
+        for (socket, peer) in std::iter::from_fn(|| socket.accept().ok()).take(BACKLOG as usize) {
+            if let Ok(socket) = socket.set_nonblocking(true).and_then(|()| TcpStream::from_std(socket)) {
+                dispatch(&worker, Accepted { socket, peer, entrance });
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Handover {
+    pub fn take(self, worker: &Rc<Worker>) {
+        let Self(Accepted { socket, peer, entrance }, permit) = self;
+        match socket.and_then(TcpStream::from_std) {
+            Ok(socket) => connection::spawn(worker, Accepted { socket, peer, entrance }, permit),
+            Err(_) => {
+                worker.handle().connections.fetch_sub(1, Relaxed);
+                worker.shared.counters.count(Dropped::AcceptFailed);
+            }
+        }
+    }
+}
+
+/// False when the connection is refused.
+fn dispatch(here: &Rc<Worker>, accepted: Accepted) -> bool {
+    let shared = &here.shared;
+    let Some(permit) = shared.budget.admit_client(accepted.peer.ip()) else {
+        shared.counters.count(Dropped::ConnectionLimit);
+        if matches!(accepted.entrance, Entrance::Http | Entrance::SecureHttp) {
+            // A courtesy. The connection closes either way.
+            let _ = SockRef::from(&accepted.socket).send(REFUSAL);
+        }
+        return false;
+    };
+    // Ties rotate, so that short connections do not all land on one worker.
+    let (turn, count) = (shared.counters.accepted.fetch_add(1, Relaxed) as usize, shared.workers.len());
+    let rotation = (0..count).map(|step| turn.wrapping_add(step) % count);
+    let index =
+        rotation.min_by_key(|index| shared.workers[*index].connections.load(Relaxed)).unwrap_or(here.index);
+    shared.workers[index].connections.fetch_add(1, Relaxed);
+    if index == here.index {
+        connection::spawn(here, accepted, permit);
+    } else {
+        let Accepted { socket, peer, entrance } = accepted;
+        let accepted = Accepted { socket: socket.into_std(), peer, entrance };
+        // It fails only if that worker has died, and then the process is ending.
+        let _ = shared.workers[index].inbox.send(Handover(accepted, permit));
+    }
+    true
+}

@@ -1,0 +1,95 @@
+//! What a client's connection is doing. Its socket and its exchanges report here, and its deadlines follow.
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::task::Waker;
+
+use bytes::Bytes;
+use tokio::time::Instant;
+
+use super::raw_head::HeadTap;
+use crate::net::budget::{Occupants, Status};
+
+pub struct Activity {
+    requests: Cell<u32>,
+    /// Of its permit. A client's idle connections are shed before its busy ones.
+    pub status: Arc<Status>,
+    pub occupants: Occupants,
+    idle_since: Cell<Instant>,
+    /// When the first byte of an HTTP/1 head that is still incomplete arrived.
+    pub(super) head_since: Cell<Option<Instant>>,
+    /// Since when the socket has refused our writes.
+    pub(super) blocked_since: Cell<Option<Instant>>,
+    /// Whether the last read was as large as those of an upload.
+    pub(super) has_read_much: Cell<bool>,
+    timed_out: Cell<bool>,
+    /// For HTTP/2, whose requests end in tasks of their own.
+    pub(super) wake_when_idle: RefCell<Option<Waker>>,
+    pub(super) tap: RefCell<HeadTap>,
+    /// A head whose spelling the next reply follows.
+    pub(super) reply_spelling: Cell<Option<Bytes>>,
+}
+
+impl Activity {
+    pub(super) fn new(status: Arc<Status>) -> Self {
+        Self {
+            status,
+            occupants: Occupants::default(),
+            requests: Cell::new(0),
+            idle_since: Cell::new(Instant::now()),
+            head_since: Cell::new(None),
+            blocked_since: Cell::new(None),
+            has_read_much: Cell::new(false),
+            timed_out: Cell::new(false),
+            wake_when_idle: RefCell::new(None),
+            tap: RefCell::default(),
+            reply_spelling: Cell::new(None),
+        }
+    }
+
+    pub fn request_began(&self) {
+        self.requests.set(self.requests.get() + 1);
+        self.status.set_busy(true);
+        self.status.end_idle();
+        self.head_since.set(None);
+    }
+
+    pub fn request_ended(&self, now: Instant) {
+        self.requests.set(self.requests.get() - 1);
+        self.status.set_busy(self.requests.get() > 0);
+        self.idle_since.set(now);
+        self.tap.borrow_mut().clear();
+        if self.requests.get() == 0
+            && let Some(waker) = self.wake_when_idle.take()
+        {
+            waker.wake();
+        }
+    }
+
+    /// The current HTTP/1 request's head as it arrived. Empty for one that was pipelined behind another.
+    pub fn head(&self) -> Vec<u8> {
+        self.tap.borrow().head().to_vec()
+    }
+
+    pub fn head_length(&self) -> usize {
+        self.tap.borrow().head().len()
+    }
+
+    /// Whether we are closing the connection because the client stopped reading.
+    pub fn has_timed_out(&self) -> bool {
+        self.timed_out.get()
+    }
+
+    pub(super) fn time_out(&self) {
+        self.timed_out.set(true);
+    }
+
+    pub(super) fn requests(&self) -> u32 {
+        self.requests.get()
+    }
+
+    /// `None` while a request is open.
+    pub(super) fn idle_since(&self) -> Option<Instant> {
+        (self.requests.get() == 0).then(|| self.idle_since.get())
+    }
+}

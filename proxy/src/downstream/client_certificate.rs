@@ -1,0 +1,198 @@
+//! Judges client certificates. Unless the policy is for the whole connection, the handshake takes any, so that
+//! a refusal can be an HTTP reply that says what went wrong.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use base64::Engine;
+use postern_core::request::{ClientCertificate, is_reserved_in_component, push_escaped};
+use postern_core::spec::{ChainError, ChainOwner, ClientAuth, Demand, TrustRoots};
+use rustls::client::danger::HandshakeSignatureValid;
+use rustls::crypto::{CryptoProvider, verify_tls13_signature_with_raw_key};
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
+use x509_parser::objects::{oid_registry, oid2abbrev};
+use x509_parser::prelude::{FromDer, X509Certificate, X509Name, X509Version};
+
+const UNTRUSTED: &str = "unable to verify the first certificate";
+const EXPIRED: &str = "certificate has expired";
+
+#[derive(Debug)]
+pub struct Judge {
+    auth: Arc<ClientAuth>,
+    provider: Arc<CryptoProvider>,
+    hints: Vec<DistinguishedName>,
+    /// `None` when there is no root, and then nothing is valid.
+    chains: Option<Arc<dyn ClientCertVerifier>>,
+}
+
+impl Judge {
+    pub fn new(auth: Arc<ClientAuth>, provider: Arc<CryptoProvider>) -> Self {
+        let chains = WebPkiClientVerifier::builder_with_provider(auth.roots.store.clone(), provider.clone());
+        let authorities = auth.roots.certificates.iter().flat_map(parse);
+        let hints = authorities.map(|authority| authority.subject().as_raw().to_vec().into()).collect();
+        Self { hints, chains: chains.build().ok(), auth, provider }
+    }
+
+    /// `chain` is what the client sent, its own certificate first.
+    pub fn judge(&self, chain: &[CertificateDer<'_>]) -> Option<ClientCertificate> {
+        let (der, sent) = chain.split_first()?;
+        let (leaf, roots, now) = (parse(der).ok()?, &self.auth.roots, UnixTime::now());
+        let is_version_1 = leaf.version() == X509Version::V1;
+        let intermediates = roots.intermediates(sent, if is_version_1 { 0 } else { self.auth.depth.into() });
+        let fault = match &self.chains {
+            None => Some(UNTRUSTED),
+            Some(_) if is_version_1 => judge_version_1(&leaf, roots),
+            Some(chains) => {
+                chains.verify_client_cert(der, &intermediates, now).err().map(|error| match error {
+                    Error::InvalidCertificate(
+                        CertificateError::Expired | CertificateError::ExpiredContext { .. },
+                    ) => EXPIRED,
+                    _ => UNTRUSTED,
+                })
+            }
+        };
+        let check = || {
+            roots.check(der, &intermediates, ChainOwner::Client, now).map_err(|error| match error {
+                ChainError::NoRoot => UNTRUSTED,
+                ChainError::RootExpired(_) => EXPIRED,
+                ChainError::NoRevocationList => "unable to get certificate CRL",
+                ChainError::RevocationListExpired(_) => ClientCertificate::LIST_EXPIRED,
+                ChainError::Revoked => "certificate revoked",
+            })
+        };
+        let checked = fault.map_or_else(check, Err);
+        Some(ClientCertificate {
+            handshake_fault: checked.err(),
+            lists_expire: checked.ok().filter(|time| *time < i64::MAX),
+            subject: distinguished_name(leaf.subject()),
+            issuer: distinguished_name(leaf.issuer()),
+            serial: hex(&leaf.serial.to_bytes_be()).to_ascii_uppercase(),
+            fingerprint: hex(digest(&SHA1_FOR_LEGACY_USE_ONLY, der).as_ref()),
+            pem: escaped_pem(der),
+        })
+    }
+}
+
+/// The signatures are checked against the bare key, because the usual helpers refuse version 1 certificates.
+impl ClientCertVerifier for Judge {
+    fn client_auth_mandatory(&self) -> bool {
+        self.auth.per_connection && self.auth.demand == Demand::Required
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &self.hints
+    }
+
+    fn verify_client_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        if self.client_auth_mandatory() {
+            let chain = Vec::from_iter([leaf].into_iter().chain(intermediates).cloned());
+            match self.judge(&chain).map(|judged| judged.fault()) {
+                Some(None) => {}
+                Some(Some(EXPIRED)) => return Err(CertificateError::Expired.into()),
+                _ => return Err(CertificateError::UnknownIssuer.into()),
+            }
+        }
+        Ok(ClientCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let certificate = parse(certificate)?;
+        let key = &certificate.public_key().subject_public_key.data;
+        let schemes = self.provider.signature_verification_algorithms.mapping.iter();
+        let mut algorithms =
+            schemes.filter(|(scheme, _)| *scheme == signed.scheme).flat_map(|(_, algorithms)| *algorithms);
+        match algorithms.any(|algorithm| algorithm.verify_signature(key, message, signed.signature()).is_ok())
+        {
+            true => Ok(HandshakeSignatureValid::assertion()),
+            false => Err(CertificateError::BadSignature.into()),
+        }
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let certificate = parse(certificate)?;
+        let key = certificate.public_key().raw.into();
+        verify_tls13_signature_with_raw_key(
+            message,
+            &key,
+            signed,
+            &self.provider.signature_verification_algorithms,
+        )
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.provider.signature_verification_algorithms.supported_schemes()
+    }
+}
+
+fn parse<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, Error> {
+    X509Certificate::from_der(der).map(|(_, parsed)| parsed).map_err(|_| CertificateError::BadEncoding.into())
+}
+
+/// `openssl x509 -req` made these until version 3.2, and webpki refuses them. They have no extensions to
+/// honour, and are taken only straight from a configured authority.
+fn judge_version_1(leaf: &X509Certificate<'_>, roots: &TrustRoots) -> Option<&'static str> {
+    let is_issuer = |root: X509Certificate<'_>| {
+        root.subject().as_raw() == leaf.issuer().as_raw()
+            && leaf.verify_signature(Some(root.public_key())).is_ok()
+    };
+    if !roots.certificates.iter().flat_map(parse).any(is_issuer) {
+        Some(UNTRUSTED)
+    } else {
+        (!leaf.validity().is_valid()).then_some(EXPIRED)
+    }
+}
+
+/// As RFC 4514 writes it: the last part first, with separators and non-ASCII bytes escaped.
+fn distinguished_name(name: &X509Name<'_>) -> String {
+    let attribute = |attribute: &x509_parser::x509::AttributeTypeAndValue<'_>| {
+        let mut text = match oid2abbrev(attribute.attr_type(), oid_registry()) {
+            Ok("Email") => "emailAddress=".to_owned(),
+            Ok(known) => format!("{known}="),
+            Err(_) => format!("{}=", attribute.attr_type()),
+        };
+        for &byte in attribute.as_slice() {
+            let _ = match byte {
+                b',' | b'+' | b'"' | b'\\' | b'<' | b'>' | b';' => write!(text, "\\{}", char::from(byte)),
+                b' '..=b'~' => text.write_char(byte.into()),
+                _ => write!(text, "\\{byte:02X}"),
+            };
+        }
+        text
+    };
+    let mut parts: Vec<String> =
+        name.iter().map(|part| part.iter().map(attribute).collect::<Vec<_>>().join("+")).collect();
+    parts.reverse();
+    parts.join(",")
+}
+
+fn escaped_pem(der: &[u8]) -> String {
+    let encoded = base64::engine::general_purpose::STANDARD.encode(der);
+    let lines = [&b"-----BEGIN CERTIFICATE-----"[..]].into_iter().chain(encoded.as_bytes().chunks(64));
+    let pem = lines.chain([&b"-----END CERTIFICATE-----"[..], b""]).collect::<Vec<_>>().join(&b'\n');
+    let mut escaped = Vec::new();
+    push_escaped(&pem, is_reserved_in_component, &mut escaped);
+    String::from_utf8_lossy(&escaped).into_owned()
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

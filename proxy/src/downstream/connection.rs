@@ -1,0 +1,146 @@
+//! A client's connection, from accept to the point where it speaks HTTP. One deadline covers all of that.
+
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use postern_core::request::{OwnPort, Peer};
+use postern_core::spec::Door;
+use tokio::time::{Instant, timeout_at};
+
+use super::accept::{Accepted, Entrance};
+use super::activity::Activity;
+use super::socket::ClientSocket;
+use super::tls::{self, Greeted};
+use super::worker::Worker;
+use super::{http1, http2, proxy_protocol, relay};
+use crate::net::budget::{ClientPermit, client_holder};
+use crate::net::stream::Stream;
+use crate::telemetry::Dropped;
+use crate::upstream::PrivateLanes;
+
+pub struct Connection {
+    pub worker: Rc<Worker>,
+    pub peer: Rc<Peer>,
+    pub activity: Activity,
+    pub private: PrivateLanes,
+}
+
+/// How a connection ended: `Err` says why we dropped it.
+pub type Ending = Result<(), Dropped>;
+
+pub fn spawn(worker: &Rc<Worker>, accepted: Accepted, permit: ClientPermit) {
+    let worker = worker.clone();
+    tokio::task::spawn_local(async move {
+        let _counted = Decrement(&worker.handle().connections);
+        let ending = permit.unless_shed(pin!(serve(&worker, accepted, &permit))).await;
+        if let Err(dropped) = ending.unwrap_or(Err(Dropped::ConnectionLimit)) {
+            worker.shared.counters.count(dropped);
+        }
+    });
+}
+
+async fn serve(worker: &Rc<Worker>, accepted: Accepted, permit: &ClientPermit) -> Ending {
+    let deadline = Instant::now() + worker.shared.config.timeouts.handshake;
+    // The rare and the large are boxed, because an idle connection's task is as big as its biggest state.
+    let Some(mut socket) = Box::pin(establish(worker, accepted, permit, deadline)).await? else {
+        return Ok(());
+    };
+    let negotiated_http2 = match &socket.stream {
+        Stream::Tls(tls) => Some(tls.get_ref().1.alpn_protocol() == Some(b"h2")),
+        Stream::Plain(_) => None,
+    };
+    if negotiated_http2 != Some(true) {
+        if !http1::await_first_request(&mut socket).await? {
+            return Ok(());
+        }
+        if negotiated_http2.is_some() || !socket.unread().starts_with(http2::PREFACE_START) {
+            return http1::serve(socket).await;
+        }
+    }
+    Box::pin(http2::serve(socket, deadline.max(Instant::now() + http2::GRACE))).await
+}
+
+/// `None` when there is no HTTP to speak: the client left without a word, or its bytes were relayed.
+async fn establish(
+    worker: &Rc<Worker>,
+    accepted: Accepted,
+    permit: &ClientPermit,
+    deadline: Instant,
+) -> Result<Option<ClientSocket>, Dropped> {
+    let Accepted { socket: mut tcp, peer, entrance } = accepted;
+    if peer.ip().to_canonical().is_ipv6() && worker.shared.table.load().settings.refuse_ipv6 {
+        return Ok(None);
+    }
+    let (own_port, is_tls) = match entrance {
+        Entrance::Port(port) => {
+            let found = (worker.shared.table.load().atlas.socket(Door::Port(port))).map(|socket| {
+                (Some(OwnPort { listening: port, public: socket.public_port }), socket.is_tls())
+            });
+            let Some(found) = found else {
+                return Box::pin(relay::tcp_service(worker, tcp, permit, peer, port, deadline))
+                    .await
+                    .map(|()| None);
+            };
+            found
+        }
+        _ => (None, entrance == Entrance::Https),
+    };
+    let config = &worker.shared.config;
+    let (mut address, mut secure) = (peer.ip().to_canonical(), is_tls || entrance == Entrance::SecureHttp);
+    let (is_trusted, mut balancer) = (config.edge.trusts(address), None);
+    // Whose share of each limit the connection takes. Unlike `address`, no client can choose it.
+    let mut holder = address;
+    let by_table = (worker.shared.table.load().settings.real_address.as_ref())
+        .and_then(|real| real.proxy_protocol.then(|| real.covers(address)));
+    if by_table.is_some() || (config.proxy_protocol && is_trusted) {
+        let header = timeout_at(deadline, proxy_protocol::read(&mut tcp)).await;
+        let Some(header) = header.map_err(|_| Dropped::HandshakeTimeout)?? else { return Ok(None) };
+        if let Some(source) = header.source.filter(|_| is_trusted || by_table == Some(true)) {
+            if config.edge.vouches_for(address, worker.shared.table.load().settings.real_address.as_ref()) {
+                holder = source.ip().to_canonical();
+                permit.transfer([client_holder(holder)]);
+            }
+            balancer = Some(std::mem::replace(&mut address, source.ip()));
+            // A balancer that ends TLS and adds no header says so in no other way.
+            secure |=
+                by_table.is_some() && header.destination.is_some_and(|destination| destination.port() == 443);
+        }
+    }
+
+    let mut peer = Peer { own_port, balancer, ..Peer::new(address, secure) };
+    let stream = if is_tls {
+        let greeted = timeout_at(deadline, Box::pin(tls::greet(worker, tcp, holder, peer.door()))).await;
+        match greeted.map_err(|_| Dropped::HandshakeTimeout)?? {
+            Greeted::Nobody => return Ok(None),
+            Greeted::Passthrough(tcp, hello, backend) => {
+                let limit = config.timeouts.tunnel;
+                let relayed = relay::to_backend(worker, tcp, permit, holder, hello, &backend, limit);
+                return Box::pin(relayed).await.map(|()| None);
+            }
+            Greeted::Terminated(stream, session) => {
+                peer.tls = Some(session);
+                stream
+            }
+        }
+    } else {
+        Stream::Plain(tcp)
+    };
+    let activity = Activity::new(permit.status().cloned().unwrap_or_default());
+    let connection = Connection {
+        worker: worker.clone(),
+        peer: Rc::new(peer),
+        activity,
+        private: PrivateLanes::default(),
+    };
+    Ok(Some(ClientSocket::new(stream, Rc::new(connection))))
+}
+
+struct Decrement<'a>(&'a AtomicUsize);
+
+impl Drop for Decrement<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}

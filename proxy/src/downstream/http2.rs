@@ -1,0 +1,210 @@
+//! HTTP/2 for clients, on h2 directly: hyper cannot time out a client that withholds its window.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use h2::server::SendResponse;
+use http::header::{DATE, EXPECT};
+use http::{Response, StatusCode};
+use postern_core::request::{declared_length, has_token};
+use postern_core::spec::Reason;
+use tokio::time::{Instant, timeout_at};
+
+use super::connection::{Connection, Ending};
+use super::socket::ClientSocket;
+use crate::net::body::RequestBody;
+use crate::net::http2_body::{Http2Reader, Http2Writer};
+use crate::net::timer::{Silence, Timer};
+use crate::service;
+use crate::service::exchange::{Exchange, ReplyBody};
+use crate::telemetry::Dropped;
+
+/// No HTTP/1 request starts like this.
+pub const PREFACE_START: &[u8] = b"PRI * ";
+/// How long a client has to act on a GOAWAY once it has no open stream.
+pub const GRACE: Duration = Duration::from_secs(1);
+
+const STREAM_WINDOW: u32 = 256 << 10;
+/// Several times a stream's, so that a few stalled uploads leave room for the others.
+const CONNECTION_WINDOW: u32 = 4 << 20;
+const SEND_BUFFER_BYTES: usize = 64 << 10;
+/// h2 bounds the streams that are reset before we see them. This bounds those reset just after: by how many
+/// the hasty resets may outnumber the other requests.
+const MAX_HASTY_RESETS: u32 = 500;
+const HASTY: Duration = Duration::from_secs(1);
+
+type Responder = Rc<RefCell<SendResponse<Bytes>>>;
+
+pub async fn serve(socket: ClientSocket, handshake_deadline: Instant) -> Ending {
+    let connection = socket.connection.clone();
+    let (worker, activity) = (&connection.worker, &connection.activity);
+    let (limits, timeouts) = (worker.shared.config.limits, worker.shared.config.timeouts);
+    let handshake = h2::server::Builder::new()
+        .max_concurrent_streams(limits.streams)
+        .max_header_list_size(u32::try_from(limits.head_bytes).unwrap_or(u32::MAX))
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .data_frame_budget(Http2Reader::SMALL_FRAME_BUDGET)
+        .max_send_buffer_size(SEND_BUFFER_BYTES)
+        .handshake::<_, Bytes>(socket);
+    let mut h2 =
+        match timeout_at(handshake_deadline, handshake).await.map_err(|_| Dropped::HandshakeTimeout)? {
+            Ok(h2) => h2,
+            Err(error) => return ending(&error),
+        };
+
+    let hasty_resets = Rc::new(Cell::new(0));
+    let (mut timer, mut draining) = (Timer::default(), pin!(worker.draining()));
+    let idle_timeout = worker.idle_timeout();
+    let mut idle_limit = (timeouts.head, Dropped::HeadTimeout);
+    // When we sent GOAWAY, and why.
+    let mut leaving: Option<(Instant, Ending)> = None;
+    poll_fn(|cx| {
+        loop {
+            if leaving.is_none() && draining.as_mut().poll(cx).is_ready() {
+                h2.graceful_shutdown();
+                leaving = Some((Instant::now(), Ok(())));
+            }
+            while let Poll::Ready(next) = h2.poll_accept(cx) {
+                let (request, responder) = match next {
+                    Some(Ok(stream)) => stream,
+                    Some(Err(error)) => return Poll::Ready(ending(&error)),
+                    None => return Poll::Ready(leaving.map_or(Ok(()), |(_, ending)| ending)),
+                };
+                if hasty_resets.get() > MAX_HASTY_RESETS {
+                    h2.abrupt_shutdown(h2::Reason::ENHANCE_YOUR_CALM);
+                    leaving = Some((Instant::now(), Err(Dropped::Http2Flood)));
+                    continue;
+                }
+                idle_limit = (idle_timeout, Dropped::IdleTimeout);
+                spawn_stream(&connection, request, responder, hasty_resets.clone());
+                if activity.requests() == limits.streams {
+                    worker.shared.counters.stream_limit_reached.fetch_add(1, Relaxed);
+                }
+            }
+
+            if let Some(since) = activity.blocked_since.get() {
+                return timer.poll_until(cx, since + timeouts.stall).map(|()| {
+                    activity.time_out();
+                    Err(Dropped::StallTimeout)
+                });
+            }
+            let Some(idle_since) = activity.idle_since() else {
+                activity.wake_when_idle.borrow_mut().get_or_insert_with(|| cx.waker().clone());
+                return Poll::Pending;
+            };
+            // Not before its first request, nor while the end of a response is unsent.
+            if matches!(idle_limit.1, Dropped::IdleTimeout) && !h2.has_streams() {
+                worker.shared.budget.begin_idle(&activity.status);
+            }
+            if let Some((since, ending)) = leaving {
+                // The end of a reply may still be waiting for the client's window.
+                let grace = if h2.has_streams() { timeouts.stall } else { GRACE };
+                return timer.poll_until(cx, since.max(idle_since) + grace).map(|()| ending);
+            }
+            std::task::ready!(timer.poll_until(cx, idle_since + idle_limit.0));
+            h2.graceful_shutdown();
+            leaving = Some((Instant::now(), Err(idle_limit.1)));
+        }
+    })
+    .await
+}
+
+fn ending(error: &h2::Error) -> Ending {
+    match error.reason().filter(|_| error.is_library()) {
+        Some(h2::Reason::ENHANCE_YOUR_CALM) => Err(Dropped::Http2Flood),
+        Some(_) => Err(Dropped::Http2Error),
+        None => Ok(()),
+    }
+}
+
+fn spawn_stream(
+    connection: &Rc<Connection>,
+    request: http::Request<h2::RecvStream>,
+    responder: SendResponse<Bytes>,
+    hasty_resets: Rc<Cell<u32>>,
+) {
+    let responder: Responder = Rc::new(RefCell::new(responder));
+    let (head, body) = request.into_parts();
+    let mut body = RequestBody::http2(body, declared_length(&head.headers));
+    if !body.is_received() && has_token(&head.headers, &EXPECT, b"100-continue") {
+        let responder = responder.clone();
+        body.on_first_read(move || {
+            let mut interim = Response::new(());
+            *interim.status_mut() = StatusCode::CONTINUE;
+            // If the stream is gone, the read will say so.
+            let _ = responder.borrow_mut().send_informational(interim);
+        });
+    }
+    let exchange = Exchange::begin(connection.clone(), head, body);
+    let started = exchange.started;
+    tokio::task::spawn_local(async move {
+        // Boxed, because the runtime copies a task's whole state several times.
+        let was_hasty = Box::pin(respond(exchange, &responder)).await.is_none() && started.elapsed() < HASTY;
+        hasty_resets.set(if was_hasty {
+            hasty_resets.get() + 1
+        } else {
+            hasty_resets.get().saturating_sub(1)
+        });
+    });
+}
+
+/// `None` when the client reset the stream before the reply started.
+async fn respond(exchange: Box<Exchange>, responder: &Responder) -> Option<()> {
+    let mut handling = pin!(service::handle(exchange));
+    let reply = poll_fn(|cx| {
+        let was_reset = responder.borrow_mut().poll_reset(cx).is_ready();
+        if was_reset { Poll::Ready(None) } else { handling.as_mut().poll(cx).map(Some) }
+    });
+    let (mut head, mut body) = reply.await?.into_parts();
+    if body.exchange.reason == Some(Reason::ClientClosed) {
+        return None;
+    }
+    let worker = &body.exchange.connection.worker;
+    let stall = worker.shared.config.timeouts.stall;
+    head.headers.entry(DATE).or_insert_with(|| worker.clock.now().0.date.clone());
+
+    let is_empty = body.is_exhausted();
+    let stream = responder.borrow_mut().send_response(Response::from_parts(head, ()), is_empty).ok()?;
+    let (mut writer, mut silence) = (Http2Writer::new(stream, is_empty), Silence::default());
+    if let Err(reason) = poll_fn(|cx| poll_send(cx, &mut body, &mut writer, &mut silence, stall)).await {
+        body.cut(reason);
+        let by_client = matches!(reason, Reason::ClientClosed | Reason::ClientTimeout);
+        writer.stream.send_reset(if by_client { h2::Reason::CANCEL } else { h2::Reason::INTERNAL_ERROR });
+    }
+    Some(())
+}
+
+fn poll_send(
+    cx: &mut Context<'_>,
+    body: &mut ReplyBody,
+    writer: &mut Http2Writer,
+    silence: &mut Silence,
+    stall: Duration,
+) -> Poll<Result<(), Reason>> {
+    while !writer.is_done() {
+        let step = match writer.is_blocked() {
+            true => writer.poll_send(cx),
+            false => body.poll_next(cx)?.map(|part| writer.push(part, body.is_exhausted())),
+        };
+        match step {
+            Poll::Ready(result) => result.map_err(|_| Reason::ClientClosed)?,
+            Poll::Pending if writer.stream.poll_reset(cx).is_ready() => {
+                return Poll::Ready(Err(Reason::ClientClosed));
+            }
+            Poll::Pending if writer.is_blocked() => {
+                body.while_blocked(cx)?;
+                return silence.poll_exceeds(cx, stall).map(|()| Err(Reason::ClientTimeout));
+            }
+            Poll::Pending => return Poll::Pending,
+        }
+        silence.broken();
+    }
+    Poll::Ready(Ok(()))
+}

@@ -1,0 +1,295 @@
+//! TLS for clients: reads the ClientHello, and then ends TLS with the host's settings or passes it through.
+//!
+//! Ticket keys outlive every table, so a change of routes costs no resumption.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::net::IpAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arc_swap::ArcSwap;
+use postern_core::request::TlsSession;
+use postern_core::routing::Greeter;
+use postern_core::spec::{
+    BackendId, Certificate, Door, HostPattern, HostTls, Security, ServedCertificate, ServerTls,
+};
+use rustls::crypto::CryptoProvider;
+use rustls::server::{
+    Accepted, Acceptor, ClientHello, NoServerSessionStorage, ProducesTickets, ResolvesServerCert,
+    WebPkiClientVerifier,
+};
+use rustls::sign::CertifiedKey;
+use rustls::{HandshakeKind, ServerConfig};
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+use tokio_rustls::server::StartHandshake;
+
+use super::client_certificate::Judge;
+use super::worker::Worker;
+use crate::net::fair_queue::Party;
+use crate::net::stream::Stream;
+use crate::service::by_weight;
+use crate::state::table::{LiveHost, Table};
+use crate::telemetry::Dropped;
+
+/// What rustls takes in one read.
+const READ_BYTES: usize = 4096;
+const MAX_HELLO_BYTES: usize = 64 << 10;
+const MAX_CONFIGS: usize = 256;
+
+/// What every configuration shares.
+pub struct Keys {
+    table: Arc<ArcSwap<Table>>,
+    self_signed: Arc<CertifiedKey>,
+    ticketer: Arc<dyn ProducesTickets>,
+}
+
+/// One worker's configurations, made on first use.
+#[derive(Default)]
+pub struct Configs(RefCell<Vec<Config>>);
+
+#[derive(Clone)]
+struct Config {
+    door: Door,
+    settings: ServerTls,
+    refuse_http2: bool,
+    rustls: Arc<ServerConfig>,
+    judge: Option<Arc<Judge>>,
+}
+
+pub enum Greeted {
+    /// The client left without a word, as health checks do.
+    Nobody,
+    Terminated(Stream, TlsSession),
+    /// With the bytes that we have read.
+    Passthrough(TcpStream, Vec<u8>, BackendId),
+}
+
+pub async fn greet(worker: &Worker, tcp: TcpStream, client: IpAddr, door: Door) -> Result<Greeted, Dropped> {
+    // A silent client holds no handshake's memory, and does not count against the limit.
+    if !matches!(tcp.peek(&mut [0]).await, Ok(1)) {
+        return Ok(Greeted::Nobody);
+    }
+    let permit = worker.shared.budget.admit_handshake(client).ok_or(Dropped::HandshakeLimit)?;
+    permit.unless_shed(pin!(shake_hands(worker, tcp, client, door))).await.ok_or(Dropped::HandshakeLimit)?
+}
+
+async fn shake_hands(
+    worker: &Worker,
+    mut tcp: TcpStream,
+    client: IpAddr,
+    door: Door,
+) -> Result<Greeted, Dropped> {
+    let (shared, counters) = (&worker.shared, &worker.shared.counters);
+    let mut seen = Vec::new();
+    let Some(accepted) = read_hello(&mut tcp, &mut seen).await? else { return Ok(Greeted::Nobody) };
+
+    let server_name: Option<Box<str>> =
+        accepted.client_hello().server_name().map(|name| name.trim_end_matches('.').into());
+    let config = {
+        let (table, name) = (shared.table.load_full(), server_name.as_deref().unwrap_or_default());
+        let planned = shared.slow_matches.run(|| Party::new("", "", client), || plan(&table, door, name));
+        let settings = match planned.await.map_err(failed)?? {
+            Plan::Terminate(settings) => settings,
+            Plan::Passthrough(backend) => return Ok(Greeted::Passthrough(tcp, seen, backend.clone())),
+        };
+        worker
+            .tls_configs
+            .get(door, settings, table.settings.refuse_http2, &shared.tls_keys, &shared.provider)
+            .map_err(failed)?
+    };
+    drop(seen);
+
+    let tls = StartHandshake::from_parts(accepted, tcp).into_stream(config.rustls).await.map_err(failed)?;
+    let state = tls.get_ref().1;
+    match state.handshake_kind() {
+        Some(HandshakeKind::Resumed) => counters.resumed_handshakes.fetch_add(1, Relaxed),
+        _ => counters.full_handshakes.fetch_add(1, Relaxed),
+    };
+    let session = TlsSession {
+        protocol: state.protocol_version(),
+        cipher: state.negotiated_cipher_suite().map(|suite| suite.suite()),
+        server_name,
+        client_auth: config.settings.client_auth,
+        certificate: config.judge.and_then(|judge| judge.judge(state.peer_certificates()?)).map(Box::new),
+    };
+    Ok(Greeted::Terminated(Stream::Tls(Box::new(tls.into())), session))
+}
+
+enum Plan<'a> {
+    Terminate(&'a ServerTls),
+    Passthrough(&'a BackendId),
+}
+
+fn plan<'a>(table: &'a Table, door: Door, name: &str) -> Result<Plan<'a>, Dropped> {
+    let certificate = table.certificate(name);
+    let host = match greeter(table, door, name, certificate)? {
+        Greeter::Nobody => return Err(failed("no listener has this name")),
+        Greeter::Ingress(site) => site.map(|site| &site.host),
+        Greeter::Gateway(branch) => {
+            if let Security::Terminated { settings, .. } = &branch.listener.security {
+                return Ok(Plan::Terminate(settings));
+            }
+            let route = branch.passthrough(name).map(|(_, route)| route);
+            let target = route.and_then(|route| route.targets().get(by_weight(route.targets())));
+            let target = target.filter(|target| target.refusal().is_none()).ok_or(Dropped::NoBackend)?;
+            return Ok(Plan::Passthrough(&target.backend));
+        }
+    };
+    let is_known = certificate.is_some() || host.is_some_and(|host| host.pattern != HostPattern::Any);
+    if table.settings.refuse_unknown_names && !is_known {
+        return Err(Dropped::HandshakeFailed);
+    }
+    Ok(match host.and_then(|host| host.tls.as_deref()) {
+        Some(HostTls::Passthrough(backend)) => Plan::Passthrough(backend),
+        Some(HostTls::Terminate(settings)) => Plan::Terminate(settings),
+        None => Plan::Terminate(&table.tls),
+    })
+}
+
+fn greeter<'a>(
+    table: &'a Table,
+    door: Door,
+    name: &str,
+    certificate: Option<&ServedCertificate>,
+) -> Result<Greeter<'a, LiveHost>, Dropped> {
+    table.atlas.greeter(door, name, certificate.is_some()).map_err(failed)
+}
+
+async fn read_hello(tcp: &mut TcpStream, seen: &mut Vec<u8>) -> Result<Option<Accepted>, Dropped> {
+    let mut acceptor = Acceptor::default();
+    while seen.len() < MAX_HELLO_BYTES {
+        let before = seen.len();
+        seen.reserve(READ_BYTES);
+        match (&mut *tcp).take(READ_BYTES as u64).read_buf(seen).await {
+            Ok(1..) => {}
+            _ if before == 0 => return Ok(None),
+            _ => break,
+        }
+        let mut fresh = &seen[before..];
+        while !fresh.is_empty() {
+            acceptor.read_tls(&mut fresh).map_err(failed)?;
+        }
+        match acceptor.accept() {
+            Ok(None) => {}
+            Ok(accepted) => return Ok(accepted),
+            Err((error, mut alert)) => {
+                let mut bytes = Vec::new();
+                let _ = alert.write_all(&mut bytes).and_then(|()| tcp.try_write(&bytes));
+                return Err(failed(error));
+            }
+        }
+    }
+    Err(Dropped::HandshakeFailed)
+}
+
+fn failed(error: impl fmt::Display) -> Dropped {
+    tracing::debug!(%error, "the TLS handshake with a client failed");
+    Dropped::HandshakeFailed
+}
+
+impl Keys {
+    pub fn new(table: Arc<ArcSwap<Table>>) -> Result<Self, Box<dyn std::error::Error>> {
+        Ok(Self {
+            table,
+            self_signed: self_signed()?.key,
+            ticketer: rustls::crypto::aws_lc_rs::Ticketer::new()?,
+        })
+    }
+}
+
+impl Configs {
+    fn get(
+        &self,
+        door: Door,
+        settings: &ServerTls,
+        refuse_http2: bool,
+        keys: &Keys,
+        provider: &Arc<CryptoProvider>,
+    ) -> Result<Config, rustls::Error> {
+        let mut known = self.0.borrow_mut();
+        if let Some(config) = known.iter().find(|config| {
+            (config.door, &config.settings, config.refuse_http2) == (door, settings, refuse_http2)
+        }) {
+            return Ok(config.clone());
+        }
+        let judge = settings.client_auth.clone().map(|auth| Arc::new(Judge::new(auth, provider.clone())));
+        let mut rustls = ServerConfig::builder_with_provider(Arc::new(settings.suites.narrow(provider)))
+            .with_protocol_versions(settings.suites.versions.list())?
+            .with_client_cert_verifier(match &judge {
+                Some(judge) => judge.clone(),
+                None => WebPkiClientVerifier::no_client_auth(),
+            })
+            .with_cert_resolver(Arc::new(Resolver {
+                door,
+                table: keys.table.clone(),
+                self_signed: keys.self_signed.clone(),
+            }));
+        let protocols = [&b"h2"[..], b"http/1.1", b"http/1.0"].into_iter().skip(refuse_http2.into());
+        rustls.alpn_protocols = protocols.map(<[u8]>::to_vec).collect();
+        rustls.ignore_client_order = settings.prefer_our_order;
+        // Tickets cost no memory and no lock, where a session cache costs both. With client certificates there
+        // are neither, so that no session outlives the policy that it was made for.
+        rustls.session_storage = Arc::new(NoServerSessionStorage {});
+        rustls.send_tls13_tickets = judge.is_none().into();
+        if judge.is_none() {
+            rustls.ticketer = keys.ticketer.clone();
+        }
+        if known.len() >= MAX_CONFIGS {
+            known.clear();
+        }
+        let config =
+            Config { door, settings: settings.clone(), refuse_http2, rustls: Arc::new(rustls), judge };
+        known.push(config.clone());
+        Ok(config)
+    }
+}
+
+struct Resolver {
+    door: Door,
+    table: Arc<ArcSwap<Table>>,
+    self_signed: Arc<CertifiedKey>,
+}
+
+impl ResolvesServerCert for Resolver {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let table = self.table.load();
+        let name = hello.server_name().unwrap_or_default().trim_end_matches('.');
+        let named = table.certificate(name);
+        let served = match greeter(&table, self.door, name, named).ok()? {
+            Greeter::Ingress(_) => named.or(table.default_certificate.as_ref()),
+            Greeter::Gateway(branch) => Some(best(branch.listener.certificates(), name, &hello)?),
+            Greeter::Nobody => return None,
+        };
+        Some(served.map_or(&self.self_signed, |served| &served.certificate.key).clone())
+    }
+}
+
+/// The first that the client can use and that covers the name, or else the nearest to that.
+fn best<'a>(
+    all: &'a [ServedCertificate],
+    name: &str,
+    hello: &ClientHello<'_>,
+) -> Option<&'a ServedCertificate> {
+    if let [only] = all {
+        return Some(only);
+    }
+    all.iter().min_by_key(|ServedCertificate { certificate, .. }| {
+        (certificate.key.key.choose_scheme(hello.signature_schemes()).is_none(), !certificate.covers(name))
+    })
+}
+
+impl fmt::Debug for Resolver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Resolver")
+    }
+}
+
+fn self_signed() -> Result<Certificate, Box<dyn std::error::Error>> {
+    let key = rcgen::KeyPair::generate()?;
+    let mut params = rcgen::CertificateParams::new(["postern.invalid".to_owned()])?;
+    params.distinguished_name.push(rcgen::DnType::CommonName, "postern default certificate");
+    Ok(Certificate::from_pem(params.self_signed(&key)?.pem().as_bytes(), key.serialize_pem().as_bytes())?)
+}

@@ -1,0 +1,12 @@
+//! What both sides of the proxy are built on: streams, bodies, deadlines and shared limits. It knows no route.
+
+pub mod body;
+pub mod body_rate;
+pub mod budget;
+pub mod fair_queue;
+pub mod header_case;
+pub mod http2_body;
+pub mod spool;
+pub mod stream;
+pub mod timer;
+pub mod turn;

@@ -1,0 +1,123 @@
+//! Cookie affinity, in ingress-nginx's format: `key|backend`. Its persistent sessions keep their pods.
+
+use std::fmt::Write;
+use std::net::SocketAddr;
+use std::sync::{Arc, LazyLock};
+use std::time::SystemTime;
+
+use http::HeaderValue;
+use http::header::USER_AGENT;
+use md5::{Digest, Md5};
+use postern_core::policy::{Facts, header_value};
+use postern_core::request::Request;
+use postern_core::spec::{Affinity, Anchor, BackendId, Balance, Case, Pattern, Target};
+
+use crate::upstream::{Backend, Choice, owner};
+
+/// Browsers that refuse a cookie with `SameSite=None`, or read it as `Strict`.
+static OLD_BROWSERS: LazyLock<Pattern> = LazyLock::new(|| {
+    let agents = r"Chrome/[4-6][0-9]\.|(iPhone|iPad; CPU) OS 12|Intel Mac OS X 10_14.*Version/.*Safari";
+    Pattern::new(agents, Anchor::Anywhere, Case::Sensitive).expect("the pattern is valid")
+});
+
+pub struct Session {
+    affinity: Arc<Affinity>,
+    backend: Arc<Backend>,
+    key: Vec<u8>,
+    /// Where the key leads.
+    endpoint: Option<SocketAddr>,
+    is_new: bool,
+}
+
+/// Whether the request has a cookie that this target issued.
+pub fn is_named(target: &Target, facts: &Facts<'_>) -> bool {
+    let Balance::Cookie(affinity) = &target.balance else { return false };
+    let named = facts.cookie(&affinity.name).and_then(|value| value.split(|byte| *byte == b'|').nth(1));
+    named.is_some_and(|named| named == backend_key(&target.backend).as_bytes())
+}
+
+impl Session {
+    pub fn find(affinity: &Arc<Affinity>, backend: &Arc<Backend>, facts: &Facts<'_>) -> Self {
+        let presented =
+            facts.cookie(&affinity.name).and_then(|value| value.split(|byte| *byte == b'|').next());
+        let presented = presented.filter(|key| !key.is_empty());
+        let key = presented.map_or_else(random_key, <[u8]>::to_vec);
+        let members = backend.members();
+        let endpoint = if affinity.persistent {
+            let mut endpoints = members.endpoints.iter();
+            endpoints.find(|endpoint| {
+                endpoint.session_key(|| endpoint_key(&backend.id, endpoint.address)).as_bytes() == key
+            })
+        } else {
+            owner(&members.endpoints, &key)
+        };
+        let endpoint = endpoint.map(|endpoint| endpoint.address);
+        Self {
+            affinity: affinity.clone(),
+            backend: backend.clone(),
+            key,
+            endpoint,
+            is_new: presented.is_none(),
+        }
+    }
+
+    pub fn choice(&self) -> Choice {
+        let may_move = self.is_new || self.affinity.change_on_failure;
+        self.endpoint.map_or(Choice::Adaptive, |address| Choice::Pinned { address, may_move })
+    }
+
+    /// The cookie to set, unless the client's already leads to the endpoint that was `used`.
+    pub fn cookie(self, used: SocketAddr, request: &Request) -> Option<HeaderValue> {
+        let key = match self.endpoint == Some(used) {
+            true if !self.is_new => return None,
+            _ if self.affinity.persistent => endpoint_key(&self.backend.id, used).into_bytes(),
+            true => self.key.clone(),
+            false => {
+                let members = self.backend.members();
+                let leads_there =
+                    |key: &Vec<u8>| owner(&members.endpoints, key).is_some_and(|owner| owner.address == used);
+                std::iter::repeat_with(random_key)
+                    .take(16 * members.endpoints.len().min(256))
+                    .find(leads_there)?
+            }
+        };
+        let Affinity { name, path, domain, expires, max_age, same_site, .. } = &*self.affinity;
+        let mut cookie = format!("{name}={}|{}", key.escape_ascii(), backend_key(&self.backend.id));
+        let mut add = |attribute: std::fmt::Arguments<'_>| write!(cookie, "; {attribute}").ok();
+        // The date formatter stops at the year 9999.
+        let expires = expires
+            .map(|after| SystemTime::now() + after.min(std::time::Duration::from_secs(u32::MAX.into())));
+        expires.map(|time| add(format_args!("Expires={}", httpdate::fmt_http_date(time))));
+        max_age.map(|age| add(format_args!("Max-Age={}", age.as_secs())));
+        domain.as_ref().map(|domain| add(format_args!("Domain={domain}")));
+        add(format_args!("Path={path}"));
+        (self.affinity.always_secure || request.client.secure).then(|| add(format_args!("Secure")));
+        add(format_args!("HttpOnly"));
+        let agent = request.headers.get(USER_AGENT).map_or(&[][..], HeaderValue::as_bytes);
+        let is_spared = |value: &str| {
+            value == "None" && self.affinity.spare_old_browsers && OLD_BROWSERS.is_match(agent) == Ok(true)
+        };
+        same_site
+            .as_ref()
+            .filter(|value| !is_spared(value))
+            .map(|value| add(format_args!("SameSite={value}")));
+        Some(header_value(cookie.as_bytes()))
+    }
+}
+
+fn backend_key(backend: &BackendId) -> String {
+    let name = backend.dashed();
+    md5(&(md5(&name) + &name))
+}
+
+fn endpoint_key(backend: &BackendId, address: SocketAddr) -> String {
+    md5(&format!("{}{address}", backend.dashed()))
+}
+
+fn random_key() -> Vec<u8> {
+    format!("{:016x}", fastrand::u64(..)).into_bytes()
+}
+
+fn md5(text: &str) -> String {
+    format!("{:x}", Md5::digest(text))
+}

@@ -1,0 +1,269 @@
+//! One request and its reply, from the first byte to the last.
+//!
+//! An exchange is counted and logged exactly once, when it is dropped, however it ended.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use http::{Response, StatusCode, Version};
+use postern_core::policy::Facts;
+use postern_core::request::{Request, declared_length};
+use postern_core::routing::Site;
+use postern_core::spec::{Policies, Reason};
+use tokio::time::Instant;
+
+use super::Seat;
+use super::filter::Filter;
+use crate::downstream::Connection;
+use crate::net::body::{Next, Part, RequestBody};
+use crate::net::budget::{BackendPermit, Holder};
+use crate::state::table::{LiveHost, LiveRoute};
+use crate::upstream::{Backend, Caller, Download, Trace};
+
+pub struct Exchange {
+    pub connection: Rc<Connection>,
+    pub request: Request,
+    pub body: RequestBody,
+    pub started: Instant,
+    pub landing: Landing,
+    /// Which of the route's targets was chosen.
+    pub target: usize,
+    pub trace: Trace,
+    /// `None` until a reply starts.
+    pub status: Option<StatusCode>,
+    /// Why we answered ourselves, or why the backend's reply was cut short.
+    pub reason: Option<Reason>,
+    pub sent_bytes: u64,
+    /// Its place among the client's concurrent requests.
+    pub seat: Option<Box<Seat>>,
+    occupancy: Option<Occupancy>,
+    /// The proxy itself is the client, asking an auth service that it also serves.
+    pub is_errand: bool,
+}
+
+/// An exchange's hold on its client's connection.
+enum Occupancy {
+    Http1 {
+        _permit: BackendPermit,
+    },
+    /// Shared with the connection's other streams to this backend.
+    Http2 {
+        backend: Holder,
+    },
+}
+
+/// How far routing got.
+pub enum Landing {
+    Nowhere,
+    Host(Arc<Site<LiveHost>>),
+    Route(Arc<LiveRoute>),
+}
+
+impl Exchange {
+    pub fn begin(connection: Rc<Connection>, head: http::request::Parts, body: RequestBody) -> Box<Self> {
+        connection.activity.request_began();
+        Self::new(connection, head, body, false)
+    }
+
+    /// A request of our own, on behalf of this one's client.
+    pub fn begin_errand(&self, head: http::request::Parts) -> Box<Self> {
+        Self::new(self.connection.clone(), head, RequestBody::empty(), true)
+    }
+
+    fn new(
+        connection: Rc<Connection>,
+        head: http::request::Parts,
+        body: RequestBody,
+        is_errand: bool,
+    ) -> Box<Self> {
+        let shared = &connection.worker.shared;
+        let request =
+            Request::new(head, connection.peer.clone(), &shared.config.edge, &shared.table.load().settings);
+        Box::new(Self {
+            request,
+            seat: None,
+            occupancy: None,
+            is_errand,
+            connection,
+            body,
+            started: Instant::now(),
+            landing: Landing::Nowhere,
+            target: 0,
+            trace: Trace::default(),
+            status: None,
+            reason: None,
+            sent_bytes: 0,
+        })
+    }
+
+    pub fn route(&self) -> Option<&Arc<LiveRoute>> {
+        if let Landing::Route(route) = &self.landing { Some(route) } else { None }
+    }
+
+    /// The route's, or else the host's.
+    pub fn policies(&self) -> Option<&Policies> {
+        match &self.landing {
+            Landing::Nowhere => None,
+            Landing::Host(site) => site.host.policies.as_deref(),
+            Landing::Route(route) => Some(&route.spec.policies),
+        }
+    }
+
+    pub fn facts(&self) -> Facts<'_> {
+        Facts { target: self.target, ..Facts::new(&self.request, self.route().map(|route| &*route.spec)) }
+    }
+
+    /// The bytes of the request's head and body. Where the head was not seen as HTTP/1, its size as such.
+    pub fn request_length(&self) -> u64 {
+        let request = &self.request;
+        let fields =
+            || request.client_headers().iter().map(|(name, value)| name.as_str().len() + value.len() + 4);
+        let head = match self.connection.activity.head_length() {
+            0 => {
+                request.method.as_str().len() + request.target.as_bytes().len() + 14 + fields().sum::<usize>()
+            }
+            seen => seen,
+        };
+        head as u64 + self.body.received()
+    }
+
+    pub fn caller(&self) -> Caller<'_> {
+        Caller { address: self.request.client.address, private: &self.connection.private }
+    }
+
+    /// Counts the client's connection against the route's backend, until the exchange ends.
+    pub fn occupy_connection(&mut self) -> Result<(), Reason> {
+        let is_due = !self.is_errand && self.occupancy.is_none();
+        if let Some(backend) = self.backend().filter(|_| is_due) {
+            let (holders, connection) = (backend.holders(self.caller().holder()), &self.connection);
+            let (budget, activity) = (connection.worker.shared.budget, &connection.activity);
+            let occupancy = if self.request.version == Version::HTTP_2 {
+                activity
+                    .occupants
+                    .join(budget, holders, &activity.status)
+                    .map(|backend| Occupancy::Http2 { backend })
+            } else {
+                budget.occupy(holders, &activity.status).map(|_permit| Occupancy::Http1 { _permit })
+            };
+            self.occupancy = Some(occupancy.ok_or(Reason::Overloaded)?);
+        }
+        Ok(())
+    }
+
+    pub fn backend(&self) -> Option<&Arc<Backend>> {
+        self.route()?.backends.get(self.target)
+    }
+
+    /// The status to record, which is 499 when the client left before there was one.
+    pub fn final_status(&self) -> StatusCode {
+        self.status.unwrap_or_else(|| Reason::ClientClosed.status())
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        if self.status.is_none() {
+            self.reason = Some(Reason::ClientClosed);
+        }
+        if self.reason == Some(Reason::ClientClosed) && self.connection.activity.status.is_shed() {
+            self.reason = Some(Reason::Overloaded);
+        }
+        let now = Instant::now();
+        let worker = &self.connection.worker;
+        let duration = now - self.started;
+        let series = match &self.landing {
+            Landing::Nowhere => &worker.shared.unrouted,
+            Landing::Host(site) => &site.state.unrouted,
+            Landing::Route(route) => {
+                let counters = &route.counters[self.target];
+                counters.nginx.iter().for_each(|nginx| nginx.lock(worker.index).record(self, duration));
+                &counters.ours
+            }
+        };
+        series.lock(worker.index).record(self, duration);
+        if let Some(log) = &worker.access_log {
+            log.write(self, duration);
+        }
+        worker.recycle(std::mem::take(&mut self.request.headers));
+        if let Some(Occupancy::Http2 { backend }) = self.occupancy {
+            self.connection.activity.occupants.leave(backend);
+        }
+        if !self.is_errand {
+            self.connection.activity.request_ended(now);
+        }
+    }
+}
+
+/// A reply's body, which carries its exchange to the end.
+pub struct ReplyBody {
+    pub download: Download,
+    pub exchange: Box<Exchange>,
+    filter: Option<Box<Filter>>,
+    declared_length: Option<u64>,
+    ended: bool,
+}
+
+impl ReplyBody {
+    pub fn attach(mut reply: Response<Download>, exchange: Box<Exchange>) -> Response<Self> {
+        let filter = exchange.policies().and_then(|policies| Filter::new(policies, &exchange, &mut reply));
+        let declared_length = if filter.is_some() || reply.body().remaining().is_none() {
+            declared_length(reply.headers())
+        } else {
+            None
+        };
+        reply.map(|download| Self { download, exchange, filter, declared_length, ended: false })
+    }
+
+    /// The bytes still to come, where that is known.
+    pub fn remaining(&self) -> Option<u64> {
+        self.download.remaining().filter(|_| self.filter.is_none())
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        self.ended || self.remaining() == Some(0)
+    }
+
+    /// Records why the reply stops short.
+    pub fn cut(&mut self, reason: Reason) {
+        self.exchange.reason = Some(reason);
+        self.ended = true;
+    }
+
+    /// For when the client has no room for more. After an error, the exchange must be aborted.
+    pub fn while_blocked(&mut self, cx: &mut Context<'_>) -> Result<(), Reason> {
+        self.download.while_blocked(cx, &mut self.exchange.body).inspect_err(|reason| self.cut(*reason))
+    }
+
+    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
+        // A throttle may leave the download alone for long.
+        if self.filter.is_some() {
+            self.download.check_permit(cx).inspect_err(|reason| self.cut(*reason))?;
+        }
+        let mut download = |cx: &mut Context<'_>| self.download.poll_next(cx, &mut self.exchange.body);
+        let next = ready!(match &mut self.filter {
+            None => download(cx),
+            Some(filter) => filter.poll_next(cx, download),
+        });
+        match &next {
+            Ok(Some(Part::Data(data))) => self.exchange.sent_bytes += data.len() as u64,
+            Ok(_) => self.ended = true,
+            Err(reason) => self.cut(*reason),
+        }
+        Poll::Ready(next)
+    }
+}
+
+impl Drop for ReplyBody {
+    fn drop(&mut self) {
+        // hyper stops reading at the declared length, before an HTTP/2 backend's end of stream.
+        if !self.is_exhausted() && self.declared_length != Some(self.exchange.sent_bytes) {
+            let stalled = self.exchange.connection.activity.has_timed_out();
+            self.exchange.reason.get_or_insert(if stalled {
+                Reason::ClientTimeout
+            } else {
+                Reason::ClientClosed
+            });
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Asks an auth service about a request. Only a 2xx admits it, and no redirect is followed.
+
+mod cache;
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use http::header::{HOST, SET_COOKIE, WWW_AUTHENTICATE};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use postern_core::policy::{Facts, OwnReply, forwarded, header_value, redirect_to};
+use postern_core::request::names::{X_FORWARDED_FOR, X_REAL_IP, X_REQUEST_ID};
+use postern_core::request::{Client, HostName, RequestTarget};
+use postern_core::spec::{ExternalAuth, HostPattern, Reason, RemoteHost};
+use tokio::time::timeout;
+
+pub use self::cache::Verdicts;
+use self::cache::{Answer, Entry, Key};
+use super::exchange::{Exchange, ReplyBody};
+use super::matching;
+use super::send::{Errand, errand_headers, errand_target};
+use crate::net::body::RequestBody;
+use crate::state::table::LiveRoute;
+
+pub async fn check(
+    auth: &Arc<ExternalAuth>,
+    route: &LiveRoute,
+    exchange: &mut Exchange,
+) -> Result<(), OwnReply> {
+    // One level deep: an auth service behind its own auth would ask itself for ever.
+    if exchange.is_errand {
+        return Err(Reason::AuthFailed.into());
+    }
+    let answer = answer(auth, route, exchange).await.map_err(|cause| {
+        tracing::debug!(%cause, ingress = %route.spec.origin.object, "the auth service did not answer");
+        Reason::AuthFailed
+    })?;
+    let facts = Facts { reply: Some((answer.status, &answer.headers)), ..exchange.facts() };
+    let values: Vec<_> =
+        auth.variables.iter().map(|(_, value)| facts.expand(value)).collect::<Result<_, _>>()?;
+    let scope = exchange.request.scope_mut();
+    auth.variables.iter().zip(values).for_each(|((name, _), value)| scope.set(name, value));
+    scope.auth_cookies = answer.headers.get_all(SET_COOKIE).iter().cloned().collect();
+
+    let copies = |name: &http::HeaderName| -> Vec<_> {
+        answer.headers.get_all(name).iter().map(|value| (name.clone(), value.clone())).collect()
+    };
+    match (answer.status, &auth.sign_in) {
+        (status, _) if status.is_success() => {
+            scope.granted = auth.copied_headers.iter().flat_map(copies).collect();
+            Ok(())
+        }
+        (StatusCode::UNAUTHORIZED, Some(location)) => {
+            let location = exchange.facts().expand(location)?;
+            let redirect =
+                redirect_to(StatusCode::FOUND, location, false, &route.spec.policies, &exchange.request);
+            Err(OwnReply { reason: Reason::SignIn, ..redirect })
+        }
+        (StatusCode::UNAUTHORIZED, None) => {
+            Err(OwnReply { headers: copies(&WWW_AUTHENTICATE), ..Reason::Unauthenticated.into() })
+        }
+        (StatusCode::FORBIDDEN, _) => Err(Reason::AuthDenied.into()),
+        _ => Err(Reason::AuthFailed.into()),
+    }
+}
+
+async fn answer(
+    auth: &Arc<ExternalAuth>,
+    route: &LiveRoute,
+    exchange: &Exchange,
+) -> Result<Arc<Answer>, Reason> {
+    let shared = &exchange.connection.worker.shared;
+    let ask = async |headers| {
+        let answer = timeout(shared.config.timeouts.backend, ask(auth, headers, route, exchange)).await;
+        answer.map_err(|_| Reason::BackendTimeout)?.map(Arc::new)
+    };
+    let Some(cache) = &auth.cache else { return ask(request_headers(auth, route, exchange)?).await };
+
+    let (origin, facts, verdicts) = (&route.spec.origin, exchange.facts(), &shared.gates.verdicts);
+    let place =
+        [exchange.request.host.name(), &origin.object.namespace, &origin.object.name, &origin.declared_path];
+    // Both addresses count, so that naming another client's does not fetch that client's verdict.
+    let values = [facts.expand(&cache.key)?, facts.expand_for_access(&cache.key)?];
+    let key = Key::new(place.map(str::as_bytes).into_iter().chain(values.iter().map(Vec::as_slice)));
+    let entry = verdicts.get(&key, auth);
+    if let Some(Entry::Answer(known)) = entry {
+        return Ok(known);
+    }
+    let headers = request_headers(auth, route, exchange)?;
+    if let Some(Entry::Varies(names)) = entry
+        && let Some(Entry::Answer(known)) = verdicts.get(&key.variant(&names, &headers), auth)
+    {
+        return Ok(known);
+    }
+    // An answer on a private connection is about whoever signed it in, which no key can tell. Counting uses also
+    // covers a service that we route to ourselves, and its internal redirects.
+    let private_uses = exchange.connection.private.uses();
+    let answer = ask(headers.clone()).await?;
+    if exchange.connection.private.uses() == private_uses {
+        verdicts.insert(key, auth, &headers, &answer);
+    }
+    Ok(answer)
+}
+
+fn request_headers(auth: &ExternalAuth, route: &LiveRoute, exchange: &Exchange) -> Result<HeaderMap, Reason> {
+    let (request, facts) = (&exchange.request, exchange.facts());
+    let host = match &auth.service.host {
+        RemoteHost::Named { name, .. } => name.clone(),
+        RemoteHost::Same => header_value(request.host.name().as_bytes()),
+    };
+    let mut headers = errand_headers(request, host);
+    headers.insert(X_REAL_IP, request.client.text.clone());
+    headers.insert(X_FORWARDED_FOR, request.client.text.clone());
+    headers.insert(X_REQUEST_ID, facts.request_id().clone());
+    forwarded::describe_certificate(&route.spec.policies, &request.peer, &mut headers);
+    facts.evaluate(&auth.request_edits)?.apply(&mut headers);
+    Ok(headers)
+}
+
+async fn ask(
+    auth: &ExternalAuth,
+    headers: HeaderMap,
+    route: &LiveRoute,
+    exchange: &Exchange,
+) -> Result<Answer, Reason> {
+    let (request, target) = (&exchange.request, errand_target(&auth.service.target, &exchange.facts())?);
+    let head = match &auth.service.host {
+        RemoteHost::Named { name, target: service }
+            if !matching::run(exchange, || is_served_here(name, &target, route, exchange)).await? =>
+        {
+            let (backend, transport) = (route.helper(service)?.clone(), service.transport.clone());
+            let errand = Errand { backend, transport, method: auth.method.clone(), target, headers };
+            let (worker, caller) = (&exchange.connection.worker, exchange.caller());
+            errand.run(worker, caller, &mut RequestBody::empty()).await?.into_parts().0
+        }
+        RemoteHost::Named { name, .. } => {
+            ask_here(auth, name.clone(), target, headers, exchange).await.into_parts().0
+        }
+        RemoteHost::Same => {
+            ask_here(auth, request.host.as_sent().clone(), target, headers, exchange).await.into_parts().0
+        }
+    };
+    Ok(Answer { status: head.status, headers: head.headers })
+}
+
+/// Only a route of the caller's own namespace counts. Otherwise any tenant could answer for another's auth
+/// service, by declaring its name as a host.
+fn is_served_here(
+    host: &HeaderValue,
+    target: &RequestTarget,
+    caller: &LiveRoute,
+    exchange: &Exchange,
+) -> bool {
+    let table = exchange.connection.worker.shared.table.load();
+    // With a port, the URL names some other listener.
+    let name = HostName::parse(host.clone()).ok().filter(|_| !host.as_bytes().contains(&b':'));
+    let site = name.and_then(|name| table.atlas.ingress.site(name.name()).ok()?);
+    site.filter(|site| site.host.pattern != HostPattern::Any).is_some_and(|site| {
+        let found = site.route_of(target).map(|position| &site.routes()[position].origin);
+        found.is_some_and(|found| {
+            !found.rule.is_fallback() && found.object.namespace == caller.spec.origin.object.namespace
+        })
+    })
+}
+
+fn ask_here(
+    auth: &ExternalAuth,
+    host: HeaderValue,
+    target: RequestTarget,
+    mut headers: HeaderMap,
+    outer: &Exchange,
+) -> Pin<Box<dyn Future<Output = Response<ReplyBody>>>> {
+    headers.insert(HOST, host);
+    headers.remove(X_FORWARDED_FOR);
+    let mut head = http::Request::new(()).into_parts().0;
+    (head.method, head.headers) = (auth.method.clone(), headers);
+    let mut inner = outer.begin_errand(head);
+    inner.request.target = target;
+    // The headers are ours, so they are believed.
+    inner.request.client = Client {
+        secure: auth.service.is_https,
+        behind_proxy: true,
+        is_subrequest: true,
+        forwarded_host: None,
+        ..outer.request.client.clone()
+    };
+    Box::pin(super::handle(inner))
+}

@@ -1,0 +1,200 @@
+//! Changes to a reply's body on its way out: compression, a limit on its speed, and a deadline.
+
+use std::io::Write;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use flate2::write::GzEncoder;
+use http::header::{
+    ACCEPT_ENCODING, ACCEPT_RANGES, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG, VARY,
+};
+use http::{HeaderMap, HeaderValue, Response};
+use postern_core::request::{Request, declared_length, has_token};
+use postern_core::spec::{Compression, Policies, Reason, Throttle};
+use tokio::time::Instant;
+
+use super::exchange::Exchange;
+use crate::net::body::{Next, Part};
+use crate::net::timer::Timer;
+use crate::net::turn::Slices;
+use crate::upstream::Download;
+
+/// A throttled reply goes out in this many pieces a second.
+const PIECES_PER_SECOND: u64 = 10;
+/// Compressed in one go. At level 9, the worst data takes about a millisecond for this much.
+const GZIP_PIECE_BYTES: usize = 2048;
+
+pub struct Filter {
+    gzip: Option<Gzip>,
+    pace: Option<Pace>,
+    deadline: Option<(Instant, Timer)>,
+}
+
+impl Filter {
+    /// Also edits the reply's headers to match. `None` when the body goes out as it is.
+    pub fn new(
+        policies: &Policies,
+        exchange: &Exchange,
+        reply: &mut Response<Download>,
+    ) -> Option<Box<Self>> {
+        if (policies.compression.is_none() && policies.throttle.is_none() && policies.deadlines.is_none())
+            || reply.body().remaining() == Some(0)
+        {
+            return None;
+        }
+        let request = &exchange.request;
+        let deadlines = policies.deadlines.as_ref().filter(|_| !matches!(reply.body(), Download::Whole(_)));
+        let deadline = deadlines.and_then(|it| it.due(exchange.started, exchange.trace.started?));
+        let gzip =
+            policies.compression.as_ref().and_then(|compression| Gzip::new(compression, request, reply));
+        let pace = policies.throttle.map(|throttle| Pace {
+            throttle,
+            started: Instant::now(),
+            sent: 0,
+            held: Bytes::new(),
+            timer: Timer::default(),
+        });
+        (gzip.is_some() || pace.is_some() || deadline.is_some())
+            .then(|| Box::new(Self { gzip, pace, deadline: deadline.map(|due| (due, Timer::default())) }))
+    }
+
+    pub fn poll_next(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut source: impl FnMut(&mut Context<'_>) -> Poll<Next>,
+    ) -> Poll<Next> {
+        if let Some((due, timer)) = &mut self.deadline
+            && timer.poll_until(cx, *due).is_ready()
+        {
+            return Poll::Ready(Err(Reason::BackendTimeout));
+        }
+        let mut compressed = |cx: &mut Context<'_>| match &mut self.gzip {
+            Some(gzip) => gzip.poll_next(cx, &mut source),
+            None => source(cx),
+        };
+        match &mut self.pace {
+            Some(pace) => pace.poll_next(cx, compressed),
+            None => compressed(cx),
+        }
+    }
+}
+
+struct Gzip {
+    encoder: GzEncoder<Vec<u8>>,
+    /// Taken from the source, and not yet compressed.
+    held: Bytes,
+    slices: Slices,
+    has_unflushed: bool,
+    /// What ended the source, to follow our last bytes.
+    end: Option<Option<Part>>,
+}
+
+impl Gzip {
+    fn new(compression: &Compression, request: &Request, reply: &mut Response<Download>) -> Option<Self> {
+        let is_eligible = matches!(reply.status().as_u16(), 200 | 403 | 404);
+        let headers = reply.headers_mut();
+        let media_type =
+            headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next()).map(str::trim);
+        let is_listed = |types: &Vec<_>| {
+            media_type.is_some_and(|found| {
+                types.iter().any(|listed: &postern_core::spec::Name| listed.eq_ignore_ascii_case(found))
+            })
+        };
+        if !is_eligible
+            || headers.contains_key(CONTENT_ENCODING)
+            || declared_length(headers).is_some_and(|length| length < compression.min_bytes)
+            || media_type.is_some_and(|found| found.starts_with("application/grpc"))
+            || !compression.types.as_ref().is_none_or(is_listed)
+        {
+            return None;
+        }
+        if !has_token(headers, &VARY, b"accept-encoding") {
+            headers.append(VARY, HeaderValue::from_static("Accept-Encoding"));
+        }
+        // The backend's copy may have been removed, so that it leaves the compressing to us.
+        accepts_gzip(request.client_headers()).then_some(())?;
+        headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+        headers.remove(CONTENT_LENGTH);
+        headers.remove(ACCEPT_RANGES);
+        if let Some(tag) = headers.get_mut(ETAG).filter(|tag| tag.as_bytes().starts_with(b"\"")) {
+            *tag = postern_core::policy::header_value(&[b"W/", tag.as_bytes()].concat());
+        }
+        let encoder = GzEncoder::new(Vec::new(), flate2::Compression::new(compression.level.clamp(1, 9)));
+        Some(Self { encoder, held: Bytes::new(), slices: Slices::default(), has_unflushed: false, end: None })
+    }
+
+    fn poll_next(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut source: impl FnMut(&mut Context<'_>) -> Poll<Next>,
+    ) -> Poll<Next> {
+        while self.encoder.get_ref().is_empty() {
+            if let Some(end) = &mut self.end {
+                return Poll::Ready(Ok(end.take()));
+            }
+            if !self.held.is_empty() {
+                ready!(self.slices.poll_ready(cx));
+                let piece = self.held.split_to(self.held.len().min(GZIP_PIECE_BYTES));
+                self.slices.spend(|| self.encoder.write_all(&piece)).map_err(|_| Reason::BadReply)?;
+                continue;
+            }
+            let written = match source(cx)? {
+                Poll::Ready(Some(Part::Data(data))) => {
+                    (self.held, self.has_unflushed) = (data, true);
+                    Ok(())
+                }
+                Poll::Ready(end) => {
+                    self.end = Some(end);
+                    self.encoder.try_finish()
+                }
+                // Whenever the backend pauses, so that no event of a stream is held back.
+                Poll::Pending if std::mem::take(&mut self.has_unflushed) => self.encoder.flush(),
+                Poll::Pending => return Poll::Pending,
+            };
+            written.map_err(|_| Reason::BadReply)?;
+        }
+        Poll::Ready(Ok(Some(Part::Data(std::mem::take(self.encoder.get_mut()).into()))))
+    }
+}
+
+fn accepts_gzip(headers: &HeaderMap) -> bool {
+    let lines = headers.get_all(ACCEPT_ENCODING).iter().filter_map(|line| line.to_str().ok());
+    lines.flat_map(|line| line.split(',')).any(|item| {
+        let (coding, weight) = item.split_once(';').unwrap_or((item, ""));
+        let weight = weight.trim().get(2..).and_then(|weight| weight.parse::<f32>().ok());
+        coding.trim().eq_ignore_ascii_case("gzip") && weight.is_none_or(|weight| weight > 0.0)
+    })
+}
+
+struct Pace {
+    throttle: Throttle,
+    started: Instant,
+    sent: u64,
+    held: Bytes,
+    timer: Timer,
+}
+
+impl Pace {
+    fn poll_next(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut source: impl FnMut(&mut Context<'_>) -> Poll<Next>,
+    ) -> Poll<Next> {
+        if self.held.is_empty() {
+            match ready!(source(cx))? {
+                Some(Part::Data(data)) => self.held = data,
+                end => return Poll::Ready(Ok(end)),
+            }
+        }
+        let Throttle { bytes_per_second: rate, free_bytes } = self.throttle;
+        if let Some(counted @ 1..) = self.sent.checked_sub(free_bytes) {
+            let due = Duration::from_millis(counted.saturating_mul(1000) / rate);
+            ready!(self.timer.poll_until(cx, self.started + due));
+        }
+        let piece = free_bytes.saturating_sub(self.sent).max(rate.get().div_ceil(PIECES_PER_SECOND));
+        let piece = self.held.split_to(piece.min(self.held.len() as u64) as usize);
+        self.sent += piece.len() as u64;
+        Poll::Ready(Ok(Some(Part::Data(piece))))
+    }
+}

@@ -1,0 +1,205 @@
+//! Chooses among a route's targets, and turns an exchange into a call to one of them.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, HOST, SET_COOKIE};
+use http::{HeaderMap, HeaderValue, Method, Response, Version};
+use postern_core::policy::{self, Facts, forwarded, is_never_in_target};
+use postern_core::request::names::claims_identity;
+use postern_core::request::{Request, RequestTarget, push_escaped, remove_where};
+use postern_core::spec::{
+    Balance, HttpVersion, Policies, Reason, RouteTimeouts, Target, Template, Transport,
+};
+
+use super::exchange::{Exchange, Landing};
+use super::{affinity, detour};
+use crate::config::Timeouts;
+use crate::downstream::Worker;
+use crate::net::body::RequestBody;
+use crate::state::table::LiveRoute;
+use crate::upstream::{self, Backend, Call, Caller, Choice, Download, Patience, Trace};
+
+/// The position of the target for this request, among several.
+pub fn choose(route: &LiveRoute, exchange: &Exchange) -> Result<usize, Reason> {
+    let (targets, request) = (route.spec.targets(), &exchange.request);
+    let is_usable = |position: &usize| {
+        let is_up = |position: usize| !route.backends[position].is_down();
+        targets[*position].canary.is_none() || (is_up(0) && is_up(*position))
+    };
+    let facts = Facts::new(request, Some(&route.spec));
+    let is_signed_in = |position: &usize| {
+        targets[*position].weight > 0
+            && exchange.caller().private_endpoint(&route.backends[*position]).is_some()
+    };
+    let weighted = || (0..targets.len()).find(is_signed_in).unwrap_or_else(|| by_weight(targets));
+    let chosen = match targets.iter().position(|target| affinity::is_named(target, &facts)) {
+        Some(sticky) => sticky,
+        None => policy::steer(&route.spec, request)?.unwrap_or_else(weighted),
+    };
+    Ok(Some(chosen).filter(is_usable).unwrap_or(0))
+}
+
+pub async fn forward(exchange: &mut Exchange) -> Result<Response<Download>, Reason> {
+    // A maintenance page is no substitute for an auth service: its 200 would admit everyone.
+    let may_stand_by = !exchange.is_errand;
+    let Exchange {
+        connection,
+        request,
+        body,
+        trace,
+        started,
+        target: chosen,
+        landing: Landing::Route(route),
+        ..
+    } = exchange
+    else {
+        return Err(Reason::NoRoute);
+    };
+    let (worker, policies) = (&connection.worker, &*route.spec.policies);
+    let (mut target, mut backend) = (&route.spec.targets()[*chosen], &route.backends[*chosen]);
+    let standby = policies.standby.as_deref().filter(|_| may_stand_by && backend.is_down());
+    if let Some(standby) = standby {
+        (target, backend) = (standby, route.helper(standby)?);
+    }
+
+    let facts = Facts::new(request, Some(&route.spec));
+    let mut session = None;
+    let choice = match &target.balance {
+        Balance::Adaptive => Choice::Adaptive,
+        Balance::RoundRobin => Choice::InTurn,
+        Balance::Hash { key, subset } => Choice::hashed(&facts.expand(key)?, *subset),
+        Balance::Cookie(affinity) => {
+            session.insert(Box::new(affinity::Session::find(affinity, backend, &facts))).choice()
+        }
+    };
+    policy::prepare_headers(&route.spec, *chosen, request)?;
+    if standby.is_some() {
+        detour::describe_error(Reason::NoEndpoints.status(), &Facts::new(request, Some(&route.spec)))
+            .into_iter()
+            .for_each(|(name, value)| drop(request.headers.insert(name, value)));
+    }
+
+    let is_http1 = request.version != Version::HTTP_2;
+    let spelling =
+        policies.preserve_header_case.then(|| if is_http1 { connection.activity.head() } else { Vec::new() });
+    trace.spelling = spelling.as_ref().map(|_| Bytes::new());
+    let call = Call {
+        caller: Caller { address: request.client.address, private: &connection.private },
+        backend,
+        choice,
+        transport: &transport(target, request),
+        method: request.current_method(),
+        target: request.current_target(),
+        headers: &request.headers,
+        added_by: Some(request),
+        upgrade: request.upgrade.as_ref(),
+        accepts_trailers: request.accepts_trailers,
+        spelling: spelling.as_deref(),
+        patience: patience(policies.timeouts, &worker.shared.config.timeouts),
+        deadlines: policies.deadlines.as_deref().map(|deadlines| (deadlines, *started)),
+        retry: policies.retry.as_deref(),
+        places: worker.shared.config.limits.backend_requests,
+    };
+    let mut reply = upstream::send(&worker.pool, &call, body, worker.spare_headers(), trace).await?;
+    if let Some(cookie) =
+        session.zip(trace.endpoint).and_then(|(session, used)| session.cookie(used, request))
+    {
+        reply.headers_mut().append(SET_COOKIE, cookie);
+    }
+    Ok(reply)
+}
+
+/// A request that the proxy makes on another's behalf: to an auth service, a mirror or an error page.
+pub struct Errand {
+    pub backend: Arc<Backend>,
+    pub transport: Transport,
+    pub method: Method,
+    pub target: RequestTarget,
+    pub headers: HeaderMap,
+}
+
+impl Errand {
+    pub async fn run(
+        &self,
+        worker: &Worker,
+        caller: Caller<'_>,
+        body: &mut RequestBody,
+    ) -> Result<Response<Download>, Reason> {
+        let config = &worker.shared.config;
+        let call = Call {
+            caller,
+            backend: &self.backend,
+            choice: Choice::Adaptive,
+            transport: &self.transport,
+            method: &self.method,
+            target: &self.target,
+            headers: &self.headers,
+            added_by: None,
+            upgrade: None,
+            // gRPC servers insist on it.
+            accepts_trailers: self.transport.version == HttpVersion::Http2,
+            spelling: Some(&[]),
+            patience: patience(RouteTimeouts::default(), &config.timeouts),
+            deadlines: None,
+            retry: None,
+            places: config.limits.backend_requests,
+        };
+        upstream::send(&worker.pool, &call, body, HeaderMap::new(), &mut Trace::default()).await
+    }
+}
+
+/// The client's headers for an errand: without its framing, or any claim about who it is.
+pub fn errand_headers(request: &Request, host: HeaderValue) -> HeaderMap {
+    let mut headers = request.client_headers().clone();
+    remove_where(&mut headers, |name| claims_identity(name) || name == CONTENT_LENGTH);
+    headers.insert(HOST, host);
+    headers
+}
+
+/// The same, for a service that has no business with the client's password.
+pub fn public_errand_headers(policies: &Policies, request: &Request, host: HeaderValue) -> HeaderMap {
+    let mut headers = errand_headers(request, host);
+    forwarded::remove_secrets_and_claims(policies, &mut headers);
+    headers
+}
+
+pub fn errand_target(template: &Template, facts: &Facts<'_>) -> Result<RequestTarget, Reason> {
+    let expanded = facts.expand(template)?;
+    let mut target = if expanded.starts_with(b"/") { Vec::new() } else { vec![b'/'] };
+    push_escaped(&expanded, is_never_in_target, &mut target);
+    Ok(RequestTarget::Raw(target.into()))
+}
+
+pub fn by_weight(targets: &[Target]) -> usize {
+    let total: u64 = targets.iter().map(|target| u64::from(target.weight)).sum();
+    let mut left = fastrand::u64(..total.max(1));
+    let is_hit = |target: &Target| left.checked_sub(target.weight.into()).map(|rest| left = rest).is_none();
+    targets.iter().position(is_hit).unwrap_or(0)
+}
+
+fn transport<'a>(target: &'a Target, request: &Request) -> Cow<'a, Transport> {
+    let mut transport = Cow::Borrowed(&target.transport);
+    match &target.transport.tls {
+        Some(_) if target.transport.tls_follows_client && !request.peer.secure => {
+            transport.to_mut().tls = None
+        }
+        Some(tls) if tls.name_follows_host => {
+            let name = Some(request.host.name().into());
+            transport.to_mut().tls =
+                Some(Arc::new(postern_core::spec::BackendTls { name, ..(**tls).clone() }));
+        }
+        _ => {}
+    }
+    transport
+}
+
+fn patience(route: RouteTimeouts, flags: &Timeouts) -> Patience {
+    Patience {
+        connect: route.connect.unwrap_or(flags.connect),
+        backend: route.read.unwrap_or(flags.backend),
+        send: route.send.unwrap_or(flags.backend),
+        client: flags.stall,
+    }
+}

@@ -1,0 +1,3 @@
+//! What the workers share, and what outlives a table.
+
+pub mod table;

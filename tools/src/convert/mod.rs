@@ -1,0 +1,7 @@
+//! Conversions as YAML, checked against the Ingresses that they came from.
+
+mod report;
+pub mod trial;
+pub mod yaml;
+
+pub use report::Conversion;

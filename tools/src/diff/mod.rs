@@ -1,0 +1,23 @@
+//! The requests that two configurations treat differently, each with its cause.
+
+mod access;
+mod across;
+pub mod answers;
+mod compare;
+mod course;
+mod gateways;
+mod headers;
+mod matching;
+mod outcome;
+pub mod outside;
+mod probes;
+pub mod report;
+mod table;
+mod text;
+mod transport;
+
+pub use compare::compare;
+pub use probes::probes;
+pub use report::Report;
+pub use table::Table;
+pub use text::render;

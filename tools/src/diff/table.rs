@@ -1,0 +1,106 @@
+//! A compiled side, with the objects behind it, so that a cause can name who asked for what.
+
+use std::sync::Arc;
+
+use compiler::annotations::NGINX;
+use compiler::objects::Ingress;
+use compiler::{Code, Diagnostic, Loaded, NamespacedName, Severity, Store};
+use foldhash::HashMap;
+use postern_core::request::Edge;
+use postern_core::spec::{BackendId, Host, ObjectRef, PathMatch, Policies, Route, ServicePort};
+
+use super::course::query;
+use crate::explain::Model;
+use crate::requests::{Request, Scheme};
+
+pub struct Table {
+    pub model: Model,
+    /// For a request that reaches neither a route nor a host with policies.
+    pub(super) no_policies: Policies,
+    store: Store,
+    diagnostics: Vec<Arc<Diagnostic>>,
+    ingresses: HashMap<ObjectRef, Arc<Ingress>>,
+}
+
+impl Table {
+    pub fn new(Loaded { store, compiled }: Loaded, edge: Edge) -> Self {
+        Self {
+            model: Model::new(compiled.spec, edge),
+            no_policies: Policies::default(),
+            ingresses: store.ingresses().map(|ingress| (ingress.reference(), ingress.clone())).collect(),
+            store,
+            diagnostics: compiled.diagnostics,
+        }
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub(super) fn hosts(&self) -> impl Iterator<Item = &Host> {
+        self.model.spec.hosts().map(|host| &**host)
+    }
+
+    pub(super) fn host_of(&self, name: &str) -> Option<&Host> {
+        let request = Request::new("GET", Scheme::Http, name, b"/")?;
+        self.model.trace(&query(&request)).site.map(|site| &*site.host)
+    }
+
+    /// Whether it is meant to be reached over HTTPS, even if its Secret is not among the files.
+    pub(super) fn has_tls(&self, host: &Host) -> bool {
+        let asks = |route: &Arc<Route>| {
+            route.policies.https_redirect.is_some()
+                || self
+                    .ingresses
+                    .get(&route.origin.object)
+                    .is_some_and(|ingress| !ingress.spec.tls.is_empty())
+        };
+        let certificates = &self.model.spec.listener.certificates;
+        host.tls.is_some()
+            || certificates.binary_search_by(|(pattern, _)| pattern.cmp(&host.pattern)).is_ok()
+            || host.routes.iter().any(asks)
+    }
+
+    /// Whether it has a route that someone wrote.
+    pub fn serves_anything(&self) -> bool {
+        self.hosts().flat_map(|host| &host.routes).any(|route| !route.origin.object.namespace.is_empty())
+    }
+
+    /// Whether the object is among the side's, though none of its routes is.
+    pub(super) fn leaves_out(&self, object: &ObjectRef) -> bool {
+        self.ingresses.contains_key(object)
+            && self.hosts().flat_map(|host| &host.routes).all(|route| route.origin.object != *object)
+    }
+
+    /// The first of these `nginx.ingress.kubernetes.io/` annotations that the route's object has.
+    pub(super) fn annotation<'n>(&self, route: &Route, names: &[&'n str]) -> Option<&'n str> {
+        let annotations = &self.ingresses.get(&route.origin.object)?.metadata.annotations;
+        names.iter().copied().find(|name| annotations.get(&format!("{NGINX}{name}")).is_some())
+    }
+
+    /// The annotation by which the route's own object makes it a regex.
+    pub(super) fn regex_annotation(&self, route: &Route) -> Option<&'static str> {
+        let is_pattern = matches!(route.path, PathMatch::Pattern(_));
+        self.annotation(route, &["rewrite-target", "use-regex"]).filter(|_| is_pattern)
+    }
+
+    /// The number of a named port, where the Service is known.
+    pub(super) fn port_number(&self, backend: &BackendId) -> Option<u16> {
+        if let ServicePort::Number(number) = backend.port {
+            return Some(number);
+        }
+        let service =
+            self.store.service(&NamespacedName::new(backend.namespace.clone(), backend.service.clone()))?;
+        service.port(&backend.port)?.number
+    }
+
+    /// The cause that the compiler gave for one of these faults in an object.
+    pub(super) fn fault(&self, object: &ObjectRef, codes: &[Code]) -> Option<&str> {
+        let mut faults = self.diagnostics.iter().filter(|found| codes.contains(&found.code));
+        faults.find(|found| found.object.as_ref() == Some(object)).map(|found| &*found.cause)
+    }
+
+    pub(super) fn errors(&self) -> impl Iterator<Item = &Diagnostic> {
+        self.diagnostics.iter().map(|found| &**found).filter(|found| found.severity() == Severity::Error)
+    }
+}

@@ -1,0 +1,126 @@
+//! Which socket a URL leads to. A URL has a port, but no address, and Gateways may each have their own.
+
+use std::collections::BTreeSet;
+
+use compiler::NamespacedName;
+use postern_core::request::PublicPorts;
+use postern_core::spec::{Door, GatewayListener, Host, HostPattern, Socket, Spec};
+
+use super::{Model, Query, words};
+
+impl Model {
+    /// The error says why no connection can be made. `name` is the request's host, in its normal form.
+    pub(super) fn door(&self, query: &Query, name: &str) -> Result<Door, String> {
+        let (shared, port) = (shared_door(query), query.port);
+        let gateway = self.gateway.as_ref().filter(|gateway| self.serves(gateway));
+        let is_there = |socket: &&Socket| gateway.is_none_or(|gateway| belongs(socket, gateway));
+        let on_port = || self.own_sockets(port).filter(is_there);
+        let shares = gateway.is_none() || self.atlas.sockets().filter(is_there).any(is_shared);
+        let is_shared_port = self.is_shared_port(query);
+        if on_port().next().is_none() {
+            // Any other port is taken for a way to the shared socket, as in a test or behind a balancer.
+            let is_mapped = is_shared_port || (gateway.is_none() && !self.known_ports.contains(&port));
+            return (shares && is_mapped)
+                .then_some(shared)
+                .ok_or_else(|| format!("no listener has the port {port}"));
+        }
+        let own = on_port().filter(|socket| socket.is_tls() == query.is_https).map(|socket| socket.door);
+        let doors = (shares && is_shared_port).then_some(shared).into_iter().chain(own);
+        // The most specific host, as DNS would presumably have it.
+        let distance = |door: &Door| {
+            let nearest = self.nearest(*door, name);
+            (nearest.is_none(), nearest)
+        };
+        doors.min_by_key(distance).ok_or_else(|| {
+            format!(
+                "the listeners on the port {port} {}",
+                if query.is_https { "do not speak TLS" } else { "speak only TLS" }
+            )
+        })
+    }
+
+    /// The Gateways' hosts that cover a name, on any port.
+    pub fn gateway_hosts<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (&'a Socket, &'a Host)> {
+        self.atlas.sockets().flat_map(move |socket| {
+            let sites =
+                self.atlas.branch(socket.door, name).into_iter().flat_map(move |branch| branch.sites(name));
+            sites.map(move |site| (socket, &*site.host))
+        })
+    }
+
+    /// What the reader should know of how the door was chosen.
+    pub(super) fn doubts(&self, query: &Query, name: &str, door: Door) -> Option<String> {
+        if self.gateway.is_some() || self.spec.sockets.is_empty() {
+            return None;
+        }
+        if door == shared_door(query) && !self.is_shared_port(query) {
+            let port = query.port;
+            return Some(format!(
+                "no listener has the port {port}, so it is taken to lead to the shared socket"
+            ));
+        }
+        let is_rival = |socket: &&Socket| {
+            socket.door != door
+                && socket.is_tls() == query.is_https
+                && self.nearest(socket.door, name).is_some()
+        };
+        let rivals =
+            self.own_sockets(query.port).filter(is_rival).filter_map(|socket| socket.listeners.first());
+        let rivals = words::list(rivals.map(|listener| &listener.gateway));
+        (!rivals.is_empty())
+            .then(|| format!("this host is also served at another address, by {rivals}; `--gateway` chooses"))
+    }
+
+    fn serves(&self, gateway: &NamespacedName) -> bool {
+        self.atlas.sockets().any(|socket| belongs(socket, gateway))
+    }
+
+    fn own_sockets(&self, port: u16) -> impl Iterator<Item = &Socket> {
+        self.atlas.sockets().filter(move |socket| !is_shared(socket) && socket.public_port == port)
+    }
+
+    fn is_shared_port(&self, query: &Query) -> bool {
+        [self.edge.ports, PublicPorts::default()].iter().any(|ports| ports.of(query.is_https) == query.port)
+    }
+
+    /// The most specific host that covers a name behind a door.
+    fn nearest(&self, door: Door, name: &str) -> Option<&HostPattern> {
+        let of_ingress =
+            self.atlas.ingress.site(name).ok().flatten().filter(|_| !matches!(door, Door::Port(_)));
+        let of_gateway = self.atlas.branch(door, name).and_then(|branch| branch.sites(name).next());
+        of_ingress.into_iter().chain(of_gateway).map(|site| &site.host.pattern).min()
+    }
+}
+
+pub fn is_shared(socket: &Socket) -> bool {
+    !matches!(socket.door, Door::Port(_))
+}
+
+pub fn is_of(listener: &GatewayListener, gateway: &NamespacedName) -> bool {
+    (&listener.gateway.namespace, &listener.gateway.name) == (&gateway.namespace, &gateway.name)
+}
+
+pub fn parse_gateway(text: &str) -> Result<NamespacedName, String> {
+    text.parse().map_err(|_| format!("{text:?} is not a Gateway; write it as NAMESPACE/NAME"))
+}
+
+/// Fails if the Gateway has no listener in the table.
+pub fn check_gateway(spec: &Spec, gateway: Option<&NamespacedName>) -> Result<(), String> {
+    let is_absent =
+        |gateway: &&NamespacedName| !spec.gateway_listeners().any(|listener| is_of(listener, gateway));
+    let Some(gateway) = gateway.filter(is_absent) else { return Ok(()) };
+    let names = spec.gateway_listeners().map(|listener| words::name(&listener.gateway));
+    let fix = match words::list(BTreeSet::from_iter(names)) {
+        none if none.is_empty() => "see what `postern check` says of it".to_owned(),
+        served => format!("name one of {served}, or see what `postern check` says of it"),
+    };
+    Err(format!("no listener of the Gateway {gateway} is served. Fix: {fix}"))
+}
+
+fn belongs(socket: &Socket, gateway: &NamespacedName) -> bool {
+    socket.listeners.iter().any(|listener| is_of(listener, gateway))
+}
+
+fn shared_door(query: &Query) -> Door {
+    if query.is_https { Door::Https } else { Door::Http }
+}

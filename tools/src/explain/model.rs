@@ -1,0 +1,232 @@
+//! Runs a request through the server's own checks, router and policies, up to where it would do I/O.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::{Arc, OnceLock};
+
+use compiler::NamespacedName;
+use http::header::{AUTHORIZATION, HOST};
+use postern_core::policy::{self, OwnReply};
+use postern_core::request::{
+    ClientCertificate, Edge, HostName, OwnPort, Peer, Request, RequestTarget, TlsSession,
+};
+use postern_core::routing::{Atlas, Branch, Greeter, HostMap, Site};
+use postern_core::spec::{
+    Action, ClientAuth, Door, HostTls, Reason, Route, Satisfy, Security, ServedCertificate, Spec, Target,
+    Verdict,
+};
+
+use super::Query;
+use super::words::Secrecy;
+
+/// Stands for a client whose address was not given. It is reserved for documentation.
+pub const SOME_CLIENT: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
+
+pub struct Model {
+    pub spec: Spec,
+    pub edge: Edge,
+    /// The Gateway at whose address requests arrive. Without it, or if it is not here, each goes where its host is.
+    pub gateway: Option<NamespacedName>,
+    /// Those that only a listener can answer on, since another table has one there.
+    pub known_ports: BTreeSet<u16>,
+    pub(super) secrecy: Secrecy,
+    pub(super) atlas: Atlas,
+    certificates: OnceLock<HostMap<ServedCertificate>>,
+}
+
+/// How far a request gets.
+pub struct Trace<'a> {
+    /// With any rewrites.
+    pub request: Request,
+    /// Why there is no connection to send it on. `reply` then says only that it has no route.
+    pub hang_up: Option<String>,
+    /// The Gateway's listener that has the request, unless Ingress does.
+    pub branch: Option<&'a Branch>,
+    /// The connection goes to a backend as it is, and never becomes HTTP.
+    pub passes_through: bool,
+    pub site: Option<&'a Site>,
+    /// The last one that it reached.
+    pub route: Option<&'a Arc<Route>>,
+    /// Our own reply, from before the route's address list and authentication, or from its action.
+    pub reply: Option<OwnReply>,
+    /// What those are certain to answer, whatever happens at run time.
+    pub refusal: Option<Reason>,
+    /// The target that a header or cookie picks. Otherwise the weights decide.
+    pub steered: Option<usize>,
+}
+
+impl<'a> Trace<'a> {
+    /// What its listener asks of a client's certificate.
+    pub fn client_validation(&self) -> Option<&'a Arc<ClientAuth>> {
+        self.branch?.listener.client_auth()
+    }
+}
+
+impl Model {
+    pub fn new(spec: Spec, edge: Edge) -> Self {
+        Self {
+            atlas: Atlas::new(&spec),
+            spec,
+            edge,
+            gateway: None,
+            known_ports: BTreeSet::new(),
+            secrecy: Secrecy::Credentials,
+            certificates: OnceLock::new(),
+        }
+    }
+
+    /// For readers who may have no right to the manifests.
+    pub fn hiding_header_values(self) -> Self {
+        Self { secrecy: Secrecy::AllValues, ..self }
+    }
+
+    pub fn trace(&self, query: &Query) -> Trace<'_> {
+        let host = HostName::parse(query.host.clone()).unwrap_or_default();
+        let door = self.door(query, host.name());
+        let open = door.as_ref().ok().copied();
+        let greeter = open.filter(|_| query.is_https).and_then(|door| self.greeter(door, host.name()));
+        let session = query.is_https.then(|| session(query, host.name(), greeter.as_ref()));
+        let mut trace = Trace {
+            request: self.request(query, open, session),
+            hang_up: door.err(),
+            branch: None,
+            passes_through: false,
+            site: None,
+            route: None,
+            reply: None,
+            refusal: None,
+            steered: None,
+        };
+        match greeter {
+            Some(Greeter::Nobody) => {
+                trace.hang_up = Some(format!("no listener on the port {} has this host name", query.port));
+            }
+            Some(Greeter::Gateway(branch)) if branch.listener.security == Security::Passthrough => {
+                pass_through(branch, host.name(), &mut trace);
+            }
+            Some(Greeter::Gateway(branch)) if branch.listener.security == Security::Closed => {
+                let name = &branch.listener.name;
+                trace.hang_up =
+                    Some(format!("the listener `{name}` has this host name, and cannot be served"));
+            }
+            _ if trace.hang_up.is_some() => {}
+            _ => trace.reply = self.follow(query, &mut trace).err(),
+        }
+        if trace.hang_up.is_some() {
+            trace.reply = Some(Reason::NoRoute.into());
+        }
+        trace
+    }
+
+    pub(super) fn greeter(&self, door: Door, name: &str) -> Option<Greeter<'_, ()>> {
+        self.atlas.greeter(door, name, self.ingress_certificate(name).is_some()).ok()
+    }
+
+    pub(super) fn ingress_certificate(&self, name: &str) -> Option<&ServedCertificate> {
+        let named = self.spec.listener.certificates.iter().map(|(host, served)| (host, served.clone()));
+        self.certificates
+            .get_or_init(|| named.collect())
+            .find_certificate(name, &self.spec.listener.default_certificate_hosts)
+    }
+
+    fn follow<'a>(&'a self, query: &Query, trace: &mut Trace<'a>) -> Result<(), OwnReply> {
+        trace.request.check()?;
+        trace.site = self.atlas.site(&trace.request)?.map(|site| &**site);
+        let name = trace.request.host.name();
+        trace.branch = self.atlas.branch(trace.request.peer.door(), name).filter(|branch| {
+            trace.site.is_none_or(|site| branch.sites(name).any(|own| std::ptr::eq(&**own, site)))
+        });
+        let site = trace.site.ok_or(Reason::NoRoute)?;
+        trace.passes_through =
+            query.is_https && matches!(site.host.tls.as_deref(), Some(HostTls::Passthrough(_)));
+        if trace.passes_through {
+            return Ok(());
+        }
+        let decision = policy::decide(site, &mut trace.request);
+        trace.route = decision.route.map(|position| &site.routes()[position]);
+        decision.outcome?;
+        let route = trace.route.ok_or(Reason::NoRoute)?;
+        trace.refusal = certain_refusal(route, &trace.request, query.client.is_some());
+        if let Some(reason) = own_answer(route) {
+            return Err(trace.refusal.unwrap_or(reason).into());
+        }
+        trace.steered = policy::steer(route, &trace.request)?;
+        Ok(())
+    }
+
+    fn request(&self, query: &Query, door: Option<Door>, tls: Option<TlsSession>) -> Request {
+        let mut head = http::Request::new(()).into_parts().0;
+        head.method = query.method.clone();
+        head.headers.insert(HOST, query.host.clone());
+        for (name, value) in &query.headers {
+            head.headers.append(name, value.clone());
+        }
+        let mut peer = Peer { tls, ..Peer::new(query.client.unwrap_or(SOME_CLIENT), query.is_https) };
+        if let Some(Door::Port(listening)) = door {
+            peer.own_port = Some(OwnPort { listening, public: query.port });
+        }
+        let mut request = Request::new(head, peer.into(), &self.edge, &self.spec.settings);
+        request.target = RequestTarget::Raw(query.target.clone());
+        request
+    }
+}
+
+/// A handshake for the request's own host.
+fn session(query: &Query, name: &str, greeter: Option<&Greeter<()>>) -> TlsSession {
+    let client_auth = match greeter {
+        Some(Greeter::Ingress(Some(site))) => match site.host.tls.as_deref() {
+            Some(HostTls::Terminate(settings)) => settings.client_auth.clone(),
+            _ => None,
+        },
+        Some(Greeter::Gateway(branch)) => branch.listener.client_auth().cloned(),
+        _ => None,
+    };
+    let subject = query.client_subject.clone().unwrap_or_default();
+    TlsSession {
+        server_name: Some(name.into()),
+        certificate: client_auth
+            .as_ref()
+            .map(|_| Box::new(ClientCertificate { subject, ..ClientCertificate::default() })),
+        client_auth,
+        ..TlsSession::default()
+    }
+}
+
+fn pass_through<'a>(branch: &'a Branch, name: &str, trace: &mut Trace<'a>) {
+    (trace.branch, trace.passes_through) = (Some(branch), true);
+    (trace.site, trace.route) = branch.passthrough(name).map(|(site, route)| (&**site, route)).unzip();
+    trace.hang_up = match trace.route {
+        None => Some("the listener passes TLS through, and no TLSRoute has this host name".to_owned()),
+        Some(route) => own_answer(route).map(|_| "the TLSRoute has no backend that may be used".to_owned()),
+    };
+}
+
+/// What every request that reaches the route's action gets, if no backend gets any.
+fn own_answer(route: &Route) -> Option<Reason> {
+    match &route.action {
+        Action::Respond(reason) => Some(*reason),
+        Action::Forward(targets) => {
+            targets.iter().map(Target::refusal).reduce(|first, next| next.and(first))?
+        }
+    }
+}
+
+/// Passwords are never checked here, or the admin port could be used to guess them.
+fn certain_refusal(route: &Route, request: &Request, knows_client: bool) -> Option<Reason> {
+    let policies = &route.policies;
+    let denies_all = || policies.addresses.first().is_some_and(|rule| rule.network.is_none());
+    let verdict = policy::judge_address(policies, request).filter(|_| knows_client || denies_all());
+    if verdict == Some(Verdict::Block) {
+        return Some(Reason::AddressDenied);
+    }
+    let address = (!policies.addresses.is_empty())
+        .then(|| (verdict == Some(Verdict::Deny)).then_some(Reason::AddressDenied));
+    let password = (policies.basic_auth.as_ref())
+        .map(|_| (!request.headers.contains_key(AUTHORIZATION)).then_some(Reason::Unauthenticated));
+    // One entry for each gate, which is `None` if the gate might admit.
+    let mut gates = [address, password, policies.external_auth.as_ref().map(|_| None)].into_iter().flatten();
+    match policies.satisfy {
+        Satisfy::All => gates.find_map(|refusal| refusal),
+        Satisfy::Any => gates.collect::<Option<Vec<_>>>()?.pop(),
+    }
+}

@@ -1,0 +1,281 @@
+//! A route's policies in words, in the order in which they run. No secret or header value is among them.
+
+use std::time::Duration;
+
+use postern_core::spec::{
+    AfterRewrite, AllowedOrigin, Cors, Demand, GatewayListener, HeaderEdit, HeaderRules, Policies, Preflight,
+    Reason, RemoteHost, Retry, Rewrite, Satisfy, Step, Target, Verdict,
+};
+use serde::{Deserialize, Serialize};
+
+use super::words::{self, list};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Policy {
+    pub name: String,
+    pub effect: String,
+    /// Its result depends on more than the request, or on what the query did not say.
+    pub at_run_time: bool,
+}
+
+pub fn describe(policies: &Policies) -> Vec<Policy> {
+    let mut all = Lines::default();
+    before_access(policies, &mut all);
+    access(policies, &mut all);
+    to_backend(policies, &mut all);
+    to_client(policies, &mut all);
+    all.0
+}
+
+/// What a listener does in the handshake.
+pub fn of_listener(listener: &GatewayListener) -> Vec<Policy> {
+    describe(&Policies { client_auth: listener.client_auth().cloned(), ..Policies::default() })
+}
+
+/// What happens to one backend's share alone.
+pub fn of_target(target: &Target) -> Vec<Policy> {
+    let mut all = Lines::default();
+    if let Some(filters) = &target.filters {
+        all.add("request headers", edits(&[], filters.request_headers.as_ref()));
+        all.add("reply headers", edits(&[], filters.response_headers.as_ref()));
+    }
+    all.0
+}
+
+/// Such as `request 10s, each attempt 2s`.
+pub fn timeouts(policies: &Policies) -> Option<String> {
+    /// What a rule without a limit has in its place.
+    const NEVER: Duration = Duration::from_secs(365 * 24 * 3600);
+    let silence = &policies.timeouts;
+    let limits = match policies.deadlines.as_deref() {
+        Some(deadlines) => vec![("request", deadlines.request), ("each attempt", deadlines.attempt)],
+        None if silence.read >= Some(NEVER) && silence.connect.is_none() => return Some("none".to_owned()),
+        None => vec![("connect", silence.connect), ("read", silence.read), ("send", silence.send)],
+    };
+    let limits = limits.into_iter().filter_map(|(stage, limit)| Some(format!("{stage} {:?}", limit?)));
+    Some(list(limits)).filter(|text| !text.is_empty())
+}
+
+/// Such as `at most 3 attempts, also after 503, 100ms apart`.
+pub fn retries(retry: &Retry) -> String {
+    let statuses = list(retry.on_statuses.iter().map(|status| status.as_str()));
+    let parts = [
+        Some(format!("at most {} attempts", retry.attempts)),
+        (!statuses.is_empty()).then(|| format!("also after {statuses}")),
+        retry.backoff.map(|wait| format!("{wait:?} apart")),
+    ];
+    list(parts.into_iter().flatten())
+}
+
+#[derive(Default)]
+struct Lines(Vec<Policy>);
+
+impl Lines {
+    fn add(&mut self, name: &str, effect: Option<String>) {
+        self.0.extend(effect.map(|effect| Policy { name: name.to_owned(), effect, at_run_time: false }));
+    }
+
+    fn add_undecided(&mut self, name: &str, effect: Option<String>) {
+        self.0.extend(effect.map(|effect| Policy { name: name.to_owned(), effect, at_run_time: true }));
+    }
+}
+
+fn before_access(policies: &Policies, all: &mut Lines) {
+    let closed = policies.closed.map(|reason| match reason {
+        Reason::InvalidBackend | Reason::UnsupportedBackend => "the rule has no backend",
+        _ => "a rule cannot be honoured; `postern check` says which",
+    });
+    all.add("closed", closed.map(str::to_owned));
+    let certificate = policies.client_auth.as_ref().map(|auth| {
+        let demand = match auth.demand {
+            Demand::Required => "a valid one is required",
+            Demand::Optional => "optional, but it must be valid",
+            Demand::Unchecked => "optional, and the backend judges it",
+        };
+        let subject =
+            auth.subject.as_ref().map(|subject| format!(", with a subject matching `{}`", subject.source()));
+        format!("{demand}{}", subject.unwrap_or_default())
+    });
+    all.add_undecided("client certificate", certificate);
+    all.add("body limit", policies.max_body_bytes.map(|limit| format!("413 above {limit} bytes")));
+    all.add("CORS", policies.cors.as_deref().map(cors));
+    for step in &policies.script {
+        let name = match step {
+            Step::Rewrite(_) => "rewrite",
+            Step::Redirect { .. } => "redirect",
+            _ => "rule",
+        };
+        all.add(name, Some(describe_step(step)));
+    }
+    all.add(
+        "HTTPS redirect",
+        policies.https_redirect.as_ref().map(|it| format!("plain HTTP gets {}", it.status.as_str())),
+    );
+    all.add("redirect", policies.redirect.as_deref().map(words::redirect));
+    match &policies.rewrite {
+        Some(Rewrite::ReplacePrefix(with)) => all.add("replace prefix", Some(format!("with `{with}`"))),
+        Some(Rewrite::ReplacePath(with)) => all.add("replace path", Some(format!("with `{with}`"))),
+        None => {}
+    }
+}
+
+fn cors(cors: &Cors) -> String {
+    let origin = |origin: &AllowedOrigin| match origin {
+        AllowedOrigin::Exact(exact) => exact.to_string(),
+        AllowedOrigin::OneLabel { before, after } | AllowedOrigin::Labels { before, after } => {
+            format!("{before}*{after}")
+        }
+        AllowedOrigin::Any => "*".to_owned(),
+    };
+    let origins = match cors.origins.as_deref() {
+        None => "any origin".to_owned(),
+        Some([]) => "no origin".to_owned(),
+        Some(origins) => list(origins.iter().map(origin)),
+    };
+    let Preflight::Fetch { echo_method, echo_headers } = cors.preflight else {
+        return format!("allows {origins}");
+    };
+    let settings = cors.headers.iter().map(|(name, value)| {
+        format!("{} {}", name.as_str().trim_start_matches("access-control-"), words::bytes(value.as_bytes()))
+    });
+    let echoes = [(echo_method, "any method"), (echo_headers, "any header")];
+    let echoes = echoes.into_iter().filter(|(is_on, _)| *is_on).map(|(_, what)| what.to_owned());
+    Vec::from_iter([format!("allows {origins}")].into_iter().chain(echoes).chain(settings)).join("; ")
+}
+
+fn access(policies: &Policies, all: &mut Lines) {
+    let limits = policies.limits.as_ref().map(|limits| {
+        let rates = limits
+            .rates
+            .iter()
+            .map(|it| format!("{} requests in {:?} with a burst of {}", it.requests, it.period, it.burst));
+        format!(
+            "for each client, {}",
+            list(rates.chain(limits.concurrent.map(|count| format!("{count} at once"))))
+        )
+    });
+    all.add_undecided("limits", limits);
+    all.add(
+        "satisfy",
+        (policies.satisfy == Satisfy::Any).then(|| "any one of the following admits".to_owned()),
+    );
+    let addresses = policies.addresses.chunk_by(|a, b| a.verdict == b.verdict).map(|rules| {
+        let verb = match rules[0].verdict {
+            Verdict::Allow => "allow",
+            Verdict::Deny => "deny",
+            Verdict::Block if policies.satisfy == Satisfy::Any => "deny, even with a password,",
+            Verdict::Block => "deny",
+        };
+        format!(
+            "{verb} {}",
+            list(
+                rules.iter().map(|rule| rule.network.map_or("all".to_owned(), |network| network.to_string()))
+            )
+        )
+    });
+    all.add_undecided(
+        "address list",
+        Some(addresses.collect::<Vec<_>>().join("; ")).filter(|text| !text.is_empty()),
+    );
+    all.add_undecided(
+        "basic auth",
+        policies.basic_auth.as_ref().map(|auth| {
+            format!("{} known user{}", auth.users.len(), if auth.users.len() == 1 { "" } else { "s" })
+        }),
+    );
+    let external = policies.external_auth.as_ref().map(|auth| {
+        let host = match &auth.service.host {
+            RemoteHost::Named { name, .. } => words::bytes(name.as_bytes()),
+            RemoteHost::Same => "$host".to_owned(),
+        };
+        let scheme = if auth.service.is_https { "https" } else { "http" };
+        let sign_in = if auth.sign_in.is_some() { "; a 401 redirects to sign in" } else { "" };
+        format!("{scheme}://{host}{} must answer 2xx{sign_in}", without_query(&auth.service.target))
+    });
+    all.add_undecided("external auth", external);
+}
+
+fn to_backend(policies: &Policies, all: &mut Lines) {
+    all.add_undecided(
+        "standby",
+        policies.standby.as_ref().map(|it| format!("{} serves when there is no endpoint", it.backend)),
+    );
+    for mirror in &policies.mirrors {
+        let to = mirror
+            .url
+            .as_ref()
+            .map_or(mirror.target.backend.to_string(), |(host, _)| words::bytes(host.as_bytes()));
+        match mirror.share {
+            (some, of) if some == of => all.add("mirror", Some(format!("a copy goes to {to}"))),
+            (some, of) => all.add_undecided("mirror", Some(format!("a copy of {some} in {of} goes to {to}"))),
+        }
+    }
+    all.add("request headers", edits(&policies.request_edits, policies.request_headers.as_ref()));
+    all.add("timeouts", timeouts(policies));
+    all.add("retries", policies.retry.as_deref().map(retries));
+}
+
+fn to_client(policies: &Policies, all: &mut Lines) {
+    let pages = policies.error_pages.as_ref().map(|pages| {
+        let target =
+            pages.target.as_ref().map_or("a plain 404".to_owned(), |target| target.backend.to_string());
+        format!("{} go to {target}", list(pages.statuses.iter().map(|status| status.as_str())))
+    });
+    all.add_undecided("error pages", pages);
+    all.add(
+        "reply rewrites",
+        (!policies.swaps.is_empty()).then(|| "in Location, Refresh or Set-Cookie".to_owned()),
+    );
+    all.add(
+        "HSTS",
+        policies.hsts.as_ref().map(|value| format!("`{}` over HTTPS", words::bytes(value.as_bytes()))),
+    );
+    all.add("reply headers", edits(&policies.reply_edits, policies.response_headers.as_ref()));
+    all.add("compression", policies.compression.as_ref().map(|it| format!("gzip at level {}", it.level)));
+    all.add("speed limit", policies.throttle.map(|it| format!("{} bytes a second", it.bytes_per_second)));
+    all.add("access log", policies.unlogged.then(|| "off".to_owned()));
+}
+
+fn describe_step(step: &Step) -> String {
+    match step {
+        Step::Set(name, _) => format!("set `${name}`"),
+        Step::If(condition, steps) => {
+            format!(
+                "if {}: {}",
+                words::condition(condition),
+                steps.iter().map(describe_step).collect::<Vec<_>>().join(", ")
+            )
+        }
+        Step::Redirect { status, location, .. } => format!("{} to `{location}`", status.as_str()),
+        Step::Respond(status, _) => format!("answer {}", status.as_str()),
+        Step::Rewrite(rule) => {
+            let then = match rule.then {
+                AfterRewrite::Break => String::new(),
+                AfterRewrite::Continue | AfterRewrite::Last => ", and is routed again".to_owned(),
+                AfterRewrite::Redirect(status) => format!(", as a {} redirect", status.as_str()),
+            };
+            format!("`{}` becomes `{}`{then}", rule.pattern.source(), rule.path)
+        }
+        Step::Break => "stop".to_owned(),
+    }
+}
+
+fn edits(edits: &[HeaderEdit], rules: Option<&HeaderRules>) -> Option<String> {
+    let verb = |edit: &HeaderEdit| match (edit.append, edit.value.pieces().is_empty()) {
+        (true, _) => "add",
+        (false, true) => "remove",
+        (false, false) => "set",
+    };
+    let mut all: Vec<String> = edits.iter().map(|edit| format!("{} {}", verb(edit), edit.name)).collect();
+    if let Some(rules) = rules {
+        all.extend(rules.remove.iter().map(|name| format!("remove {name}")));
+        all.extend(rules.set.iter().map(|(name, _)| format!("set {name}")));
+        all.extend(rules.add.iter().map(|(name, _)| format!("add {name}")));
+    }
+    (!all.is_empty()).then(|| all.join(", "))
+}
+
+/// A query may hold a key.
+fn without_query(target: &impl ToString) -> String {
+    target.to_string().split('?').next().unwrap_or_default().to_owned()
+}

@@ -1,0 +1,101 @@
+//! A request to reason about, without sending it.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue, Method};
+use postern_core::request::PublicPorts;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Query {
+    pub method: Method,
+    pub is_https: bool,
+    /// The one that the client connects to, whatever its Host says.
+    pub port: u16,
+    /// The Host, which may be malformed: that is the server's to judge.
+    pub host: HeaderValue,
+    /// The path and query. It starts with `/`, and has no space or control character.
+    pub target: Bytes,
+    pub headers: Vec<(HeaderName, HeaderValue)>,
+    /// Without it, address lists are left to run time.
+    pub client: Option<IpAddr>,
+    /// Of the valid client certificate that we assume wherever one is asked for.
+    pub client_subject: Option<String>,
+}
+
+impl Query {
+    /// Reads a URL as curl does: `http://` is the default, and a fragment is never sent.
+    pub fn parse(method: Method, url: &str) -> Result<Self, String> {
+        let refuse = |cause: &str| {
+            format!("{url:?} {cause}; write a URL such as `https://shop.example.com/cart?id=7`")
+        };
+        let url = url.trim().split('#').next().unwrap_or_default();
+        let (is_https, rest) = match url.split_once("://").filter(|(scheme, _)| !scheme.contains(['/', '?']))
+        {
+            None => (false, url),
+            Some((scheme, rest)) => match &*scheme.to_ascii_lowercase() {
+                "http" | "ws" => (false, rest),
+                "https" | "wss" => (true, rest),
+                _ => return Err(refuse("is not HTTP or HTTPS")),
+            },
+        };
+        if rest.contains(|next: char| next == ' ' || next.is_ascii_control()) {
+            return Err(refuse("has a space or a control character that is not escaped"));
+        }
+        let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        let host = authority
+            .rsplit('@')
+            .next()
+            .filter(|host| !host.is_empty())
+            .ok_or_else(|| refuse("has no host"))?;
+        Ok(Self {
+            method,
+            is_https,
+            port: Self::port_of(host, is_https),
+            host: HeaderValue::from_bytes(host.as_bytes())
+                .map_err(|_| refuse("has a host that cannot be sent"))?,
+            target: format!("{}{target}", if target.starts_with('/') { "" } else { "/" }).into(),
+            headers: Vec::new(),
+            client: None,
+            client_subject: None,
+        })
+    }
+
+    /// The port that a URL's host and port lead to.
+    pub fn port_of(authority: &str, is_https: bool) -> u16 {
+        let written = authority.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
+        written.unwrap_or(PublicPorts::default().of(is_https))
+    }
+
+    /// Takes `Name: value`. As in curl, a Host replaces the URL's.
+    pub fn add_header(&mut self, line: &str) -> Result<(), String> {
+        let parsed = line.split_once(':').and_then(|(name, value)| {
+            Some((
+                HeaderName::try_from(name.trim()).ok()?,
+                HeaderValue::from_bytes(value.trim().as_bytes()).ok()?,
+            ))
+        });
+        match parsed
+            .ok_or_else(|| format!("{line:?} is not a header; write one such as `X-Canary: always`"))?
+        {
+            (http::header::HOST, host) => self.host = host,
+            header => self.headers.push(header),
+        }
+        Ok(())
+    }
+}
+
+/// Such as `GET https://host/path`.
+impl fmt::Display for Query {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let scheme = if self.is_https { "https" } else { "http" };
+        write!(
+            f,
+            "{} {scheme}://{}{}",
+            self.method,
+            super::words::bytes(self.host.as_bytes()),
+            super::words::bytes(&self.target)
+        )
+    }
+}

@@ -1,0 +1,12 @@
+//! What the offline commands and the admin port say about a table: explanations, differences and listings.
+
+pub mod backends;
+pub mod check;
+pub mod columns;
+pub mod convert;
+pub mod diff;
+pub mod explain;
+pub mod requests;
+pub mod routes;
+pub mod selection;
+pub mod text;

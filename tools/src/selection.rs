@@ -1,0 +1,126 @@
+//! What `routes` and `backends` share: where the table comes from, and which part of it to show.
+
+use clap::Args;
+use compiler::NamespacedName;
+use postern_core::request::HostName;
+use postern_core::routing::{Atlas, Greeter};
+use postern_core::spec::{Door, GatewayListener, Host, HostPattern, Socket, Spec};
+
+use crate::explain::doors;
+
+#[derive(Args, Default)]
+pub struct Selection {
+    /// Only what serves this name, or this host as it is declared
+    #[arg(long, value_name = "NAME")]
+    host: Option<String>,
+
+    /// Only what belongs to this namespace
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+
+    /// Only this Gateway's routes
+    #[arg(long, value_name = "NS/NAME", value_parser = doors::parse_gateway)]
+    pub gateway: Option<NamespacedName>,
+}
+
+/// A host, and the listener that has it unless Ingress does.
+pub type Selected<'a> = (&'a Host, Option<(&'a Socket, &'a GatewayListener)>);
+
+impl Selection {
+    /// From a URL's query: any of `host`, `namespace` and `gateway`.
+    pub fn decode(query: &str) -> Result<Self, String> {
+        let gateway = parameter(query, "gateway").as_deref().map(doors::parse_gateway).transpose()?;
+        Ok(Self { host: parameter(query, "host"), namespace: parameter(query, "namespace"), gateway })
+    }
+
+    /// A misspelt Gateway must not pass for one without routes.
+    pub fn check(&self, spec: &Spec) -> Result<(), String> {
+        doors::check_gateway(spec, self.gateway.as_ref())
+    }
+
+    /// Whether it leaves some hosts out.
+    pub fn narrows_hosts(&self) -> bool {
+        self.host.is_some() || self.gateway.is_some()
+    }
+
+    pub fn admits(&self, namespace: &str) -> bool {
+        self.namespace.as_ref().is_none_or(|wanted| wanted == namespace)
+    }
+
+    /// Ingress's in order of precedence, and then each listener's.
+    pub fn hosts<'a>(&self, spec: &'a Spec) -> Vec<Selected<'a>> {
+        let mut all = Vec::from_iter(spec.listener.hosts.iter().map(|host| (&**host, None)));
+        for socket in &spec.sockets {
+            for listener in &socket.listeners {
+                let start = all.len();
+                all.extend(listener.hosts.iter().map(|host| (&**host, Some((socket, &**listener)))));
+                all[start..].sort_by_key(|(host, _)| order_of_trial(&host.pattern));
+            }
+        }
+        if let Some(gateway) = &self.gateway {
+            all.retain(|(_, place)| place.is_some_and(|(_, listener)| doors::is_of(listener, gateway)));
+        }
+        let Some(wanted) = &self.host else { return all };
+        // A Gateway's `*.` is listed as `**.`, since it covers any depth.
+        let is_declared = |(host, place): &Selected| {
+            let label = host.pattern.label();
+            *label == **wanted || (place.is_some() && label.strip_prefix('*') == Some(wanted))
+        };
+        match wanted
+            .parse()
+            .ok()
+            .and_then(|host| HostName::parse(host).ok())
+            .filter(|_| !wanted.contains('*'))
+        {
+            Some(name) => {
+                let atlas = Atlas::new(spec);
+                all.retain(|selected| serves(&atlas, selected, name.name()));
+            }
+            None => all.retain(is_declared),
+        }
+        all
+    }
+
+    pub fn encode(&self) -> String {
+        let gateway = self.gateway.as_ref().map(ToString::to_string);
+        let given = [("host", &self.host), ("namespace", &self.namespace), ("gateway", &gateway)];
+        let given = given.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+        form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish()
+    }
+}
+
+/// Of a Gateway's wildcards, the longest is tried first.
+fn order_of_trial(pattern: &HostPattern) -> (u8, usize) {
+    match pattern {
+        HostPattern::Exact(_) => (0, 0),
+        HostPattern::Suffix(parent) => (1, usize::MAX - parent.len()),
+        _ => (2, 0),
+    }
+}
+
+/// Whether some request for the name is held against the host's routes.
+fn serves(atlas: &Atlas, (host, place): &Selected, name: &str) -> bool {
+    let is_it = |other: &Host| std::ptr::eq(other, *host);
+    let branch = |door| match atlas.greeter(door, name, false) {
+        Ok(Greeter::Gateway(branch)) => Some(branch),
+        _ => None,
+    };
+    match place {
+        Some((socket, _)) => {
+            branch(socket.door).is_some_and(|branch| branch.sites(name).any(|it| is_it(&it.host)))
+        }
+        None => {
+            let nearest = |door| Some(&branch(door)?.sites(name).next()?.host.pattern);
+            let is_taken = |door| nearest(door).is_some_and(|pattern| *pattern != HostPattern::Any);
+            atlas.ingress.site(name).is_ok_and(|site| site.is_some_and(|site| is_it(&site.host)))
+                && !(is_taken(Door::Http) && is_taken(Door::Https))
+        }
+    }
+}
+
+/// An empty one counts as absent.
+pub fn parameter(query: &str, name: &str) -> Option<String> {
+    let found =
+        form_urlencoded::parse(query.as_bytes()).find(|(key, value)| key == name && !value.is_empty());
+    found.map(|(_, value)| value.into_owned())
+}
