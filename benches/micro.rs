@@ -9,8 +9,8 @@ use std::time::Duration;
 use compiler::manifests::{Manifest, fill};
 use compiler::{Compiler, Options, Store, compile};
 use criterion::{Criterion, criterion_group, criterion_main};
-use postern_core::request::{Edge, NormalPath, Peer, Request, other_readings};
-use postern_core::routing::Atlas;
+use postern_core::request::{ForwardingConfig, NormalPath, Peer, Request, other_readings};
+use postern_core::routing::RouteTable;
 use shape::Shape;
 use testkit::{Objects, documents, ingress, service};
 
@@ -30,7 +30,7 @@ fn router(criterion: &mut Criterion) {
         let requests: Vec<_> = places.iter().map(|(host, prefix)| request(host, prefix)).collect();
         criterion.bench_function(&name, |bencher| {
             let router =
-                router.get_or_insert_with(|| Atlas::new(&compile(&routes(), &Options::default()).spec));
+                router.get_or_insert_with(|| RouteTable::new(&compile(&routes(), &Options::default()).spec));
             let mut requests = requests.iter().cycle();
             bencher.iter(|| {
                 let request = black_box(requests.next().expect("there are requests"));
@@ -110,7 +110,7 @@ fn request(host: &str, prefix: &str) -> Request {
     let mut request = Request::new(
         head,
         Peer::new([192, 0, 2, 1].into(), false).into(),
-        &Edge::default(),
+        &ForwardingConfig::default(),
         &Default::default(),
     );
     request.check().expect("the request is valid");

@@ -16,8 +16,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-const PATIENCE: Duration = Duration::from_secs(20);
-const MAX_ADMIN_REPLY_BYTES: usize = 256 << 20;
+const TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_ADMIN_RESPONSE_BYTES: usize = 256 << 20;
 
 /// `http://HOST:PORT` or `https://HOST:PORT`. Without a scheme it is HTTP.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,20 +68,21 @@ impl Address {
                 .and_then(|host| postern_core::request::HostName::parse(host.clone()).ok());
             exchange(proxy::connect_unverified(tcp, host.unwrap_or_default().name()).await?, request).await
         };
-        timeout(PATIENCE, sending).await.map_err(|_| anyhow!("no answer in {PATIENCE:?}"))?
+        timeout(TIMEOUT, sending).await.map_err(|_| anyhow!("no answer in {TIMEOUT:?}"))?
     }
 
     /// Reads JSON from a postern admin port.
     pub async fn admin<T: DeserializeOwned>(&self, target: &str) -> anyhow::Result<T> {
         let request =
             Request::get(target).header(HOST, format!("{}:{}", self.host, self.port)).body(Empty::new())?;
-        let reply = self.send(request).await.with_context(|| {
+        let response = self.send(request).await.with_context(|| {
             format!(
                 "cannot reach the admin port at {self}; for a pod, run `kubectl port-forward POD 10254` first"
             )
         })?;
-        let status = reply.status();
-        let body = timeout(PATIENCE, Limited::new(reply.into_body(), MAX_ADMIN_REPLY_BYTES).collect()).await;
+        let status = response.status();
+        let body =
+            timeout(TIMEOUT, Limited::new(response.into_body(), MAX_ADMIN_RESPONSE_BYTES).collect()).await;
         let body = body?.map_err(|error| anyhow!("cannot read the answer of {self}: {error}"))?.to_bytes();
         if !status.is_success() {
             let text = String::from_utf8_lossy(&body[..body.len().min(300)]).into_owned();

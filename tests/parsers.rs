@@ -29,7 +29,7 @@ parsers! {
     manifests: a_manifest_compiles_in_any_order_or_is_refused_with_a_line,
     path: a_path_normalises_as_the_reference_does,
     proxy_header: a_proxy_header_is_read_however_it_is_split,
-    reply: a_reply_has_one_framing_however_it_is_split,
+    response: a_response_has_one_framing_however_it_is_split,
     rewrite: a_rewrite_stays_under_its_new_prefix,
     snippets: a_snippet_keeps_its_denial_or_is_refused_with_a_line,
     tap: the_tap_masks_only_the_target,

@@ -132,15 +132,15 @@ impl Contender {
         let request = self.sockets.get(&format!("http://{host}{path}"));
         until(&format!("{} to serve", self.name), async || {
             assert_eq!(self.process.status(), None, "{} exited", self.name);
-            request.clone().try_send().await.is_ok_and(|reply| reply.status == 200)
+            request.clone().try_send().await.is_ok_and(|response| response.status == 200)
         })
         .await;
     }
 
     async fn check_work(&self, rig: &Rig, program: Program) -> Result<()> {
-        let reply = self.sockets.get(&format!("https://{HOST}/head")).await;
-        ensure!(reply.shows(&rig.certificate), "{} shows another certificate", self.name);
-        let head = reply.text().to_lowercase();
+        let response = self.sockets.get(&format!("https://{HOST}/head")).await;
+        ensure!(response.shows(&rig.certificate), "{} shows another certificate", self.name);
+        let head = response.text().to_lowercase();
         // Traefik needs a plugin to make a request id.
         for name in FORWARDED.iter().filter(|name| (program, **name) != (Program::Traefik, "x-request-id")) {
             ensure!(head.contains(&format!("\n{name}: ")), "{} does not send {name}:\n{head}", self.name);

@@ -12,7 +12,7 @@ use rustls::client::Resumption;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, ClientConnection, HandshakeKind, RootCertStore, StreamOwned};
-use testkit::{PATIENCE, Summary, TLS13};
+use testkit::{Summary, TIMEOUT, TLS13};
 
 use crate::HOST;
 
@@ -66,17 +66,17 @@ fn request(address: SocketAddr, config: &Arc<ClientConfig>, kind: HandshakeKind)
     let start = Instant::now();
     let socket = TcpStream::connect(address)?;
     socket.set_nodelay(true)?;
-    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(Some(TIMEOUT))?;
     let mut stream = StreamOwned::new(ClientConnection::new(config.clone(), HOST.try_into()?)?, socket);
     stream.write_all(format!("GET / HTTP/1.1\r\nHost: {HOST}\r\nConnection: close\r\n\r\n").as_bytes())?;
-    let mut reply = Vec::with_capacity(512);
-    match stream.read_to_end(&mut reply) {
+    let mut response = Vec::with_capacity(512);
+    match stream.read_to_end(&mut response) {
         // A server may close without TLS's own goodbye.
         Err(error) if error.kind() != ErrorKind::UnexpectedEof => return Err(error.into()),
         _ => {}
     }
-    let is_whole = reply.starts_with(b"HTTP/1.1 200 ") && reply.ends_with(b"xx");
-    ensure!(is_whole, "the reply was {:?}", String::from_utf8_lossy(&reply));
+    let is_whole = response.starts_with(b"HTTP/1.1 200 ") && response.ends_with(b"xx");
+    ensure!(is_whole, "the response was {:?}", String::from_utf8_lossy(&response));
     let found = stream.conn.handshake_kind();
     ensure!(found == Some(kind), "a handshake was {found:?}, not {kind:?}");
     Ok(start.elapsed())

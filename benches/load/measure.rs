@@ -13,7 +13,7 @@ use crate::{HOST, Rig, handshakes};
 
 pub const IDLE_CONNECTIONS: usize = 8000;
 const OPENING: Duration = Duration::from_millis(300);
-/// wrk sends a connection's first request in the middle of the other connections' handshakes, and reads no reply until
+/// wrk sends a connection's first request in the middle of the other connections' handshakes, and reads no response until
 /// they are done. It would report that as the proxy's latency, so each first request waits for the handshakes to come.
 const AFTER_HANDSHAKES: &str = "function delay() left = math.max(left - 1, 0); return left * 4 end";
 const SETTLING_TIME: Duration = Duration::from_secs(5);
@@ -101,12 +101,13 @@ pub async fn footprint(rig: &Rig, program: Program) -> Result<Footprint> {
 }
 
 async fn round(rig: &Rig, row: Row, contender: &Contender, seconds: u8) -> Result<Round> {
-    let (replies, connections) = (rig.origin.replies(), rig.origin.connections());
+    let (responses, connections) = (rig.origin.responses(), rig.origin.connections());
     let (summary, (per_cpu_second, busy)) =
         tokio::try_join!(load(rig, row, contender, seconds), steady_cost(rig, contender, seconds))?;
-    let (replies, connections) = (rig.origin.replies() - replies, rig.origin.connections() - connections);
+    let (responses, connections) =
+        (rig.origin.responses() - responses, rig.origin.connections() - connections);
     let requests = summary.requests;
-    ensure!(replies >= requests, "the backend made only {replies} of the {requests} replies");
+    ensure!(responses >= requests, "the backend made only {responses} of the {requests} responses");
     ensure!(
         connections <= 2 * CONCURRENCY + requests / 100,
         "{requests} requests took {connections} connections to the backend, so they are not kept alive"
@@ -119,11 +120,11 @@ async fn round(rig: &Rig, row: Row, contender: &Contender, seconds: u8) -> Resul
 async fn steady_cost(rig: &Rig, contender: &Contender, seconds: u8) -> Result<(f64, f64)> {
     let end = Instant::now() + Duration::from_secs(seconds.into());
     tokio::time::sleep(OPENING).await;
-    let (start, replies, before) = (Instant::now(), rig.origin.replies(), contender.process.cpu_times());
+    let (start, responses, before) = (Instant::now(), rig.origin.responses(), contender.process.cpu_times());
     tokio::time::sleep_until(end.into()).await;
-    let (replies, cpu) = (rig.origin.replies() - replies, contender.process.cpu_times().since(&before));
-    ensure!(replies > 0 && !cpu.is_zero(), "no request was served");
-    Ok((replies as f64 / cpu.as_secs_f64(), cpu.div_duration_f64(start.elapsed())))
+    let (responses, cpu) = (rig.origin.responses() - responses, contender.process.cpu_times().since(&before));
+    ensure!(responses > 0 && !cpu.is_zero(), "no request was served");
+    Ok((responses as f64 / cpu.as_secs_f64(), cpu.div_duration_f64(start.elapsed())))
 }
 
 async fn load(rig: &Rig, row: Row, contender: &Contender, seconds: u8) -> Result<Summary> {

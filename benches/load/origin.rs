@@ -1,5 +1,5 @@
 //! The backend. It does as little as it can, in blocking threads, so that it is cheap even when built without
-//! optimisation. It only ever answers 200, and counts its replies and connections.
+//! optimisation. It only ever answers 200, and counts its responses and connections.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -18,7 +18,7 @@ pub struct Origin {
 struct State {
     small: Vec<u8>,
     large: Vec<u8>,
-    replies: AtomicUsize,
+    responses: AtomicUsize,
     connections: AtomicUsize,
 }
 
@@ -26,8 +26,8 @@ impl Origin {
     /// `GET /large` gets 1 MiB, `GET /head` its own head, and anything else 60 bytes. A POST must bring 1 MiB.
     pub fn start() -> io::Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0")?;
-        let [small, large] = [SMALL_BYTES, LARGE_BYTES].map(|length| reply(&vec![b'x'; length]));
-        let state = Arc::new(State { small, large, replies: 0.into(), connections: 0.into() });
+        let [small, large] = [SMALL_BYTES, LARGE_BYTES].map(|length| response(&vec![b'x'; length]));
+        let state = Arc::new(State { small, large, responses: 0.into(), connections: 0.into() });
         let origin = Self { address: listener.local_addr()?, state: state.clone() };
         thread::spawn(move || {
             for socket in listener.incoming().flatten() {
@@ -39,8 +39,8 @@ impl Origin {
         Ok(origin)
     }
 
-    pub fn replies(&self) -> usize {
-        self.state.replies.load(Ordering::Relaxed)
+    pub fn responses(&self) -> usize {
+        self.state.responses.load(Ordering::Relaxed)
     }
 
     pub fn connections(&self) -> usize {
@@ -68,12 +68,12 @@ fn serve(mut socket: TcpStream, state: &State) -> io::Result<()> {
         } else if received.starts_with(b"GET /large ") {
             &state.large
         } else if received.starts_with(b"GET /head ") {
-            own = reply(received);
+            own = response(received);
             &own
         } else {
             &state.small
         };
-        state.replies.fetch_add(1, Ordering::Relaxed);
+        state.responses.fetch_add(1, Ordering::Relaxed);
         socket.write_all(answer)?;
         filled = 0;
     }
@@ -86,7 +86,7 @@ fn read(socket: &mut TcpStream, buffer: &mut [u8]) -> io::Result<usize> {
     }
 }
 
-fn reply(body: &[u8]) -> Vec<u8> {
+fn response(body: &[u8]) -> Vec<u8> {
     let head = format!(
         "HTTP/1.1 200 OK\r\nServer: origin\r\nDate: Thu, 01 Jan 2026 00:00:00 GMT\r\n\
          Content-Type: text/plain\r\nContent-Length: {}\r\n\r\n",

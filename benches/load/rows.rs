@@ -34,7 +34,7 @@ impl Row {
             Self::H2 => "HTTP/2 over TLS",
             Self::Full => "A full TLS handshake each",
             Self::Resumed => "A resumed TLS handshake each",
-            Self::Download => "1 MiB replies",
+            Self::Download => "1 MiB responses",
             Self::Upload => "1 MiB uploads",
             Self::Log => "Access log on",
             Self::Hosts => "50,000 hosts",

@@ -131,8 +131,8 @@ impl Writer {
             if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
         let request = self.api.request(method, &path).header("content-type", content_type);
         let body = if method == "DELETE" { String::new() } else { object.to_string() };
-        let reply = self.connection.send(request.body(body)).await?;
-        ensure!(reply.status < 300, "{method} {path}: {}", reply.text());
+        let response = self.connection.send(request.body(body)).await?;
+        ensure!(response.status < 300, "{method} {path}: {}", response.text());
         Ok(())
     }
 }

@@ -18,7 +18,7 @@ use crate::destinations::destination;
 use crate::gateway::{self, Status, reservations};
 use crate::ingress::aliases::AliasMemo;
 use crate::ingress::class::Classes;
-use crate::ingress::facts::Facts;
+use crate::ingress::facts::HostIndex;
 use crate::ingress::hosts::HostMemo;
 use crate::ingress::ownership::{self, Owners};
 use crate::ingress::quota::{Quotas, Usage};
@@ -115,7 +115,7 @@ impl Compiler {
         let tcp_services = tcp::services(store, options, &mut report);
         let (mut sockets, statuses, routed) = self.gateways.compile(&tcp_services, context, &mut report);
         let owners = Owners::new(&ours, &routed, options, &mut report);
-        let facts = Facts::new(&ours, &owners, options);
+        let facts = HostIndex::new(&ours, &owners, options);
         let translated = translate(&mut self.ingresses, &ours, &facts, context, &mut report);
         let (canaries, ingresses): (Vec<_>, Vec<_>) =
             translated.into_iter().partition(|known| known.is_canary);
@@ -164,7 +164,7 @@ fn ours<'a>(store: &'a Store, options: &Options, report: &mut Report) -> Vec<(&'
 fn translate(
     memory: &mut HashMap<NamespacedName, Arc<Translated>>,
     ours: &[(&Arc<Ingress>, Dialect)],
-    facts: &Facts,
+    facts: &HostIndex,
     context: &mut Context,
     report: &mut Report,
 ) -> Vec<Arc<Translated>> {

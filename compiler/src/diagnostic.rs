@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 use std::hash::BuildHasher;
 
-use postern_core::spec::{Name, ObjectRef, Place, Rule};
+use postern_core::spec::{Name, ObjectRef, Rule, SourceLocation};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnostic {
@@ -12,7 +12,7 @@ pub struct Diagnostic {
     pub object: Option<ObjectRef>,
     pub field: Option<Field>,
     /// Known when the object came from a file.
-    pub place: Option<Place>,
+    pub place: Option<SourceLocation>,
     pub cause: String,
     pub fix: String,
     /// The Secret or ConfigMap that it would take, if the cause is that it is absent or kept from us.
@@ -209,7 +209,7 @@ impl Diagnostic {
         Self { lacks: object.map(Box::new), ..self }
     }
 
-    pub(crate) fn at(self, place: Option<Place>) -> Self {
+    pub(crate) fn at(self, place: Option<SourceLocation>) -> Self {
         Self { place, ..self }
     }
 }

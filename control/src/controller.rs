@@ -25,7 +25,7 @@ use crate::cluster::publish::{Candidacy, Publisher, View};
 use crate::feed::Feed;
 use crate::forgotten_config_map::Search;
 use crate::inspect::Question;
-use crate::{AddressSource, Inspector, Metrics, Publishing, Resignation, Source};
+use crate::{AddressSource, Inspector, Metrics, Publishing, Source, StepDownSender};
 
 pub type Reviewer = mpsc::Sender<(Resolution, oneshot::Sender<Vec<SocketAddr>>)>;
 
@@ -111,16 +111,16 @@ impl Controller {
     }
 
     /// Makes it stand for election, and write status and Events while it leads. Files get neither.
-    pub fn publish(&mut self, options: Publishing) -> Resignation {
+    pub fn publish(&mut self, options: Publishing) -> StepDownSender {
         let service =
             if let Some(AddressSource::Service(key)) = &options.addresses { Some(key) } else { None };
         self.search = Search::Operators {
             own: options.election.namespace.clone(),
             named: service.cloned().into_iter().collect(),
         };
-        let resignation;
-        (self.candidacy, resignation) = Candidacy::new(options);
-        resignation
+        let step_down_sender;
+        (self.candidacy, step_down_sender) = Candidacy::new(options);
+        step_down_sender
     }
 
     pub fn metrics(&self) -> Metrics {
@@ -271,10 +271,17 @@ impl<S: Sink> Live<S> {
         let nothing = Spec::default();
         let spec = self.spec.as_ref().unwrap_or(&nothing);
         match question {
-            Question::Listings(reply) => drop(reply.send(listings(spec, store))),
-            Question::Diagnostics(reply) => {
+            Question::Listings(response) => drop(response.send(listings(spec, store))),
+            Question::Diagnostics(response) => {
                 let now = Timestamp::now().as_second();
-                drop(reply.send(lint::live(&self.diagnostics, spec, &self.statuses, compiler, store, now)));
+                drop(response.send(lint::live(
+                    &self.diagnostics,
+                    spec,
+                    &self.statuses,
+                    compiler,
+                    store,
+                    now,
+                )));
             }
         }
     }

@@ -30,8 +30,8 @@ impl Inspector {
     }
 
     fn ask<T>(&self, question: fn(oneshot::Sender<T>) -> Question) -> Option<T> {
-        let (reply, answer) = oneshot::channel();
-        self.0.blocking_send(question(reply)).ok()?;
+        let (response, answer) = oneshot::channel();
+        self.0.blocking_send(question(response)).ok()?;
         answer.blocking_recv().ok()
     }
 }

@@ -15,7 +15,7 @@ mod source;
 
 mod cluster;
 
-pub use cluster::publish::{Address, AddressSource, Election, Publishing, Resignation};
+pub use cluster::publish::{Address, AddressSource, Election, Publishing, StepDownSender};
 pub use controller::{Controller, Error, Reviewer, Sink, load};
 pub use inspect::Inspector;
 pub use metrics::Metrics;

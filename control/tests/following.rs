@@ -22,7 +22,7 @@ use tokio::time::{sleep, timeout};
 use crate::world::SITE;
 use crate::world::{ingress, service, slice};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 struct Recorder(UnboundedSender<String>);
 
@@ -45,7 +45,7 @@ fn follow(path: &std::path::Path) -> (UnboundedReceiver<String>, Metrics) {
 }
 
 async fn next(calls: &mut UnboundedReceiver<String>) -> String {
-    timeout(PATIENCE, calls.recv()).await.unwrap().unwrap()
+    timeout(TIMEOUT, calls.recv()).await.unwrap().unwrap()
 }
 
 async fn gauge_reaches(metrics: &Metrics, name: &str, wanted: f64) {
@@ -61,7 +61,7 @@ async fn gauge_reaches(metrics: &Metrics, name: &str, wanted: f64) {
             sleep(Duration::from_millis(20)).await;
         }
     };
-    timeout(PATIENCE, reached).await.unwrap();
+    timeout(TIMEOUT, reached).await.unwrap();
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ pub use objects::{annotations, manifests, pem};
 pub use paths::{path, rewrite};
 pub use requests::{forwarded, host};
 pub use snippets::snippets;
-pub use wire::{chunks, proxy_header, reply, tap};
+pub use wire::{chunks, proxy_header, response, tap};
 
 /// An input with several parts has one on each line.
 fn lines(input: &[u8]) -> impl Iterator<Item = &[u8]> {

@@ -6,7 +6,7 @@ use compiler::annotations::{Annotation, Settings};
 use compiler::lint::check;
 use compiler::manifests::{Manifest, fill};
 use compiler::{Loaded, Options, Store, compile};
-use postern_core::routing::Atlas;
+use postern_core::routing::RouteTable;
 use postern_core::spec::{Certificate, CertificateError, HeaderRules, TrustRoots, is_reserved_header};
 
 /// Every annotation reads the input. A refusal changes nothing, and no value touches a framing header.
@@ -55,7 +55,7 @@ pub fn manifests(input: &[u8]) -> bool {
     assert_eq!(one, other);
     let spec = one.0;
     // The index would drop a host or a listener that came twice.
-    assert_eq!(Atlas::new(&spec).sites().count(), spec.hosts().count());
+    assert_eq!(RouteTable::new(&spec).sites().count(), spec.hosts().count());
     for route in spec.gateway_listeners().flat_map(|it| &it.hosts).flat_map(|host| &host.routes) {
         let own = route.targets().iter().filter_map(|target| target.filters.as_deref());
         let own = own.flat_map(|filters| [&filters.request_headers, &filters.response_headers]);

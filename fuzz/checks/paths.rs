@@ -6,7 +6,7 @@ use compiler::annotations::POSTERN;
 use compiler::manifests::{Manifest, fill};
 use compiler::{Options, Store, compile};
 use postern_core::request::{
-    Edge, NormalPath, Peer, Request, RequestTarget, has_dot_segment, other_readings,
+    ForwardingConfig, NormalPath, Peer, Request, RequestTarget, has_dot_segment, other_readings,
 };
 use postern_core::routing::Router;
 
@@ -44,7 +44,7 @@ pub fn rewrite(input: &[u8]) -> bool {
     let mut request = Request::new(
         head,
         Peer::new([192, 0, 2, 1].into(), false).into(),
-        &Edge::default(),
+        &ForwardingConfig::default(),
         &Default::default(),
     );
     request.target = RequestTarget::Raw(raw.to_vec().into());

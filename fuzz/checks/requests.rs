@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use http::{HeaderName, HeaderValue};
 use postern_core::policy::prepare_headers;
-use postern_core::request::{Edge, HostName, Peer, Request};
+use postern_core::request::{ForwardingConfig, HostName, Peer, Request};
 use postern_core::spec::{Action, ObjectRef, Origin, PathMatch, Reason, Route, Rule};
 
 use super::lines;
@@ -60,7 +60,8 @@ fn prepared(fields: &[u8], peer: IpAddr) -> Option<Request> {
         let (name, value) = line.split_at(line.iter().position(|byte| *byte == b':')?);
         builder = builder.header(HeaderName::from_bytes(name).ok()?, &value[1..]);
     }
-    let edge = Edge { trusted_proxies: vec!["10.0.0.0/8".parse().ok()?], ..Edge::default() };
+    let edge =
+        ForwardingConfig { trusted_proxies: vec!["10.0.0.0/8".parse().ok()?], ..ForwardingConfig::default() };
     let peer = Peer::new(peer, false).into();
     let mut request = Request::new(builder.body(()).ok()?.into_parts().0, peer, &edge, &Default::default());
     request.check().ok()?;

@@ -32,8 +32,9 @@ pub fn snippets(input: &[u8]) -> bool {
     let (origin, mut routes) = (route.origin.clone(), vec![Arc::new(route)]);
     _ = server.add_locations(&[(&server, origin)], &mut routes, Ranking::AsNginx, &Policies::default());
     assert_eq!(routes.iter().filter(|route| route.action == Action::Respond(Reason::NoService)).count(), 1);
-    for edit in
-        routes.iter().flat_map(|route| route.policies.request_edits.iter().chain(&route.policies.reply_edits))
+    for edit in routes
+        .iter()
+        .flat_map(|route| route.policies.request_edits.iter().chain(&route.policies.response_edits))
     {
         assert!(!is_reserved_header(&edit.name) && !edit.value.to_string().contains(['\r', '\n', '\0']));
     }

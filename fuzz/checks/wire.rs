@@ -4,7 +4,7 @@ use bytes::BytesMut;
 use http::{HeaderMap, Method};
 use postern_core::request::is_unusual_in_target;
 use postern_core::spec::is_reserved_header;
-use proxy::parsers::{Decoded, Decoder, HeadReader, HeadTap, parse_proxy_header};
+use proxy::parsers::{Decoded, Decoder, HeadReader, RawHeadCapture, parse_proxy_header};
 
 const STEPS: [usize; 2] = [1, 7];
 
@@ -25,7 +25,7 @@ pub fn proxy_header(input: &[u8]) -> bool {
 /// The tap changes only unusual bytes, only in the target, and can give the original back.
 pub fn tap(input: &[u8]) -> bool {
     let observe = |step: usize| {
-        let (mut tap, mut shown) = (HeadTap::default(), input.to_vec());
+        let (mut tap, mut shown) = (RawHeadCapture::default(), input.to_vec());
         shown.chunks_mut(step).for_each(|piece| tap.observe(piece));
         (tap, shown)
     };
@@ -45,14 +45,14 @@ pub fn tap(input: &[u8]) -> bool {
 }
 
 /// The client is told of one framing, the one that we use, and of nothing about the backend's connection.
-pub fn reply(input: &[u8]) -> bool {
+pub fn response(input: &[u8]) -> bool {
     let read = |step: usize| {
         let (mut reader, mut buffer) = (HeadReader::new(&Method::GET, None), BytesMut::new());
         let mut pieces = input.chunks(step);
         loop {
             buffer.extend_from_slice(pieces.next()?);
             if let Some(head) = reader.read(&mut buffer, &mut HeaderMap::new()).ok()? {
-                let (parts, rest) = (head.reply.into_parts().0, buffer.len() + pieces.flatten().count());
+                let (parts, rest) = (head.response.into_parts().0, buffer.len() + pieces.flatten().count());
                 return Some((parts.status, parts.headers, head.decoder, head.keep_alive, rest));
             }
         }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
-use postern_core::request::Edge;
+use postern_core::request::ForwardingConfig;
 
 use crate::telemetry::{AccessLogConfig, NginxIdentity};
 
@@ -17,7 +17,7 @@ pub struct Config {
     /// The process's other listening sockets, which must never be routed to.
     pub other_sockets: Vec<SocketAddr>,
     pub workers: NonZeroUsize,
-    pub edge: Edge,
+    pub edge: ForwardingConfig,
     /// Whether trusted proxies start each connection with a PROXY protocol header.
     pub proxy_protocol: bool,
     /// Whether backends may be on loopback. Only the operator's own files may say that they are.
@@ -39,7 +39,7 @@ pub struct Limits {
     pub handshakes: usize,
     /// For each HTTP/2 connection.
     pub streams: u32,
-    /// Requests that wait for one backend's reply.
+    /// Requests that wait for one backend's response.
     pub backend_requests: usize,
     /// For all request bodies on disk together.
     pub spool_bytes: u64,

@@ -18,7 +18,7 @@ pub use crate::downstream::{Addresses, Proxy, StartError, listen};
 #[doc(hidden)]
 pub mod parsers {
     pub use crate::downstream::proxy_protocol::parse as parse_proxy_header;
-    pub use crate::downstream::raw_head::HeadTap;
+    pub use crate::downstream::raw_head::RawHeadCapture;
     pub use crate::upstream::http1::decode::{Decoded, Decoder};
     pub use crate::upstream::http1::head::HeadReader;
 }

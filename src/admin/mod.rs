@@ -22,7 +22,7 @@ use tokio::sync::Mutex;
 
 use self::guard::Ends;
 pub use self::guard::Guard;
-use self::port::{Figures, Reply, reply, text};
+use self::port::{Figures, Response, response, text};
 pub use self::scrapes::Scrapes;
 use crate::logging::Log;
 
@@ -58,7 +58,7 @@ impl Admin {
         port::serve(listener, move |request, ends| self.clone().answer(request, ends)).await;
     }
 
-    async fn answer(self: Arc<Self>, request: Request<Incoming>, ends: Ends) -> Reply {
+    async fn answer(self: Arc<Self>, request: Request<Incoming>, ends: Ends) -> Response {
         match request.uri().path() {
             "/healthz" => text(StatusCode::OK, "ok\n"),
             "/readyz" => self.readiness(),
@@ -70,7 +70,7 @@ impl Admin {
         }
     }
 
-    async fn reveal(&self, uri: http::Uri) -> Reply {
+    async fn reveal(&self, uri: http::Uri) -> Response {
         let turn = self.turn.clone().lock_owned().await;
         let (proxy, inspector) = (self.proxy.clone(), self.inspector.clone());
         let made = tokio::task::spawn_blocking(move || {
@@ -83,7 +83,7 @@ impl Admin {
             .unwrap_or_else(|| text(StatusCode::SERVICE_UNAVAILABLE, "the controller did not answer\n"))
     }
 
-    fn readiness(&self) -> Reply {
+    fn readiness(&self) -> Response {
         match self.proxy.version() {
             _ if self.leaving.load(Ordering::Relaxed) => text(StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
             0 => text(StatusCode::SERVICE_UNAVAILABLE, "waiting for the first complete table\n"),

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{ALLOW, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http::{HeaderValue, Method, Request, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
@@ -24,10 +24,10 @@ use super::guard::Ends;
 use crate::logging::Log;
 
 const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
-/// Each connection carries one request, so this bounds a client that never reads its reply.
+/// Each connection carries one request, so this bounds a client that never reads its response.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub type Reply = Response<Full<Bytes>>;
+pub type Response = http::Response<Full<Bytes>>;
 
 /// Every metric but the proxy's.
 pub struct Figures {
@@ -37,7 +37,7 @@ pub struct Figures {
 }
 
 /// `answer` gets only GET and HEAD.
-pub async fn serve<F: Future<Output = Reply> + Send>(
+pub async fn serve<F: Future<Output = Response> + Send>(
     listener: TcpListener,
     answer: impl Fn(Request<Incoming>, Ends) -> F + Send + Sync + 'static,
 ) {
@@ -78,7 +78,7 @@ pub async fn serve<F: Future<Output = Reply> + Send>(
     }
 }
 
-async fn exchange<F: Future<Output = Reply>>(stream: TcpStream, answer: impl Fn(Request<Incoming>) -> F) {
+async fn exchange<F: Future<Output = Response>>(stream: TcpStream, answer: impl Fn(Request<Incoming>) -> F) {
     let service = service_fn(|request: Request<Incoming>| async {
         let reads = matches!(*request.method(), Method::GET | Method::HEAD);
         Ok::<_, Infallible>(if reads { answer(request).await } else { read_only() })
@@ -125,20 +125,20 @@ pub fn collectors(
     Ok((all, log_dropped))
 }
 
-pub fn text(status: StatusCode, body: impl Into<Bytes>) -> Reply {
-    reply(status, "text/plain; charset=utf-8", body)
+pub fn text(status: StatusCode, body: impl Into<Bytes>) -> Response {
+    response(status, "text/plain; charset=utf-8", body)
 }
 
-pub fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Reply {
-    let mut reply = Response::new(Full::new(body.into()));
-    *reply.status_mut() = status;
-    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    reply.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    reply
+pub fn response(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
 }
 
-fn read_only() -> Reply {
-    let mut reply = text(StatusCode::METHOD_NOT_ALLOWED, "the admin port is read-only\n");
-    reply.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
-    reply
+fn read_only() -> Response {
+    let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "the admin port is read-only\n");
+    response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+    response
 }

@@ -5,15 +5,15 @@ use http::{HeaderValue, StatusCode, Uri};
 use tools::explain::Question;
 
 use super::live::Live;
-use super::{Reply, page, reply, text};
+use super::{Response, page, response, text};
 
 /// `None` once the controller has stopped.
-pub fn answer(live: &Live, uri: &Uri) -> Option<Reply> {
+pub fn answer(live: &Live, uri: &Uri) -> Option<Response> {
     let query = uri.query().unwrap_or_default();
     let mut answer = match uri.path() {
-        "/" => reply(StatusCode::OK, "text/html; charset=utf-8", page::render(live, query)?),
-        "/page.css" => reply(StatusCode::OK, "text/css; charset=utf-8", page::STYLE),
-        "/icon.svg" => reply(StatusCode::OK, "image/svg+xml", page::ICON),
+        "/" => response(StatusCode::OK, "text/html; charset=utf-8", page::render(live, query)?),
+        "/page.css" => response(StatusCode::OK, "text/css; charset=utf-8", page::STYLE),
+        "/icon.svg" => response(StatusCode::OK, "image/svg+xml", page::ICON),
         // These may say why there is no table.
         "/api/diagnostics" => json(&live.diagnostics()?),
         "/api/routes" | "/api/backends" | "/api/certificates" | "/api/explain" if live.version == 0 => {
@@ -39,13 +39,13 @@ pub fn answer(live: &Live, uri: &Uri) -> Option<Reply> {
     Some(answer)
 }
 
-fn refuse(cause: String) -> Reply {
+fn refuse(cause: String) -> Response {
     text(StatusCode::BAD_REQUEST, cause + "\n")
 }
 
-fn json(value: &impl serde::Serialize) -> Reply {
+fn json(value: &impl serde::Serialize) -> Response {
     match serde_json::to_vec(value) {
-        Ok(body) => reply(StatusCode::OK, "application/json", body),
+        Ok(body) => response(StatusCode::OK, "application/json", body),
         Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
     }
 }

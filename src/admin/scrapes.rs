@@ -9,7 +9,7 @@ use prometheus::TextEncoder;
 use prometheus::proto::MetricFamily;
 use tokio::sync::Mutex;
 
-use super::port::{Reply, reply, text};
+use super::port::{Response, response, text};
 use crate::memory;
 
 #[derive(Clone)]
@@ -31,9 +31,9 @@ impl Scrapes {
         Self { gather: Arc::new(gather), last: Arc::default() }
     }
 
-    pub async fn answer(&self) -> Reply {
+    pub async fn answer(&self) -> Response {
         match self.page().await {
-            Ok(page) => reply(StatusCode::OK, prometheus::TEXT_FORMAT, Bytes::from_owner(Page(page))),
+            Ok(page) => response(StatusCode::OK, prometheus::TEXT_FORMAT, Bytes::from_owner(Page(page))),
             Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
         }
     }
@@ -76,7 +76,7 @@ mod tests {
         let (release, released) = mpsc::channel::<()>();
         let released = std::sync::Mutex::new(released);
         let scrapes = Scrapes::new(move || {
-            let _ = released.lock().unwrap().recv_timeout(testkit::PATIENCE);
+            let _ = released.lock().unwrap().recv_timeout(testkit::TIMEOUT);
             Vec::new()
         });
         let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();

@@ -34,7 +34,7 @@ pub struct LimitFlags {
     #[arg(long, env = "POSTERN_MAX_STREAMS", value_name = "N", default_value = "100")]
     max_streams: NonZeroU16,
 
-    /// The most requests that may wait for one backend's reply [default: half of --max-connections, from 1024 to 16384]
+    /// The most requests that may wait for one backend's response [default: half of --max-connections, from 1024 to 16384]
     #[arg(long, env = "POSTERN_MAX_BACKEND_REQUESTS", value_name = "N")]
     max_backend_requests: Option<NonZeroUsize>,
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, ValueEnum};
 use ipnet::IpNet;
-use postern_core::request::{Edge, PublicPorts};
+use postern_core::request::{ForwardingConfig, PublicPorts};
 use proxy::config::Config;
 use proxy::telemetry::{AccessLogConfig, Field, LogFormat, NginxIdentity};
 
@@ -138,7 +138,7 @@ struct AccessLogFlags {
     #[arg(long, env = "POSTERN_ACCESS_LOG_FIELDS", value_name = "FIELD,...", value_delimiter = ',')]
     access_log_fields: Vec<Field>,
 
-    /// Log only statuses from 400 up, and replies that were cut short
+    /// Log only statuses from 400 up, and responses that were cut short
     #[arg(long, env = "POSTERN_ACCESS_LOG_ERRORS_ONLY")]
     access_log_errors_only: bool,
 }
@@ -183,8 +183,8 @@ impl ServeFlags {
 }
 
 impl EdgeFlags {
-    pub fn edge(&self) -> Edge {
-        Edge { trusted_proxies: self.trusted_proxies.clone(), ports: self.ports.public() }
+    pub fn edge(&self) -> ForwardingConfig {
+        ForwardingConfig { trusted_proxies: self.trusted_proxies.clone(), ports: self.ports.public() }
     }
 }
 

@@ -123,7 +123,7 @@ pub async fn run(flags: BridgeFlags, log: &Log) -> anyhow::Result<ExitCode> {
     }
     let socket = proxy::listen(flags.admin_addr)?;
     tracing::info!(admin = %socket.local_addr()?, "postern {} starting as a bridge", env!("CARGO_PKG_VERSION"));
-    let (bridge, resignation) = Bridge::new(flags.cluster.cluster(), flags.setup(config));
+    let (bridge, step_down_sender) = Bridge::new(flags.cluster.cluster(), flags.setup(config));
     let figures = Figures::new(bridge.metrics(), log.clone())?;
     spawn_admin(socket, bridge.metrics(), Scrapes::new(move || figures.gather()))?;
     tokio::spawn(memory::keep_giving_back());
@@ -132,7 +132,7 @@ pub async fn run(flags: BridgeFlags, log: &Log) -> anyhow::Result<ExitCode> {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
-        resignation.submit().await;
+        step_down_sender.submit().await;
     };
     tokio::select! {
         outcome = bridge.run() => outcome?,
@@ -182,7 +182,7 @@ fn spawn_admin(
     std::thread::Builder::new().name("admin".to_owned()).spawn(move || runtime.block_on(serving)).map(drop)
 }
 
-async fn answer(uri: Uri, metrics: BridgeMetrics, scrapes: Scrapes) -> port::Reply {
+async fn answer(uri: Uri, metrics: BridgeMetrics, scrapes: Scrapes) -> port::Response {
     match uri.path() {
         "/healthz" => text(StatusCode::OK, "ok\n"),
         "/readyz" if metrics.is_ready() => text(StatusCode::OK, "ready\n"),

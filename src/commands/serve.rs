@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use compiler::Options;
-use control::{Controller, Resignation, Source};
+use control::{Controller, Source, StepDownSender};
 use postern_core::request::PublicPorts;
 use postern_core::spec::{BackendId, Destination, Spec};
 use proxy::Proxy;
@@ -32,7 +32,7 @@ pub struct Server {
     admin: Arc<Admin>,
     /// Closes without a value if the control thread panics.
     control_ended: oneshot::Receiver<anyhow::Error>,
-    resignation: Resignation,
+    step_down_sender: StepDownSender,
     terminate: Signal,
     interrupt: Signal,
     drain_delay: Duration,
@@ -65,7 +65,7 @@ impl Server {
         options.gateways.reserved =
             bound.secure_http.iter().chain([&admin_address]).map(SocketAddr::port).collect();
         let mut controller = Controller::new(source, options);
-        let resignation = controller.publish(flags.publish.publishing());
+        let step_down_sender = controller.publish(flags.publish.publishing());
         let admin = Arc::new(Admin::new(proxy.clone(), &controller, log.clone(), flags.admin.clone())?);
         tokio::spawn(memory::keep_giving_back());
         tokio::spawn(admin.clone().serve(admin_socket));
@@ -76,7 +76,7 @@ impl Server {
             proxy,
             admin,
             admin_address,
-            resignation,
+            step_down_sender,
             terminate,
             interrupt,
         })
@@ -98,7 +98,7 @@ impl Server {
             self.proxy.drain(self.drain_timeout).await
         };
         tokio::select! {
-            (left, ()) = async { tokio::join!(drain, self.resignation.submit()) } => match left {
+            (left, ()) = async { tokio::join!(drain, self.step_down_sender.submit()) } => match left {
                 0 => tracing::info!("drained"),
                 left => tracing::warn!("closing {left} connections that outlasted --drain-timeout"),
             },

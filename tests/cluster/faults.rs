@@ -39,8 +39,8 @@ async fn it_is_unready_until_every_kind_and_secret_is_in(cluster: Cluster) {
 
         relay.heal();
         proxy.ready().await;
-        let reply = proxy.get("https://a.test/").await;
-        assert_eq!((&*reply.outcome(), reply.shows(&certificate)), ("app", true), "after {late}");
+        let response = proxy.get("https://a.test/").await;
+        assert_eq!((&*response.outcome(), response.shows(&certificate)), ("app", true), "after {late}");
     }
 }
 

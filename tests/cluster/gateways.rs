@@ -226,12 +226,12 @@ async fn expect_apart(replica: &Proxy, services: &[Value; 2]) {
         assert_eq!(items(&service["spec"]["ports"]).count(), count);
         for port in items(&service["spec"]["ports"]) {
             let ours = SocketAddr::new(replica.http.ip(), port["targetPort"].as_u64().unwrap() as u16);
-            let reply = eventually("the port to open", async || {
+            let response = eventually("the port to open", async || {
                 Request::new(ours, "GET", "http://a.test/").try_send().await.ok()
             })
             .await;
             assert_eq!(
-                (&*reply.outcome(), reply.echo().header("x-forwarded-port")),
+                (&*response.outcome(), response.echo().header("x-forwarded-port")),
                 (backend, Some(&*port["port"].to_string()))
             );
         }

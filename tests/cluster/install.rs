@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use testkit::{Cluster, Node, Process, Reply, Value, json, until};
+use testkit::{Cluster, Node, Process, Response, Value, json, until};
 
 use crate::release::{CHART, Release, items, run};
 
@@ -189,7 +189,7 @@ async fn the_plain_manifests_apply(cluster: Cluster) {
     cluster.kubectl(&format!("apply --warnings-as-errors --server-side -f {DEPLOY}/postern.yaml"), ()).await;
 }
 
-async fn admit(release: &Release) -> Reply {
+async fn admit(release: &Release) -> Response {
     let pods = format!("/api/v1/namespaces/{}/pods?dryRun=All", release.name);
     let request = release.cluster.api.request("POST", &pods).header("content-type", "application/json");
     request.body(release.pod("trial").await.to_string()).await

@@ -24,8 +24,8 @@ async fn kubectl_apply_is_soon_served_over_http_and_https(cluster: Cluster) {
 
     cluster.kubectl("apply --validate=false -f objects.yaml", &objects).await;
     proxy.expect_soon("http://a.test/ -> app").await;
-    let reply = proxy.get("https://a.test/").h2().await;
-    assert_eq!((&*reply.outcome(), reply.shows(&certificate)), ("app", true));
+    let response = proxy.get("https://a.test/").h2().await;
+    assert_eq!((&*response.outcome(), response.shows(&certificate)), ("app", true));
 
     // What kubectl prints is a manifest too.
     let dump = testkit::tempdir().unwrap();

@@ -40,9 +40,9 @@ async fn only_a_trusted_balancer_can_say_that_a_request_was_https() {
 #[tokio::test]
 async fn behind_a_trusted_balancer_the_client_is_the_last_stranger_in_the_chain() {
     let proxy = postern().flags("--trusted-proxies 127.0.0.0/8,10.0.0.0/8").serve(site()).await;
-    let reply =
+    let response =
         proxy.get("http://a.test/").header("x-forwarded-for", "198.51.100.1, 192.0.2.7, 10.0.0.1").await;
-    assert_eq!(reply.echo().header("x-real-ip"), Some("192.0.2.7"));
+    assert_eq!(response.echo().header("x-real-ip"), Some("192.0.2.7"));
     assert_eq!(proxy.access("/").await["client"], "192.0.2.7");
 }
 
@@ -83,11 +83,11 @@ async fn large_headers_and_bodies_pass_by_default() {
     let proxy = postern().serve(site()).await;
     let (cookie, set_cookie) = ("c".repeat(16_000), "s".repeat(32_000));
     proxy.backend("app").behave(|app| app.headers.push(("set-cookie".into(), set_cookie.clone())));
-    let reply =
+    let response =
         proxy.request("PUT", "http://a.test/").header("cookie", &cookie).body(vec![0; 20_000_000]).await;
-    let echo = reply.echo();
+    let echo = response.echo();
     assert_eq!((echo.header("cookie"), echo.body_bytes), (Some(&*cookie), 20_000_000));
-    assert_eq!(reply.header("set-cookie"), Some(&*set_cookie));
+    assert_eq!(response.header("set-cookie"), Some(&*set_cookie));
 }
 
 #[tokio::test]

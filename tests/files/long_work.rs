@@ -94,9 +94,9 @@ async fn compression_holds_up_no_other_host_and_its_slices_make_the_whole_body()
 
     let text = letters(40_000);
     proxy.backend("app").behave(|behaviour| behaviour.body = Some(text.clone().into()));
-    for reply in join_all([download.clone(), download.clone().h2()].map(IntoFuture::into_future)).await {
+    for response in join_all([download.clone(), download.clone().h2()].map(IntoFuture::into_future)).await {
         let mut unpacked = String::new();
-        GzDecoder::new(&*reply.body).read_to_string(&mut unpacked).unwrap();
+        GzDecoder::new(&*response.body).read_to_string(&mut unpacked).unwrap();
         assert!(unpacked == text);
     }
 

@@ -100,15 +100,15 @@ async fn the_access_log_names_the_route_and_the_endpoint() {
     let proxy = postern().serve(ingress("site").host("a.test", ["Prefix /api -> app"])).await;
     let agent = r#"quote" backslash\ {"json":1}"#;
     let request = proxy.request("POST", "https://a.test/api/x?y=1").h2().body("12345");
-    let reply = request.header("user-agent", agent).header("authorization", "Bearer hunter2").await;
+    let response = request.header("user-agent", agent).header("authorization", "Bearer hunter2").await;
     let line = proxy.access("/api/x?y=1").await;
     let expected = json!({
         "client": "127.0.0.1", "method": "POST", "scheme": "https", "host": "a.test",
         "status": 200, "reason": null, "attempts": 1, "user_agent": agent,
         "namespace": "shop", "ingress": "site", "route": "/api", "service": "app",
         "endpoint": proxy.backend("app").address,
-        "request_bytes": 5, "response_bytes": reply.body.len(),
-        "request_id": reply.echo().header("x-request-id").unwrap(),
+        "request_bytes": 5, "response_bytes": response.body.len(),
+        "request_id": response.echo().header("x-request-id").unwrap(),
     });
     for (field, value) in expected.as_object().unwrap() {
         assert_eq!(line.get(field), Some(value), "{field} in {line}");

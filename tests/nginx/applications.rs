@@ -53,8 +53,8 @@ async fn argo_cd_gets_its_own_tls_and_grpc_with_a_port_in_the_host() {
     let server = Backend::start_tls("argocd-server", &own);
     let objects = (manifests::argo_cd(), &server);
     let proxy = dialect().flags("--enable-ssl-passthrough").serve(&objects).await;
-    let reply = proxy.get("https://argocd.test:443/api/v1/repositories/a%2Fb").h2().await;
-    assert!(reply.shows(&own) && reply.outcome() == "argocd-server");
+    let response = proxy.get("https://argocd.test:443/api/v1/repositories/a%2Fb").h2().await;
+    assert!(response.shows(&own) && response.outcome() == "argocd-server");
     expect(&proxy, &["http://argocd.test/login -> 308 https://argocd.test/login"]).await;
 
     let call = proxy.request("POST", "https://grpc.argocd.test:443/version.VersionService/Version").h2();
@@ -142,8 +142,8 @@ async fn gitlab_takes_pushes_and_streams_its_registrys_layers() {
         let mut raw = proxy.get(&format!("https://{host}/")).raw().await.unwrap();
         raw.send(format!("PATCH /v2/ HTTP/1.1\r\nHost: {host}\r\nTransfer-Encoding: chunked\r\n\r\n")).await;
         raw.send("2\r\nab\r\n0\r\n\r\n").await;
-        let reply = raw.read_until("\"body_bytes\":2").await;
-        assert!(reply.contains(framing), "{reply}");
+        let response = raw.read_until("\"body_bytes\":2").await;
+        assert!(response.contains(framing), "{response}");
     }
 }
 
@@ -257,10 +257,10 @@ async fn nextcloud_keeps_its_discovery_urls_and_hides_its_files() {
     expect_upload(&proxy, "http://nextcloud.test", "/remote.php/dav/files/kim/a%20b", "nextcloud").await;
 
     let request = proxy.request("PROPFIND", "http://nextcloud.test/remote.php/dav");
-    let reply = request.header("x-echo-header", "x-powered-by: PHP").await;
-    assert_eq!((&*reply.echo().method, reply.header("x-powered-by")), ("PROPFIND", None));
-    assert_eq!(reply.header("access-control-allow-headers"), Some("X-Forwarded-For"));
-    assert!(reply.header("set-cookie").unwrap().starts_with("INGRESSCOOKIE="));
+    let response = request.header("x-echo-header", "x-powered-by: PHP").await;
+    assert_eq!((&*response.echo().method, response.header("x-powered-by")), ("PROPFIND", None));
+    assert_eq!(response.header("access-control-allow-headers"), Some("X-Forwarded-For"));
+    assert!(response.header("set-cookie").unwrap().starts_with("INGRESSCOOKIE="));
 }
 
 #[tokio::test]
@@ -278,9 +278,9 @@ async fn oauth2_proxy_guards_the_host_that_it_is_served_on() {
 
     let cookie = format!("_oauth2_proxy={}", "a".repeat(16 << 10));
     answer_with(auth, 202, &[("x-auth-request-email", "kim@a.test"), ("set-cookie", &cookie)]);
-    let reply = proxy.get("https://oauth.test/a").header("cookie", &cookie).await;
-    assert_eq!(reply.echo().header("x-auth-request-email"), Some("kim@a.test"));
-    assert_eq!(reply.header("set-cookie"), Some(&*cookie));
+    let response = proxy.get("https://oauth.test/a").header("cookie", &cookie).await;
+    assert_eq!(response.echo().header("x-auth-request-email"), Some("kim@a.test"));
+    assert_eq!(response.header("set-cookie"), Some(&*cookie));
 }
 
 #[tokio::test]

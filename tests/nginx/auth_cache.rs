@@ -2,7 +2,7 @@
 
 use testkit::until;
 
-use crate::external_auth::{auth_service, reply_with};
+use crate::external_auth::{auth_service, response_with};
 use crate::{dialect, route, site};
 
 const KEY: (&str, &str) = ("auth-cache-key", "$http_authorization");
@@ -31,7 +31,7 @@ async fn the_service_can_forbid_or_shorten_the_keeping_of_a_verdict() {
     ];
     for (token, (host, name, value, after_revoking)) in cases.into_iter().enumerate() {
         let request = proxy.get(&format!("http://{host}.test/")).header("authorization", token);
-        reply_with(&auth, &[(name, value)]);
+        response_with(&auth, &[(name, value)]);
         for (verdict, outcome) in [(200, "app"), (401, after_revoking)] {
             auth.behave(|behaviour| behaviour.status = Some(verdict));
             assert_eq!(request.clone().await.outcome(), outcome, "{name}: {value} at {host}");
@@ -39,7 +39,7 @@ async fn the_service_can_forbid_or_shorten_the_keeping_of_a_verdict() {
     }
 
     let request = proxy.get("http://a.test/").header("authorization", "brief");
-    reply_with(&auth, &[("cache-control", "max-age=1")]);
+    response_with(&auth, &[("cache-control", "max-age=1")]);
     auth.behave(|behaviour| behaviour.status = Some(200));
     assert_eq!(request.clone().await.outcome(), "app");
     auth.behave(|behaviour| behaviour.status = Some(401));
@@ -50,7 +50,7 @@ async fn the_service_can_forbid_or_shorten_the_keeping_of_a_verdict() {
 async fn a_verdict_that_varies_is_kept_for_each_value_of_its_headers() {
     let (auth, url) = auth_service();
     let proxy = dialect().serve(site("a", &[("auth-url", &url), KEY])).await;
-    reply_with(&auth, &[("vary", "Cookie, X-Original-URL")]);
+    response_with(&auth, &[("vary", "Cookie, X-Original-URL")]);
     for (verdict, path, cookie, outcome, asked) in [
         (200, "/", "ann", "app", 1),
         (401, "/", "ann", "app", 1),
@@ -59,8 +59,8 @@ async fn a_verdict_that_varies_is_kept_for_each_value_of_its_headers() {
         (401, "/", "ann", "app", 3),
     ] {
         auth.behave(|behaviour| behaviour.status = Some(verdict));
-        let reply = proxy.get(&format!("http://a.test{path}")).header("cookie", cookie).await;
-        assert_eq!((&*reply.outcome(), auth.requests().len()), (outcome, asked), "{cookie} at {path}");
+        let response = proxy.get(&format!("http://a.test{path}")).header("cookie", cookie).await;
+        assert_eq!((&*response.outcome(), auth.requests().len()), (outcome, asked), "{cookie} at {path}");
     }
 }
 

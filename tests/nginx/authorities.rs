@@ -40,8 +40,8 @@ async fn a_client_needs_a_chain_to_a_root_and_a_current_list_from_each_issuer() 
     let proxy = dialect().serve(&objects).await;
     let found = check(&objects, "");
     for (name, _, _, outcome, advice) in cases {
-        let reply = proxy.get(&format!("https://{name}.test/")).client_certificate(&ann).await;
-        assert_eq!(reply.outcome(), outcome, "{name}");
+        let response = proxy.get(&format!("https://{name}.test/")).client_certificate(&ann).await;
+        assert_eq!(response.outcome(), outcome, "{name}");
         let about = |line: &&String| {
             line.starts_with(&format!("Ingress shop/{name}:")) && line.contains("[unusable_")
         };

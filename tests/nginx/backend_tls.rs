@@ -94,16 +94,16 @@ async fn passthrough_needs_its_flag_and_the_exact_name() {
     let vault = Backend::start_tls("vault", &own);
     let objects =
         (route("a", "vault", &[("ssl-passthrough", "true"), HTTPS]), route("b", "app", &[]), &vault);
-    let reply = dialect().serve(&objects).await.get("https://a.test/").await;
-    assert_eq!((&*reply.outcome(), reply.shows(&own)), ("vault", false));
+    let response = dialect().serve(&objects).await.get("https://a.test/").await;
+    assert_eq!((&*response.outcome(), response.shows(&own)), ("vault", false));
 
     let proxy = dialect().flags("--enable-ssl-passthrough").serve(&objects).await;
     let fragmented = Request::new(fragmenting_relay(proxy.https).await, "GET", "https://a.test/");
     for request in [proxy.get("https://a.test/"), proxy.get("https://b.test/").sni("A.test").h2(), fragmented]
     {
-        let reply = request.await;
+        let response = request.await;
         assert_eq!(
-            (&*reply.outcome(), reply.shows(&own), reply.echo().header("x-real-ip")),
+            (&*response.outcome(), response.shows(&own), response.echo().header("x-real-ip")),
             ("vault", true, None)
         );
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use md5::{Digest, Md5};
-use testkit::{Backend, Reply, Request};
+use testkit::{Backend, Request, Response};
 
 use crate::{annotated, dialect, pods, pool, postern, route};
 
@@ -125,10 +125,10 @@ async fn annotations_set_the_cookies_attributes() {
     ];
     let dated = route("dated", "dated", &[COOKIE, ("session-cookie-expires", "315576000")]);
     let proxy = dialect().serve((route("a", "a", &tuned), dated)).await;
-    let reply = proxy.get("http://a.test/").header("user-agent", "Mozilla/5.0 Chrome/120.0").await;
-    assert!(cookie(&reply).starts_with("route="));
+    let response = proxy.get("http://a.test/").header("user-agent", "Mozilla/5.0 Chrome/120.0").await;
+    assert!(cookie(&response).starts_with("route="));
     assert_eq!(
-        attributes(&reply),
+        attributes(&response),
         ["domain=a.test", "httponly", "max-age=3600", "path=/shop", "samesite=none", "secure"]
     );
     let old_browser =
@@ -138,10 +138,10 @@ async fn annotations_set_the_cookies_attributes() {
         ["domain=a.test", "httponly", "max-age=3600", "path=/shop", "secure"]
     );
 
-    let reply = proxy.get("http://dated.test/").await;
+    let response = proxy.get("http://dated.test/").await;
     let year = |date: &str| date.split([' ', '-']).nth(3).unwrap().parse::<u32>().unwrap() % 100;
-    let expiry = attributes(&reply).remove(0);
-    let years = year(expiry.strip_prefix("expires=").unwrap()) - year(reply.header("date").unwrap());
+    let expiry = attributes(&response).remove(0);
+    let years = year(expiry.strip_prefix("expires=").unwrap()) - year(response.header("date").unwrap());
     assert!((9..=11).contains(&years), "{expiry}");
 }
 
@@ -158,8 +158,8 @@ async fn a_persistent_session_from_ingress_nginx_keeps_its_pod_as_others_arrive(
     };
     let mut sessions: Vec<_> = pods[..2].iter().map(|pod| (issued(pod), pod.name().to_owned())).collect();
     for _ in 0..10 {
-        let reply = proxy.get("http://a.test/").await;
-        sessions.push((cookie(&reply).to_owned(), reply.outcome()));
+        let response = proxy.get("http://a.test/").await;
+        sessions.push((cookie(&response).to_owned(), response.outcome()));
     }
     proxy.apply((&site, pool("app", &pods))).await;
     for (cookie, pod) in sessions {
@@ -197,11 +197,11 @@ pub async fn reached(request: Request, times: usize) -> Vec<String> {
 }
 
 /// `name=value`, as a browser sends it back.
-pub fn cookie(reply: &Reply) -> &str {
-    reply.header("set-cookie").expect("a cookie").split(';').next().unwrap()
+pub fn cookie(response: &Response) -> &str {
+    response.header("set-cookie").expect("a cookie").split(';').next().unwrap()
 }
 
-fn attributes(reply: &Reply) -> Vec<String> {
-    let parts = reply.header("set-cookie").expect("a cookie").split("; ").skip(1);
+fn attributes(response: &Response) -> Vec<String> {
+    let parts = response.header("set-cookie").expect("a cookie").split("; ").skip(1);
     BTreeSet::from_iter(parts.map(str::to_lowercase)).into_iter().collect()
 }

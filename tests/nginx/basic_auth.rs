@@ -36,8 +36,8 @@ async fn every_usual_hash_admits_its_password_and_no_other() {
     let proxy = dialect().serve((site("a", &BASIC), users)).await;
     for (number, hash) in hashes.iter().enumerate() {
         for (password, outcome) in [(PASSWORD, "app"), ("s3:cr", "401"), ("", "401"), (PASSWORD, "app")] {
-            let reply = signed_in(proxy.get("http://a.test/"), &format!("user{number}:{password}")).await;
-            assert_eq!(reply.outcome(), outcome, "{password:?} against {hash}");
+            let response = signed_in(proxy.get("http://a.test/"), &format!("user{number}:{password}")).await;
+            assert_eq!(response.outcome(), outcome, "{password:?} against {hash}");
         }
     }
 }
@@ -66,9 +66,9 @@ async fn the_challenge_names_the_realm_and_a_changed_secret_ends_the_old_passwor
             request.clone().header("authorization", "Bearer YW5uOmZpcnN0"),
             signed_in(request.clone(), "bob:first"),
         ] {
-            let reply = refused.await;
+            let response = refused.await;
             assert_eq!(
-                (reply.status, reply.header("www-authenticate")),
+                (response.status, response.header("www-authenticate")),
                 (401, Some(r#"Basic realm="Staff only""#))
             );
         }
@@ -108,9 +108,9 @@ async fn satisfy_chooses_between_all_and_any_of_the_access_rules() {
     ] {
         auth.behave(|behaviour| behaviour.status = Some(verdict));
         for (url, status) in [("http://all.test/", all), ("http://any.test/", any)] {
-            let reply =
+            let response =
                 signed_in(proxy.get(url).header("x-forwarded-for", client), &format!("ann:{password}")).await;
-            assert_eq!(reply.status, status, "{url} from {client} with {password} and {verdict}");
+            assert_eq!(response.status, status, "{url} from {client} with {password} and {verdict}");
         }
     }
 }

@@ -103,11 +103,11 @@ async fn a_session_stays_on_its_side_of_the_split_unless_the_behaviour_is_legacy
     let proxy = dialect().serve(pairs).await;
     let get = |name, choice| proxy.get(&format!("http://{name}.test/")).header("x-canary", choice);
     for (first, then, side) in [("always", "never", "sticky-canary"), ("never", "always", "sticky")] {
-        let reply = get("sticky", first).await;
-        assert_eq!(reached(get("sticky", then).header("cookie", cookie(&reply)), 3).await, [side]);
+        let response = get("sticky", first).await;
+        assert_eq!(reached(get("sticky", then).header("cookie", cookie(&response)), 3).await, [side]);
     }
-    let reply = get("legacy", "always").await;
-    assert_eq!((&*reply.outcome(), reply.header("set-cookie")), ("legacy-canary", None));
+    let response = get("legacy", "always").await;
+    assert_eq!((&*response.outcome(), response.header("set-cookie")), ("legacy-canary", None));
 }
 
 /// `NAME.test` to the Service `NAME`, with a canary on `NAME-canary`.

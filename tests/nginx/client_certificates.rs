@@ -37,12 +37,12 @@ async fn each_mode_judges_a_good_a_foreign_and_no_certificate_in_both_dialects()
             let requests =
                 [bare.clone().client_certificate(&ann), bare.clone().client_certificate(&foreign), bare];
             for (request, expected) in requests.into_iter().zip(expected) {
-                let reply = request.await;
-                if reply.status != 200 {
-                    assert_eq!(reply.outcome(), expected, "{name}");
+                let response = request.await;
+                if response.status != 200 {
+                    assert_eq!(response.outcome(), expected, "{name}");
                     continue;
                 }
-                let echo = reply.echo();
+                let echo = response.echo();
                 let verdict = echo.header("ssl-client-verify").unwrap_or("NONE");
                 assert_eq!(verdict.split(':').next(), Some(expected), "{name}");
                 let names =
@@ -95,8 +95,8 @@ async fn depth_revocation_the_subject_and_the_error_page_apply() {
             );
         }
     }
-    let reply = proxy.get("https://paged.test/").await;
-    assert_eq!((reply.status, reply.header("location")), (302, Some("https://help.test/certificates")));
+    let response = proxy.get("https://paged.test/").await;
+    assert_eq!((response.status, response.header("location")), (302, Some("https://help.test/certificates")));
 
     let echo = get("passing", &ann).await.echo();
     let escapes = [("%20", " "), ("%0A", "\n"), ("%2B", "+"), ("%2F", "/"), ("%3D", "=")];

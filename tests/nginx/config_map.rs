@@ -6,7 +6,7 @@ use flate2::read::GzDecoder;
 use http_body_util::BodyExt;
 use testkit::{Bare, Raw, TLS12, config_map, ingress};
 
-use crate::external_auth::{auth_service, reply_with};
+use crate::external_auth::{auth_service, response_with};
 use crate::{configured, route, settings, site};
 
 #[tokio::test]
@@ -58,7 +58,7 @@ async fn it_blocks_clients_and_sets_statuses_hsts_and_tls_versions() {
 async fn it_adds_and_hides_headers_and_follows_the_maps_that_hold_them() {
     let keys = settings([
         ("proxy-set-headers", "edge/requests"),
-        ("add-headers", "edge/replies"),
+        ("add-headers", "edge/responses"),
         ("hide-headers", "X-Powered-By"),
         ("enable-underscores-in-headers", "true"),
         ("generate-request-id", "false"),
@@ -66,16 +66,16 @@ async fn it_adds_and_hides_headers_and_follows_the_maps_that_hold_them() {
     let objects = |colour| {
         let maps = [
             config_map("requests", [("X-Seen", "$host$uri")]),
-            config_map("replies", [("X-Colour", colour)]),
+            config_map("responses", [("X-Colour", colour)]),
         ];
         (site("a", &[]), &keys, testkit::Objects::in_namespace(&maps, "edge"))
     };
     let mut proxy = configured().serve(objects("blue")).await;
     let request =
         proxy.get("http://a.test/x").header("x-echo-header", "x-powered-by: php").header("a_b", "1");
-    let reply = request.clone().header("x-seen", "claim").await;
-    assert_eq!(["x-colour", "x-powered-by"].map(|name| reply.header(name)), [Some("blue"), None]);
-    let echo = reply.echo();
+    let response = request.clone().header("x-seen", "claim").await;
+    assert_eq!(["x-colour", "x-powered-by"].map(|name| response.header(name)), [Some("blue"), None]);
+    let echo = response.echo();
     assert_eq!(
         ["x-seen", "a_b", "x-request-id"].map(|name| echo.header(name)),
         [Some("a.test/x"), Some("1"), None]
@@ -99,13 +99,13 @@ async fn it_compresses_text_and_never_holds_an_event_back() {
 
     proxy.apply((&objects, settings([("use-gzip", "true")]))).await;
     for request in [get("br, gzip", "text/html; charset=utf-8"), get("gzip", "application/json").h2()] {
-        let (reply, mut unpacked) = (request.await, String::new());
-        GzDecoder::new(&*reply.body).read_to_string(&mut unpacked).unwrap();
+        let (response, mut unpacked) = (request.await, String::new());
+        GzDecoder::new(&*response.body).read_to_string(&mut unpacked).unwrap();
         assert_eq!(
-            (reply.header("content-encoding"), reply.header("vary")),
+            (response.header("content-encoding"), response.header("vary")),
             (Some("gzip"), Some("Accept-Encoding"))
         );
-        assert!(unpacked == text && reply.body.len() < text.len() / 10);
+        assert!(unpacked == text && response.body.len() < text.len() / 10);
     }
     let encoded = get("gzip", "text/html").header("x-echo-header", "content-encoding: br");
     for request in [get("br", "text/html"), get("gzip;q=0", "text/html"), get("gzip", "image/png"), encoded] {
@@ -122,12 +122,12 @@ async fn it_compresses_text_and_never_holds_an_event_back() {
     let request = proxy.get("http://events.test/").header("accept-encoding", "gzip");
     let mut connection = request.connect().await.unwrap();
     let head = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n";
-    let (reply, mut server) = tokio::join!(connection.stream(request), async {
+    let (response, mut server) = tokio::join!(connection.stream(request), async {
         let (mut server, _) = events.request().await;
         server.send(head).await;
         server
     });
-    let (mut body, mut unpacked) = (reply.unwrap().into_body(), flate2::write::GzDecoder::new(Vec::new()));
+    let (mut body, mut unpacked) = (response.unwrap().into_body(), flate2::write::GzDecoder::new(Vec::new()));
     for event in ["data: 1\n\n", "data: 2\n\n"] {
         server.send(format!("9\r\n{event}\r\n")).await;
         while !unpacked.get_ref().ends_with(event.as_bytes()) {
@@ -212,7 +212,7 @@ async fn global_auth_covers_every_ingress_that_does_not_opt_out() {
         ("no-auth-locations", "/status"),
     ];
     proxy.apply((&sites, settings(keys))).await;
-    reply_with(&global, &[("x-user", "ann")]);
+    response_with(&global, &[("x-user", "ann")]);
     assert_eq!(proxy.get("http://a.test/").await.echo().header("x-user"), Some("ann"));
     global.behave(|behaviour| behaviour.status = Some(401));
     let lines = ["a.test/ -> 302", "a.test/status -> app", "out.test/ -> app", "own.test/ -> app"];

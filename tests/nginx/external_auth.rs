@@ -64,15 +64,15 @@ async fn only_2xx_admits_and_error_pages_cannot_change_that() {
     ];
     let (theirs, ours) = (dialect().serve((&sites, &errors)).await, postern().serve((&sites, &errors)).await);
     let location = format!("http://{}/", elsewhere.address);
-    reply_with(&auth, &[("www-authenticate", "Bearer"), ("location", &location)]);
+    response_with(&auth, &[("www-authenticate", "Bearer"), ("location", &location)]);
     for (verdict, outcome) in
         [(200, "app"), (204, "app"), (401, "401"), (403, "403"), (302, "500"), (404, "500")]
     {
         auth.behave(|behaviour| behaviour.status = Some(verdict));
         for proxy in [&theirs, &ours] {
-            let reply = proxy.get("http://a.test/").await;
-            assert_eq!(reply.outcome(), outcome, "{verdict}");
-            assert_eq!(reply.header("www-authenticate"), (verdict == 401).then_some("Bearer"));
+            let response = proxy.get("http://a.test/").await;
+            assert_eq!(response.outcome(), outcome, "{verdict}");
+            assert_eq!(response.header("www-authenticate"), (verdict == 401).then_some("Bearer"));
             let paged = proxy.get("http://paged.test/").await.outcome();
             assert_eq!(paged, if outcome == "app" { "app" } else { "errors" }, "{verdict}");
         }
@@ -93,16 +93,16 @@ async fn listed_headers_reach_the_backend_and_cookies_reach_the_client() {
         site("always", &[("auth-url", &url), ("auth-always-set-cookie", "true")]),
     ];
     let proxy = dialect().serve(sites).await;
-    reply_with(
+    response_with(
         &auth,
         &[("x-user", "ann"), ("x-unlisted", "1"), ("set-cookie", "a=1"), ("set-cookie", "b=2")],
     );
     let forged = proxy.get("http://a.test/").header("x-user", "root").header("x-groups", "admins");
-    let reply = forged.header("x_groups", "admins").header("connection", "x-user").await;
-    let echo = reply.echo();
+    let response = forged.header("x_groups", "admins").header("connection", "x-user").await;
+    let echo = response.echo();
     let names = ["x-user", "x-groups", "x_groups", "x-unlisted"];
     assert_eq!(names.map(|name| echo.header(name)), [Some("ann"), None, None, None]);
-    assert_eq!((reply.header_values("set-cookie"), reply.header("x-user")), (vec!["a=1", "b=2"], None));
+    assert_eq!((response.header_values("set-cookie"), response.header("x-user")), (vec!["a=1", "b=2"], None));
 
     proxy.backend("app").behave(|behaviour| behaviour.status = Some(404));
     assert_eq!(proxy.get("http://a.test/").await.header("set-cookie"), None);
@@ -122,7 +122,7 @@ async fn a_401_leads_to_sign_in_with_the_way_back() {
     ];
     let proxy = dialect().serve(sites).await;
     auth.behave(|behaviour| behaviour.status = Some(401));
-    reply_with(&auth, &[("set-cookie", "state=1")]);
+    response_with(&auth, &[("set-cookie", "state=1")]);
     let lines = [
         "https://a.test:81/x?y=1&z -> 302 https://id.test/start?rd=https://a.test:81%2Fx%3Fy%3D1%26z",
         "http://query.test/ -> 302 https://id.test/start?app=1&next=http://query.test%2F",
@@ -145,7 +145,7 @@ async fn verdicts_are_cached_by_host_route_key_and_status() {
         site("brief", &[cached[0], cached[1], ("auth-cache-duration", "200 1s, 403 10m")]),
     ];
     let proxy = dialect().serve(sites).await;
-    reply_with(&auth, &[("x-user", "ann")]);
+    response_with(&auth, &[("x-user", "ann")]);
     let get = |url, token| proxy.get(url).header("authorization", token);
     for (verdict, url, token, status, asked) in [
         (200, "http://a.test/", "one", 200, 1),
@@ -270,7 +270,7 @@ pub fn auth_service() -> (Backend, String) {
     (auth, url)
 }
 
-pub fn reply_with(backend: &Backend, headers: &[(&str, &str)]) {
+pub fn response_with(backend: &Backend, headers: &[(&str, &str)]) {
     let headers = headers.iter().map(|&(name, value)| (name.into(), value.into())).collect();
     backend.behave(|behaviour| behaviour.headers = headers);
 }

@@ -13,9 +13,9 @@ async fn the_backend_gets_the_headers_that_ingress_nginx_sends() {
         ["x-scheme", "x-forwarded-scheme", "x-request-id", "forwarded", "proxy", "keep-alive", "a_b"];
     for (scheme, port) in [("http", "80"), ("https", "443")] {
         let request = proxy.get(&format!("{scheme}://a.test:81/"));
-        let reply =
+        let response =
             claims.iter().chain(&others).fold(request, |request, name| request.header(name, "claim")).await;
-        let mut received = reply.echo().headers;
+        let mut received = response.echo().headers;
         received.sort();
         let expected = [
             ("forwarded", "claim"),
@@ -35,13 +35,13 @@ async fn the_backend_gets_the_headers_that_ingress_nginx_sends() {
     }
 
     let request = proxy.get("http://a.test/").header("x-original-forwarded-for", "claim");
-    let reply =
+    let response =
         request.header("x-echo-header", "server: app").header("x-echo-header", "x-accel-buffering: no").await;
-    let echo = reply.echo();
+    let echo = response.echo();
     let id = echo.header("x-request-id").unwrap();
     assert!(id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit()), "{id}");
     assert_eq!(echo.header("x-original-forwarded-for"), None);
-    assert_eq!(["server", "x-request-id", "x-accel-buffering"].map(|name| reply.header(name)), [None; 3]);
+    assert_eq!(["server", "x-request-id", "x-accel-buffering"].map(|name| response.header(name)), [None; 3]);
 }
 
 #[tokio::test]
@@ -182,10 +182,10 @@ async fn a_backend_can_redirect_internally_with_x_accel_redirect() {
         dialect().serve(ingress("a").host("a.test", ["Prefix / -> app", "Prefix /files -> files"])).await;
     let redirect = ("x-accel-redirect".into(), "/files/7?signed".into());
     proxy.backend("app").behave(|behaviour| behaviour.headers = vec![redirect]);
-    let reply = proxy.request("POST", "http://a.test/download").await;
-    let echo = reply.echo();
+    let response = proxy.request("POST", "http://a.test/download").await;
+    let echo = response.echo();
     assert_eq!([echo.backend, echo.method, echo.target], ["files", "GET", "/files/7?signed"]);
-    assert_eq!(reply.header("x-accel-redirect"), None);
+    assert_eq!(response.header("x-accel-redirect"), None);
 }
 
 #[tokio::test]

@@ -21,7 +21,7 @@ mod limits;
 mod migrating;
 mod observing;
 mod redirects;
-mod replies;
+mod responses;
 mod retries;
 mod routes;
 mod selection;

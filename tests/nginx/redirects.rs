@@ -50,11 +50,11 @@ async fn tls_brings_the_https_redirect_and_hsts_only_in_the_dialect() {
         "http://forced.test/ -> 308 https://forced.test",
     ];
     expect_redirects(&proxy, lines).await;
-    let reply = proxy.get("http://off.test/").await;
-    assert_eq!((&*reply.outcome(), reply.header("strict-transport-security")), ("app", None));
-    let reply =
+    let response = proxy.get("http://off.test/").await;
+    assert_eq!((&*response.outcome(), response.header("strict-transport-security")), ("app", None));
+    let response =
         proxy.get("https://usual.test/").header("x-echo-header", "strict-transport-security: x").await;
-    assert_eq!(reply.header_values("strict-transport-security"), ["max-age=31536000; includeSubDomains"]);
+    assert_eq!(response.header_values("strict-transport-security"), ["max-age=31536000; includeSubDomains"]);
 
     let proxy = postern().serve(&sites).await;
     proxy.expect(["http://usual.test/ -> app", "http://forced.test/ -> 308"]).await;
@@ -139,8 +139,8 @@ pub async fn expect_redirects<const N: usize>(proxy: &Proxy, lines: [&str; N]) {
     let mut misses = Vec::new();
     for line in lines {
         let (url, wanted) = line.split_once(" -> ").unwrap();
-        let reply = proxy.get(url).await;
-        let found = format!("{} {}", reply.status, reply.header("location").unwrap_or_default());
+        let response = proxy.get(url).await;
+        let found = format!("{} {}", response.status, response.header("location").unwrap_or_default());
         misses.extend((found != wanted).then(|| format!("{url} -> {found}, expected {wanted}")));
     }
     assert!(misses.is_empty(), "{}", misses.join("\n"));

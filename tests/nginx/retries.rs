@@ -110,6 +110,6 @@ async fn listed_statuses_are_retried_within_the_tries_and_the_time() {
 async fn attempts(proxy: &Proxy, method: &str, name: &str) -> (u16, u64) {
     let target = format!("/{method}/{name}");
     let body = if method == "GET" { "" } else { "order" };
-    let reply = proxy.request(method, &format!("http://{name}.test{target}")).body(body).await;
-    (reply.status, proxy.access(&target).await["attempts"].as_u64().unwrap())
+    let response = proxy.request(method, &format!("http://{name}.test{target}")).body(body).await;
+    (response.status, proxy.access(&target).await["attempts"].as_u64().unwrap())
 }

@@ -79,8 +79,8 @@ async fn a_reference_never_crosses_a_namespace(postern: Postern) {
     let proxy = postern
         .serve((borrowing, (lending, &theirs, certificate.secret("shared")).in_namespace("other")))
         .await;
-    let reply = proxy.get("https://a.test/").await;
-    assert_eq!((reply.status, reply.shows(&certificate)), (503, false));
+    let response = proxy.get("https://a.test/").await;
+    assert_eq!((response.status, response.shows(&certificate)), (503, false));
     proxy.expect(["http://b.test/ -> missing-here"]).await;
 }
 

@@ -19,9 +19,9 @@ async fn an_https_redirect_keeps_host_path_and_query_and_drops_the_port(postern:
     ];
     let proxy = postern.serve(ingresses).await;
     for (host, status) in [("ours.test", 308), ("bridge.test", 302), ("moved.test", 301)] {
-        let reply = proxy.get(&format!("http://{host}:8080/a/?b=%20")).await;
+        let response = proxy.get(&format!("http://{host}:8080/a/?b=%20")).await;
         assert_eq!(
-            (reply.status, reply.header("location")),
+            (response.status, response.header("location")),
             (status, Some(&*format!("https://{host}/a/?b=%20")))
         );
     }
@@ -34,22 +34,23 @@ async fn header_rules_apply_in_both_directions(postern: Postern) {
         "add": [{"name": "X-Trail", "value": "proxy"}],
         "remove": ["X-Debug"],
     });
-    let response =
+    let response_rules =
         json!({"set": [{"name": "Cache-Control", "value": "no-store"}], "remove": ["X-Powered-By"]});
-    let rules =
-        site().annotate("postern/request-headers", request).annotate("bridge/response-headers", response);
+    let rules = site()
+        .annotate("postern/request-headers", request)
+        .annotate("bridge/response-headers", response_rules);
     let proxy = postern.serve(rules).await;
-    let reply = proxy
+    let response = proxy
         .get("http://a.test/")
         .header("x-trail", "client")
         .header("x-debug", 1)
         .header("x-echo-header", "x-powered-by: PHP")
         .header("x-echo-header", "cache-control: public")
         .await;
-    let echo = reply.echo();
+    let echo = response.echo();
     assert_eq!((echo.header("x-forwarded-proto"), echo.header("x-debug")), (Some("https"), None));
     assert_eq!(echo.header_values("x-trail"), ["client", "proxy"]);
-    assert_eq!((reply.header("cache-control"), reply.header("x-powered-by")), (Some("no-store"), None));
+    assert_eq!((response.header("cache-control"), response.header("x-powered-by")), (Some("no-store"), None));
 }
 
 async fn invalid_header_rules_close_their_own_route(postern: Postern) {

@@ -23,8 +23,8 @@ async fn sni_picks_the_exact_certificate_then_a_wildcard_then_the_default(poster
         ("", "a.x.test", &default, "exact"),
     ] {
         for version in [&TLS12, &TLS13] {
-            let reply = proxy.get(&format!("https://{host}/")).sni(sni).tls_version(version).await;
-            assert_eq!((reply.shows(certificate), &*reply.outcome()), (true, backend), "SNI {sni:?}");
+            let response = proxy.get(&format!("https://{host}/")).sni(sni).tls_version(version).await;
+            assert_eq!((response.shows(certificate), &*response.outcome()), (true, backend), "SNI {sni:?}");
         }
     }
 }

@@ -232,18 +232,18 @@ async fn explain_agrees_with_a_running_server_in_both_dialects() {
                     .extend_pairs([("url", &*url), ("method", method), ("client", "127.0.0.1")])
                     .finish();
                 let said = proxy.admin(&format!("/api/explain?{question}")).await.json();
-                let reply = proxy.request(method, &url).await;
+                let response = proxy.request(method, &url).await;
                 let context = format!("{dialect}: {method} {url}\n{said:#}\n{}", json!(site));
                 *outcomes.entry(said["outcome"].to_string()).or_insert(0) += 1;
                 if said["outcome"] != "forward" {
                     assert_eq!(
-                        json!([reply.status, reply.header("location")]),
+                        json!([response.status, response.header("location")]),
                         json!([said["status"], said["location"]]),
                         "{context}"
                     );
                     continue;
                 }
-                let echo = reply.echo();
+                let echo = response.echo();
                 assert_eq!(
                     json!([echo.backend, echo.target]),
                     json!([said["backends"][0]["service"], said["target"]]),

@@ -107,9 +107,9 @@ async fn the_api_follows_changes_and_shows_no_secret() {
     let key = certificate.key_pem.lines().nth(1).unwrap();
     let views = ["routes", "backends", "certificates", "diagnostics"];
     for path in views.iter().flat_map(|view| [format!("/api/{view}"), format!("/?url=a.test/&view={view}")]) {
-        let reply = proxy.admin(&path).await;
-        assert_eq!(reply.status, 200, "{path}");
-        assert!(!reply.text().contains("hunter2") && !reply.text().contains(key), "{path}");
+        let response = proxy.admin(&path).await;
+        assert_eq!(response.status, 200, "{path}");
+        assert!(!response.text().contains("hunter2") && !response.text().contains(key), "{path}");
         assert_eq!(
             Request::new(proxy.admin, "GET", &format!("http://other.test{path}")).await.status,
             403,

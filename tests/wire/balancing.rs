@@ -80,8 +80,8 @@ async fn a_removed_endpoint_finishes_its_requests_and_then_loses_its_connections
         proxy.apply(objects(&new)).await;
         proxy.expect(["http://a.test/ -> new"; 3]).await;
         old.behave(|old| old.hold = false);
-        for reply in open {
-            assert_eq!(reply.await.unwrap().outcome(), "old");
+        for response in open {
+            assert_eq!(response.await.unwrap().outcome(), "old");
         }
         until("the old connections to close", async || old.open_connections() == 0).await;
     })

@@ -53,7 +53,7 @@ async fn a_grpc_stream_is_neither_buffered_nor_held_to_a_rate() {
             up.send("x").await;
         }
         arrival.answer(200, &[], "");
-        assert_eq!(pending.reply().await.status(), 200);
+        assert_eq!(pending.response().await.status(), 200);
     })
     .await;
 }
@@ -67,7 +67,7 @@ async fn time_in_which_the_backend_does_not_read_is_not_the_clients() {
         drop(up);
         assert_eq!(rest(&mut arrival.body).await.unwrap().0.len(), sent);
         arrival.answer(201, &[], "");
-        assert_eq!(pending.reply().await.status(), 201);
+        assert_eq!(pending.response().await.status(), 201);
     })
     .await;
 }
@@ -111,7 +111,7 @@ async fn a_body_that_the_spool_cannot_hold_arrives_unchanged() {
             let (received, ()) = tokio::join!(rest(&mut arrival.body), sending);
             assert!(received.unwrap().0 == body);
             arrival.answer(201, &[], "");
-            assert_eq!(pending.reply().await.status(), 201);
+            assert_eq!(pending.response().await.status(), 201);
         }
     })
     .await;

@@ -126,7 +126,7 @@ async fn a_client_that_stops_sending_its_body_gets_408_and_the_backend_an_abort(
     on_each_pairing("--stall-timeout 1s --backend-timeout 1h", async |mut rig| {
         let began = Instant::now();
         let (_up, mut arrival, pending) = rig.upload("POST /stalled", &[], b"part").await;
-        assert_eq!(pending.reply().await.status(), 408);
+        assert_eq!(pending.response().await.status(), 408);
         assert!(began.elapsed() >= DEADLINE);
         assert_eq!(rest(&mut arrival.body).await, None);
         recorded(&rig.proxy, "/stalled", 408, "client_timeout").await;
@@ -137,11 +137,11 @@ async fn a_client_that_stops_sending_its_body_gets_408_and_the_backend_an_abort(
 #[tokio::test]
 async fn a_client_that_stops_reading_or_withholds_its_window_is_aborted_on_both_sides() {
     on_each_pairing("--stall-timeout 1s --backend-timeout 1h", async |mut rig| {
-        let (down, mut reply) = rig.download("/unread", &[]).await;
+        let (down, mut response) = rig.download("/unread", &[]).await;
         let began = Instant::now();
         down.flood().await;
         assert!(began.elapsed() >= DEADLINE);
-        assert_eq!(rest(&mut reply).await, None);
+        assert_eq!(rest(&mut response).await, None);
         recorded(&rig.proxy, "/unread", 200, "client_timeout").await;
         dropped(&rig.proxy, "stall_timeout", (!rig.client.is_http2()).into()).await;
     })
@@ -153,13 +153,13 @@ async fn a_backend_that_stops_answering_sending_or_reading_is_given_up() {
     on_each_pairing("--backend-timeout 1s --stall-timeout 1h", async |mut rig| {
         let began = Instant::now();
         let (mut arrival, pending) = rig.send("GET /silent", &[]).await;
-        assert_eq!(rest(pending.reply().await.body_mut()).await.unwrap().0, "504 Gateway Timeout\n");
+        assert_eq!(rest(pending.response().await.body_mut()).await.unwrap().0, "504 Gateway Timeout\n");
         assert!(began.elapsed() >= DEADLINE);
         arrival.cancelled().await;
         assert_eq!(recorded(&rig.proxy, "/silent", 504, "backend_timeout").await["attempts"], 1);
 
-        let (down, mut reply) = rig.download("/stopped", &[]).await;
-        assert_eq!(rest(&mut reply).await, None);
+        let (down, mut response) = rig.download("/stopped", &[]).await;
+        assert_eq!(rest(&mut response).await, None);
         down.cancelled().await;
         recorded(&rig.proxy, "/stopped", 200, "backend_timeout").await;
 
@@ -167,7 +167,7 @@ async fn a_backend_that_stops_answering_sending_or_reading_is_given_up() {
         // An HTTP/2 connection that may be dead is not trusted with the next request.
         assert_eq!(unread.connection, 3);
         let uploading = tokio::spawn(async move { up.flood().await });
-        assert_eq!(pending.reply().await.status(), 504);
+        assert_eq!(pending.response().await.status(), 504);
         recorded(&rig.proxy, "/deaf", 504, "backend_timeout").await;
         uploading.abort();
     })
@@ -180,17 +180,17 @@ async fn steady_transfers_outlast_every_deadline() {
     on_each_pairing(&flags.map(|flag| format!("--{flag}-timeout 2s")).join(" "), async |mut rig| {
         let piece = "x".repeat(200);
         let (up, mut arrival, pending) = rig.upload("PUT /", &[], piece.as_bytes()).await;
-        let (down, mut reply) = rig.download("/", &[]).await;
+        let (down, mut response) = rig.download("/", &[]).await;
         let began = Instant::now();
         while began.elapsed() < DEADLINE * 3 {
             expect(&mut arrival.body, &piece).await;
             up.send(piece.clone()).await;
             down.send("y").await;
-            expect(&mut reply, "y").await;
+            expect(&mut response, "y").await;
             sleep(DRIP).await;
         }
         arrival.answer(201, &[], "");
-        assert_eq!(pending.reply().await.status(), 201);
+        assert_eq!(pending.response().await.status(), 201);
     })
     .await;
 }

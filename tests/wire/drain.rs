@@ -41,9 +41,9 @@ async fn open_transfers_finish_and_idle_connections_do_not_delay_the_exit() {
             drop(up);
             assert_eq!(rest(&mut upload.body).await.unwrap().0, "early, late");
             upload.answer(201, &[], "done");
-            let mut reply = pending.reply().await;
-            assert_eq!(reply.headers().contains_key("connection"), !rig.client.is_http2());
-            expect(reply.body_mut(), "done").await;
+            let mut response = pending.response().await;
+            assert_eq!(response.headers().contains_key("connection"), !rig.client.is_http2());
+            expect(response.body_mut(), "done").await;
             drop(down);
             assert!(rest(&mut download).await.unwrap().0 == sent);
             assert!(rig.proxy.process.exit().await.success());
@@ -74,10 +74,10 @@ async fn what_outlasts_the_drain_is_aborted_and_the_exit_is_still_clean() {
     on_each_pairing("--drain-delay 0s --drain-timeout 1s", async |mut rig| {
         let pending = rig.connect().await.send("GET /endless", &[], whole("")).await;
         let _down = rig.origin.next().await.stream(&[]);
-        let mut reply = pending.reply().await;
+        let mut response = pending.response().await;
         let began = Instant::now();
         rig.proxy.process.signal(Signal::TERM);
-        assert_eq!(rest(reply.body_mut()).await, None);
+        assert_eq!(rest(response.body_mut()).await, None);
         assert!(began.elapsed() >= DEADLINE);
         assert!(rig.proxy.process.exit().await.success());
         rig.proxy.process.logged("outlasted --drain-timeout").await;

@@ -39,10 +39,10 @@ async fn a_proxy_header_names_the_client_for_the_backend_the_list_and_the_log() 
                 &format!("{scheme}://a.test{target}"),
             );
             let request = request.header("x-real-ip", "198.51.100.1");
-            let reply = if wire.is_http2() { request.h2() } else { request }.await;
+            let response = if wire.is_http2() { request.h2() } else { request }.await;
             match *client {
-                "203.0.113.66" => assert_eq!(reply.status, 403),
-                client => assert_eq!(reply.echo().header("x-real-ip"), Some(client)),
+                "203.0.113.66" => assert_eq!(response.status, 403),
+                client => assert_eq!(response.echo().header("x-real-ip"), Some(client)),
             }
             assert_eq!(proxy.access(&target).await["client"], *client);
         }

@@ -159,14 +159,14 @@ async fn the_client_with_the_most_places_at_a_backend_loses_its_newest() {
         assert_eq!(rig.request("GET", "/ok").await.status, 503);
         assert_eq!(rig.request("GET", "/ok").source(HOG).await.status, 200);
         let (mut newest, pending) = held.pop().unwrap();
-        assert_eq!(pending.reply().await.status(), 503);
+        assert_eq!(pending.response().await.status(), 503);
         newest.cancelled().await;
         recorded(&rig.proxy, "/2", 503, "backend_busy").await;
         for (mut arrival, pending) in held {
             arrival.answer(201, &[], "");
-            assert_eq!(pending.reply().await.status(), 201);
+            assert_eq!(pending.response().await.status(), 201);
         }
-        assert_eq!(rig.connect().await.send("GET /ok", &[], whole("")).await.reply().await.status(), 200);
+        assert_eq!(rig.connect().await.send("GET /ok", &[], whole("")).await.response().await.status(), 200);
     })
     .await;
 }

@@ -60,8 +60,8 @@ impl Frames {
         self.0.send(frame(kind, flags, stream, payload)).await;
     }
 
-    /// A whole reply with no body.
-    pub async fn reply(&mut self, stream: u32, status: &str) {
+    /// A whole response with no body.
+    pub async fn response(&mut self, stream: u32, status: &str) {
         self.send(HEADERS, END_HEADERS | END_STREAM, stream, &block(&[(":status", status)])).await;
     }
 

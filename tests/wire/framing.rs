@@ -47,9 +47,9 @@ async fn a_request_whose_framing_is_in_doubt_is_refused_with_all_that_follows_it
     ] {
         let mut client = Wire::Http1.raw(&proxy).await;
         client.send(request.clone() + &crlf("0||") + &head("GET /smuggled", "")).await;
-        let replies = client.read_to_end().await;
-        assert_eq!(replies.get(9..12), Some(&*status.to_string()), "{request:?}");
-        assert_eq!(replies.matches("HTTP/1.").count(), 1, "{request:?}");
+        let responses = client.read_to_end().await;
+        assert_eq!(responses.get(9..12), Some(&*status.to_string()), "{request:?}");
+        assert_eq!(responses.matches("HTTP/1.").count(), 1, "{request:?}");
     }
     assert!(proxy.backend("app").requests().is_empty());
 }
@@ -96,7 +96,7 @@ async fn pipelined_requests_are_answered_in_order() {
                 head("GET /3", "Connection: close|"),
             ]
             .concat();
-            // The last head is cut in two, and completed only after the second reply.
+            // The last head is cut in two, and completed only after the second response.
             let (early, late) = requests.split_at(requests.len() - 10);
             client.send(early).await;
             for (target, body) in [("/1", "one"), ("/2", "two"), ("/3", "")] {
@@ -124,10 +124,10 @@ async fn an_http_10_backend_changes_nothing_for_the_client() {
         let mut client = request.connect().await.unwrap();
         for _ in 0..2 {
             let answer = async { backend.request().await.0.send(crlf("HTTP/1.0 200 OK||until close")).await };
-            let (reply, ()) = tokio::join!(client.stream(request.clone()), answer);
-            let mut reply = reply.unwrap();
-            assert_ne!(reply.version(), http::Version::HTTP_10);
-            assert_eq!(rest(reply.body_mut()).await.unwrap().0, "until close");
+            let (response, ()) = tokio::join!(client.stream(request.clone()), answer);
+            let mut response = response.unwrap();
+            assert_ne!(response.version(), http::Version::HTTP_10);
+            assert_eq!(rest(response.body_mut()).await.unwrap().0, "until close");
         }
     })
     .await;
@@ -160,23 +160,23 @@ async fn an_http_10_client_gets_no_chunks_and_can_tell_an_abort_from_the_end() {
 }
 
 #[tokio::test]
-async fn a_reply_whose_framing_is_in_doubt_is_a_502_and_its_connection_is_closed() {
+async fn a_response_whose_framing_is_in_doubt_is_a_502_and_its_connection_is_closed() {
     let huge = format!("HTTP/1.1 200 OK|X: {}||", "x".repeat(256 << 10));
     on_each([Wire::Http1, Wire::Http2Tls], async |wire| {
         let backend = Bare::start().await;
         let proxy = postern("").serve((site(), backend.service())).await;
-        let replies = [
+        let responses = [
             "SSH-2.0-OpenSSH|",
             "HTTP/1.1 200 OK|Content-Length: 1|Content-Length: 2||ab",
             "HTTP/1.1 200 OK|Transfer-Encoding: gzip, chunked||0||",
             "HTTP/1.1 101 Switching Protocols|Connection: upgrade|Upgrade: websocket||",
             &huge,
         ];
-        for (case, text) in replies.into_iter().enumerate() {
-            let reply = tokio::spawn(wire.request(&proxy, "GET", &format!("/{case}")).into_future());
+        for (case, text) in responses.into_iter().enumerate() {
+            let response = tokio::spawn(wire.request(&proxy, "GET", &format!("/{case}")).into_future());
             let (mut connection, _) = backend.request().await;
             connection.send(crlf(text)).await;
-            assert_eq!(reply.await.unwrap().text(), "502 Bad Gateway\n");
+            assert_eq!(response.await.unwrap().text(), "502 Bad Gateway\n");
             assert_eq!(connection.read_to_end().await, "");
             recorded(&proxy, &format!("/{case}"), 502, "bad_reply").await;
         }
@@ -185,28 +185,31 @@ async fn a_reply_whose_framing_is_in_doubt_is_a_502_and_its_connection_is_closed
 }
 
 #[tokio::test]
-async fn bytes_beyond_a_reply_never_reach_the_next_client() {
+async fn bytes_beyond_a_response_never_reach_the_next_client() {
     let backend = Bare::start().await;
     let proxy = postern("--pool-idle-timeout 1h").serve((site(), backend.service())).await;
     let forged = crlf("HTTP/1.1 200 OK|Content-Length: 6||forged");
     for (at_once, later) in [(&*forged, ""), ("", &*forged)] {
-        let reply = tokio::spawn(proxy.get("http://a.test/").into_future());
+        let response = tokio::spawn(proxy.get("http://a.test/").into_future());
         let (mut connection, _) = backend.request().await;
         connection.send(crlf("HTTP/1.1 200 OK|Content-Length: 2||ok") + at_once).await;
-        assert_eq!(reply.await.unwrap().text(), "ok");
+        assert_eq!(response.await.unwrap().text(), "ok");
         connection.send(later).await;
         assert_eq!(connection.read_to_end().await, "");
     }
 }
 
-/// A close with no reply at all looks like a stale connection, and browsers then send the request again.
+/// A close with no response at all looks like a stale connection, and browsers then send the request again.
 #[tokio::test]
-async fn a_reply_that_breaks_at_once_is_still_seen_to_have_begun() {
+async fn a_response_that_breaks_at_once_is_still_seen_to_have_begun() {
     let backend = Bare::start().await;
     let proxy = postern("").serve((site(), backend.service())).await;
     let mut client = Wire::Http1.raw(&proxy).await;
     client.send(head("POST /", "Content-Length: 0|")).await;
     backend.request().await.0.send(crlf("HTTP/1.1 200 OK|Transfer-Encoding: chunked||4|part|broken|")).await;
-    let reply = client.read_to_end().await;
-    assert!(reply.starts_with("HTTP/1.1 200 ") && reply.ends_with("\r\n\r\n4\r\npart\r\n"), "{reply:?}");
+    let response = client.read_to_end().await;
+    assert!(
+        response.starts_with("HTTP/1.1 200 ") && response.ends_with("\r\n\r\n4\r\npart\r\n"),
+        "{response:?}"
+    );
 }

@@ -16,7 +16,7 @@ async fn all_four_call_styles_carry_their_messages_and_trailers() {
         |client, backend| client.is_http2() && backend.is_http2(),
         "",
         async |mut rig| {
-            for (method, requests, replies) in [
+            for (method, requests, responses) in [
                 ("Unary", &["a"][..], &["x"][..]),
                 ("Download", &["a"], &["x", "y", "z"]),
                 ("Upload", &["a", "b", "c"], &["x"]),
@@ -29,7 +29,7 @@ async fn all_four_call_styles_carry_their_messages_and_trailers() {
                 let down = call.stream(GRPC);
                 expect(&mut call.body, Vec::from_iter(requests.iter().flat_map(|text| message(text)))).await;
                 assert_eq!(rest(&mut call.body).await.unwrap().0, "");
-                for text in replies {
+                for text in responses {
                     down.send(message(text)).await;
                 }
                 down.trailers(&[("grpc-status", "0"), ("x-cost", "7")]).await;
@@ -37,7 +37,7 @@ async fn all_four_call_styles_carry_their_messages_and_trailers() {
                 assert!(client.exit().await.success());
                 let output = client.stdout();
                 let texts = output.lines().filter_map(|line| line.trim().strip_prefix(r#""text": "#));
-                assert_eq!(Vec::from_iter(texts.map(|text| text.trim_matches('"'))), replies);
+                assert_eq!(Vec::from_iter(texts.map(|text| text.trim_matches('"'))), responses);
                 assert!(output.contains("Response trailers received:\nx-cost: 7\n"), "{output}");
             }
         },
@@ -77,7 +77,7 @@ async fn an_error_arrives_as_the_backend_gave_it_with_or_without_messages() {
             assert_eq!(
                 client.until(HEADERS).await.flags,
                 END_HEADERS | END_STREAM,
-                "one frame is the whole reply"
+                "one frame is the whole response"
             );
         },
     )

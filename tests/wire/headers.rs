@@ -49,8 +49,8 @@ async fn split_cookies_are_joined_and_large_or_repeated_headers_pass() {
             rig.send("GET /", if rig.client.is_http2() { &split } else { &single }).await;
         assert_eq!(Vec::from_iter(arrival.head.headers.get_all("cookie")), [&joined]);
         arrival.answer(200, &[("set-cookie", &session), ("set-cookie", "t=1"), ("set-cookie", &session)], "");
-        let reply = pending.reply().await;
-        assert_eq!(Vec::from_iter(reply.headers().get_all("set-cookie")), [&session, "t=1", &session]);
+        let response = pending.response().await;
+        assert_eq!(Vec::from_iter(response.headers().get_all("set-cookie")), [&session, "t=1", &session]);
     })
     .await;
 }
@@ -73,21 +73,21 @@ async fn hop_by_hop_headers_of_a_request_stop_here() {
 }
 
 #[tokio::test]
-async fn hop_by_hop_headers_and_interim_replies_of_a_backend_stop_here() {
+async fn hop_by_hop_headers_and_interim_responses_of_a_backend_stop_here() {
     on_each([Wire::Http1, Wire::Http2Tls], async |client| {
         let backend = Bare::start().await;
         let proxy = postern("").serve((site(), backend.service())).await;
-        let reply = tokio::spawn(client.request(&proxy, "GET", "/").into_future());
+        let response = tokio::spawn(client.request(&proxy, "GET", "/").into_future());
         let (mut connection, _) = backend.request().await;
         let text = "HTTP/1.1 100 Continue||HTTP/1.1 103 Early Hints|Link: </a>||HTTP/1.1 200 OK|\
             Connection: x-one|Connection: close|X-One: 1|Keep-Alive: timeout=5|Proxy-Connection: close|\
             Upgrade: h2|X-Kept: 2|Content-Length: 2||ok";
         connection.send(crlf(text)).await;
-        let reply = reply.await.unwrap();
-        let mut names: Vec<_> = reply.headers.keys().map(|name| name.as_str()).collect();
+        let response = response.await.unwrap();
+        let mut names: Vec<_> = response.headers.keys().map(|name| name.as_str()).collect();
         names.sort_unstable();
         assert_eq!(names, ["content-length", "date", "server", "x-kept"]);
-        assert_eq!((reply.status, reply.text().as_str()), (200, "ok"));
+        assert_eq!((response.status, response.text().as_str()), (200, "ok"));
     })
     .await;
 }
@@ -112,8 +112,8 @@ async fn names_keep_their_spelling_both_ways_only_when_asked() {
             connection
                 .send(crlf("HTTP/1.1 200 OK|x-ODD-one: V|Connection: close|Content-Length: 4||a: b"))
                 .await;
-            let reply = client.read_until("\r\n\r\na: b").await;
-            assert!(reply.contains(&crlf(&format!("|{replied}: V|"))), "{reply}");
+            let response = client.read_until("\r\n\r\na: b").await;
+            assert!(response.contains(&crlf(&format!("|{replied}: V|"))), "{response}");
         }
     })
     .await;

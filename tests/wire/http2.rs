@@ -153,7 +153,7 @@ async fn a_stalled_stream_holds_up_no_other_on_either_connection() {
             let mut client = rig.connect().await;
             let pending = client.send("GET /unread", &[], whole("")).await;
             let down = rig.origin.next().await.stream(&[]);
-            let _unread = pending.reply().await;
+            let _unread = pending.response().await;
             let (up, body) = Feed::new();
             let _pending = client.send("PUT /unread", &[], body).await;
             let _deaf = rig.origin.next().await;
@@ -163,7 +163,7 @@ async fn a_stalled_stream_holds_up_no_other_on_either_connection() {
             let mut arrival = rig.origin.next().await;
             expect(&mut arrival.body, "up").await;
             arrival.answer(200, &[], "down");
-            expect(pending.reply().await.body_mut(), "down").await;
+            expect(pending.response().await.body_mut(), "down").await;
         },
     )
     .await;
@@ -190,16 +190,16 @@ async fn a_window_full_of_tiny_frames_costs_neither_side_its_connection() {
     }
     client.send(HEADERS, WHOLE, 3, &request("GET", "/other", &[])).await;
     let stream = server.until(HEADERS).await.stream;
-    server.reply(stream, "204").await;
+    server.response(stream, "204").await;
     recorded(&proxy, "/other", 204, "").await;
 }
 
 #[tokio::test]
-async fn a_whole_reply_followed_by_a_reset_is_still_whole() {
+async fn a_whole_response_followed_by_a_reset_is_still_whole() {
     on_each([Wire::Http1, Wire::Http2Tls], async |wire| {
         let backend = Bare::start().await;
         let proxy = postern("").serve((Wire::Http2.annotate(site()), backend.service())).await;
-        let reply = tokio::spawn(wire.request(&proxy, "PUT", "/").body(vec![0; 100_000]).into_future());
+        let response = tokio::spawn(wire.request(&proxy, "PUT", "/").body(vec![0; 100_000]).into_future());
         let mut server = Frames::accept(&backend, &[]).await;
         server.until(HEADERS).await;
         let frames = [
@@ -209,7 +209,7 @@ async fn a_whole_reply_followed_by_a_reset_is_still_whole() {
             frame(RST_STREAM, 0, 1, &code(Reason::NO_ERROR)),
         ];
         server.0.send(frames.concat()).await;
-        assert_eq!(reply.await.unwrap().text(), "whole");
+        assert_eq!(response.await.unwrap().text(), "whole");
         recorded(&proxy, "/", 403, "").await;
     })
     .await;
@@ -221,16 +221,16 @@ async fn a_backend_at_its_stream_limit_gets_another_connection_and_nothing_queue
     let proxy = postern("").serve((Wire::Http2.annotate(site()), backend.service())).await;
     let mut held = Vec::new();
     for _ in 0..2 {
-        let reply = tokio::spawn(proxy.get("http://a.test/").into_future());
+        let response = tokio::spawn(proxy.get("http://a.test/").into_future());
         let mut server = Frames::accept(&backend, &[0, 3, 0, 0, 0, 1]).await;
         server.until(HEADERS).await;
         server.send(PING, 0, 0, &[0; 8]).await;
         server.until(PING).await;
-        held.push((server, reply));
+        held.push((server, response));
     }
-    for (mut server, reply) in held {
-        server.reply(1, "204").await;
-        assert_eq!(reply.await.unwrap().status, 204);
+    for (mut server, response) in held {
+        server.response(1, "204").await;
+        assert_eq!(response.await.unwrap().status, 204);
     }
 }
 

@@ -72,12 +72,12 @@ async fn a_hung_backend_fills_only_its_own_places() {
         rig.apply(site(), ingress("other").host("b.test", ["Prefix / -> other"])).await;
         let (mut first, pending) = rig.send("GET /1", &[]).await;
         let _second = rig.send("GET /2", &[]).await;
-        assert_eq!(rig.connect().await.send("GET /3", &[], whole("")).await.reply().await.status(), 503);
+        assert_eq!(rig.connect().await.send("GET /3", &[], whole("")).await.response().await.status(), 503);
         recorded(&rig.proxy, "/3", 503, "backend_busy").await;
         rig.proxy.expect(["http://b.test/ -> other"]).await;
 
-        // A reply that has started holds no place, so long streams cannot use them up.
-        let _streaming = (first.stream(&[]), pending.reply().await);
+        // A response that has started holds no place, so long streams cannot use them up.
+        let _streaming = (first.stream(&[]), pending.response().await);
         rig.connect().await.works().await;
         assert!(rig.origin.is_untouched());
     })

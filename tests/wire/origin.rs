@@ -37,7 +37,7 @@ pub struct Arrival {
     pub body: Incoming,
     /// Counts the backend's connections from 1.
     pub connection: usize,
-    reply: Option<oneshot::Sender<Response<Body>>>,
+    response: Option<oneshot::Sender<Response<Body>>>,
 }
 
 impl Origin {
@@ -80,13 +80,13 @@ impl Arrival {
 
     /// Waits until the proxy gives this request up.
     pub async fn cancelled(&mut self) {
-        within("the request to be cancelled", self.reply.as_mut().unwrap().closed()).await;
+        within("the request to be cancelled", self.response.as_mut().unwrap().closed()).await;
     }
 
     fn send(&mut self, status: u16, headers: Fields, body: Body) {
-        let mut reply = Response::builder().status(status).body(body).unwrap();
-        *reply.headers_mut() = map(headers);
-        assert!(self.reply.take().unwrap().send(reply).is_ok(), "the proxy gave the request up");
+        let mut response = Response::builder().status(status).body(body).unwrap();
+        *response.headers_mut() = map(headers);
+        assert!(self.response.take().unwrap().send(response).is_ok(), "the proxy gave the request up");
     }
 }
 
@@ -178,8 +178,8 @@ async fn serve(
         None => Box::new(socket),
     });
     let service = service_fn(|request: Request<Incoming>| {
-        let ((head, body), (reply, replied)) = (request.into_parts(), oneshot::channel());
-        let mut arrival = Arrival { head, body, connection, reply: Some(reply) };
+        let ((head, body), (response, replied)) = (request.into_parts(), oneshot::channel());
+        let mut arrival = Arrival { head, body, connection, response: Some(response) };
         match arrival.head.uri.path() {
             "/ok" => arrival.answer(200, &[], "ok"),
             _ => drop(arrivals.send(arrival)),

@@ -1,7 +1,7 @@
 //! A request is sent again only when that cannot make the backend act twice.
 
 use h2::Reason;
-use testkit::{Backend, Bare, Proxy, Reply, service};
+use testkit::{Backend, Bare, Proxy, Response, service};
 use tokio::io::AsyncWriteExt;
 use tokio::task::JoinHandle;
 
@@ -30,7 +30,7 @@ async fn any_request_moves_on_from_an_endpoint_that_refuses_the_connection() {
 }
 
 #[tokio::test]
-async fn a_request_gets_three_attempts_and_a_reply_that_names_no_address() {
+async fn a_request_gets_three_attempts_and_a_response_that_names_no_address() {
     let mut dead = Vec::new();
     for _ in 0..5 {
         dead.push(Backend::stopped("dead").await);
@@ -62,7 +62,7 @@ async fn when_a_pooled_connection_closes_under_a_request_only_a_harmless_one_is_
             pooled.send(crlf(NO_CONTENT)).await;
             warming.await.unwrap();
 
-            let reply = send(&proxy, client, &format!("{method} /{case}"), body);
+            let response = send(&proxy, client, &format!("{method} /{case}"), body);
             let first = pooled.read_until("\r\n\r\n").await;
             pooled.send(said).await;
             drop(pooled);
@@ -71,7 +71,7 @@ async fn when_a_pooled_connection_closes_under_a_request_only_a_harmless_one_is_
                 assert_eq!(first, second);
                 fresh.send(crlf("HTTP/1.1 204 No Content|Connection: close||")).await;
             }
-            reply.await.unwrap();
+            response.await.unwrap();
             let (status, reason, attempts) = if repeated { (204, "", 2) } else { (502, "backend_closed", 1) };
             assert_eq!(recorded(&proxy, &format!("/{case}"), status, reason).await["attempts"], attempts);
         }
@@ -125,7 +125,7 @@ async fn a_post_that_an_http2_backend_may_have_seen_is_never_sent_again() {
     on_each([Wire::Http1, Wire::Http2Tls], async |client| {
         for (last_words, repeated) in &cases {
             let (backend, proxy) = start(Wire::Http2).await;
-            let reply = send(&proxy, client, "POST /", "order");
+            let response = send(&proxy, client, "POST /", "order");
             let mut first = receive_post(&backend).await;
             for (kind, stream, payload) in last_words {
                 first.send(*kind, 0, *stream, payload).await;
@@ -133,10 +133,10 @@ async fn a_post_that_an_http2_backend_may_have_seen_is_never_sent_again() {
             first.hang_up().await;
             if *repeated {
                 let mut second = receive_post(&backend).await;
-                second.reply(1, "204").await;
-                assert_eq!(reply.await.unwrap().status, 204);
+                second.response(1, "204").await;
+                assert_eq!(response.await.unwrap().status, 204);
             } else {
-                assert_eq!(reply.await.unwrap().status, 502, "{last_words:?}");
+                assert_eq!(response.await.unwrap().status, 502, "{last_words:?}");
                 assert_eq!(recorded(&proxy, "/", 502, "backend_closed").await["attempts"], 1);
             }
         }
@@ -147,12 +147,12 @@ async fn a_post_that_an_http2_backend_may_have_seen_is_never_sent_again() {
 #[tokio::test]
 async fn a_get_is_sent_again_when_an_http2_backend_dies_under_it() {
     let (backend, proxy) = start(Wire::Http2).await;
-    let reply = send(&proxy, Wire::Http2Tls, "GET /", "");
+    let response = send(&proxy, Wire::Http2Tls, "GET /", "");
     Frames::accept(&backend, &[]).await.until(HEADERS).await;
     let mut second = Frames::accept(&backend, &[]).await;
     second.until(HEADERS).await;
-    second.reply(1, "204").await;
-    assert_eq!(reply.await.unwrap().status, 204);
+    second.response(1, "204").await;
+    assert_eq!(response.await.unwrap().status, 204);
 }
 
 #[tokio::test]
@@ -179,7 +179,7 @@ async fn start(wire: Wire) -> (Bare, Proxy) {
     (backend, proxy)
 }
 
-fn send(proxy: &Proxy, client: Wire, line: &str, body: &'static str) -> JoinHandle<Reply> {
+fn send(proxy: &Proxy, client: Wire, line: &str, body: &'static str) -> JoinHandle<Response> {
     let (method, target) = line.split_once(' ').unwrap();
     tokio::spawn(client.request(proxy, method, target).body(body).into_future())
 }

@@ -127,7 +127,7 @@ impl Rig {
         let mut pending = self.connect().await.send(line, headers, whole("")).await;
         tokio::select! {
             arrival = self.origin.next() => (arrival, pending),
-            reply = &mut pending.0 => panic!("{line} never reached the backend: {reply:?}"),
+            response = &mut pending.0 => panic!("{line} never reached the backend: {response:?}"),
         }
     }
 
@@ -144,10 +144,10 @@ impl Rig {
         (feed, self.origin.next().await, pending)
     }
 
-    /// A GET whose reply has started.
+    /// A GET whose response has started.
     pub async fn download(&mut self, target: &str, headers: Fields<'_>) -> (Feed, Incoming) {
         let (mut arrival, pending) = self.send(&format!("GET {target}"), &[]).await;
-        (arrival.stream(headers), pending.reply().await.into_body())
+        (arrival.stream(headers), pending.response().await.into_body())
     }
 }
 
@@ -181,16 +181,16 @@ impl Client {
 
     /// Asserts that the connection still carries requests.
     pub async fn works(&mut self) {
-        assert_eq!(self.send("GET /ok", &[], whole("")).await.reply().await.status(), 200);
+        assert_eq!(self.send("GET /ok", &[], whole("")).await.response().await.status(), 200);
     }
 }
 
-/// A request that awaits its reply.
+/// A request that awaits its response.
 pub struct Pending(JoinHandle<hyper::Result<Response<Incoming>>>);
 
 impl Pending {
-    pub async fn reply(self) -> Response<Incoming> {
-        within("a reply", self.0).await.unwrap().unwrap()
+    pub async fn response(self) -> Response<Incoming> {
+        within("a response", self.0).await.unwrap().unwrap()
     }
 
     pub fn abandon(self) {

@@ -15,17 +15,17 @@ async fn each_piece_arrives_before_the_next_is_sent_in_both_directions_at_once()
         assert_eq!(arrival.head.version == http::Version::HTTP_2, rig.backend.is_http2());
         expect(&mut arrival.body, "hello").await;
         let down = arrival.stream(&[]);
-        let mut reply = pending.reply().await.into_body();
+        let mut response = pending.response().await.into_body();
         for piece in ["0\r\n\r\n", "two", "three"] {
             down.send(piece).await;
-            expect(&mut reply, piece).await;
+            expect(&mut response, piece).await;
             up.send(piece).await;
             expect(&mut arrival.body, piece).await;
         }
         drop(up);
         assert_eq!(rest(&mut arrival.body).await.unwrap().0, "");
         drop(down);
-        assert_eq!(rest(&mut reply).await.unwrap().0, "");
+        assert_eq!(rest(&mut response).await.unwrap().0, "");
         let line = recorded(&rig.proxy, "/chat", 200, "").await;
         assert_eq!((&line["request_bytes"], &line["response_bytes"]), (&18.into(), &13.into()));
     })
@@ -37,15 +37,15 @@ async fn events_are_not_held_back_and_outlive_a_new_table_and_certificate() {
     on_each_pairing("", async |mut rig| {
         let (mut arrival, pending) = rig.send("GET /events", &[("accept-encoding", "gzip")]).await;
         let events = arrival.stream(&[("content-type", "text/event-stream")]);
-        let mut reply = pending.reply().await.into_body();
+        let mut response = pending.response().await.into_body();
         for event in ["data: 1\n\n", "data: 2\n\n"] {
             rig.apply(site().tls("tls", ["a.test"]), Certificate::new(["a.test"]).secret("tls")).await;
             events.send(event).await;
-            expect(&mut reply, event).await;
+            expect(&mut response, event).await;
         }
         rig.proxy.apply(()).await;
         events.send("data: 3\n\n").await;
-        expect(&mut reply, "data: 3\n\n").await;
+        expect(&mut response, "data: 3\n\n").await;
     })
     .await;
 }
@@ -57,18 +57,18 @@ async fn a_reader_that_pauses_holds_the_sender_back_and_loses_nothing() {
         expect(&mut arrival.body, "start").await;
         fill_then_drain(up, &mut arrival.body).await;
         let down = arrival.stream(&[]);
-        fill_then_drain(down, pending.reply().await.body_mut()).await;
+        fill_then_drain(down, pending.response().await.body_mut()).await;
     })
     .await;
 }
 
 #[tokio::test]
-async fn an_upload_goes_on_while_the_client_is_not_reading_the_reply() {
+async fn an_upload_goes_on_while_the_client_is_not_reading_the_response() {
     on_each_pairing("", async |mut rig| {
         let (up, mut arrival, pending) = rig.upload("POST /both", &[], b"start").await;
         expect(&mut arrival.body, "start").await;
         let down = arrival.stream(&[]);
-        let _unread = pending.reply().await;
+        let _unread = pending.response().await;
         down.fill().await;
         for piece in ["more", "and more"] {
             up.send(piece).await;
@@ -102,7 +102,7 @@ async fn trailers_pass_both_ways_but_cannot_claim_an_identity() {
         down.send("down").await;
         down.trailers(&[("x-sum", "2")]).await;
         assert_eq!(
-            rest(pending.reply().await.body_mut()).await,
+            rest(pending.response().await.body_mut()).await,
             Some(("down".into(), map(&[("x-sum", "2")])))
         );
     })
@@ -110,7 +110,7 @@ async fn trailers_pass_both_ways_but_cannot_claim_an_identity() {
 }
 
 #[tokio::test]
-async fn replies_without_a_body_leave_both_connections_usable() {
+async fn responses_without_a_body_leave_both_connections_usable() {
     on_each_pairing("--pool-idle-timeout 1h", async |mut rig| {
         let mut client = rig.connect().await;
         for (line, status, length) in [("HEAD /", 200, Some("5")), ("GET /", 204, None), ("GET /", 304, None)]
@@ -119,11 +119,11 @@ async fn replies_without_a_body_leave_both_connections_usable() {
             let mut arrival = rig.origin.next().await;
             assert_eq!(arrival.connection, 1);
             arrival.answer(status, length.map(|length| ("content-length", length)).as_slice(), "");
-            let mut reply = pending.reply().await;
-            assert_eq!(reply.status(), status);
-            assert_eq!(reply.headers().get("content-length").map(|value| value.to_str().unwrap()), length);
-            assert!(!reply.headers().contains_key("transfer-encoding"));
-            assert_eq!(rest(reply.body_mut()).await.unwrap().0, "");
+            let mut response = pending.response().await;
+            assert_eq!(response.status(), status);
+            assert_eq!(response.headers().get("content-length").map(|value| value.to_str().unwrap()), length);
+            assert!(!response.headers().contains_key("transfer-encoding"));
+            assert_eq!(rest(response.body_mut()).await.unwrap().0, "");
         }
         client.works().await;
     })
@@ -131,15 +131,15 @@ async fn replies_without_a_body_leave_both_connections_usable() {
 }
 
 #[tokio::test]
-async fn an_early_reply_reaches_a_client_that_is_still_uploading() {
+async fn an_early_response_reaches_a_client_that_is_still_uploading() {
     on_each_pairing("", async |mut rig| {
         let (up, mut arrival, pending) =
             rig.upload("PUT /big", &[("content-length", "1000000000")], b"x").await;
         let uploading = tokio::spawn(async move { up.flood().await });
         arrival.answer(413, &[], "too large");
-        let mut reply = pending.reply().await;
-        assert_eq!(reply.status(), 413);
-        assert_eq!(rest(reply.body_mut()).await.unwrap().0, "too large");
+        let mut response = pending.response().await;
+        assert_eq!(response.status(), 413);
+        assert_eq!(rest(response.body_mut()).await.unwrap().0, "too large");
         recorded(&rig.proxy, "/big", 413, "").await;
         uploading.abort();
         rig.connect().await.works().await;
@@ -184,8 +184,8 @@ async fn a_client_that_leaves_cancels_the_backends_work_and_frees_its_place() {
         arrival.cancelled().await;
         recorded(&rig.proxy, "/waiting", 499, "client_closed").await;
 
-        let (down, reply) = rig.download("/reading", &[]).await;
-        drop(reply);
+        let (down, response) = rig.download("/reading", &[]).await;
+        drop(response);
         down.cancelled().await;
         recorded(&rig.proxy, "/reading", 200, "client_closed").await;
         rig.proxy.metric("postern_connections", |open| open == 0.0).await;
@@ -197,11 +197,11 @@ async fn a_client_that_leaves_cancels_the_backends_work_and_frees_its_place() {
 async fn a_body_cut_short_is_an_abort_on_the_other_side() {
     on_each_pairing("", async |mut rig| {
         for (target, headers) in [("/unknown", &[][..]), ("/known", &[("content-length", "100")])] {
-            let (down, mut reply) = rig.download(target, headers).await;
+            let (down, mut response) = rig.download(target, headers).await;
             down.send("part").await;
-            expect(&mut reply, "part").await;
+            expect(&mut response, "part").await;
             down.abort().await;
-            assert_eq!(rest(&mut reply).await, None);
+            assert_eq!(rest(&mut response).await, None);
             recorded(&rig.proxy, target, 200, "backend_closed").await;
 
             let (up, mut arrival, _pending) = rig.upload("POST /", headers, b"part").await;

@@ -56,8 +56,8 @@ async fn in_a_pipelined_request_such_bytes_are_refused_and_never_altered() {
     let proxy = postern("").serve(site()).await;
     let mut client = Wire::Http1.raw(&proxy).await;
     client.send(head("GET /first", "") + &head("GET /<second>", "")).await;
-    let replies = client.read_to_end().await;
-    assert!(replies.starts_with("HTTP/1.1 200 ") && replies.contains("HTTP/1.1 400 "), "{replies}");
+    let responses = client.read_to_end().await;
+    assert!(responses.starts_with("HTTP/1.1 200 ") && responses.contains("HTTP/1.1 400 "), "{responses}");
     assert_eq!(proxy.backend("app").requests().len(), 1);
 }
 
@@ -115,8 +115,8 @@ async fn a_rewrite_keeps_the_clients_encoding_and_makes_no_dot_segment() {
 #[tokio::test]
 async fn a_redirect_names_the_validated_host_whatever_the_path() {
     let proxy = postern("").serve(site().annotate("postern/https-redirect", true)).await;
-    let reply = proxy.get("http://A.test.:8080//evil.test/%0d%0a?x").await;
-    assert_eq!(reply.header("location"), Some("https://a.test//evil.test/%0d%0a?x"));
+    let response = proxy.get("http://A.test.:8080//evil.test/%0d%0a?x").await;
+    assert_eq!(response.header("location"), Some("https://a.test//evil.test/%0d%0a?x"));
 }
 
 #[tokio::test]

@@ -37,8 +37,8 @@ async fn an_open_connection_outlives_its_certificate() {
         let request = wire.request(&proxy, "GET", "/");
         let mut open = request.connect().await.unwrap();
         proxy.apply((site().tls("tls", ["a.test"]), new.secret("tls"))).await;
-        let reply = open.send(request.clone()).await.unwrap();
-        assert!(reply.shows(&old) && reply.outcome() == "app");
+        let response = open.send(request.clone()).await.unwrap();
+        assert!(response.shows(&old) && response.outcome() == "app");
         assert!(request.await.shows(&new));
     })
     .await;
@@ -52,11 +52,11 @@ async fn the_host_routes_whatever_name_the_handshake_gave() {
     let proxy = postern("--default-certificate shop/default").serve(objects).await;
     let mut shared = proxy.get("https://a.x.test/").h2().connect().await.unwrap();
     for name in ["a", "b"] {
-        let reply = shared.send(proxy.get(&format!("https://{name}.x.test/"))).await.unwrap();
-        assert!(reply.shows(&wildcard) && reply.outcome() == name);
+        let response = shared.send(proxy.get(&format!("https://{name}.x.test/"))).await.unwrap();
+        assert!(response.shows(&wildcard) && response.outcome() == name);
     }
-    let reply = proxy.get("https://b.x.test/").sni("").await;
-    assert!(reply.shows(&default) && reply.outcome() == "b");
+    let response = proxy.get("https://b.x.test/").sni("").await;
+    assert!(response.shows(&default) && response.outcome() == "b");
 }
 
 /// rustls never sends an address as SNI, so a name of the same length is swapped for one on the way.
@@ -95,8 +95,8 @@ async fn a_secret_that_cannot_be_used_is_reported_and_other_hosts_are_served() {
     assert!(proxy.get("https://a.test/").await.shows(&good));
     for (name, _) in flawed {
         proxy.process.logged(&format!("shop/{name}")).await;
-        let reply = proxy.get(&format!("https://{name}.test/")).await;
-        assert!(!reply.shows(&other) && reply.outcome() == "app", "{name}");
+        let response = proxy.get(&format!("https://{name}.test/")).await;
+        assert!(!response.shows(&other) && response.outcome() == "app", "{name}");
     }
 }
 

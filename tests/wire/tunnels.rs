@@ -61,8 +61,11 @@ async fn any_protocol_is_tunnelled_with_the_bytes_that_came_early_and_a_half_clo
         assert!(received.ends_with(&crlf("upgrade: SPDY/3.1|connection: upgrade||")), "{received}");
         assert_eq!(server.read_until("body").await, "body");
         server.send(switching("SPDY/3.1") + "down").await;
-        let reply = client.read_until("\r\n\r\ndown").await;
-        assert!(reply.starts_with("HTTP/1.1 101 ") && reply.contains("upgrade: SPDY/3.1"), "{reply}");
+        let response = client.read_until("\r\n\r\ndown").await;
+        assert!(
+            response.starts_with("HTTP/1.1 101 ") && response.contains("upgrade: SPDY/3.1"),
+            "{response}"
+        );
 
         client.stream.shutdown().await.unwrap();
         assert_eq!(server.read_to_end().await, "GET /\"up\"");

@@ -23,8 +23,11 @@ async fn connections_that_arrive_at_once_spread_evenly_and_fill_the_emptier_work
 
     for client in &mut clients {
         client.send(head("GET /", "Connection: close|")).await;
-        let reply = client.read_to_end().await;
-        assert!(reply.starts_with("HTTP/1.1 200 ") && reply.contains(r#""backend":"app""#), "{reply}");
+        let response = client.read_to_end().await;
+        assert!(
+            response.starts_with("HTTP/1.1 200 ") && response.contains(r#""backend":"app""#),
+            "{response}"
+        );
     }
 }
 

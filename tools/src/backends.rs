@@ -177,7 +177,7 @@ impl EndpointView {
             return if seen.answered {
                 (Style::Good, "answers".to_owned())
             } else {
-                (Style::Faint, "no reply yet".to_owned())
+                (Style::Faint, "no response yet".to_owned())
             };
         };
         let port = self.address.rsplit(':').next().unwrap_or_default();

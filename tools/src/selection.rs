@@ -3,10 +3,10 @@
 use clap::Args;
 use compiler::NamespacedName;
 use postern_core::request::HostName;
-use postern_core::routing::{Atlas, Greeter};
-use postern_core::spec::{Door, GatewayListener, Host, HostPattern, Socket, Spec};
+use postern_core::routing::{RouteTable, SniMatch};
+use postern_core::spec::{BindId, GatewayListener, Host, HostPattern, Socket, Spec};
 
-use crate::explain::doors;
+use crate::explain::binds;
 
 #[derive(Args, Default)]
 pub struct Selection {
@@ -19,7 +19,7 @@ pub struct Selection {
     namespace: Option<String>,
 
     /// Only this Gateway's routes
-    #[arg(long, value_name = "NS/NAME", value_parser = doors::parse_gateway)]
+    #[arg(long, value_name = "NS/NAME", value_parser = binds::parse_gateway)]
     pub gateway: Option<NamespacedName>,
 }
 
@@ -29,13 +29,13 @@ pub type Selected<'a> = (&'a Host, Option<(&'a Socket, &'a GatewayListener)>);
 impl Selection {
     /// From a URL's query: any of `host`, `namespace` and `gateway`.
     pub fn decode(query: &str) -> Result<Self, String> {
-        let gateway = parameter(query, "gateway").as_deref().map(doors::parse_gateway).transpose()?;
+        let gateway = parameter(query, "gateway").as_deref().map(binds::parse_gateway).transpose()?;
         Ok(Self { host: parameter(query, "host"), namespace: parameter(query, "namespace"), gateway })
     }
 
     /// A misspelt Gateway must not pass for one without routes.
     pub fn check(&self, spec: &Spec) -> Result<(), String> {
-        doors::check_gateway(spec, self.gateway.as_ref())
+        binds::check_gateway(spec, self.gateway.as_ref())
     }
 
     /// Whether it leaves some hosts out.
@@ -58,7 +58,7 @@ impl Selection {
             }
         }
         if let Some(gateway) = &self.gateway {
-            all.retain(|(_, place)| place.is_some_and(|(_, listener)| doors::is_of(listener, gateway)));
+            all.retain(|(_, place)| place.is_some_and(|(_, listener)| binds::is_of(listener, gateway)));
         }
         let Some(wanted) = &self.host else { return all };
         // A Gateway's `*.` is listed as `**.`, since it covers any depth.
@@ -73,8 +73,8 @@ impl Selection {
             .filter(|_| !wanted.contains('*'))
         {
             Some(name) => {
-                let atlas = Atlas::new(spec);
-                all.retain(|selected| serves(&atlas, selected, name.name()));
+                let route_table = RouteTable::new(spec);
+                all.retain(|selected| serves(&route_table, selected, name.name()));
             }
             None => all.retain(is_declared),
         }
@@ -99,21 +99,21 @@ fn order_of_trial(pattern: &HostPattern) -> (u8, usize) {
 }
 
 /// Whether some request for the name is held against the host's routes.
-fn serves(atlas: &Atlas, (host, place): &Selected, name: &str) -> bool {
+fn serves(route_table: &RouteTable, (host, place): &Selected, name: &str) -> bool {
     let is_it = |other: &Host| std::ptr::eq(other, *host);
-    let branch = |door| match atlas.greeter(door, name, false) {
-        Ok(Greeter::Gateway(branch)) => Some(branch),
+    let branch = |bind| match route_table.sni_match(bind, name, false) {
+        Ok(SniMatch::Gateway(branch)) => Some(branch),
         _ => None,
     };
     match place {
         Some((socket, _)) => {
-            branch(socket.door).is_some_and(|branch| branch.sites(name).any(|it| is_it(&it.host)))
+            branch(socket.bind).is_some_and(|branch| branch.sites(name).any(|it| is_it(&it.host)))
         }
         None => {
-            let nearest = |door| Some(&branch(door)?.sites(name).next()?.host.pattern);
-            let is_taken = |door| nearest(door).is_some_and(|pattern| *pattern != HostPattern::Any);
-            atlas.ingress.site(name).is_ok_and(|site| site.is_some_and(|site| is_it(&site.host)))
-                && !(is_taken(Door::Http) && is_taken(Door::Https))
+            let nearest = |bind| Some(&branch(bind)?.sites(name).next()?.host.pattern);
+            let is_taken = |bind| nearest(bind).is_some_and(|pattern| *pattern != HostPattern::Any);
+            route_table.ingress.site(name).is_ok_and(|site| site.is_some_and(|site| is_it(&site.host)))
+                && !(is_taken(BindId::Http) && is_taken(BindId::Https))
         }
     }
 }

@@ -70,7 +70,7 @@ pub(super) const EXTERNAL: Group = Group {
         tuning("auth-signin-redirect-param", "next", set!(external_auth.sign_in_parameter = token))
             .doc("Another name for `rd`."),
         rule("auth-response-headers", "X-User, X-Groups", set!(external_auth.copied_headers = header_names))
-            .doc("Copied from the service's reply to the request. The client's own are always removed."),
+            .doc("Copied from the service's response to the request. The client's own are always removed."),
         rule("auth-proxy-set-headers", "auth-headers", set!(external_auth.extra_headers = reference))
             .doc("A ConfigMap of more headers for the service. Values may have variables."),
         rule("auth-request-redirect", "/home", set!(external_auth.request_redirect = location))

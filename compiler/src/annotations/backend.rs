@@ -103,7 +103,7 @@ const USUAL_RETRY: Retry = Retry {
     backoff: None,
     on_error: true,
     on_timeout: true,
-    on_bad_reply: false,
+    on_bad_response: false,
     on_statuses: Vec::new(),
     non_idempotent: false,
 };
@@ -131,7 +131,7 @@ fn conditions(list: &str) -> Parsed<Retry> {
         match word {
             "error" => retry.on_error = true,
             "timeout" => retry.on_timeout = true,
-            "invalid_header" => retry.on_bad_reply = true,
+            "invalid_header" => retry.on_bad_response = true,
             "non_idempotent" => retry.non_idempotent = true,
             "off" => retry.attempts = 1,
             _ => {

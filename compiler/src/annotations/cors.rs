@@ -23,7 +23,7 @@ pub struct CrossOrigin {
 
 pub(super) const GROUP: Group = Group {
     title: "CORS",
-    introduction: "The headers go on every reply to an allowed origin, and replace the backend's. Any OPTIONS request \
+    introduction: "The headers go on every response to an allowed origin, and replace the backend's. Any OPTIONS request \
                    from one gets 204, before address lists and authentication.",
     annotations: &[
         tuning("enable-cors", "true", set!(cors.is_on = boolean)).doc("Turns it on."),

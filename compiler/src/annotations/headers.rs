@@ -41,7 +41,7 @@ const REQUEST: Annotation = Annotation {
 const RESPONSE: Annotation = Annotation {
     prefix: POSTERN,
     name: "response-headers",
-    doc: "Edits the reply.",
+    doc: "Edits the response.",
     example: r#"{"add":[{"name":"Vary","value":"Origin"}],"remove":["X-Powered-By"]}"#,
     state: State::Supported,
     on_invalid: OnInvalid::KeepLastValid,

@@ -15,8 +15,8 @@ mod map;
 mod paths;
 mod patterns;
 mod redirect;
-mod replies;
 mod requests;
+mod responses;
 mod settings;
 mod snippets;
 mod unsupported;
@@ -60,7 +60,7 @@ pub(crate) const GROUPS: &[Group] = &[
     hosts::CLIENT_CERTIFICATES,
     cors::GROUP,
     requests::GROUP,
-    replies::GROUP,
+    responses::GROUP,
     backend::GROUP,
     backend::TLS,
     balance::GROUP,

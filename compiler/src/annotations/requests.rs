@@ -34,7 +34,7 @@ pub(super) const GROUP: Group = Group {
         tuning("x-forwarded-prefix", "/app", set!(requests.forwarded_prefix = location))
             .doc("Sent as X-Forwarded-Prefix on the paths that are rewritten. It may use captures."),
         tuning("mirror-target", "https://test.example.com$request_uri", set!(requests.mirror = mirror))
-            .doc("Gets a copy of each admitted request. Its reply is discarded."),
+            .doc("Gets a copy of each admitted request. Its response is discarded."),
         tuning("mirror-host", "test.example.com", set!(requests.mirror_host = |value| header_value(&word(value)?)))
             .doc("The copy's Host. By default the target's."),
         tuning("mirror-request-body", "off", set!(requests.mirror_body = on_off))

@@ -12,8 +12,8 @@ use super::cors::CrossOrigin;
 use super::hosts::Hosts;
 use super::paths::RewriteTarget;
 use super::redirect::Redirects;
-use super::replies::Replies;
 use super::requests::Requests;
+use super::responses::Responses;
 use super::snippets::Snippets;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -38,7 +38,7 @@ pub struct Settings {
     pub external_auth: External,
     pub cors: CrossOrigin,
     pub requests: Requests,
-    pub replies: Replies,
+    pub responses: Responses,
     pub backends: Backends,
     pub balancing: Balancing,
     pub cookie: Cookie,

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use http::HeaderValue;
 use http::header::HOST;
 use postern_core::spec::{
-    BackendId, BackendTls, Builtin, HttpVersion, Name, Piece, ServicePort, Target, Template, Transport,
-    Variable, Via,
+    BackendId, BackendTls, Builtin, HttpVersion, Name, Piece, ServicePort, Template, Transport, Variable,
+    Via, WeightedBackend,
 };
 
 use crate::values::{Parsed, invalid, location};
@@ -71,7 +71,7 @@ impl Authority {
     }
 
     /// As in ingress-nginx, TLS has SNI and is not verified.
-    pub(crate) fn target(&self, namespace: &Name) -> Target {
+    pub(crate) fn target(&self, namespace: &Name) -> WeightedBackend {
         let name = self.host.parse::<IpAddr>().is_err().then(|| self.host.clone());
         let tls = BackendTls { send_name: name.is_some(), name, ..BackendTls::default() };
         let backend = BackendId {
@@ -80,7 +80,10 @@ impl Authority {
             port: ServicePort::Number(self.port),
             via: Via::Dns,
         };
-        Target::new(backend, Transport::new(HttpVersion::Http1, self.is_https.then(|| Arc::new(tls))))
+        WeightedBackend::new(
+            backend,
+            Transport::new(HttpVersion::Http1, self.is_https.then(|| Arc::new(tls))),
+        )
     }
 
     fn parse(text: &str, is_https: bool) -> Option<Self> {

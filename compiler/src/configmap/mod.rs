@@ -31,7 +31,7 @@ pub struct Globals {
     pub allow_critical: bool,
     pub allow_cross_namespace: bool,
     pub backend_tls_per_ingress: bool,
-    pub allowed_reply_headers: Vec<HeaderName>,
+    pub allowed_response_headers: Vec<HeaderName>,
 
     pub real_address: bool,
     pub proxy_protocol: bool,
@@ -55,7 +55,7 @@ pub struct Globals {
     pub hsts_subdomains: Option<bool>,
     pub hsts_preload: bool,
     pub request_headers: Option<NamespacedName>,
-    pub reply_headers: Option<NamespacedName>,
+    pub response_headers: Option<NamespacedName>,
     pub hidden_headers: Vec<HeaderName>,
     pub name_ourselves: bool,
     pub pass_server_header: bool,
@@ -70,7 +70,7 @@ pub struct Globals {
 
     /// These three are made from the others, once for all routes.
     pub request_edits: Vec<HeaderEdit>,
-    pub reply_edits: Vec<HeaderEdit>,
+    pub response_edits: Vec<HeaderEdit>,
     pub compression: Option<Arc<Compression>>,
 }
 

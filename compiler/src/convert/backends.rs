@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use postern_core::spec::{BackendId, BackendTls, HttpVersion, Name, ObjectRef, Target, TrustRoots};
+use postern_core::spec::{BackendId, BackendTls, HttpVersion, Name, ObjectRef, TrustRoots, WeightedBackend};
 
 use super::api::{Authorities, BackendTlsSpec, Body, LocalRef, Object, Validation};
 use super::{Finding, Kind, Source};
@@ -13,7 +13,7 @@ use crate::{NamespacedName, is_dns_name};
 /// One route's use of a backend.
 pub struct Use<'a> {
     pub owner: ObjectRef,
-    pub target: &'a Target,
+    pub target: &'a WeightedBackend,
     /// The route is a GRPCRoute, which says by itself that its backends speak HTTP/2.
     pub is_grpc: bool,
     pub host: String,
@@ -23,7 +23,7 @@ pub struct Use<'a> {
 pub fn policies(source: &Source, uses: &[Use], findings: &mut BTreeSet<Finding>) -> Vec<(ObjectRef, Object)> {
     let mut secured = BTreeMap::new();
     for used in uses {
-        let Target { backend, transport, .. } = used.target;
+        let WeightedBackend { backend, transport, .. } = used.target;
         let service = source.store.service(&service_key(backend));
         let mut report =
             |kind, cause| findings.insert(Finding { kind, object: used.owner.clone(), host: None, cause });

@@ -10,12 +10,12 @@ use postern_core::spec::{
 use super::guards::{self, Guard};
 use super::language::Language;
 use super::paths::faithful;
-use super::scene::Scene;
+use super::simulator::HostSimulator;
 use crate::diagnostic::quoted;
 use crate::objects::PathType;
 
 #[derive(Clone)]
-pub struct Claim<'a> {
+pub struct MatchCandidate<'a> {
     pub path: PathMatch,
     /// Absent for a step that runs before a route is chosen.
     pub route: Option<&'a Arc<Route>>,
@@ -32,40 +32,40 @@ pub struct Claim<'a> {
 }
 
 /// The error is a guard that covers the whole host.
-pub fn of<'a>(scene: &Scene<'a>) -> Result<Vec<Claim<'a>>, Guard> {
+pub fn of<'a>(simulator: &HostSimulator<'a>) -> Result<Vec<MatchCandidate<'a>>, Guard> {
     let mut claims = Vec::new();
-    if let Some(policies) = &scene.host.policies {
-        guards::of_host(policies, scene.is_secure).map_or(Ok(()), Err)?;
-        for step in scene.live_steps(&policies.script) {
+    if let Some(policies) = &simulator.host.policies {
+        guards::of_host(policies, simulator.is_secure).map_or(Ok(()), Err)?;
+        for step in simulator.live_steps(&policies.script) {
             match path_of(step) {
-                Some(path) => claims.push(of_host_step(scene, step, path)),
+                Some(path) => claims.push(of_host_step(simulator, step, path)),
                 None => guards::of_step(step).map_or(Ok(()), Err)?,
             }
         }
     }
-    for route in &scene.host.routes {
+    for route in &simulator.host.routes {
         // ingress-nginx's health check and status page are the controller's own.
         if route.origin.object.namespace.is_empty() && !route.path.matches(b"/").unwrap_or_default() {
             continue;
         }
-        claims.extend(of_route(scene, route));
+        claims.extend(of_route(simulator, route));
     }
     // Where a request is routed again depends on its path, and it may be to a protected route.
     if claims.iter().any(|claim| claim.guard.is_some()) {
-        for claim in claims.iter_mut().filter(|claim| claim.reroutes() && !scene.lands_openly(claim)) {
-            claim.guard.get_or_insert(Guard::Detour);
+        for claim in claims.iter_mut().filter(|claim| claim.reroutes() && !simulator.lands_openly(claim)) {
+            claim.guard.get_or_insert(Guard::InternalRedirect);
         }
     }
     Ok(claims)
 }
 
-pub fn guard_of<'a>(scene: &Scene<'a>, route: &'a Route) -> Option<Guard> {
+pub fn guard_of<'a>(simulator: &HostSimulator<'a>, route: &'a Route) -> Option<Guard> {
     let mut conditional =
-        scene.live_steps(&route.policies.script).into_iter().filter(|step| path_of(step).is_none());
+        simulator.live_steps(&route.policies.script).into_iter().filter(|step| path_of(step).is_none());
     guards::of_route(&route.policies).or_else(|| conditional.find_map(guards::of_step))
 }
 
-impl Claim<'_> {
+impl MatchCandidate<'_> {
     pub fn reroutes(&self) -> bool {
         self.all_steps().any(|step| match step {
             Step::Rewrite(rewrite) if rewrite.then == AfterRewrite::Break => self.route.is_none(),
@@ -108,15 +108,15 @@ impl Claim<'_> {
     }
 }
 
-fn of_host_step<'a>(scene: &Scene<'a>, step: &'a Step, path: PathMatch) -> Claim<'a> {
+fn of_host_step<'a>(simulator: &HostSimulator<'a>, step: &'a Step, path: PathMatch) -> MatchCandidate<'a> {
     let label = match &path {
         PathMatch::Pattern(pattern) => quoted(pattern.source()),
         PathMatch::Exact(path) => quoted(&String::from_utf8_lossy(path)),
         _ => "`/`".to_owned(),
     };
-    Claim {
+    MatchCandidate {
         guard: step.may_deny().then_some(Guard::Snippet),
-        owner: scene.owner.clone(),
+        owner: simulator.owner.clone(),
         path,
         route: None,
         label,
@@ -126,27 +126,27 @@ fn of_host_step<'a>(scene: &Scene<'a>, step: &'a Step, path: PathMatch) -> Claim
     }
 }
 
-fn of_route<'a>(scene: &Scene<'a>, route: &'a Arc<Route>) -> Vec<Claim<'a>> {
+fn of_route<'a>(simulator: &HostSimulator<'a>, route: &'a Arc<Route>) -> Vec<MatchCandidate<'a>> {
     let origin = &route.origin;
-    let ingress = scene.source.ingress(&origin.object);
+    let ingress = simulator.source.ingress(&origin.object);
     let declared = match origin.rule {
         Rule::Path { rule, path } => {
             ingress.and_then(|it| it.spec.rules.get(rule as usize)?.paths.get(path as usize))
         }
         _ => None,
     };
-    let steps = scene.live_steps(&route.policies.script);
-    let mut claim = Claim {
+    let steps = simulator.live_steps(&route.policies.script);
+    let mut claim = MatchCandidate {
         path: route.path.clone(),
         route: Some(route),
-        owner: if ingress.is_some() { origin.object.clone() } else { scene.owner.clone() },
+        owner: if ingress.is_some() { origin.object.clone() } else { simulator.owner.clone() },
         label: match origin.rule {
             Rule::DefaultBackend => "the default backend".to_owned(),
             Rule::Implied => "what no path matches".to_owned(),
             _ => quoted(if origin.declared_path.is_empty() { "/" } else { &origin.declared_path }),
         },
         is_exact: declared.is_some_and(|declared| declared.path_type == Some(PathType::Exact)),
-        guard: guard_of(scene, route),
+        guard: guard_of(simulator, route),
         steps: Vec::new(),
         obstacle: None,
     };
@@ -166,7 +166,7 @@ fn of_route<'a>(scene: &Scene<'a>, route: &'a Arc<Route>) -> Vec<Claim<'a>> {
             claim.obstacle = Some("a snippet rewrites or redirects only some of its requests");
         }
     }
-    let narrower = narrower.into_iter().map(|(step, path)| Claim {
+    let narrower = narrower.into_iter().map(|(step, path)| MatchCandidate {
         path,
         is_exact: false,
         steps: [&[step], &claim.steps[..]].concat(),

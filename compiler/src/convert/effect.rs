@@ -6,10 +6,10 @@ use postern_core::request::NormalPath;
 use postern_core::spec::{Reason, Route};
 
 use super::api::{NewPath, Redirect};
-use super::claims::Claim;
+use super::claims::MatchCandidate;
 use super::language::Language;
 use super::paths::{MAX_PATH_BYTES, Matcher, encode, faithful, literal};
-use super::scene::{Outcome, Scene, is_of_url};
+use super::simulator::{HostSimulator, Outcome, is_of_url};
 use crate::is_dns_name;
 use crate::literal::replacement;
 
@@ -19,7 +19,7 @@ const QUERY: &str = "?some=query";
 #[derive(Clone)]
 pub enum Effect<'a> {
     Forward(&'a Route, Option<NewPath>),
-    /// With the route whose rules apply to the reply.
+    /// With the route whose rules apply to the response.
     Redirect(Redirect, Option<&'a Route>),
     /// No route takes the request.
     Nothing,
@@ -30,7 +30,11 @@ pub type Said<T> = Result<T, &'static str>;
 
 const NO_FILTER: &str = "no filter can say what it does to the path";
 
-pub fn of<'a>(scene: &Scene<'a>, claim: &Claim<'a>, matcher: &Matcher) -> Said<Effect<'a>> {
+pub fn of<'a>(
+    simulator: &HostSimulator<'a>,
+    claim: &MatchCandidate<'a>,
+    matcher: &Matcher,
+) -> Said<Effect<'a>> {
     if let Some(obstacle) = claim.obstacle.filter(|_| !matches!(matcher, Matcher::Exact(_))) {
         return Err(obstacle);
     }
@@ -39,7 +43,7 @@ pub fn of<'a>(scene: &Scene<'a>, claim: &Claim<'a>, matcher: &Matcher) -> Said<E
     }
     let mut effects = Vec::new();
     for path in samples(claim, matcher) {
-        let effect = exactly(scene, claim, &path)?;
+        let effect = exactly(simulator, claim, &path)?;
         effects.push((path, effect));
     }
     let (deepest, first) = effects.first().ok_or(NO_FILTER)?;
@@ -64,30 +68,34 @@ pub fn of<'a>(scene: &Scene<'a>, claim: &Claim<'a>, matcher: &Matcher) -> Said<E
         && claim.reroutes()
         && claim.copies_path()
         && !matches!(matcher, Matcher::Exact(_))
-        && !takes_all_below(scene, route, result.strip_suffix(DEEP).unwrap_or_default())
+        && !takes_all_below(simulator, route, result.strip_suffix(DEEP).unwrap_or_default())
     {
         return Err("it is routed again, and its backend depends on the rest of its path");
     }
     Ok(first.clone().with_path(new_path))
 }
 
-fn takes_all_below(scene: &Scene, route: &Route, prefix: &str) -> bool {
+fn takes_all_below(simulator: &HostSimulator, route: &Route, prefix: &str) -> bool {
     let below = Language::of(&format!("{}/.+", literal(prefix.as_bytes())));
-    let mut earlier = scene.host.routes.iter().take_while(|other| !std::ptr::eq(&***other, route));
+    let mut earlier = simulator.host.routes.iter().take_while(|other| !std::ptr::eq(&***other, route));
     route.policies.script.is_empty()
         && below.is_within(&Language::of(&faithful(&route.path)))
         && earlier.all(|other| below.is_apart_from(&Language::of(&faithful(&other.path))))
 }
 
 /// How the claim differs from the filter that stands for it. Each completes a sentence about the claim.
-pub fn approximations<'a>(scene: &Scene<'a>, claim: &Claim<'a>, matcher: &Matcher) -> Vec<&'static str> {
+pub fn approximations<'a>(
+    simulator: &HostSimulator<'a>,
+    claim: &MatchCandidate<'a>,
+    matcher: &Matcher,
+) -> Vec<&'static str> {
     let sample = (!claim.steps.is_empty()).then(|| samples(claim, matcher).into_iter().next()).flatten();
-    let url = |end: &str| match scene.outcome(claim, &format!("{}{end}", sample.as_ref()?)) {
+    let url = |end: &str| match simulator.outcome(claim, &format!("{}{end}", sample.as_ref()?)) {
         Outcome::Forward(_, url) | Outcome::Redirect(_, url, _) => Some(url),
         _ => None,
     };
     let Some(with_query) = url(QUERY) else { return Vec::new() };
-    let path = destination(scene, &with_query).map_or("", |(_, path)| path);
+    let path = destination(simulator, &with_query).map_or("", |(_, path)| path);
     let is_decoded = claim.copies_path() && url("%41").is_some_and(|url| url.ends_with('A'));
     let is_prefix = matches!(matcher, Matcher::Prefix(_));
     let drops_slash = is_prefix && claim.copies_path() && url("/").is_some_and(|url| !url.ends_with('/'));
@@ -149,7 +157,7 @@ impl<'a> Effect<'a> {
 }
 
 /// Encoded, the most telling first. A prefix's bare forms are left to matches of their own.
-fn samples(claim: &Claim, matcher: &Matcher) -> Vec<String> {
+fn samples(claim: &MatchCandidate, matcher: &Matcher) -> Vec<String> {
     match matcher {
         Matcher::Exact(path) => vec![encode(path)],
         Matcher::Prefix(prefix) => [DEEP, "/x"].map(|rest| encode(prefix) + rest).into(),
@@ -169,22 +177,22 @@ fn samples(claim: &Claim, matcher: &Matcher) -> Vec<String> {
     }
 }
 
-fn exactly<'a>(scene: &Scene<'a>, claim: &Claim<'a>, path: &str) -> Said<Effect<'a>> {
+fn exactly<'a>(simulator: &HostSimulator<'a>, claim: &MatchCandidate<'a>, path: &str) -> Said<Effect<'a>> {
     let new_path = |url: &str| match replacement(&url.replace("//", "/")) {
         _ if url == path => Ok(None),
         _ if url.contains(['?', '#']) => Err("no filter can add a query or a fragment"),
         Some(url) if url.len() <= MAX_PATH_BYTES => Ok(changed(path, url.to_owned())),
         _ => Err("no filter can have its new path"),
     };
-    match scene.outcome(claim, path) {
-        Outcome::Forward(route, _) if scene.is_guarded(route) => {
+    match simulator.outcome(claim, path) {
+        Outcome::Forward(route, _) if simulator.is_guarded(route) => {
             Err("it is routed again, to a protected path")
         }
         Outcome::Forward(route, target) => Ok(Effect::Forward(route, new_path(&target)?)),
         Outcome::Upgrade(route) => upgrade(route).ok_or(NO_FILTER),
         Outcome::Redirect(status, location, route) => {
             let (redirect, rest) =
-                destination(scene, &location).ok_or("no filter can name where it redirects to")?;
+                destination(simulator, &location).ok_or("no filter can name where it redirects to")?;
             let redirect =
                 Redirect { path: new_path(rest)?, status_code: redirect_status(status), ..redirect };
             Ok(Effect::Redirect(redirect, route))
@@ -193,12 +201,12 @@ fn exactly<'a>(scene: &Scene<'a>, claim: &Claim<'a>, path: &str) -> Said<Effect<
             Ok(Effect::Nothing)
         }
         Outcome::Respond(Reason::UnsupportedBackend) => Err("its backend is not a Service that can be used"),
-        Outcome::Respond(_) => Err("no filter can make a reply of its own"),
+        Outcome::Respond(_) => Err("no filter can make a response of its own"),
     }
 }
 
 /// What a location changes before its path, and the rest of it.
-fn destination<'l>(scene: &Scene, location: &'l str) -> Option<(Redirect, &'l str)> {
+fn destination<'l>(simulator: &HostSimulator, location: &'l str) -> Option<(Redirect, &'l str)> {
     if location.starts_with('/') {
         return Some((Redirect::default(), location));
     }
@@ -210,8 +218,8 @@ fn destination<'l>(scene: &Scene, location: &'l str) -> Option<(Redirect, &'l st
         Some((host, port)) => (host, port.parse().ok().filter(|port| *port != 0)?),
         None => (authority, usual_port),
     };
-    let hostname = Some(host.to_ascii_lowercase()).filter(|host| *host != scene.name);
-    let is_own_scheme = (scheme == "https") == scene.is_secure;
+    let hostname = Some(host.to_ascii_lowercase()).filter(|host| *host != simulator.name);
+    let is_own_scheme = (scheme == "https") == simulator.is_secure;
     let is_fixed = |host: &String| is_dns_name(host) && !host.contains(".invalid");
     let redirect = Redirect {
         scheme: (hostname.is_some() || !is_own_scheme).then_some(scheme),

@@ -20,7 +20,7 @@ pub enum Guard {
     BasicAuth,
     ExternalAuth,
     Snippet,
-    Detour,
+    InternalRedirect,
 }
 
 /// Completes a sentence about a path or a host.
@@ -33,7 +33,7 @@ impl fmt::Display for Guard {
             Self::BasicAuth => "has basic auth",
             Self::ExternalAuth => "has external auth",
             Self::Snippet => "has a rule that refuses or diverts some requests",
-            Self::Detour => "is rewritten to a path that may be protected",
+            Self::InternalRedirect => "is rewritten to a path that may be protected",
         })
     }
 }

@@ -9,7 +9,7 @@ use postern_core::spec::{HeaderEdit, HeaderRules, Piece, Policies, Route};
 use super::Kind;
 use super::api::{Header, HeaderModifier};
 use super::rules::{Remark, Writer};
-use super::scene::names_host;
+use super::simulator::names_host;
 use crate::is_dns_name;
 
 const MAX_PER_LIST: usize = 16;
@@ -58,7 +58,7 @@ pub fn of_request(
     Ok((effects.modifier(writer)?, hostname))
 }
 
-pub fn of_reply(
+pub fn of_response(
     writer: &mut Writer,
     route: Option<&Route>,
     policies: &Policies,
@@ -68,13 +68,13 @@ pub fn of_reply(
     for name in policies.hidden_headers.iter().filter(|name| is_forwarded && !is_transport_header(name)) {
         effects.add(name, None, true);
     }
-    if let Some(value) = policies.hsts.as_ref().filter(|_| writer.scene.is_secure) {
+    if let Some(value) = policies.hsts.as_ref().filter(|_| writer.simulator.is_secure) {
         effects.add(&STRICT_TRANSPORT_SECURITY, Some(value.as_bytes()), true);
     }
-    for edit in &policies.reply_edits {
+    for edit in &policies.response_edits {
         if !effects.edit(writer, route, edit) {
             let cause =
-                format!("the reply header {} depends on the request, so it is left as it is", edit.name);
+                format!("the response header {} depends on the request, so it is left as it is", edit.name);
             writer.remark(Kind::Dropped, cause);
         }
     }
@@ -82,7 +82,7 @@ pub fn of_reply(
     effects.modifier(writer)
 }
 
-/// Whether it is one of the reply headers that nginx keeps to itself, as a matter of transport.
+/// Whether it is one of the response headers that nginx keeps to itself, as a matter of transport.
 pub fn is_transport_header(name: &HeaderName) -> bool {
     matches!(name.as_str(), "server" | "date" | "x-pad") || name.as_str().starts_with("x-accel-")
 }
@@ -100,7 +100,7 @@ pub fn fits(name: &str, value: &str) -> bool {
 impl Effects {
     /// Says whether the edit is the same for every request.
     fn edit(&mut self, writer: &Writer, route: Option<&Route>, edit: &HeaderEdit) -> bool {
-        let value = writer.scene.constant(&edit.value, route).filter(|_| edit.conditions.is_empty());
+        let value = writer.simulator.constant(&edit.value, route).filter(|_| edit.conditions.is_empty());
         if let Some(value) = value.as_ref().filter(|value| !value.is_empty() || !edit.append) {
             self.add(&edit.name, (!value.is_empty()).then_some(value.as_bytes()), !edit.append);
         }

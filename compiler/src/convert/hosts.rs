@@ -13,9 +13,9 @@ use postern_core::spec::{Host, HostPattern, HostTls, Name, ObjectRef, Route, Rul
 use super::backends::{Use, service_key};
 use super::paths::Matcher;
 use super::plan::Planner;
-use super::scene::Scene;
 use super::sets::{self, Side};
 use super::shield::{self, Shield};
+use super::simulator::HostSimulator;
 use super::{Finding, Kind, Passthrough, Source, Translation, certificates, claims};
 
 pub fn translate<'a>(source: &'a Source<'a>, translation: &mut Translation) -> Vec<Use<'a>> {
@@ -98,8 +98,8 @@ pub fn translate<'a>(source: &'a Source<'a>, translation: &mut Translation) -> V
         let has_https =
             passthrough.is_none() && certificates::serves(source, host, owner, &name, translation);
         let mut side = |is_secure| {
-            let scene = Scene::new(source, host, owner.clone(), is_secure);
-            let mut planner = Planner { scene: &scene, findings: &mut translation.findings };
+            let simulator = HostSimulator::new(source, host, owner.clone(), is_secure);
+            let mut planner = Planner { simulator: &simulator, findings: &mut translation.findings };
             let entries = match &withheld {
                 Some(cause) => planner.withhold(owner.clone(), cause),
                 None => planner.plan(used.get(&host.pattern).unwrap_or(&nothing)),
@@ -126,7 +126,7 @@ pub fn translate<'a>(source: &'a Source<'a>, translation: &mut Translation) -> V
                     owner: about.owner.clone(),
                     target,
                     is_grpc: side.is_grpc,
-                    host: scene.name.clone(),
+                    host: simulator.name.clone(),
                 }));
             }
             (side, entries.iter().any(|entry| entry.matcher == Matcher::ROOT))
@@ -191,7 +191,7 @@ fn owner(source: &Source, host: &Host) -> Option<ObjectRef> {
 
 fn is_guarded<'a>(source: &'a Source<'a>, host: &'a Arc<Host>, owner: &ObjectRef) -> bool {
     [false, true].into_iter().any(|is_secure| {
-        let claims = claims::of(&Scene::new(source, host, owner.clone(), is_secure));
+        let claims = claims::of(&HostSimulator::new(source, host, owner.clone(), is_secure));
         !claims.is_ok_and(|claims| claims.iter().all(|claim| claim.guard.is_none()))
     })
 }

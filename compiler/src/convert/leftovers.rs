@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use postern_core::spec::{Name, ObjectRef, Step};
 
-use super::scene::is_forwarded_scheme;
+use super::simulator::is_forwarded_scheme;
 use super::{Finding, Kind, Source};
 use crate::annotations::{BRIDGE, NGINX, POSTERN, State, may_matter};
 use crate::configmap::Key;
@@ -53,7 +53,7 @@ pub fn find(source: &Source, findings: &mut BTreeSet<Finding>) {
                 (!policies.swaps.is_empty(), "the rewriting of Location and cookies"),
                 (policies.error_pages.is_some(), "the backend for errors"),
                 (policies.compression.is_some(), "compression"),
-                (policies.throttle.is_some(), "the limit on a reply's speed"),
+                (policies.throttle.is_some(), "the limit on a response's speed"),
             ];
             for (_, what) in lost.into_iter().filter(|(is_lost, _)| *is_lost) {
                 dropped(route.origin.object.clone(), format!("{what} is left out"));

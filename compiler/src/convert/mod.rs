@@ -22,9 +22,9 @@ mod order;
 mod paths;
 mod plan;
 mod rules;
-mod scene;
 mod sets;
 mod shield;
+mod simulator;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -36,10 +36,10 @@ pub use hosts::contains;
 pub use leftovers::outside_the_table;
 use postern_core::spec::{BackendId, Name, ObjectRef, ServicePort, Spec};
 pub use rules::{header_match, mirrored_service};
-pub use scene::is_constant;
 pub use sets::fits_a_route;
 pub use sets::{RuleSet, Schemes};
 pub use shield::Shield;
+pub use simulator::is_constant;
 
 use crate::objects::Ingress;
 use crate::{NamespacedName, Options, Store, of_other_classes};

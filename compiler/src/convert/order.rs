@@ -8,7 +8,7 @@ use std::cell::OnceCell;
 use postern_core::spec::{ObjectRef, PathMatch, Route};
 
 use super::api::{Filter, Rule};
-use super::claims::Claim;
+use super::claims::MatchCandidate;
 use super::effect::Effect;
 use super::language::Language;
 use super::paths::Matcher;
@@ -38,7 +38,7 @@ pub struct About<'a> {
 }
 
 impl<'a> About<'a> {
-    pub fn of(claim: &Claim, effect: Option<Effect<'a>>) -> Self {
+    pub fn of(claim: &MatchCandidate, effect: Option<Effect<'a>>) -> Self {
         Self {
             owner: claim.owner.clone(),
             label: claim.label.clone(),
@@ -116,12 +116,12 @@ pub fn settle(entries: Vec<Entry>) -> (Vec<Entry>, Vec<About>) {
     }
     let (mut settled, mut outranked) = (Vec::<Entry>::with_capacity(reached.len()), Vec::new());
     for mut entry in reached.into_iter().rev() {
-        let is_rival = |later: &&Entry| {
+        let is_competitor = |later: &&Entry| {
             matches!(later.matcher, Matcher::Regex(_)) && !entry.acts_like(later) && entry.may_overlap(later)
         };
-        let rivals =
-            settled.iter().take_while(|_| !matches!(entry.matcher, Matcher::Exact(_))).filter(is_rival);
-        let strongest = rivals.map(|rival| rival.matcher.rank()).max();
+        let competitors =
+            settled.iter().take_while(|_| !matches!(entry.matcher, Matcher::Exact(_))).filter(is_competitor);
+        let strongest = competitors.map(|competitor| competitor.matcher.rank()).max();
         if let Some((_, length)) = strongest.filter(|rank| *rank >= entry.matcher.rank()) {
             match lengthened(&entry, length) {
                 Some(longer) if matches!(entry.matcher, Matcher::Regex(_)) => entry = longer,

@@ -8,18 +8,18 @@ use std::collections::BTreeSet;
 use postern_core::spec::{HostPattern, ObjectRef, PathMatch};
 
 use super::api::Rule;
-use super::claims::{self, Claim};
+use super::claims::{self, MatchCandidate};
 use super::effect::{self, Effect};
 use super::guards::{self, ANY_READING, Guard};
 use super::language::Language;
 use super::order::{self, About, Entry};
 use super::paths::{self, Loss, Matcher, encode};
 use super::rules::{Remark, Writer};
-use super::scene::Scene;
+use super::simulator::HostSimulator;
 use super::{Finding, Kind};
 
 pub struct Planner<'s, 'a> {
-    pub scene: &'s Scene<'a>,
+    pub simulator: &'s HostSimulator<'a>,
     pub findings: &'s mut BTreeSet<Finding>,
 }
 
@@ -39,8 +39,8 @@ impl<'a> Planner<'_, 'a> {
     }
 
     fn entries(&mut self, used: &BTreeSet<Vec<u8>>) -> Result<Vec<Entry<'a>>, Unsafe> {
-        let claims = claims::of(self.scene)
-            .map_err(|guard| Unsafe(self.scene.owner.clone(), format!("it {guard}")))?;
+        let claims = claims::of(self.simulator)
+            .map_err(|guard| Unsafe(self.simulator.owner.clone(), format!("it {guard}")))?;
         let open = Vec::from_iter(claims.iter().map(|claim| match claim.guard {
             None => self.open(claim),
             Some(_) => Vec::new(),
@@ -96,8 +96,8 @@ impl<'a> Planner<'_, 'a> {
     }
 
     /// The first way to match the claim's paths for which a filter says what it does.
-    fn open(&mut self, claim: &Claim<'a>) -> Vec<Entry<'a>> {
-        let is_strict = self.scene.source.settings.full_fidelity || claim.answers();
+    fn open(&mut self, claim: &MatchCandidate<'a>) -> Vec<Entry<'a>> {
+        let is_strict = self.simulator.source.settings.full_fidelity || claim.answers();
         let tolerated = if is_strict { Loss::None } else { Loss::Leniency };
         let mut ways = vec![(vec![Matcher::Regex(paths::faithful(&claim.path))], Loss::None)];
         if let Some(plain) = paths::plain(&claim.path, claim.is_exact) {
@@ -130,7 +130,7 @@ impl<'a> Planner<'_, 'a> {
             .collect()
     }
 
-    fn review(&mut self, claim: &Claim<'a>, entries: &[Entry<'a>], loss: Loss) {
+    fn review(&mut self, claim: &MatchCandidate<'a>, entries: &[Entry<'a>], loss: Loss) {
         let (owner, label) = (&claim.owner, &claim.label);
         if loss != Loss::None && entries.iter().any(|entry| !entry.about.is_upgrade()) {
             let cause = "its paths no longer match other cases, or longer names, as regexes did";
@@ -144,22 +144,23 @@ impl<'a> Planner<'_, 'a> {
                     format!("{label} is a regex that few Gateways take. Fix: simplify it"),
                 );
             }
-            for how in effect::approximations(self.scene, claim, &entry.matcher) {
+            for how in effect::approximations(self.simulator, claim, &entry.matcher) {
                 self.report(owner, Kind::Changed, format!("{label} {how}"));
             }
         }
     }
 
     /// `None` if the claim leaves these paths to nobody.
-    fn entry(&mut self, claim: &Claim<'a>, matcher: Matcher) -> Result<Option<Entry<'a>>, Remark> {
-        let effect =
-            effect::of(self.scene, claim, &matcher).map_err(|cause| (Kind::Unserved, cause.to_owned()))?;
+    fn entry(&mut self, claim: &MatchCandidate<'a>, matcher: Matcher) -> Result<Option<Entry<'a>>, Remark> {
+        let effect = effect::of(self.simulator, claim, &matcher)
+            .map_err(|cause| (Kind::Unserved, cause.to_owned()))?;
         let rules = self.rules(&claim.owner, &effect)?;
         Ok(Entry::new(matcher, rules, About::of(claim, Some(effect))).filter(|entry| !entry.rules.is_empty()))
     }
 
     fn rules(&mut self, owner: &ObjectRef, effect: &Effect<'a>) -> Result<Vec<Rule>, Remark> {
-        let mut writer = Writer { scene: self.scene, namespace: &owner.namespace, remarks: Vec::new() };
+        let mut writer =
+            Writer { simulator: self.simulator, namespace: &owner.namespace, remarks: Vec::new() };
         let rules = writer.rules(effect)?;
         let finding = |(kind, cause)| Finding { kind, object: owner.clone(), host: None, cause };
         self.findings.extend(writer.remarks.into_iter().map(finding));
@@ -167,9 +168,14 @@ impl<'a> Planner<'_, 'a> {
     }
 
     /// Plain matches, which every Gateway understands, and a regex for the spellings that those miss.
-    fn closed(&mut self, claim: &Claim<'a>, guard: Guard, forwards: bool) -> Result<Vec<Entry<'a>>, Unsafe> {
+    fn closed(
+        &mut self,
+        claim: &MatchCandidate<'a>,
+        guard: Guard,
+        forwards: bool,
+    ) -> Result<Vec<Entry<'a>>, Unsafe> {
         let (owner, label) = (&claim.owner, &claim.label);
-        if self.scene.source.settings.withhold_protected {
+        if self.simulator.source.settings.withhold_protected {
             return Err(Unsafe(owner.clone(), format!("{label} {guard}")));
         }
         let plain = paths::plain(&claim.path, false);
@@ -188,7 +194,8 @@ impl<'a> Planner<'_, 'a> {
         }
         self.report(owner, Kind::Closed, format!("{label} {guard}, so its rule has no backends"));
         // The redirect came before the guard. Beside a backend, a Gateway may need to see which paths are closed.
-        let upgrade = claim.route.filter(|_| !forwards && !self.scene.is_secure && guard != Guard::Closed);
+        let upgrade =
+            claim.route.filter(|_| !forwards && !self.simulator.is_secure && guard != Guard::Closed);
         let upgrade = upgrade.and_then(|route| effect::upgrade(route));
         let rules = upgrade.as_ref().and_then(|effect| self.rules(owner, effect).ok());
         let entry = |matcher| match &rules {
@@ -204,7 +211,7 @@ impl<'a> Planner<'_, 'a> {
 
     fn cover_with_redirect(&self, entries: &mut Vec<Entry<'a>>) {
         let upgrade = entries.iter().find(|entry| entry.about.is_upgrade());
-        let upgrade = upgrade.filter(|_| self.scene.source.settings.redirect_whole_host);
+        let upgrade = upgrade.filter(|_| self.simulator.source.settings.redirect_whole_host);
         let root = upgrade.and_then(|it| Entry::new(Matcher::ROOT, it.rules.clone(), it.about.clone()));
         entries.extend(root);
     }
@@ -212,7 +219,7 @@ impl<'a> Planner<'_, 'a> {
     /// Exact matches for the paths, of the log and at each prefix's edge, that the entries would treat otherwise.
     fn pins(
         &mut self,
-        claims: &[Claim<'a>],
+        claims: &[MatchCandidate<'a>],
         entries: &[Entry<'a>],
         used: &BTreeSet<Vec<u8>>,
     ) -> Vec<Entry<'a>> {
@@ -256,17 +263,17 @@ impl<'a> Planner<'_, 'a> {
     }
 
     fn report(&mut self, object: &ObjectRef, kind: Kind, cause: String) {
-        let pattern = &self.scene.host.pattern;
+        let pattern = &self.simulator.host.pattern;
         let host = (*pattern != HostPattern::Any).then(|| pattern.label());
         self.findings.insert(Finding { kind, object: object.clone(), host, cause });
     }
 }
 
-fn too_long(claim: &Claim) -> Unsafe {
+fn too_long(claim: &MatchCandidate) -> Unsafe {
     Unsafe(claim.owner.clone(), format!("{} is protected, and too long for a match", claim.label))
 }
 
-fn why_pinned(claim: &Claim, path: &[u8], is_from_log: bool) -> String {
+fn why_pinned(claim: &MatchCandidate, path: &[u8], is_from_log: bool) -> String {
     let (label, start) = (&claim.label, claim.path.required_start());
     let how = match path.get(start.len()) {
         _ if !is_from_log => {

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use postern_core::spec::{
-    Action, AllowedOrigin, BackendId, Builtin, Condition, Mirror, Name, Piece, Policies, Route, Target, Test,
-    Variable,
+    Action, AllowedOrigin, BackendId, Builtin, Condition, Mirror, Name, Piece, Policies, Route, Test,
+    Variable, WeightedBackend,
 };
 
 use super::api::{self, BackendRef, Filter, HeaderMatch, Match, Rule};
 use super::effect::Effect;
 use super::paths::{literal, whole};
-use super::scene::Scene;
+use super::simulator::HostSimulator;
 use super::{Kind, headers};
 use crate::{NamespacedName, Store, is_dns_name};
 
@@ -24,7 +24,7 @@ const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
 pub type Remark = (Kind, String);
 
 pub struct Writer<'s, 'a> {
-    pub scene: &'s Scene<'a>,
+    pub simulator: &'s HostSimulator<'a>,
     /// The namespace of the route that gets the rules.
     pub namespace: &'s Name,
     pub remarks: Vec<Remark>,
@@ -45,7 +45,7 @@ impl<'a> Writer<'_, 'a> {
                     );
                 }
                 let mut filters = vec![Filter::RequestRedirect { request_redirect: redirect.clone() }];
-                filters.extend(self.reply_filters(*route, false)?);
+                filters.extend(self.response_filters(*route, false)?);
                 return Ok(vec![Rule { filters, ..Rule::default() }]);
             }
         };
@@ -56,7 +56,7 @@ impl<'a> Writer<'_, 'a> {
             request_header_modifier
                 .map(|request_header_modifier| Filter::RequestHeaderModifier { request_header_modifier }),
         );
-        filters.extend(self.reply_filters(Some(route), true)?);
+        filters.extend(self.response_filters(Some(route), true)?);
         filters.extend(self.mirror(&route.policies));
         let rule = Rule { filters, timeouts: self.timeouts(&route.policies), ..Rule::default() };
         let Action::Forward(targets) = &route.action else { return Ok(vec![rule]) };
@@ -83,24 +83,28 @@ impl<'a> Writer<'_, 'a> {
         self.remarks.push((kind, cause.into()));
     }
 
-    fn reply_filters(&mut self, route: Option<&'a Route>, is_forwarded: bool) -> Result<Vec<Filter>, Remark> {
-        let Some(policies) = self.scene.policies(route) else { return Ok(Vec::new()) };
-        let modifier = headers::of_reply(self, route, policies, is_forwarded)?;
+    fn response_filters(
+        &mut self,
+        route: Option<&'a Route>,
+        is_forwarded: bool,
+    ) -> Result<Vec<Filter>, Remark> {
+        let Some(policies) = self.simulator.policies(route) else { return Ok(Vec::new()) };
+        let modifier = headers::of_response(self, route, policies, is_forwarded)?;
         let modifier = modifier.map(|it| Filter::ResponseHeaderModifier { response_header_modifier: it });
         Ok(modifier.into_iter().chain(self.cors(policies)).collect())
     }
 
     fn backend(&self, id: &BackendId) -> Result<BackendRef, Remark> {
-        let port = self.scene.source.port(id).ok_or_else(|| {
+        let port = self.simulator.source.port(id).ok_or_else(|| {
             (Kind::UnknownPort, format!("no Service says which number the port of `{id}` has. Fix: add it"))
         })?;
         let namespace = Some(id.namespace.clone()).filter(|namespace| namespace != self.namespace);
         Ok(BackendRef { name: id.service.clone(), namespace, port, weight: None })
     }
 
-    fn weighted(&self, targets: &[Target]) -> Result<Vec<BackendRef>, Remark> {
+    fn weighted(&self, targets: &[WeightedBackend]) -> Result<Vec<BackendRef>, Remark> {
         let total = targets.iter().map(|target| u64::from(target.weight)).sum::<u64>().max(MAX_WEIGHT);
-        let weighted = |target: &Target| {
+        let weighted = |target: &WeightedBackend| {
             let weight = u32::try_from(u64::from(target.weight) * MAX_WEIGHT / total).ok();
             Ok(BackendRef { weight: weight.filter(|_| targets.len() > 1), ..self.backend(&target.backend)? })
         };
@@ -111,7 +115,7 @@ impl<'a> Writer<'_, 'a> {
         let seconds = policies.timeouts.read.filter(|time| *time != USUAL_TIMEOUT)?.as_secs().max(1);
         self.remark(
             Kind::Changed,
-            "the timeout to read bounded silence, and `backendRequest` bounds a whole reply. A GRPCRoute gets none",
+            "the timeout to read bounded silence, and `backendRequest` bounds a whole response. A GRPCRoute gets none",
         );
         // A duration has at most five digits.
         let backend_request = match seconds {
@@ -122,7 +126,7 @@ impl<'a> Writer<'_, 'a> {
     }
 
     fn mirror(&mut self, policies: &Policies) -> Option<Filter> {
-        let Some(service) = mirrored_service(policies.mirrors.first()?, self.scene.source.store) else {
+        let Some(service) = mirrored_service(policies.mirrors.first()?, self.simulator.source.store) else {
             let cause = "its mirror is left out: one must be `http://SERVICE.NAMESPACE.svc$request_uri`";
             self.remark(Kind::Dropped, cause);
             return None;

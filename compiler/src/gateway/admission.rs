@@ -63,9 +63,10 @@ fn judge<'a>(
         *used += size;
 
         let named = || route.hosts().filter(|_| has_grpc && route.names_hosts);
-        let rival = if resource.kind == Kind::GrpcRoute { Kind::HttpRoute } else { Kind::GrpcRoute };
+        let competitor = if resource.kind == Kind::GrpcRoute { Kind::HttpRoute } else { Kind::GrpcRoute };
         let lost = Vec::from_iter(
-            named().filter(|(id, host, _)| taken.get(&(*id, rival)).is_some_and(|names| names.meet(host))),
+            named()
+                .filter(|(id, host, _)| taken.get(&(*id, competitor)).is_some_and(|names| names.meet(host))),
         );
         let is_lost = |listener: ListenerId| lost.iter().any(|(id, ..)| *id == listener);
         for (id, host, _) in named().filter(|(id, ..)| !is_lost(*id)) {
@@ -76,7 +77,7 @@ fn judge<'a>(
             Some((_, host, _)) => {
                 let cause = format!(
                     "an older {} has `{host}` on the same listener, so this is not served there",
-                    rival.name()
+                    competitor.name()
                 );
                 let fix = "use another host name, or put both kinds of traffic in HTTPRoutes";
                 let fault = Fault::new("NotAllowedByListeners", Code::RouteNotAttached, cause, fix);

@@ -80,9 +80,9 @@ impl BackendPolicies {
                 let (reason, cause, fix) = if target.kind_or(Kind::Service) != Some(Kind::Service) {
                     ("Invalid", "its target is not a Service", "name a Service")
                 } else {
-                    let rivals = next.targets.entry(key.clone()).or_default();
-                    let is_taken = rivals.iter().any(|(section, _)| *section == target.section_name);
-                    rivals.push((target.section_name.clone(), next.all.len()));
+                    let competitors = next.targets.entry(key.clone()).or_default();
+                    let is_taken = competitors.iter().any(|(section, _)| *section == target.section_name);
+                    competitors.push((target.section_name.clone(), next.all.len()));
                     match &target.section_name {
                         _ if is_taken => {
                             ("Conflicted", "an older policy has the same target", "keep one of the two")
@@ -116,8 +116,8 @@ impl BackendPolicies {
         if self.closed.contains(&service.namespace) {
             return Some(None);
         }
-        let rivals = self.targets.get(service)?;
-        let on = |wanted: Option<&Name>| rivals.iter().find(|(section, _)| section.as_ref() == wanted);
+        let competitors = self.targets.get(service)?;
+        let on = |wanted: Option<&Name>| competitors.iter().find(|(section, _)| section.as_ref() == wanted);
         on(port).or_else(|| on(None)).map(|(_, position)| self.all[*position].0.tls.as_ref().ok())
     }
 

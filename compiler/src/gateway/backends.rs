@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use postern_core::spec::{BackendId, BackendTls, HttpVersion, ServicePort, Target, Transport, Via};
+use postern_core::spec::{BackendId, BackendTls, HttpVersion, ServicePort, Transport, Via, WeightedBackend};
 
 use super::fault::Fault;
 use super::routes::Translator;
@@ -18,7 +18,11 @@ const NOT_FOUND: &str = "BackendNotFound";
 impl Translator<'_> {
     /// A target that may not be used is an `Err`, and only a name. One whose Service is missing is still
     /// forwarded to, which fails in the same way and lets the offline commands show where it would go.
-    pub(super) fn target(&mut self, reference: &Reference, field: &Field) -> Result<Target, Box<Target>> {
+    pub(super) fn target(
+        &mut self,
+        reference: &Reference,
+        field: &Field,
+    ) -> Result<WeightedBackend, Box<WeightedBackend>> {
         let key = reference.key(&self.resource.metadata.namespace);
         let number = reference.port.and_then(|port| u16::try_from(port).ok()).unwrap_or(0);
         let id = BackendId {
@@ -28,11 +32,11 @@ impl Translator<'_> {
             via: Via::Endpoints,
         };
         match self.transport(reference, &id, field) {
-            Ok(Some(transport)) => return Ok(Target::new(id, transport)),
+            Ok(Some(transport)) => return Ok(WeightedBackend::new(id, transport)),
             Ok(None) => {}
             Err(fault) => self.leave_unresolved(fault.so("it gets no request"), field),
         }
-        Err(Box::new(Target::new(id, Transport::default())))
+        Err(Box::new(WeightedBackend::new(id, Transport::default())))
     }
 
     /// `None` when its BackendTLSPolicy is unusable, which that policy's status says.

@@ -88,11 +88,11 @@ pub(super) fn settings<'a, T>(field: &'a Option<Box<T>>, name: &str) -> Result<&
 
 fn check_company(filter: &Filter, earlier: &[Filter]) -> Result<(), Fault> {
     let changes_url = |filter: &Filter| matches!(&*filter.r#type, "RequestRedirect" | "URLRewrite");
-    let rival = earlier
+    let competitor = earlier
         .iter()
         .find(|other| other.r#type == filter.r#type || (changes_url(other) && changes_url(filter)));
-    rival.map_or(Ok(()), |rival| {
-        let cause = format!("{} cannot follow {}", quoted(&filter.r#type), quoted(&rival.r#type));
+    competitor.map_or(Ok(()), |competitor| {
+        let cause = format!("{} cannot follow {}", quoted(&filter.r#type), quoted(&competitor.r#type));
         Err(Fault::new("IncompatibleFilters", Code::InvalidRule, cause, "keep one of the two"))
     })
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use postern_core::spec::{ClientAuth, Demand, Door, HostPattern, Name, Security, ServerTls, TrustRoots};
+use postern_core::spec::{BindId, ClientAuth, Demand, HostPattern, Name, Security, ServerTls, TrustRoots};
 
 use super::fault::{Fault, item};
 use super::grants::Grants;
@@ -33,7 +33,7 @@ pub(super) struct Listener {
     /// `None` when it cannot be served, as without a certificate.
     pub security: Option<Security>,
     /// Given to those that hold their name, by [`ports::assign`](super::ports::assign).
-    pub door: Option<Door>,
+    pub bind: Option<BindId>,
     /// Its socket is in the table, and the proxy keeps trying to open it.
     pub unbound: Option<Fault>,
 }
@@ -57,7 +57,7 @@ struct Validation {
 
 impl Listener {
     pub fn is_served(&self) -> bool {
-        self.door.is_some() && self.security.is_some()
+        self.bind.is_some() && self.security.is_some()
     }
 
     /// One that is only at odds with a sibling, or lacks its authorities, keeps its name from broader listeners.
@@ -116,10 +116,10 @@ impl<'a> Builder<'a> {
         // Within one object the specification forbids picking a winner.
         let contenders = || listeners.iter().enumerate().filter(|(_, it)| it.refusal.is_none());
         let conflicts = Vec::from_iter(contenders().filter_map(|(position, listener)| {
-            let mut rivals =
-                contenders().filter(|(other, rival)| *other != position && rival.port == listener.port);
-            rivals.find_map(|(_, rival)| {
-                Some((position, conflict(listener.conflict_with(rival)?, parent, rival)))
+            let mut competitors = contenders()
+                .filter(|(other, competitor)| *other != position && competitor.port == listener.port);
+            competitors.find_map(|(_, competitor)| {
+                Some((position, conflict(listener.conflict_with(competitor)?, parent, competitor)))
             })
         }));
         for (position, fault) in conflicts {
@@ -158,7 +158,7 @@ impl<'a> Builder<'a> {
             refusal: refusal(written, port, hostname == Some(None)),
             unresolved: wrong_kind,
             security: None,
-            door: None,
+            bind: None,
             unbound: None,
         };
         for fault in [&mut listener.refusal, &mut listener.unresolved] {
@@ -251,13 +251,13 @@ pub(super) fn falls_back(gateway: &Gateway) -> bool {
     all.any(|tls| tls.validation.as_ref().is_some_and(|it| it.mode.as_deref() == Some(INSECURE_FALLBACK)))
 }
 
-/// `rival` is a listener of `parent`.
-pub(super) fn conflict(reason: &'static str, parent: &Resource, rival: &Listener) -> Fault {
+/// `competitor` is a listener of `parent`.
+pub(super) fn conflict(reason: &'static str, parent: &Resource, competitor: &Listener) -> Fault {
     let shared =
         if reason == "ProtocolConflict" { "port, with another protocol" } else { "port and host name" };
     let cause = format!(
         "the listener {} of {} has the same {shared}, so this is not served",
-        quoted(&rival.name),
+        quoted(&competitor.name),
         parent.reference()
     );
     Fault::new(reason, Code::ListenerRefused, cause, "give one of the two another port or `hostname`")

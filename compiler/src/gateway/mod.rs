@@ -187,7 +187,7 @@ fn sockets(parents: &Parents, mut hosts: BTreeMap<ListenerId, Vec<Arc<Host>>>) -
     for (id, parent @ Parent { resource, .. }, listener) in parents.listeners() {
         let has_name = listener.hostname != HostPattern::Any;
         let security = listener.security.clone().or(has_name.then_some(Security::Closed));
-        let Some((door, security)) = listener.door.zip(security) else { continue };
+        let Some((bind, security)) = listener.bind.zip(security) else { continue };
         let built = GatewayListener {
             gateway: parents.gateway_of(parent).resource.reference(),
             parent: resource.reference(),
@@ -196,11 +196,11 @@ fn sockets(parents: &Parents, mut hosts: BTreeMap<ListenerId, Vec<Arc<Host>>>) -
             security,
             hosts: hosts.remove(&id).unwrap_or_default(),
         };
-        served.push((door, listener.port, Arc::new(built)));
+        served.push((bind, listener.port, Arc::new(built)));
     }
     served.sort_by(|a, b| (a.0, &a.2.hostname).cmp(&(b.0, &b.2.hostname)));
     let socket = |group: &[(_, u16, Arc<GatewayListener>)]| Socket {
-        door: group[0].0,
+        bind: group[0].0,
         public_port: group[0].1,
         listeners: group.iter().map(|(.., listener)| listener.clone()).collect(),
     };

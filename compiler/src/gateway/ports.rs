@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use postern_core::request::PublicPorts;
-use postern_core::spec::{Door, HostPattern, ServicePort, TcpService};
+use postern_core::spec::{BindId, HostPattern, ServicePort, TcpService};
 
 use super::ListenerId;
 use super::fault::{Fault, item};
@@ -73,23 +73,23 @@ pub(super) fn assign(
                 Some(fault) => Err(fault),
                 None if !listener.holds_its_name() => continue,
                 None => plan
-                    .door(listener, options, &reserved, &mut taken)
-                    .and_then(|door| claims.stake(door, id, parents, options)),
+                    .bind(listener, options, &reserved, &mut taken)
+                    .and_then(|bind| claims.stake(bind, id, parents, options)),
             };
             let Parent { resource, listeners, .. } = &mut parents[position];
             let listener = &mut listeners[own];
             let mut blame = |fault: Fault| Some(fault.of(resource, item("listeners", own)).reported(report));
             match outcome {
-                Ok(door @ Door::Port(port)) if reader.store.unbound_ports().contains(&port) => {
+                Ok(bind @ BindId::Port(port)) if reader.store.unbound_ports().contains(&port) => {
                     let (cause, fix) = (
                         format!("we cannot listen on the port {port}"),
                         "see the log, and free it or use another",
                     );
-                    listener.door = Some(door);
+                    listener.bind = Some(bind);
                     listener.unbound =
                         blame(Fault::new("PortUnavailable", Code::ListenerRefused, cause, fix));
                 }
-                Ok(door) => listener.door = Some(door),
+                Ok(bind) => listener.bind = Some(bind),
                 Err(_) if listener.is_conflicted() => {}
                 Err(fault) => listener.refusal = blame(fault),
             }
@@ -138,13 +138,13 @@ impl Plan {
         Self { shares, recorded: recorded.collect(), service, is_listed, exposed, chosen: BTreeMap::new() }
     }
 
-    fn door(
+    fn bind(
         &mut self,
         listener: &Listener,
         options: &GatewayOptions,
         reserved: &BTreeSet<u16>,
         taken: &mut BTreeSet<u16>,
-    ) -> Result<Door, Fault> {
+    ) -> Result<BindId, Fault> {
         let (port, is_tls) = (listener.port, listener.is_tls == Some(true));
         let unavailable = |cause: String, fix: &str| {
             Fault::new("PortUnavailable", Code::ListenerRefused, cause, fix).so("it is not served")
@@ -155,7 +155,7 @@ impl Plan {
         };
         if is_shared_port(is_tls) {
             self.chosen.extend(options.listening.map(|ports| (port, ports.of(is_tls))));
-            return Ok(if is_tls { Door::Https } else { Door::Http });
+            return Ok(if is_tls { BindId::Https } else { BindId::Http });
         }
         if is_shared_port(!is_tls) {
             let cause =
@@ -173,7 +173,7 @@ impl Plan {
             let fix = "use 80 or 443 for the sockets of `--http-addr` and `--https-addr`, or a free port";
             let is_free = !reserved.contains(&port);
             return is_free
-                .then_some(Door::Port(port))
+                .then_some(BindId::Port(port))
                 .ok_or_else(|| unavailable(format!("we already listen on the port {port}"), fix));
         };
         let known = self.chosen.get(&port).or(self.recorded.get(&port)).copied();
@@ -188,7 +188,7 @@ impl Plan {
         let ours = ours
             .ok_or_else(|| unavailable("all of our ports are taken".to_owned(), "remove other listeners"))?;
         self.chosen.insert(port, ours);
-        Ok(Door::Port(ours))
+        Ok(BindId::Port(ours))
     }
 
     /// A Gateway that has only shared sockets needs no Service.
@@ -205,8 +205,8 @@ impl Plan {
 struct Claims {
     /// By Gateway and public port.
     ports: HashMap<(usize, u16), ListenerId>,
-    doors: HashMap<Door, ListenerId>,
-    names: HashMap<(Door, HostPattern), ListenerId>,
+    binds: HashMap<BindId, ListenerId>,
+    names: HashMap<(BindId, HostPattern), ListenerId>,
 }
 
 impl Claims {
@@ -214,24 +214,24 @@ impl Claims {
     fn of_port(&self, (parent, own): ListenerId, parents: &[Parent]) -> Option<Fault> {
         let listener = &parents[parent].listeners[own];
         let &(first, its_own) = self.ports.get(&(parents[parent].gateway, listener.port))?;
-        let rival = &parents[first].listeners[its_own];
-        (first != parent && !listener.is_udp && listener.is_tls != rival.is_tls)
-            .then(|| conflict("ProtocolConflict", &parents[first].resource, rival))
+        let competitor = &parents[first].listeners[its_own];
+        (first != parent && !listener.is_udp && listener.is_tls != competitor.is_tls)
+            .then(|| conflict("ProtocolConflict", &parents[first].resource, competitor))
     }
 
     fn stake(
         &mut self,
-        door: Door,
+        bind: BindId,
         id: ListenerId,
         parents: &[Parent],
         options: &GatewayOptions,
-    ) -> Result<Door, Fault> {
+    ) -> Result<BindId, Fault> {
         let (listener, name) =
-            (&parents[id.0].listeners[id.1], (door, parents[id.0].listeners[id.1].hostname.clone()));
-        for &(parent, own) in self.doors.get(&door).into_iter().chain(self.names.get(&name)) {
-            let rival = &parents[parent].listeners[own];
-            if let Some(reason) = listener.conflict_with(rival) {
-                let mut fault = conflict(reason, &parents[parent].resource, rival);
+            (&parents[id.0].listeners[id.1], (bind, parents[id.0].listeners[id.1].hostname.clone()));
+        for &(parent, own) in self.binds.get(&bind).into_iter().chain(self.names.get(&name)) {
+            let competitor = &parents[parent].listeners[own];
+            if let Some(reason) = listener.conflict_with(competitor) {
+                let mut fault = conflict(reason, &parents[parent].resource, competitor);
                 if parents[parent].gateway != parents[id.0].gateway {
                     let flag = if options.services.is_some() {
                         "--gateway-service-namespaces"
@@ -245,9 +245,9 @@ impl Claims {
             }
         }
         self.ports.entry((parents[id.0].gateway, listener.port)).or_insert(id);
-        self.doors.entry(door).or_insert(id);
+        self.binds.entry(bind).or_insert(id);
         self.names.insert(name, id);
-        Ok(door)
+        Ok(bind)
     }
 }
 

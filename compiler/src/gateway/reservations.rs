@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use postern_core::routing::HostMap;
 use postern_core::spec::{
-    Door, GatewayListener, Host, HostPattern, Name, ObjectRef, Route, Security, Socket,
+    BindId, GatewayListener, Host, HostPattern, Name, ObjectRef, Route, Security, Socket,
 };
 
 use super::intersection;
@@ -62,13 +62,13 @@ pub(crate) fn apply(
     names.sort_unstable_by_key(|it| (!it.is_wildcard(), it.name.len(), it.name.clone()));
 
     let ports = context.options.gateways.public_ports;
-    for (door, public_port) in [(Door::Http, ports.http), (Door::Https, ports.https)] {
-        if let Err(gap) = sockets.binary_search_by_key(&door, |socket| socket.door) {
-            sockets.insert(gap, Socket { door, public_port, listeners: Vec::new() });
+    for (bind, public_port) in [(BindId::Http, ports.http), (BindId::Https, ports.https)] {
+        if let Err(gap) = sockets.binary_search_by_key(&bind, |socket| socket.bind) {
+            sockets.insert(gap, Socket { bind, public_port, listeners: Vec::new() });
         }
     }
     for socket in sockets.iter_mut() {
-        let is_shared = !matches!(socket.door, Door::Port(_));
+        let is_shared = !matches!(socket.bind, BindId::Port(_));
         let listeners = HostMap::from_iter(socket.listeners.iter().map(|it| (&it.hostname, it.clone())));
         let mut wildcards = Vec::new();
         for claimed in &names {
@@ -98,7 +98,7 @@ impl Claimed<'_> {
         report: &mut Report,
     ) {
         let has_own = listeners.covering(&self.name).any(|it| it.gateway == self.claim.gateway);
-        if !has_own && matches!(socket.door, Door::Port(_)) {
+        if !has_own && matches!(socket.bind, BindId::Port(_)) {
             return;
         }
         let (mut kept, mut is_contested) = (None, false);
@@ -125,7 +125,7 @@ impl Claimed<'_> {
             return;
         }
         let like = kept
-            .map_or_else(|| self.empty_listener(socket.door), |listener| GatewayListener::clone(listener));
+            .map_or_else(|| self.empty_listener(socket.bind), |listener| GatewayListener::clone(listener));
         let listener = Arc::new(GatewayListener { hostname: self.host.clone(), hosts, ..like });
         wildcards.extend(self.is_wildcard().then(|| self.host.clone()));
         match socket.listeners.binary_search_by(|other| other.hostname.cmp(&self.host)) {
@@ -174,13 +174,13 @@ impl Claimed<'_> {
         exact.iter().chain(broad).filter(covers)
     }
 
-    fn empty_listener(&self, door: Door) -> GatewayListener {
+    fn empty_listener(&self, bind: BindId) -> GatewayListener {
         GatewayListener {
             gateway: self.claim.gateway.clone(),
             parent: self.claim.gateway.clone(),
             name: "(reserved)".into(),
             hostname: self.host.clone(),
-            security: if door == Door::Http { Security::Plain } else { Security::Closed },
+            security: if bind == BindId::Http { Security::Plain } else { Security::Closed },
             hosts: Vec::new(),
         }
     }

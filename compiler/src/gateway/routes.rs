@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use http::StatusCode;
 use postern_core::spec::{
-    Action, Certificate, HostPattern, Mirror, Origin, PathMatch, Policies, Reason, Route, Rule, Target,
-    TargetFilters,
+    Action, Certificate, HostPattern, Mirror, Origin, PathMatch, Policies, Reason, Route, Rule,
+    TargetFilters, WeightedBackend,
 };
 
 use super::fault::{Fault, item};
@@ -399,7 +399,7 @@ impl<'a> Translator<'a> {
         Ok(target.map(|target| Arc::new(Mirror { target, url: None, with_body: true, share })))
     }
 
-    fn weighted(&mut self, rule: u32, position: u32, written: &BackendRef) -> Target {
+    fn weighted(&mut self, rule: u32, position: u32, written: &BackendRef) -> WeightedBackend {
         let field = Field::RuleItem { rule, list: "backendRefs", position };
         let mut own = TargetFilters::default();
         let target = self.target(&written.reference(), &field).unwrap_or_else(|unusable| {
@@ -413,7 +413,11 @@ impl<'a> Translator<'a> {
             }
         }
         let weight = written.weight.unwrap_or(1).max(0).unsigned_abs();
-        Target { weight, filters: (own != TargetFilters::default()).then(|| Arc::new(own)), ..target }
+        WeightedBackend {
+            weight,
+            filters: (own != TargetFilters::default()).then(|| Arc::new(own)),
+            ..target
+        }
     }
 
     /// A gRPC client must see UNAVAILABLE, which is how it reads a 503.

@@ -273,7 +273,7 @@ fn overlap<'a>(listener: &Listener, ending_tls: &[&'a Listener]) -> Option<(&'a 
         names.any(|name| certificates(one).iter().any(|served| served.certificate.covers(name)))
     };
     let is_neighbour = |other: &&Listener| {
-        ends_tls(listener) && !std::ptr::eq(*other, listener) && other.door == listener.door
+        ends_tls(listener) && !std::ptr::eq(*other, listener) && other.bind == listener.bind
     };
     let neighbours = || ending_tls.iter().copied().filter(is_neighbour);
     if let Some(other) =

@@ -12,7 +12,7 @@ use crate::objects::gateway::{RetryRule, Timeouts};
 
 /// What `0s` stands for, and the longest that any duration may be.
 const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
-/// A deadline bounds a reply, so the limit on silence is left only with tunnels, which have none.
+/// A deadline bounds a response, so the limit on silence is left only with tunnels, which have none.
 const LEAST_SILENCE: Duration = Duration::from_secs(3600);
 const USUAL_RETRIES: i32 = 2;
 
@@ -45,7 +45,7 @@ pub(super) fn retry(written: &RetryRule, policies: &mut Policies) -> Result<(), 
         backoff: duration(&written.backoff)?,
         on_error: true,
         on_timeout: true,
-        on_bad_reply: false,
+        on_bad_response: false,
         on_statuses: written.codes.iter().map(status).collect::<Result<_, _>>()?,
         non_idempotent: false,
     }));

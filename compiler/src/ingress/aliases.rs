@@ -149,7 +149,7 @@ fn twin_host(translated: &Translated, rule: &HostRule, pattern: HostPattern, con
         policies: Arc::new(Policies {
             script: vec![redirect],
             hsts: None,
-            ..policies::for_own_replies(rule.dialect, context.globals)
+            ..policies::for_local_responses(rule.dialect, context.globals)
         }),
         action: Action::Respond(Reason::Redirect),
         predicates: None,

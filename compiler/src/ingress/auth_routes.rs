@@ -7,7 +7,7 @@ use std::sync::Arc;
 use postern_core::request::NormalPath;
 use postern_core::spec::{ExternalAuth, Host, HostPattern, Piece, Policies, Reason, RemoteHost, Route};
 
-use super::hosts::Claim;
+use super::hosts::HostRuleRef;
 use crate::context::Pool;
 use crate::diagnostic::quoted;
 use crate::{Code, Diagnostic, Field};
@@ -53,7 +53,7 @@ pub(crate) fn close_unserved(
 pub(crate) fn demote_intruders(
     host: &mut Host,
     aliases: &[HostPattern],
-    claims: &[Claim],
+    claims: &[HostRuleRef],
     diagnostics: &mut Vec<Arc<Diagnostic>>,
 ) {
     let names = [std::slice::from_ref(&host.pattern), aliases].concat();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use postern_core::spec::{
-    Action, BackendId, BackendTls, HttpVersion, Reason, Rule, ServicePort, Target, Transport, Via,
+    Action, BackendId, BackendTls, HttpVersion, Reason, Rule, ServicePort, Transport, Via, WeightedBackend,
 };
 
 use super::translate::Translator;
@@ -66,29 +66,29 @@ pub(crate) fn action(
     let app_protocol = service.and_then(|service| service.port(&id.port)?.app_protocol.as_deref());
     let transport = transport(translator, &id, app_protocol.filter(|_| dialect == Dialect::Standard));
     let balance = settings.cookie.balance(path).unwrap_or_else(|| settings.balancing.balance(dialect));
-    Action::Forward(vec![Target { balance, ..Target::new(id, transport) }])
+    Action::Forward(vec![WeightedBackend { balance, ..WeightedBackend::new(id, transport) }])
 }
 
 /// A Service that is named without a port.
-pub(crate) fn first_port(reader: &mut Reader, key: &NamespacedName) -> Option<Target> {
+pub(crate) fn first_port(reader: &mut Reader, key: &NamespacedName) -> Option<WeightedBackend> {
     let service = reader.service(key)?;
     let number = service.spec.ports.iter().find_map(|port| port.number)?;
     Some(plain_target(key, service.port_by_target(&ServicePort::Number(number)).unwrap_or(number)))
 }
 
 /// `--default-backend-service`. While its Service is missing it answers 503, as any backend does.
-pub(crate) fn global_default(reader: &mut Reader, options: &Options) -> Option<Target> {
+pub(crate) fn global_default(reader: &mut Reader, options: &Options) -> Option<WeightedBackend> {
     let key = options.default_backend.as_ref()?;
     first_port(reader, key).or_else(|| Some(plain_target(key, 80)))
 }
 
-pub(crate) fn or_not_found(target: Option<Target>) -> Action {
+pub(crate) fn or_not_found(target: Option<WeightedBackend>) -> Action {
     target.map_or(Action::Respond(Reason::NoRoute), |target| Action::Forward(vec![target]))
 }
 
-fn plain_target(key: &NamespacedName, port: u16) -> Target {
+fn plain_target(key: &NamespacedName, port: u16) -> WeightedBackend {
     let NamespacedName { namespace, name: service } = key.clone();
-    Target::new(
+    WeightedBackend::new(
         BackendId { namespace, service, port: ServicePort::Number(port), via: Via::Endpoints },
         Transport::default(),
     )

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use postern_core::spec::{Action, BackendTls, Host, HttpVersion, Policies, Reason, Target};
+use postern_core::spec::{Action, BackendTls, Host, HttpVersion, Policies, Reason, WeightedBackend};
 
 use super::translate::Translated;
 use crate::annotations::Settings;
@@ -92,7 +92,7 @@ pub(crate) fn apply(
 }
 
 /// A client certificate is an identity, which another namespace's backend must not be shown.
-fn inherit(host: &BackendTls, is_same_namespace: bool, target: &Target) -> BackendTls {
+fn inherit(host: &BackendTls, is_same_namespace: bool, target: &WeightedBackend) -> BackendTls {
     BackendTls {
         name: host.name.clone().or_else(|| Some(target.backend.dashed().into())),
         client_certificate: host.client_certificate.clone().filter(|_| is_same_namespace),

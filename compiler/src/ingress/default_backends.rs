@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use postern_core::spec::{HostPattern, PathMatch, Route, Rule};
 
-use super::hosts::Claim;
+use super::hosts::HostRuleRef;
 use super::ownership::{Owners, created, how_to_share};
 use super::translate::Translated;
 use crate::{Code, Diagnostic, Field};
@@ -35,14 +35,14 @@ impl<'a> DefaultBackends<'a> {
     }
 
     /// In the standard dialect, the route for requests that match no path.
-    pub fn for_host(&self, host: &HostPattern, claims: &[Claim<'a>]) -> Option<&'a Arc<Route>> {
+    pub fn for_host(&self, host: &HostPattern, claims: &[HostRuleRef<'a>]) -> Option<&'a Arc<Route>> {
         let own = claims.iter().find_map(|claim| claim.ingress.default_backend.as_ref());
         let oldest = || self.ingresses.iter().find_map(|author| self.offer(author, host));
         own.or_else(|| self.without_rules(host)).or_else(|| (*host == HostPattern::Any).then(oldest)?)
     }
 
     /// Tells the oldest Ingress without rules, if the host would use it but for its owner.
-    pub fn withheld_from(&self, host: &HostPattern, claims: &[Claim]) -> Option<Diagnostic> {
+    pub fn withheld_from(&self, host: &HostPattern, claims: &[HostRuleRef]) -> Option<Diagnostic> {
         let author = self.without_rules.first().filter(|author| self.offer(author, host).is_none())?;
         let is_root = |route: &Arc<Route>| matches!(&route.path, PathMatch::Prefix(path) if path.is_empty());
         if claims.iter().any(|it| it.ingress.default_backend.is_some() || it.rule.routes.iter().any(is_root))

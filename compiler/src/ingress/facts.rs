@@ -29,14 +29,14 @@ pub(crate) struct Standing {
     pub hosts: Box<[(HostFacts, Rights)]>,
 }
 
-pub(crate) struct Facts<'a> {
+pub(crate) struct HostIndex<'a> {
     hosts: HashMap<HostPattern, HostFacts>,
     owners: &'a Owners<'a>,
     has_wildcards: bool,
     default_dialect: Dialect,
 }
 
-impl<'a> Facts<'a> {
+impl<'a> HostIndex<'a> {
     /// `ingresses` are oldest first.
     pub fn new(ingresses: &[(&Arc<Ingress>, Dialect)], owners: &'a Owners, options: &Options) -> Self {
         let mut hosts = HashMap::with_capacity(ingresses.len());

@@ -40,7 +40,7 @@ pub(crate) fn load(store: &Store, options: &Options, report: &mut Report) -> Glo
         let name = HeaderName::from_static("x-original-uri");
         globals.request_edits.insert(0, HeaderEdit::set(name, Builtin::RequestUri));
     }
-    globals.reply_edits = edits(globals.reply_headers.as_ref(), false, store, report);
+    globals.response_edits = edits(globals.response_headers.as_ref(), false, store, report);
     globals.compression = (globals.gzip || globals.brotli).then(|| Arc::new(compression(&globals)));
     globals
 }

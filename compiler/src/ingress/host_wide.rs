@@ -13,7 +13,7 @@ use postern_core::spec::{
 
 use super::auth::fixed;
 use super::backend_tls::{self, BackendTlsRule};
-use super::hosts::Claim;
+use super::hosts::HostRuleRef;
 use super::ownership::how_to_share;
 use super::references::Resolved;
 use super::translate::Translated;
@@ -81,7 +81,7 @@ struct Setters<'a>(Vec<(&'a Translated, &'a HostWide)>);
 pub(crate) fn apply(
     host: &mut Host,
     dialect: Dialect,
-    claims: &[Claim],
+    claims: &[HostRuleRef],
     lender: Option<&Translated>,
     context: &mut Context,
     diagnostics: &mut Vec<Arc<Diagnostic>>,
@@ -141,7 +141,7 @@ pub(crate) fn apply(
 
     auth_routes::close_unserved(host, &aliases, context.pool, diagnostics);
 
-    let mut policies = policies::for_own_replies(dialect, context.globals);
+    let mut policies = policies::for_local_responses(dialect, context.globals);
     policies.closed = closed;
     policies.client_auth = client_auth.clone();
     let server = server.unwrap_or_default();
@@ -178,11 +178,12 @@ impl<'a> Setters<'a> {
 fn announce_closure(
     host: &mut Host,
     culprit: &ObjectRef,
-    claims: &[Claim],
+    claims: &[HostRuleRef],
     diagnostics: &mut Vec<Arc<Diagnostic>>,
 ) {
     let why = format!("{culprit} has a rule for all of `{}` that cannot be honoured", host.pattern);
-    for Claim { ingress, rule } in claims.iter().filter(|claim| claim.ingress.ingress.reference() != *culprit)
+    for HostRuleRef { ingress, rule } in
+        claims.iter().filter(|claim| claim.ingress.ingress.reference() != *culprit)
     {
         let cause = format!("{why}, so every path of that host answers 503");
         let diagnostic = Diagnostic::new(
@@ -200,7 +201,7 @@ fn siblings<'a>(
     guests: &[&'a Translated],
     unmet: &[&Translated],
     host: &HostPattern,
-    claims: &[Claim],
+    claims: &[HostRuleRef],
     diagnostics: &mut Vec<Arc<Diagnostic>>,
 ) -> Vec<&'a Translated> {
     let is_closed = |guest: &&&Translated| {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashMapExt};
 use postern_core::spec::{
-    Action, Anchor, Case, Host, HostPattern, Name, ObjectRef, Origin, PathMatch, Route, Rule, Target,
+    Action, Anchor, Case, Host, HostPattern, Name, ObjectRef, Origin, PathMatch, Route, Rule, WeightedBackend,
 };
 
 use super::default_backends::DefaultBackends;
@@ -24,12 +24,12 @@ use crate::store::lookups::Reader;
 use crate::{Code, Diagnostic, Dialect, Field};
 
 /// One rule that names a host.
-pub(crate) struct Claim<'a> {
+pub(crate) struct HostRuleRef<'a> {
     pub ingress: &'a Arc<Translated>,
     pub rule: &'a HostRule,
 }
 
-impl Claim<'_> {
+impl HostRuleRef<'_> {
     /// Its paths are merged into another namespace's host, and it has no other say there.
     pub fn is_guest(&self) -> bool {
         self.rule.rights == Rights::Paths
@@ -47,7 +47,7 @@ struct Merged {
     fallback: Fallback,
     /// Before other Ingresses changed its targets. It is `host` itself if none did.
     own: Arc<Host>,
-    retargets: Vec<(usize, Vec<Target>)>,
+    retargets: Vec<(usize, Vec<WeightedBackend>)>,
     host: Arc<Host>,
     diagnostics: Box<[Arc<Diagnostic>]>,
 }
@@ -72,11 +72,11 @@ impl HostMemo {
     ) -> Vec<Arc<Host>> {
         let claims = ingresses
             .iter()
-            .flat_map(|ingress| ingress.rules.iter().map(move |rule| Claim { ingress, rule }));
+            .flat_map(|ingress| ingress.rules.iter().map(move |rule| HostRuleRef { ingress, rule }));
         let mut claims: Vec<_> = claims.filter(|claim| claim.rule.rights != Rights::None).collect();
         claims.sort_by_key(|claim| &claim.rule.host);
 
-        let mut groups: Vec<(&HostPattern, &[Claim])> = claims
+        let mut groups: Vec<(&HostPattern, &[HostRuleRef])> = claims
             .chunk_by(|a, b| a.rule.host == b.rule.host)
             .map(|claims| (&claims[0].rule.host, claims))
             .collect();
@@ -149,7 +149,7 @@ impl Merged {
     fn new(
         pattern: &HostPattern,
         dialect: Dialect,
-        claims: &[Claim],
+        claims: &[HostRuleRef],
         (fallback, lender): (Fallback, Option<&Arc<Translated>>),
         before: Option<Arc<Host>>,
         context: &mut Context,
@@ -174,7 +174,12 @@ impl Merged {
         }
     }
 
-    fn is_made_from(&self, claims: &[Claim], lender: Option<&Arc<Translated>>, fallback: &Fallback) -> bool {
+    fn is_made_from(
+        &self,
+        claims: &[HostRuleRef],
+        lender: Option<&Arc<Translated>>,
+        fallback: &Fallback,
+    ) -> bool {
         self.ingresses.iter().map(Arc::as_ptr).eq(claims
             .iter()
             .map(|claim| claim.ingress)
@@ -183,7 +188,7 @@ impl Merged {
             && self.fallback == *fallback
     }
 
-    fn retarget(&mut self, retargets: Vec<(usize, Vec<Target>)>) {
+    fn retarget(&mut self, retargets: Vec<(usize, Vec<WeightedBackend>)>) {
         if retargets == self.retargets {
             return;
         }
@@ -197,7 +202,7 @@ impl Merged {
 }
 
 fn standard_routes(
-    claims: &[Claim],
+    claims: &[HostRuleRef],
     fallback: Option<&Arc<Route>>,
     diagnostics: &mut Vec<Arc<Diagnostic>>,
 ) -> Vec<Arc<Route>> {
@@ -230,7 +235,7 @@ fn nginx_catch_all(
 }
 
 /// Keeps the oldest of the routes that match the same paths, and tells the others.
-fn settle_contests(claims: &[Claim], diagnostics: &mut Vec<Arc<Diagnostic>>) -> Vec<Arc<Route>> {
+fn settle_contests(claims: &[HostRuleRef], diagnostics: &mut Vec<Arc<Diagnostic>>) -> Vec<Arc<Route>> {
     let mut routes = Vec::new();
     let mut winners = HashMap::new();
     for route in claims.iter().flat_map(|claim| &claim.rule.routes) {
@@ -280,7 +285,7 @@ pub(crate) fn contested(loser: &Route, winner: &Route) -> Option<Diagnostic> {
 }
 
 /// A host-wide rule also covers the paths that no route matches.
-fn closed_catch_all(claim: &Claim) -> Arc<Route> {
+fn closed_catch_all(claim: &HostRuleRef) -> Arc<Route> {
     let ingress = &claim.ingress.ingress;
     let place = ingress.place(&Field::Host { rule: claim.rule.position });
     let origin = Origin {

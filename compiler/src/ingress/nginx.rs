@@ -13,7 +13,7 @@ use postern_core::spec::{
     Action, Anchor, Builtin, Case, Name, Origin, PathMatch, Pattern, Piece, Policies, Reason, Route, Step,
 };
 
-use super::hosts::{Claim, contested};
+use super::hosts::{HostRuleRef, contested};
 use super::standard::{self, InvalidPath};
 use crate::annotations::{NGINX, Settings};
 use crate::diagnostic::quoted;
@@ -86,7 +86,7 @@ pub(crate) fn rewrite_pattern(pattern: &Pattern, source: &str) -> Pattern {
 
 /// The routes of one host, in order.
 pub(crate) fn routes(
-    claims: &[Claim],
+    claims: &[HostRuleRef],
     catch_all: Option<&CatchAll>,
     diagnostics: &mut Vec<Arc<Diagnostic>>,
 ) -> Vec<Arc<Route>> {
@@ -188,7 +188,7 @@ impl CatchAll {
         policies: Arc<Policies>,
         action: Action,
     ) -> Self {
-        let reserved = [("/healthz", Reason::FixedReply), ("/nginx_status", Reason::AddressDenied)].map(
+        let reserved = [("/healthz", Reason::FixedResponse), ("/nginx_status", Reason::AddressDenied)].map(
             |(path, reason)| {
                 Arc::new(Route {
                     origin: Origin { declared_path: path.into(), ..origin.clone() },
@@ -249,7 +249,7 @@ fn settle_contests(
 }
 
 /// Says who put the host in regex mode, if anyone did.
-pub(crate) fn regex_mode_remark(claims: &[Claim]) -> Option<Name> {
+pub(crate) fn regex_mode_remark(claims: &[HostRuleRef]) -> Option<Name> {
     let is_pattern = |route: &Arc<Route>| matches!(route.path, PathMatch::Pattern(_));
     let cause = claims
         .iter()
@@ -367,7 +367,7 @@ fn slash_redirect(route: &Route, bare: &str) -> Route {
         redirects: own.redirects,
         anonymous: own.anonymous,
         hsts: own.hsts.clone(),
-        reply_edits: own.reply_edits.clone(),
+        response_edits: own.response_edits.clone(),
         unlogged: own.unlogged,
         ..Policies::default()
     };

@@ -29,7 +29,7 @@ const NGINX_HIDDEN: [&str; 6] = [
 /// All that needs no other object and does not depend on the path.
 pub(crate) fn build(settings: &Settings, facts: HostFacts, globals: &Globals, options: &Options) -> Policies {
     let is_nginx = facts.dialect == Dialect::IngressNginx;
-    let Settings { requests, replies, backends, access, .. } = settings;
+    let Settings { requests, responses, backends, access, .. } = settings;
     let unavailable = |status: Option<StatusCode>| status.unwrap_or(StatusCode::SERVICE_UNAVAILABLE);
     let host_edit = requests.host.clone().map(|host| HeaderEdit::set(HOST, host));
     let memory_bytes = requests.memory_bytes.map_or(MEMORY_BYTES, |bytes| bytes.min(MAX_MEMORY_BYTES));
@@ -65,22 +65,22 @@ pub(crate) fn build(settings: &Settings, facts: HostFacts, globals: &Globals, op
         retry: backends.retry(is_nginx).map(Arc::new),
         follow_internal_redirects: is_nginx,
         hidden_headers: hidden_headers(is_nginx, globals),
-        swaps: replies.swaps(),
+        swaps: responses.swaps(),
         response_headers: settings.response_headers.clone(),
         compression: globals.compression.clone(),
-        throttle: replies.throttle().filter(|_| replies.is_buffered || !is_nginx),
-        unlogged: globals.unlogged || replies.is_logged == Some(false),
-        ..for_own_replies(facts.dialect, globals)
+        throttle: responses.throttle().filter(|_| responses.is_buffered || !is_nginx),
+        unlogged: globals.unlogged || responses.is_logged == Some(false),
+        ..for_local_responses(facts.dialect, globals)
     }
 }
 
-/// What applies to a reply that no Ingress's route makes.
-pub(crate) fn for_own_replies(dialect: Dialect, globals: &Globals) -> Policies {
+/// What applies to a response that no Ingress's route makes.
+pub(crate) fn for_local_responses(dialect: Dialect, globals: &Globals) -> Policies {
     let is_nginx = dialect == Dialect::IngressNginx;
     Policies {
         anonymous: is_nginx && !globals.name_ourselves,
         hsts: globals.hsts.unwrap_or(is_nginx).then(|| hsts(globals)),
-        reply_edits: globals.reply_edits.clone(),
+        response_edits: globals.response_edits.clone(),
         unlogged: globals.unlogged,
         ..Policies::default()
     }

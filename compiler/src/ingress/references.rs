@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use postern_core::spec::{
     BackendTls, BasicAuth, Builtin, ClientAuth, Demand, ErrorPages, ExternalAuth, HeaderEdit, Mirror, Piece,
-    Policies, Target, Template, Variable,
+    Policies, Template, Variable, WeightedBackend,
 };
 
 use super::translate::Translator;
@@ -25,10 +25,10 @@ pub(crate) struct Resolved {
     pub backend_tls: Option<BackendTls>,
     basic_auth: Option<Arc<BasicAuth>>,
     external_auth: Option<Arc<ExternalAuth>>,
-    standby: Option<Target>,
+    standby: Option<WeightedBackend>,
     error_pages: Option<Arc<ErrorPages>>,
     mirror: Option<Arc<Mirror>>,
-    reply_edits: Vec<HeaderEdit>,
+    response_edits: Vec<HeaderEdit>,
 }
 
 /// Why a rule cannot be honoured.
@@ -54,7 +54,7 @@ impl Resolved {
             error_pages: error_pages(translator, standby.as_ref()).map(Arc::new),
             standby,
             mirror: mirror(translator).map(Arc::new),
-            reply_edits: translator
+            response_edits: translator
                 .honour("custom-headers", Closure::Routes, custom_headers)
                 .unwrap_or_default(),
         }
@@ -67,7 +67,7 @@ impl Resolved {
         policies.standby = self.standby.clone().map(Box::new);
         policies.error_pages = self.error_pages.clone();
         policies.mirrors = Vec::from_iter(self.mirror.clone());
-        policies.reply_edits.extend_from_slice(&self.reply_edits);
+        policies.response_edits.extend_from_slice(&self.response_edits);
     }
 }
 
@@ -202,18 +202,18 @@ fn backend_tls(translator: &mut Translator) -> Result<Option<BackendTls>, Fault>
 }
 
 fn custom_headers(translator: &mut Translator) -> Result<Option<Vec<HeaderEdit>>, Fault> {
-    let allowed = &translator.globals.allowed_reply_headers;
+    let allowed = &translator.globals.allowed_response_headers;
     let edit = |name: &str, value: &str| {
         let name = Some(header_name(name)?).filter(|name| allowed.contains(name));
         let name = name.ok_or_else(|| invalid("`global-allowed-response-headers` does not list it"))?;
         header_value(value).map(|_| HeaderEdit::set(name, Template::literal(value.trim())))
     };
-    let reference = translator.settings.replies.headers.clone();
+    let reference = translator.settings.responses.headers.clone();
     reference.map(|reference| translator.header_edits(&reference, edit)).transpose()
 }
 
-fn standby(translator: &mut Translator) -> Option<Target> {
-    let key = translator.ingress.key().sibling(translator.settings.replies.default_backend.as_ref()?);
+fn standby(translator: &mut Translator) -> Option<WeightedBackend> {
+    let key = translator.ingress.key().sibling(translator.settings.responses.default_backend.as_ref()?);
     let may_be_external = translator.allows_external_names(translator.standing.dialect);
     let is_refused = translator
         .reader
@@ -229,11 +229,11 @@ fn standby(translator: &mut Translator) -> Option<Target> {
     target
 }
 
-fn error_pages(translator: &mut Translator, own: Option<&Target>) -> Option<ErrorPages> {
-    let replies = &translator.settings.replies;
-    (!replies.error_statuses.is_empty()).then(|| ErrorPages {
-        statuses: replies.error_statuses.clone(),
-        from_backend: !replies.only_own_errors,
+fn error_pages(translator: &mut Translator, own: Option<&WeightedBackend>) -> Option<ErrorPages> {
+    let responses = &translator.settings.responses;
+    (!responses.error_statuses.is_empty()).then(|| ErrorPages {
+        statuses: responses.error_statuses.clone(),
+        from_backend: !responses.only_own_errors,
         target: own.cloned().or_else(|| backend::global_default(&mut translator.reader, translator.options)),
     })
 }

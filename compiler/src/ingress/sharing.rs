@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use postern_core::spec::{
-    BackendId, Balance, Host, HostPattern, Name, ObjectRef, Route, Rule, ServicePort, Target,
+    BackendId, Balance, Host, HostPattern, Name, ObjectRef, Route, Rule, ServicePort, WeightedBackend,
 };
 
 use super::nginx;
@@ -36,10 +36,10 @@ enum Scope<'a> {
 
 #[derive(Default)]
 struct Shared<'a> {
-    oldest: Option<&'a Target>,
+    oldest: Option<&'a WeightedBackend>,
     cookie: Option<&'a Cookie>,
     /// The oldest of each namespace, oldest first.
-    canaries: Vec<(&'a Target, &'a Canary)>,
+    canaries: Vec<(&'a WeightedBackend, &'a Canary)>,
 }
 
 /// A host, a declared path and whether it is Exact. A default backend without rules has no host.
@@ -112,7 +112,7 @@ impl<'a> Sharing<'a> {
     }
 
     /// The targets that each route should have instead of its own, by position.
-    pub fn retargets(&self, host: &Host, dialect: Dialect) -> Vec<(usize, Vec<Target>)> {
+    pub fn retargets(&self, host: &Host, dialect: Dialect) -> Vec<(usize, Vec<WeightedBackend>)> {
         let routes = host.routes.iter().enumerate().take_while(|_| !self.scopes.is_empty());
         routes
             .filter_map(|(position, route)| Some((position, self.targets(&host.pattern, route, dialect)?)))
@@ -147,7 +147,7 @@ impl<'a> Sharing<'a> {
         is_behind.then_some((Code::UnusedCanary, "already has an older canary"))
     }
 
-    fn targets(&self, host: &HostPattern, route: &Route, dialect: Dialect) -> Option<Vec<Target>> {
+    fn targets(&self, host: &HostPattern, route: &Route, dialect: Dialect) -> Option<Vec<WeightedBackend>> {
         let (scope, own) = scope(route, dialect)?;
         // `--default-backend-service` serves every namespace, so none decides for it.
         let shared =
@@ -165,7 +165,7 @@ impl<'a> Sharing<'a> {
         let Some(&(target, canary)) = canary else { return (primary != *own).then(|| vec![primary]) };
         let is_sticky = matches!(primary.balance, Balance::Cookie(_)) && !canary.ignores_affinity;
         let (primary_weight, weight) = canary.weights();
-        let target = Target {
+        let target = WeightedBackend {
             filters: None,
             backend: target.backend.clone(),
             weight,
@@ -173,11 +173,11 @@ impl<'a> Sharing<'a> {
             balance: if is_sticky { primary.balance.clone() } else { target.balance.clone() },
             canary: Some(canary.steers()),
         };
-        Some(vec![Target { weight: primary_weight, ..primary }, target])
+        Some(vec![WeightedBackend { weight: primary_weight, ..primary }, target])
     }
 }
 
-fn scope(route: &Route, dialect: Dialect) -> Option<(Scope<'_>, &Target)> {
+fn scope(route: &Route, dialect: Dialect) -> Option<(Scope<'_>, &WeightedBackend)> {
     let target = route.targets().first()?;
     let BackendId { namespace, service, port, .. } = &target.backend;
     let scope = match dialect {

@@ -82,7 +82,7 @@ pub(crate) fn apply(
     }
 
     let sources = location_sources(chosen, context);
-    let base = Policies { hsts: None, ..policies::for_own_replies(dialect, context.globals) };
+    let base = Policies { hsts: None, ..policies::for_local_responses(dialect, context.globals) };
     let ranking = if dialect == Dialect::IngressNginx { Ranking::AsNginx } else { Ranking::ByLength };
     let outcome = server.add_locations(&sources, &mut host.routes, ranking, &base);
     let mut report = |origin: &Origin, mut found: Diagnostic| {
@@ -138,15 +138,15 @@ impl Own {
         let (before, globals) = (route.policies.clone(), context.globals);
         let existing = Existing {
             global_rules: globals.blocked_networks.len(),
-            global_edits: globals.reply_edits.len(),
+            global_edits: globals.response_edits.len(),
             has_satisfy: self.sets_satisfy,
         };
         self.snippet.apply_to_route(server, existing, route);
         let mut policies = Arc::unwrap_or_clone(std::mem::replace(&mut route.policies, before.clone()));
         // The redirect that adds a slash, and the balancer's health check, come before any step or rule.
-        if matches!(route.action, Action::Respond(Reason::Redirect | Reason::FixedReply)) {
-            let Policies { reply_edits, redirects, .. } = policies;
-            policies = Policies { reply_edits, redirects, ..Policies::clone(&before) };
+        if matches!(route.action, Action::Respond(Reason::Redirect | Reason::FixedResponse)) {
+            let Policies { response_edits, redirects, .. } = policies;
+            policies = Policies { response_edits, redirects, ..Policies::clone(&before) };
         }
         policies.closed = policies.closed.or(self.is_closed.then_some(Reason::RouteClosed));
         route.policies = context.pool.share(policies);

@@ -8,7 +8,7 @@ use postern_core::spec::{Certificate, GatewayListener, HostPattern, Spec};
 
 use super::blame;
 use super::declared::Declared;
-use super::gateway::Ours;
+use super::gateway::Managed;
 use crate::diagnostic::quoted;
 use crate::objects::Kind;
 use crate::objects::gateway::Body;
@@ -19,7 +19,7 @@ const NOTICE_SECONDS: i64 = 14 * 24 * 60 * 60;
 pub(super) fn analyse(
     spec: &Spec,
     declared: &[Declared],
-    ours: &Ours,
+    ours: &Managed,
     now: i64,
     found: &mut Vec<Diagnostic>,
 ) {

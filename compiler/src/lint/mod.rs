@@ -25,7 +25,7 @@ use serde::Serialize;
 
 use self::declared::Declared;
 use self::gaps::Gaps;
-use self::gateway::Ours;
+use self::gateway::Managed;
 use crate::destinations::Refusals;
 use crate::{Compiler, Diagnostic, Field, Loaded, Lookups, Options, Status, Store};
 
@@ -79,7 +79,7 @@ pub fn live(
     now: i64,
 ) -> Vec<Arc<Diagnostic>> {
     let timeless = known.iter().filter(|found| found.code != crate::Code::CertificateExpired).cloned();
-    let ours = Ours::new(statuses);
+    let ours = Managed::new(statuses);
     let mut all: Vec<_> = timeless
         .chain(analyse(spec, &compiler.declared(), &ours, (store, compiler.options()), now).0)
         .collect();
@@ -91,7 +91,7 @@ pub fn live(
 struct Pass {
     options: Options,
     declared: Vec<Declared>,
-    ours: Ours,
+    ours: Managed,
     diagnostics: Vec<Arc<Diagnostic>>,
     notes: Vec<Note>,
     regex_hosts: Vec<RegexHost>,
@@ -101,7 +101,7 @@ impl Pass {
     fn new(store: &Store, options: Options, fetched: &Lookups, now: i64) -> Self {
         let mut compiler = Compiler::new(options.clone());
         let compiled = compiler.compile(store);
-        let (declared, ours) = (compiler.declared(), Ours::new(&compiled.statuses));
+        let (declared, ours) = (compiler.declared(), Managed::new(&compiled.statuses));
         let (found, regex_hosts) = analyse(&compiled.spec, &declared, &ours, (store, &options), now);
         let mut gaps = Gaps::new(store, fetched);
         let refused = Refusals::of(&compiled.spec, store, &options).diagnostics(&compiled.spec);
@@ -115,7 +115,7 @@ impl Pass {
 fn analyse(
     spec: &Spec,
     declared: &[Declared],
-    ours: &Ours,
+    ours: &Managed,
     (store, options): (&Store, &Options),
     now: i64,
 ) -> (Vec<Arc<Diagnostic>>, Vec<RegexHost>) {

@@ -1,7 +1,7 @@
 //! Routes that take other routes' requests. The router decides who wins; nothing here matches paths its own way.
 
 use foldhash::{HashMap, HashSet};
-use postern_core::routing::{Router, Site};
+use postern_core::routing::{Router, VirtualHost};
 use postern_core::spec::{
     Action, Case, HostPattern, PathMatch, Pattern, Policies, Reason, Route, Rule, Spec,
 };
@@ -43,7 +43,7 @@ pub(super) fn analyse(spec: &Spec, declared: &[Declared], found: &mut Vec<Diagno
 }
 
 /// Only what is certain is reported: one earlier route matches everything that the rule does.
-fn unreachable(site: &Site, found: &mut Vec<Diagnostic>) {
+fn unreachable(site: &VirtualHost, found: &mut Vec<Diagnostic>) {
     let mut rules = HashMap::default();
     for (position, route) in site.routes().iter().enumerate().filter(|(_, route)| is_declared(route)) {
         let cover = covering(site, position);
@@ -67,7 +67,7 @@ fn unreachable(site: &Site, found: &mut Vec<Diagnostic>) {
     }
 }
 
-fn covering(site: &Site, position: usize) -> Option<&Route> {
+fn covering(site: &VirtualHost, position: usize) -> Option<&Route> {
     let earlier = |path: &[u8]| {
         let winner = site.first_match(path).ok()?.filter(|winner| *winner < position)?;
         Some(&*site.routes()[winner])
@@ -102,7 +102,7 @@ fn ends_within(pattern: &Pattern, probe: &[u8], length: usize, case: Case) -> bo
 }
 
 /// Pairs of a route and the protected one whose requests it gets.
-fn taken_within<'a>(site: &'a Site, protected: &[&'a Route]) -> Vec<(&'a Route, &'a Route)> {
+fn taken_within<'a>(site: &'a VirtualHost, protected: &[&'a Route]) -> Vec<(&'a Route, &'a Route)> {
     let routes = site.routes();
     let own_paths = protected.iter().filter_map(|victim| Some((winner(site, sample(victim))?, *victim)));
     // A rule does not lose what it never matched.
@@ -127,7 +127,7 @@ fn taken_within<'a>(site: &'a Site, protected: &[&'a Route]) -> Vec<(&'a Route, 
 }
 
 /// An exact host takes all of a wildcard's requests for that name.
-fn taken_from_wildcard<'a>(site: &'a Site, wildcard: &'a Site) -> Vec<(&'a Route, &'a Route)> {
+fn taken_from_wildcard<'a>(site: &'a VirtualHost, wildcard: &'a VirtualHost) -> Vec<(&'a Route, &'a Route)> {
     let from = site.routes().iter().filter_map(|taker| Some((&**taker, winner(wildcard, sample(taker))?)));
     let to = wildcard.routes().iter().filter_map(|victim| Some((winner(site, sample(victim))?, &**victim)));
     from.chain(to).collect()
@@ -185,6 +185,6 @@ fn matches(route: &Route, path: &[u8]) -> bool {
     route.path.matches(path) == Ok(true)
 }
 
-fn winner<'a>(site: &'a Site, path: &[u8]) -> Option<&'a Route> {
+fn winner<'a>(site: &'a VirtualHost, path: &[u8]) -> Option<&'a Route> {
     Some(&site.routes()[site.first_match(path).ok()??])
 }

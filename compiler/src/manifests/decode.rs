@@ -7,7 +7,7 @@ use std::fmt;
 use serde::de::value::StrDeserializer;
 use serde::de::{self, DeserializeSeed, Deserializer, Expected, MapAccess, SeqAccess, Unexpected, Visitor};
 
-use super::Broken;
+use super::ParseError;
 use super::tree::{Node, Pair, Value};
 use crate::objects::Kind;
 
@@ -23,19 +23,19 @@ pub(super) struct Error {
 }
 
 impl Error {
-    pub fn broken(self, kind: Kind, object: &Node) -> Broken {
+    pub fn broken(self, kind: Kind, object: &Node) -> ParseError {
         let line = self.line.unwrap_or(object.line) as usize;
         let cause = format!("{}{}: {}", kind.name(), self.path, self.message);
-        Broken::new(line, cause, "correct the field; `kubectl explain` shows its shape")
+        ParseError::new(line, cause, "correct the field; `kubectl explain` shows its shape")
     }
 
     /// For a file that is one value, and no object.
-    pub fn in_settings(self, root: &Node, fix: &'static str) -> Broken {
+    pub fn in_settings(self, root: &Node, fix: &'static str) -> ParseError {
         let cause = match self.path.strip_prefix('.') {
             Some(path) => format!("{path}: {}", self.message),
             None => self.message,
         };
-        Broken::new(self.line.unwrap_or(root.line) as usize, cause, fix)
+        ParseError::new(self.line.unwrap_or(root.line) as usize, cause, fix)
     }
 
     fn expected(what: &str) -> Self {

@@ -5,9 +5,9 @@ use serde::de::IgnoredAny;
 
 use super::encoding::line_after;
 use super::tree::{Node, Reader, Token, Value, merge};
-use super::{Broken, Manifest, object};
+use super::{Manifest, ParseError, object};
 
-pub(super) fn read(text: &str, manifest: &mut Manifest) -> Result<(), Broken> {
+pub(super) fn read(text: &str, manifest: &mut Manifest) -> Result<(), ParseError> {
     let mut lines_before = 0;
     for part in json_values(text).unwrap_or_else(|| vec![text]) {
         stream(&mut Reader::new(part, lines_before), manifest)?;
@@ -32,7 +32,7 @@ fn json_values(text: &str) -> Option<Vec<&str>> {
     Some(parts)
 }
 
-fn stream(reader: &mut Reader, manifest: &mut Manifest) -> Result<(), Broken> {
+fn stream(reader: &mut Reader, manifest: &mut Manifest) -> Result<(), ParseError> {
     loop {
         reader.start_object();
         match reader.next()? {
@@ -53,7 +53,7 @@ fn stream(reader: &mut Reader, manifest: &mut Manifest) -> Result<(), Broken> {
 
 /// Reads a top-level mapping. Its `items` are decoded as they come, before its `kind` may be known: kubectl
 /// sorts the keys.
-fn document<'a>(reader: &mut Reader<'a>, line: usize, manifest: &mut Manifest) -> Result<(), Broken> {
+fn document<'a>(reader: &mut Reader<'a>, line: usize, manifest: &mut Manifest) -> Result<(), ParseError> {
     let mut pairs: Vec<(Node<'a>, Node<'a>)> = Vec::new();
     let mut listed = Manifest { file: manifest.file.clone(), ..Manifest::default() };
     let mut without_kind = Vec::new();
@@ -84,15 +84,19 @@ fn document<'a>(reader: &mut Reader<'a>, line: usize, manifest: &mut Manifest) -
         manifest.diagnostics.append(&mut listed.diagnostics);
         without_kind.iter().try_for_each(|item| object::read(item, object::item_type(&root), manifest))?;
     } else if !listed.objects.is_empty() && !object::has_kind(&root) {
-        return Err(Broken::new(line, "this list has no `kind`, so it may be cut short", "add `kind: List`"));
+        return Err(ParseError::new(
+            line,
+            "this list has no `kind`, so it may be cut short",
+            "add `kind: List`",
+        ));
     }
     object::read(&root, None, manifest)
 }
 
 fn items<'a>(
     reader: &mut Reader<'a>,
-    mut each: impl FnMut(Node<'a>) -> Result<(), Broken>,
-) -> Result<(), Broken> {
+    mut each: impl FnMut(Node<'a>) -> Result<(), ParseError>,
+) -> Result<(), ParseError> {
     loop {
         reader.start_object();
         match reader.next()? {

@@ -1,13 +1,13 @@
 //! What only a file can tell about an Ingress: the line of each field, and the fields that are misspelt.
 
-use postern_core::spec::{ObjectRef, Place, Rule};
+use postern_core::spec::{ObjectRef, Rule, SourceLocation};
 
 use super::tree::Node;
 use crate::diagnostic::quoted;
 use crate::objects::{Ingress, Lines};
 use crate::{Code, Diagnostic, Field};
 
-pub(super) fn lines(node: &Node, ingress: &Ingress, object: Place) -> Lines {
+pub(super) fn lines(node: &Node, ingress: &Ingress, object: SourceLocation) -> Lines {
     let child = |parent: &str, key: &str| node.get(parent)?.get(key);
     let mut fields = Vec::new();
 
@@ -44,7 +44,7 @@ pub(super) fn unknown_among(
     schema: Schema,
     node: &Node,
     object: &ObjectRef,
-    place: &Place,
+    place: &SourceLocation,
 ) -> Vec<Diagnostic> {
     let mut found = Vec::new();
     visit(schema, node, "", &mut |parent, key, known| {
@@ -56,7 +56,7 @@ pub(super) fn unknown_among(
         found.push(
             diagnostic
                 .in_field(Field::Other(name.into()))
-                .at(Some(Place { line: key.line, ..place.clone() })),
+                .at(Some(SourceLocation { line: key.line, ..place.clone() })),
         );
     });
     found

@@ -1,6 +1,6 @@
 //! What only a file can tell about a Gateway API resource: the line of each entry, and the misspelt fields.
 
-use postern_core::spec::{Place, Rule};
+use postern_core::spec::{Rule, SourceLocation};
 
 use super::fields::{self, numbered, unknown_among};
 use super::tree::Node;
@@ -8,7 +8,7 @@ use crate::objects::gateway::Resource;
 use crate::objects::{Kind, Lines};
 use crate::{Diagnostic, Field};
 
-pub(super) fn lines(node: &Node, object: Place) -> Lines {
+pub(super) fn lines(node: &Node, object: SourceLocation) -> Lines {
     let list = |name: &str| numbered(node.get("spec").and_then(|spec| spec.get(name)));
     let mut fields = Vec::new();
     for name in ["listeners", "addresses", "parentRefs", "hostnames", "targetRefs"] {
@@ -30,7 +30,7 @@ pub(super) fn lines(node: &Node, object: Place) -> Lines {
 }
 
 /// The API server would refuse these. Here, `filter` for `filters` would silently skip a filter.
-pub(super) fn unknown(node: &Node, resource: &Resource, place: &Place) -> Vec<Diagnostic> {
+pub(super) fn unknown(node: &Node, resource: &Resource, place: &SourceLocation) -> Vec<Diagnostic> {
     let schema = match resource.kind {
         Kind::HttpRoute | Kind::GrpcRoute | Kind::TlsRoute => of_route,
         Kind::Gateway | Kind::ListenerSet => of_gateway,

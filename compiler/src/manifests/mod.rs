@@ -15,7 +15,7 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashMapExt};
-use postern_core::spec::{Name, Place};
+use postern_core::spec::{Name, SourceLocation};
 
 use crate::objects::{Kind, Object};
 use crate::{Code, Diagnostic, Store};
@@ -41,8 +41,8 @@ impl Manifest {
         let has_template = bytes.split(|byte| *byte == b'\n').take(200).any(is_template);
         match encoding::decode(bytes).and_then(|text| documents::read(&text, &mut manifest)) {
             Ok(()) => Ok(manifest),
-            Err(Broken { line, cause, fix }) => {
-                let place = Place { file: manifest.file, line };
+            Err(ParseError { line, cause, fix }) => {
+                let place = SourceLocation { file: manifest.file, line };
                 let fix = if has_template {
                     "if it is a Helm template, give the output of `helm template` instead"
                 } else {
@@ -70,7 +70,7 @@ pub fn fill(store: &mut Store, manifests: &[Arc<Manifest>]) {
                     let (file, winning_line) = winner.get();
                     let cause =
                         format!("it is defined again at {file}:{winning_line}, so this one is unused");
-                    let place = Place { file: manifest.file.clone(), line: *line };
+                    let place = SourceLocation { file: manifest.file.clone(), line: *line };
                     let diagnostic =
                         Diagnostic::new(Code::DuplicateObject, cause, "remove or rename one of the two");
                     diagnostics.push(Arc::new(diagnostic.about(object.reference()).at(Some(place))));
@@ -91,13 +91,13 @@ pub fn text(bytes: Vec<u8>) -> Option<String> {
 
 /// Why a file cannot be used. It never quotes a value, which might be a Secret's.
 #[derive(Debug)]
-struct Broken {
+struct ParseError {
     line: u32,
     cause: String,
     fix: &'static str,
 }
 
-impl Broken {
+impl ParseError {
     fn new(line: usize, cause: impl Into<String>, fix: &'static str) -> Self {
         Self { line: line.try_into().unwrap_or(u32::MAX), cause: cause.into(), fix }
     }

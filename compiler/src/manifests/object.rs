@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use postern_core::spec::Place;
+use postern_core::spec::SourceLocation;
 
 use super::decode::Decoder;
 use super::tree::{Node, Value};
-use super::{Broken, Manifest, fields, gateway_fields};
+use super::{Manifest, ParseError, fields, gateway_fields};
 use crate::diagnostic::quoted;
 use crate::key::is_dns_name;
 use crate::objects::{Kind, Object};
@@ -32,12 +32,12 @@ pub(super) fn item_type<'a>(list: &'a Node) -> Option<Type<'a>> {
     Some((text(list, "apiVersion")?, kind))
 }
 
-pub(super) fn read(node: &Node, implied: Option<Type>, manifest: &mut Manifest) -> Result<(), Broken> {
+pub(super) fn read(node: &Node, implied: Option<Type>, manifest: &mut Manifest) -> Result<(), ParseError> {
     let Some((version, kind)) = declared_type(node, implied)? else { return Ok(()) };
     // A stray character would otherwise make one of our kinds a foreign one, skipped in silence.
     if !kind.bytes().all(|byte| byte.is_ascii_alphanumeric()) || !version.split('/').all(is_dns_name) {
         let cause = "`kind` or `apiVersion` has a character that Kubernetes does not allow there";
-        return Err(Broken::new(
+        return Err(ParseError::new(
             node.line as usize,
             cause,
             "retype them, as in `apiVersion: v1` and `kind: Service`",
@@ -51,7 +51,7 @@ pub(super) fn read(node: &Node, implied: Option<Type>, manifest: &mut Manifest) 
     let Some(ours) = Kind::ALL.into_iter().find(is_named) else {
         return Ok(());
     };
-    let place = Place { file: manifest.file.clone(), line: node.line };
+    let place = SourceLocation { file: manifest.file.clone(), line: node.line };
     let (group, number) = version.split_once('/').unwrap_or(("", version));
     let is_twin = ours.is_custom()
         && group == ours.group()
@@ -88,8 +88,8 @@ pub(super) fn read(node: &Node, implied: Option<Type>, manifest: &mut Manifest) 
 }
 
 /// Nothing for what is plainly no object, such as a chart's values. An error for what may be part of one.
-fn declared_type<'a>(node: &'a Node, implied: Option<Type<'a>>) -> Result<Option<Type<'a>>, Broken> {
-    let broken = |line: u32, cause, fix| Err(Broken::new(line as usize, cause, fix));
+fn declared_type<'a>(node: &'a Node, implied: Option<Type<'a>>) -> Result<Option<Type<'a>>, ParseError> {
+    let broken = |line: u32, cause, fix| Err(ParseError::new(line as usize, cause, fix));
     match node.value {
         Value::Null => return Ok(None),
         Value::Mapping(_) => {}
@@ -126,7 +126,7 @@ fn declared_type<'a>(node: &'a Node, implied: Option<Type<'a>>) -> Result<Option
 }
 
 /// Capitals in a name are forgiven, because older `helm template` writes `RELEASE-NAME`.
-fn check_name(object: &Object, node: &Node) -> Result<(), Broken> {
+fn check_name(object: &Object, node: &Node) -> Result<(), ParseError> {
     let NamespacedName { namespace, name } = object.key();
     let invalid = if !is_dns_name(&name.to_ascii_lowercase()) {
         name
@@ -137,7 +137,7 @@ fn check_name(object: &Object, node: &Node) -> Result<(), Broken> {
     };
     let line = node.get("metadata").unwrap_or(node).line;
     let cause = format!("{} is not a valid name or namespace", quoted(&invalid));
-    Err(Broken::new(line as usize, cause, "use lower-case letters and digits, with `-` between them"))
+    Err(ParseError::new(line as usize, cause, "use lower-case letters and digits, with `-` between them"))
 }
 
 fn old_version(node: &Node, kind: Kind, version: &str) -> Diagnostic {

@@ -2,12 +2,12 @@
 
 use foldhash::HashSet;
 use granit_parser::Event;
-use postern_core::spec::Place;
+use postern_core::spec::SourceLocation;
 use serde::de::DeserializeOwned;
 
 use super::decode::Decoder;
 use super::tree::{Node, Reader, Value};
-use super::{Broken, encoding};
+use super::{ParseError, encoding};
 use crate::diagnostic::quoted;
 use crate::{Code, Diagnostic};
 
@@ -17,12 +17,15 @@ pub fn parse<T: DeserializeOwned>(
     bytes: Vec<u8>,
     fix: &'static str,
 ) -> Result<T, Box<Diagnostic>> {
-    encoding::decode(bytes).and_then(|text| read(&text, fix)).map_err(|Broken { line, cause, fix }| {
-        Box::new(Diagnostic::new(Code::BrokenFile, cause, fix).at(Some(Place { file: file.into(), line })))
+    encoding::decode(bytes).and_then(|text| read(&text, fix)).map_err(|ParseError { line, cause, fix }| {
+        Box::new(
+            Diagnostic::new(Code::BrokenFile, cause, fix)
+                .at(Some(SourceLocation { file: file.into(), line })),
+        )
     })
 }
 
-fn read<T: DeserializeOwned>(text: &str, fix: &'static str) -> Result<T, Broken> {
+fn read<T: DeserializeOwned>(text: &str, fix: &'static str) -> Result<T, ParseError> {
     let (mut reader, mut documents) = (Reader::new(text, 0), Vec::new());
     loop {
         match reader.next()? {
@@ -33,22 +36,22 @@ fn read<T: DeserializeOwned>(text: &str, fix: &'static str) -> Result<T, Broken>
     }
     documents.retain(|document| !matches!(document.value, Value::Null));
     match &documents[..] {
-        [] => Err(Broken::new(1, "the file is empty", fix)),
+        [] => Err(ParseError::new(1, "the file is empty", fix)),
         [root] => {
             refuse_repeats(root)?;
             T::deserialize(Decoder(root)).map_err(|error| error.in_settings(root, fix))
         }
         [_, second, ..] => {
-            Err(Broken::new(second.line as usize, "this is a second document", "merge the two"))
+            Err(ParseError::new(second.line as usize, "this is a second document", "merge the two"))
         }
     }
 }
 
-fn refuse_repeats(node: &Node) -> Result<(), Broken> {
+fn refuse_repeats(node: &Node) -> Result<(), ParseError> {
     let mut names = HashSet::default();
     for (key, value) in node.pairs() {
         if let Some(name) = key.text().filter(|name| !names.insert(*name)) {
-            return Err(Broken::new(
+            return Err(ParseError::new(
                 key.line as usize,
                 format!("{} is given twice", quoted(name)),
                 "keep one",

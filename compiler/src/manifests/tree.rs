@@ -9,7 +9,7 @@ use std::rc::Rc;
 use foldhash::{HashMap, HashSet};
 use granit_parser::{Event, Parser, ScalarStyle, StrInput};
 
-use super::Broken;
+use super::ParseError;
 
 const MAX_DEPTH: usize = 128;
 const MAX_OBJECT_NODES: usize = 4_000_000;
@@ -80,10 +80,10 @@ impl<'a> Reader<'a> {
         Self { parser, lines_before, anchors, aliased_bytes: 0, bytes: 0, deepest: 0, object_nodes: 0 }
     }
 
-    pub fn next(&mut self) -> Result<Token<'a>, Broken> {
+    pub fn next(&mut self) -> Result<Token<'a>, ParseError> {
         match self.parser.next_event() {
             Some(Ok((event, span))) => Ok((event, self.lines_before + span.start.line())),
-            Some(Err(error)) => Err(Broken::new(
+            Some(Err(error)) => Err(ParseError::new(
                 self.lines_before + error.marker().line(),
                 format!("this is not valid YAML or JSON: {}", error.info()),
                 "check the indentation, quotes and brackets near this line",
@@ -102,10 +102,10 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads the rest of the node that starts with `token`.
-    pub fn node(&mut self, (event, line): Token<'a>, depth: usize) -> Result<Node<'a>, Broken> {
+    pub fn node(&mut self, (event, line): Token<'a>, depth: usize) -> Result<Node<'a>, ParseError> {
         self.object_nodes += 1;
         if self.object_nodes > MAX_OBJECT_NODES {
-            return Err(Broken::new(
+            return Err(ParseError::new(
                 line,
                 format!("one object has more than {MAX_OBJECT_NODES} values"),
                 "split it",
@@ -128,7 +128,7 @@ impl<'a> Reader<'a> {
             }
             Event::SequenceStart(..) => self.sequence(depth)?,
             Event::MappingStart(..) => self.mapping(depth)?,
-            _ => return Err(Broken::new(line, "the document ends too soon", "complete it")),
+            _ => return Err(ParseError::new(line, "the document ends too soon", "complete it")),
         };
         let node = Node { line: line.try_into().unwrap_or(u32::MAX), value };
         if let Some(anchor) = anchor {
@@ -139,10 +139,10 @@ impl<'a> Reader<'a> {
         Ok(node)
     }
 
-    fn reach(&mut self, depth: usize, line: usize) -> Result<(), Broken> {
+    fn reach(&mut self, depth: usize, line: usize) -> Result<(), ParseError> {
         self.deepest = self.deepest.max(depth);
         if depth > MAX_DEPTH {
-            return Err(Broken::new(
+            return Err(ParseError::new(
                 line,
                 format!("values are nested more than {MAX_DEPTH} deep"),
                 "flatten them",
@@ -151,22 +151,22 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn alias(&mut self, anchor: usize, depth: usize, line: usize) -> Result<Value<'a>, Broken> {
+    fn alias(&mut self, anchor: usize, depth: usize, line: usize) -> Result<Value<'a>, ParseError> {
         let Some(Anchored { node, bytes, height }) = self.anchors.get(&anchor) else {
-            return Err(Broken::new(line, "this alias is inside its own anchor", "write the value out"));
+            return Err(ParseError::new(line, "this alias is inside its own anchor", "write the value out"));
         };
         let (value, height) = (node.value.clone(), *height);
         self.bytes += bytes;
         self.aliased_bytes += bytes;
         if self.aliased_bytes > MAX_ALIASED_BYTES {
             let cause = format!("aliases expand to more than {} MiB", MAX_ALIASED_BYTES >> 20);
-            return Err(Broken::new(line, cause, "use fewer aliases, or split the file"));
+            return Err(ParseError::new(line, cause, "use fewer aliases, or split the file"));
         }
         self.reach(depth + height, line)?;
         Ok(value)
     }
 
-    fn sequence(&mut self, depth: usize) -> Result<Value<'a>, Broken> {
+    fn sequence(&mut self, depth: usize) -> Result<Value<'a>, ParseError> {
         let mut items = Vec::new();
         loop {
             match self.next()? {
@@ -176,7 +176,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn mapping(&mut self, depth: usize) -> Result<Value<'a>, Broken> {
+    fn mapping(&mut self, depth: usize) -> Result<Value<'a>, ParseError> {
         let mut pairs = Vec::new();
         loop {
             let key = match self.next()? {
@@ -190,7 +190,7 @@ impl<'a> Reader<'a> {
 }
 
 /// Makes a mapping, replacing each `<<` with the pairs that it brings and the mapping lacks.
-pub(super) fn merge(pairs: Vec<Pair<'_>>) -> Result<Value<'_>, Broken> {
+pub(super) fn merge(pairs: Vec<Pair<'_>>) -> Result<Value<'_>, ParseError> {
     let is_merge = |(key, _): &&Pair| key.text() == Some("<<");
     if !pairs.iter().any(|pair| is_merge(&pair)) {
         return Ok(Value::Mapping(pairs.into()));
@@ -202,7 +202,7 @@ pub(super) fn merge(pairs: Vec<Pair<'_>>) -> Result<Value<'_>, Broken> {
             if let Value::Sequence(items) = &value.value { items } else { std::slice::from_ref(value) };
         for source in sources {
             if !matches!(source.value, Value::Mapping(_)) {
-                return Err(Broken::new(
+                return Err(ParseError::new(
                     source.line as usize,
                     "`<<` is given something other than a mapping",
                     "merge a mapping",

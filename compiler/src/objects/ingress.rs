@@ -1,6 +1,6 @@
 //! Ingress and IngressClass.
 
-use postern_core::spec::{Name, ObjectRef, Place};
+use postern_core::spec::{Name, ObjectRef, SourceLocation};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
@@ -90,7 +90,7 @@ pub struct LoadBalancerAddress {
 /// Where an object and its fields stand in a file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lines {
-    pub object: Place,
+    pub object: SourceLocation,
     /// Sorted.
     pub fields: Box<[(Field, u32)]>,
 }
@@ -100,7 +100,7 @@ pub struct IngressClass {
     pub metadata: Metadata,
     pub spec: IngressClassSpec,
     #[serde(skip)]
-    pub place: Option<Place>,
+    pub place: Option<SourceLocation>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -120,7 +120,7 @@ impl Ingress {
     }
 
     /// The field's own line, else the object's.
-    pub fn place(&self, field: &Field) -> Option<Place> {
+    pub fn place(&self, field: &Field) -> Option<SourceLocation> {
         Some(self.lines.as_ref()?.place(field))
     }
 
@@ -139,9 +139,9 @@ impl Ingress {
 
 impl Lines {
     /// The object's own, for a field whose line is not known.
-    pub fn place(&self, field: &Field) -> Place {
+    pub fn place(&self, field: &Field) -> SourceLocation {
         let found = self.fields.binary_search_by(|(other, _)| other.cmp(field));
-        Place {
+        SourceLocation {
             line: found.map_or(self.object.line, |position| self.fields[position].1),
             ..self.object.clone()
         }

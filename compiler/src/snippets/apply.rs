@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::{HeaderName, header};
 use postern_core::spec::{
     Action, Builtin, Condition, ExternalAuth, HeaderEdit, HttpVersion, Name, Piece, Policies, RemoteHost,
-    Route, Step, Target, Template, Test, Variable,
+    Route, Step, Template, Test, Variable, WeightedBackend,
 };
 
 use super::block::{Statement, TlsName, Upstream, overlay};
@@ -14,7 +14,7 @@ use super::{Block, Location, Snippet, script};
 
 /// Holds the number of the last `if` that held, whose header rules are the ones in force. No user can spell it.
 const BRANCH: &str = "last-if";
-/// Set just before a `return` with text, which is the only reply that `default_type` describes.
+/// Set just before a `return` with text, which is the only response that `default_type` describes.
 const HAS_TEXT: &str = "has-text";
 
 /// What a route's policies hold before any snippet.
@@ -22,7 +22,7 @@ const HAS_TEXT: &str = "has-text";
 pub struct Existing {
     /// This many of the first address rules are the ConfigMap's. Only a path's own hide the server's.
     pub global_rules: usize,
-    /// This many of the first reply edits are the ConfigMap's. The server's go between them and the path's.
+    /// This many of the first response edits are the ConfigMap's. The server's go between them and the path's.
     pub global_edits: usize,
     /// An annotation chose `satisfy`, and beats any snippet.
     pub has_satisfy: bool,
@@ -40,9 +40,9 @@ impl Snippet {
         blocks.any(|block| !block.addresses.is_empty() || steps(block, false).iter().any(Step::may_turn_away))
     }
 
-    /// What a server snippet does to the replies that no route makes.
+    /// What a server snippet does to the responses that no route makes.
     pub fn apply_to_host(&self, policies: &mut Policies) {
-        edit_replies(&self.block, &Block::default(), policies.reply_edits.len(), policies);
+        edit_responses(&self.block, &Block::default(), policies.response_edits.len(), policies);
     }
 
     /// `self` is the path's own snippet, and `server` its host's. Either may be empty.
@@ -93,7 +93,7 @@ impl Location {
         let mut block = self.block.clone();
         block.default_type = self.media_type().or(block.default_type);
         block.max_body_bytes = block.max_body_bytes.or(server.max_body_bytes);
-        let existing = Existing { global_edits: base.reply_edits.len(), ..Existing::default() };
+        let existing = Existing { global_edits: base.response_edits.len(), ..Existing::default() };
         nest(server, &block, existing, &mut policies);
         policies.script.splice(0..0, script::named_groups(&self.path));
         policies
@@ -115,7 +115,7 @@ fn nest(outer: &Block, inner: &Block, existing: Existing, policies: &mut Policie
         policies.max_body_bytes = Some(bytes).filter(|bytes| *bytes > 0);
     }
     policies.unlogged |= inner.logged.or(outer.logged) == Some(false);
-    edit_replies(outer, inner, existing.global_edits, policies);
+    edit_responses(outer, inner, existing.global_edits, policies);
 }
 
 fn steps(block: &Block, tracks_branches: bool) -> Vec<Step> {
@@ -138,11 +138,11 @@ fn steps(block: &Block, tracks_branches: bool) -> Vec<Step> {
     all
 }
 
-fn edit_replies(outer: &Block, inner: &Block, global_edits: usize, policies: &mut Policies) {
+fn edit_responses(outer: &Block, inner: &Block, global_edits: usize, policies: &mut Policies) {
     policies.redirects.relative |= inner.absolute_redirects.or(outer.absolute_redirects) == Some(false);
     // ingress-nginx passes an auth service's cookie on with an `add_header`, which hides the server's.
     let outer_added = outer.added.as_ref().filter(|_| policies.external_auth.is_none());
-    let edits = &mut policies.reply_edits;
+    let edits = &mut policies.response_edits;
     let after_global = global_edits.min(edits.len());
     edits.splice(after_global..after_global, outer.replaced.iter().cloned());
     if let Some(media_type) = inner.default_type.as_ref().or(outer.default_type.as_ref()) {
@@ -223,7 +223,7 @@ fn only_when(edits: &[HeaderEdit], condition: Option<Condition>) -> Vec<HeaderEd
 }
 
 /// Changes how TLS is spoken to the target, and never whether it is. An annotation's name beats the server's.
-fn secure(outer: &Upstream, inner: &Upstream, target: &mut Target) {
+fn secure(outer: &Upstream, inner: &Upstream, target: &mut WeightedBackend) {
     let Some(shared) = &mut target.transport.tls else { return };
     let mut tls = (**shared).clone();
     let outer = Some(outer).filter(|_| tls.name.is_none() && tls.roots.is_none());

@@ -2,7 +2,8 @@
 
 use http::{HeaderName, Method};
 use postern_core::spec::{
-    AddressRule, Condition, HeaderEdit, Name, RouteTimeouts, Satisfy, Step, Swap, Template, TlsVersions,
+    AddressRule, Condition, HeaderEdit, Name, ResponseHeaderRewrite, RouteTimeouts, Satisfy, Step, Template,
+    TlsVersions,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -26,7 +27,7 @@ pub(super) struct Block {
     pub default_type: Option<Template>,
     pub logged: Option<bool>,
     pub absolute_redirects: Option<bool>,
-    pub swaps: Vec<Swap>,
+    pub swaps: Vec<ResponseHeaderRewrite>,
     /// `proxy_*`, which a gRPC route ignores.
     pub http: Upstream,
     /// `grpc_*`, which only a gRPC route obeys.

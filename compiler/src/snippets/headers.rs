@@ -59,7 +59,7 @@ impl Interpreter {
         if !types.is_empty() {
             let types: Vec<_> = types.iter().map(|name| precedence::escaped(name.as_bytes())).collect();
             let source = format!("^(?:{}) *(?:;|$)", types.join("|"));
-            let subject = if is_input { Variable::Header } else { Variable::ReplyHeader };
+            let subject = if is_input { Variable::Header } else { Variable::ResponseHeader };
             let test = Test::Matches(self.pattern(directive, &source, Case::Insensitive)?);
             conditions.push(Condition::new(subject(header::CONTENT_TYPE), test));
         }

@@ -132,7 +132,7 @@ impl Interpreter {
         match (name, &directive.words()[..]) {
             ("location", _) => self.location(directive)?,
             ("if", _) => self.branch(directive, scope, block)?,
-            ("return", _) => block.push(self.reply(directive)?),
+            ("return", _) => block.push(self.response(directive)?),
             ("rewrite", _) => block.push(self.rewrite(directive)?),
             ("break", []) => block.push(Step::Break),
             ("set", _) => {

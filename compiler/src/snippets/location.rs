@@ -76,7 +76,7 @@ impl Location {
         }
     }
 
-    /// The type that nginx gives a fixed reply for its path's extension, which beats `default_type`.
+    /// The type that nginx gives a fixed response for its path's extension, which beats `default_type`.
     pub fn media_type(&self) -> Option<Template> {
         let media_type = match self.declared.trim_end_matches('$').rsplit_once('.')?.1 {
             "txt" => "text/plain",

@@ -12,7 +12,7 @@ use super::syntax::Directive;
 use super::{Block, Remark, headers};
 
 impl Interpreter {
-    pub fn reply(&mut self, directive: &Directive) -> Result<Step, Remark> {
+    pub fn response(&mut self, directive: &Directive) -> Result<Step, Remark> {
         let misused = || directive.misused("STATUS [URL|TEXT]");
         let (status, text) = match directive.words()[..] {
             [url] if is_url(url) => ("302", url),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use postern_core::spec::{
     Action, Anchor, BackendId, BackendTls, Case, HttpVersion, ObjectRef, Origin, PathMatch, Pattern,
-    Policies, Route, Rule, ServicePort, Target, Transport, Via,
+    Policies, Route, Rule, ServicePort, Transport, Via, WeightedBackend,
 };
 
 use super::{Context, Existing, Ranking, Snippet};
@@ -17,7 +17,7 @@ fn route(declared: &str, path: PathMatch, transport: Transport) -> Route {
         origin: Origin { object, rule: Rule::Implied, declared_path: declared.into(), place: None },
         path,
         policies: Arc::default(),
-        action: Action::Forward(vec![Target::new(backend, transport)]),
+        action: Action::Forward(vec![WeightedBackend::new(backend, transport)]),
         predicates: None,
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::{HeaderName, Method};
-use postern_core::spec::{Builtin, Piece, Swap, Template, Variable};
+use postern_core::spec::{Builtin, Piece, ResponseHeaderRewrite, Template, Variable};
 
 use super::block::TlsName;
 use super::headers::{checked, header_name};
@@ -84,17 +84,17 @@ impl Interpreter {
         Ok(true)
     }
 
-    fn swap(&mut self, directive: &Directive, setting: &str) -> Result<Swap, Remark> {
+    fn swap(&mut self, directive: &Directive, setting: &str) -> Result<ResponseHeaderRewrite, Remark> {
         let misused = || directive.misused("TEXT REPLACEMENT");
         let [from, to] = directive.words()[..] else { return Err(misused()) };
         let mut template = |text| checked(directive, self.template(directive, text)?);
         let (from_template, to_template) = (template(from)?, template(to)?);
         match setting {
             _ if from.starts_with('~') => Err(misused()),
-            "redirect" => Ok(Swap::Location { from: from_template, to: to_template }),
+            "redirect" => Ok(ResponseHeaderRewrite::Location { from: from_template, to: to_template }),
             _ if [from, to].iter().any(|text| text.contains(['$', '\n'])) => Err(misused()),
-            "cookie_path" => Ok(Swap::CookiePath { from: from.into(), to: to.into() }),
-            _ => Ok(Swap::CookieDomain { from: from.into(), to: to.into() }),
+            "cookie_path" => Ok(ResponseHeaderRewrite::CookiePath { from: from.into(), to: to.into() }),
+            _ => Ok(ResponseHeaderRewrite::CookieDomain { from: from.into(), to: to.into() }),
         }
     }
 }

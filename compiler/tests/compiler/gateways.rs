@@ -63,7 +63,7 @@ fn describe(Compiled { spec, statuses, diagnostics, .. }: &Compiled) -> String {
             writeln!(
                 out,
                 "{:?} {} ({}: {}, {security})",
-                socket.door, listener.hostname, listener.parent, listener.name
+                socket.bind, listener.hostname, listener.parent, listener.name
             )
             .unwrap();
             for host in &listener.hosts {

@@ -138,12 +138,12 @@ fn the_sign_in_page_gets_the_requests_url_unless_it_has_one() {
 
 #[test]
 fn client_certificates_cover_the_host_and_a_rival_authority_closes_its_own_routes() {
-    let rival =
+    let competitor =
         ingress("aa", "a.test", &["Prefix /rival rival"]).annotated(NGINX, "auth-tls-secret", "other");
     let own = app(&[("auth-tls-secret", "ca"), ("server-alias", "alias.test")]);
     let world = World::nginx(&[
         own,
-        rival,
+        competitor,
         ingress("ab", "a.test", &["Prefix / root"]),
         authority("ca"),
         authority("other"),

@@ -6,10 +6,10 @@ use std::sync::{Arc, LazyLock};
 
 use postern_compiler::annotations::{NGINX, POSTERN};
 use postern_compiler::{Code, Dialect};
-use postern_core::policy::{self, OwnReply};
-use postern_core::request::{Edge, Peer, Request};
-use postern_core::routing::{Atlas, Greeter, HostMap};
-use postern_core::spec::{Door, HostPattern, HostTls, Policies, Reason, Route, Rule, Spec};
+use postern_core::policy::{self, LocalResponse};
+use postern_core::request::{ForwardingConfig, Peer, Request};
+use postern_core::routing::{HostMap, RouteTable, SniMatch};
+use postern_core::spec::{BindId, HostPattern, HostTls, Policies, Reason, Route, Rule, Spec};
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use proptest::strategy::ValueTree;
@@ -25,7 +25,7 @@ const PATHS: [&str; 9] = ["/", "/p", "/P", "/p/", "/p/q", "/px", "/auth", "/x/1"
 #[derive(Debug, Default, PartialEq)]
 struct Answer {
     route: Option<Arc<Route>>,
-    own_response: Option<OwnReply>,
+    own_response: Option<LocalResponse>,
     host_policies: Option<Arc<Policies>>,
     tls: Option<Arc<HostTls>>,
     certificates: Vec<String>,
@@ -129,18 +129,18 @@ fn exact_names(spec: &Spec) -> BTreeSet<&'static str> {
 }
 
 /// Whether no rule on this socket has the name itself.
-fn is_unnamed(spec: &Spec, atlas: &Atlas, door: Door, name: &str) -> bool {
-    let of_routes = atlas.branch(door, name).into_iter().flat_map(|branch| &branch.listener.hosts);
+fn is_unnamed(spec: &Spec, route_table: &RouteTable, bind: BindId, name: &str) -> bool {
+    let of_routes = route_table.branch(bind, name).into_iter().flat_map(|branch| &branch.listener.hosts);
     spec.listener.hosts.iter().chain(of_routes).all(|host| host.pattern != HostPattern::Exact(name.into()))
 }
 
 /// The default for a request that reaches nobody's route.
-fn answer(spec: &Spec, atlas: &Atlas, door: Door, name: &str, path: &str) -> Answer {
+fn answer(spec: &Spec, route_table: &RouteTable, bind: BindId, name: &str, path: &str) -> Answer {
     let head = http::Request::get(path).header("host", name).body(()).unwrap().into_parts().0;
-    let peer = Peer::new(Ipv4Addr::new(192, 0, 2, 1).into(), door == Door::Https);
-    let mut request = Request::new(head, peer.into(), &Edge::default(), &spec.settings);
+    let peer = Peer::new(Ipv4Addr::new(192, 0, 2, 1).into(), bind == BindId::Https);
+    let mut request = Request::new(head, peer.into(), &ForwardingConfig::default(), &spec.settings);
     request.check().unwrap();
-    let Ok(Some(site)) = atlas.site(&request) else { return Answer::default() };
+    let Ok(Some(site)) = route_table.site(&request) else { return Answer::default() };
     let decision = policy::decide(site, &mut request);
     let route = decision.route.map(|position| site.routes()[position].clone());
     let is_written = site.routes().iter().any(|route| !route.origin.object.namespace.is_empty());
@@ -152,9 +152,9 @@ fn answer(spec: &Spec, atlas: &Atlas, door: Door, name: &str, path: &str) -> Ans
     }
     let named = HostMap::from_iter(spec.listener.certificates.iter().map(|(host, it)| (host, it.clone())));
     let named = named.find_certificate(name, &spec.listener.default_certificate_hosts);
-    let certificates = match atlas.greeter(Door::Https, name, named.is_some()) {
-        _ if door == Door::Http => Vec::new(),
-        Ok(Greeter::Gateway(branch)) => branch.listener.certificates().to_vec(),
+    let certificates = match route_table.sni_match(BindId::Https, name, named.is_some()) {
+        _ if bind == BindId::Http => Vec::new(),
+        Ok(SniMatch::Gateway(branch)) => branch.listener.certificates().to_vec(),
         _ => Vec::from_iter(named.cloned()),
     };
     Answer {
@@ -180,22 +180,22 @@ proptest! {
         dialect in select(vec![Dialect::Standard, Dialect::IngressNginx]),
     ) {
         let (alone, both) = (table(&first, dialect), table(&[first, second].concat(), dialect));
-        let atlases = (Atlas::new(&alone), Atlas::new(&both));
+        let route_tables = (RouteTable::new(&alone), RouteTable::new(&both));
         for name in exact_names(&alone) {
-            for (door, path) in [Door::Http, Door::Https].into_iter().flat_map(|door| PATHS.map(|path| (door, path))) {
-                let (before, after) = (answer(&alone, &atlases.0, door, name, path), answer(&both, &atlases.1, door, name, path));
+            for (bind, path) in [BindId::Http, BindId::Https].into_iter().flat_map(|bind| PATHS.map(|path| (bind, path))) {
+                let (before, after) = (answer(&alone, &route_tables.0, bind, name, path), answer(&both, &route_tables.1, bind, name, path));
                 let is_merged = |answer: &Answer| answer.route.as_ref().is_some_and(|route| {
                     &*route.origin.object.namespace == "second" && matches!(route.origin.rule, Rule::Path { .. })
                 });
                 // The first namespace's `auth-url` refers to a path that the second may serve.
                 let asks_merged_path = before.route.as_ref().is_some_and(|it| it.policies.external_auth.is_some())
-                    && is_merged(&answer(&both, &atlases.1, door, name, "/auth"));
+                    && is_merged(&answer(&both, &route_tables.1, bind, name, "/auth"));
                 if dialect == Dialect::IngressNginx && (is_merged(&after) || asks_merged_path) {
                     prop_assert_eq!((before.host_policies, before.tls, before.certificates), (after.host_policies, after.tls, after.certificates));
-                } else if after == Answer::default() && is_unnamed(&alone, &atlases.0, door, name) {
+                } else if after == Answer::default() && is_unnamed(&alone, &route_tables.0, bind, name) {
                     // Where only a broad rule served a route's host, a younger broad Ingress leaves it to nobody.
                 } else {
-                    prop_assert_eq!(before, after, "{:?} {}{}", door, name, path);
+                    prop_assert_eq!(before, after, "{:?} {}{}", bind, name, path);
                 }
             }
         }

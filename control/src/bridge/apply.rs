@@ -216,7 +216,7 @@ impl Applier<'_> {
         attempt.outcome.clone()
     }
 
-    /// Gives the API server's reply, unless the plan was out of date.
+    /// Gives the API server's response, unless the plan was out of date.
     async fn write(&self, step: &Step, orphan: Option<&Orphan>) -> Result<Option<Value>, ApiError> {
         let NamespacedName { namespace, name } = &step.route;
         if let Some(class) = orphan.and_then(|it| it.unseen_class.as_ref()).filter(|it| is_dns_name(it)) {

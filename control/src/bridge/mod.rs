@@ -34,10 +34,10 @@ use self::listeners::Gateway;
 pub use self::metrics::BridgeMetrics;
 use self::plan::{Plan, World};
 use self::route::Existing;
-use crate::cluster::publish::{Mandate, Writer};
+use crate::cluster::publish::{StepDownReceiver, Writer};
 use crate::cluster::{Cluster, Mirror};
 use crate::forgotten_config_map::Search;
-use crate::{ClusterSource, Election, Error, Resignation};
+use crate::{ClusterSource, Election, Error, StepDownSender};
 
 /// A plan costs a pass over every route, so a storm of changes gets no more than one in this time.
 const PLAN_INTERVAL: Duration = Duration::from_millis(100);
@@ -64,7 +64,7 @@ pub struct Bridge {
     source: ClusterSource,
     setup: Arc<Setup>,
     metrics: BridgeMetrics,
-    mandate: Mandate,
+    step_down_receiver: StepDownReceiver,
 }
 
 /// What it takes to make each plan.
@@ -83,9 +83,12 @@ struct Planner {
 }
 
 impl Bridge {
-    pub fn new(source: ClusterSource, setup: Setup) -> (Self, Resignation) {
-        let (mandate, resignation) = Mandate::new();
-        (Self { source, setup: Arc::new(setup), metrics: BridgeMetrics::default(), mandate }, resignation)
+    pub fn new(source: ClusterSource, setup: Setup) -> (Self, StepDownSender) {
+        let (step_down_receiver, step_down_sender) = StepDownReceiver::new();
+        (
+            Self { source, setup: Arc::new(setup), metrics: BridgeMetrics::default(), step_down_receiver },
+            step_down_sender,
+        )
     }
 
     pub fn metrics(&self) -> BridgeMetrics {
@@ -94,7 +97,7 @@ impl Bridge {
 
     /// Runs until it resigns, or cannot start.
     pub async fn run(self) -> Result<(), Error> {
-        let Self { source, setup, metrics, mandate } = self;
+        let Self { source, setup, metrics, step_down_receiver } = self;
         let planner = Planner::start(&source, setup.clone(), metrics.clone()).await?;
         let options = Options {
             controller_classes: vec![setup.config.controller_name.clone()],
@@ -113,7 +116,7 @@ impl Bridge {
         };
         tokio::select! {
             () = planner.run(sender) => {}
-            () = mandate.serve(&setup.election, &writer, ready, || apply::lead(&writer, &setup, plans.clone())) => {}
+            () = step_down_receiver.serve(&setup.election, &writer, ready, || apply::lead(&writer, &setup, plans.clone())) => {}
         }
         Ok(())
     }

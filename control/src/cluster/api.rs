@@ -44,7 +44,7 @@ pub(crate) enum ApiError {
     Transport(String),
     #[error("no answer within {}", humantime::format_duration(*.0))]
     Timeout(Duration),
-    #[error("the reply is cut short or is not the JSON that was expected")]
+    #[error("the response is cut short or is not the JSON that was expected")]
     Malformed,
 }
 
@@ -83,7 +83,7 @@ impl Api {
         Ok(Self { client, timeout: source.api_timeout, served: Arc::default() })
     }
 
-    /// The whole body of a successful reply.
+    /// The whole body of a successful response.
     pub async fn get(&self, target: &str, accept: &'static str) -> Result<Bytes, ApiError> {
         self.in_time(async {
             Ok(self.send(reading(target, accept), Body::empty()).await?.collect_bytes().await?)
@@ -91,12 +91,12 @@ impl Api {
         .await
     }
 
-    /// The body of a successful reply, once its head has come.
+    /// The body of a successful response, once its head has come.
     pub async fn open(&self, target: &str, accept: &'static str) -> Result<Body, ApiError> {
         self.in_time(self.send(reading(target, accept), Body::empty())).await
     }
 
-    /// Sends JSON, which for a PATCH is a merge patch, and gives the whole body of a successful reply.
+    /// Sends JSON, which for a PATCH is a merge patch, and gives the whole body of a successful response.
     pub async fn write(&self, method: Method, target: &str, json: String) -> Result<Bytes, ApiError> {
         let format = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
         let head = reading(target, JSON).method(method).header(CONTENT_TYPE, format);
@@ -130,15 +130,16 @@ impl Api {
     async fn send(&self, head: Builder, body: Body) -> Result<Body, ApiError> {
         let agent = concat!("postern/", env!("CARGO_PKG_VERSION"));
         let request = head.header(USER_AGENT, agent).body(body);
-        let reply =
+        let response =
             self.client.send(request.map_err(|error| ApiError::Transport(error.to_string()))?).await?;
-        let code = reply.status();
+        let code = response.status();
         if code.is_success() {
-            return Ok(reply.into_body());
+            return Ok(response.into_body());
         }
-        let asked = reply.headers().get(RETRY_AFTER).and_then(|value| seconds_to_wait(value.to_str().ok()?));
+        let asked =
+            response.headers().get(RETRY_AFTER).and_then(|value| seconds_to_wait(value.to_str().ok()?));
         let status: Status =
-            serde_json::from_slice(&reply.into_body().collect_bytes().await?).unwrap_or_default();
+            serde_json::from_slice(&response.into_body().collect_bytes().await?).unwrap_or_default();
         let details = asked.map(|retry_after_seconds| Details { retry_after_seconds }).or(status.details);
         Err(ApiError::Refused(Status { code: code.as_u16(), message: status.message, details }))
     }

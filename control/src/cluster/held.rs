@@ -22,7 +22,7 @@ use super::Event;
 use super::api::{Api, JSON, collection};
 
 /// After this the slice is used as we know it, and a late answer still counts.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 const CONCURRENT_QUERIES: usize = 8;
 /// These two bound the calls that a tenant can cause. Beyond them, an address waits for the watch of Pods.
 const QUERIES_PER_NAMESPACE: usize = 32;
@@ -104,7 +104,7 @@ impl HeldSlices {
         self.queries.insert(id, Query { namespace, addresses, deleted: Some(Vec::new()) });
         tasks.spawn(async move {
             let mut query = pin!(query);
-            let pods = match timeout(PATIENCE, &mut query).await {
+            let pods = match timeout(TIMEOUT, &mut query).await {
                 Ok(pods) => pods,
                 Err(_) => {
                     events.send(Event::Answered(id, None)).await.ok();

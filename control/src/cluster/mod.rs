@@ -37,7 +37,7 @@ use crate::{ClusterSource, Error, Metrics};
 const ON_DEMAND: [Kind; 2] = [Kind::Secret, Kind::ConfigMap];
 const QUEUE: usize = 1024;
 /// Once traffic is being served, one slow Secret holds back everyone's changes for no longer than this.
-const FETCH_PATIENCE: Duration = Duration::from_secs(2);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Cluster {
     api: Api,
@@ -143,7 +143,7 @@ impl Cluster {
         if self.is_complete() {
             (self.has_been_complete, self.stop_waiting_at) = (true, None);
         } else if self.has_been_complete {
-            self.stop_waiting_at.get_or_insert(Instant::now() + FETCH_PATIENCE);
+            self.stop_waiting_at.get_or_insert(Instant::now() + FETCH_TIMEOUT);
         }
     }
 

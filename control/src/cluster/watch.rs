@@ -228,13 +228,13 @@ impl Watch {
         if !self.went_silent {
             self.metrics.heard_from(self.kind);
         }
-        let (opened, patience) =
+        let (opened, timeouts) =
             (Instant::now(), self.duration + GRACE.min(self.duration).min(self.api.timeout));
         let mut line = Vec::new();
         loop {
-            let frame = timeout(patience, body.frame()).await;
+            let frame = timeout(timeouts, body.frame()).await;
             self.went_silent = frame.is_err();
-            let Some(frame) = frame.map_err(|_| ApiError::Timeout(patience))? else { break };
+            let Some(frame) = frame.map_err(|_| ApiError::Timeout(timeouts))? else { break };
             let Ok(data) = frame?.into_data() else { continue };
             for piece in data.split_inclusive(|byte| *byte == b'\n') {
                 line.extend_from_slice(piece);

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use http::StatusCode;
 
-use super::{Facts, OwnReply, redirect};
+use super::{LocalResponse, Variables, redirect};
 use crate::request::Request;
 use crate::spec::{ClientAuth, Demand, Policies, Reason};
 
-pub fn check(auth: &Arc<ClientAuth>, policies: &Policies, request: &Request) -> Result<(), OwnReply> {
+pub fn check(auth: &Arc<ClientAuth>, policies: &Policies, request: &Request) -> Result<(), LocalResponse> {
     let certificate = match &request.peer.tls {
         Some(session) if session.client_auth.as_ref() == Some(auth) => session.certificate.as_deref(),
         None if auth.demand != Demand::Required => None,
@@ -21,14 +21,14 @@ pub fn check(auth: &Arc<ClientAuth>, policies: &Policies, request: &Request) -> 
     };
     if !is_acceptable {
         let Some(page) = &auth.error_page else { return Err(Reason::ClientCertificate.into()) };
-        let reply = redirect::to(
+        let response = redirect::to(
             StatusCode::FOUND,
-            Facts::new(request, None).expand(page)?,
+            Variables::new(request, None).expand(page)?,
             false,
             policies,
             request,
         );
-        return Err(OwnReply { reason: Reason::ClientCertificate, ..reply });
+        return Err(LocalResponse { reason: Reason::ClientCertificate, ..response });
     }
     if let Some(pattern) = &auth.subject {
         // Anyone can write any subject into a certificate that nobody vouches for.
@@ -36,7 +36,7 @@ pub fn check(auth: &Arc<ClientAuth>, policies: &Policies, request: &Request) -> 
             .filter(|certificate| certificate.fault().is_none())
             .map(|found| found.subject.as_bytes());
         if !subject.map_or(Ok(false), |subject| pattern.is_match(subject)).map_err(Reason::from)? {
-            return Err(OwnReply { status: StatusCode::FORBIDDEN, ..Reason::ClientCertificate.into() });
+            return Err(LocalResponse { status: StatusCode::FORBIDDEN, ..Reason::ClientCertificate.into() });
         }
     }
     Ok(())

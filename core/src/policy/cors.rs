@@ -20,15 +20,15 @@ pub fn is_preflight(cors: &Cors, request: &Request) -> bool {
         }
 }
 
-pub fn add_headers(cors: &Cors, request: &Request, reply: &mut HeaderMap) {
+pub fn add_headers(cors: &Cors, request: &Request, response: &mut HeaderMap) {
     // Or a cache would give one origin's answer to another.
-    if cors.preflight != Preflight::AnyOptions && !has_token(reply, &VARY, b"origin") {
-        reply.append(VARY, const { HeaderValue::from_static("Origin") });
+    if cors.preflight != Preflight::AnyOptions && !has_token(response, &VARY, b"origin") {
+        response.append(VARY, const { HeaderValue::from_static("Origin") });
     }
     let Some(origin) = allowed_origin(cors, request) else { return };
-    reply.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+    response.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
     for (name, value) in &cors.headers {
-        reply.insert(name, value.clone());
+        response.insert(name, value.clone());
     }
     let Preflight::Fetch { echo_method, echo_headers } = cors.preflight else { return };
     for (echo, asked, allowed) in [
@@ -37,7 +37,7 @@ pub fn add_headers(cors: &Cors, request: &Request, reply: &mut HeaderMap) {
     ] {
         let asked = Vec::from_iter(request.client_headers().get_all(asked).iter().map(HeaderValue::as_bytes));
         if echo && !asked.is_empty() {
-            reply.insert(allowed, header_value(&asked.join(&b", "[..])));
+            response.insert(allowed, header_value(&asked.join(&b", "[..])));
         }
     }
 }

@@ -3,7 +3,7 @@
 use http::header::{AUTHORIZATION, HOST};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::{Facts, basic_credentials, header_value};
+use super::{Variables, basic_credentials, header_value};
 use crate::request::names::{
     X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PORT, claims_address, claims_certificate, claims_identity,
     is_vouched_for, reads_as,
@@ -20,7 +20,7 @@ const X_FORWARDED_FOR_PROXY_PROTOCOL: HeaderName = HeaderName::from_static("x-fo
 /// position.
 pub fn prepare_headers(route: &Route, target: usize, request: &mut Request) -> Result<(), Reason> {
     let policies = &*route.policies;
-    let facts = Facts { target, ..Facts::new(request, Some(route)) };
+    let facts = Variables { target, ..Variables::new(request, Some(route)) };
     let edits = facts.evaluate(&policies.request_edits)?;
     // Settled while the incoming one is still there.
     facts.request_id();
@@ -31,7 +31,7 @@ pub fn prepare_headers(route: &Route, target: usize, request: &mut Request) -> R
     if policies.error_pages.is_some()
         || (policies.follow_internal_redirects && edits_headers)
         || (policies.cors.is_some() && policies.request_headers.is_some())
-        || policies.reply_edits.iter().any(HeaderEdit::reads_client_headers)
+        || policies.response_edits.iter().any(HeaderEdit::reads_client_headers)
     {
         request.keep_client_headers();
     }

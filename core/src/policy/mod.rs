@@ -1,35 +1,35 @@
-//! Runs [`Policies`] on a request and its reply, in a fixed order. Everything here is pure: what needs the
+//! Runs [`Policies`] on a request and its response, in a fixed order. Everything here is pure: what needs the
 //! clock, the network or other requests is the server's to do between these steps.
 
 mod client_auth;
 mod cors;
-mod facts;
 pub mod forwarded;
 mod redirect;
-mod reply;
+mod response;
 mod rewrite;
 mod script;
 mod swap;
+mod variables;
 
 use bytes::Bytes;
-pub use facts::Facts;
-pub use facts::{basic_credentials, header_value, push_seconds};
 pub use forwarded::prepare_headers;
 use http::{HeaderName, HeaderValue, StatusCode};
 pub use redirect::to as redirect_to;
-pub use reply::{Author, finish_reply};
+pub use response::{Author, finish_response};
 pub use rewrite::is_never_in_target;
+pub use variables::Variables;
+pub use variables::{basic_credentials, header_value, push_seconds};
 
 use crate::request::{Request, declared_length};
-use crate::routing::Site;
+use crate::routing::VirtualHost;
 use crate::spec::{HostTls, Policies, Reason, Route, Verdict};
 
 /// How often rewrites may send a request back to be routed.
 pub const MAX_REROUTES: usize = 10;
 
-/// A reply that the proxy makes itself.
+/// A response that the proxy makes itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct OwnReply {
+pub struct LocalResponse {
     pub reason: Reason,
     pub status: StatusCode,
     pub headers: Vec<(HeaderName, HeaderValue)>,
@@ -37,7 +37,7 @@ pub struct OwnReply {
     pub body: Option<Bytes>,
 }
 
-impl From<Reason> for OwnReply {
+impl From<Reason> for LocalResponse {
     fn from(reason: Reason) -> Self {
         Self { reason, status: reason.status(), headers: Vec::new(), body: None }
     }
@@ -47,11 +47,11 @@ pub struct Decision {
     /// The position of the last route that the request reached.
     pub route: Option<usize>,
     /// `Ok` means that the route's action follows, once the request has passed its gates.
-    pub outcome: Result<(), OwnReply>,
+    pub outcome: Result<(), LocalResponse>,
 }
 
 /// Takes a checked request through its host, up to the access rules. Rewrites are left in `request`.
-pub fn decide<S>(site: &Site<S>, request: &mut Request) -> Decision {
+pub fn decide<S>(site: &VirtualHost<S>, request: &mut Request) -> Decision {
     let mut route = None;
     let outcome = (|| {
         if request.peer.tls.is_some() && matches!(site.host.tls.as_deref(), Some(HostTls::Passthrough(_))) {
@@ -86,7 +86,7 @@ pub fn has_gates(policies: &Policies) -> bool {
 
 /// The position of the canary that the request asks for or refuses, or else `None` for the weights to decide.
 pub fn steer(route: &Route, request: &Request) -> Result<Option<usize>, Reason> {
-    let facts = Facts::new(request, Some(route));
+    let facts = Variables::new(request, Some(route));
     for (position, target) in route.targets().iter().enumerate() {
         for rule in target.canary.iter().flatten() {
             if facts.holds(&rule.condition)? {
@@ -97,7 +97,7 @@ pub fn steer(route: &Route, request: &Request) -> Result<Option<usize>, Reason> 
     Ok(None)
 }
 
-fn enter_host(policies: &Policies, request: &mut Request) -> Result<(), OwnReply> {
+fn enter_host(policies: &Policies, request: &mut Request) -> Result<(), LocalResponse> {
     if let Some(reason) = policies.closed {
         return Err(reason.into());
     }
@@ -109,7 +109,7 @@ fn enter_host(policies: &Policies, request: &mut Request) -> Result<(), OwnReply
 }
 
 /// Says whether the request must be routed again.
-fn enter_route(route: &Route, request: &mut Request) -> Result<bool, OwnReply> {
+fn enter_route(route: &Route, request: &mut Request) -> Result<bool, LocalResponse> {
     let policies = &*route.policies;
     let needs_https = policies.https_redirect.as_ref().filter(|_| !request.client.secure);
     if let Some(reason) = policies.closed {

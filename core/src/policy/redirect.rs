@@ -3,8 +3,8 @@
 use http::StatusCode;
 use http::header::LOCATION;
 
-use super::facts::header_value;
-use super::{OwnReply, rewrite};
+use super::variables::header_value;
+use super::{LocalResponse, rewrite};
 use crate::request::{PublicPorts, Request};
 use crate::spec::{Forwarding, HttpsRedirect, PathMatch, Policies, Reason, Redirect};
 
@@ -14,7 +14,7 @@ pub fn to(
     trim_slash: bool,
     policies: &Policies,
     request: &Request,
-) -> OwnReply {
+) -> LocalResponse {
     location.drain(..location.len() - location.trim_ascii_start().len());
     if location.starts_with(b"/") {
         let host = request.host.name();
@@ -26,20 +26,24 @@ pub fn to(
             location.splice(..0, origin(request.peer.secure, host, policies, request).into_bytes());
         }
     }
-    reply(Reason::Redirect, status, &location, trim_slash)
+    response(Reason::Redirect, status, &location, trim_slash)
 }
 
-pub fn to_https(redirect: &HttpsRedirect, policies: &Policies, request: &Request) -> OwnReply {
+pub fn to_https(redirect: &HttpsRedirect, policies: &Policies, request: &Request) -> LocalResponse {
     let host = if policies.forwarding == Forwarding::Strict { &request.host } else { request.best_host() };
     if host.name().is_empty() {
         return Reason::BadHost.into();
     }
     let location =
         [origin(true, host.name(), policies, request).as_bytes(), request.target.as_bytes()].concat();
-    reply(Reason::HttpsRedirect, redirect.status, &location, redirect.trim_slash)
+    response(Reason::HttpsRedirect, redirect.status, &location, redirect.trim_slash)
 }
 
-pub fn by_parts(redirect: &Redirect, matched: &PathMatch, request: &Request) -> Result<OwnReply, Reason> {
+pub fn by_parts(
+    redirect: &Redirect,
+    matched: &PathMatch,
+    request: &Request,
+) -> Result<LocalResponse, Reason> {
     let host = redirect.host.as_deref().unwrap_or(request.host.name());
     if host.is_empty() {
         return Err(Reason::BadHost);
@@ -53,7 +57,7 @@ pub fn by_parts(redirect: &Redirect, matched: &PathMatch, request: &Request) -> 
         redirect.path.as_ref().map(|path| rewrite::replace(path, matched, request)).transpose()?.flatten();
     let target = replaced.as_deref().unwrap_or(request.target.as_bytes());
     let location = [origin_at(secure, host, port, false).as_bytes(), target].concat();
-    Ok(reply(Reason::Redirect, redirect.status, &location, false))
+    Ok(response(Reason::Redirect, redirect.status, &location, false))
 }
 
 fn origin(secure: bool, host: &str, policies: &Policies, request: &Request) -> String {
@@ -69,7 +73,7 @@ fn origin_at(secure: bool, host: &str, port: u16, explicit_port: bool) -> String
     }
 }
 
-fn reply(reason: Reason, status: StatusCode, location: &[u8], trim_slash: bool) -> OwnReply {
+fn response(reason: Reason, status: StatusCode, location: &[u8], trim_slash: bool) -> LocalResponse {
     let location = location.strip_suffix(b"/").filter(|_| trim_slash).unwrap_or(location);
-    OwnReply { reason, status, headers: vec![(LOCATION, header_value(location))], body: None }
+    LocalResponse { reason, status, headers: vec![(LOCATION, header_value(location))], body: None }
 }

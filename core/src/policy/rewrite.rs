@@ -1,6 +1,6 @@
 //! Makes the target that the backend gets. A rewrite never builds a dot segment out of request data.
 
-use super::Facts;
+use super::Variables;
 use crate::request::{Request, has_dot_segment, push_escaped};
 use crate::spec::{
     AfterRewrite, Encoding, PathMatch, PathRewrite, Piece, Reason, Rewrite, Template, Variable,
@@ -37,7 +37,7 @@ pub fn replace(rewrite: &Rewrite, matched: &PathMatch, request: &Request) -> Res
 }
 
 /// The new path and query, or the location of a redirect.
-pub fn expand(rule: &PathRewrite, facts: &Facts<'_>) -> Result<Vec<u8>, Reason> {
+pub fn expand(rule: &PathRewrite, facts: &Variables<'_>) -> Result<Vec<u8>, Reason> {
     // nginx escapes captures only when the path that they came from may have been decoded.
     let was_escaped = facts.request.target.path().iter().any(|byte| matches!(byte, b'%' | b'+'));
     let when_escaped = |set: fn(u8) -> bool| if was_escaped { set } else { is_never_in_target };
@@ -88,7 +88,7 @@ fn push(
     template: &Template,
     encoding: Encoding,
     sets: Sets,
-    facts: &Facts<'_>,
+    facts: &Variables<'_>,
     out: &mut Vec<u8>,
 ) -> Result<(), Reason> {
     for piece in template.pieces() {

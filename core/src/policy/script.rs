@@ -2,14 +2,14 @@
 
 use std::ops::ControlFlow;
 
-use super::{Facts, OwnReply, redirect, rewrite};
+use super::{LocalResponse, Variables, redirect, rewrite};
 use crate::request::{Capture, Request};
 use crate::spec::{
     AfterRewrite, Builtin, Condition, Pattern, Piece, Policies, Reason, Route, Step, Test, Variable,
 };
 
 /// Says whether the request must be routed again.
-pub fn run(policies: &Policies, route: Option<&Route>, request: &mut Request) -> Result<bool, OwnReply> {
+pub fn run(policies: &Policies, route: Option<&Route>, request: &mut Request) -> Result<bool, LocalResponse> {
     let mut script = Script { policies, route, request, reroute: false };
     let _ = script.steps(&policies.script)?;
     Ok(script.reroute)
@@ -23,7 +23,7 @@ struct Script<'a> {
 }
 
 impl Script<'_> {
-    fn steps(&mut self, steps: &[Step]) -> Result<ControlFlow<()>, OwnReply> {
+    fn steps(&mut self, steps: &[Step]) -> Result<ControlFlow<()>, LocalResponse> {
         for step in steps {
             if self.step(step)?.is_break() {
                 return Ok(ControlFlow::Break(()));
@@ -32,7 +32,7 @@ impl Script<'_> {
         Ok(ControlFlow::Continue(()))
     }
 
-    fn step(&mut self, step: &Step) -> Result<ControlFlow<()>, OwnReply> {
+    fn step(&mut self, step: &Step) -> Result<ControlFlow<()>, LocalResponse> {
         match step {
             Step::Set(name, value) => {
                 let value = self.facts().expand_for_access(value)?;
@@ -49,10 +49,10 @@ impl Script<'_> {
             }
             Step::Respond(status, text) => {
                 let body = text.as_ref().map(|text| self.facts().expand(text)).transpose()?;
-                return Err(OwnReply {
+                return Err(LocalResponse {
                     status: *status,
                     body: body.map(Into::into),
-                    ..Reason::FixedReply.into()
+                    ..Reason::FixedResponse.into()
                 });
             }
             Step::Rewrite(rule) => {
@@ -103,7 +103,7 @@ impl Script<'_> {
         scope.captures = Some(captures);
     }
 
-    fn facts(&self) -> Facts<'_> {
-        Facts::new(self.request, self.route)
+    fn facts(&self) -> Variables<'_> {
+        Variables::new(self.request, self.route)
     }
 }

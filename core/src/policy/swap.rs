@@ -1,14 +1,18 @@
-//! Edits inside the Location, Refresh and Set-Cookie headers of a backend's reply.
+//! Edits inside the Location, Refresh and Set-Cookie headers of a backend's response.
 
 use http::header::{Entry, LOCATION, REFRESH, SET_COOKIE};
 use http::{HeaderMap, HeaderName};
 
-use super::{Facts, header_value};
-use crate::spec::{Reason, Swap};
+use super::{Variables, header_value};
+use crate::spec::{Reason, ResponseHeaderRewrite};
 
-pub fn apply(swap: &Swap, facts: &Facts<'_>, headers: &mut HeaderMap) -> Result<(), Reason> {
+pub fn apply(
+    swap: &ResponseHeaderRewrite,
+    facts: &Variables<'_>,
+    headers: &mut HeaderMap,
+) -> Result<(), Reason> {
     match swap {
-        Swap::Location { from, to } => {
+        ResponseHeaderRewrite::Location { from, to } => {
             let (from, to) = (facts.expand(from)?, facts.expand(to)?);
             let swap = |url: &[u8]| url.strip_prefix(&from[..]).map(|rest| [&to[..], rest].concat());
             edit(headers, LOCATION, swap);
@@ -17,10 +21,10 @@ pub fn apply(swap: &Swap, facts: &Facts<'_>, headers: &mut HeaderMap) -> Result<
                 Some([&value[..url], &swap(&value[url..])?].concat())
             });
         }
-        Swap::CookiePath { from, to } => edit_cookies(headers, b"path=", |path| {
+        ResponseHeaderRewrite::CookiePath { from, to } => edit_cookies(headers, b"path=", |path| {
             path.strip_prefix(from.as_bytes()).map(|rest| [to.as_bytes(), rest].concat())
         }),
-        Swap::CookieDomain { from, to } => edit_cookies(headers, b"domain=", |domain| {
+        ResponseHeaderRewrite::CookieDomain { from, to } => edit_cookies(headers, b"domain=", |domain| {
             let bare = domain.strip_prefix(b".").unwrap_or(domain);
             bare.eq_ignore_ascii_case(from.trim_start_matches('.').as_bytes()).then(|| to.as_bytes().to_vec())
         }),

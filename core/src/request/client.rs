@@ -9,11 +9,11 @@ use http::{HeaderMap, HeaderValue};
 use ipnet::IpNet;
 
 use super::{HostName, TlsSession, names};
-use crate::spec::{Door, RealAddress, Settings, is_listed_proxy};
+use crate::spec::{BindId, RealAddress, Settings, is_listed_proxy};
 
 /// What stands between the clients and the proxy.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Edge {
+pub struct ForwardingConfig {
     pub trusted_proxies: Vec<IpNet>,
     pub ports: PublicPorts,
 }
@@ -37,7 +37,7 @@ impl PublicPorts {
     }
 }
 
-impl Edge {
+impl ForwardingConfig {
     pub fn trusts(&self, address: IpAddr) -> bool {
         self.trusted_proxies.iter().any(|network| network.contains(&address))
     }
@@ -76,11 +76,11 @@ impl Peer {
         Self { address, text: address_text(address), balancer: None, secure, tls: None, own_port: None }
     }
 
-    pub fn door(&self) -> Door {
+    pub fn bind(&self) -> BindId {
         match self.own_port {
-            Some(port) => Door::Port(port.listening),
-            None if self.secure => Door::Https,
-            None => Door::Http,
+            Some(port) => BindId::Port(port.listening),
+            None if self.secure => BindId::Https,
+            None => BindId::Http,
         }
     }
 
@@ -113,7 +113,7 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn identify(peer: &Peer, headers: &HeaderMap, edge: &Edge, settings: &Settings) -> Self {
+    pub fn identify(peer: &Peer, headers: &HeaderMap, edge: &ForwardingConfig, settings: &Settings) -> Self {
         let behind_proxy = edge.trusts(peer.address);
         let mut client = Self {
             address: peer.address,
@@ -143,7 +143,13 @@ impl Client {
     }
 
     /// Each proxy appends its own peer, so everything left of the first untrusted hop is that hop's word.
-    fn follow_proxies(&mut self, peer: &Peer, headers: &HeaderMap, edge: &Edge, settings: &Settings) {
+    fn follow_proxies(
+        &mut self,
+        peer: &Peer,
+        headers: &HeaderMap,
+        edge: &ForwardingConfig,
+        settings: &Settings,
+    ) {
         let table = settings.real_address.as_ref();
         let real = table.filter(|real| real.header.is_some() && real.covers(peer.address));
         let header = real.and_then(|real| real.header.clone());
@@ -194,7 +200,10 @@ mod tests {
     use super::*;
 
     fn client(peer: &str, lines: &[&str]) -> String {
-        let edge = Edge { trusted_proxies: vec!["10.0.0.0/8".parse().unwrap()], ..Edge::default() };
+        let edge = ForwardingConfig {
+            trusted_proxies: vec!["10.0.0.0/8".parse().unwrap()],
+            ..ForwardingConfig::default()
+        };
         let headers = lines.iter().map(|line| (names::X_FORWARDED_FOR, line.parse().unwrap())).collect();
         Client::identify(&Peer::new(peer.parse().unwrap(), false), &headers, &edge, &Settings::default())
             .address
@@ -225,7 +234,7 @@ mod tests {
         };
         let headers = HeaderMap::from_iter([(names::X_FORWARDED_FOR, chain.parse().unwrap())]);
         let settings = Settings { real_address: Some(real), ..Settings::default() };
-        let client = Client::identify(&peer, &headers, &Edge::default(), &settings);
+        let client = Client::identify(&peer, &headers, &ForwardingConfig::default(), &settings);
         format!("{} {}", client.address, client.text.to_str().unwrap())
     }
 

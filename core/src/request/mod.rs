@@ -17,7 +17,7 @@ use http::header::{HOST, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderValue, Method, Uri, Version};
 
 pub(crate) use added::{Added, AddedSet};
-pub use client::{Client, Edge, OwnPort, Peer, PublicPorts};
+pub use client::{Client, ForwardingConfig, OwnPort, Peer, PublicPorts};
 pub use headers::declared_length;
 pub use headers::names;
 pub use headers::{has_token, remove_where, strip_connection_headers, strip_trailers};
@@ -56,7 +56,12 @@ pub struct Request {
 
 impl Request {
     /// Takes any head, so that a bad one can still be logged. Call [`Request::check`] before routing it.
-    pub fn new(head: http::request::Parts, peer: Rc<Peer>, edge: &Edge, settings: &Settings) -> Self {
+    pub fn new(
+        head: http::request::Parts,
+        peer: Rc<Peer>,
+        edge: &ForwardingConfig,
+        settings: &Settings,
+    ) -> Self {
         Self {
             target: RequestTarget::of(&head.uri),
             host: HostName::default(),

@@ -1,28 +1,28 @@
 //! Finds the route for a host and path. The server and the offline commands share this one matcher.
 
-mod atlas;
 mod hosts;
 mod paths;
-mod sieve;
+mod prefilter;
+mod route_table;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
-pub use atlas::{Atlas, Branch, Greeter};
 pub use hosts::HostMap;
 use paths::PathIndex;
+pub use route_table::{ListenerRouter, RouteTable, SniMatch};
 
 use crate::request::{NormalPath, Request, RequestTarget, other_readings};
 use crate::spec::{Host, Predicates, Reason, Route};
 
 /// An index over hosts. `S` is whatever its user keeps for each of them.
 pub struct Router<S = ()> {
-    sites: HostMap<Arc<Site<S>>>,
+    sites: HostMap<Arc<VirtualHost<S>>>,
 }
 
 /// One host, indexed.
-pub struct Site<S = ()> {
+pub struct VirtualHost<S = ()> {
     pub host: Arc<Host>,
     pub state: S,
     paths: PathIndex,
@@ -44,11 +44,15 @@ impl<S> Default for Router<S> {
 impl<S> Router<S> {
     /// A router for `hosts` that shares the unchanged ones with this. `state` is called for the others, with
     /// the site that each replaces.
-    pub fn updated(&self, hosts: &[Arc<Host>], mut state: impl FnMut(&Host, Option<&Site<S>>) -> S) -> Self {
+    pub fn updated(
+        &self,
+        hosts: &[Arc<Host>],
+        mut state: impl FnMut(&Host, Option<&VirtualHost<S>>) -> S,
+    ) -> Self {
         let sites = hosts.iter().map(|host| {
             let site = match self.sites.get(&host.pattern) {
                 Some(site) if Arc::ptr_eq(&site.host, host) => site.clone(),
-                before => Arc::new(Site {
+                before => Arc::new(VirtualHost {
                     state: state(host, before.map(Arc::as_ref)),
                     paths: PathIndex::new(&host.routes),
                     has_protected_route: host.routes.iter().any(|route| route.policies.restricts_access()),
@@ -60,17 +64,17 @@ impl<S> Router<S> {
         Self { sites: sites.collect() }
     }
 
-    pub fn sites(&self) -> impl Iterator<Item = &Arc<Site<S>>> {
+    pub fn sites(&self) -> impl Iterator<Item = &Arc<VirtualHost<S>>> {
         self.sites.values()
     }
 
     /// `name` is in its normal form.
-    pub fn site(&self, name: &str) -> Result<Option<&Arc<Site<S>>>, Reason> {
+    pub fn site(&self, name: &str) -> Result<Option<&Arc<VirtualHost<S>>>, Reason> {
         self.sites.find(name).map_err(Reason::from)
     }
 }
 
-impl<S> Site<S> {
+impl<S> VirtualHost<S> {
     /// The position of the request's route in [`Host::routes`].
     pub fn route(&self, request: &Request) -> Result<usize, Reason> {
         let holds = |predicates: &Predicates| {

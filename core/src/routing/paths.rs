@@ -1,13 +1,13 @@
 //! Finds a host's first matching route without trying them all.
 //!
 //! The index only proposes candidates: the routes whose required start, ignoring case, begins the path.
-//! [`PathMatch::matches`](crate::spec::PathMatch::matches) decides, or a [`Sieve`] made of the same patterns.
+//! [`PathMatch::matches`](crate::spec::PathMatch::matches) decides, or a [`RegexPrefilter`] made of the same patterns.
 
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashMapExt};
 
-use super::sieve::Sieve;
+use super::prefilter::RegexPrefilter;
 use crate::spec::{Predicates, Route, StepLimit};
 
 /// Up to this many routes, trying each is as fast as an index and takes no memory.
@@ -26,7 +26,7 @@ struct Starts {
 enum Group {
     /// Nearly all are, and then they take no memory of their own.
     One(u32),
-    Many(Box<(Vec<u32>, Option<Sieve>)>),
+    Many(Box<(Vec<u32>, Option<RegexPrefilter>)>),
 }
 
 impl PathIndex {
@@ -52,7 +52,7 @@ impl PathIndex {
         }
         for group in starts.groups.values_mut() {
             if let Group::Many(many) = group {
-                many.1 = Sieve::take_from(&mut many.0, routes);
+                many.1 = RegexPrefilter::take_from(&mut many.0, routes);
             }
         }
         Self(Some(Box::new(starts)))
@@ -81,7 +81,7 @@ impl PathIndex {
                 for &length in starts.lengths.iter().take_while(|length| **length <= path.len()) {
                     print = fingerprint(print, &path[read..length]);
                     read = length;
-                    let (candidates, sieve) = match starts.groups.get(&print) {
+                    let (candidates, prefilter) = match starts.groups.get(&print) {
                         None => continue,
                         Some(Group::One(only)) => (std::slice::from_ref(only), None),
                         Some(Group::Many(many)) => (&many.0[..], many.1.as_ref()),
@@ -89,8 +89,8 @@ impl PathIndex {
                     let is_earlier = |best: Option<(usize, _)>, position: &usize| {
                         best.is_none_or(|(known, _)| *position < known)
                     };
-                    let sieved = sieve.and_then(|sieve| sieve.first_match(routes, path));
-                    best = sieved.filter(|(position, _)| is_earlier(best, position)).or(best);
+                    let prefiltered = prefilter.and_then(|prefilter| prefilter.first_match(routes, path));
+                    best = prefiltered.filter(|(position, _)| is_earlier(best, position)).or(best);
                     let candidates = candidates.iter().map(|position| *position as usize);
                     best = candidates
                         .take_while(|position| is_earlier(best, position))

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use proptest::prelude::*;
 
 use super::*;
-use crate::request::{Edge, Peer};
+use crate::request::{ForwardingConfig, Peer};
 use crate::spec::{Action, Anchor, Case, HostPattern, ObjectRef, Origin, PathMatch, Pattern, Rule, Settings};
 
 #[derive(Clone, Debug)]
@@ -83,7 +83,7 @@ fn declared() -> impl Strategy<Value = Declared> {
 fn request(host: &str, path: &str) -> Request {
     let head = http::Request::get(path).header("host", host).body(()).unwrap().into_parts().0;
     let peer = Rc::new(Peer::new([192, 0, 2, 1].into(), false));
-    let mut request = Request::new(head, peer, &Edge::default(), &Settings::default());
+    let mut request = Request::new(head, peer, &ForwardingConfig::default(), &Settings::default());
     request.check().unwrap();
     request
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::{HeaderName, HeaderValue, Method, StatusCode};
 use ipnet::IpNet;
 
-use super::{HeaderEdit, Name, PasswordHash, Target, Template};
+use super::{HeaderEdit, Name, PasswordHash, Template, WeightedBackend};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AddressRule {
@@ -73,9 +73,9 @@ pub struct ExternalAuth {
     pub method: Method,
     /// Applied to a copy of the client's headers, from which we have removed its claims about who it is.
     pub request_edits: Vec<HeaderEdit>,
-    /// Copied from the service's reply to the request. The client's own are always removed.
+    /// Copied from the service's response to the request. The client's own are always removed.
     pub copied_headers: Vec<HeaderName>,
-    /// Script variables to set from the service's reply.
+    /// Script variables to set from the service's response.
     pub variables: Vec<(Name, Template)>,
     /// Where a 401 redirects to.
     pub sign_in: Option<Template>,
@@ -106,15 +106,15 @@ pub struct Remote {
 pub enum RemoteHost {
     /// `name` is the Host to send. If a route of the caller's own namespace serves it, an auth request is
     /// routed in-process. Otherwise it goes to `target`.
-    Named { name: HeaderValue, target: Target },
+    Named { name: HeaderValue, target: WeightedBackend },
     /// The request's own host, routed in-process.
     Same,
 }
 
-/// A copy of each admitted request, whose reply is discarded.
+/// A copy of each admitted request, whose response is discarded.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mirror {
-    pub target: Target,
+    pub target: WeightedBackend,
     /// Another Host, and another path and query, where empty means `/`. Without them the copy has the route's
     /// rewrites and header rules.
     pub url: Option<(HeaderValue, Template)>,

@@ -9,7 +9,7 @@ use super::{Certificate, Condition, HeaderRules, Name, Reason, Suites, Template,
 
 /// One share of a route's traffic.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Target {
+pub struct WeightedBackend {
     pub backend: BackendId,
     pub weight: u32,
     pub transport: Transport,
@@ -29,7 +29,7 @@ pub struct TargetFilters {
     pub response_headers: Option<HeaderRules>,
 }
 
-impl Target {
+impl WeightedBackend {
     pub fn new(backend: BackendId, transport: Transport) -> Self {
         Self { backend, weight: 1, transport, balance: Balance::Adaptive, canary: None, filters: None }
     }

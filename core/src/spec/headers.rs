@@ -1,4 +1,4 @@
-//! Rules that edit the headers of a request or a reply.
+//! Rules that edit the headers of a request or a response.
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 

@@ -11,7 +11,7 @@ pub struct Host {
     pub pattern: HostPattern,
     /// In order of precedence: the first that matches wins.
     pub routes: Vec<Arc<Route>>,
-    /// Run before a path is chosen: `closed`, `client_auth` and `script`. The reply policies apply to what those
+    /// Run before a path is chosen: `closed`, `client_auth` and `script`. The response policies apply to what those
     /// answer, and to requests that no route takes.
     pub policies: Option<Arc<Policies>>,
     pub tls: Option<Arc<HostTls>>,

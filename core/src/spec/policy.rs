@@ -8,7 +8,8 @@ use http::{HeaderName, HeaderValue, StatusCode};
 
 use super::{
     AddressRule, BasicAuth, ClientAuth, ClientLimits, Compression, Cors, ErrorPages, ExternalAuth,
-    HeaderEdit, HeaderRules, Mirror, Name, Reason, RemoteHost, Satisfy, Step, Swap, Target, Throttle,
+    HeaderEdit, HeaderRules, Mirror, Name, Reason, RemoteHost, ResponseHeaderRewrite, Satisfy, Step,
+    Throttle, WeightedBackend,
 };
 
 /// Fields are in the order in which they run.
@@ -27,7 +28,7 @@ pub struct Policies {
     /// The status for a Service or port that does not exist, in place of 503.
     pub missing_backend_status: Option<StatusCode>,
     /// Serves in place of a backend that has no endpoints.
-    pub standby: Option<Box<Target>>,
+    pub standby: Option<Box<WeightedBackend>>,
     pub limits: Option<Arc<ClientLimits>>,
     pub satisfy: Satisfy,
     /// The first rule that covers the client decides. With none, the client is admitted.
@@ -48,17 +49,17 @@ pub struct Policies {
     pub deadlines: Option<Box<Deadlines>>,
     /// Without it, only what is safe for any application is tried again.
     pub retry: Option<Arc<Retry>>,
-    /// Route again, as a GET, to the path in the X-Accel-Redirect of a backend's reply.
+    /// Route again, as a GET, to the path in the X-Accel-Redirect of a backend's response.
     pub follow_internal_redirects: bool,
     pub error_pages: Option<Arc<ErrorPages>>,
-    /// Removed from the backend's reply.
+    /// Removed from the backend's response.
     pub hidden_headers: Vec<HeaderName>,
-    pub swaps: Vec<Swap>,
+    pub swaps: Vec<ResponseHeaderRewrite>,
     /// Send no Server of our own.
     pub anonymous: bool,
-    /// Strict-Transport-Security, for replies over our own TLS.
+    /// Strict-Transport-Security, for responses over our own TLS.
     pub hsts: Option<HeaderValue>,
-    pub reply_edits: Vec<HeaderEdit>,
+    pub response_edits: Vec<HeaderEdit>,
     pub response_headers: Option<HeaderRules>,
     pub compression: Option<Arc<Compression>>,
     pub throttle: Option<Throttle>,
@@ -78,7 +79,7 @@ impl Policies {
     }
 
     /// The backends that these call. A Spec must list them beside its routes' own.
-    pub fn targets(&self) -> impl Iterator<Item = &Target> {
+    pub fn targets(&self) -> impl Iterator<Item = &WeightedBackend> {
         let auth = self.external_auth.as_ref().and_then(|auth| match &auth.service.host {
             RemoteHost::Named { target, .. } => Some(target),
             RemoteHost::Same => None,
@@ -150,7 +151,7 @@ pub struct RouteTimeouts {
     pub send: Option<Duration>,
 }
 
-/// Limits on the whole time to a reply's last byte, where [`RouteTimeouts`] limit only silence.
+/// Limits on the whole time to a response's last byte, where [`RouteTimeouts`] limit only silence.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Deadlines {
     /// From the request's head, over all attempts.
@@ -177,7 +178,7 @@ pub struct Retry {
     pub backoff: Option<Duration>,
     pub on_error: bool,
     pub on_timeout: bool,
-    pub on_bad_reply: bool,
+    pub on_bad_response: bool,
     pub on_statuses: Vec<StatusCode>,
     /// Also a POST, PATCH or LOCK that the backend may have acted on.
     pub non_idempotent: bool,

@@ -33,7 +33,7 @@ macro_rules! reasons {
 
 reasons! {
     ServerOptions = 200 "server_options" "`OPTIONS *` asks about the proxy itself.",
-    FixedReply = 200 "fixed_reply" "A rule on the route answers by itself.",
+    FixedResponse = 200 "fixed_reply" "A rule on the route answers by itself.",
     CorsPreflight = 204 "cors_preflight" "A CORS preflight, which the route answers itself.",
     Redirect = 302 "redirect" "A rule on the route redirects.",
     SignIn = 302 "sign_in" "The auth service answered 401, so the client is sent to sign in.",
@@ -54,7 +54,7 @@ reasons! {
     BodyTooLarge = 413 "body_too_large" "The request body is over the route's limit.",
     Misdirected = 421 "misdirected" "The connection was not made with this host's TLS settings.",
     HeadTooLarge = 431 "head_too_large" "The request head is over the size or count limit.",
-    ClientClosed = 499 "client_closed" "The client left before the reply was complete.",
+    ClientClosed = 499 "client_closed" "The client left before the response was complete.",
     PatternLimit = 500 "pattern_limit" "A pattern hit its step limit on this request.",
     RewriteFailed = 500 "rewrite_failed" "A rewrite gave an empty path or went round in circles, or variables expanded past 128 KiB.",
     AuthFailed = 500 "auth_failed" "The auth service could not be reached, or answered other than 2xx, 401 or 403.",
@@ -65,8 +65,8 @@ reasons! {
     ConnectFailed = 502 "connect_failed" "The endpoint could not be reached.",
     DnsFailed = 502 "dns_failed" "The backend's name did not resolve.",
     BackendTls = 502 "backend_tls" "The TLS handshake with the endpoint failed.",
-    BackendClosed = 502 "backend_closed" "The endpoint closed the connection before its reply was complete.",
-    BadReply = 502 "bad_reply" "The endpoint's reply is not valid HTTP, or its head is too large.",
+    BackendClosed = 502 "backend_closed" "The endpoint closed the connection before its response was complete.",
+    BadResponse = 502 "bad_reply" "The endpoint's response is not valid HTTP, or its head is too large.",
     NotReady = 503 "not_ready" "The first routing table is not live yet.",
     RouteClosed = 503 "route_closed" "A rule on the route cannot be honoured; see its diagnostic.",
     NoService = 503 "no_service" "The Service does not exist. An HTTPRoute answers 500.",

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Name, Pattern, Policies, Predicates, Reason, StepLimit, Target, TargetFilters};
+use super::{Name, Pattern, Policies, Predicates, Reason, StepLimit, TargetFilters, WeightedBackend};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Route {
@@ -19,7 +19,7 @@ pub struct Route {
 impl Eq for Route {}
 
 impl Route {
-    pub fn targets(&self) -> &[Target] {
+    pub fn targets(&self) -> &[WeightedBackend] {
         if let Action::Forward(targets) = &self.action { targets } else { &[] }
     }
 
@@ -32,8 +32,8 @@ impl Route {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     /// To one of these, by weight. Never empty, and the first is no canary.
-    Forward(Vec<Target>),
-    /// A reply of our own, with the reason's status.
+    Forward(Vec<WeightedBackend>),
+    /// A response of our own, with the reason's status.
     Respond(Reason),
 }
 
@@ -78,7 +78,7 @@ pub struct Origin {
     /// The path as its author wrote it. Empty for a default backend.
     pub declared_path: Name,
     /// Known when the object came from a file.
-    pub place: Option<Place>,
+    pub place: Option<SourceLocation>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -140,13 +140,13 @@ impl fmt::Display for Rule {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Place {
+pub struct SourceLocation {
     pub file: Name,
     /// From 1.
     pub line: u32,
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for SourceLocation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.file, self.line)
     }

@@ -6,7 +6,7 @@ use super::{ClientAuth, Host, HostPattern, Name, ObjectRef, ServedCertificate, S
 
 /// Which of our sockets a connection came through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Door {
+pub enum BindId {
     /// Shared with Ingress.
     Http,
     Https,
@@ -16,7 +16,7 @@ pub enum Door {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Socket {
-    pub door: Door,
+    pub bind: BindId,
     /// The port that clients connect to.
     pub public_port: u16,
     /// Sorted by host name, each once. Some are not closed, and either all of those are plain or none is.

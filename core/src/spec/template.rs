@@ -23,10 +23,10 @@ pub enum Variable {
     Cookie(Name),
     /// `$http_NAME`, as the client sent it.
     Header(HeaderName),
-    /// `$upstream_http_NAME` and `$sent_http_NAME`: of the reply being edited, or the auth service's.
-    ReplyHeader(HeaderName),
-    /// `$upstream_cookie_NAME`, from that reply's Set-Cookie.
-    ReplyCookie(Name),
+    /// `$upstream_http_NAME` and `$sent_http_NAME`: of the response being edited, or the auth service's.
+    ResponseHeader(HeaderName),
+    /// `$upstream_cookie_NAME`, from that response's Set-Cookie.
+    ResponseCookie(Name),
     /// One that a script sets. It is empty until then.
     Own(Name),
 }
@@ -192,10 +192,10 @@ impl Variable {
         let after = |prefix: &str| name.strip_prefix(prefix).filter(|rest| !rest.is_empty());
         (after("arg_").map(|rest| Self::Argument(rest.into())))
             .or_else(|| after("cookie_").map(|rest| Self::Cookie(rest.into())))
-            .or_else(|| after("upstream_cookie_").map(|rest| Self::ReplyCookie(rest.into())))
+            .or_else(|| after("upstream_cookie_").map(|rest| Self::ResponseCookie(rest.into())))
             .or_else(|| after("http_").and_then(header).map(Self::Header))
             .or_else(|| {
-                after("upstream_http_").or(after("sent_http_")).and_then(header).map(Self::ReplyHeader)
+                after("upstream_http_").or(after("sent_http_")).and_then(header).map(Self::ResponseHeader)
             })
     }
 }
@@ -208,8 +208,8 @@ impl std::fmt::Display for Variable {
             Self::Argument(name) => write!(f, "$arg_{name}"),
             Self::Cookie(name) => write!(f, "$cookie_{name}"),
             Self::Header(name) => write!(f, "$http_{}", name.as_str().replace('-', "_")),
-            Self::ReplyHeader(name) => write!(f, "$upstream_http_{}", name.as_str().replace('-', "_")),
-            Self::ReplyCookie(name) => write!(f, "$upstream_cookie_{name}"),
+            Self::ResponseHeader(name) => write!(f, "$upstream_http_{}", name.as_str().replace('-', "_")),
+            Self::ResponseCookie(name) => write!(f, "$upstream_cookie_{name}"),
             Self::Own(name) => write!(f, "${name}"),
         }
     }

@@ -24,7 +24,7 @@ const REFUSAL: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r
 
 /// What a socket speaks.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Entrance {
+pub enum BindProtocol {
     Http,
     Https,
     SecureHttp,
@@ -35,14 +35,14 @@ pub enum Entrance {
 pub struct Listener {
     pub address: SocketAddr,
     socket: TcpListener,
-    entrance: Entrance,
+    protocol: BindProtocol,
 }
 
 /// Already counted among its worker's connections.
 pub struct Accepted<S = TcpStream> {
     pub socket: S,
     pub peer: SocketAddr,
-    pub entrance: Entrance,
+    pub protocol: BindProtocol,
 }
 
 /// A connection between two workers' runtimes.
@@ -73,19 +73,19 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener, StartError> {
 }
 
 impl Listener {
-    pub fn bind(address: SocketAddr, entrance: Entrance) -> Result<Self, StartError> {
+    pub fn bind(address: SocketAddr, protocol: BindProtocol) -> Result<Self, StartError> {
         let socket = listen(address)?;
         let address = socket.local_addr().map_err(|cause| StartError::Listen { address, cause })?;
-        Ok(Self { address, socket, entrance })
+        Ok(Self { address, socket, protocol })
     }
 
     pub async fn serve(self, worker: Rc<Worker>, mut stop: watch::Receiver<bool>) -> io::Result<()> {
-        let (socket, entrance) = (tokio::net::TcpListener::from_std(self.socket)?, self.entrance);
+        let (socket, protocol) = (tokio::net::TcpListener::from_std(self.socket)?, self.protocol);
         let accepting = async {
             loop {
                 match socket.accept().await {
                     Ok((socket, peer)) => {
-                        let is_admitted = dispatch(&worker, Accepted { socket, peer, entrance });
+                        let is_admitted = dispatch(&worker, Accepted { socket, peer, protocol });
                         if is_admitted && worker.shared.budget.is_overflowing() {
                             tokio::time::sleep(SETTLING_PAUSE).await;
                         }
@@ -112,7 +112,7 @@ impl Listener {
         let socket = socket.into_std()?;
         for (socket, peer) in std::iter::from_fn(|| socket.accept().ok()).take(BACKLOG as usize) {
             if let Ok(socket) = socket.set_nonblocking(true).and_then(|()| TcpStream::from_std(socket)) {
-                dispatch(&worker, Accepted { socket, peer, entrance });
+                dispatch(&worker, Accepted { socket, peer, protocol });
             }
         }
         Ok(())
@@ -121,9 +121,9 @@ impl Listener {
 
 impl Handover {
     pub fn take(self, worker: &Rc<Worker>) {
-        let Self(Accepted { socket, peer, entrance }, permit) = self;
+        let Self(Accepted { socket, peer, protocol }, permit) = self;
         match socket.and_then(TcpStream::from_std) {
-            Ok(socket) => connection::spawn(worker, Accepted { socket, peer, entrance }, permit),
+            Ok(socket) => connection::spawn(worker, Accepted { socket, peer, protocol }, permit),
             Err(_) => {
                 worker.handle().connections.fetch_sub(1, Relaxed);
                 worker.shared.counters.count(Dropped::AcceptFailed);
@@ -137,7 +137,7 @@ fn dispatch(here: &Rc<Worker>, accepted: Accepted) -> bool {
     let shared = &here.shared;
     let Some(permit) = shared.budget.admit_client(accepted.peer.ip()) else {
         shared.counters.count(Dropped::ConnectionLimit);
-        if matches!(accepted.entrance, Entrance::Http | Entrance::SecureHttp) {
+        if matches!(accepted.protocol, BindProtocol::Http | BindProtocol::SecureHttp) {
             // A courtesy. The connection closes either way.
             let _ = SockRef::from(&accepted.socket).send(REFUSAL);
         }
@@ -152,8 +152,8 @@ fn dispatch(here: &Rc<Worker>, accepted: Accepted) -> bool {
     if index == here.index {
         connection::spawn(here, accepted, permit);
     } else {
-        let Accepted { socket, peer, entrance } = accepted;
-        let accepted = Accepted { socket: socket.into_std(), peer, entrance };
+        let Accepted { socket, peer, protocol } = accepted;
+        let accepted = Accepted { socket: socket.into_std(), peer, protocol };
         // It fails only if that worker has died, and then the process is ending.
         let _ = shared.workers[index].inbox.send(Handover(accepted, permit));
     }

@@ -7,7 +7,7 @@ use std::task::Waker;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::raw_head::HeadTap;
+use super::raw_head::RawHeadCapture;
 use crate::net::budget::{Occupants, Status};
 
 pub struct Activity {
@@ -25,9 +25,9 @@ pub struct Activity {
     timed_out: Cell<bool>,
     /// For HTTP/2, whose requests end in tasks of their own.
     pub(super) wake_when_idle: RefCell<Option<Waker>>,
-    pub(super) tap: RefCell<HeadTap>,
-    /// A head whose spelling the next reply follows.
-    pub(super) reply_spelling: Cell<Option<Bytes>>,
+    pub(super) tap: RefCell<RawHeadCapture>,
+    /// A head whose spelling the next response follows.
+    pub(super) response_spelling: Cell<Option<Bytes>>,
 }
 
 impl Activity {
@@ -43,7 +43,7 @@ impl Activity {
             timed_out: Cell::new(false),
             wake_when_idle: RefCell::new(None),
             tap: RefCell::default(),
-            reply_spelling: Cell::new(None),
+            response_spelling: Cell::new(None),
         }
     }
 

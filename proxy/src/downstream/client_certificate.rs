@@ -1,5 +1,5 @@
 //! Judges client certificates. Unless the policy is for the whole connection, the handshake takes any, so that
-//! a refusal can be an HTTP reply that says what went wrong.
+//! a refusal can be an HTTP response that says what went wrong.
 
 use std::fmt::Write;
 use std::sync::Arc;

@@ -6,10 +6,10 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use postern_core::request::{OwnPort, Peer};
-use postern_core::spec::Door;
+use postern_core::spec::BindId;
 use tokio::time::{Instant, timeout_at};
 
-use super::accept::{Accepted, Entrance};
+use super::accept::{Accepted, BindProtocol};
 use super::activity::Activity;
 use super::socket::ClientSocket;
 use super::tls::{self, Greeted};
@@ -69,13 +69,13 @@ async fn establish(
     permit: &ClientPermit,
     deadline: Instant,
 ) -> Result<Option<ClientSocket>, Dropped> {
-    let Accepted { socket: mut tcp, peer, entrance } = accepted;
+    let Accepted { socket: mut tcp, peer, protocol } = accepted;
     if peer.ip().to_canonical().is_ipv6() && worker.shared.table.load().settings.refuse_ipv6 {
         return Ok(None);
     }
-    let (own_port, is_tls) = match entrance {
-        Entrance::Port(port) => {
-            let found = (worker.shared.table.load().atlas.socket(Door::Port(port))).map(|socket| {
+    let (own_port, is_tls) = match protocol {
+        BindProtocol::Port(port) => {
+            let found = (worker.shared.table.load().route_table.socket(BindId::Port(port))).map(|socket| {
                 (Some(OwnPort { listening: port, public: socket.public_port }), socket.is_tls())
             });
             let Some(found) = found else {
@@ -85,10 +85,11 @@ async fn establish(
             };
             found
         }
-        _ => (None, entrance == Entrance::Https),
+        _ => (None, protocol == BindProtocol::Https),
     };
     let config = &worker.shared.config;
-    let (mut address, mut secure) = (peer.ip().to_canonical(), is_tls || entrance == Entrance::SecureHttp);
+    let (mut address, mut secure) =
+        (peer.ip().to_canonical(), is_tls || protocol == BindProtocol::SecureHttp);
     let (is_trusted, mut balancer) = (config.edge.trusts(address), None);
     // Whose share of each limit the connection takes. Unlike `address`, no client can choose it.
     let mut holder = address;
@@ -111,7 +112,7 @@ async fn establish(
 
     let mut peer = Peer { own_port, balancer, ..Peer::new(address, secure) };
     let stream = if is_tls {
-        let greeted = timeout_at(deadline, Box::pin(tls::greet(worker, tcp, holder, peer.door()))).await;
+        let greeted = timeout_at(deadline, Box::pin(tls::greet(worker, tcp, holder, peer.bind()))).await;
         match greeted.map_err(|_| Dropped::HandshakeTimeout)?? {
             Greeted::Nobody => return Ok(None),
             Greeted::Passthrough(tcp, hello, backend) => {

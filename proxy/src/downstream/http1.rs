@@ -29,13 +29,13 @@ use crate::net::body::RequestBody;
 use crate::net::timer::Timer;
 use crate::net::turn;
 use crate::service;
-use crate::service::exchange::{Exchange, ReplyBody};
+use crate::service::exchange::{Exchange, ResponseBody};
 use crate::telemetry::Dropped;
 
 /// How long a connection idles before it gives up its buffers. A drain closes only those that have, so that a
 /// client in steady use is told `Connection: close` and never races the close with a request.
 const PARK_AFTER: Duration = Duration::from_secs(1);
-/// How long a client may go on sending after its reply. Closing at once could reset the reply away.
+/// How long a client may go on sending after its response. Closing at once could reset the response away.
 const LINGER: Duration = Duration::from_secs(5);
 const HYPER_DEFAULT_HEADERS: usize = 100;
 const MIN_BUFFER_BYTES: usize = 256 << 10;
@@ -97,13 +97,13 @@ async fn wait(socket: &mut ClientSocket, since: Instant, limit: Duration) -> Opt
 #[derive(Default)]
 struct Outcome {
     /// A 101's body, whose exchange lasts as long as the tunnel.
-    upgraded: Cell<Option<ReplyBody>>,
+    upgraded: Cell<Option<ResponseBody>>,
     /// The client may still be sending a body that we will not read.
     has_unread_body: Cell<bool>,
     /// For such a client a close may be the end of a body, so an abort has to be a reset.
     is_http_10: Cell<bool>,
     /// A body that has work to do even while hyper cannot write, and so does not poll it.
-    tended: RefCell<Weak<RefCell<ReplyBody>>>,
+    tended: RefCell<Weak<RefCell<ResponseBody>>>,
 }
 
 enum Stop {
@@ -179,10 +179,10 @@ async fn serve_while_busy(socket: ClientSocket) -> Result<Option<ClientSocket>, 
             return Err(dropped);
         }
         Stop::Finished(Ok(())) => match outcome.upgraded.take() {
-            Some(reply) => Box::pin(tunnel::carry(socket, reply)).await,
+            Some(response) => Box::pin(tunnel::carry(socket, response)).await,
             None => close(socket, outcome.has_unread_body.get()).await,
         },
-        // hyper has sent the reply.
+        // hyper has sent the response.
         Stop::Finished(Err(error)) if error.is_parse() => {
             record_unparsed(
                 &connection,
@@ -209,29 +209,29 @@ fn respond(connection: Rc<Connection>, outcome: Rc<Outcome>, request: http::Requ
         exchange.request.target = RequestTarget::Raw(original);
     }
     Box::pin(async move {
-        let mut reply = service::handle(exchange).await;
+        let mut response = service::handle(exchange).await;
         turn::after_the_others().await;
-        let exchange = &mut reply.body_mut().exchange;
+        let exchange = &mut response.body_mut().exchange;
         let activity = &exchange.connection.activity;
         if activity.blocked_since.get().is_none() {
-            activity.reply_spelling.set(exchange.trace.spelling.take());
+            activity.response_spelling.set(exchange.trace.spelling.take());
         }
         outcome.has_unread_body.set(!exchange.body.is_received());
         let must_close = outcome.has_unread_body.get()
             || exchange.reason == Some(Reason::Overloaded)
             || exchange.connection.worker.is_draining();
-        if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
-            reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("upgrade"));
-            return Ok(reply.map(|body| {
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("upgrade"));
+            return Ok(response.map(|body| {
                 outcome.upgraded.set(Some(body));
                 Sending::Done
             }));
         }
         // So that what is left of a body can never be read as a request.
         if must_close {
-            reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        Ok(reply.map(|body| Sending::new(body, &mut outcome.tended.borrow_mut())))
+        Ok(response.map(|body| Sending::new(body, &mut outcome.tended.borrow_mut())))
     })
 }
 

@@ -22,7 +22,7 @@ use crate::net::body::RequestBody;
 use crate::net::http2_body::{Http2Reader, Http2Writer};
 use crate::net::timer::{Silence, Timer};
 use crate::service;
-use crate::service::exchange::{Exchange, ReplyBody};
+use crate::service::exchange::{Exchange, ResponseBody};
 use crate::telemetry::Dropped;
 
 /// No HTTP/1 request starts like this.
@@ -104,7 +104,7 @@ pub async fn serve(socket: ClientSocket, handshake_deadline: Instant) -> Ending 
                 worker.shared.budget.begin_idle(&activity.status);
             }
             if let Some((since, ending)) = leaving {
-                // The end of a reply may still be waiting for the client's window.
+                // The end of a response may still be waiting for the client's window.
                 let grace = if h2.has_streams() { timeouts.stall } else { GRACE };
                 return timer.poll_until(cx, since.max(idle_since) + grace).map(|()| ending);
             }
@@ -155,14 +155,14 @@ fn spawn_stream(
     });
 }
 
-/// `None` when the client reset the stream before the reply started.
+/// `None` when the client reset the stream before the response started.
 async fn respond(exchange: Box<Exchange>, responder: &Responder) -> Option<()> {
     let mut handling = pin!(service::handle(exchange));
-    let reply = poll_fn(|cx| {
+    let response = poll_fn(|cx| {
         let was_reset = responder.borrow_mut().poll_reset(cx).is_ready();
         if was_reset { Poll::Ready(None) } else { handling.as_mut().poll(cx).map(Some) }
     });
-    let (mut head, mut body) = reply.await?.into_parts();
+    let (mut head, mut body) = response.await?.into_parts();
     if body.exchange.reason == Some(Reason::ClientClosed) {
         return None;
     }
@@ -183,7 +183,7 @@ async fn respond(exchange: Box<Exchange>, responder: &Responder) -> Option<()> {
 
 fn poll_send(
     cx: &mut Context<'_>,
-    body: &mut ReplyBody,
+    body: &mut ResponseBody,
     writer: &mut Http2Writer,
     silence: &mut Silence,
     stall: Duration,

@@ -23,12 +23,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 pub use accept::listen;
-use accept::{Entrance, Listener};
+use accept::{BindProtocol, Listener};
 use arc_swap::ArcSwap;
 pub use connection::Connection;
 use parking_lot::Mutex;
-use postern_core::request::Edge;
-use postern_core::spec::{BackendId, Destination, Door, Spec};
+use postern_core::request::ForwardingConfig;
+use postern_core::spec::{BackendId, BindId, Destination, Spec};
 use prometheus::proto::MetricFamily;
 use rustls::crypto::CryptoProvider;
 use tokio::sync::watch;
@@ -99,10 +99,12 @@ impl Proxy {
         // For the libraries that look for a process-wide one. An earlier call has done the same.
         let _ = CryptoProvider::install_default(CryptoProvider::clone(&provider));
 
-        let http = Listener::bind(config.http, Entrance::Http)?;
-        let https = Listener::bind(config.https, Entrance::Https)?;
-        let secure =
-            config.secure_http.map(|address| Listener::bind(address, Entrance::SecureHttp)).transpose()?;
+        let http = Listener::bind(config.http, BindProtocol::Http)?;
+        let https = Listener::bind(config.https, BindProtocol::Https)?;
+        let secure = config
+            .secure_http
+            .map(|address| Listener::bind(address, BindProtocol::SecureHttp))
+            .transpose()?;
         let addresses = Addresses {
             http: http.address,
             https: https.address,
@@ -150,9 +152,9 @@ impl Proxy {
     pub fn apply(&self, spec: &Spec) -> u64 {
         let mut series = self.0.series.lock();
         let table = Arc::new(self.0.table.load().succeeded_by(spec, &mut series));
-        let of_gateways = table.atlas.sockets().filter_map(|socket| match socket.door {
-            Door::Port(port) => Some(port),
-            Door::Http | Door::Https => None,
+        let of_gateways = table.route_table.sockets().filter_map(|socket| match socket.bind {
+            BindId::Port(port) => Some(port),
+            BindId::Http | BindId::Https => None,
         });
         let ports = Vec::from_iter(table.tcp_services.iter().map(|service| service.port).chain(of_gateways));
         let version = table.version;
@@ -188,7 +190,7 @@ impl Proxy {
             .unwrap_or_default()
     }
 
-    pub fn edge(&self) -> &Edge {
+    pub fn edge(&self) -> &ForwardingConfig {
         &self.0.config.edge
     }
 
@@ -213,8 +215,8 @@ impl Proxy {
         let _ = self.0.failed.subscribe().wait_for(|failed| *failed).await;
     }
 
-    /// Closes the sockets and lets open requests finish. Gives the number of connections left after `patience`.
-    pub async fn drain(&self, patience: Duration) -> usize {
+    /// Closes the sockets and lets open requests finish. Gives the number of connections left after `timeouts`.
+    pub async fn drain(&self, timeouts: Duration) -> usize {
         let shared = &self.0;
         shared.workers.iter().for_each(WorkerHandle::drain);
         shared.stop_accepting.send_replace(true);
@@ -224,7 +226,7 @@ impl Proxy {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         };
-        let _ = tokio::time::timeout(patience, drained).await;
+        let _ = tokio::time::timeout(timeouts, drained).await;
         if let Some(sink) = &shared.log_sink {
             sink.flush(Duration::from_secs(1));
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::accept::{Entrance, Listener};
+use super::accept::{BindProtocol, Listener};
 use super::worker::Worker;
 
 const BIND_RETRY: Duration = Duration::from_secs(5);
@@ -24,7 +24,7 @@ pub async fn follow(worker: Rc<Worker>, mut stop: watch::Receiver<bool>) -> std:
                 continue;
             }
             let listener =
-                Listener::bind((worker.shared.addresses.http.ip(), port).into(), Entrance::Port(port));
+                Listener::bind((worker.shared.addresses.http.ip(), port).into(), BindProtocol::Port(port));
             if let (Err(error), false) = (&listener, sockets.contains_key(&port)) {
                 tracing::error!("{error}");
             }

@@ -10,7 +10,7 @@ use postern_core::request::is_unusual_in_target;
 const STAND_IN: u8 = b'_';
 
 #[derive(Default)]
-pub struct HeadTap {
+pub struct RawHeadCapture {
     copy: Vec<u8>,
     stage: Stage,
     /// Where the target is in `copy`.
@@ -22,11 +22,11 @@ pub struct HeadTap {
 enum Stage {
     #[default]
     Method,
-    Target,
+    WeightedBackend,
     Rest,
 }
 
-impl HeadTap {
+impl RawHeadCapture {
     /// Takes the next bytes that arrive between requests.
     pub fn observe(&mut self, bytes: &mut [u8]) {
         let offset = self.copy.len();
@@ -34,11 +34,13 @@ impl HeadTap {
         for (at, byte) in (offset..).zip(bytes) {
             match (self.stage, *byte) {
                 (Stage::Rest, _) => break,
-                (Stage::Method, b' ') => (self.stage, self.target) = (Stage::Target, at + 1..at + 1),
+                (Stage::Method, b' ') => (self.stage, self.target) = (Stage::WeightedBackend, at + 1..at + 1),
                 (Stage::Method, b'A'..=b'Z' | b'-' | b'_') => {}
-                (Stage::Method, _) | (Stage::Target, ..=b' ' | b'#') => self.stage = Stage::Rest,
-                (Stage::Target, first) if self.target.is_empty() && first != b'/' => self.stage = Stage::Rest,
-                (Stage::Target, original) => {
+                (Stage::Method, _) | (Stage::WeightedBackend, ..=b' ' | b'#') => self.stage = Stage::Rest,
+                (Stage::WeightedBackend, first) if self.target.is_empty() && first != b'/' => {
+                    self.stage = Stage::Rest
+                }
+                (Stage::WeightedBackend, original) => {
                     self.target.end = at + 1;
                     if is_unusual_in_target(original) {
                         (*byte, self.masked) = (STAND_IN, true);
@@ -73,7 +75,7 @@ mod tests {
     fn only_the_target_is_masked_however_it_is_split() {
         for step in 1..40 {
             let (mut tap, mut wire) =
-                (HeadTap::default(), b"GET /<a>?q=\"\xff\" HTTP/1.1\r\nA: \"b\"\r\n\r\n<".to_vec());
+                (RawHeadCapture::default(), b"GET /<a>?q=\"\xff\" HTTP/1.1\r\nA: \"b\"\r\n\r\n<".to_vec());
             wire.chunks_mut(step).for_each(|piece| tap.observe(piece));
             assert_eq!(wire, b"GET /_a_?q=___ HTTP/1.1\r\nA: \"b\"\r\n\r\n<");
             assert_eq!(tap.original_target(b"/_a_?q=___").unwrap(), &b"/<a>?q=\"\xff\""[..]);

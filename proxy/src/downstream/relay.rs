@@ -72,9 +72,9 @@ pub async fn to_backend(
     let _occupancy =
         worker.shared.budget.occupy(backend.holders(client), &status).ok_or(Dropped::ConnectionLimit)?;
     permit.set_busy();
-    let patience = worker.shared.config.timeouts.connect;
+    let timeouts = worker.shared.config.timeouts.connect;
     let (stream, lease) =
-        upstream::connect(&worker.pool, &backend, client, patience).await.map_err(|reason| {
+        upstream::connect(&worker.pool, &backend, client, timeouts).await.map_err(|reason| {
             tracing::debug!(backend = %backend.id, %reason, "cannot relay a connection");
             Dropped::NoBackend
         })?;

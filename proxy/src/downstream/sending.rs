@@ -1,4 +1,4 @@
-//! A reply's body as hyper takes it.
+//! A response's body as hyper takes it.
 
 use std::cell::RefCell;
 use std::pin::Pin;
@@ -10,20 +10,20 @@ use http_body::{Body, Frame, SizeHint};
 use postern_core::spec::Reason;
 
 use crate::net::body::Part;
-use crate::service::exchange::ReplyBody;
+use crate::service::exchange::ResponseBody;
 
 pub enum Sending {
-    Body(ReplyBody),
-    Tended(Rc<RefCell<ReplyBody>>),
+    Body(ResponseBody),
+    Tended(Rc<RefCell<ResponseBody>>),
     /// On an error hyper discards what it has not written yet, so it first gets a turn to write. A close with
-    /// no reply at all would look like a stale connection, and the client would send its request again.
+    /// no response at all would look like a stale connection, and the client would send its request again.
     Failing(Reason),
     Done,
 }
 
 impl Sending {
-    /// Points `tended` at the body if it needs [`ReplyBody::while_blocked`].
-    pub fn new(body: ReplyBody, tended: &mut Weak<RefCell<ReplyBody>>) -> Self {
+    /// Points `tended` at the body if it needs [`ResponseBody::while_blocked`].
+    pub fn new(body: ResponseBody, tended: &mut Weak<RefCell<ResponseBody>>) -> Self {
         if !body.download.needs_tending(&body.exchange.body) {
             return Self::Body(body);
         }

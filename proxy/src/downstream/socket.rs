@@ -59,7 +59,7 @@ impl ClientSocket {
         poll
     }
 
-    /// `bytes` start with a reply's head, perhaps after a `100 Continue`.
+    /// `bytes` start with a response's head, perhaps after a `100 Continue`.
     fn respell_head(&mut self, bytes: &[u8], model: &[u8]) {
         let start = if bytes.starts_with(b"HTTP/1.1 100 ") { head_length(bytes, 0).unwrap_or(0) } else { 0 };
         if let Some(end) = head_length(bytes, start).filter(|_| bytes[start..].starts_with(b"HTTP/1.")) {
@@ -94,14 +94,15 @@ impl AsyncWrite for ClientSocket {
         self.note_blocking(poll)
     }
 
-    /// hyper writes only this way, and a reply's head is always the whole of its first slice.
+    /// hyper writes only this way, and a response's head is always the whole of its first slice.
     fn poll_write_vectored(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let this = self.get_mut();
-        if let (Some(model), Some(first)) = (this.connection.activity.reply_spelling.take(), bufs.first()) {
+        if let (Some(model), Some(first)) = (this.connection.activity.response_spelling.take(), bufs.first())
+        {
             this.respell_head(first, &model);
         }
         let stream = Pin::new(&mut this.stream);

@@ -11,9 +11,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::ArcSwap;
 use postern_core::request::TlsSession;
-use postern_core::routing::Greeter;
+use postern_core::routing::SniMatch;
 use postern_core::spec::{
-    BackendId, Certificate, Door, HostPattern, HostTls, Security, ServedCertificate, ServerTls,
+    BackendId, BindId, Certificate, HostPattern, HostTls, Security, ServedCertificate, ServerTls,
 };
 use rustls::crypto::CryptoProvider;
 use rustls::server::{
@@ -52,7 +52,7 @@ pub struct Configs(RefCell<Vec<Config>>);
 
 #[derive(Clone)]
 struct Config {
-    door: Door,
+    bind: BindId,
     settings: ServerTls,
     refuse_http2: bool,
     rustls: Arc<ServerConfig>,
@@ -67,20 +67,25 @@ pub enum Greeted {
     Passthrough(TcpStream, Vec<u8>, BackendId),
 }
 
-pub async fn greet(worker: &Worker, tcp: TcpStream, client: IpAddr, door: Door) -> Result<Greeted, Dropped> {
+pub async fn greet(
+    worker: &Worker,
+    tcp: TcpStream,
+    client: IpAddr,
+    bind: BindId,
+) -> Result<Greeted, Dropped> {
     // A silent client holds no handshake's memory, and does not count against the limit.
     if !matches!(tcp.peek(&mut [0]).await, Ok(1)) {
         return Ok(Greeted::Nobody);
     }
     let permit = worker.shared.budget.admit_handshake(client).ok_or(Dropped::HandshakeLimit)?;
-    permit.unless_shed(pin!(shake_hands(worker, tcp, client, door))).await.ok_or(Dropped::HandshakeLimit)?
+    permit.unless_shed(pin!(shake_hands(worker, tcp, client, bind))).await.ok_or(Dropped::HandshakeLimit)?
 }
 
 async fn shake_hands(
     worker: &Worker,
     mut tcp: TcpStream,
     client: IpAddr,
-    door: Door,
+    bind: BindId,
 ) -> Result<Greeted, Dropped> {
     let (shared, counters) = (&worker.shared, &worker.shared.counters);
     let mut seen = Vec::new();
@@ -90,14 +95,14 @@ async fn shake_hands(
         accepted.client_hello().server_name().map(|name| name.trim_end_matches('.').into());
     let config = {
         let (table, name) = (shared.table.load_full(), server_name.as_deref().unwrap_or_default());
-        let planned = shared.slow_matches.run(|| Party::new("", "", client), || plan(&table, door, name));
+        let planned = shared.slow_matches.run(|| Party::new("", "", client), || plan(&table, bind, name));
         let settings = match planned.await.map_err(failed)?? {
             Plan::Terminate(settings) => settings,
             Plan::Passthrough(backend) => return Ok(Greeted::Passthrough(tcp, seen, backend.clone())),
         };
         worker
             .tls_configs
-            .get(door, settings, table.settings.refuse_http2, &shared.tls_keys, &shared.provider)
+            .get(bind, settings, table.settings.refuse_http2, &shared.tls_keys, &shared.provider)
             .map_err(failed)?
     };
     drop(seen);
@@ -123,12 +128,12 @@ enum Plan<'a> {
     Passthrough(&'a BackendId),
 }
 
-fn plan<'a>(table: &'a Table, door: Door, name: &str) -> Result<Plan<'a>, Dropped> {
+fn plan<'a>(table: &'a Table, bind: BindId, name: &str) -> Result<Plan<'a>, Dropped> {
     let certificate = table.certificate(name);
-    let host = match greeter(table, door, name, certificate)? {
-        Greeter::Nobody => return Err(failed("no listener has this name")),
-        Greeter::Ingress(site) => site.map(|site| &site.host),
-        Greeter::Gateway(branch) => {
+    let host = match sni_match(table, bind, name, certificate)? {
+        SniMatch::Nobody => return Err(failed("no listener has this name")),
+        SniMatch::Ingress(site) => site.map(|site| &site.host),
+        SniMatch::Gateway(branch) => {
             if let Security::Terminated { settings, .. } = &branch.listener.security {
                 return Ok(Plan::Terminate(settings));
             }
@@ -149,13 +154,13 @@ fn plan<'a>(table: &'a Table, door: Door, name: &str) -> Result<Plan<'a>, Droppe
     })
 }
 
-fn greeter<'a>(
+fn sni_match<'a>(
     table: &'a Table,
-    door: Door,
+    bind: BindId,
     name: &str,
     certificate: Option<&ServedCertificate>,
-) -> Result<Greeter<'a, LiveHost>, Dropped> {
-    table.atlas.greeter(door, name, certificate.is_some()).map_err(failed)
+) -> Result<SniMatch<'a, LiveHost>, Dropped> {
+    table.route_table.sni_match(bind, name, certificate.is_some()).map_err(failed)
 }
 
 async fn read_hello(tcp: &mut TcpStream, seen: &mut Vec<u8>) -> Result<Option<Accepted>, Dropped> {
@@ -203,7 +208,7 @@ impl Keys {
 impl Configs {
     fn get(
         &self,
-        door: Door,
+        bind: BindId,
         settings: &ServerTls,
         refuse_http2: bool,
         keys: &Keys,
@@ -211,7 +216,7 @@ impl Configs {
     ) -> Result<Config, rustls::Error> {
         let mut known = self.0.borrow_mut();
         if let Some(config) = known.iter().find(|config| {
-            (config.door, &config.settings, config.refuse_http2) == (door, settings, refuse_http2)
+            (config.bind, &config.settings, config.refuse_http2) == (bind, settings, refuse_http2)
         }) {
             return Ok(config.clone());
         }
@@ -223,7 +228,7 @@ impl Configs {
                 None => WebPkiClientVerifier::no_client_auth(),
             })
             .with_cert_resolver(Arc::new(Resolver {
-                door,
+                bind,
                 table: keys.table.clone(),
                 self_signed: keys.self_signed.clone(),
             }));
@@ -241,14 +246,14 @@ impl Configs {
             known.clear();
         }
         let config =
-            Config { door, settings: settings.clone(), refuse_http2, rustls: Arc::new(rustls), judge };
+            Config { bind, settings: settings.clone(), refuse_http2, rustls: Arc::new(rustls), judge };
         known.push(config.clone());
         Ok(config)
     }
 }
 
 struct Resolver {
-    door: Door,
+    bind: BindId,
     table: Arc<ArcSwap<Table>>,
     self_signed: Arc<CertifiedKey>,
 }
@@ -258,10 +263,10 @@ impl ResolvesServerCert for Resolver {
         let table = self.table.load();
         let name = hello.server_name().unwrap_or_default().trim_end_matches('.');
         let named = table.certificate(name);
-        let served = match greeter(&table, self.door, name, named).ok()? {
-            Greeter::Ingress(_) => named.or(table.default_certificate.as_ref()),
-            Greeter::Gateway(branch) => Some(best(branch.listener.certificates(), name, &hello)?),
-            Greeter::Nobody => return None,
+        let served = match sni_match(&table, self.bind, name, named).ok()? {
+            SniMatch::Ingress(_) => named.or(table.default_certificate.as_ref()),
+            SniMatch::Gateway(branch) => Some(best(branch.listener.certificates(), name, &hello)?),
+            SniMatch::Nobody => return None,
         };
         Some(served.map_or(&self.self_signed, |served| &served.certificate.key).clone())
     }

@@ -13,27 +13,28 @@ use tokio::io::{AsyncReadExt, AsyncWrite};
 use super::socket::ClientSocket;
 use crate::net::stream::Stream;
 use crate::net::timer::Silence;
-use crate::service::exchange::ReplyBody;
-use crate::upstream::Download;
+use crate::service::exchange::ResponseBody;
+use crate::upstream::UpstreamBody;
 
 const READ_BYTES: usize = 32 << 10;
 
-pub async fn carry(socket: ClientSocket, mut reply: ReplyBody) {
-    let Download::Tunnel(backend) = std::mem::replace(&mut reply.download, Download::Whole(Bytes::new()))
+pub async fn carry(socket: ClientSocket, mut response: ResponseBody) {
+    let UpstreamBody::Tunnel(backend) =
+        std::mem::replace(&mut response.download, UpstreamBody::Whole(Bytes::new()))
     else {
         return;
     };
     let (backend, lease, early) = *backend;
-    let limit = reply.exchange.policies().and_then(|policies| policies.timeouts.read);
+    let limit = response.exchange.policies().and_then(|policies| policies.timeouts.read);
     let limit = limit.unwrap_or(socket.connection.worker.shared.config.timeouts.tunnel);
     let unread = socket.unread().to_vec();
     let mut tunnel = Tunnel::new(socket.stream, &unread, backend, &early);
     drop(early);
     let outcome = lease.permit.unless_shed(pin!(tunnel.run(limit))).await.unwrap_or(Err(Reason::Overloaded));
-    reply.exchange.body.count_tunnelled(tunnel.up.carried);
-    reply.exchange.sent_bytes = tunnel.down.carried;
+    response.exchange.body.count_tunnelled(tunnel.up.carried);
+    response.exchange.sent_bytes = tunnel.down.carried;
     if let Err(reason) = outcome {
-        reply.cut(reason);
+        response.cut(reason);
     }
 }
 

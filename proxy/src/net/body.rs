@@ -17,7 +17,7 @@ use super::http2_body::Http2Reader;
 use super::spool::{Spool, SpoolReader};
 use super::timer::Silence;
 
-/// A body up to this size is kept until the reply starts, so that a refused request can be sent again.
+/// A body up to this size is kept until the response starts, so that a refused request can be sent again.
 const REPLAY_BYTES: u64 = 64 << 10;
 
 /// A copy that falls this many parts behind is cut short, so that it never slows the original.

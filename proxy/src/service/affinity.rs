@@ -8,9 +8,9 @@ use std::time::SystemTime;
 use http::HeaderValue;
 use http::header::USER_AGENT;
 use md5::{Digest, Md5};
-use postern_core::policy::{Facts, header_value};
+use postern_core::policy::{Variables, header_value};
 use postern_core::request::Request;
-use postern_core::spec::{Affinity, Anchor, BackendId, Balance, Case, Pattern, Target};
+use postern_core::spec::{Affinity, Anchor, BackendId, Balance, Case, Pattern, WeightedBackend};
 
 use crate::upstream::{Backend, Choice, owner};
 
@@ -30,14 +30,14 @@ pub struct Session {
 }
 
 /// Whether the request has a cookie that this target issued.
-pub fn is_named(target: &Target, facts: &Facts<'_>) -> bool {
+pub fn is_named(target: &WeightedBackend, facts: &Variables<'_>) -> bool {
     let Balance::Cookie(affinity) = &target.balance else { return false };
     let named = facts.cookie(&affinity.name).and_then(|value| value.split(|byte| *byte == b'|').nth(1));
     named.is_some_and(|named| named == backend_key(&target.backend).as_bytes())
 }
 
 impl Session {
-    pub fn find(affinity: &Arc<Affinity>, backend: &Arc<Backend>, facts: &Facts<'_>) -> Self {
+    pub fn find(affinity: &Arc<Affinity>, backend: &Arc<Backend>, facts: &Variables<'_>) -> Self {
         let presented =
             facts.cookie(&affinity.name).and_then(|value| value.split(|byte| *byte == b'|').next());
         let presented = presented.filter(|key| !key.is_empty());

@@ -6,7 +6,7 @@ use std::time::Duration;
 use aws_lc_rs::digest::{SHA256, digest};
 use http::header::WWW_AUTHENTICATE;
 use parking_lot::Mutex;
-use postern_core::policy::{OwnReply, basic_credentials};
+use postern_core::policy::{LocalResponse, basic_credentials};
 use postern_core::spec::{BasicAuth, PasswordHash, Reason};
 use tokio::time::Instant;
 
@@ -37,7 +37,7 @@ impl Passwords {
         }
     }
 
-    pub async fn check(&self, auth: &BasicAuth, exchange: &Exchange) -> Result<(), OwnReply> {
+    pub async fn check(&self, auth: &BasicAuth, exchange: &Exchange) -> Result<(), LocalResponse> {
         if let Some((user, password)) = basic_credentials(&exchange.request.headers)
             && let Some(hash) = str::from_utf8(&user).ok().and_then(|user| auth.users.get(user))
             && password.len() <= MAX_PASSWORD_BYTES
@@ -45,7 +45,7 @@ impl Passwords {
         {
             return Ok(());
         }
-        Err(OwnReply {
+        Err(LocalResponse {
             headers: vec![(WWW_AUTHENTICATE, auth.challenge.clone())],
             ..Reason::Unauthenticated.into()
         })

@@ -1,4 +1,4 @@
-//! One request and its reply, from the first byte to the last.
+//! One request and its response, from the first byte to the last.
 //!
 //! An exchange is counted and logged exactly once, when it is dropped, however it ended.
 
@@ -7,39 +7,39 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use http::{Response, StatusCode, Version};
-use postern_core::policy::Facts;
+use postern_core::policy::Variables;
 use postern_core::request::{Request, declared_length};
-use postern_core::routing::Site;
+use postern_core::routing::VirtualHost;
 use postern_core::spec::{Policies, Reason};
 use tokio::time::Instant;
 
-use super::Seat;
+use super::ConcurrencyPermit;
 use super::filter::Filter;
 use crate::downstream::Connection;
 use crate::net::body::{Next, Part, RequestBody};
 use crate::net::budget::{BackendPermit, Holder};
 use crate::state::table::{LiveHost, LiveRoute};
-use crate::upstream::{Backend, Caller, Download, Trace};
+use crate::upstream::{Backend, Caller, Trace, UpstreamBody};
 
 pub struct Exchange {
     pub connection: Rc<Connection>,
     pub request: Request,
     pub body: RequestBody,
     pub started: Instant,
-    pub landing: Landing,
+    pub route_match: RouteMatch,
     /// Which of the route's targets was chosen.
     pub target: usize,
     pub trace: Trace,
-    /// `None` until a reply starts.
+    /// `None` until a response starts.
     pub status: Option<StatusCode>,
-    /// Why we answered ourselves, or why the backend's reply was cut short.
+    /// Why we answered ourselves, or why the backend's response was cut short.
     pub reason: Option<Reason>,
     pub sent_bytes: u64,
     /// Its place among the client's concurrent requests.
-    pub seat: Option<Box<Seat>>,
+    pub permit: Option<Box<ConcurrencyPermit>>,
     occupancy: Option<Occupancy>,
     /// The proxy itself is the client, asking an auth service that it also serves.
-    pub is_errand: bool,
+    pub is_subrequest: bool,
 }
 
 /// An exchange's hold on its client's connection.
@@ -54,9 +54,9 @@ enum Occupancy {
 }
 
 /// How far routing got.
-pub enum Landing {
+pub enum RouteMatch {
     Nowhere,
-    Host(Arc<Site<LiveHost>>),
+    Host(Arc<VirtualHost<LiveHost>>),
     Route(Arc<LiveRoute>),
 }
 
@@ -67,7 +67,7 @@ impl Exchange {
     }
 
     /// A request of our own, on behalf of this one's client.
-    pub fn begin_errand(&self, head: http::request::Parts) -> Box<Self> {
+    pub fn begin_subrequest(&self, head: http::request::Parts) -> Box<Self> {
         Self::new(self.connection.clone(), head, RequestBody::empty(), true)
     }
 
@@ -75,20 +75,20 @@ impl Exchange {
         connection: Rc<Connection>,
         head: http::request::Parts,
         body: RequestBody,
-        is_errand: bool,
+        is_subrequest: bool,
     ) -> Box<Self> {
         let shared = &connection.worker.shared;
         let request =
             Request::new(head, connection.peer.clone(), &shared.config.edge, &shared.table.load().settings);
         Box::new(Self {
             request,
-            seat: None,
+            permit: None,
             occupancy: None,
-            is_errand,
+            is_subrequest,
             connection,
             body,
             started: Instant::now(),
-            landing: Landing::Nowhere,
+            route_match: RouteMatch::Nowhere,
             target: 0,
             trace: Trace::default(),
             status: None,
@@ -98,20 +98,23 @@ impl Exchange {
     }
 
     pub fn route(&self) -> Option<&Arc<LiveRoute>> {
-        if let Landing::Route(route) = &self.landing { Some(route) } else { None }
+        if let RouteMatch::Route(route) = &self.route_match { Some(route) } else { None }
     }
 
     /// The route's, or else the host's.
     pub fn policies(&self) -> Option<&Policies> {
-        match &self.landing {
-            Landing::Nowhere => None,
-            Landing::Host(site) => site.host.policies.as_deref(),
-            Landing::Route(route) => Some(&route.spec.policies),
+        match &self.route_match {
+            RouteMatch::Nowhere => None,
+            RouteMatch::Host(site) => site.host.policies.as_deref(),
+            RouteMatch::Route(route) => Some(&route.spec.policies),
         }
     }
 
-    pub fn facts(&self) -> Facts<'_> {
-        Facts { target: self.target, ..Facts::new(&self.request, self.route().map(|route| &*route.spec)) }
+    pub fn facts(&self) -> Variables<'_> {
+        Variables {
+            target: self.target,
+            ..Variables::new(&self.request, self.route().map(|route| &*route.spec))
+        }
     }
 
     /// The bytes of the request's head and body. Where the head was not seen as HTTP/1, its size as such.
@@ -134,7 +137,7 @@ impl Exchange {
 
     /// Counts the client's connection against the route's backend, until the exchange ends.
     pub fn occupy_connection(&mut self) -> Result<(), Reason> {
-        let is_due = !self.is_errand && self.occupancy.is_none();
+        let is_due = !self.is_subrequest && self.occupancy.is_none();
         if let Some(backend) = self.backend().filter(|_| is_due) {
             let (holders, connection) = (backend.holders(self.caller().holder()), &self.connection);
             let (budget, activity) = (connection.worker.shared.budget, &connection.activity);
@@ -172,10 +175,10 @@ impl Drop for Exchange {
         let now = Instant::now();
         let worker = &self.connection.worker;
         let duration = now - self.started;
-        let series = match &self.landing {
-            Landing::Nowhere => &worker.shared.unrouted,
-            Landing::Host(site) => &site.state.unrouted,
-            Landing::Route(route) => {
+        let series = match &self.route_match {
+            RouteMatch::Nowhere => &worker.shared.unrouted,
+            RouteMatch::Host(site) => &site.state.unrouted,
+            RouteMatch::Route(route) => {
                 let counters = &route.counters[self.target];
                 counters.nginx.iter().for_each(|nginx| nginx.lock(worker.index).record(self, duration));
                 &counters.ours
@@ -189,30 +192,30 @@ impl Drop for Exchange {
         if let Some(Occupancy::Http2 { backend }) = self.occupancy {
             self.connection.activity.occupants.leave(backend);
         }
-        if !self.is_errand {
+        if !self.is_subrequest {
             self.connection.activity.request_ended(now);
         }
     }
 }
 
-/// A reply's body, which carries its exchange to the end.
-pub struct ReplyBody {
-    pub download: Download,
+/// A response's body, which carries its exchange to the end.
+pub struct ResponseBody {
+    pub download: UpstreamBody,
     pub exchange: Box<Exchange>,
     filter: Option<Box<Filter>>,
     declared_length: Option<u64>,
     ended: bool,
 }
 
-impl ReplyBody {
-    pub fn attach(mut reply: Response<Download>, exchange: Box<Exchange>) -> Response<Self> {
-        let filter = exchange.policies().and_then(|policies| Filter::new(policies, &exchange, &mut reply));
-        let declared_length = if filter.is_some() || reply.body().remaining().is_none() {
-            declared_length(reply.headers())
+impl ResponseBody {
+    pub fn attach(mut response: Response<UpstreamBody>, exchange: Box<Exchange>) -> Response<Self> {
+        let filter = exchange.policies().and_then(|policies| Filter::new(policies, &exchange, &mut response));
+        let declared_length = if filter.is_some() || response.body().remaining().is_none() {
+            declared_length(response.headers())
         } else {
             None
         };
-        reply.map(|download| Self { download, exchange, filter, declared_length, ended: false })
+        response.map(|download| Self { download, exchange, filter, declared_length, ended: false })
     }
 
     /// The bytes still to come, where that is known.
@@ -224,7 +227,7 @@ impl ReplyBody {
         self.ended || self.remaining() == Some(0)
     }
 
-    /// Records why the reply stops short.
+    /// Records why the response stops short.
     pub fn cut(&mut self, reason: Reason) {
         self.exchange.reason = Some(reason);
         self.ended = true;
@@ -254,7 +257,7 @@ impl ReplyBody {
     }
 }
 
-impl Drop for ReplyBody {
+impl Drop for ResponseBody {
     fn drop(&mut self) {
         // hyper stops reading at the declared length, before an HTTP/2 backend's end of stream.
         if !self.is_exhausted() && self.declared_length != Some(self.exchange.sent_bytes) {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use http::header::{HOST, SET_COOKIE, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
-use postern_core::policy::{Facts, OwnReply, forwarded, header_value, redirect_to};
+use postern_core::policy::{LocalResponse, Variables, forwarded, header_value, redirect_to};
 use postern_core::request::names::{X_FORWARDED_FOR, X_REAL_IP, X_REQUEST_ID};
 use postern_core::request::{Client, HostName, RequestTarget};
 use postern_core::spec::{ExternalAuth, HostPattern, Reason, RemoteHost};
@@ -15,9 +15,9 @@ use tokio::time::timeout;
 
 pub use self::cache::Verdicts;
 use self::cache::{Answer, Entry, Key};
-use super::exchange::{Exchange, ReplyBody};
+use super::exchange::{Exchange, ResponseBody};
 use super::matching;
-use super::send::{Errand, errand_headers, errand_target};
+use super::send::{Subrequest, subrequest_headers, subrequest_target};
 use crate::net::body::RequestBody;
 use crate::state::table::LiveRoute;
 
@@ -25,16 +25,16 @@ pub async fn check(
     auth: &Arc<ExternalAuth>,
     route: &LiveRoute,
     exchange: &mut Exchange,
-) -> Result<(), OwnReply> {
+) -> Result<(), LocalResponse> {
     // One level deep: an auth service behind its own auth would ask itself for ever.
-    if exchange.is_errand {
+    if exchange.is_subrequest {
         return Err(Reason::AuthFailed.into());
     }
     let answer = answer(auth, route, exchange).await.map_err(|cause| {
         tracing::debug!(%cause, ingress = %route.spec.origin.object, "the auth service did not answer");
         Reason::AuthFailed
     })?;
-    let facts = Facts { reply: Some((answer.status, &answer.headers)), ..exchange.facts() };
+    let facts = Variables { response: Some((answer.status, &answer.headers)), ..exchange.facts() };
     let values: Vec<_> =
         auth.variables.iter().map(|(_, value)| facts.expand(value)).collect::<Result<_, _>>()?;
     let scope = exchange.request.scope_mut();
@@ -53,10 +53,10 @@ pub async fn check(
             let location = exchange.facts().expand(location)?;
             let redirect =
                 redirect_to(StatusCode::FOUND, location, false, &route.spec.policies, &exchange.request);
-            Err(OwnReply { reason: Reason::SignIn, ..redirect })
+            Err(LocalResponse { reason: Reason::SignIn, ..redirect })
         }
         (StatusCode::UNAUTHORIZED, None) => {
-            Err(OwnReply { headers: copies(&WWW_AUTHENTICATE), ..Reason::Unauthenticated.into() })
+            Err(LocalResponse { headers: copies(&WWW_AUTHENTICATE), ..Reason::Unauthenticated.into() })
         }
         (StatusCode::FORBIDDEN, _) => Err(Reason::AuthDenied.into()),
         _ => Err(Reason::AuthFailed.into()),
@@ -107,7 +107,7 @@ fn request_headers(auth: &ExternalAuth, route: &LiveRoute, exchange: &Exchange) 
         RemoteHost::Named { name, .. } => name.clone(),
         RemoteHost::Same => header_value(request.host.name().as_bytes()),
     };
-    let mut headers = errand_headers(request, host);
+    let mut headers = subrequest_headers(request, host);
     headers.insert(X_REAL_IP, request.client.text.clone());
     headers.insert(X_FORWARDED_FOR, request.client.text.clone());
     headers.insert(X_REQUEST_ID, facts.request_id().clone());
@@ -122,15 +122,15 @@ async fn ask(
     route: &LiveRoute,
     exchange: &Exchange,
 ) -> Result<Answer, Reason> {
-    let (request, target) = (&exchange.request, errand_target(&auth.service.target, &exchange.facts())?);
+    let (request, target) = (&exchange.request, subrequest_target(&auth.service.target, &exchange.facts())?);
     let head = match &auth.service.host {
         RemoteHost::Named { name, target: service }
             if !matching::run(exchange, || is_served_here(name, &target, route, exchange)).await? =>
         {
             let (backend, transport) = (route.helper(service)?.clone(), service.transport.clone());
-            let errand = Errand { backend, transport, method: auth.method.clone(), target, headers };
+            let subrequest = Subrequest { backend, transport, method: auth.method.clone(), target, headers };
             let (worker, caller) = (&exchange.connection.worker, exchange.caller());
-            errand.run(worker, caller, &mut RequestBody::empty()).await?.into_parts().0
+            subrequest.run(worker, caller, &mut RequestBody::empty()).await?.into_parts().0
         }
         RemoteHost::Named { name, .. } => {
             ask_here(auth, name.clone(), target, headers, exchange).await.into_parts().0
@@ -153,7 +153,7 @@ fn is_served_here(
     let table = exchange.connection.worker.shared.table.load();
     // With a port, the URL names some other listener.
     let name = HostName::parse(host.clone()).ok().filter(|_| !host.as_bytes().contains(&b':'));
-    let site = name.and_then(|name| table.atlas.ingress.site(name.name()).ok()?);
+    let site = name.and_then(|name| table.route_table.ingress.site(name.name()).ok()?);
     site.filter(|site| site.host.pattern != HostPattern::Any).is_some_and(|site| {
         let found = site.route_of(target).map(|position| &site.routes()[position].origin);
         found.is_some_and(|found| {
@@ -168,12 +168,12 @@ fn ask_here(
     target: RequestTarget,
     mut headers: HeaderMap,
     outer: &Exchange,
-) -> Pin<Box<dyn Future<Output = Response<ReplyBody>>>> {
+) -> Pin<Box<dyn Future<Output = Response<ResponseBody>>>> {
     headers.insert(HOST, host);
     headers.remove(X_FORWARDED_FOR);
     let mut head = http::Request::new(()).into_parts().0;
     (head.method, head.headers) = (auth.method.clone(), headers);
-    let mut inner = outer.begin_errand(head);
+    let mut inner = outer.begin_subrequest(head);
     inner.request.target = target;
     // The headers are ours, so they are believed.
     inner.request.client = Client {

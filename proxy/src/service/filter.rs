@@ -1,4 +1,4 @@
-//! Changes to a reply's body on its way out: compression, a limit on its speed, and a deadline.
+//! Changes to a response's body on its way out: compression, a limit on its speed, and a deadline.
 
 use std::io::Write;
 use std::task::{Context, Poll, ready};
@@ -18,9 +18,9 @@ use super::exchange::Exchange;
 use crate::net::body::{Next, Part};
 use crate::net::timer::Timer;
 use crate::net::turn::Slices;
-use crate::upstream::Download;
+use crate::upstream::UpstreamBody;
 
-/// A throttled reply goes out in this many pieces a second.
+/// A throttled response goes out in this many pieces a second.
 const PIECES_PER_SECOND: u64 = 10;
 /// Compressed in one go. At level 9, the worst data takes about a millisecond for this much.
 const GZIP_PIECE_BYTES: usize = 2048;
@@ -32,22 +32,23 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// Also edits the reply's headers to match. `None` when the body goes out as it is.
+    /// Also edits the response's headers to match. `None` when the body goes out as it is.
     pub fn new(
         policies: &Policies,
         exchange: &Exchange,
-        reply: &mut Response<Download>,
+        response: &mut Response<UpstreamBody>,
     ) -> Option<Box<Self>> {
         if (policies.compression.is_none() && policies.throttle.is_none() && policies.deadlines.is_none())
-            || reply.body().remaining() == Some(0)
+            || response.body().remaining() == Some(0)
         {
             return None;
         }
         let request = &exchange.request;
-        let deadlines = policies.deadlines.as_ref().filter(|_| !matches!(reply.body(), Download::Whole(_)));
+        let deadlines =
+            policies.deadlines.as_ref().filter(|_| !matches!(response.body(), UpstreamBody::Whole(_)));
         let deadline = deadlines.and_then(|it| it.due(exchange.started, exchange.trace.started?));
         let gzip =
-            policies.compression.as_ref().and_then(|compression| Gzip::new(compression, request, reply));
+            policies.compression.as_ref().and_then(|compression| Gzip::new(compression, request, response));
         let pace = policies.throttle.map(|throttle| Pace {
             throttle,
             started: Instant::now(),
@@ -91,9 +92,13 @@ struct Gzip {
 }
 
 impl Gzip {
-    fn new(compression: &Compression, request: &Request, reply: &mut Response<Download>) -> Option<Self> {
-        let is_eligible = matches!(reply.status().as_u16(), 200 | 403 | 404);
-        let headers = reply.headers_mut();
+    fn new(
+        compression: &Compression,
+        request: &Request,
+        response: &mut Response<UpstreamBody>,
+    ) -> Option<Self> {
+        let is_eligible = matches!(response.status().as_u16(), 200 | 403 | 404);
+        let headers = response.headers_mut();
         let media_type =
             headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next()).map(str::trim);
         let is_listed = |types: &Vec<_>| {
@@ -136,7 +141,7 @@ impl Gzip {
             if !self.held.is_empty() {
                 ready!(self.slices.poll_ready(cx));
                 let piece = self.held.split_to(self.held.len().min(GZIP_PIECE_BYTES));
-                self.slices.spend(|| self.encoder.write_all(&piece)).map_err(|_| Reason::BadReply)?;
+                self.slices.spend(|| self.encoder.write_all(&piece)).map_err(|_| Reason::BadResponse)?;
                 continue;
             }
             let written = match source(cx)? {
@@ -152,7 +157,7 @@ impl Gzip {
                 Poll::Pending if std::mem::take(&mut self.has_unflushed) => self.encoder.flush(),
                 Poll::Pending => return Poll::Pending,
             };
-            written.map_err(|_| Reason::BadReply)?;
+            written.map_err(|_| Reason::BadResponse)?;
         }
         Poll::Ready(Ok(Some(Part::Data(std::mem::take(self.encoder.get_mut()).into()))))
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use postern_core::policy::OwnReply;
+use postern_core::policy::LocalResponse;
 use postern_core::spec::{ClientLimits, ObjectRef, Rate, Reason};
 use tokio::time::Instant;
 
@@ -27,7 +27,7 @@ struct Shard {
 }
 
 /// One of a client's concurrent requests.
-pub struct Seat(Arc<Mutex<Shard>>, Client);
+pub struct ConcurrencyPermit(Arc<Mutex<Shard>>, Client);
 
 impl Default for Limiter {
     fn default() -> Self {
@@ -43,7 +43,7 @@ impl Limiter {
         limits: &ClientLimits,
         object: &ObjectRef,
         address: IpAddr,
-    ) -> Result<Option<Box<Seat>>, OwnReply> {
+    ) -> Result<Option<Box<ConcurrencyPermit>>, LocalResponse> {
         if limits.exempt.iter().any(|network| network.contains(&address)) {
             return Ok(None);
         }
@@ -53,7 +53,7 @@ impl Limiter {
         };
         let lock = &self.0[usize::from(last_byte) % SHARDS];
         let (mut shard, client, now) = (lock.lock(), (object.clone(), address), Instant::now());
-        let refuse = |status| Err(OwnReply { status, ..Reason::RateLimited.into() });
+        let refuse = |status| Err(LocalResponse { status, ..Reason::RateLimited.into() });
 
         let interval = |rate: &Rate| rate.period / rate.requests.get();
         let empty_at = |shard: &Shard, rate: &Rate| {
@@ -78,12 +78,12 @@ impl Limiter {
         }
         Ok(limits.concurrent.map(|_| {
             *shard.in_flight.entry(client.clone()).or_default() += 1;
-            Box::new(Seat(lock.clone(), client))
+            Box::new(ConcurrencyPermit(lock.clone(), client))
         }))
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConcurrencyPermit {
     fn drop(&mut self) {
         if let Entry::Occupied(mut count) = self.0.lock().in_flight.entry(self.1.clone()) {
             *count.get_mut() -= 1;

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use postern_core::meter::{self, Backlog, Wanted};
-use postern_core::policy::Facts;
+use postern_core::policy::Variables;
 use postern_core::request::Request;
 use postern_core::spec::{PathMatch, Reason, Route};
 
-use super::exchange::{Exchange, Landing};
+use super::exchange::{Exchange, RouteMatch};
 use crate::net::fair_queue::{FairQueue, Party};
 
 const MAX_WAITING: usize = 4096;
@@ -73,17 +73,17 @@ pub fn settle_captures(route: &Route, request: &mut Request) {
         && pattern.cost(request.path().len(), Wanted::Groups) > meter::FREE_COST
         && request.scope().is_none_or(|scope| scope.captures.is_none())
     {
-        let captures = Facts::new(request, None).capture_path(pattern);
+        let captures = Variables::new(request, None).capture_path(pattern);
         request.scope_mut().captures = Some(captures.ok().flatten().unwrap_or_default());
     }
 }
 
 /// Who waits when this exchange has slow work. A host is its pattern, since a client can invent names.
 pub fn party(exchange: &Exchange) -> Party {
-    let (route, series) = match &exchange.landing {
-        Landing::Route(route) => (Some(&route.spec), &route.counters[0].ours),
-        Landing::Host(site) => (site.routes().first(), &site.state.unrouted),
-        Landing::Nowhere => (None, &exchange.connection.worker.shared.unrouted),
+    let (route, series) = match &exchange.route_match {
+        RouteMatch::Route(route) => (Some(&route.spec), &route.counters[0].ours),
+        RouteMatch::Host(site) => (site.routes().first(), &site.state.unrouted),
+        RouteMatch::Nowhere => (None, &exchange.connection.worker.shared.unrouted),
     };
     let namespace = route.map_or("", |route| &route.origin.object.namespace);
     Party::new(namespace, &series.key.host, exchange.request.client.address)

@@ -6,7 +6,7 @@ use postern_core::spec::{Mirror, Reason};
 
 use super::buffering;
 use super::exchange::Exchange;
-use super::send::{Errand, errand_target, public_errand_headers};
+use super::send::{Subrequest, public_subrequest_headers, subrequest_target};
 use crate::net::body::{Part, RequestBody};
 use crate::state::table::LiveRoute;
 use crate::upstream::{Caller, PrivateLanes};
@@ -24,33 +24,33 @@ pub async fn spool_and_mirror(exchange: &mut Exchange, must_spool: bool) -> Resu
         buffering::spool(exchange).await?;
     }
     for mirror in mirrors {
-        let (errand, worker) = (errand(mirror, &route, exchange)?, worker.clone());
+        let (subrequest, worker) = (subrequest(mirror, &route, exchange)?, worker.clone());
         let has_body = mirror.with_body && (!is_grpc || mirror.url.is_none());
         let mut body = if has_body { exchange.body.copy() } else { RequestBody::empty() };
         tokio::task::spawn_local(async move {
             let caller = Caller { address, private: &PrivateLanes::default() };
-            let Ok(mut reply) = errand.run(&worker, caller, &mut body).await else { return };
+            let Ok(mut response) = subrequest.run(&worker, caller, &mut body).await else { return };
             // A gRPC server answers with its head first, and goes on reading.
             while is_grpc
-                && let Ok(Some(Part::Data(_))) = poll_fn(|cx| reply.body_mut().poll_next(cx, &mut body)).await
-            {
-            }
+                && let Ok(Some(Part::Data(_))) =
+                    poll_fn(|cx| response.body_mut().poll_next(cx, &mut body)).await
+            {}
         });
     }
     Ok(())
 }
 
-fn errand(mirror: &Mirror, route: &LiveRoute, exchange: &Exchange) -> Result<Errand, Reason> {
+fn subrequest(mirror: &Mirror, route: &LiveRoute, exchange: &Exchange) -> Result<Subrequest, Reason> {
     let (policies, request) = (&route.spec.policies, &exchange.request);
     let (host, target) = match &mirror.url {
-        Some((host, path)) => (host, errand_target(path, &exchange.facts())?),
+        Some((host, path)) => (host, subrequest_target(path, &exchange.facts())?),
         None => (request.host.as_sent(), request.current_target().clone()),
     };
-    let mut headers = public_errand_headers(policies, request, host.clone());
+    let mut headers = public_subrequest_headers(policies, request, host.clone());
     if let Some(rules) = policies.request_headers.as_ref().filter(|_| mirror.url.is_none()) {
         rules.apply(&mut headers);
     }
-    Ok(Errand {
+    Ok(Subrequest {
         backend: route.helper(&mirror.target)?.clone(),
         transport: mirror.target.transport.clone(),
         method: request.method.clone(),

@@ -1,16 +1,16 @@
-//! The request path: check, route, pass the gates, forward, and edit the reply.
+//! The request path: check, route, pass the gates, forward, and edit the response.
 //!
 //! A step that few routes use is behind one branch and a box, so the ordinary request does not pay for it.
 
 mod affinity;
 mod basic_auth;
 mod buffering;
-mod detour;
 pub mod exchange;
 mod expiring;
 mod external_auth;
 pub mod filter;
 mod gates;
+mod internal_redirect;
 mod limits;
 mod matching;
 mod mirror;
@@ -20,30 +20,30 @@ use bytes::Bytes;
 pub use gates::GateState;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
-pub use limits::Seat;
+pub use limits::ConcurrencyPermit;
 pub use matching::SlowMatches;
 use postern_core::meter;
-use postern_core::policy::{self, Author, Facts, OwnReply};
+use postern_core::policy::{self, Author, LocalResponse, Variables};
 use postern_core::spec::{Action, Reason};
 pub use send::by_weight;
 
-use self::exchange::{Exchange, Landing, ReplyBody};
-use crate::upstream::Download;
+use self::exchange::{Exchange, ResponseBody, RouteMatch};
+use crate::upstream::UpstreamBody;
 
-type Outcome = Result<Response<Download>, OwnReply>;
+type Outcome = Result<Response<UpstreamBody>, LocalResponse>;
 
-/// Every failure becomes a reply, because an error would take the client's connection with it.
-pub async fn handle(mut exchange: Box<Exchange>) -> Response<ReplyBody> {
+/// Every failure becomes a response, because an error would take the client's connection with it.
+pub async fn handle(mut exchange: Box<Exchange>) -> Response<ResponseBody> {
     let mut outcome = match exchange.request.check() {
         Ok(()) => serve(&mut exchange).await,
         Err(reason) => Err(reason.into()),
     };
-    if exchange.route().is_some_and(|route| detour::is_needed(&route.spec.policies, &outcome)) {
-        outcome = Box::pin(detour::take(&mut exchange, outcome)).await;
+    if exchange.route().is_some_and(|route| internal_redirect::is_needed(&route.spec.policies, &outcome)) {
+        outcome = Box::pin(internal_redirect::take(&mut exchange, outcome)).await;
     }
-    let reply = finish(&mut exchange, outcome);
-    exchange.status = Some(reply.status());
-    ReplyBody::attach(reply, exchange)
+    let response = finish(&mut exchange, outcome);
+    exchange.status = Some(response.status());
+    ResponseBody::attach(response, exchange)
 }
 
 async fn serve(exchange: &mut Exchange) -> Outcome {
@@ -52,15 +52,15 @@ async fn serve(exchange: &mut Exchange) -> Outcome {
         Err(backlog) => Box::pin(matching::resume(exchange, backlog, route)).await??,
     }
     exchange.occupy_connection()?;
-    let Landing::Route(route) = &exchange.landing else { return Err(Reason::NoRoute.into()) };
+    let RouteMatch::Route(route) = &exchange.route_match else { return Err(Reason::NoRoute.into()) };
     // A default backend answers any path, so its 200 is not an auth service's verdict.
-    if exchange.is_errand && route.spec.origin.rule.is_fallback() {
+    if exchange.is_subrequest && route.spec.origin.rule.is_fallback() {
         return Err(Reason::NoRoute.into());
     }
     if policy::has_gates(&route.spec.policies) {
         Box::pin(gates::pass(exchange)).await?;
     }
-    let Landing::Route(route) = &exchange.landing else { return Err(Reason::NoRoute.into()) };
+    let RouteMatch::Route(route) = &exchange.route_match else { return Err(Reason::NoRoute.into()) };
     let policies = &route.spec.policies;
     let target = match &route.spec.action {
         Action::Respond(reason) => return Err((*reason).into()),
@@ -88,13 +88,13 @@ async fn serve(exchange: &mut Exchange) -> Outcome {
 }
 
 /// If a match is deferred, it leaves the request as it found it.
-fn route(exchange: &mut Exchange) -> Result<(), OwnReply> {
+fn route(exchange: &mut Exchange) -> Result<(), LocalResponse> {
     let shared = &exchange.connection.worker.shared;
     if exchange.request.headers.len() > shared.config.limits.headers {
         return Err(Reason::HeadTooLarge.into());
     }
     let table = shared.table.load();
-    let Some(site) = table.atlas.site(&exchange.request)? else {
+    let Some(site) = table.route_table.site(&exchange.request)? else {
         return Err(if table.version == 0 { Reason::NotReady } else { Reason::NoRoute }.into());
     };
     if table.log_reads_client_headers {
@@ -102,11 +102,11 @@ fn route(exchange: &mut Exchange) -> Result<(), OwnReply> {
     }
     let checkpoint = exchange.request.checkpoint();
     let decision = policy::decide(site, &mut exchange.request);
-    exchange.landing = match decision.route {
-        Some(position) => Landing::Route(site.state.routes[position].clone()),
-        None => Landing::Host(site.clone()),
+    exchange.route_match = match decision.route {
+        Some(position) => RouteMatch::Route(site.state.routes[position].clone()),
+        None => RouteMatch::Host(site.clone()),
     };
-    if let Landing::Route(route) = &exchange.landing {
+    if let RouteMatch::Route(route) = &exchange.route_match {
         matching::settle_captures(&route.spec, &mut exchange.request);
     }
     if meter::has_deferred() {
@@ -115,9 +115,9 @@ fn route(exchange: &mut Exchange) -> Result<(), OwnReply> {
     decision.outcome
 }
 
-fn finish(exchange: &mut Exchange, outcome: Outcome) -> Response<Download> {
-    let (mut reply, author) = match outcome {
-        Ok(reply) => (reply, Author::Backend),
+fn finish(exchange: &mut Exchange, outcome: Outcome) -> Response<UpstreamBody> {
+    let (mut response, author) = match outcome {
+        Ok(response) => (response, Author::Backend),
         Err(mut own) => {
             if matches!(own.reason, Reason::NoService | Reason::NoPort) {
                 own.status =
@@ -126,15 +126,15 @@ fn finish(exchange: &mut Exchange, outcome: Outcome) -> Response<Download> {
             (render(exchange, own), Author::Proxy)
         }
     };
-    let (status, facts): (_, Facts<'_>) = (reply.status(), exchange.facts());
-    match policy::finish_reply(exchange.policies(), &facts, author, status, reply.headers_mut()) {
-        Ok(()) => reply,
+    let (status, facts): (_, Variables<'_>) = (response.status(), exchange.facts());
+    match policy::finish_response(exchange.policies(), &facts, author, status, response.headers_mut()) {
+        Ok(()) => response,
         Err(reason) => render(exchange, reason.into()),
     }
 }
 
 /// The usual body says only the status. The reason would tell a stranger about the cluster.
-fn render(exchange: &mut Exchange, own: OwnReply) -> Response<Download> {
+fn render(exchange: &mut Exchange, own: LocalResponse) -> Response<UpstreamBody> {
     exchange.reason = Some(own.reason);
     let mut headers: HeaderMap = exchange.connection.worker.spare_headers();
     let mut text = Bytes::new();
@@ -146,7 +146,7 @@ fn render(exchange: &mut Exchange, own: OwnReply) -> Response<Download> {
     }
     headers.extend(own.headers);
     let is_head = exchange.request.method == Method::HEAD;
-    let mut reply = Response::new(Download::Whole(if is_head { Bytes::new() } else { text }));
-    (*reply.status_mut(), *reply.headers_mut()) = (own.status, headers);
-    reply
+    let mut response = Response::new(UpstreamBody::Whole(if is_head { Bytes::new() } else { text }));
+    (*response.status_mut(), *response.headers_mut()) = (own.status, headers);
+    response
 }

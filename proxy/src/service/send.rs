@@ -6,20 +6,20 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, HOST, SET_COOKIE};
 use http::{HeaderMap, HeaderValue, Method, Response, Version};
-use postern_core::policy::{self, Facts, forwarded, is_never_in_target};
+use postern_core::policy::{self, Variables, forwarded, is_never_in_target};
 use postern_core::request::names::claims_identity;
 use postern_core::request::{Request, RequestTarget, push_escaped, remove_where};
 use postern_core::spec::{
-    Balance, HttpVersion, Policies, Reason, RouteTimeouts, Target, Template, Transport,
+    Balance, HttpVersion, Policies, Reason, RouteTimeouts, Template, Transport, WeightedBackend,
 };
 
-use super::exchange::{Exchange, Landing};
-use super::{affinity, detour};
+use super::exchange::{Exchange, RouteMatch};
+use super::{affinity, internal_redirect};
 use crate::config::Timeouts;
 use crate::downstream::Worker;
 use crate::net::body::RequestBody;
 use crate::state::table::LiveRoute;
-use crate::upstream::{self, Backend, Call, Caller, Choice, Download, Patience, Trace};
+use crate::upstream::{self, Backend, Call, Caller, Choice, Trace, UpstreamBody, UpstreamTimeouts};
 
 /// The position of the target for this request, among several.
 pub fn choose(route: &LiveRoute, exchange: &Exchange) -> Result<usize, Reason> {
@@ -28,7 +28,7 @@ pub fn choose(route: &LiveRoute, exchange: &Exchange) -> Result<usize, Reason> {
         let is_up = |position: usize| !route.backends[position].is_down();
         targets[*position].canary.is_none() || (is_up(0) && is_up(*position))
     };
-    let facts = Facts::new(request, Some(&route.spec));
+    let facts = Variables::new(request, Some(&route.spec));
     let is_signed_in = |position: &usize| {
         targets[*position].weight > 0
             && exchange.caller().private_endpoint(&route.backends[*position]).is_some()
@@ -41,9 +41,9 @@ pub fn choose(route: &LiveRoute, exchange: &Exchange) -> Result<usize, Reason> {
     Ok(Some(chosen).filter(is_usable).unwrap_or(0))
 }
 
-pub async fn forward(exchange: &mut Exchange) -> Result<Response<Download>, Reason> {
+pub async fn forward(exchange: &mut Exchange) -> Result<Response<UpstreamBody>, Reason> {
     // A maintenance page is no substitute for an auth service: its 200 would admit everyone.
-    let may_stand_by = !exchange.is_errand;
+    let may_stand_by = !exchange.is_subrequest;
     let Exchange {
         connection,
         request,
@@ -51,7 +51,7 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<Download>, Reas
         trace,
         started,
         target: chosen,
-        landing: Landing::Route(route),
+        route_match: RouteMatch::Route(route),
         ..
     } = exchange
     else {
@@ -64,11 +64,11 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<Download>, Reas
         (target, backend) = (standby, route.helper(standby)?);
     }
 
-    let facts = Facts::new(request, Some(&route.spec));
+    let facts = Variables::new(request, Some(&route.spec));
     let mut session = None;
     let choice = match &target.balance {
         Balance::Adaptive => Choice::Adaptive,
-        Balance::RoundRobin => Choice::InTurn,
+        Balance::RoundRobin => Choice::RoundRobin,
         Balance::Hash { key, subset } => Choice::hashed(&facts.expand(key)?, *subset),
         Balance::Cookie(affinity) => {
             session.insert(Box::new(affinity::Session::find(affinity, backend, &facts))).choice()
@@ -76,9 +76,12 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<Download>, Reas
     };
     policy::prepare_headers(&route.spec, *chosen, request)?;
     if standby.is_some() {
-        detour::describe_error(Reason::NoEndpoints.status(), &Facts::new(request, Some(&route.spec)))
-            .into_iter()
-            .for_each(|(name, value)| drop(request.headers.insert(name, value)));
+        internal_redirect::describe_error(
+            Reason::NoEndpoints.status(),
+            &Variables::new(request, Some(&route.spec)),
+        )
+        .into_iter()
+        .for_each(|(name, value)| drop(request.headers.insert(name, value)));
     }
 
     let is_http1 = request.version != Version::HTTP_2;
@@ -97,22 +100,22 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<Download>, Reas
         upgrade: request.upgrade.as_ref(),
         accepts_trailers: request.accepts_trailers,
         spelling: spelling.as_deref(),
-        patience: patience(policies.timeouts, &worker.shared.config.timeouts),
+        timeouts: timeouts(policies.timeouts, &worker.shared.config.timeouts),
         deadlines: policies.deadlines.as_deref().map(|deadlines| (deadlines, *started)),
         retry: policies.retry.as_deref(),
         places: worker.shared.config.limits.backend_requests,
     };
-    let mut reply = upstream::send(&worker.pool, &call, body, worker.spare_headers(), trace).await?;
+    let mut response = upstream::send(&worker.pool, &call, body, worker.spare_headers(), trace).await?;
     if let Some(cookie) =
         session.zip(trace.endpoint).and_then(|(session, used)| session.cookie(used, request))
     {
-        reply.headers_mut().append(SET_COOKIE, cookie);
+        response.headers_mut().append(SET_COOKIE, cookie);
     }
-    Ok(reply)
+    Ok(response)
 }
 
 /// A request that the proxy makes on another's behalf: to an auth service, a mirror or an error page.
-pub struct Errand {
+pub struct Subrequest {
     pub backend: Arc<Backend>,
     pub transport: Transport,
     pub method: Method,
@@ -120,13 +123,13 @@ pub struct Errand {
     pub headers: HeaderMap,
 }
 
-impl Errand {
+impl Subrequest {
     pub async fn run(
         &self,
         worker: &Worker,
         caller: Caller<'_>,
         body: &mut RequestBody,
-    ) -> Result<Response<Download>, Reason> {
+    ) -> Result<Response<UpstreamBody>, Reason> {
         let config = &worker.shared.config;
         let call = Call {
             caller,
@@ -141,7 +144,7 @@ impl Errand {
             // gRPC servers insist on it.
             accepts_trailers: self.transport.version == HttpVersion::Http2,
             spelling: Some(&[]),
-            patience: patience(RouteTimeouts::default(), &config.timeouts),
+            timeouts: timeouts(RouteTimeouts::default(), &config.timeouts),
             deadlines: None,
             retry: None,
             places: config.limits.backend_requests,
@@ -150,8 +153,8 @@ impl Errand {
     }
 }
 
-/// The client's headers for an errand: without its framing, or any claim about who it is.
-pub fn errand_headers(request: &Request, host: HeaderValue) -> HeaderMap {
+/// The client's headers for a subrequest: without its framing, or any claim about who it is.
+pub fn subrequest_headers(request: &Request, host: HeaderValue) -> HeaderMap {
     let mut headers = request.client_headers().clone();
     remove_where(&mut headers, |name| claims_identity(name) || name == CONTENT_LENGTH);
     headers.insert(HOST, host);
@@ -159,27 +162,28 @@ pub fn errand_headers(request: &Request, host: HeaderValue) -> HeaderMap {
 }
 
 /// The same, for a service that has no business with the client's password.
-pub fn public_errand_headers(policies: &Policies, request: &Request, host: HeaderValue) -> HeaderMap {
-    let mut headers = errand_headers(request, host);
+pub fn public_subrequest_headers(policies: &Policies, request: &Request, host: HeaderValue) -> HeaderMap {
+    let mut headers = subrequest_headers(request, host);
     forwarded::remove_secrets_and_claims(policies, &mut headers);
     headers
 }
 
-pub fn errand_target(template: &Template, facts: &Facts<'_>) -> Result<RequestTarget, Reason> {
+pub fn subrequest_target(template: &Template, facts: &Variables<'_>) -> Result<RequestTarget, Reason> {
     let expanded = facts.expand(template)?;
     let mut target = if expanded.starts_with(b"/") { Vec::new() } else { vec![b'/'] };
     push_escaped(&expanded, is_never_in_target, &mut target);
     Ok(RequestTarget::Raw(target.into()))
 }
 
-pub fn by_weight(targets: &[Target]) -> usize {
+pub fn by_weight(targets: &[WeightedBackend]) -> usize {
     let total: u64 = targets.iter().map(|target| u64::from(target.weight)).sum();
     let mut left = fastrand::u64(..total.max(1));
-    let is_hit = |target: &Target| left.checked_sub(target.weight.into()).map(|rest| left = rest).is_none();
+    let is_hit =
+        |target: &WeightedBackend| left.checked_sub(target.weight.into()).map(|rest| left = rest).is_none();
     targets.iter().position(is_hit).unwrap_or(0)
 }
 
-fn transport<'a>(target: &'a Target, request: &Request) -> Cow<'a, Transport> {
+fn transport<'a>(target: &'a WeightedBackend, request: &Request) -> Cow<'a, Transport> {
     let mut transport = Cow::Borrowed(&target.transport);
     match &target.transport.tls {
         Some(_) if target.transport.tls_follows_client && !request.peer.secure => {
@@ -195,8 +199,8 @@ fn transport<'a>(target: &'a Target, request: &Request) -> Cow<'a, Transport> {
     transport
 }
 
-fn patience(route: RouteTimeouts, flags: &Timeouts) -> Patience {
-    Patience {
+fn timeouts(route: RouteTimeouts, flags: &Timeouts) -> UpstreamTimeouts {
+    UpstreamTimeouts {
         connect: route.connect.unwrap_or(flags.connect),
         backend: route.read.unwrap_or(flags.backend),
         send: route.send.unwrap_or(flags.backend),

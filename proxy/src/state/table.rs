@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use foldhash::HashMap;
-use postern_core::routing::{Atlas, HostMap, Site};
+use postern_core::routing::{HostMap, RouteTable, VirtualHost};
 use postern_core::spec::{
     BackendId, Destination, Host, Listener, Name, Reason, Route, ServedCertificate, ServerTls, Settings,
-    Spec, Target, TcpService, Template,
+    Spec, TcpService, Template, WeightedBackend,
 };
 use smallvec::SmallVec;
 
@@ -23,7 +23,7 @@ pub struct Table {
     /// Zero until the first Spec arrives.
     pub version: u64,
     pub applied: Option<SystemTime>,
-    pub atlas: Atlas<LiveHost>,
+    pub route_table: RouteTable<LiveHost>,
     pub certificates: HostMap<ServedCertificate>,
     default_certificate_hosts: Vec<Name>,
     pub default_certificate: Option<ServedCertificate>,
@@ -60,7 +60,7 @@ pub struct TargetCounters {
 impl Table {
     /// Made on demand, so that no second copy is kept.
     pub fn spec(&self) -> Spec {
-        let mut hosts: Vec<_> = self.atlas.ingress.sites().map(|site| site.host.clone()).collect();
+        let mut hosts: Vec<_> = self.route_table.ingress.sites().map(|site| site.host.clone()).collect();
         hosts.sort_unstable_by(|a, b| a.pattern.cmp(&b.pattern));
         let mut certificates: Vec<_> =
             self.certificates.entries().map(|(host, served)| (host, served.clone())).collect();
@@ -73,7 +73,7 @@ impl Table {
                 default_certificate: self.default_certificate.clone(),
                 tls: self.tls.clone(),
             },
-            sockets: self.atlas.sockets().cloned().collect(),
+            sockets: self.route_table.sockets().cloned().collect(),
             tcp_services: self.tcp_services.clone(),
             settings: self.settings.clone(),
             backends: self
@@ -111,7 +111,7 @@ impl Table {
         Self {
             version: self.version + 1,
             applied: Some(SystemTime::now()),
-            atlas: self.atlas.updated(&listener.hosts, &spec.sockets, |host, before| {
+            route_table: self.route_table.updated(&listener.hosts, &spec.sockets, |host, before| {
                 LiveHost::new(host, before, &backends, series)
             }),
             certificates: listener
@@ -137,7 +137,7 @@ impl Table {
 impl LiveHost {
     fn new(
         host: &Host,
-        before: Option<&Site<Self>>,
+        before: Option<&VirtualHost<Self>>,
         backends: &[Arc<Backend>],
         series: &mut SeriesSet,
     ) -> Self {
@@ -157,25 +157,25 @@ impl LiveHost {
 
 impl LiveRoute {
     /// The backend of one of its policies' targets.
-    pub fn helper(&self, target: &Target) -> Result<&Arc<Backend>, Reason> {
+    pub fn helper(&self, target: &WeightedBackend) -> Result<&Arc<Backend>, Reason> {
         self.helpers.iter().find(|backend| backend.id == target.backend).ok_or(Reason::NoService)
     }
 
     fn new(route: &Arc<Route>, host: &Name, backends: &[Arc<Backend>], series: &mut SeriesSet) -> Self {
-        let backend = |target: &Target| match find(backends, &target.backend) {
+        let backend = |target: &WeightedBackend| match find(backends, &target.backend) {
             Some(backend) => backend.clone(),
             None => {
                 Arc::new(Backend::new(target.backend.clone(), Destination::Unavailable(Reason::NoService)))
             }
         };
         let targets = route.targets();
-        let key = |target: Option<&Target>| SeriesKey {
+        let key = |target: Option<&WeightedBackend>| SeriesKey {
             host: host.clone(),
             namespace: route.origin.object.namespace.clone(),
             ingress: route.origin.object.name.clone(),
             service: target.map(|target| target.backend.service.clone()).unwrap_or_default(),
         };
-        let counters = |target: Option<&Target>| TargetCounters {
+        let counters = |target: Option<&WeightedBackend>| TargetCounters {
             ours: series.ours.get(key(target)),
             nginx: series.nginx.as_mut().map(|registry| {
                 let canary = target

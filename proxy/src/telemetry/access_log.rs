@@ -17,7 +17,7 @@ use crate::service::exchange::Exchange;
 #[derive(Clone, Debug)]
 pub struct AccessLogConfig {
     pub format: LogFormat,
-    /// Leave out replies below 400 that went out whole.
+    /// Leave out responses below 400 that went out whole.
     pub errors_only: bool,
 }
 
@@ -54,15 +54,15 @@ macro_rules! fields {
 }
 
 fields! {
-    Time "time" "When the reply ended, in UTC.",
+    Time "time" "When the response ended, in UTC.",
     Client "client" "The client's address.",
     Method "method" "The request's method.",
     Scheme "scheme" "`http` or `https`, as the client used it.",
     Host "host" "The Host as sent.",
-    Target "target" "The path and query as sent.",
+    WeightedBackend "target" "The path and query as sent.",
     Protocol "protocol" "The client's HTTP version.",
-    Status "status" "The reply's status, or 499 if the client left before it.",
-    Reason "reason" "Why postern answered itself, or why the reply was cut short.",
+    Status "status" "The response's status, or 499 if the client left before it.",
+    Reason "reason" "Why postern answered itself, or why the response was cut short.",
     Kind "kind" "The kind of the route's object, such as `Ingress`, `HTTPRoute` or `GRPCRoute`.",
     Namespace "namespace" "That object's namespace.",
     Ingress "ingress" "That object's name, whatever its kind.",
@@ -71,9 +71,9 @@ fields! {
     Endpoint "endpoint" "The last endpoint that was tried.",
     Attempts "attempts" "How many times the request was tried.",
     RequestBytes "request_bytes" "The bytes of the request's body that were read.",
-    ResponseBytes "response_bytes" "The bytes of the reply's body that were sent.",
-    Duration "duration_ms" "From the request's head to the end of the reply.",
-    Upstream "upstream_ms" "From the start of the last attempt to the head of the backend's reply.",
+    ResponseBytes "response_bytes" "The bytes of the response's body that were sent.",
+    Duration "duration_ms" "From the request's head to the end of the response.",
+    Upstream "upstream_ms" "From the start of the last attempt to the head of the backend's response.",
     RequestId "request_id" "The X-Request-ID that the backend got.",
     TraceId "trace_id" "The trace id of a W3C `traceparent` header.",
     UserAgent "user_agent" "The User-Agent header.",
@@ -154,7 +154,7 @@ fn push_value(field: Field, exchange: &Exchange, duration: Duration, out: &mut V
         Field::Scheme => push_word(request.client.scheme(), out),
         Field::Host if request.host.name().is_empty() => push_text(header(http::header::HOST)?, out),
         Field::Host => push_text(request.host.as_sent().as_bytes(), out),
-        Field::Target => parsed().map(|()| push_text(request.target.as_bytes(), out))?,
+        Field::WeightedBackend => parsed().map(|()| push_text(request.target.as_bytes(), out))?,
         Field::Protocol => parsed().map(|()| push_word(protocol_name(request.version), out))?,
         Field::Status => push_number(exchange.final_status().as_u16().into(), out),
         Field::Reason => push_word(exchange.reason?.name(), out),

@@ -16,15 +16,15 @@ use crate::downstream::Shared;
 metrics! {
     METRICS:
     REQUESTS COUNTER "postern_requests_total" [namespace, ingress, service, host, status, reason]
-        "Finished requests. The reason is empty when the backend's reply went out whole.",
+        "Finished requests. The reason is empty when the backend's response went out whole.",
     DURATION HISTOGRAM "postern_request_duration_seconds" [namespace, ingress, service, host]
-        "Time from a request's head to the end of its reply.",
+        "Time from a request's head to the end of its response.",
     UPSTREAM HISTOGRAM "postern_upstream_duration_seconds" [namespace, ingress, service, host]
-        "Time from the start of the last attempt to the head of the backend's reply.",
+        "Time from the start of the last attempt to the head of the backend's response.",
     REQUEST_BYTES COUNTER "postern_request_bytes_total" [namespace, ingress, service, host]
         "Bytes of request bodies.",
     RESPONSE_BYTES COUNTER "postern_response_bytes_total" [namespace, ingress, service, host]
-        "Bytes of reply bodies.",
+        "Bytes of response bodies.",
     ENDPOINTS GAUGE "postern_backend_endpoints" [namespace, service, port]
         "Endpoints that may be given requests.",
     EJECTED GAUGE "postern_backend_endpoints_ejected" [namespace, service, port]
@@ -94,7 +94,7 @@ fn requests(shared: &Shared, scrape: &mut Scrape) {
 fn table(shared: &Shared, scrape: &mut Scrape) {
     let table = shared.table.load_full();
     scrape.add(VERSION, &[], table.version as f64);
-    scrape.add(ROUTES, &[], table.atlas.sites().map(|site| site.routes().len()).sum::<usize>() as f64);
+    scrape.add(ROUTES, &[], table.route_table.sites().map(|site| site.routes().len()).sum::<usize>() as f64);
     // A Service's own address would repeat the labels of its endpoints.
     let mut backends: Vec<_> = table.backends.iter().map(|backend| (&backend.id, backend)).collect();
     backends.dedup_by_key(|(id, _)| (&id.namespace, &id.service, &id.port));
@@ -113,7 +113,7 @@ fn table(shared: &Shared, scrape: &mut Scrape) {
         scrape.add(EJECTIONS, &labels, backend.ejections.load(Relaxed) as f64);
     }
     let of_gateways =
-        table.atlas.sockets().flat_map(|socket| &socket.listeners).flat_map(|it| it.certificates());
+        table.route_table.sockets().flat_map(|socket| &socket.listeners).flat_map(|it| it.certificates());
     let served = table.certificates.values().chain(&table.default_certificate).chain(of_gateways);
     let expiries: BTreeMap<_, _> =
         served.map(|served| (&served.secret, served.certificate.not_after)).collect();

@@ -49,19 +49,19 @@ metrics! {
     REQUESTS COUNTER "nginx_ingress_controller_requests" [namespace, ingress, service, host, path, canary, method, status]
         "Finished requests.",
     REQUEST_TIME HISTOGRAM "nginx_ingress_controller_request_duration_seconds" [namespace, ingress, service, host, path, canary, method, status]
-        "Time from a request's head to the end of its reply.",
+        "Time from a request's head to the end of its response.",
     RESPONSE_TIME HISTOGRAM "nginx_ingress_controller_response_duration_seconds" [namespace, ingress, service, host, path, canary, method, status]
-        "Time from the start of the last attempt to the end of the reply.",
+        "Time from the start of the last attempt to the end of the response.",
     HEADER_TIME HISTOGRAM "nginx_ingress_controller_header_duration_seconds" [namespace, ingress, service, host, path, canary, method, status]
-        "Time from the start of the last attempt to the head of the reply.",
+        "Time from the start of the last attempt to the head of the response.",
     CONNECT_TIME HISTOGRAM "nginx_ingress_controller_connect_duration_seconds" [namespace, ingress, service, host, path, canary, method, status]
         "Time to connect to the endpoint, which is zero for a pooled connection.",
     REQUEST_SIZE HISTOGRAM "nginx_ingress_controller_request_size" [namespace, ingress, service, host, path, canary, method, status]
         "Bytes of a request's head and body.",
     RESPONSE_SIZE HISTOGRAM "nginx_ingress_controller_response_size" [namespace, ingress, service, host, path, canary, method, status]
-        "Bytes of a reply's body.",
+        "Bytes of a response's body.",
     BYTES_SENT HISTOGRAM "nginx_ingress_controller_bytes_sent" [namespace, ingress, service, host, path, canary, method, status]
-        "Bytes of a reply's body, in wider buckets.",
+        "Bytes of a response's body, in wider buckets.",
     CONNECTIONS GAUGE "nginx_ingress_controller_nginx_process_connections" [state]
         "Open client connections. Only the state `active` is exported.",
     ACCEPTED COUNTER "nginx_ingress_controller_nginx_process_connections_total" [state]
@@ -150,7 +150,7 @@ pub fn gather(shared: &Shared, identity: &NginxIdentity, process: &[MetricFamily
         scrape.add(RELOADED_AT, &[], applied.as_secs() as f64);
     }
     let of_ingresses = table.certificates.entries().map(|(host, served)| (host.label(), served));
-    let listeners = table.atlas.sockets().flat_map(|socket| &socket.listeners);
+    let listeners = table.route_table.sockets().flat_map(|socket| &socket.listeners);
     let of_gateways = listeners.flat_map(|listener| {
         // nginx's name for the server that takes any host.
         let host = if listener.hostname == HostPattern::Any { "_".into() } else { listener.hostname.label() };

@@ -67,15 +67,15 @@ impl LogSink {
         self.queue.dropped.load(Relaxed)
     }
 
-    /// Writes what is queued, and gives up after `patience` if the reader is stuck.
-    pub fn flush(&self, patience: Duration) {
+    /// Writes what is queued, and gives up after `timeouts` if the reader is stuck.
+    pub fn flush(&self, timeouts: Duration) {
         let (queue, (done, finished)) = (self.queue.clone(), std::sync::mpsc::channel());
         let flusher = thread::Builder::new().spawn(move || {
             queue.write_out(&mut queue.output.lock());
             done.send(())
         });
         if flusher.is_ok() {
-            let _ = finished.recv_timeout(patience);
+            let _ = finished.recv_timeout(timeouts);
         }
     }
 }

@@ -26,16 +26,16 @@ pub struct Backend {
     pub id: BackendId,
     pub retries: AtomicU64,
     pub ejections: AtomicU64,
-    pub(super) members: ArcSwap<Members>,
+    pub(super) members: ArcSwap<EndpointSet>,
     turn: AtomicUsize,
-    /// The requests that wait for a reply.
+    /// The requests that wait for a response.
     places: Ledger<1>,
     namespace: Holder,
     service: Holder,
     tokens: AtomicU32,
 }
 
-pub struct Members {
+pub struct EndpointSet {
     pub destination: Destination,
     /// Sorted by address.
     pub endpoints: Box<[Arc<Endpoint>]>,
@@ -45,7 +45,7 @@ pub struct Members {
 
 impl Backend {
     pub fn new(id: BackendId, destination: Destination) -> Self {
-        let none = Members {
+        let none = EndpointSet {
             destination: Destination::Unavailable(Reason::NoService),
             endpoints: [].into(),
             lookups: None,
@@ -63,7 +63,7 @@ impl Backend {
         }
     }
 
-    pub fn members(&self) -> Guard<Arc<Members>> {
+    pub fn members(&self) -> Guard<Arc<EndpointSet>> {
         self.members.load()
     }
 
@@ -102,7 +102,7 @@ impl Backend {
         [self.namespace, self.service, client]
     }
 
-    /// Holds one of the backend's places until the reply starts.
+    /// Holds one of the backend's places until the response starts.
     pub(super) fn enter(&self, client: Holder, places: usize) -> Result<Permit<'_, 1>, Reason> {
         let place = self.places.enter([client], places).ok_or(Reason::BackendBusy)?;
         if self.tokens.load(Relaxed) < MAX_TOKENS {
@@ -116,7 +116,7 @@ impl Backend {
     }
 }
 
-impl Members {
+impl EndpointSet {
     /// Whether this is an external name with no known address.
     pub fn is_unresolved(&self) -> bool {
         self.lookups.is_some() && self.endpoints.is_empty()

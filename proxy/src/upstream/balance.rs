@@ -16,7 +16,7 @@ const RAREST_TURN: u64 = 32;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Choice {
     Adaptive,
-    InTurn,
+    RoundRobin,
     /// One of the `spread` endpoints that rank highest for the key.
     Hashed {
         key: u64,
@@ -54,7 +54,7 @@ pub fn pick<'a>(
     };
 
     let bound = match choice {
-        Choice::Adaptive | Choice::InTurn => None,
+        Choice::Adaptive | Choice::RoundRobin => None,
         Choice::Pinned { address, may_move } => endpoints
             .iter()
             .find(|endpoint| endpoint.address == address)
@@ -78,13 +78,15 @@ pub fn pick<'a>(
         // Otherwise the neighbour of an ejected endpoint would take both turns.
         turn.fetch_add(skipped, Relaxed);
     }
-    if choice == Choice::InTurn {
+    if choice == Choice::RoundRobin {
         return next;
     }
-    let rival =
+    let competitor =
         from(fastrand::usize(..endpoints.len())).find(|other| !Arc::ptr_eq(other, next) && usable(other));
-    match rival.map(|rival| (rival, next.cost() / rival.cost())) {
-        Some((rival, ratio)) if ratio > ALIKE_RATIO && fastrand::u64(..ratio.min(RAREST_TURN)) != 0 => rival,
+    match competitor.map(|competitor| (competitor, next.cost() / competitor.cost())) {
+        Some((competitor, ratio)) if ratio > ALIKE_RATIO && fastrand::u64(..ratio.min(RAREST_TURN)) != 0 => {
+            competitor
+        }
         _ => next,
     }
 }

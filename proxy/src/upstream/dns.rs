@@ -12,7 +12,7 @@ use postern_core::spec::{Destination, Name, Reason, Resolution, Via};
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 
-use super::backend::{Backend, Members};
+use super::backend::{Backend, EndpointSet};
 use super::resolver::{self, Lookup, QueueKey};
 
 /// The system's resolver does not tell a record's own lifetime.
@@ -29,7 +29,7 @@ pub fn review_external_names(reviewer: Reviewer) {
 
 const LIFETIME: Duration = Duration::from_secs(10);
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// Known addresses outlive this many failed look-ups in a row, so that a lost packet costs nothing.
 const FAILURES_TO_FORGET: u32 = 3;
 
@@ -88,10 +88,10 @@ pub async fn refresh(backend: &Arc<Backend>) {
     }
 }
 
-async fn look_up(backend: Arc<Backend>, members: Arc<Members>, mut schedule: OwnedMutexGuard<Schedule>) {
+async fn look_up(backend: Arc<Backend>, members: Arc<EndpointSet>, mut schedule: OwnedMutexGuard<Schedule>) {
     let Destination::External { host, port } = &members.destination else { return };
     let queue = QueueKey { namespace: backend.id.namespace.clone(), has_addresses: !members.is_unresolved() };
-    let answer = timeout(PATIENCE, schedule.resolve(queue, host, *port)).await;
+    let answer = timeout(TIMEOUT, schedule.resolve(queue, host, *port)).await;
     let mut addresses = answer.ok().flatten().unwrap_or_default();
     // Most clusters have no route for IPv6.
     if addresses.iter().any(SocketAddr::is_ipv4) {
@@ -108,7 +108,7 @@ async fn look_up(backend: Arc<Backend>, members: Arc<Members>, mut schedule: Own
             verdict.await.ok()
         };
         // No verdict counts as a failed look-up.
-        let verdict = timeout(PATIENCE, review).await.ok().flatten();
+        let verdict = timeout(TIMEOUT, review).await.ok().flatten();
         is_refused = verdict.as_ref().is_some_and(Vec::is_empty);
         addresses = verdict.unwrap_or_default();
     }
@@ -123,7 +123,7 @@ async fn look_up(backend: Arc<Backend>, members: Arc<Members>, mut schedule: Own
     };
     schedule.due = Some(Instant::now() + wait);
     if is_refused || !(1..=FAILURES_TO_FORGET).contains(&schedule.failures) {
-        let resolved = Members {
+        let resolved = EndpointSet {
             destination: members.destination.clone(),
             endpoints: members.endpoints_at(&addresses),
             lookups: members.lookups.clone(),

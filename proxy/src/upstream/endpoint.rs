@@ -19,7 +19,7 @@ const LATENCY_FLOOR_MICROS: u64 = 10_000;
 pub struct Endpoint {
     pub address: SocketAddr,
     waiting: AtomicU32,
-    /// A moving average of the time to a reply's head.
+    /// A moving average of the time to a response's head.
     latency_micros: AtomicU64,
     /// In a row. While it is zero, `trouble` is never locked.
     failures: AtomicU32,

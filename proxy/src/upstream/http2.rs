@@ -17,7 +17,7 @@ use tokio::task::AbortHandle;
 use tokio::time::{Instant, timeout};
 
 use super::http1::head::MAX_HEAD_BYTES;
-use super::{Call, Download, Failure, Leg, Patience, Stage};
+use super::{Call, Failure, Leg, Stage, UpstreamBody, UpstreamTimeouts};
 use crate::net::body::{Next, Part, RequestBody};
 use crate::net::budget::{BackendPermit, Descriptor};
 use crate::net::http2_body::{Http2Reader, Http2Writer};
@@ -65,12 +65,12 @@ impl Connection {
     fn blame(&self, error: &h2::Error) -> Reason {
         match (self.usage.was_shed.get(), error.is_library()) {
             (true, _) => Reason::Overloaded,
-            (false, true) => Reason::BadReply,
+            (false, true) => Reason::BadResponse,
             (false, false) => Reason::BackendClosed,
         }
     }
 
-    async fn open(leg: &Leg<'_>, patience: Patience) -> Result<Rc<Self>, Failure> {
+    async fn open(leg: &Leg<'_>, timeouts: UpstreamTimeouts) -> Result<Rc<Self>, Failure> {
         // Those who waited for an attempt that failed now dial side by side, and not one after another.
         let _opening = leg.lane.opening.try_lock();
         let mut builder = h2::client::Builder::new();
@@ -84,8 +84,8 @@ impl Connection {
             .max_send_buffer_size(64 << 10)
             .max_header_list_size(MAX_HEAD_BYTES as u32);
         let permit = leg.permit()?;
-        let (stream, descriptor) = leg.dial(&permit, patience).await?;
-        let handshake = timeout(patience.connect, builder.handshake(stream)).await;
+        let (stream, descriptor) = leg.dial(&permit, timeouts).await?;
+        let handshake = timeout(timeouts.connect, builder.handshake(stream)).await;
         let Ok(Ok((sender, driver))) = handshake else {
             return Err(Failure { reason: Reason::ConnectFailed, stage: Stage::Connecting });
         };
@@ -133,9 +133,9 @@ pub(super) async fn send(
     leg: Leg<'_>,
     call: &Call<'_>,
     body: &mut RequestBody,
-) -> Result<Response<Download>, Failure> {
-    let request =
-        request(call, body.length()).ok_or(Failure { reason: Reason::BadRequest, stage: Stage::Replying })?;
+) -> Result<Response<UpstreamBody>, Failure> {
+    let request = request(call, body.length())
+        .ok_or(Failure { reason: Reason::BadRequest, stage: Stage::Responding })?;
     let is_free = |connection: &&Rc<Connection>| {
         !leg.fresh && connection.has_room() && connection.is_usable(leg.started, leg.lane.idle)
     };
@@ -148,12 +148,12 @@ pub(super) async fn send(
     let reused = pooled.is_some();
     let connection = match pooled {
         Some(connection) => connection,
-        None => Connection::open(&leg, call.patience).await?,
+        None => Connection::open(&leg, call.timeouts).await?,
     };
     if connection.usage.permit.borrow().is_none() {
         connection.usage.permit.replace(Some(leg.permit()?));
     }
-    let (mut reply, stream) = connection
+    let (mut response, stream) = connection
         .sender
         .clone()
         .send_request(request, body.is_exhausted())
@@ -162,36 +162,36 @@ pub(super) async fn send(
     let mut upload = Upload {
         writer: Some(Http2Writer::new(stream, body.is_exhausted())),
         silence: Silence::default(),
-        patience: call.patience,
+        timeouts: call.timeouts,
         connection,
     };
 
     let sent = |reason| Failure { reason, stage: Stage::Sent { reused } };
-    let reply = poll_fn(|cx| {
+    let response = poll_fn(|cx| {
         upload.advance(cx, body).map_err(sent)?;
-        match Pin::new(&mut reply).poll(cx) {
-            Poll::Ready(reply) => Poll::Ready(reply.map_err(|error| match was_refused(&error) {
+        match Pin::new(&mut response).poll(cx) {
+            Poll::Ready(response) => Poll::Ready(response.map_err(|error| match was_refused(&error) {
                 true => Failure { reason: Reason::BackendClosed, stage: Stage::Refused },
                 false => sent(upload.connection.blame(&error)),
             })),
             Poll::Pending if upload.awaits_client() => upload
                 .silence
-                .poll_exceeds(cx, body.await_client(call.patience.client))
+                .poll_exceeds(cx, body.await_client(call.timeouts.client))
                 .map(|()| Err(sent(Reason::ClientTimeout))),
             Poll::Pending => upload.poll_backend_timeout(cx).map(|reason| Err(sent(reason))),
         }
     });
-    let mut reply = reply.await?;
+    let mut response = response.await?;
     upload.connection.usage.permit.borrow().iter().for_each(BackendPermit::set_busy);
     upload.silence.broken();
-    strip_connection_headers(reply.headers_mut());
-    *reply.version_mut() = Version::HTTP_11;
-    Ok(reply.map(|stream| {
-        Download::Http2(Box::new(Transfer { stream: Http2Reader::new(stream), upload, finished: false }))
+    strip_connection_headers(response.headers_mut());
+    *response.version_mut() = Version::HTTP_11;
+    Ok(response.map(|stream| {
+        UpstreamBody::Http2(Box::new(Transfer { stream: Http2Reader::new(stream), upload, finished: false }))
     }))
 }
 
-/// The rest of an exchange, once the reply's head has arrived.
+/// The rest of an exchange, once the response's head has arrived.
 pub struct Transfer {
     stream: Http2Reader,
     upload: Upload,
@@ -225,10 +225,10 @@ impl Transfer {
 
 /// The sending half of a stream. Dropping it unfinished resets the stream.
 struct Upload {
-    /// `None` once the backend wants no more. Whether that is a fault shows in its reply.
+    /// `None` once the backend wants no more. Whether that is a fault shows in its response.
     writer: Option<Http2Writer>,
     silence: Silence,
-    patience: Patience,
+    timeouts: UpstreamTimeouts,
     connection: Rc<Connection>,
 }
 
@@ -260,7 +260,7 @@ impl Upload {
     fn poll_backend_timeout(&mut self, cx: &mut Context<'_>) -> Poll<Reason> {
         let is_blocked = self.writer.as_ref().is_some_and(Http2Writer::is_blocked);
         self.silence
-            .poll_exceeds(cx, if is_blocked { self.patience.send } else { self.patience.backend })
+            .poll_exceeds(cx, if is_blocked { self.timeouts.send } else { self.timeouts.backend })
             .map(|()| {
                 self.connection.suspect.set(true);
                 Reason::BackendTimeout

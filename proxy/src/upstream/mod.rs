@@ -57,7 +57,7 @@ pub struct Call<'a> {
     pub accepts_trailers: bool,
     /// A head whose spelling of header names to follow.
     pub spelling: Option<&'a [u8]>,
-    pub patience: Patience,
+    pub timeouts: UpstreamTimeouts,
     /// With the time when the request began.
     pub deadlines: Option<(&'a Deadlines, Instant)>,
     pub retry: Option<&'a Retry>,
@@ -72,13 +72,13 @@ pub struct Lease {
 }
 
 #[derive(Clone, Copy)]
-pub struct Patience {
+pub struct UpstreamTimeouts {
     pub connect: Duration,
     /// For the backend to send anything.
     pub backend: Duration,
     /// For the backend to take more of the request.
     pub send: Duration,
-    /// For the client to send more of its body, before the reply starts.
+    /// For the client to send more of its body, before the response starts.
     pub client: Duration,
 }
 
@@ -94,9 +94,9 @@ pub struct Trace {
     pub started: Option<Instant>,
     pub connecting: Duration,
     pub status: Option<StatusCode>,
-    /// From the start of the last attempt to the reply's head.
+    /// From the start of the last attempt to the response's head.
     pub latency: Option<Duration>,
-    /// When the call had a spelling: an HTTP/1 reply's head as it arrived, or else empty.
+    /// When the call had a spelling: an HTTP/1 response's head as it arrived, or else empty.
     pub spelling: Option<Bytes>,
 }
 
@@ -106,17 +106,17 @@ pub struct EarlierAttempt {
     pub duration: Duration,
 }
 
-/// Where a reply's body comes from.
-pub enum Download {
+/// Where a response's body comes from.
+pub enum UpstreamBody {
     Whole(Bytes),
     Http1(Box<http1::Transfer>),
     Http2(Box<http2::Transfer>),
-    /// The backend switched protocols. The bytes are those that came with its reply.
+    /// The backend switched protocols. The bytes are those that came with its response.
     Tunnel(Box<(Stream, Lease, Bytes)>),
 }
 
-impl Download {
-    /// Also carries on with the upload, which a reply need not wait for.
+impl UpstreamBody {
+    /// Also carries on with the upload, which a response need not wait for.
     pub fn poll_next(&mut self, cx: &mut Context<'_>, upload: &mut RequestBody) -> Poll<Next> {
         match self {
             Self::Whole(bytes) if !bytes.is_empty() => {
@@ -128,7 +128,7 @@ impl Download {
         }
     }
 
-    /// Whether [`Download::while_blocked`] may have anything to do.
+    /// Whether [`UpstreamBody::while_blocked`] may have anything to do.
     pub fn needs_tending(&self, upload: &RequestBody) -> bool {
         match self {
             Self::Whole(_) | Self::Tunnel(_) => false,
@@ -162,14 +162,14 @@ impl Download {
     }
 }
 
-/// Gives the reply's head, without hop-by-hop headers. `spare` is an empty map for them to go in.
+/// Gives the response's head, without hop-by-hop headers. `spare` is an empty map for them to go in.
 pub async fn send(
     pool: &Pool,
     call: &Call<'_>,
     body: &mut RequestBody,
     mut spare: HeaderMap,
     trace: &mut Trace,
-) -> Result<Response<Download>, Reason> {
+) -> Result<Response<UpstreamBody>, Reason> {
     let place = call.backend.enter(call.caller.holder(), call.places)?;
     place
         .unless_shed(pin!(try_endpoints(pool, call, body, &mut spare, trace)))
@@ -183,7 +183,7 @@ async fn try_endpoints(
     body: &mut RequestBody,
     spare: &mut HeaderMap,
     trace: &mut Trace,
-) -> Result<Response<Download>, Reason> {
+) -> Result<Response<UpstreamBody>, Reason> {
     let (backend, caller) = (call.backend, call.caller);
     if backend.members().lookups.is_some() {
         Box::pin(dns::refresh(backend)).await;
@@ -224,11 +224,11 @@ async fn try_endpoints(
             Err(_) => {}
         }
         if !retry::is_wanted(&outcome, call, body, trace, duration) {
-            let reply = outcome.map_err(|failure| failure.reason)?;
-            (trace.latency, trace.status) = (Some(duration), Some(reply.status()));
-            return Ok(reply);
+            let response = outcome.map_err(|failure| failure.reason)?;
+            (trace.latency, trace.status) = (Some(duration), Some(response.status()));
+            return Ok(response);
         }
-        let status = outcome.map_or_else(|failure| failure.reason.status(), |reply| reply.status());
+        let status = outcome.map_or_else(|failure| failure.reason.status(), |response| response.status());
         trace.earlier.push(EarlierAttempt { endpoint: endpoint.address, status, duration });
         tried.push(endpoint);
         body.rewind();
@@ -246,14 +246,14 @@ async fn send_by(
     call: &Call<'_>,
     body: &mut RequestBody,
     spelling: &mut Option<Bytes>,
-) -> Result<Response<Download>, Failure> {
+) -> Result<Response<UpstreamBody>, Failure> {
     let attempt = async {
         match call.transport.version {
             HttpVersion::Http2 => http2::send(leg, call, body).await,
             _ => http1::send(leg, call, body, &mut HeaderMap::new(), spelling).await,
         }
     };
-    let late = Failure { reason: Reason::BackendTimeout, stage: Stage::Replying };
+    let late = Failure { reason: Reason::BackendTimeout, stage: Stage::Responding };
     timeout_at(due, attempt).await.unwrap_or(Err(late))
 }
 
@@ -262,16 +262,16 @@ pub async fn connect(
     pool: &Pool,
     backend: &Arc<Backend>,
     client: Holder,
-    patience: Duration,
+    timeouts: Duration,
 ) -> Result<(Stream, Lease), Reason> {
     dns::refresh(backend).await;
     let holders = backend.holders(client);
     let permit = pool.budget.admit_to_backend(holders).ok_or(Reason::Overloaded)?;
     let mut tried = Vec::new();
     loop {
-        let endpoint = backend.pick(Choice::InTurn, &tried)?;
+        let endpoint = backend.pick(Choice::RoundRobin, &tried)?;
         let (lane, started) = (pool.lane(&endpoint, &Transport::default()), Instant::now());
-        let dialled = permit.unless_shed(pin!(pool.dial(&lane, endpoint.address, &holders, patience))).await;
+        let dialled = permit.unless_shed(pin!(pool.dial(&lane, endpoint.address, &holders, timeouts))).await;
         let reason = match dialled.ok_or(Reason::Overloaded)? {
             Ok((stream, _descriptor)) => {
                 endpoint.answered(started.elapsed());
@@ -313,10 +313,10 @@ impl Leg<'_> {
     async fn dial(
         &self,
         permit: &BackendPermit,
-        patience: Patience,
+        timeouts: UpstreamTimeouts,
     ) -> Result<(Stream, Descriptor), Failure> {
         let mut dialling =
-            Box::pin(self.pool.dial(&self.lane, self.endpoint.address, &self.holders, patience.connect));
+            Box::pin(self.pool.dial(&self.lane, self.endpoint.address, &self.holders, timeouts.connect));
         let dialled = permit.unless_shed(dialling.as_mut()).await;
         self.connecting.set(self.started.elapsed());
         dialled.ok_or(Failure::SHED)?.map_err(|reason| Failure { reason, stage: Stage::Connecting })

@@ -107,11 +107,11 @@ impl Pool {
         lane: &Lane,
         address: SocketAddr,
         holders: &BackendHolders,
-        patience: Duration,
+        timeouts: Duration,
     ) -> Result<(Stream, Descriptor), Reason> {
         // Waiting for our own resources has a deadline of its own, which says nothing of the endpoint.
         let descriptor =
-            timeout(patience, self.budget.descriptor(holders)).await.map_err(|_| Reason::Overloaded)?;
+            timeout(timeouts, self.budget.descriptor(holders)).await.map_err(|_| Reason::Overloaded)?;
         let socket = self.socket(address).await?;
         if !self.check.permits(address) {
             return Err(Reason::ForbiddenDestination);
@@ -127,7 +127,7 @@ impl Pool {
                 },
             )
         };
-        Ok((timeout(patience, connect).await.map_err(|_| Reason::ConnectTimeout)??, descriptor))
+        Ok((timeout(timeouts, connect).await.map_err(|_| Reason::ConnectTimeout)??, descriptor))
     }
 
     /// The budget cannot know of a shortage on the whole node, or of a limit that was lowered since the start.

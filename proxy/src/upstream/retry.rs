@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::{Method, Response};
 use postern_core::spec::{Reason, Retry};
 
-use super::{Call, Choice, Download, Trace};
+use super::{Call, Choice, Trace, UpstreamBody};
 use crate::net::body::RequestBody;
 
 pub const USUAL_ATTEMPTS: u8 = 3;
@@ -27,12 +27,12 @@ pub enum Stage {
     Sent {
         reused: bool,
     },
-    Replying,
+    Responding,
 }
 
 impl Failure {
     /// The request got no permit for a connection, or lost it. Another endpoint would fare no better.
-    pub const SHED: Self = Self { reason: Reason::Overloaded, stage: Stage::Replying };
+    pub const SHED: Self = Self { reason: Reason::Overloaded, stage: Stage::Responding };
 
     /// A pooled connection that closes as we use it is an ordinary race, and says nothing about health.
     pub fn blames_endpoint(&self) -> bool {
@@ -41,21 +41,21 @@ impl Failure {
             Stage::Sent { reused } => {
                 self.reason == Reason::BackendTimeout || (self.reason == Reason::BackendClosed && !reused)
             }
-            Stage::Refused | Stage::Replying => false,
+            Stage::Refused | Stage::Responding => false,
         }
     }
 }
 
 /// `duration` is that of the attempt that has just ended.
 pub fn is_wanted(
-    outcome: &Result<Response<Download>, Failure>,
+    outcome: &Result<Response<UpstreamBody>, Failure>,
     call: &Call<'_>,
     body: &RequestBody,
     trace: &Trace,
     duration: Duration,
 ) -> bool {
     let is_listed = match outcome {
-        Ok(reply) => call.retry.is_some_and(|retry| retry.on_statuses.contains(&reply.status())),
+        Ok(response) => call.retry.is_some_and(|retry| retry.on_statuses.contains(&response.status())),
         Err(failure) => lists(call.retry, failure),
     };
     let spent = || trace.earlier.iter().map(|attempt| attempt.duration).sum::<Duration>() + duration;
@@ -79,7 +79,7 @@ pub fn is_wanted(
                 && !matches!(call.choice, Choice::Pinned { may_move: false, .. })
         }
         Some(Stage::Refused) => true,
-        Some(Stage::Sent { .. } | Stage::Replying) | None => {
+        Some(Stage::Sent { .. } | Stage::Responding) | None => {
             is_repeatable(call, body) && call.backend.spend_resend()
         }
     }
@@ -103,7 +103,7 @@ fn lists(retry: Option<&Retry>, failure: &Failure) -> bool {
         (Stage::Sent { .. }, Reason::BackendClosed, None) => true,
         (_, Reason::BackendClosed, Some(retry)) => retry.on_error,
         (_, Reason::BackendTimeout, Some(retry)) => retry.on_timeout,
-        (_, Reason::BadReply, Some(retry)) => retry.on_bad_reply,
+        (_, Reason::BadResponse, Some(retry)) => retry.on_bad_response,
         _ => false,
     }
 }

@@ -28,7 +28,7 @@ fn describe(name: &str, request: &Request<Incoming>) -> Response<String> {
     for (name, value) in request.headers() {
         text += &format!("  {name}: {}\n", value.as_bytes().escape_ascii());
     }
-    let mut reply = Response::new(text);
-    reply.headers_mut().insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static("text/plain"));
-    reply
+    let mut response = Response::new(text);
+    response.headers_mut().insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static("text/plain"));
+    response
 }

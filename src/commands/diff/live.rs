@@ -26,7 +26,7 @@ pub struct LiveFlags {
     #[arg(long, value_name = "N", default_value = "20")]
     rate: NonZeroU32,
 
-    /// A reply header to compare, beside Location, Strict-Transport-Security and WWW-Authenticate. Repeatable
+    /// A response header to compare, beside Location, Strict-Transport-Security and WWW-Authenticate. Repeatable
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     compare_header: Vec<HeaderName>,
 }
@@ -90,11 +90,11 @@ async fn send(request: &Request, address: &Address, names: &[HeaderName]) -> any
         .header(HOST, request.host())
         .header(ACCEPT, "*/*")
         .header(USER_AGENT, concat!("postern-diff/", env!("CARGO_PKG_VERSION")));
-    let reply = address.send(head.body(Empty::new())?).await?;
-    let chosen = names.iter().filter_map(|name| Some((name.to_string(), joined(reply.headers(), name)?)));
+    let response = address.send(head.body(Empty::new())?).await?;
+    let chosen = names.iter().filter_map(|name| Some((name.to_string(), joined(response.headers(), name)?)));
     Ok(Answer {
-        status: Some(reply.status().as_u16()),
-        location: joined(reply.headers(), &LOCATION),
+        status: Some(response.status().as_u16()),
+        location: joined(response.headers(), &LOCATION),
         headers: chosen.collect(),
         ..Answer::default()
     })

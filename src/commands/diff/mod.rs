@@ -15,7 +15,7 @@ use tools::diff::answers::Answers;
 use tools::diff::outside::{self, Seen};
 use tools::diff::report::counted;
 use tools::diff::{Table, compare, probes, render};
-use tools::explain::doors;
+use tools::explain::binds;
 use tools::requests::{Request, RequestFlags, Requests};
 
 use self::live::LiveFlags;
@@ -142,7 +142,7 @@ impl DiffFlags {
             .iter_mut()
             .filter_map(|side| if let Opened::Table(table) = side { Some(table) } else { None });
         let models = Vec::from_iter(tables.map(|table| &mut table.model));
-        let checks = models.iter().map(|model| doors::check_gateway(&model.spec, self.gateway.as_ref()));
+        let checks = models.iter().map(|model| binds::check_gateway(&model.spec, self.gateway.as_ref()));
         checks.reduce(Result::or).unwrap_or(Ok(())).map_err(|cause| anyhow!(cause))?;
         let sockets = models.iter().flat_map(|model| &model.spec.sockets);
         let ports = BTreeSet::from_iter(sockets.map(|socket| socket.public_port));

@@ -155,7 +155,7 @@ impl Rig {
 }
 
 impl Replica {
-    async fn admin(&self, path: &str) -> testkit::Reply {
+    async fn admin(&self, path: &str) -> testkit::Response {
         Request::new(self.admin, "GET", &format!("http://{}{path}", self.admin)).await
     }
 

@@ -100,20 +100,20 @@ async fn check(rig: &Rig, gateway: Sockets, location: &str) {
     }
     gateway.expect(lines).await;
 
-    let reply =
+    let response =
         gateway.get("https://shop.test/api/a?b=c").header("x-debug", "1").header("x-env", "mine").await;
-    let echo = reply.echo();
+    let echo = response.echo();
     assert_eq!(
         (&*echo.target, echo.header_values("x-env"), echo.header("x-debug")),
         ("/api/a?b=c", vec!["prod"], None)
     );
-    assert_eq!(reply.header("x-shop"), Some("yes"));
+    assert_eq!(response.header("x-shop"), Some("yes"));
     assert_eq!(gateway.get("https://shop.test/booking/7?x").await.echo().target, "/7?x");
     assert_eq!(gateway.get("https://shop.test/api").header("x-next", "always").await.outcome(), "next");
     assert_eq!(gateway.get("http://shop.test/a?b").await.header("location"), Some(location));
     for path in ["/admin", "/admin/users", "/x/../admin", "//admin", "/%61dmin", "/admin;x", "/x/..;/admin"] {
-        let reply = gateway.get(&format!("https://shop.test{path}")).await;
-        assert!(reply.status >= 400, "{path} -> {}", reply.outcome());
+        let response = gateway.get(&format!("https://shop.test{path}")).await;
+        assert!(response.status >= 400, "{path} -> {}", response.outcome());
     }
     assert!(backends[4].requests().is_empty());
 

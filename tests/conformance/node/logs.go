@@ -57,19 +57,19 @@ func (n *Node) serveLogs() (int32, error) {
 	return int32(listener.Addr().(*net.TCPAddr).Port), nil
 }
 
-func (n *Node) answerWithLog(reply http.ResponseWriter, request *http.Request) {
+func (n *Node) answerWithLog(response http.ResponseWriter, request *http.Request) {
 	var start time.Time
 	if text := request.FormValue("sinceTime"); text != "" {
 		if err := start.UnmarshalText([]byte(text)); err != nil {
-			http.Error(reply, err.Error(), http.StatusBadRequest)
+			http.Error(response, err.Error(), http.StatusBadRequest)
 			return
 		}
 	}
 	if pod, found, _ := n.pods.GetByKey(request.PathValue("namespace") + "/" + request.PathValue("pod")); found {
 		if c, started := n.containers.Load(pod.(*corev1.Pod).UID); started {
-			reply.Write(c.(*container).log.since(start))
+			response.Write(c.(*container).log.since(start))
 			return
 		}
 	}
-	http.NotFound(reply, request)
+	http.NotFound(response, request)
 }

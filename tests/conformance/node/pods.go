@@ -94,12 +94,12 @@ func passesProbe(spec *corev1.Container, address string) bool {
 		return true
 	}
 	probe := spec.ReadinessProbe.HTTPGet
-	reply, err := prober.Get("http://" + net.JoinHostPort(address, portNumber(spec, probe.Port)) + probe.Path)
+	response, err := prober.Get("http://" + net.JoinHostPort(address, portNumber(spec, probe.Port)) + probe.Path)
 	if err != nil {
 		return false
 	}
-	reply.Body.Close()
-	return reply.StatusCode < http.StatusBadRequest
+	response.Body.Close()
+	return response.StatusCode < http.StatusBadRequest
 }
 
 func portNumber(spec *corev1.Container, port intstr.IntOrString) string {

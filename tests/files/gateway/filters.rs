@@ -1,4 +1,4 @@
-//! What a rule does to a request and its reply.
+//! What a rule does to a request and its response.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -30,13 +30,13 @@ async fn a_backends_header_rules_run_after_the_rules_own() {
     let mut rule = rule("-> app", modifiers("rule", "gone"));
     rule["backendRefs"][0]["filters"] = modifiers("backend", "content-type")["filters"].take();
     let proxy = serve(site([rule])).await;
-    let reply =
+    let response =
         proxy.get("http://a.test/").header("set", "client").header("add", "client").header("gone", 1).await;
-    let echo = reply.echo();
+    let echo = response.echo();
     assert_eq!((echo.header("set"), echo.header("gone")), (Some("backend"), None));
     assert_eq!(echo.header_values("add"), ["client", "rule", "backend"]);
-    assert_eq!((reply.header("set"), reply.header("content-type")), (Some("backend"), None));
-    assert_eq!(reply.header_values("add"), ["rule", "backend"]);
+    assert_eq!((response.header("set"), response.header("content-type")), (Some("backend"), None));
+    assert_eq!(response.header_values("add"), ["rule", "backend"]);
 }
 
 #[tokio::test]
@@ -61,8 +61,8 @@ async fn a_redirect_replaces_only_the_parts_that_it_names() {
     });
     let proxy = serve(site(rules)).await;
     for (number, (_, status, location)) in cases.into_iter().enumerate() {
-        let reply = proxy.get(&format!("http://a.test:1234/{number}/a%20b?q=1")).await;
-        assert_eq!((reply.status, reply.header("location")), (status, Some(location)));
+        let response = proxy.get(&format!("http://a.test:1234/{number}/a%20b?q=1")).await;
+        assert_eq!((response.status, response.header("location")), (status, Some(location)));
     }
 }
 
@@ -177,14 +177,14 @@ async fn cors_answers_preflights_and_names_only_allowed_origins() {
             (204, wanted)
         );
 
-        let reply = from("OPTIONS").await;
-        assert_eq!((&*reply.outcome(), reply.header("vary")), ("app", Some("Origin")));
-        assert_eq!(reply.header("access-control-expose-headers"), is_allowed.then_some("X-Cost"));
+        let response = from("OPTIONS").await;
+        assert_eq!((&*response.outcome(), response.header("vary")), ("app", Some("Origin")));
+        assert_eq!(response.header("access-control-expose-headers"), is_allowed.then_some("X-Cost"));
     }
 }
 
 #[tokio::test]
-async fn a_timeout_covers_the_whole_reply_and_zero_lifts_the_default() {
+async fn a_timeout_covers_the_whole_response_and_zero_lifts_the_default() {
     let (held, slow, trickle) = (Backend::start("held"), Backend::start("slow"), Bare::start().await);
     held.behave(|behaviour| behaviour.hold = true);
     slow.behave(|behaviour| behaviour.delay = Duration::from_millis(600));

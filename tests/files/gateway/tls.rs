@@ -29,8 +29,12 @@ async fn sni_picks_the_listener_and_another_listeners_host_is_misdirected() {
     for (name, certificate, backend) in
         [("a", &exact, "exact"), ("b", &wild, "wild"), ("b.two", &second, "wild"), ("old", &old, "ingress")]
     {
-        let reply = proxy.get(&format!("https://{name}.shop.test/")).await;
-        assert!(reply.shows(certificate) && reply.outcome() == backend, "{name}: {}", reply.outcome());
+        let response = proxy.get(&format!("https://{name}.shop.test/")).await;
+        assert!(
+            response.shows(certificate) && response.outcome() == backend,
+            "{name}: {}",
+            response.outcome()
+        );
     }
     for (host, outcome) in [("c.shop.test", "wild"), ("a.shop.test", "421"), ("elsewhere.test", "404")] {
         assert_eq!(proxy.get(&format!("https://{host}/")).sni("b.shop.test").h2().await.outcome(), outcome);
@@ -111,9 +115,9 @@ async fn a_tls_route_passes_connections_through_by_their_name() {
     for (name, certificate, backend) in
         [("a", &certificates[0], "exact"), ("x.y.deep", &certificates[1], "wild")]
     {
-        let reply = proxy.get(&format!("https://{name}.pass.test/")).await;
-        assert!(reply.shows(certificate));
-        assert_eq!((&*reply.outcome(), reply.echo().header("x-forwarded-for")), (backend, None));
+        let response = proxy.get(&format!("https://{name}.pass.test/")).await;
+        assert!(response.shows(certificate));
+        assert_eq!((&*response.outcome(), response.echo().header("x-forwarded-for")), (backend, None));
     }
     for name in ["gone", "unknown"] {
         assert!(proxy.get(&format!("https://{name}.pass.test/")).try_send().await.is_err());

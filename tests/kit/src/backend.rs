@@ -42,7 +42,7 @@ pub struct Behaviour {
     pub hold: bool,
 }
 
-/// One request as a backend received it, and the body of its reply.
+/// One request as a backend received it, and the body of its response.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Echo {
     pub backend: String,
@@ -256,9 +256,9 @@ async fn answer(
     let status = echo.header("x-echo-status").map(str::parse).transpose()?.or(behaviour.status);
     let asked = echo.header_values("x-echo-header").into_iter().filter_map(|line| line.split_once(": "));
     let told = behaviour.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-    let mut reply = Response::builder().status(status.unwrap_or(200));
+    let mut response = Response::builder().status(status.unwrap_or(200));
     for (name, value) in told.chain(asked) {
-        reply = reply.header(name, value);
+        response = response.header(name, value);
     }
-    Ok(reply.body(Full::new(behaviour.body.unwrap_or(serde_json::to_vec(&echo)?.into())))?)
+    Ok(response.body(Full::new(behaviour.body.unwrap_or(serde_json::to_vec(&echo)?.into())))?)
 }

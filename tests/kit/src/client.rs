@@ -125,7 +125,7 @@ impl Request {
     }
 
     /// Like awaiting the request, but a broken connection is an error and not a panic.
-    pub async fn try_send(self) -> Result<Reply> {
+    pub async fn try_send(self) -> Result<Response> {
         self.connect().await?.send(self).await
     }
 
@@ -157,8 +157,8 @@ impl Request {
 }
 
 impl IntoFuture for Request {
-    type Output = Reply;
-    type IntoFuture = BoxFuture<'static, Reply>;
+    type Output = Response;
+    type IntoFuture = BoxFuture<'static, Response>;
 
     fn into_future(self) -> Self::IntoFuture {
         let name = format!("{} {}{}", self.method, self.authority, self.target);
@@ -179,17 +179,17 @@ impl Connection {
         Some(Self { sender: Sender::Http2(sender.clone()), certificate: self.certificate.clone() })
     }
 
-    pub async fn send(&mut self, request: Request) -> Result<Reply> {
-        within("a reply", async {
+    pub async fn send(&mut self, request: Request) -> Result<Response> {
+        within("a response", async {
             let (head, body) = self.stream(request).await?.into_parts();
             let body = body.collect().await?.to_bytes();
             let certificate = self.certificate.clone();
-            Ok(Reply { status: head.status.as_u16(), headers: head.headers, body, certificate })
+            Ok(Response { status: head.status.as_u16(), headers: head.headers, body, certificate })
         })
         .await
     }
 
-    /// Returns as soon as the reply's head has arrived.
+    /// Returns as soon as the response's head has arrived.
     pub async fn stream(&mut self, request: Request) -> Result<http::Response<Incoming>> {
         let Request { method, authority, target, .. } = &request;
         let mut builder = http::Request::builder().method(method.as_str());
@@ -213,7 +213,7 @@ impl Connection {
 }
 
 #[derive(Debug)]
-pub struct Reply {
+pub struct Response {
     pub status: u16,
     pub headers: HeaderMap,
     pub body: Bytes,
@@ -221,7 +221,7 @@ pub struct Reply {
     pub certificate: Option<CertificateDer<'static>>,
 }
 
-impl Reply {
+impl Response {
     /// The name of the echo backend that answered, or else the status.
     pub fn outcome(&self) -> String {
         serde_json::from_slice::<Echo>(&self.body)

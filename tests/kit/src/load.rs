@@ -52,9 +52,9 @@ async fn repeat(request: Request, sent: Arc<AtomicUsize>, running: watch::Receiv
                 Some(connection) => connection,
                 None => request.connect().await?,
             };
-            let reply = connection.send(request.clone().header("x-load-id", id)).await?;
-            anyhow::ensure!(reply.status == 200, "{} {}", reply.status, reply.text());
-            Ok(reply.header("connection").is_none_or(|value| value != "close").then_some(connection))
+            let response = connection.send(request.clone().header("x-load-id", id)).await?;
+            anyhow::ensure!(response.status == 200, "{} {}", response.status, response.text());
+            Ok(response.header("connection").is_none_or(|value| value != "close").then_some(connection))
         };
         match attempt.await {
             Ok(connection) => kept = connection,

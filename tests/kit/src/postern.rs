@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use serde_json::Value;
 
 use crate::{
-    Backend, CONTROLLER, Certificate, Metrics, Objects, Process, Reply, Request, Sockets, Source, eventually,
-    ingress, ingress_class, pod_address, service, until,
+    Backend, CONTROLLER, Certificate, Metrics, Objects, Process, Request, Response, Sockets, Source,
+    eventually, ingress, ingress_class, pod_address, service, until,
 };
 
 const DEFAULTS: [(&str, &str); 3] =
@@ -191,7 +191,7 @@ impl Proxy {
         self.backends.get(service).unwrap_or_else(|| panic!("no backend was started for {service}"))
     }
 
-    pub async fn admin(&self, path: &str) -> Reply {
+    pub async fn admin(&self, path: &str) -> Response {
         Request::new(self.admin, "GET", &format!("http://{}{path}", self.admin)).await
     }
 

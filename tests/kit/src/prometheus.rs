@@ -31,16 +31,18 @@ impl Prometheus {
         ];
         let _process = Process::spawn(Command::new("prometheus").args(arguments).current_dir(folder.path()));
         let ready = Request::new(address, "GET", &format!("http://{address}/-/ready"));
-        until("Prometheus", async || ready.clone().try_send().await.is_ok_and(|reply| reply.status == 200))
-            .await;
+        until("Prometheus", async || {
+            ready.clone().try_send().await.is_ok_and(|response| response.status == 200)
+        })
+        .await;
         Self { address, _process, folder }
     }
 
     /// The `data` of a call to its API.
     pub async fn get(&self, target: &str) -> Value {
-        let reply = Request::new(self.address, "GET", &format!("http://{}{target}", self.address)).await;
-        assert_eq!(reply.status, 200, "{target}: {}", reply.text());
-        reply.json()["data"].take()
+        let response = Request::new(self.address, "GET", &format!("http://{}{target}", self.address)).await;
+        assert_eq!(response.status, 200, "{target}: {}", response.text());
+        response.json()["data"].take()
     }
 
     /// The series that an instant query finds.

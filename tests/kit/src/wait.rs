@@ -5,11 +5,11 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 /// Long enough for a loaded machine, and for what postern looks at only once a minute, such as a token file.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Asks `probe` until it gives a value. `what` completes "timed out waiting for".
 pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let mut pause = Duration::from_millis(5);
     loop {
         if let Some(found) = probe().await {
@@ -28,5 +28,5 @@ pub async fn until(what: &str, mut probe: impl AsyncFnMut() -> bool) {
 
 /// Turns a hang into a failure.
 pub async fn within<T>(what: &str, work: impl Future<Output = T>) -> T {
-    timeout(PATIENCE, work).await.unwrap_or_else(|_| panic!("timed out waiting for {what}"))
+    timeout(TIMEOUT, work).await.unwrap_or_else(|_| panic!("timed out waiting for {what}"))
 }

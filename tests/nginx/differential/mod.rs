@@ -15,7 +15,7 @@ use testkit::{Backend, Certificate, Objects, Process, Proxy, Sockets, TempDir, u
 use tokio::net::TcpStream;
 
 use self::manifests::{Manifest, SERVICES};
-use self::requests::Outcome::{self, Reply};
+use self::requests::Outcome::{self, Response};
 use self::requests::Probe;
 
 const DIFFERENCES: &str = include_str!("../../../docs/ingress-nginx-differences.md");
@@ -87,13 +87,14 @@ impl Disagreement {
         let words = match (&self.theirs, &self.ours) {
             _ if our_reason == "ambiguous_path" => "A path that also reads as a protected route's",
             _ if our_reason == "unsafe_rewrite" => "A rewrite that would make a `.` or `..` segment",
-            (Reply { status: 503, .. }, Reply { status: 403, .. }) => "denied, on a route without endpoints",
-            (Reply { status: 302, location: Some(theirs) }, Reply { status: 302, location: Some(ours) })
-                if unescaped(ours) == *theirs =>
-            {
-                "in a capture of a rewrite that redirects"
+            (Response { status: 503, .. }, Response { status: 403, .. }) => {
+                "denied, on a route without endpoints"
             }
-            (Reply { status: 308, .. }, _) if self.is_covered_alias => "an alias that lies under another",
+            (
+                Response { status: 302, location: Some(theirs) },
+                Response { status: 302, location: Some(ours) },
+            ) if unescaped(ours) == *theirs => "in a capture of a rewrite that redirects",
+            (Response { status: 308, .. }, _) if self.is_covered_alias => "an alias that lies under another",
             _ => return None,
         };
         assert!(DIFFERENCES.contains(words), "the page of differences does not say {words:?}");

@@ -41,7 +41,7 @@ pub struct Probe {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     Forward { backend: String, target: String },
-    Reply { status: u16, location: Option<String> },
+    Response { status: u16, location: Option<String> },
 }
 
 impl Probe {
@@ -73,14 +73,17 @@ impl Probe {
             "GET {target} HTTP/1.1\r\nHost: {host}\r\nUser-Agent: {number}\r\nConnection: close\r\n\r\n"
         ))
         .await;
-        let reply = raw.read_to_end().await;
-        let (head, body) = reply.split_once("\r\n\r\n").unwrap_or_else(|| panic!("{self}: {reply:?}"));
+        let response = raw.read_to_end().await;
+        let (head, body) = response.split_once("\r\n\r\n").unwrap_or_else(|| panic!("{self}: {response:?}"));
         if let Ok(Echo { backend, target, .. }) = serde_json::from_str(body) {
             return Outcome::Forward { backend, target };
         }
         let mut headers = head.split("\r\n").filter_map(|line| line.split_once(": "));
         let location = headers.find(|(name, _)| name.eq_ignore_ascii_case("location"));
-        Outcome::Reply { status: head[9..12].parse().unwrap(), location: location.map(|(_, url)| url.into()) }
+        Outcome::Response {
+            status: head[9..12].parse().unwrap(),
+            location: location.map(|(_, url)| url.into()),
+        }
     }
 
     /// The line that this outcome is counted under.
@@ -88,7 +91,7 @@ impl Probe {
         match outcome {
             Outcome::Forward { target, .. } if *target == self.target => "forwarded".into(),
             Outcome::Forward { .. } => "rewritten".into(),
-            Outcome::Reply { status, .. } => status.to_string(),
+            Outcome::Response { status, .. } => status.to_string(),
         }
     }
 }

@@ -85,7 +85,7 @@ async fn satisfy_any_takes_an_address_or_a_password() {
 }
 
 #[tokio::test]
-async fn the_auth_reply_fills_variables_and_the_auth_snippet_edits_its_request() {
+async fn the_auth_response_fills_variables_and_the_auth_snippet_edits_its_request() {
     let auth = Backend::start("auth");
     let identity = [("x-auth-request-user", "kim"), ("set-cookie", "part_1=rest; Path=/")];
     auth.behave(|behaviour| {
@@ -106,11 +106,11 @@ async fn the_auth_reply_fills_variables_and_the_auth_snippet_edits_its_request()
     let proxy = serve(site).await;
 
     let names = ["x-user", "x-email", "x-auth-request-user"];
-    let reply =
+    let response =
         names.iter().fold(proxy.get("http://a.test/"), |request, name| request.header(name, "forged")).await;
-    let echo = reply.echo();
+    let echo = response.echo();
     assert_eq!(names.map(|name| echo.header(name)), [Some("kim"), None, Some("kim")]);
-    assert_eq!(reply.header("x-part"), Some("rest"));
+    assert_eq!(response.header("x-part"), Some("rest"));
     let asked = auth.requests().remove(0);
     assert_eq!((&*asked.method, asked.header("x-forwarded-host")), ("POST", Some("a.test")));
     assert_eq!(asked.header("x-auth-request-user"), None);

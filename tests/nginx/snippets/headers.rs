@@ -19,13 +19,16 @@ async fn more_headers_replace_and_remove_on_every_status() {
     let theirs =
         ["x-frame-options: ALLOW", "x-powered-by: php", "x-runtime: 1", "content-type: text/html; a=b"];
     let request = proxy.get("http://a.test/?a=1").header("cookie", "b=2").header("x-echo-status", 404);
-    let reply = theirs.iter().fold(request, |request, line| request.header("x-echo-header", line)).await;
+    let response = theirs.iter().fold(request, |request, line| request.header("x-echo-header", line)).await;
     let names = ["x-frame-options", "x-seen", "x-failed", "x-page", "x-powered-by", "x-runtime"];
-    assert_eq!(names.map(|name| values(&reply, name)), ["DENY", "GET 1 2 app", "yes", "yes", "", ""]);
-    assert_eq!(values(&reply, "content-security-policy"), "default-src 'self';          img-src *");
+    assert_eq!(names.map(|name| values(&response, name)), ["DENY", "GET 1 2 app", "yes", "yes", "", ""]);
+    assert_eq!(values(&response, "content-security-policy"), "default-src 'self';          img-src *");
 
-    let reply = proxy.get("http://a.test/").await;
-    assert_eq!(["x-frame-options", "x-failed", "x-page"].map(|name| values(&reply, name)), ["DENY", "", ""]);
+    let response = proxy.get("http://a.test/").await;
+    assert_eq!(
+        ["x-frame-options", "x-failed", "x-page"].map(|name| values(&response, name)),
+        ["DENY", "", ""]
+    );
 }
 
 #[tokio::test]
@@ -33,8 +36,8 @@ async fn add_header_appends_and_skips_errors_unless_always() {
     let proxy = serve(on_path("a", "add_header X-A ours; add_header X-B ours always;")).await;
     for (status, expected) in [(200, "app|ours"), (302, "app|ours"), (202, "app"), (404, "app")] {
         let request = proxy.get("http://a.test/").header("x-echo-status", status);
-        let reply = request.header("x-echo-header", "x-a: app").await;
-        assert_eq!([values(&reply, "x-a"), values(&reply, "x-b")], [expected, "ours"], "{status}");
+        let response = request.header("x-echo-header", "x-a: app").await;
+        assert_eq!([values(&response, "x-a"), values(&response, "x-b")], [expected, "ours"], "{status}");
     }
 }
 
@@ -54,8 +57,8 @@ async fn the_innermost_add_header_hides_the_others_and_more_headers_add_up() {
         // Only the last `if` that held counts, even when it says nothing of headers.
         ("/own?one=1&two=1", ["path", "yes", "yes", ""]),
     ] {
-        let reply = proxy.get(&format!("http://a.test{target}")).await;
-        let found = ["x-added", "x-server", "x-path", "x-if"].map(|name| values(&reply, name));
+        let response = proxy.get(&format!("http://a.test{target}")).await;
+        let found = ["x-added", "x-server", "x-path", "x-if"].map(|name| values(&response, name));
         assert_eq!(found, expected, "{target}");
     }
 }
@@ -73,9 +76,9 @@ async fn expires_replaces_the_backends_lifetime_on_success() {
         ("/own", 200, ["private", "0"]),
     ] {
         let request = proxy.get(&format!("http://a.test{path}")).header("x-echo-status", status);
-        let reply = request.header("x-echo-header", "cache-control: private");
-        let reply = reply.header("x-echo-header", "expires: 0").await;
-        assert_eq!(["cache-control", "expires"].map(|name| values(&reply, name)), expected, "{path}");
+        let response = request.header("x-echo-header", "cache-control: private");
+        let response = response.header("x-echo-header", "expires: 0").await;
+        assert_eq!(["cache-control", "expires"].map(|name| values(&response, name)), expected, "{path}");
     }
 }
 
@@ -121,8 +124,8 @@ async fn a_decoded_line_break_never_becomes_a_header() {
     let app = Backend::start("app");
     let proxy = serve((on_path("a", snippet), &app)).await;
     for query in ["", "?go=1"] {
-        let reply = proxy.get(&format!("http://a.test/a%0D%0AX-Extra:%201{query}")).await;
-        assert_eq!(reply.header("x-extra"), None);
+        let response = proxy.get(&format!("http://a.test/a%0D%0AX-Extra:%201{query}")).await;
+        assert_eq!(response.header("x-extra"), None);
     }
     assert!(app.requests().iter().all(|echo| echo.header("x-extra").is_none()));
     assert_eq!(proxy.get("http://a.test/a%20b").await.echo().header("x-uri"), Some("/a b"));
@@ -133,9 +136,9 @@ async fn locations_and_cookie_paths_are_edited() {
     let proxy =
         serve(on_path("a", "proxy_redirect http://app/ https://$host/; proxy_cookie_path /in /out;")).await;
     let request = proxy.get("http://a.test/").header("x-echo-header", "location: http://app/x");
-    let reply = request.header("x-echo-header", "set-cookie: a=1; Path=/in/x").await;
+    let response = request.header("x-echo-header", "set-cookie: a=1; Path=/in/x").await;
     assert_eq!(
-        ["location", "set-cookie"].map(|name| values(&reply, name)),
+        ["location", "set-cookie"].map(|name| values(&response, name)),
         ["https://a.test/x", "a=1; Path=/out/x"]
     );
 }

@@ -41,7 +41,7 @@ async fn locations_rank_against_the_hosts_paths_as_in_nginx() {
 }
 
 #[tokio::test]
-async fn a_fixed_reply_has_its_own_type_and_the_servers_headers() {
+async fn a_fixed_response_has_its_own_type_and_the_servers_headers() {
     let snippet = r#"
         add_header X-Server yes;
         location = /robots.txt { return 200 "User-agent: *\nDisallow: /\n"; }
@@ -53,8 +53,11 @@ async fn a_fixed_reply_has_its_own_type_and_the_servers_headers() {
         ("/links.json", ["[]", "application/json", "yes"]),
         ("/matrix", ["{}", "application/json", ""]),
     ] {
-        let reply = proxy.get(&format!("http://a.test{path}")).await;
-        assert_eq!([reply.text(), values(&reply, "content-type"), values(&reply, "x-server")], expected);
+        let response = proxy.get(&format!("http://a.test{path}")).await;
+        assert_eq!(
+            [response.text(), values(&response, "content-type"), values(&response, "x-server")],
+            expected
+        );
     }
 }
 

@@ -5,7 +5,7 @@ mod headers;
 mod locations;
 mod scripts;
 
-use testkit::{Ingress, Objects, Proxy, Reply};
+use testkit::{Ingress, Objects, Proxy, Response};
 
 use crate::{dialect, site};
 
@@ -23,21 +23,21 @@ fn on_host(name: &str, snippet: &str) -> Ingress {
     site(name, &[("server-snippet", snippet)])
 }
 
-/// Every value of a reply's header, joined by `|`.
-fn values(reply: &Reply, name: &str) -> String {
-    Vec::from_iter(reply.headers.get_all(name).iter().map(|value| value.to_str().unwrap())).join("|")
+/// Every value of a response's header, joined by `|`.
+fn values(response: &Response, name: &str) -> String {
+    Vec::from_iter(response.headers.get_all(name).iter().map(|value| value.to_str().unwrap())).join("|")
 }
 
 /// `app /target` for a request that was passed on, `301 URL` for a redirect, and else the status.
-pub fn summary(reply: &Reply) -> String {
-    match (reply.outcome(), reply.header("location")) {
+pub fn summary(response: &Response) -> String {
+    match (response.outcome(), response.header("location")) {
         (status, Some(location)) => format!("{status} {location}"),
-        (status, None) if status == reply.status.to_string() => status,
-        (backend, None) => format!("{backend} {}", reply.echo().target),
+        (status, None) if status == response.status.to_string() => status,
+        (backend, None) => format!("{backend} {}", response.echo().target),
     }
 }
 
-/// Checks lines like `"http://a.test/x -> app /y"` against each reply's [`summary`].
+/// Checks lines like `"http://a.test/x -> app /y"` against each response's [`summary`].
 pub async fn expect(proxy: &Proxy, lines: &[&str]) {
     let mut found = Vec::new();
     for line in lines {

@@ -30,9 +30,9 @@ async fn return_redirects_or_answers() {
         "http://gone.test/ -> 410",
     ];
     expect(&proxy, &lines).await;
-    let reply = proxy.get("http://text.test/").await;
-    assert_eq!(reply.text(), "{\"host\": \"text.test\"}\n");
-    assert_eq!(values(&reply, "content-type"), "application/json");
+    let response = proxy.get("http://text.test/").await;
+    assert_eq!(response.text(), "{\"host\": \"text.test\"}\n");
+    assert_eq!(values(&response, "content-type"), "application/json");
 }
 
 #[tokio::test]
@@ -114,8 +114,8 @@ async fn a_hand_written_preflight_is_answered_with_its_headers() {
         }";
     let proxy = serve(on_path("a", snippet)).await;
     for (method, expected) in [("OPTIONS", ["204", "https://b.test"]), ("GET", ["app /", ""])] {
-        let reply = proxy.request(method, "http://a.test/").header("origin", "https://b.test").await;
-        assert_eq!([summary(&reply), values(&reply, "access-control-allow-origin")], expected);
+        let response = proxy.request(method, "http://a.test/").header("origin", "https://b.test").await;
+        assert_eq!([summary(&response), values(&response, "access-control-allow-origin")], expected);
     }
 }
 

@@ -37,7 +37,7 @@ pub async fn upload(proxy: SocketAddr, length: usize) -> Result<()> {
     accepted(&mut peer).await
 }
 
-/// A reply whose head has arrived.
+/// A response whose head has arrived.
 pub struct Download {
     peer: Raw,
     length: usize,
@@ -58,7 +58,7 @@ impl Download {
 
 async fn accepted(peer: &mut Raw) -> Result<()> {
     let head = peer.read_until("\r\n\r\n").await;
-    ensure!(head.starts_with("HTTP/1.1 200"), "the reply was {head:?}");
+    ensure!(head.starts_with("HTTP/1.1 200"), "the response was {head:?}");
     Ok(())
 }
 

@@ -26,7 +26,7 @@ pub async fn routes(World { plan, proxy, cluster, .. }: &World) -> Result<String
     Ok(format!("{} route changes and {rotations} rotations went live", plan.route_changes))
 }
 
-/// Moves the host that carries the traffic to an HTTPRoute and back. The route marks its replies.
+/// Moves the host that carries the traffic to an HTTPRoute and back. The route marks its responses.
 pub async fn migration(World { plan, proxy, cluster, .. }: &World) -> Result<String> {
     let mark = json!({"type": "ResponseHeaderModifier", "responseHeaderModifier": {"set": [{"name": "api", "value": "gateway"}]}});
     let rules = PATHS.map(|path| rule(&path.replace("Prefix", "PathPrefix"), json!({"filters": [mark]})));

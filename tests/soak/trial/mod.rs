@@ -14,8 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use testkit::gateway::{GATEWAY_CONTROLLER, gateway_class};
 use testkit::{
-    Backend, Certificate, Cluster, Ingress, Node, PATIENCE, Postern, Proxy, Signal, deployment, ingress,
-    until,
+    Backend, Certificate, Cluster, Ingress, Node, Postern, Proxy, Signal, TIMEOUT, deployment, ingress, until,
 };
 use tokio::net::TcpStream;
 use traffic::Traffic;
@@ -130,7 +129,7 @@ impl World {
             if is_small && now.descriptors <= then.descriptors + DESCRIPTOR_SLACK && now.tasks <= then.tasks {
                 return Ok(figures);
             }
-            ensure!(start.elapsed() < PATIENCE, "still {figures}");
+            ensure!(start.elapsed() < TIMEOUT, "still {figures}");
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use testkit::{Load, Objects, PATIENCE, Postern, Proxy, Request, Value, config_map, ingress, secret};
+use testkit::{Load, Objects, Postern, Proxy, Request, TIMEOUT, Value, config_map, ingress, secret};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -66,7 +66,7 @@ async fn endure(binary: &Path, plan: Plan) -> Result<String> {
     while let Some(effect) = neighbours::missing_effect(&proxy.metrics().await, plan)
         .or((start.elapsed() < plan.duration).then_some("the time to pass"))
     {
-        ensure!(start.elapsed() < plan.duration + PATIENCE, "still waiting for {effect}");
+        ensure!(start.elapsed() < plan.duration + TIMEOUT, "still waiting for {effect}");
         changes += 1;
         proxy.apply((&objects, neighbours::costly_patterns(changes))).await;
         tokio::time::sleep(Duration::from_secs(1)).await;

@@ -49,8 +49,8 @@ pub async fn grpc(
     let (mut client, connection) = h2::client::handshake(proxy.get(&url).h2().raw().await?.stream).await?;
     tokio::spawn(connection);
     let request = Request::post(url).header("content-type", "application/grpc").header("te", "trailers");
-    let (reply, mut sender) = client.send_request(request.body(())?, false)?;
-    let mut body = within("the call's head", reply).await?.into_body();
+    let (response, mut sender) = client.send_request(request.body(())?, false)?;
+    let mut body = within("the call's head", response).await?.into_body();
     Ok(async move {
         let mut count = 0_usize;
         while *running.borrow() {

@@ -22,9 +22,9 @@ async fn tls_keeps_its_certificate_its_redirect_its_hsts_and_its_other_names() {
         "https://www.a.test/a?b -> 308 https://a.test/a?b",
     ];
     served.expect(&lines).await;
-    let reply = served.proxy.get("https://a.test/").await;
-    assert!(reply.shows(&certificate));
-    assert_eq!(reply.header("strict-transport-security"), Some("max-age=31536000; includeSubDomains"));
+    let response = served.proxy.get("https://a.test/").await;
+    assert!(response.shows(&certificate));
+    assert_eq!(response.header("strict-transport-security"), Some("max-age=31536000; includeSubDomains"));
 }
 
 #[test]
@@ -78,15 +78,15 @@ async fn header_rules_cors_and_the_host_are_kept() {
     let converted = convert(source, "", "");
     converted.assert_faithful();
     let served = converted.serve().await;
-    let reply =
+    let response =
         served.proxy.get("http://a.test/").header("x-debug", 1).header("origin", "https://b.test").await;
-    let echo = reply.echo();
+    let echo = response.echo();
     assert_eq!(
         ["host", "x-env", "x-debug"].map(|name| echo.header(name)),
         [Some("web.shop.svc"), Some("it's: #1"), None]
     );
     let seen = ["x-by", "access-control-allow-origin", "access-control-allow-methods"]
-        .map(|name| reply.header(name));
+        .map(|name| response.header(name));
     assert_eq!(seen, [Some("true"), Some("https://b.test"), Some("GET, PUT")]);
 }
 
@@ -94,9 +94,10 @@ async fn header_rules_cors_and_the_host_are_kept() {
 async fn cors_for_every_origin_does_not_come_to_allow_credentials() {
     let converted = convert(site(&[("enable-cors", "true")]), "", "");
     converted.assert_faithful();
-    let reply = converted.serve().await.proxy.get("http://a.test/").header("origin", "https://b.test").await;
-    assert!(reply.header("access-control-allow-origin").is_some());
-    assert_eq!(reply.header("access-control-allow-credentials"), None);
+    let response =
+        converted.serve().await.proxy.get("http://a.test/").header("origin", "https://b.test").await;
+    assert!(response.header("access-control-allow-origin").is_some());
+    assert_eq!(response.header("access-control-allow-credentials"), None);
 }
 
 #[tokio::test]
@@ -129,8 +130,9 @@ async fn a_canary_becomes_weights_and_header_matches() {
         ("never", "try=always", "web"),
         ("", "retry=always", "web"),
     ] {
-        let reply = served.proxy.get("http://a.test/").header("x-try", header).header("cookie", cookie).await;
-        assert_eq!(reply.outcome(), expected, "{header} {cookie}");
+        let response =
+            served.proxy.get("http://a.test/").header("x-try", header).header("cookie", cookie).await;
+        assert_eq!(response.outcome(), expected, "{header} {cookie}");
     }
 }
 
@@ -216,8 +218,8 @@ async fn passthrough_becomes_a_tls_route() {
     let backend = Backend::start_tls("web", &certificate);
     let converted = convert((site(&[("ssl-passthrough", "true")]), &backend), "--enable-ssl-passthrough", "");
     converted.assert_faithful();
-    let reply = converted.serve().await.proxy.get("https://a.test/").await;
-    assert!(reply.shows(&certificate) && reply.outcome() == "web");
+    let response = converted.serve().await.proxy.get("https://a.test/").await;
+    assert!(response.shows(&certificate) && response.outcome() == "web");
     assert_eq!(convert(site(&[("ssl-passthrough", "true")]), "", "").findings(), ["dropped site"]);
 }
 

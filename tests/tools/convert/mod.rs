@@ -106,15 +106,14 @@ impl Served {
         for line in lines {
             let asked = line.split_once(" -> ").unwrap().0;
             let url = if asked.starts_with('/') { format!("http://a.test{asked}") } else { asked.to_owned() };
-            let reply = self.proxy.get(&url).await;
-            let detail = match reply.status {
-                200 => {
-                    Some(reply.echo().target).filter(|target| url.splitn(4, '/').nth(3) != Some(&target[1..]))
-                }
-                _ => reply.header("location").map(str::to_owned),
+            let response = self.proxy.get(&url).await;
+            let detail = match response.status {
+                200 => Some(response.echo().target)
+                    .filter(|target| url.splitn(4, '/').nth(3) != Some(&target[1..])),
+                _ => response.header("location").map(str::to_owned),
             };
             seen.push(
-                format!("{asked} -> {} {}", reply.outcome(), detail.unwrap_or_default())
+                format!("{asked} -> {} {}", response.outcome(), detail.unwrap_or_default())
                     .trim_end()
                     .to_owned(),
             );

@@ -175,7 +175,7 @@ fn header_rules_are_compared_and_their_values_stay_out_of_causes() {
     assert!(!ran.stdout.contains("hunter"), "{}", ran.stdout);
     assert_eq!(
         changes(&diff(sets("postern/response-headers", "x-frame-options", "DENY"), app(), "/", "")),
-        ["/, headers: the reply header x-frame-options is no longer set in shop/site"]
+        ["/, headers: the response header x-frame-options is no longer set in shop/site"]
     );
 }
 

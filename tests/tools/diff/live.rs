@@ -55,7 +55,7 @@ fn nginx_is_compared_with_postern_directly_and_from_saved_answers() {
         let expected = [
             "/admin, lost_protection: the answer was 403, and is now 200",
             "/docs, redirect: the answer was 301 to the same host, and is now 200",
-            "/framed, headers: the reply header x-frame-options is gone",
+            "/framed, headers: the response header x-frame-options is gone",
         ];
         assert_eq!(changes(&direct), expected);
         assert_eq!(direct.json()["differences"][1]["old"]["location"], "http://a.test/docs/");

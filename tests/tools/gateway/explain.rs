@@ -324,16 +324,16 @@ async fn explain_agrees_with_a_running_server() {
                 .extend_pairs([("url", &*url), ("method", method), ("header", &format!("x-v: {version}"))])
                 .finish();
             let said = proxy.admin(&format!("/api/explain?{question}")).await.json();
-            let reply = proxy.request(method, &url).header("x-v", version).await;
+            let response = proxy.request(method, &url).header("x-v", version).await;
             let context = format!("{method} {url}, x-v {version}\n{said:#}\n{}", json!(site));
             *outcomes.entry(said["outcome"].to_string()).or_insert(0) += 1;
             assert_eq!(
-                json!([reply.outcome(), reply.header("location")]),
+                json!([response.outcome(), response.header("location")]),
                 json!([outcome(&said), said["location"]]),
                 "{context}"
             );
             if said["outcome"] == "forward" {
-                assert_eq!(reply.echo().target, said["target"], "{context}");
+                assert_eq!(response.echo().target, said["target"], "{context}");
             }
         }
     }

@@ -10,11 +10,11 @@ use postern_core::spec::{
     Variable,
 };
 
-use super::course::Course;
 use super::probes::samples;
+use super::simulation::SimulatedRequest;
 
 /// The headers that choose another backend for the same path, in order: a canary's, or those of other rules.
-pub fn steering(course: &Course) -> Vec<(Option<HeaderMatch>, Name)> {
+pub fn steering(course: &SimulatedRequest) -> Vec<(Option<HeaderMatch>, Name)> {
     let Some(route) = course.route() else { return Vec::new() };
     let targets = route.targets();
     let of_canaries = targets.iter().flat_map(|target| {
@@ -65,7 +65,7 @@ pub fn paths_of(step: &Step) -> Vec<Vec<u8>> {
 }
 
 /// The Service of each mirror that gets every request as it is. The others are `None`.
-pub fn mirrors(course: &Course) -> Vec<Option<(Name, Name, ServicePort)>> {
+pub fn mirrors(course: &SimulatedRequest) -> Vec<Option<(Name, Name, ServicePort)>> {
     let services = course.policies().mirrors.iter().map(|mirror| {
         let BackendId { namespace, service, port, .. } = mirrored_service(mirror, course.table.store())?;
         (mirror.share.0 == mirror.share.1).then_some((namespace, service, port))

@@ -75,7 +75,7 @@ impl Answers {
 }
 
 impl Answer {
-    /// From outside, a backend's reply cannot be told from the proxy's own, so nothing is a `forward`.
+    /// From outside, a backend's response cannot be told from the proxy's own, so nothing is a `forward`.
     pub fn explanation(&self, request: &Request) -> Explanation {
         let header = |(name, value): (&String, &String)| Header { name: name.clone(), value: value.clone() };
         let is_redirect = self.location.is_some() && matches!(self.status, Some(300..400));
@@ -85,7 +85,7 @@ impl Answer {
             status: self.status,
             location: self.location.clone(),
             reason: self.error.clone(),
-            reply_headers: self.headers.iter().map(header).collect(),
+            response_headers: self.headers.iter().map(header).collect(),
             ..Explanation::default()
         }
     }

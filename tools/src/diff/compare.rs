@@ -6,9 +6,9 @@ use foldhash::HashMap;
 use postern_core::spec::{Host, Reason, Route};
 
 use super::access::{self, AccessChange};
-use super::course::{Course, query, same_backends};
 use super::matching::Kinship;
 use super::report::{Change, Kind, Report, View, counted};
+use super::simulation::{SimulatedRequest, query, same_backends};
 use super::transport::Transport;
 use super::{Table, gateways, headers, outcome};
 use crate::requests::{Progress, Requests};
@@ -31,21 +31,23 @@ pub fn compare<'a>(old: &'a Table, new: &'a Table, requests: &'a Requests) -> Re
     let mut progress = Progress::new("Comparing", all.len() as u64);
     for (request, count) in all {
         let query = query(request);
-        let courses @ [before, after] = [&Course::new(old, &query), &Course::new(new, &query)];
+        let courses @ [before, after] =
+            [&SimulatedRequest::new(old, &query), &SimulatedRequest::new(new, &query)];
         let identities =
             courses.map(|course| (course.host().map(ptr::from_ref), course.route().map(ptr::from_ref)));
         let key = (identities, query.port, query.is_https, before.is_forwarded() && after.is_forwarded());
         let pair = pairs.entry(key).or_insert_with(|| {
-            let forwards = |course: &Course| course.route().is_some_and(|route| !route.targets().is_empty());
+            let forwards =
+                |course: &SimulatedRequest| course.route().is_some_and(|route| !route.targets().is_empty());
             // Between two Gateways, timeouts and retries are what a rule says and no dialect's default.
-            if courses.into_iter().all(forwards) && !courses.into_iter().all(Course::is_gateway) {
+            if courses.into_iter().all(forwards) && !courses.into_iter().all(SimulatedRequest::is_gateway) {
                 transport.observe(before.policies(), after.policies());
             }
             Pair::new(before, after, query.is_https)
         });
         report.add(request, count, [View::Table(old), View::Table(new)], pair.changes(before, after));
-        match courses.map(Course::reason) {
-            _ if courses.into_iter().any(Course::is_sent_to_https) => {
+        match courses.map(SimulatedRequest::reason) {
+            _ if courses.into_iter().any(SimulatedRequest::is_sent_to_https) => {
                 redirected += count * u64::from(!requests.has_over_https(request));
             }
             [Some(Reason::RouteClosed), Some(Reason::RouteClosed)] => closed += count,
@@ -79,7 +81,7 @@ fn errors(side: &str, table: &Table) -> Option<String> {
 }
 
 impl<'a> Pair<'a> {
-    fn new(old: &Course<'a>, new: &Course<'a>, is_https: bool) -> Self {
+    fn new(old: &SimulatedRequest<'a>, new: &SimulatedRequest<'a>, is_https: bool) -> Self {
         let (kinship, owners) = (Kinship::of(old, new), outcome::owners(old, new));
         let is_forwarded = old.is_forwarded() && new.is_forwarded();
         let headers = headers::changes(old, new, is_https, is_forwarded).into_iter();
@@ -99,7 +101,7 @@ impl<'a> Pair<'a> {
         }
     }
 
-    fn changes(&self, old: &Course, new: &Course) -> Vec<Change> {
+    fn changes(&self, old: &SimulatedRequest, new: &SimulatedRequest) -> Vec<Change> {
         let mut changes = self.outcome(old, new);
         if changes.is_empty() {
             changes.extend(self.lesser.iter().cloned());
@@ -113,15 +115,16 @@ impl<'a> Pair<'a> {
         changes
     }
 
-    fn outcome(&self, old: &Course, new: &Course) -> Vec<Change> {
+    fn outcome(&self, old: &SimulatedRequest, new: &SimulatedRequest) -> Vec<Change> {
         let moved = || self.kinship.cause(old);
-        match (old.reply_as_read(), new.reply_as_read()) {
+        match (old.response_as_read(), new.response_as_read()) {
             (None, None) => {
                 let backend = (!self.same_backends).then(|| {
                     Change::new(Kind::Backend, moved().unwrap_or_else(|| outcome::backend(old, new)))
                 });
-                let target = (old.target() != new.target())
-                    .then(|| Change::new(Kind::Target, moved().unwrap_or_else(|| outcome::target(old, new))));
+                let target = (old.target() != new.target()).then(|| {
+                    Change::new(Kind::WeightedBackend, moved().unwrap_or_else(|| outcome::target(old, new)))
+                });
                 backend.into_iter().chain(target).collect()
             }
             (before, after) if before == after => Vec::new(),
@@ -132,12 +135,12 @@ impl<'a> Pair<'a> {
                 let is_routed = old.route().is_some() && new.route().is_some();
                 let https = outcome::https_redirect(old, new).filter(|_| is_routed && self.has_same_host());
                 let cause = outcome::refusal(new).or(https).or_else(moved);
-                vec![Change::new(kind, cause.unwrap_or_else(|| outcome::reply(old, new)))]
+                vec![Change::new(kind, cause.unwrap_or_else(|| outcome::response(old, new)))]
             }
         }
     }
 
-    fn access(&self, old: &Course, new: &Course) -> Vec<Change> {
+    fn access(&self, old: &SimulatedRequest, new: &SimulatedRequest) -> Vec<Change> {
         let refusal = match old.reason() {
             Some(Reason::RouteClosed) => Some("what was closed with a 503 is open"),
             Some(Reason::InvalidBackend | Reason::UnsupportedBackend) if old.backends().is_empty() => {
@@ -146,8 +149,8 @@ impl<'a> Pair<'a> {
             Some(Reason::InvalidFilter) => {
                 Some("what a filter that could not be honoured kept closed is open")
             }
-            Some(Reason::FixedReply)
-                if new.is_gateway() && old.reply().is_some_and(|it| it.0.as_u16() >= 400) =>
+            Some(Reason::FixedResponse)
+                if new.is_gateway() && old.response().is_some_and(|it| it.0.as_u16() >= 400) =>
             {
                 Some("what a snippet refused is open")
             }

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use postern_core::spec::{Route, Target};
+use postern_core::spec::{Route, WeightedBackend};
 
 use super::Table;
-use super::course::Course;
 use super::headers::{how, of_backend};
 use super::report::Kind;
-use crate::explain::{doors, policies, words};
+use super::simulation::SimulatedRequest;
+use crate::explain::{binds, policies, words};
 
 /// Each is a clause. Both sides forward the request.
-pub fn changes(old: &Course, new: &Course) -> Vec<(Kind, String)> {
+pub fn changes(old: &SimulatedRequest, new: &SimulatedRequest) -> Vec<(Kind, String)> {
     let (Some(before), Some(after)) = (old.route(), new.route()) else { return Vec::new() };
     let mut all = Vec::new();
     for was in before.targets().iter().filter(|target| target.refusal().is_none()) {
@@ -44,7 +44,7 @@ pub fn changes(old: &Course, new: &Course) -> Vec<(Kind, String)> {
 /// A note, if a request's URL may not say where it arrives.
 pub fn addresses(old: &Table, new: &Table) -> Option<String> {
     let has_several = |table: &Table| {
-        let mut own = table.model.spec.sockets.iter().filter(|socket| !doors::is_shared(socket));
+        let mut own = table.model.spec.sockets.iter().filter(|socket| !binds::is_shared(socket));
         let mut ports = BTreeSet::from([table.model.edge.ports.http, table.model.edge.ports.https]);
         table.model.gateway.is_none() && own.any(|socket| !ports.insert(socket.public_port))
     };
@@ -54,8 +54,8 @@ pub fn addresses(old: &Table, new: &Table) -> Option<String> {
 }
 
 /// A rule may name one Service several times, each with its own filters.
-fn counterpart<'a>(target: &Target, own: &Route, other: &'a Route) -> Option<&'a Target> {
-    let is_alike = |it: &&Target| it.backend == target.backend && it.refusal().is_none();
+fn counterpart<'a>(target: &WeightedBackend, own: &Route, other: &'a Route) -> Option<&'a WeightedBackend> {
+    let is_alike = |it: &&WeightedBackend| it.backend == target.backend && it.refusal().is_none();
     let turn = own.targets().iter().filter(is_alike).position(|it| std::ptr::eq(it, target))?;
     other.targets().iter().filter(is_alike).nth(turn)
 }

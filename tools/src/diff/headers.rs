@@ -6,14 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use compiler::convert::{is_constant, is_transport_header, keeps_host};
 use http::HeaderName;
 use http::header::STRICT_TRANSPORT_SECURITY;
-use postern_core::policy::Facts;
-use postern_core::spec::{Condition, HeaderEdit, HeaderRules, Target};
+use postern_core::policy::Variables;
+use postern_core::spec::{Condition, HeaderEdit, HeaderRules, WeightedBackend};
 
 use super::across;
-use super::course::Course;
+use super::simulation::SimulatedRequest;
 
 pub struct HeaderChange {
-    /// A clause, such as "the reply header x-frame-options is no longer set".
+    /// A clause, such as "the response header x-frame-options is no longer set".
     pub what: String,
     /// The change is only that HSTS is on or off.
     pub is_hsts: bool,
@@ -33,13 +33,18 @@ struct Edit<'a> {
     conditions: &'a [Condition],
 }
 
-/// Only the rules for replies apply to a request that is not forwarded.
-pub fn changes(was: &Course, is: &Course, is_https: bool, is_forwarded: bool) -> Vec<HeaderChange> {
+/// Only the rules for responses apply to a request that is not forwarded.
+pub fn changes(
+    was: &SimulatedRequest,
+    is: &SimulatedRequest,
+    is_https: bool,
+    is_forwarded: bool,
+) -> Vec<HeaderChange> {
     let (mut changes, old, new) = (Vec::new(), was.policies(), is.policies());
-    let (before, after) = (of_reply(was, is_https, is_forwarded), of_reply(is, is_https, is_forwarded));
+    let (before, after) = (of_response(was, is_https, is_forwarded), of_response(is, is_https, is_forwarded));
     for (name, how) in before.changes(&after) {
         let is_hsts = name == STRICT_TRANSPORT_SECURITY && old.hsts.is_some() != new.hsts.is_some();
-        changes.push(HeaderChange { what: format!("the reply header {name} {how}"), is_hsts });
+        changes.push(HeaderChange { what: format!("the response header {name} {how}"), is_hsts });
     }
     let mut add = |what: String| changes.push(HeaderChange { what, is_hsts: false });
     if old.cors.as_deref().map(across::cors) != new.cors.as_deref().map(across::cors) {
@@ -60,8 +65,13 @@ pub fn changes(was: &Course, is: &Course, is_https: bool, is_forwarded: bool) ->
 }
 
 /// The clauses for one backend's own rules.
-pub fn of_backend(was: &Target, old: &Course, is: &Target, new: &Course) -> Vec<String> {
-    fn effects<'a>(target: &'a Target, course: &Course) -> [Effects<'a>; 2] {
+pub fn of_backend(
+    was: &WeightedBackend,
+    old: &SimulatedRequest,
+    is: &WeightedBackend,
+    new: &SimulatedRequest,
+) -> Vec<String> {
+    fn effects<'a>(target: &'a WeightedBackend, course: &SimulatedRequest) -> [Effects<'a>; 2] {
         let filters = target.filters.as_deref();
         let rules = [
             filters.and_then(|it| it.request_headers.as_ref()),
@@ -70,7 +80,9 @@ pub fn of_backend(was: &Target, old: &Course, is: &Target, new: &Course) -> Vec<
         rules.map(|rules| Effects::default().then(course, [].iter(), rules))
     }
     let mut clauses = Vec::new();
-    for ((before, after), side) in effects(was, old).iter().zip(&effects(is, new)).zip(["request", "reply"]) {
+    for ((before, after), side) in
+        effects(was, old).iter().zip(&effects(is, new)).zip(["request", "response"])
+    {
         clauses.extend(
             before.changes(after).into_iter().map(|(name, how)| format!("the {side} header {name} {how}")),
         );
@@ -87,13 +99,13 @@ pub fn how(was: bool, is: bool) -> &'static str {
     }
 }
 
-fn of_request<'a>(course: &Course<'a>) -> Effects<'a> {
+fn of_request<'a>(course: &SimulatedRequest<'a>) -> Effects<'a> {
     let policies = course.policies();
     let edits = policies.request_edits.iter().filter(|edit| !keeps_host(edit));
     Effects::default().then(course, edits, policies.request_headers.as_ref())
 }
 
-fn of_reply<'a>(course: &Course<'a>, is_https: bool, is_forwarded: bool) -> Effects<'a> {
+fn of_response<'a>(course: &SimulatedRequest<'a>, is_https: bool, is_forwarded: bool) -> Effects<'a> {
     let (mut effects, policies) = (Effects::default(), course.policies());
     for name in policies.hidden_headers.iter().filter(|name| is_forwarded && !is_transport_header(name)) {
         effects.add(name.as_str(), Edit::fixed(b"", false));
@@ -101,17 +113,17 @@ fn of_reply<'a>(course: &Course<'a>, is_https: bool, is_forwarded: bool) -> Effe
     if let Some(value) = policies.hsts.as_ref().filter(|_| is_https) {
         effects.add("strict-transport-security", Edit::fixed(value.as_bytes(), false));
     }
-    effects.then(course, policies.reply_edits.iter(), policies.response_headers.as_ref())
+    effects.then(course, policies.response_edits.iter(), policies.response_headers.as_ref())
 }
 
 impl<'a> Effects<'a> {
     fn then(
         mut self,
-        course: &Course,
+        course: &SimulatedRequest,
         edits: impl Iterator<Item = &'a HeaderEdit>,
         rules: Option<&'a HeaderRules>,
     ) -> Self {
-        let facts = Facts::new(&course.trace.request, course.route());
+        let facts = Variables::new(&course.trace.request, course.route());
         let is_fixed = |variable| course.host().is_some_and(|host| is_constant(variable, &host.pattern));
         for HeaderEdit { name, value, append, conditions } in edits {
             let (value, variables) =

@@ -7,7 +7,7 @@ use http::header::HOST;
 use postern_core::request::{NormalPath, Request};
 use postern_core::spec::{Action, Case, Host, HostPattern, ObjectRef, PathMatch, Reason, Route, Rule};
 
-use super::course::Course;
+use super::simulation::SimulatedRequest;
 use crate::explain::unmet;
 use crate::explain::words::{self, name};
 
@@ -35,12 +35,12 @@ pub struct Winner<'a> {
 }
 
 impl<'a> Kinship<'a> {
-    pub fn of(old: &Course<'a>, new: &Course<'a>) -> Self {
+    pub fn of(old: &SimulatedRequest<'a>, new: &SimulatedRequest<'a>) -> Self {
         if let Some(cause) = hang_up(old, new).or_else(|| other_host(old, new)) {
             return Self::OtherHost(cause);
         }
         let (before, after) = (Winner::of(old, new, true), Winner::of(new, old, false));
-        let meets = |winner: &Option<Winner>, other: &Course| {
+        let meets = |winner: &Option<Winner>, other: &SimulatedRequest| {
             let twin = winner.as_ref().and_then(|winner| winner.twin);
             twin.zip(other.route()).is_some_and(|(twin, route)| twin.origin == route.origin)
         };
@@ -51,7 +51,7 @@ impl<'a> Kinship<'a> {
     }
 
     /// `None` when it is the same rule.
-    pub fn cause(&self, course: &Course) -> Option<String> {
+    pub fn cause(&self, course: &SimulatedRequest) -> Option<String> {
         let (old, new) = match self {
             Self::Same => return None,
             Self::OtherHost(cause) => return Some(cause.clone()),
@@ -104,7 +104,7 @@ fn conditions(route: &Route) -> Option<String> {
     (!all.is_empty()).then(|| all.join(" and "))
 }
 
-fn hang_up(old: &Course, new: &Course) -> Option<String> {
+fn hang_up(old: &SimulatedRequest, new: &SimulatedRequest) -> Option<String> {
     match (&old.trace.hang_up, &new.trace.hang_up) {
         (None, Some(why)) => Some(format!("on the new side, {why}")),
         (Some(why), None) => Some(format!("on the old side, {why}")),
@@ -119,7 +119,7 @@ fn asks_otherwise(route: &Route, other: &Route) -> bool {
 }
 
 impl<'a> Winner<'a> {
-    fn of(own: &Course<'a>, other: &Course<'a>, is_old: bool) -> Option<Self> {
+    fn of(own: &SimulatedRequest<'a>, other: &SimulatedRequest<'a>, is_old: bool) -> Option<Self> {
         let route = own.route().filter(|route| !is_fallback(route))?;
         let others = other.host().map_or(&[][..], |host| &host.routes).iter().map(|route| &**route);
         // One that has its like on this side is that rule, and not this one changed.
@@ -229,10 +229,10 @@ fn likeness(route: &Route, other: &Route) -> Option<impl Ord + use<>> {
     })
 }
 
-fn other_host(old: &Course, new: &Course) -> Option<String> {
+fn other_host(old: &SimulatedRequest, new: &SimulatedRequest) -> Option<String> {
     let [before, after] =
         [old, new].map(|course| course.host().filter(|host| host.pattern != HostPattern::Any));
-    let only_on = |host: &Host, own: &Course, other: &Course, is_old| {
+    let only_on = |host: &Host, own: &SimulatedRequest, other: &SimulatedRequest, is_old| {
         let subject = format!("the host {}", host.pattern);
         match own.route().or(host.routes.first().map(|route| &**route)) {
             Some(route) => {
@@ -242,7 +242,7 @@ fn other_host(old: &Course, new: &Course) -> Option<String> {
             None => format!("{subject} {}", if is_old { "is gone" } else { "is new" }),
         }
     };
-    let depth = |host: &Host, other: &Course| {
+    let depth = |host: &Host, other: &SimulatedRequest| {
         let HostPattern::Suffix(parent) = &host.pattern else { return None };
         let narrow = HostPattern::OneLabel(parent.clone());
         other.table.hosts().any(|host| host.pattern == narrow).then(|| format!("the wildcard {narrow}"))
@@ -280,7 +280,7 @@ fn other_host(old: &Course, new: &Course) -> Option<String> {
 }
 
 /// Why `subject`, which `object` declares, is missing on the `other` side.
-fn absence(subject: String, object: &ObjectRef, other: &Course, is_old: bool) -> String {
+fn absence(subject: String, object: &ObjectRef, other: &SimulatedRequest, is_old: bool) -> String {
     let (state, side) = if is_old { ("is gone", "new") } else { ("is new", "old") };
     let faults = [
         Code::InvalidPath,

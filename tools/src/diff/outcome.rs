@@ -3,17 +3,17 @@
 
 use compiler::Code;
 use postern_core::spec::{
-    AfterRewrite, Balance, PathRewrite, Reason, Rewrite, Route, Rule, Step, Target, Variable,
+    AfterRewrite, Balance, PathRewrite, Reason, Rewrite, Route, Rule, Step, Variable, WeightedBackend,
 };
 
 use super::across;
-use super::course::Course;
 use super::headers::how;
 use super::matching::{rule, slash_redirect};
+use super::simulation::SimulatedRequest;
 use crate::explain::words::{self, name};
 
 /// The rule that the request took, preferably as the old side calls it.
-pub fn subject(old: &Course, new: &Course) -> String {
+pub fn subject(old: &SimulatedRequest, new: &SimulatedRequest) -> String {
     match (old.route().or(new.route()), old.host().or(new.host())) {
         (Some(route), _) => rule(route),
         (None, Some(host)) => format!("the host {}", host.pattern),
@@ -22,8 +22,8 @@ pub fn subject(old: &Course, new: &Course) -> String {
 }
 
 /// The objects that give the request its policies.
-pub fn owners(old: &Course, new: &Course) -> String {
-    let owner = |course: &Course| {
+pub fn owners(old: &SimulatedRequest, new: &SimulatedRequest) -> String {
+    let owner = |course: &SimulatedRequest| {
         let object = course.route().map(|route| &route.origin.object);
         object.filter(|object| !object.namespace.is_empty()).map(name)
     };
@@ -34,7 +34,7 @@ pub fn owners(old: &Course, new: &Course) -> String {
     }
 }
 
-pub fn backend(old: &Course, new: &Course) -> String {
+pub fn backend(old: &SimulatedRequest, new: &SimulatedRequest) -> String {
     if let Some(cause) = fallback(old, new) {
         return cause;
     }
@@ -45,7 +45,7 @@ pub fn backend(old: &Course, new: &Course) -> String {
     format!("{} went to {}, and {heir}{now} {}", subject(old, new), old.backend_names(), new.backend_names())
 }
 
-pub fn target(old: &Course, new: &Course) -> String {
+pub fn target(old: &SimulatedRequest, new: &SimulatedRequest) -> String {
     let (before, after) = (rewriting(old), rewriting(new));
     if before != after {
         return format!("{} had {before}, and now has {after}", subject(old, new));
@@ -63,13 +63,14 @@ pub fn target(old: &Course, new: &Course) -> String {
 }
 
 /// When the redirect to HTTPS is itself what changed.
-pub fn https_redirect(old: &Course, new: &Course) -> Option<String> {
-    let redirects = Course::is_sent_to_https;
-    let is_default = |course: &Course, other: &Course| {
+pub fn https_redirect(old: &SimulatedRequest, new: &SimulatedRequest) -> Option<String> {
+    let redirects = SimulatedRequest::is_sent_to_https;
+    let is_default = |course: &SimulatedRequest, other: &SimulatedRequest| {
         let asks = |route| course.table.annotation(route, &["ssl-redirect", "force-ssl-redirect"]).is_some();
         course.is_nginx() && !course.route().is_some_and(asks) && !other.is_nginx()
     };
-    let trims = |course: &Course| course.policies().https_redirect.as_ref().is_some_and(|it| it.trim_slash);
+    let trims =
+        |course: &SimulatedRequest| course.policies().https_redirect.as_ref().is_some_and(|it| it.trim_slash);
     let cause = match (old.https_redirect(), new.https_redirect()) {
         _ if !redirects(old) && !redirects(new) => return None,
         (Some(_), None) if is_default(old, new) => {
@@ -98,7 +99,7 @@ pub fn https_redirect(old: &Course, new: &Course) -> Option<String> {
 }
 
 /// When a Gateway API rule without backends takes the request, whichever rule had it before.
-pub fn refusal(new: &Course) -> Option<String> {
+pub fn refusal(new: &SimulatedRequest) -> Option<String> {
     match (new.reason()?, new.route()) {
         (Reason::InvalidBackend, Some(route)) if route.targets().is_empty() => {
             Some(format!("{} has no backends, so it refuses what it matches", rule(route)))
@@ -110,7 +111,7 @@ pub fn refusal(new: &Course) -> Option<String> {
     }
 }
 
-pub fn hsts(old: &Course, new: &Course) -> String {
+pub fn hsts(old: &SimulatedRequest, new: &SimulatedRequest) -> String {
     match (old.policies().hsts.is_some(), old.is_nginx(), new.is_nginx()) {
         (true, true, false) if new.is_gateway() => {
             "ingress-nginx sent HSTS by default; in Gateway API only a rule's ResponseHeaderModifier does"
@@ -129,7 +130,7 @@ pub fn hsts(old: &Course, new: &Course) -> String {
 }
 
 /// When at least one side answers by itself.
-pub fn reply(old: &Course, new: &Course) -> String {
+pub fn response(old: &SimulatedRequest, new: &SimulatedRequest) -> String {
     if let Some(cause) = old.route().into_iter().chain(new.route()).find_map(slash_redirect) {
         return cause;
     }
@@ -140,9 +141,10 @@ pub fn reply(old: &Course, new: &Course) -> String {
 }
 
 /// What differs in how the same backends are used. Each is a clause.
-pub fn delivery(old: &Course, new: &Course) -> Vec<String> {
+pub fn delivery(old: &SimulatedRequest, new: &SimulatedRequest) -> Vec<String> {
     let mut clauses = Vec::new();
-    let protocol = |course: &Course| match course.route().and_then(|route| route.targets().first()) {
+    let protocol = |course: &SimulatedRequest| match course.route().and_then(|route| route.targets().first())
+    {
         Some(target) if !course.trace.passes_through => words::protocol(target),
         _ => words::PASSTHROUGH.to_owned(),
     };
@@ -190,14 +192,14 @@ pub fn delivery(old: &Course, new: &Course) -> Vec<String> {
     clauses
 }
 
-fn affinity(targets: &[Target]) -> Option<&Balance> {
+fn affinity(targets: &[WeightedBackend]) -> Option<&Balance> {
     let balance = targets.first().map(|target| &target.balance);
     balance.filter(|balance| matches!(balance, Balance::Cookie(_) | Balance::Hash { .. }))
 }
 
 /// When no declared path matches on either side.
-fn fallback(old: &Course, new: &Course) -> Option<String> {
-    let name = |course: &Course| match course.route() {
+fn fallback(old: &SimulatedRequest, new: &SimulatedRequest) -> Option<String> {
+    let name = |course: &SimulatedRequest| match course.route() {
         Some(route) if matches!(route.origin.rule, Rule::DefaultBackend | Rule::Implied) => Some(rule(route)),
         None if course.reason() == Some(Reason::NoRoute) => Some("a 404".to_owned()),
         _ => None,
@@ -206,9 +208,9 @@ fn fallback(old: &Course, new: &Course) -> Option<String> {
     (before != after).then(|| format!("what no path matches fell to {before}, and now falls to {after}"))
 }
 
-fn answer(course: &Course) -> String {
-    let Some(reply) = &course.trace.reply else { return format!("from {}", course.backend_names()) };
-    let (status, route) = (reply.status.as_str(), course.route());
+fn answer(course: &SimulatedRequest) -> String {
+    let Some(response) = &course.trace.response else { return format!("from {}", course.backend_names()) };
+    let (status, route) = (response.status.as_str(), course.route());
     let declared = || course.host()?.routes.first().map(|route| &**route);
     let fault = route
         .or_else(declared)
@@ -218,7 +220,7 @@ fn answer(course: &Course) -> String {
         Step::Rewrite(rewrite) if matches!(rewrite.then, AfterRewrite::Redirect(_)) => Some(&rewrite.path),
         _ => None,
     });
-    match (reply.reason, fault, location) {
+    match (response.reason, fault, location) {
         (Reason::Redirect, ..) if let Some(redirect) = &course.policies().redirect => {
             format!("a {}", words::redirect(redirect))
         }
@@ -228,7 +230,7 @@ fn answer(course: &Course) -> String {
     }
 }
 
-fn rewriting(course: &Course) -> String {
+fn rewriting(course: &SimulatedRequest) -> String {
     if let Some(rewrite) = course.route().and_then(path_rewrite) {
         let is_missing = |it: &Variable| matches!(it, Variable::Capture(group) if usize::from(*group) > rewrite.pattern.groups());
         let remark = match rewrite.path.variables().find(|variable| is_missing(variable)) {

@@ -7,9 +7,9 @@ use postern_core::spec::Reason;
 
 use super::Table;
 use super::answers::{Answer, Answers};
-use super::course::{Course, query};
 use super::headers::how;
 use super::report::{Change, Kind, Report, View, counted};
+use super::simulation::{SimulatedRequest, query};
 use crate::explain::words;
 use crate::requests::{Request, Requests};
 
@@ -82,12 +82,12 @@ fn common_headers<'a>(old: Seen<'a>, new: Seen<'a>, notes: &mut Vec<String>) -> 
 /// What a table would answer a stranger, where no backend has a say in that.
 fn predict(view: View, request: &Request) -> Option<Answer> {
     let View::Table(table) = view else { return None };
-    let course = Course::new(table, &query(request));
+    let course = SimulatedRequest::new(table, &query(request));
     // An address list comes before a password, and may or may not admit whoever runs this.
     let is_certain =
         |reason: &Reason| *reason == Reason::AddressDenied || course.policies().addresses.is_empty();
     let refusal = course.trace.refusal.filter(is_certain).map(|reason| (reason.status(), None));
-    let (status, location) = course.reply().or(refusal)?;
+    let (status, location) = course.response().or(refusal)?;
     let location = location.map(|location| words::bytes(location.as_bytes()));
     Some(Answer { status: Some(status.as_u16()), location, ..Answer::default() })
 }
@@ -98,7 +98,7 @@ fn opened(old: &Answer, new: View, request: &Request) -> Option<Change> {
     let cause = format!(
         "the answer was {status} and the new route has no access rule; check that its backend refuses"
     );
-    let is_open = !Course::new(table, &query(request)).policies().restricts_access();
+    let is_open = !SimulatedRequest::new(table, &query(request)).policies().restricts_access();
     is_open.then(|| Change::new(Kind::LostProtection, cause))
 }
 
@@ -130,7 +130,7 @@ fn changes(request: &Request, old: &Answer, new: &Answer, headers: &[&String]) -
         (from != to).then(|| Change::new(Kind::Redirect, format!("the {was} has another path or query")));
     let header = |name: &&String| {
         let (before, after) = (old.headers.get(*name), new.headers.get(*name));
-        let cause = || format!("the reply header {name} {}", how(before.is_some(), after.is_some()));
+        let cause = || format!("the response header {name} {}", how(before.is_some(), after.is_some()));
         (before != after).then(|| Change::new(Kind::Headers, cause()))
     };
     location.into_iter().chain(headers.iter().filter_map(header)).collect()

@@ -9,7 +9,7 @@ use postern_core::spec::{Host, HostPattern, PathMatch, Route, Rule, ValueMatch};
 use regex_syntax::hir::{Class, Hir, HirKind};
 
 use super::{Table, across};
-use crate::explain::doors::is_shared;
+use crate::explain::binds::is_shared;
 use crate::explain::words;
 use crate::requests::{Request, Requests, Scheme};
 

@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 
 use super::Table;
 use super::answers::Answer;
-use super::course::{Course, query};
+use super::simulation::{SimulatedRequest, query};
 use crate::explain::Explanation;
 use crate::explain::words::HIDDEN;
 use crate::requests::{Request, Requests, Unreadable};
@@ -58,7 +58,7 @@ pub struct Change {
 pub enum Kind {
     LostProtection,
     Backend,
-    Target,
+    WeightedBackend,
     Redirect,
     Status,
     Access,
@@ -125,7 +125,7 @@ impl View<'_> {
     pub fn summary(self, request: &Request) -> (String, Option<String>) {
         match self {
             Self::Table(table) => {
-                let course = Course::new(table, &query(request));
+                let course = SimulatedRequest::new(table, &query(request));
                 let place = course.route().and_then(|route| route.origin.place.as_ref());
                 (course.to_string(), place.map(ToString::to_string))
             }

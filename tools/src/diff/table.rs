@@ -6,10 +6,10 @@ use compiler::annotations::NGINX;
 use compiler::objects::Ingress;
 use compiler::{Code, Diagnostic, Loaded, NamespacedName, Severity, Store};
 use foldhash::HashMap;
-use postern_core::request::Edge;
+use postern_core::request::ForwardingConfig;
 use postern_core::spec::{BackendId, Host, ObjectRef, PathMatch, Policies, Route, ServicePort};
 
-use super::course::query;
+use super::simulation::query;
 use crate::explain::Model;
 use crate::requests::{Request, Scheme};
 
@@ -23,7 +23,7 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(Loaded { store, compiled }: Loaded, edge: Edge) -> Self {
+    pub fn new(Loaded { store, compiled }: Loaded, edge: ForwardingConfig) -> Self {
         Self {
             model: Model::new(compiled.spec, edge),
             no_policies: Policies::default(),

@@ -2,11 +2,13 @@
 
 use http::header::LOCATION;
 use http::{HeaderMap, HeaderName, StatusCode};
-use postern_core::policy::{self, Author, Facts, OwnReply};
+use postern_core::policy::{self, Author, LocalResponse, Variables};
 use postern_core::request::names::X_REQUEST_ID;
 use postern_core::request::{HostName, NormalPath};
-use postern_core::routing::{Greeter, Site};
-use postern_core::spec::{HeaderEdit, HeaderRules, HostTls, Piece, Policies, Security, Target, Transport};
+use postern_core::routing::{SniMatch, VirtualHost};
+use postern_core::spec::{
+    HeaderEdit, HeaderRules, HostTls, Piece, Policies, Security, Transport, WeightedBackend,
+};
 use serde::{Deserialize, Serialize};
 
 use super::near_misses::{self, NearMiss};
@@ -41,8 +43,9 @@ pub struct Explanation {
     pub policies: Vec<Policy>,
     /// As the backend gets them.
     pub request_headers: Vec<Header>,
-    /// Those that we add to the reply.
-    pub reply_headers: Vec<Header>,
+    /// Those that we add to the response.
+    #[serde(rename = "reply_headers")]
+    pub response_headers: Vec<Header>,
     pub near_misses: Vec<NearMiss>,
     /// What the reader should know about the source, such as an Ingress of another class for this host.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -64,12 +67,12 @@ pub enum Outcome {
 impl Model {
     pub fn explain(&self, query: &Query) -> Explanation {
         let trace = self.trace(query);
-        let (host, door) =
-            (HostName::parse(query.host.clone()).unwrap_or_default(), trace.request.peer.door());
+        let (host, bind) =
+            (HostName::parse(query.host.clone()).unwrap_or_default(), trace.request.peer.bind());
         let name = host.name();
         let mut found = Explanation {
             request: query.to_string(),
-            listener: (self.atlas.socket(door).zip(trace.branch))
+            listener: (self.route_table.socket(bind).zip(trace.branch))
                 .map(|(socket, branch)| ListenerView::of(socket, &branch.listener)),
             host: trace.site.map(|site| host_view(site, &trace, name)),
             rule: trace.route.map(|route| RuleView::of(route, self.secrecy)),
@@ -83,7 +86,7 @@ impl Model {
                 ..found
             };
         }
-        found.notes.extend(self.doubts(query, name, door));
+        found.notes.extend(self.doubts(query, name, bind));
         if trace.branch.is_some_and(|branch| branch.listener.security == Security::Closed) {
             found.notes.push("the listener cannot be served, and keeps its name from the others".to_owned());
         }
@@ -111,12 +114,12 @@ impl Model {
         let target = trace.steered.or_else(usable).unwrap_or(0);
         found.backends = self.backend_views(&trace);
 
-        let own = trace.reply.take().or_else(|| self.forward(&mut trace, target, found).err());
+        let own = trace.response.take().or_else(|| self.forward(&mut trace, target, found).err());
         let mut headers: HeaderMap = own.iter().flat_map(|own| own.headers.clone()).collect();
-        let facts = Facts { target, ..Facts::new(&trace.request, route) };
+        let facts = Variables { target, ..Variables::new(&trace.request, route) };
         let (author, status) =
             own.as_ref().map_or((Author::Backend, StatusCode::OK), |own| (Author::Proxy, own.status));
-        let own = policy::finish_reply(policies, &facts, author, status, &mut headers)
+        let own = policy::finish_response(policies, &facts, author, status, &mut headers)
             .map_or_else(|reason| Some(reason.into()), |()| own);
         found.location = headers
             .remove(LOCATION)
@@ -127,7 +130,7 @@ impl Model {
             policies.and_then(|it| it.response_headers.as_ref()),
             route.and_then(|route| route.filters_of(target)?.response_headers.as_ref()),
         ];
-        found.reply_headers = self.shown(&headers, policies.map_or(&[], |it| &it.reply_edits), rules);
+        found.response_headers = self.shown(&headers, policies.map_or(&[], |it| &it.response_edits), rules);
         found.outcome = match (&own, &found.location) {
             (None, _) => Outcome::Forward,
             (Some(_), Some(_)) => Outcome::Redirect,
@@ -138,7 +141,12 @@ impl Model {
     }
 
     /// `target` is the position of the backend whose headers are shown.
-    fn forward(&self, trace: &mut Trace<'_>, target: usize, found: &mut Explanation) -> Result<(), OwnReply> {
+    fn forward(
+        &self,
+        trace: &mut Trace<'_>,
+        target: usize,
+        found: &mut Explanation,
+    ) -> Result<(), LocalResponse> {
         let Some(route) = trace.route else { return Ok(()) };
         found.target = Some(words::bytes(trace.request.current_target().as_bytes()));
         let sent_id = trace.request.headers.get(X_REQUEST_ID).cloned();
@@ -166,10 +174,10 @@ impl Model {
     fn backend_views(&self, trace: &Trace<'_>) -> Vec<BackendView> {
         let Some(route) = trace.route else { return Vec::new() };
         let view = |target| BackendView::of(target, Some(route), &self.spec);
-        let refusal = route.targets().first().and_then(Target::refusal);
-        match (trace.steered, &trace.reply) {
+        let refusal = route.targets().first().and_then(WeightedBackend::refusal);
+        match (trace.steered, &trace.response) {
             (Some(position), _) => vec![BackendView { weight: 1, ..view(&route.targets()[position]) }],
-            (None, Some(reply)) if Some(reply.reason) != refusal => Vec::new(),
+            (None, Some(response)) if Some(response.reason) != refusal => Vec::new(),
             (None, _) => route.targets().iter().map(view).collect(),
         }
     }
@@ -178,7 +186,7 @@ impl Model {
         let mut views = self.backend_views(trace);
         if let Some(HostTls::Passthrough(backend)) = trace.site.and_then(|site| site.host.tls.as_deref()) {
             views.push(BackendView::of(
-                &Target::new(backend.clone(), Transport::default()),
+                &WeightedBackend::new(backend.clone(), Transport::default()),
                 None,
                 &self.spec,
             ));
@@ -187,7 +195,7 @@ impl Model {
     }
 
     fn certificate_view(&self, trace: &Trace<'_>, name: &str) -> CertificateView {
-        if let Some(Greeter::Gateway(branch)) = self.greeter(trace.request.peer.door(), name) {
+        if let Some(SniMatch::Gateway(branch)) = self.sni_match(trace.request.peer.bind(), name) {
             let best = branch.listener.certificates().iter().min_by_key(|it| !it.certificate.covers(name));
             return CertificateView::of(best, false, name);
         }
@@ -223,7 +231,7 @@ impl Model {
     }
 }
 
-fn host_view(site: &Site, trace: &Trace<'_>, name: &str) -> HostView {
+fn host_view(site: &VirtualHost, trace: &Trace<'_>, name: &str) -> HostView {
     let pattern = &site.host.pattern;
     let why = match trace.branch {
         None => words::host_choice(pattern).to_owned(),

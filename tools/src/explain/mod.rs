@@ -1,12 +1,12 @@
 //! Where one request goes, and why. Nothing is sent.
 
-pub mod doors;
+pub mod binds;
+mod competitors;
 mod explanation;
 mod model;
 pub mod near_misses;
 pub mod policies;
 mod query;
-mod rivals;
 mod text;
 mod views;
 pub mod words;
@@ -14,13 +14,13 @@ pub mod words;
 use std::net::IpAddr;
 
 use clap::Args;
+pub use competitors::unmet;
 use compiler::{NamespacedName, Options, Store};
 pub use explanation::{Explanation, Outcome};
 use http::Method;
 pub use model::{Model, Trace};
 use postern_core::request::HostName;
 pub use query::Query;
-pub use rivals::unmet;
 pub use text::render;
 pub use views::{Header, ListenerView, RuleView};
 
@@ -95,12 +95,12 @@ impl Question {
 
     pub fn answer(&self, mut model: Model) -> Result<Explanation, String> {
         model.gateway = self.gateway()?;
-        doors::check_gateway(&model.spec, model.gateway.as_ref())?;
+        binds::check_gateway(&model.spec, model.gateway.as_ref())?;
         Ok(model.explain(&self.query()?))
     }
 
     pub fn gateway(&self) -> Result<Option<NamespacedName>, String> {
-        self.gateway.as_deref().map(doors::parse_gateway).transpose()
+        self.gateway.as_deref().map(binds::parse_gateway).transpose()
     }
 
     pub fn query(&self) -> Result<Query, String> {

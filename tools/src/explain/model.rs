@@ -6,14 +6,14 @@ use std::sync::{Arc, OnceLock};
 
 use compiler::NamespacedName;
 use http::header::{AUTHORIZATION, HOST};
-use postern_core::policy::{self, OwnReply};
+use postern_core::policy::{self, LocalResponse};
 use postern_core::request::{
-    ClientCertificate, Edge, HostName, OwnPort, Peer, Request, RequestTarget, TlsSession,
+    ClientCertificate, ForwardingConfig, HostName, OwnPort, Peer, Request, RequestTarget, TlsSession,
 };
-use postern_core::routing::{Atlas, Branch, Greeter, HostMap, Site};
+use postern_core::routing::{HostMap, ListenerRouter, RouteTable, SniMatch, VirtualHost};
 use postern_core::spec::{
-    Action, ClientAuth, Door, HostTls, Reason, Route, Satisfy, Security, ServedCertificate, Spec, Target,
-    Verdict,
+    Action, BindId, ClientAuth, HostTls, Reason, Route, Satisfy, Security, ServedCertificate, Spec, Verdict,
+    WeightedBackend,
 };
 
 use super::Query;
@@ -24,13 +24,13 @@ pub const SOME_CLIENT: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
 
 pub struct Model {
     pub spec: Spec,
-    pub edge: Edge,
+    pub edge: ForwardingConfig,
     /// The Gateway at whose address requests arrive. Without it, or if it is not here, each goes where its host is.
     pub gateway: Option<NamespacedName>,
     /// Those that only a listener can answer on, since another table has one there.
     pub known_ports: BTreeSet<u16>,
     pub(super) secrecy: Secrecy,
-    pub(super) atlas: Atlas,
+    pub(super) route_table: RouteTable,
     certificates: OnceLock<HostMap<ServedCertificate>>,
 }
 
@@ -38,17 +38,17 @@ pub struct Model {
 pub struct Trace<'a> {
     /// With any rewrites.
     pub request: Request,
-    /// Why there is no connection to send it on. `reply` then says only that it has no route.
+    /// Why there is no connection to send it on. `response` then says only that it has no route.
     pub hang_up: Option<String>,
     /// The Gateway's listener that has the request, unless Ingress does.
-    pub branch: Option<&'a Branch>,
+    pub branch: Option<&'a ListenerRouter>,
     /// The connection goes to a backend as it is, and never becomes HTTP.
     pub passes_through: bool,
-    pub site: Option<&'a Site>,
+    pub site: Option<&'a VirtualHost>,
     /// The last one that it reached.
     pub route: Option<&'a Arc<Route>>,
-    /// Our own reply, from before the route's address list and authentication, or from its action.
-    pub reply: Option<OwnReply>,
+    /// Our own response, from before the route's address list and authentication, or from its action.
+    pub response: Option<LocalResponse>,
     /// What those are certain to answer, whatever happens at run time.
     pub refusal: Option<Reason>,
     /// The target that a header or cookie picks. Otherwise the weights decide.
@@ -63,9 +63,9 @@ impl<'a> Trace<'a> {
 }
 
 impl Model {
-    pub fn new(spec: Spec, edge: Edge) -> Self {
+    pub fn new(spec: Spec, edge: ForwardingConfig) -> Self {
         Self {
-            atlas: Atlas::new(&spec),
+            route_table: RouteTable::new(&spec),
             spec,
             edge,
             gateway: None,
@@ -82,44 +82,44 @@ impl Model {
 
     pub fn trace(&self, query: &Query) -> Trace<'_> {
         let host = HostName::parse(query.host.clone()).unwrap_or_default();
-        let door = self.door(query, host.name());
-        let open = door.as_ref().ok().copied();
-        let greeter = open.filter(|_| query.is_https).and_then(|door| self.greeter(door, host.name()));
-        let session = query.is_https.then(|| session(query, host.name(), greeter.as_ref()));
+        let bind = self.bind(query, host.name());
+        let open = bind.as_ref().ok().copied();
+        let sni_match = open.filter(|_| query.is_https).and_then(|bind| self.sni_match(bind, host.name()));
+        let session = query.is_https.then(|| session(query, host.name(), sni_match.as_ref()));
         let mut trace = Trace {
             request: self.request(query, open, session),
-            hang_up: door.err(),
+            hang_up: bind.err(),
             branch: None,
             passes_through: false,
             site: None,
             route: None,
-            reply: None,
+            response: None,
             refusal: None,
             steered: None,
         };
-        match greeter {
-            Some(Greeter::Nobody) => {
+        match sni_match {
+            Some(SniMatch::Nobody) => {
                 trace.hang_up = Some(format!("no listener on the port {} has this host name", query.port));
             }
-            Some(Greeter::Gateway(branch)) if branch.listener.security == Security::Passthrough => {
+            Some(SniMatch::Gateway(branch)) if branch.listener.security == Security::Passthrough => {
                 pass_through(branch, host.name(), &mut trace);
             }
-            Some(Greeter::Gateway(branch)) if branch.listener.security == Security::Closed => {
+            Some(SniMatch::Gateway(branch)) if branch.listener.security == Security::Closed => {
                 let name = &branch.listener.name;
                 trace.hang_up =
                     Some(format!("the listener `{name}` has this host name, and cannot be served"));
             }
             _ if trace.hang_up.is_some() => {}
-            _ => trace.reply = self.follow(query, &mut trace).err(),
+            _ => trace.response = self.follow(query, &mut trace).err(),
         }
         if trace.hang_up.is_some() {
-            trace.reply = Some(Reason::NoRoute.into());
+            trace.response = Some(Reason::NoRoute.into());
         }
         trace
     }
 
-    pub(super) fn greeter(&self, door: Door, name: &str) -> Option<Greeter<'_, ()>> {
-        self.atlas.greeter(door, name, self.ingress_certificate(name).is_some()).ok()
+    pub(super) fn sni_match(&self, bind: BindId, name: &str) -> Option<SniMatch<'_, ()>> {
+        self.route_table.sni_match(bind, name, self.ingress_certificate(name).is_some()).ok()
     }
 
     pub(super) fn ingress_certificate(&self, name: &str) -> Option<&ServedCertificate> {
@@ -129,11 +129,11 @@ impl Model {
             .find_certificate(name, &self.spec.listener.default_certificate_hosts)
     }
 
-    fn follow<'a>(&'a self, query: &Query, trace: &mut Trace<'a>) -> Result<(), OwnReply> {
+    fn follow<'a>(&'a self, query: &Query, trace: &mut Trace<'a>) -> Result<(), LocalResponse> {
         trace.request.check()?;
-        trace.site = self.atlas.site(&trace.request)?.map(|site| &**site);
+        trace.site = self.route_table.site(&trace.request)?.map(|site| &**site);
         let name = trace.request.host.name();
-        trace.branch = self.atlas.branch(trace.request.peer.door(), name).filter(|branch| {
+        trace.branch = self.route_table.branch(trace.request.peer.bind(), name).filter(|branch| {
             trace.site.is_none_or(|site| branch.sites(name).any(|own| std::ptr::eq(&**own, site)))
         });
         let site = trace.site.ok_or(Reason::NoRoute)?;
@@ -154,7 +154,7 @@ impl Model {
         Ok(())
     }
 
-    fn request(&self, query: &Query, door: Option<Door>, tls: Option<TlsSession>) -> Request {
+    fn request(&self, query: &Query, bind: Option<BindId>, tls: Option<TlsSession>) -> Request {
         let mut head = http::Request::new(()).into_parts().0;
         head.method = query.method.clone();
         head.headers.insert(HOST, query.host.clone());
@@ -162,7 +162,7 @@ impl Model {
             head.headers.append(name, value.clone());
         }
         let mut peer = Peer { tls, ..Peer::new(query.client.unwrap_or(SOME_CLIENT), query.is_https) };
-        if let Some(Door::Port(listening)) = door {
+        if let Some(BindId::Port(listening)) = bind {
             peer.own_port = Some(OwnPort { listening, public: query.port });
         }
         let mut request = Request::new(head, peer.into(), &self.edge, &self.spec.settings);
@@ -172,13 +172,13 @@ impl Model {
 }
 
 /// A handshake for the request's own host.
-fn session(query: &Query, name: &str, greeter: Option<&Greeter<()>>) -> TlsSession {
-    let client_auth = match greeter {
-        Some(Greeter::Ingress(Some(site))) => match site.host.tls.as_deref() {
+fn session(query: &Query, name: &str, sni_match: Option<&SniMatch<()>>) -> TlsSession {
+    let client_auth = match sni_match {
+        Some(SniMatch::Ingress(Some(site))) => match site.host.tls.as_deref() {
             Some(HostTls::Terminate(settings)) => settings.client_auth.clone(),
             _ => None,
         },
-        Some(Greeter::Gateway(branch)) => branch.listener.client_auth().cloned(),
+        Some(SniMatch::Gateway(branch)) => branch.listener.client_auth().cloned(),
         _ => None,
     };
     let subject = query.client_subject.clone().unwrap_or_default();
@@ -192,7 +192,7 @@ fn session(query: &Query, name: &str, greeter: Option<&Greeter<()>>) -> TlsSessi
     }
 }
 
-fn pass_through<'a>(branch: &'a Branch, name: &str, trace: &mut Trace<'a>) {
+fn pass_through<'a>(branch: &'a ListenerRouter, name: &str, trace: &mut Trace<'a>) {
     (trace.branch, trace.passes_through) = (Some(branch), true);
     (trace.site, trace.route) = branch.passthrough(name).map(|(site, route)| (&**site, route)).unzip();
     trace.hang_up = match trace.route {
@@ -206,7 +206,7 @@ fn own_answer(route: &Route) -> Option<Reason> {
     match &route.action {
         Action::Respond(reason) => Some(*reason),
         Action::Forward(targets) => {
-            targets.iter().map(Target::refusal).reduce(|first, next| next.and(first))?
+            targets.iter().map(WeightedBackend::refusal).reduce(|first, next| next.and(first))?
         }
     }
 }

@@ -1,13 +1,13 @@
 //! The rules that a reader might have expected to win, and why each did not.
 
 use postern_core::request::Request;
-use postern_core::routing::Site;
-use postern_core::spec::{Anchor, Case, Door, Host, HostPattern, PathMatch, Pattern, Route, Rule};
+use postern_core::routing::VirtualHost;
+use postern_core::spec::{Anchor, BindId, Case, Host, HostPattern, PathMatch, Pattern, Route, Rule};
 use serde::{Deserialize, Serialize};
 
 use super::views::RuleView;
 use super::words::bytes;
-use super::{Model, Trace, rivals};
+use super::{Model, Trace, competitors};
 
 const MAX_SHOWN: usize = 8;
 
@@ -33,7 +33,7 @@ pub fn find(model: &Model, trace: &Trace<'_>, path: &[u8]) -> Vec<NearMiss> {
     let tried = tried(trace);
     for site in &tried {
         for route in site.routes().iter().map(|route| &**route).filter(is_other) {
-            let (list, why) = match (route.path.matches(path), rivals::unmet(route, request)) {
+            let (list, why) = match (route.path.matches(path), competitors::unmet(route, request)) {
                 (Ok(true), None) => (&mut beaten, trace.route.map(|winner| why_beaten(route, winner, path))),
                 (Ok(true), unmet) => (&mut almost, unmet),
                 (Ok(false), _) => (&mut almost, why_not(route, path)),
@@ -43,7 +43,7 @@ pub fn find(model: &Model, trace: &Trace<'_>, path: &[u8]) -> Vec<NearMiss> {
         }
     }
 
-    let is_shared = !matches!(request.peer.door(), Door::Port(_));
+    let is_shared = !matches!(request.peer.bind(), BindId::Port(_));
     let of_ingress = model
         .spec
         .listener
@@ -51,7 +51,7 @@ pub fn find(model: &Model, trace: &Trace<'_>, path: &[u8]) -> Vec<NearMiss> {
         .iter()
         .filter(|_| is_shared)
         .filter_map(|host| Some((&**host, why_another_host(&host.pattern, name, trace)?)));
-    let others = of_ingress.chain(rivals::hosts(model, trace));
+    let others = of_ingress.chain(competitors::hosts(model, trace));
     let others = others.filter(|(host, _)| tried.iter().all(|site| !std::ptr::eq(&*site.host, *host)));
     let elsewhere = others.filter_map(|(host, why)| {
         let route = host.routes.iter().map(|route| &**route).find(|route| takes(route, path, request));
@@ -71,16 +71,17 @@ pub fn find(model: &Model, trace: &Trace<'_>, path: &[u8]) -> Vec<NearMiss> {
 }
 
 /// The hosts whose routes the request was held against, in order.
-fn tried<'a>(trace: &Trace<'a>) -> Vec<&'a Site> {
+fn tried<'a>(trace: &Trace<'a>) -> Vec<&'a VirtualHost> {
     let Some(branch) = trace.branch else { return Vec::from_iter(trace.site) };
     let mut sites = Vec::from_iter(branch.sites(trace.request.host.name()).map(|site| &**site));
-    let is_winners = |site: &&Site| trace.route.and(trace.site).is_some_and(|won| std::ptr::eq(won, *site));
+    let is_winners =
+        |site: &&VirtualHost| trace.route.and(trace.site).is_some_and(|won| std::ptr::eq(won, *site));
     sites.truncate(sites.iter().position(is_winners).map_or(usize::MAX, |last| last + 1));
     sites
 }
 
 fn takes(route: &Route, path: &[u8], request: &Request) -> bool {
-    route.path.matches(path) == Ok(true) && rivals::unmet(route, request).is_none()
+    route.path.matches(path) == Ok(true) && competitors::unmet(route, request).is_none()
 }
 
 /// Why a route that comes close does not match.
@@ -131,7 +132,7 @@ fn why_no_match(pattern: &Pattern, path: &[u8]) -> Option<String> {
 fn why_beaten(loser: &Route, winner: &Route, path: &[u8]) -> String {
     let (lost, won) = (&loser.origin.declared_path, &winner.origin.declared_path);
     let why = match (&loser.path, &winner.path) {
-        _ if matches!(winner.origin.rule, Rule::Match { .. }) => rivals::precedence(winner, loser),
+        _ if matches!(winner.origin.rule, Rule::Match { .. }) => competitors::precedence(winner, loser),
         _ if winner.path.matches(path) != Ok(true) => {
             return "it matches the path as sent, before a rewrite routed it again".to_owned();
         }
@@ -172,7 +173,7 @@ fn why_another_host(pattern: &HostPattern, name: &str, trace: &Trace<'_>) -> Opt
             }
             _ => passed_over(),
         },
-        HostPattern::Exact(_) => rivals::misspelt(pattern, name),
+        HostPattern::Exact(_) => competitors::misspelt(pattern, name),
         HostPattern::Any => passed_over(),
         _ => None,
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use postern_core::spec::{
     AfterRewrite, AllowedOrigin, Cors, Demand, GatewayListener, HeaderEdit, HeaderRules, Policies, Preflight,
-    Reason, RemoteHost, Retry, Rewrite, Satisfy, Step, Target, Verdict,
+    Reason, RemoteHost, Retry, Rewrite, Satisfy, Step, Verdict, WeightedBackend,
 };
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +33,7 @@ pub fn of_listener(listener: &GatewayListener) -> Vec<Policy> {
 }
 
 /// What happens to one backend's share alone.
-pub fn of_target(target: &Target) -> Vec<Policy> {
+pub fn of_target(target: &WeightedBackend) -> Vec<Policy> {
     let mut all = Lines::default();
     if let Some(filters) = &target.filters {
         all.add("request headers", edits(&[], filters.request_headers.as_ref()));
@@ -230,7 +230,7 @@ fn to_client(policies: &Policies, all: &mut Lines) {
         "HSTS",
         policies.hsts.as_ref().map(|value| format!("`{}` over HTTPS", words::bytes(value.as_bytes()))),
     );
-    all.add("reply headers", edits(&policies.reply_edits, policies.response_headers.as_ref()));
+    all.add("reply headers", edits(&policies.response_edits, policies.response_headers.as_ref()));
     all.add("compression", policies.compression.as_ref().map(|it| format!("gzip at level {}", it.level)));
     all.add("speed limit", policies.throttle.map(|it| format!("{} bytes a second", it.bytes_per_second)));
     all.add("access log", policies.unlogged.then(|| "off".to_owned()));

@@ -57,7 +57,7 @@ pub fn render(found: &Explanation, text: &mut Text) {
         label(text, "It gets").plain(target).end();
         headers(&found.request_headers, "", text);
     }
-    headers(&found.reply_headers, "Reply gains", text);
+    headers(&found.response_headers, "Response gains", text);
     for (position, miss) in found.near_misses.iter().enumerate() {
         let is_elsewhere = found.host.as_ref().is_none_or(|host| host.pattern != miss.host);
         let host = if is_elsewhere { format!(" on {}", miss.host) } else { String::new() };

@@ -4,12 +4,12 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use postern_core::spec::{
     Destination, GatewayListener, Reason, Route, Security, ServedCertificate, ServicePort, Socket, Spec,
-    Target,
+    WeightedBackend,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::doors::is_shared;
+use super::binds::is_shared;
 use super::policies::{self, Policy};
 use super::words::{self, Secrecy};
 
@@ -134,7 +134,7 @@ impl ListenerView {
 }
 
 impl BackendView {
-    pub fn of(target: &Target, route: Option<&Route>, spec: &Spec) -> Self {
+    pub fn of(target: &WeightedBackend, route: Option<&Route>, spec: &Spec) -> Self {
         let (endpoints, unavailable) = match (target.refusal(), spec.backends.get(&target.backend)) {
             (Some(reason), _) | (_, Some(&Destination::Unavailable(reason))) => (Vec::new(), Some(reason)),
             (_, Some(Destination::Endpoints(addresses))) => {

@@ -6,7 +6,7 @@ use compiler::Dialect;
 use compiler::objects::Kind;
 use postern_core::spec::{
     Action, Anchor, Balance, Case, Condition, Forwarding, HostPattern, HttpVersion, ObjectRef, PathMatch,
-    Redirect, Rewrite, Route, Rule, Target, Test, ValueMatch,
+    Redirect, Rewrite, Route, Rule, Test, ValueMatch, WeightedBackend,
 };
 
 pub const HIDDEN: &str = "(hidden)";
@@ -104,7 +104,7 @@ pub fn dialect(route: &Route) -> Option<Dialect> {
 /// Such as `shop/api:80`, or `503 route_closed`.
 pub fn action(route: &Route) -> String {
     let respond = |reason: postern_core::spec::Reason| format!("{} {reason}", reason.status().as_str());
-    let backend = |target: &Target| match target.refusal() {
+    let backend = |target: &WeightedBackend| match target.refusal() {
         Some(reason) => format!("{} for {}", respond(reason), target.backend),
         None => target.backend.to_string(),
     };
@@ -113,7 +113,7 @@ pub fn action(route: &Route) -> String {
         (Some(reason), ..) | (.., &Action::Respond(reason)) => respond(reason),
         (.., Action::Forward(targets)) if targets.len() == 1 => backend(&targets[0]),
         (.., Action::Forward(targets)) => {
-            let share = |target: &Target| format!("{} (weight {})", backend(target), target.weight);
+            let share = |target: &WeightedBackend| format!("{} (weight {})", backend(target), target.weight);
             targets.iter().map(share).collect::<Vec<_>>().join(", ")
         }
     }
@@ -164,7 +164,7 @@ pub fn host_choice(pattern: &HostPattern) -> &'static str {
     }
 }
 
-pub fn protocol(target: &Target) -> String {
+pub fn protocol(target: &WeightedBackend) -> String {
     let version = match target.transport.version {
         HttpVersion::Http1 => "HTTP/1.1",
         HttpVersion::Http10 => "HTTP/1.0",
@@ -177,7 +177,7 @@ pub fn protocol(target: &Target) -> String {
     }
 }
 
-pub fn balance(target: &Target) -> String {
+pub fn balance(target: &WeightedBackend) -> String {
     match &target.balance {
         Balance::Adaptive => "in turn, and a slow one less often".to_owned(),
         Balance::RoundRobin => "in turn".to_owned(),

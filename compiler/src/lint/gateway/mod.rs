@@ -15,15 +15,15 @@ use crate::objects::gateway::{Body, Resource, RouteSpec};
 use crate::{Diagnostic, NamespacedName, Status, Store};
 
 /// The resources that the compiler took for ours.
-pub(super) struct Ours(BTreeMap<(Kind, NamespacedName), Arc<Resource>>);
+pub(super) struct Managed(BTreeMap<(Kind, NamespacedName), Arc<Resource>>);
 
-pub(super) fn analyse(spec: &Spec, ours: &Ours, store: &Store, found: &mut Vec<Diagnostic>) {
+pub(super) fn analyse(spec: &Spec, ours: &Managed, store: &Store, found: &mut Vec<Diagnostic>) {
     ours.routes().for_each(|(resource, route)| habits::analyse(resource, route, found));
     overlaps::analyse(spec, found);
     parents::analyse(ours, store, found);
 }
 
-impl Ours {
+impl Managed {
     pub fn new(statuses: &[Arc<Status>]) -> Self {
         Self(statuses.iter().map(|it| ((it.resource.kind, it.resource.key()), it.resource.clone())).collect())
     }

@@ -1,8 +1,8 @@
 //! Rules and hosts that another takes all the requests of. The router decides who wins.
 
 use foldhash::{HashMap, HashSet};
-use postern_core::routing::{Atlas, Branch, Greeter, Site};
-use postern_core::spec::{Door, HostPattern, PathMatch, Predicates, Route, Spec};
+use postern_core::routing::{ListenerRouter, RouteTable, SniMatch, VirtualHost};
+use postern_core::spec::{BindId, HostPattern, PathMatch, Predicates, Route, Spec};
 
 use crate::diagnostic::quoted;
 use crate::lint::blame;
@@ -15,9 +15,9 @@ pub(super) fn analyse(spec: &Spec, found: &mut Vec<Diagnostic>) {
     if spec.sockets.is_empty() {
         return;
     }
-    let atlas = Atlas::new(spec);
+    let route_table = RouteTable::new(spec);
     let mut told = HashSet::default();
-    for (socket, branch) in atlas.listeners() {
+    for (socket, branch) in route_table.listeners() {
         let mut sites = Vec::from_iter(branch.router.sites());
         sites.sort_by_key(|site| &site.host.pattern);
         for site in sites {
@@ -26,15 +26,15 @@ pub(super) fn analyse(spec: &Spec, found: &mut Vec<Diagnostic>) {
             for (route, senior) in lost.filter(|(it, _)| told.insert((&it.origin.object, it.origin.rule))) {
                 found.push(blame(&route.origin, shadowed(route, senior, site, branch)));
             }
-            if !matches!(socket.door, Door::Port(_)) {
-                against_ingress(&atlas, socket.door, site, found);
+            if !matches!(socket.bind, BindId::Port(_)) {
+                against_ingress(&route_table, socket.bind, site, found);
             }
         }
     }
 }
 
 /// Pairs of a route, and an earlier one that is certain to match all that it does.
-fn unreachable(site: &Site) -> Vec<(&Route, &Route)> {
+fn unreachable(site: &VirtualHost) -> Vec<(&Route, &Route)> {
     let (mut by_start, mut lost) = (HashMap::<_, Vec<&Route>>::default(), Vec::new());
     for (position, route) in site.routes().iter().enumerate() {
         let earlier = by_start.entry(route.path.required_start()).or_default();
@@ -68,7 +68,7 @@ fn asks_the_same(one: &Route, other: &Route) -> bool {
 }
 
 /// A regex comes before every prefix, however long, and one that ends in `.*` may leave it nothing.
-fn covering_pattern(site: &Site, position: usize) -> Option<&Route> {
+fn covering_pattern(site: &VirtualHost, position: usize) -> Option<&Route> {
     let PathMatch::Prefix(prefix) = &site.routes()[position].path else { return None };
     let winner = site.first_match(&[prefix, ANY_REST].concat()).ok()?.filter(|winner| *winner < position)?;
     let senior = &*site.routes()[winner];
@@ -80,7 +80,7 @@ fn covering_pattern(site: &Site, position: usize) -> Option<&Route> {
         .then_some(senior)
 }
 
-fn shadowed(route: &Route, senior: &Route, site: &Site, branch: &Branch) -> Diagnostic {
+fn shadowed(route: &Route, senior: &Route, site: &VirtualHost, branch: &ListenerRouter) -> Diagnostic {
     let (how, fix) = match senior.path == route.path {
         true => ("has the same match, and comes first", "remove one of the two, or tell them apart"),
         false => (
@@ -100,20 +100,21 @@ fn shadowed(route: &Route, senior: &Route, site: &Site, branch: &Branch) -> Diag
 }
 
 /// On a shared socket one of the two has a name, whatever the path.
-fn against_ingress(atlas: &Atlas, door: Door, site: &Site, found: &mut Vec<Diagnostic>) {
+fn against_ingress(route_table: &RouteTable, bind: BindId, site: &VirtualHost, found: &mut Vec<Diagnostic>) {
     let host = &site.host.pattern;
     let name = match host {
         HostPattern::Exact(name) => name.to_string(),
         HostPattern::Suffix(parent) => format!("any-name.{parent}"),
         _ => return,
     };
-    let Ok(Some(rival)) = atlas.ingress.site(&name) else { return };
-    let Some(first) = rival.routes().first().filter(|_| rival.host.pattern != HostPattern::Any) else {
+    let Ok(Some(competitor)) = route_table.ingress.site(&name) else { return };
+    let Some(first) = competitor.routes().first().filter(|_| competitor.host.pattern != HostPattern::Any)
+    else {
         return;
     };
     let (pattern, protected) =
-        (&rival.host.pattern, rival.routes().iter().find(|it| it.policies.restricts_access()));
-    let is_lost = matches!(atlas.greeter(door, &name, false), Ok(Greeter::Ingress(_)));
+        (&competitor.host.pattern, competitor.routes().iter().find(|it| it.policies.restricts_access()));
+    let is_lost = matches!(route_table.sni_match(bind, &name, false), Ok(SniMatch::Ingress(_)));
     let mut told = HashSet::default();
     for route in site.routes().iter().filter(|route| told.insert(&route.origin.object)) {
         let diagnostic = match protected.map(|it| &it.origin.object) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use postern_core::routing::HostMap;
 use postern_core::spec::HostPattern;
 
-use super::Ours;
+use super::Managed;
 use crate::diagnostic::quoted;
 use crate::gateway::host_pattern;
 use crate::lint::{Note, counted};
@@ -15,7 +15,7 @@ use crate::{Code, Diagnostic, Field, Loaded, NamespacedName, Provenance, Severit
 
 const MAX_OBSTACLES: usize = 5;
 
-pub(super) fn analyse(ours: &Ours, store: &Store, found: &mut Vec<Diagnostic>) {
+pub(super) fn analyse(ours: &Managed, store: &Store, found: &mut Vec<Diagnostic>) {
     let theirs = store.resources(Kind::Gateway).filter(|gateway| !ours.has(gateway));
     found.extend(theirs.filter_map(|gateway| unclaimed(gateway, store)));
     if hides_gateways(store) {
@@ -45,7 +45,7 @@ pub(super) fn analyse(ours: &Ours, store: &Store, found: &mut Vec<Diagnostic>) {
     }
 }
 
-impl Ours {
+impl Managed {
     /// What was not checked, because it is another controller's or its Gateway is out of sight.
     pub fn left_out(&self, store: &Store) -> Option<Note> {
         if hides_gateways(store) {
@@ -71,7 +71,7 @@ impl Ours {
 
 /// For `explain`: what keeps the routes that list a host, or parts of them, out of the table.
 pub fn obstacles(Loaded { store, compiled }: &Loaded, name: &str) -> Vec<String> {
-    let ours = Ours::new(&compiled.statuses);
+    let ours = Managed::new(&compiled.statuses);
     let mut all = Vec::new();
     for route in Kind::ROUTES.into_iter().flat_map(|kind| store.resources(kind)).filter(|it| lists(it, name))
     {

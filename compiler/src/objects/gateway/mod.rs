@@ -11,7 +11,7 @@ use std::sync::{Arc, LazyLock};
 
 pub use listeners::*;
 pub use policies::*;
-use postern_core::spec::{Name, ObjectRef, Place};
+use postern_core::spec::{Name, ObjectRef, SourceLocation};
 pub use routes::*;
 use serde::{Deserialize, Deserializer};
 pub use status::{StatusPrint, entries_field};
@@ -84,7 +84,7 @@ impl Resource {
         self.key().of_kind(self.kind.name())
     }
 
-    pub fn place(&self, field: &Field) -> Option<Place> {
+    pub fn place(&self, field: &Field) -> Option<SourceLocation> {
         Some(self.lines.as_ref()?.place(field))
     }
 

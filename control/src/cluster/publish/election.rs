@@ -9,7 +9,7 @@ use super::lease::Lease;
 use super::writer::Writer;
 
 /// How long an exit waits for the Lease to be released. Otherwise it expires.
-const RELEASE_PATIENCE: Duration = Duration::from_secs(2);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How the replicas agree on who writes.
 #[derive(Clone, Debug)]
@@ -22,10 +22,10 @@ pub struct Election {
 }
 
 /// Lets a process that is leaving hand the Lease on at once.
-pub struct Resignation(watch::Sender<bool>);
+pub struct StepDownSender(watch::Sender<bool>);
 
-/// The other end of a [`Resignation`].
-pub(crate) struct Mandate(watch::Receiver<bool>);
+/// The other end of a [`StepDownSender`].
+pub(crate) struct StepDownReceiver(watch::Receiver<bool>);
 
 impl Election {
     pub(super) fn namespace<'a>(&'a self, writer: &'a Writer) -> &'a str {
@@ -33,18 +33,18 @@ impl Election {
     }
 }
 
-impl Resignation {
+impl StepDownSender {
     /// Stops writing for good, and releases the Lease if we hold it.
     pub async fn submit(&self) {
         self.0.send_replace(true);
-        timeout(RELEASE_PATIENCE, self.0.closed()).await.ok();
+        timeout(RELEASE_TIMEOUT, self.0.closed()).await.ok();
     }
 }
 
-impl Mandate {
-    pub fn new() -> (Self, Resignation) {
+impl StepDownReceiver {
+    pub fn new() -> (Self, StepDownSender) {
         let (sender, resigned) = watch::channel(false);
-        (Self(resigned), Resignation(sender))
+        (Self(resigned), StepDownSender(sender))
     }
 
     /// Starts `work` afresh for each term, until the resignation. A replica that is not `ready` has nothing to

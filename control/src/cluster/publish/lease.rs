@@ -33,7 +33,7 @@ pub(super) struct Lease {
 }
 
 enum Outcome {
-    Ours,
+    Managed,
     /// Another's until then, unless it is renewed.
     Theirs(Instant),
 }
@@ -58,7 +58,7 @@ impl Lease {
     pub async fn acquire(&mut self) {
         loop {
             match self.attempt(false).await {
-                Ok(Outcome::Ours) => break,
+                Ok(Outcome::Managed) => break,
                 Ok(Outcome::Theirs(expiry)) => sleep_until(expiry.min(Instant::now() + self.period())).await,
                 Err(wait) => sleep(wait).await,
             }
@@ -109,8 +109,8 @@ impl Lease {
 
     /// The error is how long to wait. A call that hangs leaves time for another before the deadline.
     async fn attempt(&mut self, is_current: bool) -> Result<Outcome, Duration> {
-        let patience = self.duration / 3;
-        match timeout(patience, self.claim(is_current)).await.unwrap_or(Err(ApiError::Timeout(patience))) {
+        let timeouts = self.duration / 3;
+        match timeout(timeouts, self.claim(is_current)).await.unwrap_or(Err(ApiError::Timeout(timeouts))) {
             Ok(outcome) => {
                 self.trouble.clear();
                 Ok(outcome)
@@ -155,7 +155,7 @@ impl Lease {
         self.has_claimed = true;
         let written = self.writer.write("Lease", method, &target, &lease).await?;
         (self.seen, self.renewed) = (Some((written, Instant::now())), sent);
-        Ok(Outcome::Ours)
+        Ok(Outcome::Managed)
     }
 
     async fn read(&mut self) -> Result<(), ApiError> {

@@ -24,8 +24,8 @@ use tokio::time::{Instant, sleep_until};
 
 pub use self::addresses::{Address, AddressSource};
 pub(crate) use self::addresses::{Addresses, in_status};
-pub(crate) use self::election::Mandate;
-pub use self::election::{Election, Resignation};
+pub(crate) use self::election::StepDownReceiver;
+pub use self::election::{Election, StepDownSender};
 pub(crate) use self::status::Statuses;
 pub(crate) use self::view::{Seen, View};
 pub(crate) use self::writer::Writer;
@@ -55,14 +55,14 @@ pub(crate) struct Publisher {
 /// A publisher that has no cluster yet.
 pub(crate) struct Candidacy {
     options: Publishing,
-    mandate: Mandate,
+    step_down_receiver: StepDownReceiver,
 }
 
 impl Candidacy {
-    pub fn new(options: Publishing) -> (Option<Self>, Resignation) {
-        let (mandate, resignation) = Mandate::new();
+    pub fn new(options: Publishing) -> (Option<Self>, StepDownSender) {
+        let (step_down_receiver, step_down_sender) = StepDownReceiver::new();
         let has_work = options.addresses.is_some() || options.events;
-        (has_work.then_some(Self { options, mandate }), resignation)
+        (has_work.then_some(Self { options, step_down_receiver }), step_down_sender)
     }
 
     async fn run(self, writer: Writer, scope: Option<String>, views: watch::Receiver<Arc<View>>) {
@@ -76,7 +76,9 @@ impl Candidacy {
             };
             tokio::join!(status::keep(writer.clone(), options, views.clone()), events)
         };
-        self.mandate.serve(&options.election, &writer, async move { first.changed().await }, work).await;
+        self.step_down_receiver
+            .serve(&options.election, &writer, async move { first.changed().await }, work)
+            .await;
     }
 }
 

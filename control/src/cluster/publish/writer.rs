@@ -44,8 +44,8 @@ impl Writer {
         target: &str,
         body: &Value,
     ) -> Result<Value, ApiError> {
-        let reply = self.api.write(method, target, body.to_string()).await;
-        let result = match &reply {
+        let response = self.api.write(method, target, body.to_string()).await;
+        let result = match &response {
             Ok(_) => "ok",
             Err(error) if error.is(StatusCode::CONFLICT) => "conflict",
             Err(error) if error.is(StatusCode::NOT_FOUND) => "missing",
@@ -53,7 +53,7 @@ impl Writer {
             Err(_) => "failed",
         };
         self.metrics.count_write(kind, result);
-        serde_json::from_slice(&reply?).map_err(|_| ApiError::Malformed)
+        serde_json::from_slice(&response?).map_err(|_| ApiError::Malformed)
     }
 }
 

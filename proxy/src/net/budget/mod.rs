@@ -29,7 +29,7 @@ const WORKER_DESCRIPTORS: usize = 4;
 /// Accepting pauses while this many shed connections still have their descriptors.
 const MAX_LEAVING: usize = 16;
 /// How long a request waits for a descriptor before it asks for more drastic steps.
-const ROOM_PATIENCE: Duration = Duration::from_millis(25);
+const ROOM_TIMEOUT: Duration = Duration::from_millis(25);
 
 /// Whoever has a share of a limit: a client, a backend or a namespace.
 pub type Holder = u64;
@@ -153,7 +153,7 @@ impl Budget {
                 return Descriptor(self);
             }
             self.ask_for_room(is_urgent);
-            if timeout(ROOM_PATIENCE, self.socket_closed.notified()).await.is_err() {
+            if timeout(ROOM_TIMEOUT, self.socket_closed.notified()).await.is_err() {
                 self.backends.shed_another(holders, self.backend_limit());
                 is_urgent = true;
             }

@@ -1,4 +1,4 @@
-//! Takes a reply's body out of its framing.
+//! Takes a response's body out of its framing.
 
 use bytes::{Buf, Bytes, BytesMut};
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -41,7 +41,7 @@ impl Decoder {
                         input.advance(2);
                         *self = Self::ChunkSize;
                     }
-                    _ => return Err(Reason::BadReply),
+                    _ => return Err(Reason::BadResponse),
                 },
                 Self::Length(remaining) | Self::Chunk(remaining) => {
                     let count =
@@ -57,7 +57,7 @@ impl Decoder {
                     Ok(httparse::Status::Partial) if input.len() < MAX_SIZE_LINE_BYTES => {
                         return Ok(Decoded::NeedMore);
                     }
-                    _ => return Err(Reason::BadReply),
+                    _ => return Err(Reason::BadResponse),
                 },
                 Self::Trailers => return self.decode_trailers(input),
             }
@@ -78,13 +78,13 @@ impl Decoder {
         let (length, fields) = match httparse::parse_headers(input, &mut fields) {
             Ok(httparse::Status::Complete(parsed)) => parsed,
             Ok(httparse::Status::Partial) if input.len() < MAX_TRAILER_BYTES => return Ok(Decoded::NeedMore),
-            _ => return Err(Reason::BadReply),
+            _ => return Err(Reason::BadResponse),
         };
         let mut trailers = HeaderMap::new();
         for field in fields {
-            let name = HeaderName::from_bytes(field.name.as_bytes()).map_err(|_| Reason::BadReply)?;
+            let name = HeaderName::from_bytes(field.name.as_bytes()).map_err(|_| Reason::BadResponse)?;
             if !is_reserved_header(&name) {
-                trailers.append(name, HeaderValue::from_bytes(field.value).map_err(|_| Reason::BadReply)?);
+                trailers.append(name, HeaderValue::from_bytes(field.value).map_err(|_| Reason::BadResponse)?);
             }
         }
         input.advance(length);

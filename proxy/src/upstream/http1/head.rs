@@ -1,4 +1,4 @@
-//! Writes a request's head and reads a reply's. A reply whose framing is in any doubt is refused.
+//! Writes a request's head and reads a response's. A response whose framing is in any doubt is refused.
 
 use std::mem::MaybeUninit;
 
@@ -16,7 +16,7 @@ use crate::upstream::Call;
 /// Sign-in flows send tens of kilobytes of Set-Cookie.
 pub const MAX_HEAD_BYTES: usize = 256 << 10;
 const MAX_HEADERS: usize = 256;
-const MAX_INTERIM_REPLIES: u8 = 32;
+const MAX_INTERIM_RESPONSES: u8 = 32;
 
 /// `length` is the body's, or `None` for chunks. It alone decides the framing.
 pub(super) fn write(call: &Call<'_>, length: Option<u64>, out: &mut BytesMut) {
@@ -76,9 +76,9 @@ pub(super) fn push_field(out: &mut BytesMut, name: &str, value: &[u8]) {
     out.extend_from_slice(b"\r\n");
 }
 
-pub struct ReplyHead {
+pub struct ResponseHead {
     /// Without hop-by-hop headers, but for the Upgrade of a 101.
-    pub reply: Response<()>,
+    pub response: Response<()>,
     pub raw: Bytes,
     pub decoder: Decoder,
     pub keep_alive: bool,
@@ -88,13 +88,13 @@ pub struct HeadReader<'a> {
     method: &'a Method,
     upgrade: Option<&'a HeaderValue>,
     searched: usize,
-    interim_replies: u8,
+    interim_responses: u8,
     begun: bool,
 }
 
 impl<'a> HeadReader<'a> {
     pub fn new(method: &'a Method, upgrade: Option<&'a HeaderValue>) -> Self {
-        Self { method, upgrade, searched: 0, interim_replies: 0, begun: false }
+        Self { method, upgrade, searched: 0, interim_responses: 0, begun: false }
     }
 
     pub fn has_begun(&self) -> bool {
@@ -102,31 +102,36 @@ impl<'a> HeadReader<'a> {
     }
 
     /// Takes the final head from `input` once it is all there, passing over interim ones.
-    pub fn read(&mut self, input: &mut BytesMut, spare: &mut HeaderMap) -> Result<Option<ReplyHead>, Reason> {
+    pub fn read(
+        &mut self,
+        input: &mut BytesMut,
+        spare: &mut HeaderMap,
+    ) -> Result<Option<ResponseHead>, Reason> {
         self.begun = true;
         loop {
             if !b"HTTP/1.".starts_with(&input[..input.len().min(7)]) {
-                return Err(Reason::BadReply);
+                return Err(Reason::BadResponse);
             }
             let length = head_length(input, self.searched);
             if length.unwrap_or(input.len()) > MAX_HEAD_BYTES {
-                return Err(Reason::BadReply);
+                return Err(Reason::BadResponse);
             }
             let Some(length) = length else {
                 self.searched = input.len().saturating_sub(2);
                 return Ok(None);
             };
             self.searched = 0;
-            let head =
-                self.parse(input.split_to(length).freeze(), std::mem::take(spare)).ok_or(Reason::BadReply)?;
-            match head.reply.status() {
-                StatusCode::SWITCHING_PROTOCOLS if !self.asked_for(head.reply.headers()) => {
-                    return Err(Reason::BadReply);
+            let head = self
+                .parse(input.split_to(length).freeze(), std::mem::take(spare))
+                .ok_or(Reason::BadResponse)?;
+            match head.response.status() {
+                StatusCode::SWITCHING_PROTOCOLS if !self.asked_for(head.response.headers()) => {
+                    return Err(Reason::BadResponse);
                 }
                 StatusCode::SWITCHING_PROTOCOLS => return Ok(Some(head)),
                 status if !status.is_informational() => return Ok(Some(head)),
-                _ if self.interim_replies == MAX_INTERIM_REPLIES => return Err(Reason::BadReply),
-                _ => self.interim_replies += 1,
+                _ if self.interim_responses == MAX_INTERIM_RESPONSES => return Err(Reason::BadResponse),
+                _ => self.interim_responses += 1,
             }
         }
     }
@@ -137,7 +142,7 @@ impl<'a> HeadReader<'a> {
         offers.any(|offer| has_token(headers, &UPGRADE, offer.trim_ascii()))
     }
 
-    fn parse(&self, raw: Bytes, mut headers: HeaderMap) -> Option<ReplyHead> {
+    fn parse(&self, raw: Bytes, mut headers: HeaderMap) -> Option<ResponseHead> {
         let mut fields = [const { MaybeUninit::uninit() }; MAX_HEADERS];
         let mut parsed = httparse::Response::new(&mut []);
         let outcome = httparse::ParserConfig::default()
@@ -196,7 +201,7 @@ impl<'a> HeadReader<'a> {
         let is_empty = status.is_informational() || status == StatusCode::NO_CONTENT;
         if length.is_some() && (chunked || is_empty) {
             headers.remove(CONTENT_LENGTH);
-            // The backend may disagree with us about where this reply ends.
+            // The backend may disagree with us about where this response ends.
             closes |= length != Some(0) || chunked;
         }
         let decoder = match length {
@@ -209,14 +214,14 @@ impl<'a> HeadReader<'a> {
         };
         let keep_alive = persists && !closes && decoder != Decoder::UntilClose;
 
-        let mut reply = Response::new(());
-        (*reply.status_mut(), *reply.headers_mut()) = (status, headers);
+        let mut response = Response::new(());
+        (*response.status_mut(), *response.headers_mut()) = (status, headers);
         if let Some(phrase) =
             parsed.reason.filter(|phrase| !phrase.is_empty() && Some(*phrase) != status.canonical_reason())
         {
-            reply.extensions_mut().insert(ReasonPhrase::try_from(phrase.as_bytes()).ok()?);
+            response.extensions_mut().insert(ReasonPhrase::try_from(phrase.as_bytes()).ok()?);
         }
-        Some(ReplyHead { reply, raw, decoder, keep_alive })
+        Some(ResponseHead { response, raw, decoder, keep_alive })
     }
 }
 
@@ -258,7 +263,7 @@ mod tests {
     }
 
     #[test]
-    fn doubtful_replies_are_refused() {
+    fn doubtful_responses_are_refused() {
         for text in [
             "SSH-2.0",
             "HTTP/1.1 200 OK|Content-Length: 1|Content-Length: 2||",
@@ -268,7 +273,7 @@ mod tests {
             "HTTP/1.0 200 OK|Transfer-Encoding: chunked||",
             "HTTP/1.1 101 Switching|Upgrade: websocket||",
         ] {
-            assert_eq!(read(text), Err(Reason::BadReply), "{text}");
+            assert_eq!(read(text), Err(Reason::BadResponse), "{text}");
         }
     }
 }

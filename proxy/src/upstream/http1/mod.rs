@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use decode::{Decoded, Decoder};
-use head::{HeadReader, ReplyHead};
+use head::{HeadReader, ResponseHead};
 use http::{HeaderMap, Response, StatusCode, Version};
 use postern_core::spec::Reason;
 use tokio::io::AsyncReadExt;
@@ -23,7 +23,7 @@ use tokio::time::Instant;
 use upload::Upload;
 
 use super::pool::Lane;
-use super::{Call, Download, Failure, Lease, Leg, Patience, Stage, private};
+use super::{Call, Failure, Lease, Leg, Stage, UpstreamBody, UpstreamTimeouts, private};
 use crate::net::body::{Next, Part, RequestBody};
 use crate::net::budget::{BackendPermit, Descriptor};
 use crate::net::stream::Stream;
@@ -102,13 +102,13 @@ pub(super) async fn send(
     body: &mut RequestBody,
     spare: &mut HeaderMap,
     spelling: &mut Option<Bytes>,
-) -> Result<Response<Download>, Failure> {
+) -> Result<Response<UpstreamBody>, Failure> {
     let permit = leg.permit()?;
     let pooled = if leg.fresh { None } else { take_idle(&leg, call) };
     let reused = pooled.is_some();
     let mut connection = match pooled {
         Some(connection) => connection,
-        None => Connection::new(leg.dial(&permit, call.patience).await?, leg.started),
+        None => Connection::new(leg.dial(&permit, call.timeouts).await?, leg.started),
     };
     connection.permit = Some(permit);
     head::write(call, body.length(), &mut connection.output);
@@ -116,11 +116,11 @@ pub(super) async fn send(
     let mut upload = Upload::new(body);
     let mut reader = HeadReader::new(call.method, call.upgrade);
     let head =
-        poll_fn(|cx| poll_head(cx, &mut connection, &mut upload, body, &mut reader, spare, call.patience))
+        poll_fn(|cx| poll_head(cx, &mut connection, &mut upload, body, &mut reader, spare, call.timeouts))
             .await;
-    let ReplyHead { reply, raw, decoder, keep_alive } = head.map_err(|reason| {
+    let ResponseHead { response, raw, decoder, keep_alive } = head.map_err(|reason| {
         let stage = match (reader.has_begun(), upload.has_begun()) {
-            (true, _) => Stage::Replying,
+            (true, _) => Stage::Responding,
             (false, false) if reason == Reason::BackendClosed => Stage::Refused,
             (false, _) => Stage::Sent { reused },
         };
@@ -129,17 +129,17 @@ pub(super) async fn send(
     *spelling = call.spelling.map(|_| raw);
     let keep_alive = keep_alive && !head::asks_to_close(call);
     connection.permit.iter().for_each(BackendPermit::set_busy);
-    let is_challenged = private::challenges(&reply);
+    let is_challenged = private::challenges(&response);
     connection.is_signing_in = is_challenged && leg.signs_in;
 
-    if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         let is_complete = upload.is_complete(&connection);
         let Connection { stream, descriptor, permit, input, .. } = *connection;
         let Some(permit) = permit.filter(|_| is_complete) else {
-            return Err(Failure { reason: Reason::BadReply, stage: Stage::Replying });
+            return Err(Failure { reason: Reason::BadResponse, stage: Stage::Responding });
         };
         let lease = Lease { _descriptor: descriptor, permit };
-        return Ok(reply.map(|()| Download::Tunnel(Box::new((stream, lease, input.freeze())))));
+        return Ok(response.map(|()| UpstreamBody::Tunnel(Box::new((stream, lease, input.freeze())))));
     }
     let mut transfer = Transfer {
         connection: Some(connection),
@@ -151,13 +151,13 @@ pub(super) async fn send(
         upload,
         decoder,
         keep_alive,
-        patience: call.patience,
+        timeouts: call.timeouts,
     };
     let download = match transfer.take_whole_body() {
-        Some(whole) => Download::Whole(whole),
-        None => Download::Http1(Box::new(transfer)),
+        Some(whole) => UpstreamBody::Whole(whole),
+        None => UpstreamBody::Http1(Box::new(transfer)),
     };
-    Ok(reply.map(|()| download))
+    Ok(response.map(|()| download))
 }
 
 /// The most recently used, but for the steps of a sign-in.
@@ -182,8 +182,8 @@ fn poll_head(
     body: &mut RequestBody,
     reader: &mut HeadReader<'_>,
     spare: &mut HeaderMap,
-    patience: Patience,
-) -> Poll<Result<ReplyHead, Reason>> {
+    timeouts: UpstreamTimeouts,
+) -> Poll<Result<ResponseHead, Reason>> {
     connection.check_permit(cx)?;
     upload.advance(cx, connection, body)?;
     while let Poll::Ready(open) = connection.poll_fill(cx) {
@@ -195,22 +195,22 @@ fn poll_head(
         }
     }
     let (limit, reason) = match upload.awaits_client(connection) {
-        true => (body.await_client(patience.client), Reason::ClientTimeout),
-        false if upload.is_blocked(connection) => (patience.send, Reason::BackendTimeout),
-        false => (patience.backend, Reason::BackendTimeout),
+        true => (body.await_client(timeouts.client), Reason::ClientTimeout),
+        false if upload.is_blocked(connection) => (timeouts.send, Reason::BackendTimeout),
+        false => (timeouts.backend, Reason::BackendTimeout),
     };
     connection.silence.poll_exceeds(cx, limit).map(|()| Err(reason))
 }
 
-/// The rest of an exchange, once the reply's head has arrived.
+/// The rest of an exchange, once the response's head has arrived.
 pub struct Transfer {
-    /// `None` once the reply is complete.
+    /// `None` once the response is complete.
     connection: Option<Box<Connection>>,
     lane: Rc<Lane>,
     upload: Upload,
     decoder: Decoder,
     keep_alive: bool,
-    patience: Patience,
+    timeouts: UpstreamTimeouts,
 }
 
 impl Transfer {
@@ -243,7 +243,7 @@ impl Transfer {
                     Poll::Ready(true) => {}
                     Poll::Ready(false) => self.decoder.end_of_stream()?,
                     Poll::Pending => {
-                        let expired = connection.silence.poll_exceeds(cx, self.patience.backend);
+                        let expired = connection.silence.poll_exceeds(cx, self.timeouts.backend);
                         return expired.map(|()| Err(Reason::BackendTimeout));
                     }
                 },
@@ -255,7 +255,7 @@ impl Transfer {
         Poll::Ready(Ok(part))
     }
 
-    /// Most replies arrive in one read, and then the connection is free before the client is answered.
+    /// Most responses arrive in one read, and then the connection is free before the client is answered.
     fn take_whole_body(&mut self) -> Option<Bytes> {
         let input = &mut self.connection.as_mut()?.input;
         let length =

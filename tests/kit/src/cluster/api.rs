@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use serde_json::{Value, json};
 
-use crate::{Reply, Request};
+use crate::{Request, Response};
 
 /// Calls as an administrator.
 #[derive(Clone)]
@@ -38,20 +38,20 @@ impl Api {
         object["metadata"].as_object_mut().map(|metadata| metadata.remove("creationTimestamp"));
         let path = format!("{}?fieldManager=testkit&force=true", Self::path(&object));
         let apply = || self.send("PATCH", &path, "application/apply-patch+yaml", &object);
-        let mut reply = apply().await;
-        if let (404, Some(name)) = (reply.status, object["metadata"]["namespace"].as_str()) {
+        let mut response = apply().await;
+        if let (404, Some(name)) = (response.status, object["metadata"]["namespace"].as_str()) {
             self.send("POST", "/api/v1/namespaces", "application/json", &json!({"metadata": {"name": name}}))
                 .await;
-            reply = apply().await;
+            response = apply().await;
         }
-        succeeded(&path, reply)
+        succeeded(&path, response)
     }
 
     /// Deletes what is at `path`, if anything.
     pub async fn delete(&self, path: &str) {
-        let reply = self.request("DELETE", path).await;
-        if reply.status != 404 {
-            succeeded(path, reply);
+        let response = self.request("DELETE", path).await;
+        if response.status != 404 {
+            succeeded(path, response);
         }
     }
 
@@ -78,7 +78,7 @@ impl Api {
     }
 }
 
-fn succeeded(path: &str, reply: Reply) -> Value {
-    assert!(reply.status < 300, "{path}: {} {}", reply.status, reply.text());
-    reply.json()
+fn succeeded(path: &str, response: Response) -> Value {
+    assert!(response.status < 300, "{path}: {} {}", response.status, response.text());
+    response.json()
 }

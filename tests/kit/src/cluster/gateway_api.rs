@@ -38,9 +38,9 @@ impl Cluster {
     async fn serves(&self, definition: &str) -> bool {
         let (plural, group) = definition.split_once('.').expect("a definition is named PLURAL.GROUP");
         let version = if group.contains(".x-") { "v1alpha1" } else { "v1" };
-        let reply = self.api.request("GET", &format!("/apis/{group}/{version}")).await;
+        let response = self.api.request("GET", &format!("/apis/{group}/{version}")).await;
         let lists = |found: &Vec<Value>| found.iter().any(|resource| resource["name"] == plural);
-        reply.status == 200 && reply.json()["resources"].as_array().is_some_and(lists)
+        response.status == 200 && response.json()["resources"].as_array().is_some_and(lists)
     }
 }
 

@@ -163,7 +163,7 @@ impl Cluster {
     pub async fn token(&self, namespace: &str, account: &str) -> String {
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
         let issued = self.api.post(&path, json!({"spec": {}})).await;
-        issued["status"]["token"].as_str().expect("the reply holds a token").to_owned()
+        issued["status"]["token"].as_str().expect("the response holds a token").to_owned()
     }
 
     pub fn token_file(&self, user: &str) -> PathBuf {
@@ -220,7 +220,7 @@ impl Cluster {
         let mut process = spawn(self.folder(), "kube-apiserver", &arguments);
         until("the API server to be ready", async || {
             assert_eq!(process.status(), None, "the API server exited");
-            api.request("GET", "/readyz").try_send().await.is_ok_and(|reply| reply.status == 200)
+            api.request("GET", "/readyz").try_send().await.is_ok_and(|response| response.status == 200)
         })
         .await;
         process

@@ -108,7 +108,7 @@ async fn watch(api: &Api, pods: &Pods) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The Pod may vanish at any moment, so replies are not checked: the next event says what became of it.
+/// The Pod may vanish at any moment, so responses are not checked: the next event says what became of it.
 async fn reconcile(api: &Api, pods: &Pods, pod: &Value, gone: bool) -> anyhow::Result<()> {
     let (name, path) = (metadata(pod, "name"), Api::path(pod));
     let mut pods = pods.lock().await;

@@ -49,9 +49,9 @@ pub enum Fault {
     Expired,
     /// Never answer.
     Hang,
-    /// Send half of the real reply to anything but a watch, then close the connection.
+    /// Send half of the real response to anything but a watch, then close the connection.
     Interrupt,
-    /// Replace text in the real reply to anything but a watch.
+    /// Replace text in the real response to anything but a watch.
     Replace(&'static str, &'static str),
 }
 
@@ -167,13 +167,13 @@ async fn relay(request: http::Request<Incoming>, state: &State) -> anyhow::Resul
     let (call, fault) = record(&request, state);
     match fault {
         Some(Fault::Hang) => return std::future::pending().await,
-        Some(Fault::Status(code)) => return reply(code, text(status(code))),
+        Some(Fault::Status(code)) => return response(code, text(status(code))),
         Some(Fault::Throttled(wait)) => {
-            let mut response = reply(429, text(status(429)))?;
+            let mut response = response(429, text(status(429)))?;
             response.headers_mut().insert("retry-after", wait.parse()?);
             return Ok(response);
         }
-        Some(Fault::Expired) => return reply(200, text(json!({"type": "ERROR", "object": status(410)}))),
+        Some(Fault::Expired) => return response(200, text(json!({"type": "ERROR", "object": status(410)}))),
         _ => {}
     }
 
@@ -188,7 +188,7 @@ async fn relay(request: http::Request<Incoming>, state: &State) -> anyhow::Resul
             _ => interrupted(Bytes::from(whole)),
         };
     }
-    reply(head.status.as_u16(), chunks)
+    response(head.status.as_u16(), chunks)
 }
 
 fn record(request: &http::Request<Incoming>, state: &State) -> (Call, Option<Fault>) {
@@ -220,7 +220,7 @@ async fn forward(request: http::Request<Incoming>, server: SocketAddr) -> anyhow
     request.connect().await?.stream(request).await
 }
 
-fn reply(status: u16, chunks: Chunks) -> anyhow::Result<Response<Body>> {
+fn response(status: u16, chunks: Chunks) -> anyhow::Result<Response<Body>> {
     let body = StreamBody::new(chunks.map_ok(Frame::data).boxed());
     Ok(Response::builder().status(status).header("content-type", "application/json").body(body)?)
 }

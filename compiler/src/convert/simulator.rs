@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use http::HeaderValue;
 use http::header::{HOST, LOCATION};
-use postern_core::policy::{self, Facts};
+use postern_core::policy::{self, Variables};
 use postern_core::request::names::X_FORWARDED_PROTO;
-use postern_core::request::{Edge, Peer, Request, RequestTarget};
+use postern_core::request::{ForwardingConfig, Peer, Request, RequestTarget};
 use postern_core::routing::Router;
 use postern_core::spec::{
     Action, Builtin, Host, HostPattern, ObjectRef, PathMatch, Policies, Reason, Route, Step, Template, Test,
@@ -15,11 +15,11 @@ use postern_core::spec::{
 };
 
 use super::Source;
-use super::claims::{self, Claim};
+use super::claims::{self, MatchCandidate};
 use super::language::Language;
 use super::paths::{encode, faithful};
 
-pub struct Scene<'a> {
+pub struct HostSimulator<'a> {
     pub source: &'a Source<'a>,
     pub host: &'a Arc<Host>,
     pub is_secure: bool,
@@ -33,14 +33,14 @@ pub struct Scene<'a> {
 pub enum Outcome<'a> {
     /// With the path and query that the backend gets.
     Forward(&'a Route, String),
-    /// With its status and Location, and the policies of its reply.
+    /// With its status and Location, and the policies of its response.
     Redirect(u16, String, Option<&'a Route>),
     /// The redirect to HTTPS.
     Upgrade(&'a Route),
     Respond(Reason),
 }
 
-impl<'a> Scene<'a> {
+impl<'a> HostSimulator<'a> {
     pub fn new(source: &'a Source<'a>, host: &'a Arc<Host>, owner: ObjectRef, is_secure: bool) -> Self {
         let name = if let HostPattern::Exact(name) = &host.pattern { name } else { "any.invalid" };
         let any = Host { pattern: HostPattern::Any, ..Host::clone(host) };
@@ -48,7 +48,7 @@ impl<'a> Scene<'a> {
     }
 
     /// What the claim does to a request, had no earlier claim taken it. `target` is encoded.
-    pub fn outcome(&self, claim: &Claim<'a>, target: &str) -> Outcome<'a> {
+    pub fn outcome(&self, claim: &MatchCandidate<'a>, target: &str) -> Outcome<'a> {
         let Some(route) = claim.route.filter(|_| !claim.reroutes()) else {
             return self.follow(&self.router, &self.host.routes, target);
         };
@@ -62,7 +62,7 @@ impl<'a> Scene<'a> {
     }
 
     /// Whether a claim that routes its requests again always sends them to the same unprotected place.
-    pub fn lands_openly(&self, claim: &Claim<'a>) -> bool {
+    pub fn lands_openly(&self, claim: &MatchCandidate<'a>) -> bool {
         let sample = Language::of(&faithful(&claim.path)).common_path(&Language::of(".*"));
         let is_open = |path: Vec<u8>| match self.outcome(claim, &encode(&path)) {
             Outcome::Forward(route, _) => !self.is_guarded(route),
@@ -95,7 +95,7 @@ impl<'a> Scene<'a> {
             if !is_fixed(&condition.subject) || !other.is_none_or(is_fixed) {
                 return vec![step];
             }
-            match self.request("/").and_then(|request| Facts::new(&request, None).holds(condition)) {
+            match self.request("/").and_then(|request| Variables::new(&request, None).holds(condition)) {
                 Ok(true) => self.live_steps(steps),
                 Ok(false) => Vec::new(),
                 Err(_) => vec![step],
@@ -108,10 +108,10 @@ impl<'a> Scene<'a> {
     pub fn constant(&self, template: &Template, route: Option<&Route>) -> Option<String> {
         let is_fixed = template.variables().all(|it| is_constant(it, &self.host.pattern));
         let request = is_fixed.then(|| self.request("/"))?.ok()?;
-        String::from_utf8(Facts::new(&request, route).expand(template).ok()?).ok()
+        String::from_utf8(Variables::new(&request, route).expand(template).ok()?).ok()
     }
 
-    /// Those of the reply, when no route makes it.
+    /// Those of the response, when no route makes it.
     pub fn policies(&self, route: Option<&'a Route>) -> Option<&'a Policies> {
         route.map(|route| &*route.policies).or(self.host.policies.as_deref())
     }
@@ -124,13 +124,15 @@ impl<'a> Scene<'a> {
         };
         let decision = policy::decide(site, &mut request);
         match (decision.outcome, decision.route.map(|position| &*routes[position])) {
-            (Err(reply), Some(route)) if reply.reason == Reason::HttpsRedirect => Outcome::Upgrade(route),
-            (Err(reply), route) => match reply.headers.iter().find(|(name, _)| name == LOCATION) {
+            (Err(response), Some(route)) if response.reason == Reason::HttpsRedirect => {
+                Outcome::Upgrade(route)
+            }
+            (Err(response), route) => match response.headers.iter().find(|(name, _)| name == LOCATION) {
                 Some((_, location)) => {
                     let location = String::from_utf8_lossy(location.as_bytes()).into_owned();
-                    Outcome::Redirect(reply.status.as_u16(), location, route)
+                    Outcome::Redirect(response.status.as_u16(), location, route)
                 }
-                None => Outcome::Respond(reply.reason),
+                None => Outcome::Respond(response.reason),
             },
             (Ok(()), Some(Route { action: Action::Respond(reason), .. })) => Outcome::Respond(*reason),
             (Ok(()), Some(route)) => Outcome::Forward(
@@ -149,7 +151,7 @@ impl<'a> Scene<'a> {
             HeaderValue::from_static(if self.is_secure { "https" } else { "http" }),
         );
         let peer = Peer::new(Ipv4Addr::new(192, 0, 2, 1).into(), self.is_secure);
-        let mut request = Request::new(head, peer.into(), &Edge::default(), &Default::default());
+        let mut request = Request::new(head, peer.into(), &ForwardingConfig::default(), &Default::default());
         request.target = RequestTarget::Raw(target.to_owned().into());
         request.check().map(|()| request)
     }

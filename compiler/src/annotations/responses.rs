@@ -1,9 +1,9 @@
-//! Error pages, edits to replies, their speed, and the access log.
+//! Error pages, edits to responses, their speed, and the access log.
 
 use std::num::NonZeroU64;
 
 use http::StatusCode;
-use postern_core::spec::{Name, Swap, Template, Throttle};
+use postern_core::spec::{Name, ResponseHeaderRewrite, Template, Throttle};
 
 use super::{Annotation, Closure, Group, State, guard, not_needed, set, tuning};
 use crate::values::{
@@ -11,7 +11,7 @@ use crate::values::{
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Replies {
+pub struct Responses {
     pub default_backend: Option<Name>,
     pub error_statuses: Vec<StatusCode>,
     pub only_own_errors: bool,
@@ -27,55 +27,55 @@ pub struct Replies {
 }
 
 pub(super) const GROUP: Group = Group {
-    title: "Replies",
-    introduction: "Replies are streamed at the client's pace.",
+    title: "Responses",
+    introduction: "Responses are streamed at the client's pace.",
     annotations: &[
-        tuning("default-backend", "errors", set!(replies.default_backend = word))
+        tuning("default-backend", "errors", set!(responses.default_backend = word))
             .doc("A Service whose first port serves custom errors, and stands in for a backend without endpoints."),
-        tuning("custom-http-errors", "404,503", set!(replies.error_statuses = errors))
+        tuning("custom-http-errors", "404,503", set!(responses.error_statuses = errors))
             .doc("These statuses send the request to `default-backend`, or else `--default-backend-service`, at `/`. \
-                  The client gets that reply. With neither, it gets 404."),
-        tuning("disable-proxy-intercept-errors", "true", set!(replies.only_own_errors = boolean))
+                  The client gets that response. With neither, it gets 404."),
+        tuning("disable-proxy-intercept-errors", "true", set!(responses.only_own_errors = boolean))
             .doc("Divert only the proxy's own errors, not the backend's."),
-        guard(Closure::Routes, "custom-headers", "shop/headers", set!(replies.headers = reference))
+        guard(Closure::Routes, "custom-headers", "shop/headers", set!(responses.headers = reference))
             .doc("A ConfigMap of headers to set. Each must be in the `global-allowed-response-headers` key."),
-        tuning("proxy-redirect-from", "http://app.internal/", set!(replies.location_from = swapped_location))
+        tuning("proxy-redirect-from", "http://app.internal/", set!(responses.location_from = swapped_location))
             .doc("A prefix of Location and Refresh to replace. `off` and `default` replace nothing."),
-        tuning("proxy-redirect-to", "https://$host/", set!(replies.location_to = swapped_location))
+        tuning("proxy-redirect-to", "https://$host/", set!(responses.location_to = swapped_location))
             .doc("What replaces it."),
-        tuning("proxy-cookie-path", "/ /app/", set!(replies.cookie_path = pair))
+        tuning("proxy-cookie-path", "/ /app/", set!(responses.cookie_path = pair))
             .doc("A prefix of a cookie's Path, and what replaces it."),
-        tuning("proxy-cookie-domain", "app.internal example.com", set!(replies.cookie_domain = pair))
+        tuning("proxy-cookie-domain", "app.internal example.com", set!(responses.cookie_domain = pair))
             .doc("A cookie's Domain, and what replaces it."),
-        tuning("limit-rate", "100", set!(replies.kib_per_second = integer::<u32>))
-            .doc("KiB a second for each reply. In the ingress-nginx dialect it needs `proxy-buffering: on`."),
-        tuning("limit-rate-after", "500", set!(replies.free_kib = integer::<u32>))
+        tuning("limit-rate", "100", set!(responses.kib_per_second = integer::<u32>))
+            .doc("KiB a second for each response. In the ingress-nginx dialect it needs `proxy-buffering: on`."),
+        tuning("limit-rate-after", "500", set!(responses.free_kib = integer::<u32>))
             .doc("KiB that go first, at full speed."),
-        tuning("enable-access-log", "false", set!(replies.is_logged = boolean))
+        tuning("enable-access-log", "false", set!(responses.is_logged = boolean))
             .doc("`false` leaves the routes out of the access log."),
         Annotation {
             state: State::NotNeeded,
-            ..tuning("proxy-buffering", "on", set!(replies.is_buffered = on_off))
+            ..tuning("proxy-buffering", "on", set!(responses.is_buffered = on_off))
                 .doc("A slow client holds only a small buffer and its connection to the backend.")
         },
-        not_needed("proxy-buffer-size", "128k", "The buffer for a reply's head grows as needed."),
+        not_needed("proxy-buffer-size", "128k", "The buffer for a response's head grows as needed."),
         not_needed("proxy-buffers-number", "8", STREAMED),
         not_needed("proxy-busy-buffers-size", "256k", STREAMED),
-        not_needed("proxy-max-temp-file-size", "0", "Replies are never written to disk."),
+        not_needed("proxy-max-temp-file-size", "0", "Responses are never written to disk."),
         not_needed("http2-push-preload", "true", "nginx and browsers have both dropped server push."),
         not_needed("enable-rewrite-log", "true", "`postern explain` shows what a rewrite does to any URL."),
     ],
 };
 
-const STREAMED: &str = "Replies are streamed, so there are no buffers to size.";
+const STREAMED: &str = "Responses are streamed, so there are no buffers to size.";
 
-impl Replies {
-    pub(crate) fn swaps(&self) -> Vec<Swap> {
+impl Responses {
+    pub(crate) fn swaps(&self) -> Vec<ResponseHeaderRewrite> {
         let location = self.location_from.clone().zip(self.location_to.clone());
         let swaps = [
-            location.map(|(from, to)| Swap::Location { from, to }),
-            self.cookie_path.clone().map(|(from, to)| Swap::CookiePath { from, to }),
-            self.cookie_domain.clone().map(|(from, to)| Swap::CookieDomain { from, to }),
+            location.map(|(from, to)| ResponseHeaderRewrite::Location { from, to }),
+            self.cookie_path.clone().map(|(from, to)| ResponseHeaderRewrite::CookiePath { from, to }),
+            self.cookie_domain.clone().map(|(from, to)| ResponseHeaderRewrite::CookieDomain { from, to }),
         ];
         swaps.into_iter().flatten().collect()
     }

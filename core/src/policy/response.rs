@@ -1,9 +1,9 @@
-//! Edits the headers of a reply.
+//! Edits the headers of a response.
 
 use http::header::{SERVER, SET_COOKIE, STRICT_TRANSPORT_SECURITY};
 use http::{HeaderMap, HeaderValue, StatusCode};
 
-use super::{Facts, cors, swap};
+use super::{Variables, cors, swap};
 use crate::request::remove_where;
 use crate::spec::{Policies, Reason};
 
@@ -13,11 +13,11 @@ pub enum Author {
     Proxy,
 }
 
-/// `policies` is `None` when neither a route nor a host has any. After an error the reply must not be sent,
+/// `policies` is `None` when neither a route nor a host has any. After an error the response must not be sent,
 /// since a header that protects it may be missing.
-pub fn finish_reply(
+pub fn finish_response(
     policies: Option<&Policies>,
-    facts: &Facts<'_>,
+    facts: &Variables<'_>,
     author: Author,
     status: StatusCode,
     headers: &mut HeaderMap,
@@ -30,7 +30,8 @@ pub fn finish_reply(
         return Ok(());
     };
     // First, so that their variables see the headers that are about to be hidden.
-    let edits = Facts { reply: Some((status, headers)), ..*facts }.evaluate(&policies.reply_edits)?;
+    let edits =
+        Variables { response: Some((status, headers)), ..*facts }.evaluate(&policies.response_edits)?;
     if author == Author::Backend {
         if !policies.hidden_headers.is_empty() {
             remove_where(headers, |name| policies.hidden_headers.contains(name));

@@ -4,18 +4,18 @@ use std::collections::BTreeSet;
 
 use compiler::NamespacedName;
 use postern_core::request::PublicPorts;
-use postern_core::spec::{Door, GatewayListener, Host, HostPattern, Socket, Spec};
+use postern_core::spec::{BindId, GatewayListener, Host, HostPattern, Socket, Spec};
 
 use super::{Model, Query, words};
 
 impl Model {
     /// The error says why no connection can be made. `name` is the request's host, in its normal form.
-    pub(super) fn door(&self, query: &Query, name: &str) -> Result<Door, String> {
-        let (shared, port) = (shared_door(query), query.port);
+    pub(super) fn bind(&self, query: &Query, name: &str) -> Result<BindId, String> {
+        let (shared, port) = (shared_bind(query), query.port);
         let gateway = self.gateway.as_ref().filter(|gateway| self.serves(gateway));
         let is_there = |socket: &&Socket| gateway.is_none_or(|gateway| belongs(socket, gateway));
         let on_port = || self.own_sockets(port).filter(is_there);
-        let shares = gateway.is_none() || self.atlas.sockets().filter(is_there).any(is_shared);
+        let shares = gateway.is_none() || self.route_table.sockets().filter(is_there).any(is_shared);
         let is_shared_port = self.is_shared_port(query);
         if on_port().next().is_none() {
             // Any other port is taken for a way to the shared socket, as in a test or behind a balancer.
@@ -24,14 +24,14 @@ impl Model {
                 .then_some(shared)
                 .ok_or_else(|| format!("no listener has the port {port}"));
         }
-        let own = on_port().filter(|socket| socket.is_tls() == query.is_https).map(|socket| socket.door);
-        let doors = (shares && is_shared_port).then_some(shared).into_iter().chain(own);
+        let own = on_port().filter(|socket| socket.is_tls() == query.is_https).map(|socket| socket.bind);
+        let binds = (shares && is_shared_port).then_some(shared).into_iter().chain(own);
         // The most specific host, as DNS would presumably have it.
-        let distance = |door: &Door| {
-            let nearest = self.nearest(*door, name);
+        let distance = |bind: &BindId| {
+            let nearest = self.nearest(*bind, name);
             (nearest.is_none(), nearest)
         };
-        doors.min_by_key(distance).ok_or_else(|| {
+        binds.min_by_key(distance).ok_or_else(|| {
             format!(
                 "the listeners on the port {port} {}",
                 if query.is_https { "do not speak TLS" } else { "speak only TLS" }
@@ -41,42 +41,46 @@ impl Model {
 
     /// The Gateways' hosts that cover a name, on any port.
     pub fn gateway_hosts<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (&'a Socket, &'a Host)> {
-        self.atlas.sockets().flat_map(move |socket| {
-            let sites =
-                self.atlas.branch(socket.door, name).into_iter().flat_map(move |branch| branch.sites(name));
+        self.route_table.sockets().flat_map(move |socket| {
+            let sites = self
+                .route_table
+                .branch(socket.bind, name)
+                .into_iter()
+                .flat_map(move |branch| branch.sites(name));
             sites.map(move |site| (socket, &*site.host))
         })
     }
 
     /// What the reader should know of how the door was chosen.
-    pub(super) fn doubts(&self, query: &Query, name: &str, door: Door) -> Option<String> {
+    pub(super) fn doubts(&self, query: &Query, name: &str, bind: BindId) -> Option<String> {
         if self.gateway.is_some() || self.spec.sockets.is_empty() {
             return None;
         }
-        if door == shared_door(query) && !self.is_shared_port(query) {
+        if bind == shared_bind(query) && !self.is_shared_port(query) {
             let port = query.port;
             return Some(format!(
                 "no listener has the port {port}, so it is taken to lead to the shared socket"
             ));
         }
-        let is_rival = |socket: &&Socket| {
-            socket.door != door
+        let is_competitor = |socket: &&Socket| {
+            socket.bind != bind
                 && socket.is_tls() == query.is_https
-                && self.nearest(socket.door, name).is_some()
+                && self.nearest(socket.bind, name).is_some()
         };
-        let rivals =
-            self.own_sockets(query.port).filter(is_rival).filter_map(|socket| socket.listeners.first());
-        let rivals = words::list(rivals.map(|listener| &listener.gateway));
-        (!rivals.is_empty())
-            .then(|| format!("this host is also served at another address, by {rivals}; `--gateway` chooses"))
+        let competitors =
+            self.own_sockets(query.port).filter(is_competitor).filter_map(|socket| socket.listeners.first());
+        let competitors = words::list(competitors.map(|listener| &listener.gateway));
+        (!competitors.is_empty()).then(|| {
+            format!("this host is also served at another address, by {competitors}; `--gateway` chooses")
+        })
     }
 
     fn serves(&self, gateway: &NamespacedName) -> bool {
-        self.atlas.sockets().any(|socket| belongs(socket, gateway))
+        self.route_table.sockets().any(|socket| belongs(socket, gateway))
     }
 
     fn own_sockets(&self, port: u16) -> impl Iterator<Item = &Socket> {
-        self.atlas.sockets().filter(move |socket| !is_shared(socket) && socket.public_port == port)
+        self.route_table.sockets().filter(move |socket| !is_shared(socket) && socket.public_port == port)
     }
 
     fn is_shared_port(&self, query: &Query) -> bool {
@@ -84,16 +88,16 @@ impl Model {
     }
 
     /// The most specific host that covers a name behind a door.
-    fn nearest(&self, door: Door, name: &str) -> Option<&HostPattern> {
+    fn nearest(&self, bind: BindId, name: &str) -> Option<&HostPattern> {
         let of_ingress =
-            self.atlas.ingress.site(name).ok().flatten().filter(|_| !matches!(door, Door::Port(_)));
-        let of_gateway = self.atlas.branch(door, name).and_then(|branch| branch.sites(name).next());
+            self.route_table.ingress.site(name).ok().flatten().filter(|_| !matches!(bind, BindId::Port(_)));
+        let of_gateway = self.route_table.branch(bind, name).and_then(|branch| branch.sites(name).next());
         of_ingress.into_iter().chain(of_gateway).map(|site| &site.host.pattern).min()
     }
 }
 
 pub fn is_shared(socket: &Socket) -> bool {
-    !matches!(socket.door, Door::Port(_))
+    !matches!(socket.bind, BindId::Port(_))
 }
 
 pub fn is_of(listener: &GatewayListener, gateway: &NamespacedName) -> bool {
@@ -121,6 +125,6 @@ fn belongs(socket: &Socket, gateway: &NamespacedName) -> bool {
     socket.listeners.iter().any(|listener| is_of(listener, gateway))
 }
 
-fn shared_door(query: &Query) -> Door {
-    if query.is_https { Door::Https } else { Door::Http }
+fn shared_bind(query: &Query) -> BindId {
+    if query.is_https { BindId::Https } else { BindId::Http }
 }

@@ -1,15 +1,15 @@
-//! Replies that lead somewhere else: a backend's internal redirect, and error pages.
+//! Responses that lead somewhere else: a backend's internal redirect, and error pages.
 
 use http::header::{ACCEPT, CONTENT_LENGTH, WWW_AUTHENTICATE};
 use http::{HeaderName, HeaderValue, StatusCode};
-use postern_core::policy::{Facts, MAX_REROUTES, OwnReply, header_value, is_never_in_target};
+use postern_core::policy::{LocalResponse, MAX_REROUTES, Variables, header_value, is_never_in_target};
 use postern_core::request::names::{X_FORWARDED_FOR, X_REQUEST_ID};
 use postern_core::request::{RequestTarget, push_escaped};
 use postern_core::spec::{Builtin, Policies, Reason, Variable};
 
 use super::Outcome;
 use super::exchange::Exchange;
-use super::send::{Errand, public_errand_headers};
+use super::send::{Subrequest, public_subrequest_headers};
 use crate::net::body::RequestBody;
 
 const X_ACCEL_REDIRECT: HeaderName = HeaderName::from_static("x-accel-redirect");
@@ -25,20 +25,20 @@ pub async fn take(exchange: &mut Exchange, mut outcome: Outcome) -> Outcome {
         redirects.next().ok_or(Reason::RewriteFailed)?;
         let mut target = Vec::new();
         push_escaped(location.as_bytes(), is_never_in_target, &mut target);
-        let kept = outcome.map(|reply| reply.into_parts().0.headers)?;
+        let kept = outcome.map(|response| response.into_parts().0.headers)?;
         exchange.request.redirect_internally(target.into())?;
         exchange.request.headers.remove(CONTENT_LENGTH);
         exchange.body.discard();
         (exchange.target, exchange.trace) = Default::default();
         outcome = super::serve(exchange).await;
-        // The first reply describes the download, and the second only supplies it.
+        // The first response describes the download, and the second only supplies it.
         for name in ["content-type", "content-disposition", "cache-control", "expires", "set-cookie"] {
-            if let Ok(reply) = &mut outcome
+            if let Ok(response) = &mut outcome
                 && kept.contains_key(name)
             {
-                reply.headers_mut().remove(name);
+                response.headers_mut().remove(name);
                 for value in kept.get_all(name) {
-                    reply.headers_mut().append(name, value.clone());
+                    response.headers_mut().append(name, value.clone());
                 }
             }
         }
@@ -46,7 +46,7 @@ pub async fn take(exchange: &mut Exchange, mut outcome: Outcome) -> Outcome {
     // An auth service's refusal must not be replaced by a page that answers 200.
     match exchange
         .policies()
-        .filter(|_| !exchange.is_errand)
+        .filter(|_| !exchange.is_subrequest)
         .and_then(|policies| error_status(policies, &outcome))
     {
         Some(status) => error_page(exchange, status, outcome).await,
@@ -55,7 +55,7 @@ pub async fn take(exchange: &mut Exchange, mut outcome: Outcome) -> Outcome {
 }
 
 /// The headers that tell an error service what happened.
-pub fn describe_error(status: StatusCode, facts: &Facts<'_>) -> Vec<(HeaderName, HeaderValue)> {
+pub fn describe_error(status: StatusCode, facts: &Variables<'_>) -> Vec<(HeaderName, HeaderValue)> {
     let variables = [
         ("x-format", Variable::Header(ACCEPT)),
         ("x-original-uri", Builtin::RequestUri.into()),
@@ -72,14 +72,14 @@ pub fn describe_error(status: StatusCode, facts: &Facts<'_>) -> Vec<(HeaderName,
 }
 
 fn internal_redirect<'a>(policies: &Policies, outcome: &'a Outcome) -> Option<&'a HeaderValue> {
-    let reply = outcome.as_ref().ok().filter(|_| policies.follow_internal_redirects)?;
-    reply.headers().get(X_ACCEL_REDIRECT).filter(|location| location.as_bytes().starts_with(b"/"))
+    let response = outcome.as_ref().ok().filter(|_| policies.follow_internal_redirects)?;
+    response.headers().get(X_ACCEL_REDIRECT).filter(|location| location.as_bytes().starts_with(b"/"))
 }
 
 fn error_status(policies: &Policies, outcome: &Outcome) -> Option<StatusCode> {
     let pages = policies.error_pages.as_ref()?;
     let status = match outcome {
-        Ok(reply) => pages.from_backend.then(|| reply.status()),
+        Ok(response) => pages.from_backend.then(|| response.status()),
         // A rule that gives its own text has already chosen the page.
         Err(own) => (own.body.is_none() && own.reason != Reason::ClientClosed).then_some(own.status),
     };
@@ -91,14 +91,14 @@ async fn error_page(exchange: &mut Exchange, status: StatusCode, original: Outco
     let route = exchange.route().ok_or(Reason::NoRoute)?.clone();
     let (policies, request) = (&route.spec.policies, &exchange.request);
     let Some(target) = policies.error_pages.as_ref().and_then(|pages| pages.target.as_ref()) else {
-        let reason = original.err().map_or(Reason::FixedReply, |own| own.reason);
-        return Err(OwnReply { status: StatusCode::NOT_FOUND, ..reason.into() });
+        let reason = original.err().map_or(Reason::FixedResponse, |own| own.reason);
+        return Err(LocalResponse { status: StatusCode::NOT_FOUND, ..reason.into() });
     };
-    let mut headers = public_errand_headers(policies, request, request.host.as_sent().clone());
+    let mut headers = public_subrequest_headers(policies, request, request.host.as_sent().clone());
     headers.extend(describe_error(status, &exchange.facts()).into_iter().collect::<http::HeaderMap>());
     headers.insert(X_FORWARDED_FOR, request.client.text.clone());
     headers.insert(X_REQUEST_ID, exchange.facts().request_id().clone());
-    let errand = Errand {
+    let subrequest = Subrequest {
         backend: route.helper(target)?.clone(),
         transport: target.transport.clone(),
         method: request.method.clone(),
@@ -106,13 +106,13 @@ async fn error_page(exchange: &mut Exchange, status: StatusCode, original: Outco
         headers,
     };
     let Ok(mut page) =
-        errand.run(&exchange.connection.worker, exchange.caller(), &mut RequestBody::empty()).await
+        subrequest.run(&exchange.connection.worker, exchange.caller(), &mut RequestBody::empty()).await
     else {
         return original;
     };
     // Without its challenge, a 401 could never be answered.
     let challenges: Vec<HeaderValue> = match &original {
-        Ok(reply) => reply.headers().get_all(WWW_AUTHENTICATE).iter().cloned().collect(),
+        Ok(response) => response.headers().get_all(WWW_AUTHENTICATE).iter().cloned().collect(),
         Err(own) => own
             .headers
             .iter()

@@ -1,8 +1,8 @@
-//! What happens to replies: CORS, edited headers, custom errors and throttling.
+//! What happens to responses: CORS, edited headers, custom errors and throttling.
 
 use std::time::{Duration, Instant};
 
-use testkit::{Backend, Reply, config_map, service};
+use testkit::{Backend, Response, config_map, service};
 
 use crate::{configured, dialect, postern, route, settings, site};
 
@@ -27,8 +27,11 @@ async fn cors_has_the_defaults_of_ingress_nginx_and_its_preflight_passes_access_
         (proxy.get("http://closed.test/"), 403),
         (proxy.request("OPTIONS", "http://closed.test/"), 204),
     ] {
-        let reply = request.await;
-        assert_eq!((reply.status, cors_headers(&reply)), (status, defaults.map(str::to_owned).to_vec()));
+        let response = request.await;
+        assert_eq!(
+            (response.status, cors_headers(&response)),
+            (status, defaults.map(str::to_owned).to_vec())
+        );
     }
 }
 
@@ -48,8 +51,8 @@ async fn cors_echoes_only_listed_origins_in_both_dialects() {
         let preflight =
             |host, origin| proxy.request("OPTIONS", &format!("http://{host}/")).header("origin", origin);
         for origin in ["https://APP.test", "https://one.x.test:8443"] {
-            let (reply, echoed) = (preflight("a.test", origin).await, format!("allow-origin: {origin}"));
-            assert_eq!(reply.status, 204);
+            let (response, echoed) = (preflight("a.test", origin).await, format!("allow-origin: {origin}"));
+            assert_eq!(response.status, 204);
             let expected = [
                 "allow-headers: X-Token",
                 "allow-methods: PUT",
@@ -57,7 +60,7 @@ async fn cors_echoes_only_listed_origins_in_both_dialects() {
                 "expose-headers: X-Total",
                 "max-age: 60",
             ];
-            assert_eq!(cors_headers(&reply), expected);
+            assert_eq!(cors_headers(&response), expected);
         }
         for (host, origin) in [
             ("a.test", "http://app.test"),
@@ -65,8 +68,8 @@ async fn cors_echoes_only_listed_origins_in_both_dialects() {
             ("a.test", "https://a.b.x.test:8443"),
             ("off.test", "https://app.test"),
         ] {
-            let reply = preflight(host, origin).await;
-            assert_eq!((&*reply.outcome(), cors_headers(&reply)), ("app", vec![]), "{origin}");
+            let response = preflight(host, origin).await;
+            assert_eq!((&*response.outcome(), cors_headers(&response)), ("app", vec![]), "{origin}");
         }
     }
 }
@@ -79,8 +82,8 @@ async fn an_edited_location_names_the_host_that_we_forwarded_and_not_a_claim() {
     ];
     let proxy = dialect().serve(site("a", &edits)).await;
     let request = proxy.get("https://a.test/").header("x-forwarded-host", "claim.test");
-    let reply = request.header("x-echo-header", "location: http://inner.test/x").await;
-    assert_eq!(reply.header("location"), Some("https://a.test/x"));
+    let response = request.header("x-echo-header", "location: http://inner.test/x").await;
+    assert_eq!(response.header("location"), Some("https://a.test/x"));
 }
 
 #[tokio::test]
@@ -104,8 +107,8 @@ async fn locations_and_cookies_are_edited_only_when_asked() {
         ("set-cookie", "a=1; Path=/x; Domain=sub.inner.test", "a=1; Path=/x; Domain=sub.inner.test"),
     ] {
         for (url, expected) in [("http://edited.test/", edited), ("http://usual.test/", sent)] {
-            let reply = proxy.get(url).header("x-echo-header", format!("{name}: {sent}")).await;
-            assert_eq!(reply.header(name), Some(expected));
+            let response = proxy.get(url).header("x-echo-header", format!("{name}: {sent}")).await;
+            assert_eq!(response.header(name), Some(expected));
         }
     }
 }
@@ -120,8 +123,8 @@ async fn custom_headers_need_the_operators_permission() {
         config_map("forbidden", [("X-Secret", "1")]),
     ];
     let proxy = configured().serve((sites, maps)).await;
-    let reply = proxy.get("http://allowed.test/").header("x-echo-header", "x-team: red").await;
-    assert_eq!((reply.header_values("x-team"), reply.echo().header("x-team")), (vec!["blue"], None));
+    let response = proxy.get("http://allowed.test/").header("x-echo-header", "x-team: red").await;
+    assert_eq!((response.header_values("x-team"), response.echo().header("x-team")), (vec!["blue"], None));
     proxy.expect(["http://forbidden.test/ -> 503", "http://absent.test/ -> 503"]).await;
 }
 
@@ -144,10 +147,10 @@ async fn listed_errors_go_to_the_error_service_whose_status_the_client_gets() {
             proxy.request("DELETE", &format!("http://{name}.test/gone?x=1")).header("x-echo-status", status)
         };
         proxy.backend("app").behave(|behaviour| behaviour.status = Some(404));
-        let reply = proxy.request("DELETE", "http://a.test/gone?x=1").header("accept", "text/html").await;
-        let echo = reply.echo();
+        let response = proxy.request("DELETE", "http://a.test/gone?x=1").header("accept", "text/html").await;
+        let echo = response.echo();
         assert_eq!(
-            (reply.status, &*echo.backend, &*echo.method, &*echo.target),
+            (response.status, &*echo.backend, &*echo.method, &*echo.target),
             (418, "errors", "DELETE", "/?x=1")
         );
         for (name, value) in [
@@ -176,9 +179,9 @@ async fn listed_errors_go_to_the_error_service_whose_status_the_client_gets() {
     }
 }
 
-/// A busy machine only makes a reply slower, so the one measured time is a lower bound.
+/// A busy machine only makes a response slower, so the one measured time is a lower bound.
 #[tokio::test]
-async fn a_reply_is_throttled_after_its_free_bytes() {
+async fn a_response_is_throttled_after_its_free_bytes() {
     let buffering = ("proxy-buffering", "on");
     let sites = [
         site("slow", &[buffering, ("limit-rate", "512")]),
@@ -196,8 +199,8 @@ async fn a_reply_is_throttled_after_its_free_bytes() {
 }
 
 /// Sorted, and without `access-control-`.
-fn cors_headers(reply: &Reply) -> Vec<String> {
-    let lines = reply.headers.iter().map(|(name, value)| format!("{name}: {}", value.to_str().unwrap()));
+fn cors_headers(response: &Response) -> Vec<String> {
+    let lines = response.headers.iter().map(|(name, value)| format!("{name}: {}", value.to_str().unwrap()));
     let mut lines: Vec<_> =
         lines.filter_map(|line| Some(line.strip_prefix("access-control-")?.to_owned())).collect();
     lines.sort();

@@ -12,28 +12,28 @@ use crate::request::{
     Capture, ClientCertificate, Request, is_reserved_in_component, protocol_name, push_escaped,
 };
 use crate::spec::{
-    Builtin, Cipher, Condition, Forwarding, HeaderEdit, PathMatch, Pattern, Piece, Reason, Route, Target,
-    Template, Test, Variable,
+    Builtin, Cipher, Condition, Forwarding, HeaderEdit, PathMatch, Pattern, Piece, Reason, Route, Template,
+    Test, Variable, WeightedBackend,
 };
 
 /// For one value, and for one list of header edits. Scripts can double a value with each step.
 const MAX_EXPANSION_BYTES: usize = 128 << 10;
 
 #[derive(Clone, Copy)]
-pub struct Facts<'a> {
+pub struct Variables<'a> {
     pub request: &'a Request,
     pub route: Option<&'a Route>,
     /// The chosen one of the route's targets.
     pub target: usize,
-    pub reply: Option<(StatusCode, &'a HeaderMap)>,
+    pub response: Option<(StatusCode, &'a HeaderMap)>,
 }
 
 /// Edits whose values are known, so that they can be applied to the headers that they read.
 pub struct Edits<'a>(Vec<(&'a HeaderEdit, Option<HeaderValue>)>);
 
-impl<'a> Facts<'a> {
+impl<'a> Variables<'a> {
     pub fn new(request: &'a Request, route: Option<&'a Route>) -> Self {
-        Self { request, route, target: 0, reply: None }
+        Self { request, route, target: 0, response: None }
     }
 
     pub fn expand(&self, template: &Template) -> Result<Vec<u8>, Reason> {
@@ -124,12 +124,12 @@ impl<'a> Facts<'a> {
         let value = match variable {
             Variable::Builtin(builtin) => return self.push_builtin(*builtin, out),
             Variable::Header(name) => return push_header(self.request.client_headers(), name, out),
-            Variable::ReplyHeader(name) => return push_header(self.reply?.1, name, out),
+            Variable::ResponseHeader(name) => return push_header(self.response?.1, name, out),
             Variable::Capture(number) => &self.capture(*number)?.decoded[..],
             Variable::Argument(name) => find_pair(self.arguments()?.split(|byte| *byte == b'&'), name)?,
             Variable::Cookie(name) => self.cookie(name)?,
-            Variable::ReplyCookie(name) => {
-                let lines = self.reply?.1.get_all(SET_COOKIE).into_iter();
+            Variable::ResponseCookie(name) => {
+                let lines = self.response?.1.get_all(SET_COOKIE).into_iter();
                 find_pair(lines.filter_map(|line| line.as_bytes().split(|byte| *byte == b';').next()), name)?
             }
             Variable::Own(name) => {
@@ -200,7 +200,7 @@ impl<'a> Facts<'a> {
             Builtin::ClientSerial => put(certificate(|found| &found.serial)?.as_bytes()),
             Builtin::ClientFingerprint => put(certificate(|found| &found.fingerprint)?.as_bytes()),
             Builtin::ClientCertificate => put(certificate(|found| &found.pem)?.as_bytes()),
-            Builtin::Status => put(self.reply?.0.as_str().as_bytes()),
+            Builtin::Status => put(self.response?.0.as_str().as_bytes()),
             Builtin::TimeSeconds => {
                 push_seconds(std::time::UNIX_EPOCH.elapsed().unwrap_or_default(), out);
             }
@@ -227,7 +227,7 @@ impl<'a> Facts<'a> {
         self.request.current_target().query().get(1..).filter(|arguments| !arguments.is_empty())
     }
 
-    fn canary(&self) -> Option<&'a Target> {
+    fn canary(&self) -> Option<&'a WeightedBackend> {
         self.route?.targets().get(self.target).filter(|target| target.canary.is_some())
     }
 }

@@ -15,7 +15,7 @@ const MIN_PATTERNS: usize = 4;
 /// Bounds the time to build one. Any beyond it are tried one by one.
 const MAX_PATTERNS: usize = 1024;
 
-pub struct Sieve {
+pub struct RegexPrefilter {
     regex: Regex,
     /// The route of each of its patterns, ascending.
     positions: Box<[u32]>,
@@ -23,7 +23,7 @@ pub struct Sieve {
     cost: u64,
 }
 
-impl Sieve {
+impl RegexPrefilter {
     /// Moves the routes that it can take out of `candidates`, which are ascending.
     pub fn take_from(candidates: &mut Vec<u32>, routes: &[Arc<Route>]) -> Option<Self> {
         if candidates.len() < MIN_PATTERNS {

@@ -2,7 +2,7 @@
 
 use compiler::objects::Kind;
 use postern_core::request::Request;
-use postern_core::routing::Branch;
+use postern_core::routing::ListenerRouter;
 use postern_core::spec::{Host, HostPattern, PathMatch, Predicates, Route, Socket};
 
 use super::{Model, Trace};
@@ -72,11 +72,11 @@ pub fn precedence(winner: &Route, loser: &Route) -> String {
 /// The Gateways' hosts that might have been expected to get the request, each with why it did not.
 pub fn hosts<'a>(model: &'a Model, trace: &'a Trace<'a>) -> impl Iterator<Item = (&'a Host, String)> {
     let name = trace.request.host.name();
-    model.atlas.listeners().flat_map(move |(socket, branch)| {
+    model.route_table.listeners().flat_map(move |(socket, branch)| {
         let covering = branch
             .sites(name)
             .filter_map(move |site| Some((&*site.host, passed_over(model, socket, branch, trace)?)));
-        let hosts = branch.listener.hosts.iter().filter(move |_| socket.door == trace.request.peer.door());
+        let hosts = branch.listener.hosts.iter().filter(move |_| socket.bind == trace.request.peer.bind());
         covering.chain(hosts.filter_map(move |host| Some((&**host, misspelt(&host.pattern, name)?))))
     })
 }
@@ -96,16 +96,16 @@ pub fn misspelt(pattern: &HostPattern, name: &str) -> Option<String> {
     }
 }
 
-fn passed_over(model: &Model, socket: &Socket, branch: &Branch, trace: &Trace<'_>) -> Option<String> {
-    let (listener, door) = (&branch.listener, trace.request.peer.door());
-    if socket.door != door {
+fn passed_over(model: &Model, socket: &Socket, branch: &ListenerRouter, trace: &Trace<'_>) -> Option<String> {
+    let (listener, bind) = (&branch.listener, trace.request.peer.bind());
+    if socket.bind != bind {
         // Most routes are on several ports, so that is news only when nothing here has a rule.
         let is_unserved = trace.route.is_none_or(|route| route.origin.rule.is_fallback());
         let (name, parent, port) = (&listener.name, &listener.parent, socket.public_port);
         return is_unserved
             .then(|| format!("it is attached to the listener `{name}` of {parent}, on port {port}"));
     }
-    let chosen = &model.atlas.branch(door, trace.request.host.name())?.listener;
+    let chosen = &model.route_table.branch(bind, trace.request.host.name())?.listener;
     if chosen.hostname != listener.hostname {
         return Some(format!(
             "it is attached to the listener `{}`, but `{}` has the more specific hostname and sees only its own routes",

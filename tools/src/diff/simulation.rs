@@ -12,7 +12,7 @@ use super::{Table, across};
 use crate::explain::{Query, Trace, words};
 use crate::requests::{Request, Scheme};
 
-pub struct Course<'a> {
+pub struct SimulatedRequest<'a> {
     pub table: &'a Table,
     pub trace: Trace<'a>,
 }
@@ -35,7 +35,7 @@ pub fn query(request: &Request) -> Query {
     }
 }
 
-impl<'a> Course<'a> {
+impl<'a> SimulatedRequest<'a> {
     pub fn new(table: &'a Table, query: &Query) -> Self {
         Self { table, trace: table.model.trace(query) }
     }
@@ -48,7 +48,7 @@ impl<'a> Course<'a> {
         self.trace.route.map(|route| &**route)
     }
 
-    /// Those that apply to its reply.
+    /// Those that apply to its response.
     pub fn policies(&self) -> &'a Policies {
         self.route().map(|route| &*route.policies).or(self.rules().host).unwrap_or(&self.table.no_policies)
     }
@@ -90,9 +90,9 @@ impl<'a> Course<'a> {
                 && self.https_redirect().is_some())
     }
 
-    /// Our own reply, as a client takes it.
-    pub fn reply_as_read(&self) -> Option<(StatusCode, Option<Vec<u8>>)> {
-        let ((status, location), request) = (self.reply()?, &self.trace.request);
+    /// Our own response, as a client takes it.
+    pub fn response_as_read(&self) -> Option<(StatusCode, Option<Vec<u8>>)> {
+        let ((status, location), request) = (self.response()?, &self.trace.request);
         let read = |location: &HeaderValue| {
             across::location(location.as_bytes(), request.client.scheme(), request.host.name())
         };
@@ -101,18 +101,18 @@ impl<'a> Course<'a> {
 
     /// Access rules may still stand in the way.
     pub fn is_forwarded(&self) -> bool {
-        self.trace.reply.is_none()
+        self.trace.response.is_none()
     }
 
     pub fn reason(&self) -> Option<Reason> {
-        self.trace.reply.as_ref().map(|reply| reply.reason)
+        self.trace.response.as_ref().map(|response| response.reason)
     }
 
-    /// The status and Location of our own reply.
-    pub fn reply(&self) -> Option<(StatusCode, Option<&HeaderValue>)> {
-        let reply = self.trace.reply.as_ref()?;
-        let location = reply.headers.iter().find(|(name, _)| name == LOCATION).map(|(_, value)| value);
-        Some((reply.status, location))
+    /// The status and Location of our own response.
+    pub fn response(&self) -> Option<(StatusCode, Option<&HeaderValue>)> {
+        let response = self.trace.response.as_ref()?;
+        let location = response.headers.iter().find(|(name, _)| name == LOCATION).map(|(_, value)| value);
+        Some((response.status, location))
     }
 
     /// What the backend gets.
@@ -154,7 +154,7 @@ impl<'a> Course<'a> {
 }
 
 /// Whether each backend has the same share on both sides, however its port and weight are written.
-pub fn same_backends(old: &Course, new: &Course) -> bool {
+pub fn same_backends(old: &SimulatedRequest, new: &SimulatedRequest) -> bool {
     let (before, after) = (old.backends(), new.backends());
     // Files often leave their Services to the other side.
     let number =
@@ -173,9 +173,9 @@ pub fn same_backends(old: &Course, new: &Course) -> bool {
 }
 
 /// Such as `shop/api:80 as /users, behind basic auth`.
-impl fmt::Display for Course<'_> {
+impl fmt::Display for SimulatedRequest<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.reply(), self.reason()) {
+        match (self.response(), self.reason()) {
             _ if self.trace.hang_up.is_some() => return f.write_str("no connection"),
             _ if self.trace.passes_through => {
                 return write!(f, "{} by {}", self.backend_names(), words::PASSTHROUGH);

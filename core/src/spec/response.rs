@@ -1,15 +1,15 @@
-//! What a route does to replies.
+//! What a route does to responses.
 
 use http::{HeaderName, HeaderValue, StatusCode};
 
-use super::{Name, Target, Template};
+use super::{Name, Template, WeightedBackend};
 
 /// A preflight is answered with 204.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cors {
     /// `None` allows every origin, with a literal `*`.
     pub origins: Option<Vec<AllowedOrigin>>,
-    /// Set on every reply to an allowed origin, beside Access-Control-Allow-Origin.
+    /// Set on every response to an allowed origin, beside Access-Control-Allow-Origin.
     pub headers: Vec<(HeaderName, HeaderValue)>,
     pub preflight: Preflight,
 }
@@ -41,19 +41,19 @@ pub enum AllowedOrigin {
     Any,
 }
 
-/// Sends the listed errors to another backend, whose reply the client gets.
+/// Sends the listed errors to another backend, whose response the client gets.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ErrorPages {
     pub statuses: Vec<StatusCode>,
     /// Whether the backend's own errors count, beside ours.
     pub from_backend: bool,
     /// Without one, each listed error becomes a plain 404.
-    pub target: Option<Target>,
+    pub target: Option<WeightedBackend>,
 }
 
-/// An edit inside a header of the backend's reply.
+/// An edit inside a header of the backend's response.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Swap {
+pub enum ResponseHeaderRewrite {
     /// Of a prefix of Location, and of the URL in Refresh.
     Location { from: Template, to: Template },
     /// Of a prefix of a cookie's Path.
@@ -67,13 +67,13 @@ pub enum Swap {
 pub struct Compression {
     /// From 1 to 9.
     pub level: u32,
-    /// A reply that says it is shorter is left alone.
+    /// A response that says it is shorter is left alone.
     pub min_bytes: u64,
     /// Media types in lower case. `None` is all.
     pub types: Option<Vec<Name>>,
 }
 
-/// A limit on the speed of each reply.
+/// A limit on the speed of each response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Throttle {
     pub bytes_per_second: std::num::NonZeroU64,
