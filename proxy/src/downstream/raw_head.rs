@@ -22,7 +22,7 @@ pub struct RawHeadCapture {
 enum Stage {
     #[default]
     Method,
-    WeightedBackend,
+    Target,
     Rest,
 }
 
@@ -34,13 +34,11 @@ impl RawHeadCapture {
         for (at, byte) in (offset..).zip(bytes) {
             match (self.stage, *byte) {
                 (Stage::Rest, _) => break,
-                (Stage::Method, b' ') => (self.stage, self.target) = (Stage::WeightedBackend, at + 1..at + 1),
+                (Stage::Method, b' ') => (self.stage, self.target) = (Stage::Target, at + 1..at + 1),
                 (Stage::Method, b'A'..=b'Z' | b'-' | b'_') => {}
-                (Stage::Method, _) | (Stage::WeightedBackend, ..=b' ' | b'#') => self.stage = Stage::Rest,
-                (Stage::WeightedBackend, first) if self.target.is_empty() && first != b'/' => {
-                    self.stage = Stage::Rest
-                }
-                (Stage::WeightedBackend, original) => {
+                (Stage::Method, _) | (Stage::Target, ..=b' ' | b'#') => self.stage = Stage::Rest,
+                (Stage::Target, first) if self.target.is_empty() && first != b'/' => self.stage = Stage::Rest,
+                (Stage::Target, original) => {
                     self.target.end = at + 1;
                     if is_unusual_in_target(original) {
                         (*byte, self.masked) = (STAND_IN, true);

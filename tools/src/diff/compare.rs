@@ -122,9 +122,8 @@ impl<'a> Pair<'a> {
                 let backend = (!self.same_backends).then(|| {
                     Change::new(Kind::Backend, moved().unwrap_or_else(|| outcome::backend(old, new)))
                 });
-                let target = (old.target() != new.target()).then(|| {
-                    Change::new(Kind::WeightedBackend, moved().unwrap_or_else(|| outcome::target(old, new)))
-                });
+                let target = (old.target() != new.target())
+                    .then(|| Change::new(Kind::Target, moved().unwrap_or_else(|| outcome::target(old, new))));
                 backend.into_iter().chain(target).collect()
             }
             (before, after) if before == after => Vec::new(),

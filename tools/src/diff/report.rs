@@ -58,7 +58,7 @@ pub struct Change {
 pub enum Kind {
     LostProtection,
     Backend,
-    WeightedBackend,
+    Target,
     Redirect,
     Status,
     Access,
