@@ -57,7 +57,7 @@ pub fn render(found: &Explanation, text: &mut Text) {
         label(text, "It gets").plain(target).end();
         headers(&found.request_headers, "", text);
     }
-    headers(&found.response_headers, "Response gains", text);
+    headers(&found.response_headers, "Client gets", text);
     for (position, miss) in found.near_misses.iter().enumerate() {
         let is_elsewhere = found.host.as_ref().is_none_or(|host| host.pattern != miss.host);
         let host = if is_elsewhere { format!(" on {}", miss.host) } else { String::new() };
@@ -175,7 +175,7 @@ fn headers(headers: &[Header], title: &str, text: &mut Text) {
 }
 
 fn label<'a>(text: &'a mut Text, label: &str) -> &'a mut Text {
-    text.styled(Style::Strong, label).plain(" ".repeat(LABEL_WIDTH - label.len()))
+    text.styled(Style::Strong, label).plain(" ".repeat(LABEL_WIDTH.saturating_sub(label.len())))
 }
 
 fn name(backend: &BackendView) -> String {
