@@ -91,7 +91,7 @@ fn the_page_of_diagnostics_is_current() {
 fn the_page_of_log_fields_is_current() {
     let rows = Field::ALL.iter().map(|field| [code(field.name()), field.meaning().into()]);
     let page = "# Access log fields\n\nEach request is one line of JSON on stdout. A field without a value is `null`.\n\
-        [Operations](operations.md#access-log) shows how to choose the fields and the requests.\n";
+        [Monitoring](guides/monitoring.md#access-log) shows how to choose the fields and the requests.\n";
     keep_current("log-fields.md", &(page.to_owned() + &table(["Field", "Meaning"], rows)));
 }
 

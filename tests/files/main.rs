@@ -19,6 +19,7 @@ mod following;
 mod formats;
 mod forwarding;
 mod gateway;
+mod links;
 mod long_work;
 mod observing;
 mod operating;

@@ -16,6 +16,7 @@ mod differential;
 mod external_auth;
 mod forgotten;
 mod forwarding;
+mod guides;
 mod identity;
 mod limits;
 mod migrating;

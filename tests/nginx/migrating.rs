@@ -19,7 +19,7 @@ fn steps() -> Vec<(String, String)> {
     guide.split("\nhelm upgrade ").skip(1).map(step).collect()
 }
 
-async fn render(command: &str) -> String {
+pub async fn render(command: &str) -> String {
     let command = command.replace("values.yaml", "deploy/helm/postern/values-ingress-nginx.yaml");
     let mut helm = Command::new("helm");
     helm.current_dir(env!("CARGO_MANIFEST_DIR")).args(["template", "--kube-version", "1.34.0"]);
@@ -28,7 +28,7 @@ async fn render(command: &str) -> String {
     process.stdout()
 }
 
-fn flags(manifests: &str) -> Vec<&str> {
+pub fn flags(manifests: &str) -> Vec<&str> {
     let items = manifests.lines().filter_map(|line| line.trim().strip_prefix("- "));
     items.filter(|item| item.starts_with("--")).collect()
 }
