@@ -4,7 +4,8 @@ use testkit::gateway::{
     GATEWAY_CONTROLLER, gateway, gateway_class, http_route, listener, resource, route, rules,
 };
 use testkit::{
-    Api, Authority, Backend, Certificate, Cluster, Objects, Value, config_map, json, until, write_atomically,
+    Api, Authority, Backend, Certificate, Cluster, Fault, Objects, Relay, Value, config_map, json, until,
+    write_atomically,
 };
 
 use crate::postern;
@@ -14,6 +15,26 @@ const GROUP: &str = "gateway.networking.k8s.io";
 #[test]
 fn each_kind_is_read_in_the_version_that_is_served() {
     check_all![older_and_unknown_versions_are_served_or_closed];
+}
+
+#[test]
+fn a_denied_kind_is_never_taken_for_an_empty_one() {
+    check_all![it_is_unready_until_it_may_list_listener_sets_and_tls_routes];
+}
+
+async fn it_is_unready_until_it_may_list_listener_sets_and_tls_routes(cluster: Cluster) {
+    write_atomically(cluster.token_file("postern"), "admin");
+    create_in(&cluster, "v1", gateway_class("postern", GATEWAY_CONTROLLER)).await;
+    let relay = Relay::start(&cluster).await;
+    for denied in ["listenersets", "tlsroutes"] {
+        relay.inject(move |call| call.lists(denied).then_some(Fault::Status(403)));
+        let proxy = postern(&cluster).source(relay.source()).start().await;
+        relay.faulted(4).await;
+        proxy.process.logged(&format!("cannot list {denied}")).await;
+        assert!(!proxy.is_ready().await, "ready without {denied}");
+        relay.heal();
+        proxy.ready().await;
+    }
 }
 
 async fn older_and_unknown_versions_are_served_or_closed(cluster: Cluster) {

@@ -104,10 +104,9 @@ impl Watch {
     }
 
     /// An installation for Ingress alone has neither the CRDs nor the right to list classes. One that is kept
-    /// to a namespace may not list namespaces, and an older role lacks the newer kinds.
+    /// to a namespace may not list namespaces.
     fn is_absent(&self, error: &ApiError) -> bool {
-        let is_optional =
-            matches!(self.kind, Kind::GatewayClass | Kind::Namespace | Kind::ListenerSet | Kind::TlsRoute);
+        let is_optional = matches!(self.kind, Kind::GatewayClass | Kind::Namespace);
         // A stale list of Pods would refuse those that reuse an address.
         let may_be_denied = (is_optional && !self.has_listed) || self.kind.only_holds_addresses();
         (error.is(StatusCode::NOT_FOUND) && self.kind.is_custom())
