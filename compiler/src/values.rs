@@ -65,7 +65,8 @@ pub(crate) fn timeout(value: &str) -> Parsed<Duration> {
     time.ok_or_else(|| not_one_of(value, "a number of seconds above 0, without a unit"))
 }
 
-pub(crate) fn size(value: &str) -> Parsed<u64> {
+/// Flags take sizes in the same syntax.
+pub fn size(value: &str) -> Result<u64, Refusal> {
     let text = value.trim().to_ascii_lowercase();
     let units = [("k", 1 << 10), ("m", 1 << 20), ("g", 1 << 30), ("", 1)];
     let bytes = units.iter().find_map(|(suffix, unit)| {

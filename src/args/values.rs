@@ -36,11 +36,7 @@ pub fn timeout(text: &str) -> Result<Duration, String> {
 }
 
 pub fn size(text: &str) -> Result<u64, String> {
-    let units = [(['k', 'K'], 1 << 10), (['m', 'M'], 1 << 20), (['g', 'G'], 1 << 30)];
-    let with_unit = units.into_iter().find_map(|(letters, unit)| Some((text.strip_suffix(letters)?, unit)));
-    let (digits, unit) = with_unit.unwrap_or((text, 1));
-    let size = digits.parse::<u64>().ok().and_then(|count| count.checked_mul(unit));
-    size.ok_or_else(|| "write a size, such as `64k`, `8m` or `1g`".to_owned())
+    compiler::values::size(text).map_err(|_| "write a size, such as `64k`, `8m` or `1g`".to_owned())
 }
 
 pub fn head_size(text: &str) -> Result<usize, String> {

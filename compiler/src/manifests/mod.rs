@@ -17,6 +17,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashMapExt};
 use postern_core::spec::{Name, SourceLocation};
 
+pub use self::encoding::encoding_of;
 use crate::objects::{Kind, Object};
 use crate::{Code, Diagnostic, Store};
 
@@ -39,7 +40,7 @@ impl Manifest {
             line.trim_ascii_start().starts_with(b"{{") || line.windows(4).any(|part| part == b": {{")
         };
         let has_template = bytes.split(|byte| *byte == b'\n').take(200).any(is_template);
-        match encoding::decode(bytes).and_then(|text| documents::read(&text, &mut manifest)) {
+        match encoding::decode(&bytes).and_then(|text| documents::read(&text, &mut manifest)) {
             Ok(()) => Ok(manifest),
             Err(ParseError { line, cause, fix }) => {
                 let place = SourceLocation { file: manifest.file, line };
@@ -86,7 +87,7 @@ pub fn fill(store: &mut Store, manifests: &[Arc<Manifest>]) {
 
 /// A file's text, with the lines that its places count.
 pub fn text(bytes: Vec<u8>) -> Option<String> {
-    encoding::decode(bytes).ok()
+    encoding::decode(&bytes).ok().map(String::from)
 }
 
 /// Why a file cannot be used. It never quotes a value, which might be a Secret's.

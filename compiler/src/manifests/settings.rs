@@ -17,7 +17,7 @@ pub fn parse<T: DeserializeOwned>(
     bytes: Vec<u8>,
     fix: &'static str,
 ) -> Result<T, Box<Diagnostic>> {
-    encoding::decode(bytes).and_then(|text| read(&text, fix)).map_err(|ParseError { line, cause, fix }| {
+    encoding::decode(&bytes).and_then(|text| read(&text, fix)).map_err(|ParseError { line, cause, fix }| {
         Box::new(
             Diagnostic::new(Code::BrokenFile, cause, fix)
                 .at(Some(SourceLocation { file: file.into(), line })),

@@ -1,9 +1,9 @@
 //! Objects as YAML, with comments on their rules. No text can leave its scalar or its comment.
 
-use std::fmt::Write;
-
 use compiler::convert::api::Object;
-use serde_json::{Map, Value};
+use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde_json::Value;
+use serde_saphyr::{CommentPosition, Commented, ser_options};
 
 /// The fields that read best first. The others follow in alphabetical order.
 const FIRST: [&str; 15] = [
@@ -26,7 +26,7 @@ const FIRST: [&str; 15] = [
 /// No field of the API has this name.
 const COMMENT: &str = "#";
 
-pub fn documents(objects: &[Object]) -> serde_json::Result<String> {
+pub fn documents(objects: &[Object]) -> anyhow::Result<String> {
     let mut out = String::new();
     for object in objects {
         let mut value = serde_json::to_value(object)?;
@@ -36,68 +36,51 @@ pub fn documents(objects: &[Object]) -> serde_json::Result<String> {
             }
         }
         out += "---\n";
-        value.as_object().into_iter().for_each(|fields| mapping(fields, 0, false, &mut out));
+        out += &document(&value)?;
     }
     Ok(out)
 }
 
-/// With `is_item`, the first field follows a dash that is already written.
-fn mapping(fields: &Map<String, Value>, indent: usize, is_item: bool, out: &mut String) {
-    let mut fields = Vec::from_iter(fields.iter().filter(|(key, _)| *key != COMMENT));
-    fields.sort_by_key(|(key, _)| FIRST.iter().position(|first| first == key).unwrap_or(FIRST.len()));
-    for (position, (key, value)) in fields.into_iter().enumerate() {
-        let margin = if is_item && position == 0 { 0 } else { indent };
-        let _ = write!(out, "{:margin$}{key}:", "");
-        match value {
-            Value::Object(inner) if !inner.is_empty() => {
-                out.push('\n');
-                mapping(inner, indent + 2, false, out);
-            }
-            Value::Array(items) if !items.is_empty() => {
-                out.push('\n');
-                items.iter().for_each(|value| item(value, indent + 2, out));
-            }
-            other => *out += &format!(" {}\n", scalar(other)),
-        }
-    }
+fn document(value: &Value) -> anyhow::Result<String> {
+    let options = ser_options! {
+        compact_list_indent: false,
+        prefer_block_scalars: false,
+        comment_position: CommentPosition::Above,
+    };
+    Ok(serde_saphyr::to_string_with_options(&Readable(value), options)?)
 }
 
-fn item(value: &Value, indent: usize, out: &mut String) {
-    if let Some(comment) = value.get(COMMENT).and_then(Value::as_str) {
-        let visible = |next: char| {
-            if is_printable(next) { next.to_string() } else { next.escape_default().to_string() }
+/// A value with its fields in reading order, and its comment inside the first of them.
+struct Readable<'a>(&'a Value);
+
+impl Serialize for Readable<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let fields = match self.0 {
+            Value::Object(fields) => fields,
+            Value::Array(items) => return serializer.collect_seq(items.iter().map(Readable)),
+            scalar => return scalar.serialize(serializer),
         };
-        let _ = writeln!(out, "{:indent$}# {}", "", String::from_iter(comment.chars().map(visible)));
-    }
-    let _ = write!(out, "{:indent$}- ", "");
-    match value {
-        Value::Object(fields) if !fields.is_empty() => mapping(fields, indent + 2, true, out),
-        other => *out += &format!("{}\n", scalar(other)),
+        let mut comment = fields.get(COMMENT).and_then(Value::as_str);
+        let mut fields = Vec::from_iter(fields.iter().filter(|(key, _)| *key != COMMENT));
+        fields.sort_by_key(|(key, _)| FIRST.iter().position(|first| first == key).unwrap_or(FIRST.len()));
+        let mut map = serializer.serialize_map(Some(fields.len()))?;
+        for (key, value) in fields {
+            match comment.take() {
+                Some(comment) => map.serialize_entry(key, &Commented(Readable(value), visible(comment)))?,
+                None => map.serialize_entry(key, &Readable(value))?,
+            }
+        }
+        map.end()
     }
 }
 
-fn scalar(value: &Value) -> String {
-    let Value::String(text) = value else { return value.to_string() };
-    let is_word =
-        ["y", "n", "yes", "no", "on", "off", "true", "false", "null"].contains(&&*text.to_lowercase());
-    let is_plain = text.starts_with(|first: char| first.is_ascii_alphabetic() || first == '/')
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/-._".contains(&byte));
-    if is_plain && !is_word {
-        return text.clone();
-    }
-    if text.chars().all(is_printable) {
-        return format!("'{}'", text.replace('\'', "''"));
-    }
-    let escaped = text.chars().map(|next| match next {
-        '"' | '\\' | '\n' => next.escape_default().to_string(),
-        _ if is_printable(next) => next.to_string(),
-        _ => format!("\\U{:08X}", u32::from(next)),
-    });
-    format!("\"{}\"", String::from_iter(escaped))
-}
-
-fn is_printable(character: char) -> bool {
-    matches!(character, ' '..='~')
+/// A comment may hold a client's text, which must not hide from a reviewer.
+fn visible(comment: &str) -> String {
+    let shown = |next: char| match next {
+        ' '..='~' => next.to_string(),
+        _ => next.escape_default().to_string(),
+    };
+    comment.chars().map(shown).collect()
 }
 
 #[cfg(test)]
@@ -108,15 +91,18 @@ mod tests {
 
     #[test]
     fn text_stays_text() {
-        let rule = json!({"#": "a\nkind: B\u{2028}", "value": "é\n\"", "type": "no", "name": "1e3", "path": "it's: #"});
-        let mut out = String::new();
-        item(&rule, 0, &mut out);
+        let texts = json!([{"value": "é\n\"\u{2028}", "type": "no", "name": "1e3", "path": "it's: #"}]);
+        let rule = json!({"#": "a\nkind: B\u{2028}", "matches": texts, "timeouts": {}});
+        let out = document(&json!({"rules": [rule]})).unwrap();
         let lines = [
-            r"# a\nkind: B\u{2028}",
-            "- type: 'no'",
-            "  name: '1e3'",
-            "  path: 'it''s: #'",
-            r#"  value: "\U000000E9\n\"""#,
+            "rules:",
+            "  - matches:",
+            r"      # a\nkind: B\u{2028}",
+            r#"      - type: "no""#,
+            r#"        name: "1e3""#,
+            r#"        path: "it's: #""#,
+            r#"        value: "é\n\"\L""#,
+            "    timeouts: {}",
         ];
         assert_eq!(Vec::from_iter(out.lines()), lines);
     }

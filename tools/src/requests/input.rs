@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
-use encoding_rs::{UTF_16BE, UTF_16LE};
+use compiler::manifests::encoding_of;
+use encoding_rs::UTF_8;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
@@ -93,13 +94,12 @@ fn decoded(mut stream: Stream, may_unpack: bool) -> io::Result<Stream> {
                 "it is packed, and not just with gzip. Fix: unpack it into `--requests -`",
             ));
         }
-        [0xff, 0xfe, 0, 0] | [0, 0, 0xfe, 0xff] => {
-            return Err(io::Error::other("it is UTF-32. Fix: save it as UTF-8"));
-        }
-        [0xff, 0xfe, ..] | [1..=127, 0, ..] => UTF_16LE,
-        [0xfe, 0xff, ..] | [0, 1..=127, ..] => UTF_16BE,
-        _ => return Ok(Box::new(whole)),
+        _ => encoding_of(&start).ok_or_else(|| io::Error::other("it is UTF-32. Fix: save it as UTF-8"))?,
     };
+    // A log may hold any bytes, and a replacement character would make another request of them.
+    if encoding == UTF_8 {
+        return Ok(Box::new(whole));
+    }
     Ok(Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(whole)))
 }
 

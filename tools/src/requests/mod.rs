@@ -16,7 +16,7 @@ use clap::Args;
 use foldhash::HashMap;
 use serde::Serialize;
 
-use self::columns::Columns;
+use self::columns::LineReader;
 use self::line::{Fault, Line};
 pub use self::progress::Progress;
 use self::request::Parts;
@@ -111,20 +111,18 @@ impl Requests {
     fn read(&mut self, path: &Path, flags: &RequestFlags) -> anyhow::Result<()> {
         let name = if path == Path::new("-") { "standard input".into() } else { path.to_string_lossy() };
         let mut lines = input::open(path).with_context(|| format!("cannot read {name}"))?;
-        let (mut key, mut may_be_title, mut columns) = (String::new(), true, None::<Columns>);
+        let (mut key, mut may_be_title, mut reader) = (String::new(), true, LineReader::new());
         let earlier = self.unreadable.clone();
         let mut has_request = false;
         while let Some((number, text)) = lines.next().with_context(|| format!("cannot read {name}"))? {
-            let line = match (text, &columns) {
-                (None, _) => Line::Unreadable(Fault::TooLong),
-                (Some(text), Some(columns)) => columns.read(text),
-                (Some(text), None) => line::read(text),
-            };
+            let line = text.map_or(Line::Unreadable(Fault::TooLong), |text| reader.read(text));
             let outcome = match line {
                 Line::Ignored => continue,
                 // All that stands above a table's column names is its title.
-                Line::Unreadable(_) if !has_request && let Some(named) = text.and_then(Columns::named_by) => {
-                    (columns, may_be_title) = (Some(named), false);
+                Line::Unreadable(_)
+                    if !has_request && text.is_some_and(|text| reader.accept_header(text)) =>
+                {
+                    may_be_title = false;
                     self.unreadable.clone_from(&earlier);
                     continue;
                 }
