@@ -3,7 +3,7 @@
 use std::fmt;
 
 use ipnet::IpNet;
-use postern_core::spec::{AddressRule, Case, PathMatch, Policies, Step, Verdict};
+use postern_core::spec::{AccessRule, AddressRule, Case, PathMatch, Policies, Step, Verdict};
 
 use super::paths::literal;
 
@@ -11,8 +11,8 @@ use super::paths::literal;
 /// is empty or only dots.
 pub const ANY_READING: &str = r"(?s).*([\\\n]|/\.{0,2};).*";
 
-/// A reason to refuse some requests, which Gateway API has no field for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A reason to refuse some requests, which Gateway API has no field for. Of several, the first is reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Guard {
     Closed,
     ClientCertificate,
@@ -39,21 +39,31 @@ impl fmt::Display for Guard {
 }
 
 pub fn of_host(policies: &Policies, is_secure: bool) -> Option<Guard> {
-    // Without TLS each route decides, since it may be an ACME challenge.
-    let certificate = (is_secure && policies.client_auth.is_some()).then_some(Guard::ClientCertificate);
-    policies.closed.map(|_| Guard::Closed).or(certificate)
+    let covers_host = |guard: &Guard| match guard {
+        // Without TLS each route decides, since it may be an ACME challenge.
+        Guard::ClientCertificate => is_secure,
+        // Each step is judged by itself, since it may cover only some paths.
+        Guard::Snippet => false,
+        _ => true,
+    };
+    policies.routing_phase_rules().filter_map(of_rule).filter(covers_host).min()
 }
 
 pub fn of_route(policies: &Policies) -> Option<Guard> {
-    let all = [
-        (policies.closed.is_some(), Guard::Closed),
-        (policies.client_auth.is_some(), Guard::ClientCertificate),
-        (!admits_everyone(&policies.addresses), Guard::Addresses),
-        (policies.basic_auth.is_some(), Guard::BasicAuth),
-        (policies.external_auth.is_some(), Guard::ExternalAuth),
-        (policies.script.iter().any(Step::may_deny), Guard::Snippet),
-    ];
-    all.into_iter().find_map(|(is_on, guard)| is_on.then_some(guard))
+    policies.access_rules().filter_map(of_rule).min()
+}
+
+fn of_rule(rule: AccessRule) -> Option<Guard> {
+    match rule {
+        AccessRule::Closed(_) => Some(Guard::Closed),
+        AccessRule::ClientCertificate(_) => Some(Guard::ClientCertificate),
+        AccessRule::Script(_) => Some(Guard::Snippet),
+        // It keeps nobody out, so the route is converted without it.
+        AccessRule::Limits(_) => None,
+        AccessRule::Addresses(rules) => (!admits_everyone(rules)).then_some(Guard::Addresses),
+        AccessRule::BasicAuth(_) => Some(Guard::BasicAuth),
+        AccessRule::ExternalAuth(_) => Some(Guard::ExternalAuth),
+    }
 }
 
 /// For a step that depends on more than the path.

@@ -1,17 +1,18 @@
 //! One host over one scheme. What it does to a path is found by asking the proxy's own code.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use http::HeaderValue;
 use http::header::{HOST, LOCATION};
-use postern_core::policy::{self, Variables};
+use postern_core::pipeline::{self, AccessCheck, Answer, Driver};
+use postern_core::policy::{self, LocalResponse, Variables};
 use postern_core::request::names::X_FORWARDED_PROTO;
 use postern_core::request::{ForwardingConfig, Peer, Request, RequestTarget};
-use postern_core::routing::Router;
+use postern_core::routing::{Router, VirtualHost};
 use postern_core::spec::{
-    Action, Builtin, Host, HostPattern, ObjectRef, PathMatch, Policies, Reason, Route, Step, Template, Test,
-    Variable,
+    AddressRule, Builtin, Host, HostPattern, ObjectRef, PathMatch, Policies, Reason, Route, Step, Template,
+    Test, Variable,
 };
 
 use super::Source;
@@ -118,12 +119,12 @@ impl<'a> HostSimulator<'a> {
 
     fn follow(&self, router: &Router, routes: &'a [Arc<Route>], target: &str) -> Outcome<'a> {
         let site = router.sites().next().expect("the router was made of one host");
-        let mut request = match self.request(target) {
+        let request = match self.request(target) {
             Ok(request) => request,
             Err(reason) => return Outcome::Respond(reason),
         };
-        let decision = policy::decide(site, &mut request);
-        match (decision.outcome, decision.route.map(|position| &*routes[position])) {
+        let mut sample = SampleRequest { site, routes, request, route: None };
+        match (pipeline::simulate(&mut sample), sample.route.map(|route| &**route)) {
             (Err(response), Some(route)) if response.reason == Reason::HttpsRedirect => {
                 Outcome::Upgrade(route)
             }
@@ -134,10 +135,9 @@ impl<'a> HostSimulator<'a> {
                 }
                 None => Outcome::Respond(response.reason),
             },
-            (Ok(()), Some(Route { action: Action::Respond(reason), .. })) => Outcome::Respond(*reason),
             (Ok(()), Some(route)) => Outcome::Forward(
                 route,
-                String::from_utf8_lossy(request.current_target().as_bytes()).into_owned(),
+                String::from_utf8_lossy(sample.request.current_target().as_bytes()).into_owned(),
             ),
             (Ok(()), None) => Outcome::Respond(Reason::NoRoute),
         }
@@ -154,6 +154,49 @@ impl<'a> HostSimulator<'a> {
         let mut request = Request::new(head, peer.into(), &ForwardingConfig::default(), &Default::default());
         request.target = RequestTarget::Raw(target.to_owned().into());
         request.check().map(|()| request)
+    }
+}
+
+/// Stands for every client, so who is admitted and which backend serves are unknown.
+struct SampleRequest<'a, 's> {
+    site: &'s VirtualHost,
+    /// The originals of the site's routes.
+    routes: &'a [Arc<Route>],
+    request: Request,
+    route: Option<&'a Arc<Route>>,
+}
+
+impl Driver for SampleRequest<'_, '_> {
+    type Response = ();
+
+    async fn find_route(&mut self) -> Result<(), LocalResponse> {
+        let decision = policy::decide(self.site, &mut self.request);
+        self.route = decision.route.map(|position| &self.routes[position]);
+        decision.outcome
+    }
+
+    fn matched_route(&self) -> Option<&Arc<Route>> {
+        self.route
+    }
+
+    fn client_address(&self, _: &[AddressRule]) -> Option<IpAddr> {
+        None
+    }
+
+    async fn check_access(&mut self, _: AccessCheck<'_>) -> Answer {
+        Answer::Unknown
+    }
+
+    async fn choose_backend(&mut self) -> Result<Option<usize>, Reason> {
+        Ok(None)
+    }
+
+    async fn prepare_body(&mut self) -> Result<(), Reason> {
+        Ok(())
+    }
+
+    async fn forward(&mut self) -> Result<(), Reason> {
+        Ok(())
     }
 }
 

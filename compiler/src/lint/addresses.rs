@@ -1,6 +1,6 @@
 //! Where the ConfigMap believes every peer about the client's address, and access rules and limits do not.
 
-use postern_core::spec::{Builtin, Host, ObjectRef, Policies, Spec, Step, Template, Variable};
+use postern_core::spec::{AccessRule, Builtin, Host, ObjectRef, Policies, Spec, Step, Template, Variable};
 
 use super::blame;
 use crate::objects::Kind;
@@ -53,10 +53,18 @@ fn unlisted_ports(spec: &Spec, options: &Options) -> impl Iterator<Item = Diagno
 }
 
 fn judges_address(host: &Host, route: &Policies) -> bool {
+    let uses_address = |rule: AccessRule| match rule {
+        AccessRule::Limits(_) => true,
+        AccessRule::Addresses(rules) => rules.iter().any(|rule| rule.network.is_some()),
+        // Every script is searched below, since one that only redirects may also judge the address.
+        AccessRule::Script(_) => false,
+        AccessRule::Closed(_)
+        | AccessRule::ClientCertificate(_)
+        | AccessRule::BasicAuth(_)
+        | AccessRule::ExternalAuth(_) => false,
+    };
     host.policies.as_deref().into_iter().chain([route]).any(|policies| {
-        policies.limits.is_some()
-            || policies.addresses.iter().any(|rule| rule.network.is_some())
-            || policies.script.iter().any(reads_address)
+        policies.access_rules().any(uses_address) || policies.script.iter().any(reads_address)
     })
 }
 

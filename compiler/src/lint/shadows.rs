@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use postern_core::routing::{Router, VirtualHost};
 use postern_core::spec::{
-    Action, Case, HostPattern, PathMatch, Pattern, Policies, Reason, Route, Rule, Spec,
+    AccessRule, Action, Case, HostPattern, PathMatch, Pattern, Policies, Reason, Route, Rule, Spec,
 };
 
 use super::blame;
@@ -138,16 +138,18 @@ fn bypasses(taker: &Route, victim: &Route) -> bool {
     let is_challenge = taker.origin.declared_path.starts_with("/.well-known/acme-challenge/")
         && !taker.origin.declared_path.contains('|');
     fn access(policies: &Policies) -> impl PartialEq {
-        let Policies { closed, client_auth, addresses, basic_auth, external_auth, satisfy, .. } = policies;
-        (
-            closed.is_some(),
-            client_auth,
-            addresses,
-            basic_auth,
-            external_auth,
-            satisfy,
-            policies.restricts_access(),
-        )
+        let comparable = |rule| match rule {
+            // Why a route is closed makes no difference to who gets in.
+            AccessRule::Closed(_) => Some(AccessRule::Closed(Reason::RouteClosed)),
+            AccessRule::ClientCertificate(_)
+            | AccessRule::Addresses(_)
+            | AccessRule::BasicAuth(_)
+            | AccessRule::ExternalAuth(_) => Some(rule),
+            // Scripts do much else, so one counts only as a restriction. A limit keeps nobody out.
+            AccessRule::Script(_) | AccessRule::Limits(_) => None,
+        };
+        let rules = Vec::from_iter(policies.access_rules().filter_map(comparable));
+        (rules, policies.satisfy, policies.restricts_access())
     }
     is_declared(taker)
         && !is_challenge

@@ -1,5 +1,5 @@
 //! Runs [`Policies`] on a request and its response, in a fixed order. Everything here is pure: what needs the
-//! clock, the network or other requests is the server's to do between these steps.
+//! clock, the network or other requests is an effect of the [`pipeline`](crate::pipeline).
 
 mod client_auth;
 mod cors;
@@ -22,7 +22,7 @@ pub use variables::{basic_credentials, header_value, push_seconds};
 
 use crate::request::{Request, declared_length};
 use crate::routing::VirtualHost;
-use crate::spec::{HostTls, Policies, Reason, Route, Verdict};
+use crate::spec::{HostTls, Policies, Reason, Route};
 
 /// How often rewrites may send a request back to be routed.
 pub const MAX_REROUTES: usize = 10;
@@ -46,11 +46,11 @@ impl From<Reason> for LocalResponse {
 pub struct Decision {
     /// The position of the last route that the request reached.
     pub route: Option<usize>,
-    /// `Ok` means that the route's action follows, once the request has passed its gates.
+    /// `Ok` means that the route's action follows, once the request has passed the access phase.
     pub outcome: Result<(), LocalResponse>,
 }
 
-/// Takes a checked request through its host, up to the access rules. Rewrites are left in `request`.
+/// Takes a checked request through its host, up to the access phase. Rewrites are left in `request`.
 pub fn decide<S>(site: &VirtualHost<S>, request: &mut Request) -> Decision {
     let mut route = None;
     let outcome = (|| {
@@ -69,19 +69,6 @@ pub fn decide<S>(site: &VirtualHost<S>, request: &mut Request) -> Decision {
         Err(Reason::RewriteFailed.into())
     })();
     Decision { route, outcome }
-}
-
-/// What the address list says of the client, if any rule covers it.
-pub fn judge_address(policies: &Policies, request: &Request) -> Option<Verdict> {
-    policies.addresses.iter().find(|rule| rule.covers(request.client.address)).map(|rule| rule.verdict)
-}
-
-/// Whether the route has rules that come after [`decide`]: limits, an address list or authentication.
-pub fn has_gates(policies: &Policies) -> bool {
-    policies.limits.is_some()
-        || !policies.addresses.is_empty()
-        || policies.basic_auth.is_some()
-        || policies.external_auth.is_some()
 }
 
 /// The position of the canary that the request asks for or refuses, or else `None` for the weights to decide.

@@ -4,6 +4,7 @@
 //! holds a secret.
 
 mod access;
+mod access_rule;
 mod backend;
 mod certificate;
 mod headers;
@@ -28,6 +29,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use access::*;
+pub use access_rule::*;
 pub use backend::*;
 pub use certificate::*;
 pub use headers::*;

@@ -12,7 +12,7 @@ use super::{
     Throttle, WeightedBackend,
 };
 
-/// Fields are in the order in which they run.
+/// Fields are in the order in which they run. To ask what can refuse a client, use [`Policies::access_rules`].
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policies {
     /// A rule that could not be honoured. The route stays in the table and answers this.
@@ -68,16 +68,6 @@ pub struct Policies {
 }
 
 impl Policies {
-    /// Whether some clients may be denied. A path that also reads as such a route's is refused.
-    pub fn restricts_access(&self) -> bool {
-        self.closed.is_some()
-            || self.client_auth.is_some()
-            || !self.addresses.is_empty()
-            || self.basic_auth.is_some()
-            || self.external_auth.is_some()
-            || self.script.iter().any(Step::may_deny)
-    }
-
     /// The backends that these call. A Spec must list them beside its routes' own.
     pub fn targets(&self) -> impl Iterator<Item = &WeightedBackend> {
         let auth = self.external_auth.as_ref().and_then(|auth| match &auth.service.host {

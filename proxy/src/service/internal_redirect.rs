@@ -2,6 +2,7 @@
 
 use http::header::{ACCEPT, CONTENT_LENGTH, WWW_AUTHENTICATE};
 use http::{HeaderName, HeaderValue, StatusCode};
+use postern_core::pipeline;
 use postern_core::policy::{LocalResponse, MAX_REROUTES, Variables, header_value, is_never_in_target};
 use postern_core::request::names::{X_FORWARDED_FOR, X_REQUEST_ID};
 use postern_core::request::{RequestTarget, push_escaped};
@@ -30,7 +31,7 @@ pub async fn take(exchange: &mut Exchange, mut outcome: Outcome) -> Outcome {
         exchange.request.headers.remove(CONTENT_LENGTH);
         exchange.body.discard();
         (exchange.target, exchange.trace) = Default::default();
-        outcome = super::serve(exchange).await;
+        outcome = pipeline::run(exchange).await;
         // The first response describes the download, and the second only supplies it.
         for name in ["content-type", "content-disposition", "cache-control", "expires", "set-cookie"] {
             if let Ok(response) = &mut outcome

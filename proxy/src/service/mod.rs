@@ -1,10 +1,11 @@
-//! The request path: check, route, pass the gates, forward, and edit the response.
+//! The request path: check the request, run the [`pipeline`] on it, and edit the response.
 //!
 //! A step that few routes use is behind one branch and a box, so the ordinary request does not pay for it.
 
 mod affinity;
 mod basic_auth;
 mod buffering;
+mod driver;
 pub mod exchange;
 mod expiring;
 mod external_auth;
@@ -22,12 +23,12 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 pub use limits::ConcurrencyPermit;
 pub use matching::SlowMatches;
-use postern_core::meter;
+use postern_core::pipeline;
 use postern_core::policy::{self, Author, LocalResponse, Variables};
-use postern_core::spec::{Action, Reason};
+use postern_core::spec::Reason;
 pub use send::by_weight;
 
-use self::exchange::{Exchange, ResponseBody, RouteMatch};
+use self::exchange::{Exchange, ResponseBody};
 use crate::upstream::UpstreamBody;
 
 type Outcome = Result<Response<UpstreamBody>, LocalResponse>;
@@ -35,7 +36,7 @@ type Outcome = Result<Response<UpstreamBody>, LocalResponse>;
 /// Every failure becomes a response, because an error would take the client's connection with it.
 pub async fn handle(mut exchange: Box<Exchange>) -> Response<ResponseBody> {
     let mut outcome = match exchange.request.check() {
-        Ok(()) => serve(&mut exchange).await,
+        Ok(()) => pipeline::run(&mut *exchange).await,
         Err(reason) => Err(reason.into()),
     };
     if exchange.route().is_some_and(|route| internal_redirect::is_needed(&route.spec.policies, &outcome)) {
@@ -44,75 +45,6 @@ pub async fn handle(mut exchange: Box<Exchange>) -> Response<ResponseBody> {
     let response = finish(&mut exchange, outcome);
     exchange.status = Some(response.status());
     ResponseBody::attach(response, exchange)
-}
-
-async fn serve(exchange: &mut Exchange) -> Outcome {
-    match meter::attempt(|| route(exchange)) {
-        Ok(routed) => routed?,
-        Err(backlog) => Box::pin(matching::resume(exchange, backlog, route)).await??,
-    }
-    exchange.occupy_connection()?;
-    let RouteMatch::Route(route) = &exchange.route_match else { return Err(Reason::NoRoute.into()) };
-    // A default backend answers any path, so its 200 is not an auth service's verdict.
-    if exchange.is_subrequest && route.spec.origin.rule.is_fallback() {
-        return Err(Reason::NoRoute.into());
-    }
-    if policy::has_gates(&route.spec.policies) {
-        Box::pin(gates::pass(exchange)).await?;
-    }
-    let RouteMatch::Route(route) = &exchange.route_match else { return Err(Reason::NoRoute.into()) };
-    let policies = &route.spec.policies;
-    let target = match &route.spec.action {
-        Action::Respond(reason) => return Err((*reason).into()),
-        Action::Forward(targets) => {
-            exchange.target = match targets.len() {
-                1 => 0,
-                _ => matching::run(exchange, || send::choose(route, exchange)).await??,
-            };
-            &targets[exchange.target]
-        }
-    };
-    if let Some(reason) = target.refusal() {
-        return Err(reason.into());
-    }
-    exchange.body.limit_to(policies.max_body_bytes);
-    if let Some(auth) = &policies.external_auth {
-        exchange.body.refuse_trailers(auth.copied_headers.clone());
-    }
-    let has_mirrors = !policies.mirrors.is_empty();
-    let must_spool = exchange.body.length() != Some(0) && buffering::prepare(exchange);
-    if must_spool || has_mirrors {
-        Box::pin(mirror::spool_and_mirror(exchange, must_spool)).await?;
-    }
-    Ok(send::forward(exchange).await?)
-}
-
-/// If a match is deferred, it leaves the request as it found it.
-fn route(exchange: &mut Exchange) -> Result<(), LocalResponse> {
-    let shared = &exchange.connection.worker.shared;
-    if exchange.request.headers.len() > shared.config.limits.headers {
-        return Err(Reason::HeadTooLarge.into());
-    }
-    let table = shared.table.load();
-    let Some(site) = table.route_table.site(&exchange.request)? else {
-        return Err(if table.version == 0 { Reason::NotReady } else { Reason::NoRoute }.into());
-    };
-    if table.log_reads_client_headers {
-        exchange.request.keep_client_headers();
-    }
-    let checkpoint = exchange.request.checkpoint();
-    let decision = policy::decide(site, &mut exchange.request);
-    exchange.route_match = match decision.route {
-        Some(position) => RouteMatch::Route(site.state.routes[position].clone()),
-        None => RouteMatch::Host(site.clone()),
-    };
-    if let RouteMatch::Route(route) = &exchange.route_match {
-        matching::settle_captures(&route.spec, &mut exchange.request);
-    }
-    if meter::has_deferred() {
-        exchange.request.restore(checkpoint);
-    }
-    decision.outcome
 }
 
 fn finish(exchange: &mut Exchange, outcome: Outcome) -> Response<UpstreamBody> {

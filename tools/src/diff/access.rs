@@ -3,7 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use postern_core::spec::{
-    AddressRule, ClientAuth, Demand, ExternalAuth, Policies, RemoteHost, Satisfy, Step, Verdict,
+    AccessRule, AddressRule, BasicAuth, ClientAuth, ClientLimits, Demand, ExternalAuth, Policies, RemoteHost,
+    Satisfy, Step, Verdict,
 };
 
 use super::across::is_seen_by_requests;
@@ -28,49 +29,68 @@ impl<'a> Rules<'a> {
         [self.route].into_iter().chain(self.host)
     }
 
-    fn client_auth(self) -> Option<&'a ClientAuth> {
-        self.both().find_map(|policies| policies.client_auth.as_deref()).or(self.listener)
+    fn by_kind(self) -> ByKind<'a> {
+        let mut found = ByKind::default();
+        // A host has no access phase of its own.
+        let of_host = self.host.into_iter().flat_map(Policies::routing_phase_rules);
+        for rule in self.route.access_rules().chain(of_host) {
+            match rule {
+                // It shows in the response, which is compared by itself.
+                AccessRule::Closed(_) => {}
+                AccessRule::ClientCertificate(auth) => found.client_auth = found.client_auth.or(Some(auth)),
+                AccessRule::Script(steps) => {
+                    found.denials.extend(steps.iter().filter(|step| step.may_deny()))
+                }
+                AccessRule::Limits(limits) => found.limits = Some(limits),
+                AccessRule::Addresses(rules) => found.addresses = rules,
+                AccessRule::BasicAuth(auth) => found.basic_auth = Some(auth),
+                AccessRule::ExternalAuth(auth) => found.external_auth = Some(auth),
+            }
+        }
+        ByKind { client_auth: found.client_auth.or(self.listener), ..found }
     }
 
-    fn denials(self) -> Vec<&'a Step> {
-        self.both().flat_map(|policies| &policies.script).filter(|step| step.may_deny()).collect()
-    }
-
-    /// Those that `satisfy` combines.
-    fn gates(self) -> usize {
-        let Policies { addresses, basic_auth, external_auth, .. } = self.route;
-        usize::from(!addresses.is_empty()) + basic_auth.iter().len() + external_auth.iter().len()
+    /// How many `satisfy` combines.
+    fn combined(self) -> usize {
+        self.route.access_rules().filter(|rule| rule.counts_for_satisfy()).count()
     }
 
     fn any_one_suffices(self) -> bool {
-        self.route.satisfy == Satisfy::Any && self.gates() > 1
+        self.route.satisfy == Satisfy::Any && self.combined() > 1
     }
+}
+
+/// One side's access rules, so that each can be compared with its counterpart.
+#[derive(Default)]
+struct ByKind<'a> {
+    client_auth: Option<&'a ClientAuth>,
+    denials: Vec<&'a Step>,
+    limits: Option<&'a ClientLimits>,
+    addresses: &'a [AddressRule],
+    basic_auth: Option<&'a BasicAuth>,
+    external_auth: Option<&'a ExternalAuth>,
 }
 
 /// `is_across` is whether one side is an Ingress and the other is not. A snippet's refusal then has no twin, and
 /// is judged by the requests that it refuses, where those show all of it.
 pub fn changes(old: Rules, new: Rules, is_across: bool) -> Vec<AccessChange> {
-    let [was, is] = [old, new].map(|rules| {
-        Vec::from_iter(rules.denials().into_iter().filter(|step| !is_across || !is_seen_by_requests(step)))
+    let [before, after] = [old, new].map(|rules| {
+        let mut rules = rules.by_kind();
+        rules.denials.retain(|step| !is_across || !is_seen_by_requests(step));
+        rules
     });
-    let (before, after) = (old.route, new.route);
-    let limits = presence("the rate limit", before.limits.as_deref(), after.limits.as_deref(), |old, new| {
+    let limits = presence("the rate limit", before.limits, after.limits, |old, new| {
         (old != new).then(|| other("the rate limit is different"))
     });
     let all = [
-        presence("the check of client certificates", old.client_auth(), new.client_auth(), client_auth),
-        addresses(&before.addresses, &after.addresses),
-        presence("basic auth", before.basic_auth.as_deref(), after.basic_auth.as_deref(), |old, new| {
+        presence("the check of client certificates", before.client_auth, after.client_auth, client_auth),
+        addresses(before.addresses, after.addresses),
+        presence("basic auth", before.basic_auth, after.basic_auth, |old, new| {
             (old != new).then(|| other("basic auth has other users, passwords or another realm"))
         }),
-        presence(
-            "external auth",
-            before.external_auth.as_deref(),
-            after.external_auth.as_deref(),
-            external_auth,
-        ),
+        presence("external auth", before.external_auth, after.external_auth, external_auth),
         satisfy(old, new),
-        denials(&was, &is),
+        denials(&before.denials, &after.denials),
         // It slows clients down, and keeps none out.
         limits.map(|change| other(change.what)),
     ];
@@ -160,9 +180,11 @@ fn next(address: IpAddr) -> IpAddr {
 
 fn satisfy(old: Rules, new: Rules) -> Option<AccessChange> {
     match (old.any_one_suffices(), new.any_one_suffices()) {
-        (false, true) if old.gates() > 0 => Some(loss("any one access rule now suffices")),
-        (true, true) if new.gates() > old.gates() => Some(loss("one more access rule suffices on its own")),
-        (true, false) if new.gates() > 1 => Some(other("every access rule must now pass")),
+        (false, true) if old.combined() > 0 => Some(loss("any one access rule now suffices")),
+        (true, true) if new.combined() > old.combined() => {
+            Some(loss("one more access rule suffices on its own"))
+        }
+        (true, false) if new.combined() > 1 => Some(other("every access rule must now pass")),
         _ => None,
     }
 }

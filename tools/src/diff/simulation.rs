@@ -5,7 +5,7 @@ use std::fmt;
 use bytes::Bytes;
 use http::header::LOCATION;
 use http::{HeaderValue, Method, StatusCode};
-use postern_core::spec::{BackendId, Forwarding, Host, HostTls, Policies, Reason, Route, Rule};
+use postern_core::spec::{AccessRule, BackendId, Forwarding, Host, HostTls, Policies, Reason, Route, Rule};
 
 use super::access::Rules;
 use super::{Table, across};
@@ -186,14 +186,18 @@ impl fmt::Display for SimulatedRequest<'_> {
             (Some((status, None)), Some(reason)) => return write!(f, "{} ({reason})", status.as_str()),
             _ => write!(f, "{} as {}", self.backend_names(), words::bytes(self.target()))?,
         }
-        let policies = self.rules().route;
-        let guards = [
-            (policies.client_auth.is_some() || self.rules().listener.is_some(), "a client certificate"),
-            (!policies.addresses.is_empty(), "an address list"),
-            (policies.basic_auth.is_some(), "basic auth"),
-            (policies.external_auth.is_some(), "external auth"),
-        ];
-        let guards = Vec::from_iter(guards.into_iter().filter_map(|(is_on, name)| is_on.then_some(name)));
-        if guards.is_empty() { Ok(()) } else { write!(f, ", behind {}", guards.join(" and ")) }
+        let name = |rule| match rule {
+            AccessRule::ClientCertificate(_) => Some("a client certificate"),
+            AccessRule::Addresses(_) => Some("an address list"),
+            AccessRule::BasicAuth(_) => Some("basic auth"),
+            AccessRule::ExternalAuth(_) => Some("external auth"),
+            // The request has passed the first two, and a limit keeps nobody out.
+            AccessRule::Closed(_) | AccessRule::Script(_) | AccessRule::Limits(_) => None,
+        };
+        let Rules { route, listener, .. } = self.rules();
+        let rules = listener.map(AccessRule::ClientCertificate).into_iter().chain(route.access_rules());
+        let mut names = Vec::from_iter(rules.filter_map(name));
+        names.dedup();
+        if names.is_empty() { Ok(()) } else { write!(f, ", behind {}", names.join(" and ")) }
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod binds;
 mod competitors;
+mod driver;
 mod explanation;
 mod model;
 pub mod near_misses;

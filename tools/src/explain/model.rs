@@ -5,18 +5,16 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::{Arc, OnceLock};
 
 use compiler::NamespacedName;
-use http::header::{AUTHORIZATION, HOST};
-use postern_core::policy::{self, LocalResponse};
+use http::header::HOST;
+use postern_core::policy::LocalResponse;
 use postern_core::request::{
     ClientCertificate, ForwardingConfig, HostName, OwnPort, Peer, Request, RequestTarget, TlsSession,
 };
 use postern_core::routing::{HostMap, ListenerRouter, RouteTable, SniMatch, VirtualHost};
-use postern_core::spec::{
-    Action, BindId, ClientAuth, HostTls, Reason, Route, Satisfy, Security, ServedCertificate, Spec, Verdict,
-    WeightedBackend,
-};
+use postern_core::spec::{BindId, ClientAuth, HostTls, Reason, Route, Security, ServedCertificate, Spec};
 
 use super::Query;
+use super::driver::{self, own_answer};
 use super::words::Secrecy;
 
 /// Stands for a client whose address was not given. It is reserved for documentation.
@@ -142,16 +140,7 @@ impl Model {
         if trace.passes_through {
             return Ok(());
         }
-        let decision = policy::decide(site, &mut trace.request);
-        trace.route = decision.route.map(|position| &site.routes()[position]);
-        decision.outcome?;
-        let route = trace.route.ok_or(Reason::NoRoute)?;
-        trace.refusal = certain_refusal(route, &trace.request, query.client.is_some());
-        if let Some(reason) = own_answer(route) {
-            return Err(trace.refusal.unwrap_or(reason).into());
-        }
-        trace.steered = policy::steer(route, &trace.request)?;
-        Ok(())
+        driver::simulate(site, query, trace)
     }
 
     fn request(&self, query: &Query, bind: Option<BindId>, tls: Option<TlsSession>) -> Request {
@@ -199,34 +188,4 @@ fn pass_through<'a>(branch: &'a ListenerRouter, name: &str, trace: &mut Trace<'a
         None => Some("the listener passes TLS through, and no TLSRoute has this host name".to_owned()),
         Some(route) => own_answer(route).map(|_| "the TLSRoute has no backend that may be used".to_owned()),
     };
-}
-
-/// What every request that reaches the route's action gets, if no backend gets any.
-fn own_answer(route: &Route) -> Option<Reason> {
-    match &route.action {
-        Action::Respond(reason) => Some(*reason),
-        Action::Forward(targets) => {
-            targets.iter().map(WeightedBackend::refusal).reduce(|first, next| next.and(first))?
-        }
-    }
-}
-
-/// Passwords are never checked here, or the admin port could be used to guess them.
-fn certain_refusal(route: &Route, request: &Request, knows_client: bool) -> Option<Reason> {
-    let policies = &route.policies;
-    let denies_all = || policies.addresses.first().is_some_and(|rule| rule.network.is_none());
-    let verdict = policy::judge_address(policies, request).filter(|_| knows_client || denies_all());
-    if verdict == Some(Verdict::Block) {
-        return Some(Reason::AddressDenied);
-    }
-    let address = (!policies.addresses.is_empty())
-        .then(|| (verdict == Some(Verdict::Deny)).then_some(Reason::AddressDenied));
-    let password = (policies.basic_auth.as_ref())
-        .map(|_| (!request.headers.contains_key(AUTHORIZATION)).then_some(Reason::Unauthenticated));
-    // One entry for each gate, which is `None` if the gate might admit.
-    let mut gates = [address, password, policies.external_auth.as_ref().map(|_| None)].into_iter().flatten();
-    match policies.satisfy {
-        Satisfy::All => gates.find_map(|refusal| refusal),
-        Satisfy::Any => gates.collect::<Option<Vec<_>>>()?.pop(),
-    }
 }

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use postern_core::spec::{
-    AfterRewrite, AllowedOrigin, Cors, Demand, GatewayListener, HeaderEdit, HeaderRules, Policies, Preflight,
-    Reason, RemoteHost, Retry, Rewrite, Satisfy, Step, Verdict, WeightedBackend,
+    AccessRule, AddressRule, AfterRewrite, AllowedOrigin, ClientAuth, ClientLimits, Cors, Demand,
+    ExternalAuth, GatewayListener, HeaderEdit, HeaderRules, Policies, Preflight, Reason, RemoteHost, Retry,
+    Rewrite, Satisfy, Step, Verdict, WeightedBackend,
 };
 use serde::{Deserialize, Serialize};
 
@@ -81,22 +82,7 @@ impl Lines {
 }
 
 fn before_access(policies: &Policies, all: &mut Lines) {
-    let closed = policies.closed.map(|reason| match reason {
-        Reason::InvalidBackend | Reason::UnsupportedBackend => "the rule has no backend",
-        _ => "a rule cannot be honoured; `postern check` says which",
-    });
-    all.add("closed", closed.map(str::to_owned));
-    let certificate = policies.client_auth.as_ref().map(|auth| {
-        let demand = match auth.demand {
-            Demand::Required => "a valid one is required",
-            Demand::Optional => "optional, but it must be valid",
-            Demand::Unchecked => "optional, and the backend judges it",
-        };
-        let subject =
-            auth.subject.as_ref().map(|subject| format!(", with a subject matching `{}`", subject.source()));
-        format!("{demand}{}", subject.unwrap_or_default())
-    });
-    all.add_undecided("client certificate", certificate);
+    policies.routing_phase_rules().for_each(|rule| access_rule(rule, policies.satisfy, all));
     all.add("body limit", policies.max_body_bytes.map(|limit| format!("413 above {limit} bytes")));
     all.add("CORS", policies.cors.as_deref().map(cors));
     for step in &policies.script {
@@ -144,55 +130,84 @@ fn cors(cors: &Cors) -> String {
 }
 
 fn access(policies: &Policies, all: &mut Lines) {
-    let limits = policies.limits.as_ref().map(|limits| {
-        let rates = limits
-            .rates
-            .iter()
-            .map(|it| format!("{} requests in {:?} with a burst of {}", it.requests, it.period, it.burst));
-        format!(
-            "for each client, {}",
-            list(rates.chain(limits.concurrent.map(|count| format!("{count} at once"))))
-        )
-    });
-    all.add_undecided("limits", limits);
+    let (combined, required): (Vec<_>, Vec<_>) =
+        policies.access_phase_rules().partition(|rule| rule.counts_for_satisfy());
+    required.into_iter().for_each(|rule| access_rule(rule, policies.satisfy, all));
     all.add(
         "satisfy",
         (policies.satisfy == Satisfy::Any).then(|| "any one of the following admits".to_owned()),
     );
-    let addresses = policies.addresses.chunk_by(|a, b| a.verdict == b.verdict).map(|rules| {
+    combined.into_iter().for_each(|rule| access_rule(rule, policies.satisfy, all));
+}
+
+fn access_rule(rule: AccessRule, satisfy: Satisfy, all: &mut Lines) {
+    let (name, effect) = match rule {
+        AccessRule::Closed(reason) => return all.add("closed", Some(closed(reason).to_owned())),
+        AccessRule::ClientCertificate(auth) => ("client certificate", client_certificate(auth)),
+        // Every script is listed step by step, whether or not it may deny.
+        AccessRule::Script(_) => return,
+        AccessRule::Limits(limits) => ("limits", client_limits(limits)),
+        AccessRule::Addresses(rules) => ("address list", addresses(rules, satisfy)),
+        AccessRule::BasicAuth(auth) => {
+            let plural = if auth.users.len() == 1 { "" } else { "s" };
+            ("basic auth", format!("{} known user{plural}", auth.users.len()))
+        }
+        AccessRule::ExternalAuth(auth) => ("external auth", external_auth(auth)),
+    };
+    all.add_undecided(name, Some(effect));
+}
+
+fn closed(reason: Reason) -> &'static str {
+    match reason {
+        Reason::InvalidBackend | Reason::UnsupportedBackend => "the rule has no backend",
+        _ => "a rule cannot be honoured; `postern check` says which",
+    }
+}
+
+fn client_certificate(auth: &ClientAuth) -> String {
+    let demand = match auth.demand {
+        Demand::Required => "a valid one is required",
+        Demand::Optional => "optional, but it must be valid",
+        Demand::Unchecked => "optional, and the backend judges it",
+    };
+    let subject =
+        auth.subject.as_ref().map(|subject| format!(", with a subject matching `{}`", subject.source()));
+    format!("{demand}{}", subject.unwrap_or_default())
+}
+
+fn client_limits(limits: &ClientLimits) -> String {
+    let rates = limits
+        .rates
+        .iter()
+        .map(|it| format!("{} requests in {:?} with a burst of {}", it.requests, it.period, it.burst));
+    format!(
+        "for each client, {}",
+        list(rates.chain(limits.concurrent.map(|count| format!("{count} at once"))))
+    )
+}
+
+fn addresses(rules: &[AddressRule], satisfy: Satisfy) -> String {
+    let runs = rules.chunk_by(|a, b| a.verdict == b.verdict).map(|rules| {
         let verb = match rules[0].verdict {
             Verdict::Allow => "allow",
             Verdict::Deny => "deny",
-            Verdict::Block if policies.satisfy == Satisfy::Any => "deny, even with a password,",
+            Verdict::Block if satisfy == Satisfy::Any => "deny, even with a password,",
             Verdict::Block => "deny",
         };
-        format!(
-            "{verb} {}",
-            list(
-                rules.iter().map(|rule| rule.network.map_or("all".to_owned(), |network| network.to_string()))
-            )
-        )
+        let network = |rule: &AddressRule| rule.network.map_or("all".to_owned(), |it| it.to_string());
+        format!("{verb} {}", list(rules.iter().map(network)))
     });
-    all.add_undecided(
-        "address list",
-        Some(addresses.collect::<Vec<_>>().join("; ")).filter(|text| !text.is_empty()),
-    );
-    all.add_undecided(
-        "basic auth",
-        policies.basic_auth.as_ref().map(|auth| {
-            format!("{} known user{}", auth.users.len(), if auth.users.len() == 1 { "" } else { "s" })
-        }),
-    );
-    let external = policies.external_auth.as_ref().map(|auth| {
-        let host = match &auth.service.host {
-            RemoteHost::Named { name, .. } => words::bytes(name.as_bytes()),
-            RemoteHost::Same => "$host".to_owned(),
-        };
-        let scheme = if auth.service.is_https { "https" } else { "http" };
-        let sign_in = if auth.sign_in.is_some() { "; a 401 redirects to sign in" } else { "" };
-        format!("{scheme}://{host}{} must answer 2xx{sign_in}", without_query(&auth.service.target))
-    });
-    all.add_undecided("external auth", external);
+    runs.collect::<Vec<_>>().join("; ")
+}
+
+fn external_auth(auth: &ExternalAuth) -> String {
+    let host = match &auth.service.host {
+        RemoteHost::Named { name, .. } => words::bytes(name.as_bytes()),
+        RemoteHost::Same => "$host".to_owned(),
+    };
+    let scheme = if auth.service.is_https { "https" } else { "http" };
+    let sign_in = if auth.sign_in.is_some() { "; a 401 redirects to sign in" } else { "" };
+    format!("{scheme}://{host}{} must answer 2xx{sign_in}", without_query(&auth.service.target))
 }
 
 fn to_backend(policies: &Policies, all: &mut Lines) {
