@@ -16,7 +16,7 @@ pub fn changes(old: &SimulatedRequest, new: &SimulatedRequest) -> Vec<(Kind, Str
     let mut all = Vec::new();
     for was in before.targets().iter().filter(|target| target.refusal().is_none()) {
         let Some(is) = counterpart(was, before, after) else { continue };
-        let rules = of_backend(was, old, is, new).into_iter();
+        let rules = of_backend(was, is).into_iter();
         all.extend(rules.map(|what| (Kind::Headers, format!("for {}, {what}", was.backend))));
         // Another protocol is told of for the whole rule, by its first backend.
         let is_told = words::protocol(was) != words::protocol(is) && std::ptr::eq(was, &before.targets()[0]);

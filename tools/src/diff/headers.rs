@@ -1,13 +1,12 @@
 //! Compares header rules by their effect on each header, whichever annotation or filter wrote them. Values may be
 //! credentials, so only names are reported.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use compiler::convert::{is_constant, is_transport_header, keeps_host};
-use http::HeaderName;
+use compiler::convert::{HeaderEffects, ResolvedEdit, is_constant};
 use http::header::STRICT_TRANSPORT_SECURITY;
 use postern_core::policy::Variables;
-use postern_core::spec::{Condition, HeaderEdit, HeaderRules, WeightedBackend};
+use postern_core::spec::{HeaderEdit, WeightedBackend};
 
 use super::across;
 use super::simulation::SimulatedRequest;
@@ -19,20 +18,6 @@ pub struct HeaderChange {
     pub is_hsts: bool,
 }
 
-/// What happens to each header, in order.
-#[derive(Default)]
-struct Effects<'a>(BTreeMap<&'a str, Vec<Edit<'a>>>);
-
-#[derive(PartialEq)]
-struct Edit<'a> {
-    /// Empty to remove the header.
-    value: String,
-    /// Tells `$host` the variable from `$host` the text.
-    variables: usize,
-    append: bool,
-    conditions: &'a [Condition],
-}
-
 /// Only the rules for responses apply to a request that is not forwarded.
 pub fn changes(
     was: &SimulatedRequest,
@@ -42,7 +27,7 @@ pub fn changes(
 ) -> Vec<HeaderChange> {
     let (mut changes, old, new) = (Vec::new(), was.policies(), is.policies());
     let (before, after) = (of_response(was, is_https, is_forwarded), of_response(is, is_https, is_forwarded));
-    for (name, how) in before.changes(&after) {
+    for (name, how) in differences(&before, &after) {
         let is_hsts = name == STRICT_TRANSPORT_SECURITY && old.hsts.is_some() != new.hsts.is_some();
         changes.push(HeaderChange { what: format!("the response header {name} {how}"), is_hsts });
     }
@@ -51,7 +36,7 @@ pub fn changes(
         add(format!("CORS {}", how(old.cors.is_some(), new.cors.is_some())));
     }
     if is_forwarded {
-        for (name, how) in of_request(was).changes(&of_request(is)) {
+        for (name, how) in differences(&of_request(was), &of_request(is)) {
             add(format!("the request header {name} {how}"));
         }
         if old.swaps != new.swaps {
@@ -65,26 +50,21 @@ pub fn changes(
 }
 
 /// The clauses for one backend's own rules.
-pub fn of_backend(
-    was: &WeightedBackend,
-    old: &SimulatedRequest,
-    is: &WeightedBackend,
-    new: &SimulatedRequest,
-) -> Vec<String> {
-    fn effects<'a>(target: &'a WeightedBackend, course: &SimulatedRequest) -> [Effects<'a>; 2] {
+pub fn of_backend(was: &WeightedBackend, is: &WeightedBackend) -> Vec<String> {
+    fn effects(target: &WeightedBackend) -> [HeaderEffects<'_>; 2] {
         let filters = target.filters.as_deref();
         let rules = [
             filters.and_then(|it| it.request_headers.as_ref()),
             filters.and_then(|it| it.response_headers.as_ref()),
         ];
-        rules.map(|rules| Effects::default().then(course, [].iter(), rules))
+        rules.map(|rules| HeaderEffects::default().with_rules(rules))
     }
     let mut clauses = Vec::new();
-    for ((before, after), side) in
-        effects(was, old).iter().zip(&effects(is, new)).zip(["request", "response"])
-    {
+    for ((before, after), side) in effects(was).iter().zip(&effects(is)).zip(["request", "response"]) {
         clauses.extend(
-            before.changes(after).into_iter().map(|(name, how)| format!("the {side} header {name} {how}")),
+            differences(before, after)
+                .into_iter()
+                .map(|(name, how)| format!("the {side} header {name} {how}")),
         );
     }
     clauses
@@ -99,77 +79,36 @@ pub fn how(was: bool, is: bool) -> &'static str {
     }
 }
 
-fn of_request<'a>(course: &SimulatedRequest<'a>) -> Effects<'a> {
-    let policies = course.policies();
-    let edits = policies.request_edits.iter().filter(|edit| !keeps_host(edit));
-    Effects::default().then(course, edits, policies.request_headers.as_ref())
+fn of_request<'a>(request: &SimulatedRequest<'a>) -> HeaderEffects<'a> {
+    HeaderEffects::of_request(request.policies(), |edit| Some(resolve(request, edit)))
 }
 
-fn of_response<'a>(course: &SimulatedRequest<'a>, is_https: bool, is_forwarded: bool) -> Effects<'a> {
-    let (mut effects, policies) = (Effects::default(), course.policies());
-    for name in policies.hidden_headers.iter().filter(|name| is_forwarded && !is_transport_header(name)) {
-        effects.add(name.as_str(), Edit::fixed(b"", false));
-    }
-    if let Some(value) = policies.hsts.as_ref().filter(|_| is_https) {
-        effects.add("strict-transport-security", Edit::fixed(value.as_bytes(), false));
-    }
-    effects.then(course, policies.response_edits.iter(), policies.response_headers.as_ref())
+fn of_response<'a>(request: &SimulatedRequest<'a>, is_https: bool, is_forwarded: bool) -> HeaderEffects<'a> {
+    HeaderEffects::of_response(request.policies(), is_https, is_forwarded, |edit| {
+        Some(resolve(request, edit))
+    })
 }
 
-impl<'a> Effects<'a> {
-    fn then(
-        mut self,
-        course: &SimulatedRequest,
-        edits: impl Iterator<Item = &'a HeaderEdit>,
-        rules: Option<&'a HeaderRules>,
-    ) -> Self {
-        let facts = Variables::new(&course.trace.request, course.route());
-        let is_fixed = |variable| course.host().is_some_and(|host| is_constant(variable, &host.pattern));
-        for HeaderEdit { name, value, append, conditions } in edits {
-            let (value, variables) =
-                match facts.expand(value).ok().filter(|_| value.variables().all(is_fixed)) {
-                    Some(text) => (String::from_utf8_lossy(&text).into_owned(), 0),
-                    None => (value.to_string(), value.variables().count()),
-                };
-            self.add(name.as_str(), Edit { value, variables, append: *append, conditions });
-        }
-        let Some(HeaderRules { remove, set, add }) = rules else { return self };
-        for name in remove.iter().map(HeaderName::as_str) {
-            self.add(name, Edit::fixed(b"", false));
-        }
-        for (entries, append) in [(set, false), (add, true)] {
-            for (name, value) in entries {
-                self.add(name.as_str(), Edit::fixed(value.as_bytes(), append));
-            }
-        }
-        self
-    }
-
-    fn add(&mut self, name: &'a str, edit: Edit<'a>) {
-        let edits = self.0.entry(name).or_default();
-        if !edit.append && edit.conditions.is_empty() {
-            edits.clear();
-        }
-        edits.push(edit);
-    }
-
-    fn changes(&self, new: &Self) -> Vec<(&'a str, String)> {
-        let verb =
-            |edits: &[Edit]| if edits.iter().all(|edit| edit.value.is_empty()) { "removed" } else { "set" };
-        let change = |name: &'a str| match (self.0.get(name), new.0.get(name)) {
-            (Some(old), None) => Some((name, format!("is no longer {}", verb(old)))),
-            (None, Some(new)) => Some((name, format!("is now {}", verb(new)))),
-            (old, new) => (old != new).then(|| (name, "gets another value".to_owned())),
-        };
-        BTreeSet::from_iter(self.0.keys().chain(new.0.keys()).copied())
-            .into_iter()
-            .filter_map(change)
-            .collect()
-    }
+/// A value that differs between requests stays as it was written.
+fn resolve<'a>(request: &SimulatedRequest, edit: &'a HeaderEdit) -> ResolvedEdit<'a> {
+    let HeaderEdit { value, append, conditions, .. } = edit;
+    let is_fixed = |variable| request.host().is_some_and(|host| is_constant(variable, &host.pattern));
+    let expanded = Variables::new(&request.trace.request, request.route()).expand(value).ok();
+    let (value, variables) = match expanded.filter(|_| value.variables().all(is_fixed)) {
+        Some(text) => (String::from_utf8_lossy(&text).into_owned(), 0),
+        None => (value.to_string(), value.variables().count()),
+    };
+    ResolvedEdit { value: Some(value), variables, append: *append, conditions }
 }
 
-impl Edit<'_> {
-    fn fixed(value: &[u8], append: bool) -> Self {
-        Self { value: String::from_utf8_lossy(value).into_owned(), variables: 0, append, conditions: &[] }
-    }
+fn differences<'a>(old: &HeaderEffects<'a>, new: &HeaderEffects<'a>) -> Vec<(&'a str, String)> {
+    let verb = |edits: &[ResolvedEdit]| {
+        if edits.iter().all(|edit| edit.text().is_empty()) { "removed" } else { "set" }
+    };
+    let change = |name: &'a str| match (old.0.get(name), new.0.get(name)) {
+        (Some(old), None) => Some((name, format!("is no longer {}", verb(old)))),
+        (None, Some(new)) => Some((name, format!("is now {}", verb(new)))),
+        (old, new) => (old != new).then(|| (name, "gets another value".to_owned())),
+    };
+    BTreeSet::from_iter(old.0.keys().chain(new.0.keys()).copied()).into_iter().filter_map(change).collect()
 }
