@@ -1,11 +1,12 @@
 //! The operator's settings. They are fixed for the life of the process, unlike a [`Spec`](postern_core::spec::Spec).
 
 use std::net::SocketAddr;
-use std::num::{NonZeroU32, NonZeroUsize};
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use postern_core::request::ForwardingConfig;
 
+pub use crate::net::limits::{Descriptors, Limits};
 use crate::telemetry::{AccessLogConfig, NginxIdentity};
 
 #[derive(Clone, Debug)]
@@ -29,46 +30,6 @@ pub struct Config {
     pub give_back_memory: fn(),
     pub limits: Limits,
     pub timeouts: Timeouts,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    pub head_bytes: usize,
-    pub headers: usize,
-    pub connections: usize,
-    pub handshakes: usize,
-    /// For each HTTP/2 connection.
-    pub streams: u32,
-    /// Requests that wait for one backend's response.
-    pub backend_requests: usize,
-    /// For all request bodies on disk together.
-    pub spool_bytes: u64,
-    /// The fewest bytes a second of a request body.
-    pub body_rate: Option<NonZeroU32>,
-    pub descriptors: Descriptors,
-}
-
-/// How the limit on open files is divided.
-#[derive(Clone, Copy, Debug)]
-pub struct Descriptors {
-    /// For client connections, and backend connections in use.
-    pub connections: usize,
-    /// For idle backend connections alone, so that a quiet backend keeps its own while others are at their limit.
-    pub idle: usize,
-    pub spool_files: usize,
-    /// For client connections past the limit, whose requests may displace those of a larger holder.
-    pub overflow: usize,
-}
-
-impl Descriptors {
-    /// For the admin port, the API server, logs, listeners and name look-ups.
-    const RESERVED: usize = 128;
-
-    pub fn within(limit: usize) -> Self {
-        let usable = limit - (Self::RESERVED + limit / 64).min(limit / 2);
-        let (idle, spool_files, overflow) = (usable / 32, usable / 16, usable / 32);
-        Self { connections: usable - idle - spool_files - overflow, idle, spool_files, overflow }
-    }
 }
 
 /// `handshake`, `head` and `connect` bound a whole stage. The others bound silence.

@@ -63,7 +63,7 @@ pub mod names {
 /// Runs before we add headers of our own, so that a client cannot name those away in Connection.
 pub(super) fn clean(request: &mut Request) {
     let headers = &mut request.headers;
-    if request.version == Version::HTTP_2 {
+    if super::is_multiplexed(request.version) {
         join_cookies(headers);
     }
     if !headers.keys().any(|name| is_connection_header(name) || is_unsafe(name)) {

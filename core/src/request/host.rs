@@ -61,7 +61,7 @@ impl HostName {
         }
         match (uri.authority().map(|authority| authority.as_str().as_bytes()), header) {
             (Some(authority), Some(header))
-                if version == Version::HTTP_2 && !authority.eq_ignore_ascii_case(header.as_bytes()) =>
+                if super::is_multiplexed(version) && !authority.eq_ignore_ascii_case(header.as_bytes()) =>
             {
                 Err(Reason::BadHost)
             }

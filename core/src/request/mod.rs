@@ -197,7 +197,14 @@ impl Request {
 pub fn protocol_name(version: Version) -> &'static str {
     match version {
         Version::HTTP_10 => "HTTP/1.0",
+        Version::HTTP_11 => "HTTP/1.1",
         Version::HTTP_2 => "HTTP/2.0",
-        _ => "HTTP/1.1",
+        Version::HTTP_3 => "HTTP/3.0",
+        _ => "HTTP/0.9",
     }
+}
+
+/// Whether requests are streams that share a connection, with pseudo-headers and cookies in pieces.
+pub fn is_multiplexed(version: Version) -> bool {
+    matches!(version, Version::HTTP_2 | Version::HTTP_3)
 }

@@ -10,7 +10,7 @@ use socket2::{Domain, SockRef, Socket, Type};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 
-use super::worker::Worker;
+use super::worker::WorkerContext;
 use super::{StartError, connection};
 use crate::net::budget::ClientPermit;
 use crate::net::stream::tune;
@@ -79,13 +79,14 @@ impl Listener {
         Ok(Self { address, socket, protocol })
     }
 
-    pub async fn serve(self, worker: Rc<Worker>, mut stop: watch::Receiver<bool>) -> io::Result<()> {
+    pub async fn serve(self, context: Rc<WorkerContext>, mut stop: watch::Receiver<bool>) -> io::Result<()> {
         let (socket, protocol) = (tokio::net::TcpListener::from_std(self.socket)?, self.protocol);
+        let worker = &context.worker;
         let accepting = async {
             loop {
                 match socket.accept().await {
                     Ok((socket, peer)) => {
-                        let is_admitted = dispatch(&worker, Accepted { socket, peer, protocol });
+                        let is_admitted = dispatch(&context, Accepted { socket, peer, protocol });
                         if is_admitted && worker.shared.budget.is_overflowing() {
                             tokio::time::sleep(SETTLING_PAUSE).await;
                         }
@@ -112,7 +113,7 @@ impl Listener {
         let socket = socket.into_std()?;
         for (socket, peer) in std::iter::from_fn(|| socket.accept().ok()).take(BACKLOG as usize) {
             if let Ok(socket) = socket.set_nonblocking(true).and_then(|()| TcpStream::from_std(socket)) {
-                dispatch(&worker, Accepted { socket, peer, protocol });
+                dispatch(&context, Accepted { socket, peer, protocol });
             }
         }
         Ok(())
@@ -120,21 +121,21 @@ impl Listener {
 }
 
 impl Handover {
-    pub fn take(self, worker: &Rc<Worker>) {
+    pub fn take(self, context: &Rc<WorkerContext>) {
         let Self(Accepted { socket, peer, protocol }, permit) = self;
         match socket.and_then(TcpStream::from_std) {
-            Ok(socket) => connection::spawn(worker, Accepted { socket, peer, protocol }, permit),
+            Ok(socket) => connection::spawn(context, Accepted { socket, peer, protocol }, permit),
             Err(_) => {
-                worker.handle().connections.fetch_sub(1, Relaxed);
-                worker.shared.counters.count(Dropped::AcceptFailed);
+                context.worker.status().connections.fetch_sub(1, Relaxed);
+                context.worker.shared.counters.count(Dropped::AcceptFailed);
             }
         }
     }
 }
 
 /// False when the connection is refused.
-fn dispatch(here: &Rc<Worker>, accepted: Accepted) -> bool {
-    let shared = &here.shared;
+fn dispatch(here: &Rc<WorkerContext>, accepted: Accepted) -> bool {
+    let shared = &here.worker.shared;
     let Some(permit) = shared.budget.admit_client(accepted.peer.ip()) else {
         shared.counters.count(Dropped::ConnectionLimit);
         if matches!(accepted.protocol, BindProtocol::Http | BindProtocol::SecureHttp) {
@@ -146,16 +147,17 @@ fn dispatch(here: &Rc<Worker>, accepted: Accepted) -> bool {
     // Ties rotate, so that short connections do not all land on one worker.
     let (turn, count) = (shared.counters.accepted.fetch_add(1, Relaxed) as usize, shared.workers.len());
     let rotation = (0..count).map(|step| turn.wrapping_add(step) % count);
-    let index =
-        rotation.min_by_key(|index| shared.workers[*index].connections.load(Relaxed)).unwrap_or(here.index);
+    let index = rotation
+        .min_by_key(|index| shared.workers[*index].connections.load(Relaxed))
+        .unwrap_or(here.worker.index);
     shared.workers[index].connections.fetch_add(1, Relaxed);
-    if index == here.index {
+    if index == here.worker.index {
         connection::spawn(here, accepted, permit);
     } else {
         let Accepted { socket, peer, protocol } = accepted;
         let accepted = Accepted { socket: socket.into_std(), peer, protocol };
         // It fails only if that worker has died, and then the process is ending.
-        let _ = shared.workers[index].inbox.send(Handover(accepted, permit));
+        let _ = here.server.inboxes[index].send(Handover(accepted, permit));
     }
     true
 }

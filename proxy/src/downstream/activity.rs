@@ -7,14 +7,14 @@ use std::task::Waker;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::raw_head::RawHeadCapture;
-use crate::net::budget::{Occupants, Status};
+use super::hyper_workarounds::raw_head::RawHeadCapture;
+use crate::net::budget::Status;
+use crate::service::ConnectionActivity;
 
 pub struct Activity {
     requests: Cell<u32>,
     /// Of its permit. A client's idle connections are shed before its busy ones.
     pub status: Arc<Status>,
-    pub occupants: Occupants,
     idle_since: Cell<Instant>,
     /// When the first byte of an HTTP/1 head that is still incomplete arrived.
     pub(super) head_since: Cell<Option<Instant>>,
@@ -25,16 +25,15 @@ pub struct Activity {
     timed_out: Cell<bool>,
     /// For HTTP/2, whose requests end in tasks of their own.
     pub(super) wake_when_idle: RefCell<Option<Waker>>,
-    pub(super) tap: RefCell<RawHeadCapture>,
-    /// A head whose spelling the next response follows.
-    pub(super) response_spelling: Cell<Option<Bytes>>,
+    pub(super) raw_head: RefCell<RawHeadCapture>,
+    /// A head whose header case the next response follows.
+    pub(super) response_case: Cell<Option<Bytes>>,
 }
 
 impl Activity {
     pub(super) fn new(status: Arc<Status>) -> Self {
         Self {
             status,
-            occupants: Occupants::default(),
             requests: Cell::new(0),
             idle_since: Cell::new(Instant::now()),
             head_since: Cell::new(None),
@@ -42,42 +41,9 @@ impl Activity {
             has_read_much: Cell::new(false),
             timed_out: Cell::new(false),
             wake_when_idle: RefCell::new(None),
-            tap: RefCell::default(),
-            response_spelling: Cell::new(None),
+            raw_head: RefCell::default(),
+            response_case: Cell::new(None),
         }
-    }
-
-    pub fn request_began(&self) {
-        self.requests.set(self.requests.get() + 1);
-        self.status.set_busy(true);
-        self.status.end_idle();
-        self.head_since.set(None);
-    }
-
-    pub fn request_ended(&self, now: Instant) {
-        self.requests.set(self.requests.get() - 1);
-        self.status.set_busy(self.requests.get() > 0);
-        self.idle_since.set(now);
-        self.tap.borrow_mut().clear();
-        if self.requests.get() == 0
-            && let Some(waker) = self.wake_when_idle.take()
-        {
-            waker.wake();
-        }
-    }
-
-    /// The current HTTP/1 request's head as it arrived. Empty for one that was pipelined behind another.
-    pub fn head(&self) -> Vec<u8> {
-        self.tap.borrow().head().to_vec()
-    }
-
-    pub fn head_length(&self) -> usize {
-        self.tap.borrow().head().len()
-    }
-
-    /// Whether we are closing the connection because the client stopped reading.
-    pub fn has_timed_out(&self) -> bool {
-        self.timed_out.get()
     }
 
     pub(super) fn time_out(&self) {
@@ -91,5 +57,42 @@ impl Activity {
     /// `None` while a request is open.
     pub(super) fn idle_since(&self) -> Option<Instant> {
         (self.requests.get() == 0).then(|| self.idle_since.get())
+    }
+}
+
+impl ConnectionActivity for Activity {
+    fn request_began(&self) {
+        self.requests.set(self.requests.get() + 1);
+        self.status.set_busy(true);
+        self.status.end_idle();
+        self.head_since.set(None);
+    }
+
+    fn request_ended(&self, now: Instant) {
+        self.requests.set(self.requests.get() - 1);
+        self.status.set_busy(self.requests.get() > 0);
+        self.idle_since.set(now);
+        self.raw_head.borrow_mut().clear();
+        if self.requests.get() == 0
+            && let Some(waker) = self.wake_when_idle.take()
+        {
+            waker.wake();
+        }
+    }
+
+    fn raw_head(&self) -> Vec<u8> {
+        self.raw_head.borrow().head().to_vec()
+    }
+
+    fn raw_head_length(&self) -> usize {
+        self.raw_head.borrow().head().len()
+    }
+
+    fn has_timed_out(&self) -> bool {
+        self.timed_out.get()
+    }
+
+    fn status(&self) -> &Arc<Status> {
+        &self.status
     }
 }

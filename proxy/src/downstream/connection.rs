@@ -13,38 +13,33 @@ use super::accept::{Accepted, BindProtocol};
 use super::activity::Activity;
 use super::socket::ClientSocket;
 use super::tls::{self, Greeted};
-use super::worker::Worker;
+use super::worker::WorkerContext;
 use super::{http1, http2, proxy_protocol, relay};
 use crate::net::budget::{ClientPermit, client_holder};
 use crate::net::stream::Stream;
+use crate::service;
 use crate::telemetry::Dropped;
-use crate::upstream::PrivateLanes;
 
-pub struct Connection {
-    pub worker: Rc<Worker>,
-    pub peer: Rc<Peer>,
-    pub activity: Activity,
-    pub private: PrivateLanes,
-}
+pub type Connection = service::Connection<Activity>;
 
 /// How a connection ended: `Err` says why we dropped it.
 pub type Ending = Result<(), Dropped>;
 
-pub fn spawn(worker: &Rc<Worker>, accepted: Accepted, permit: ClientPermit) {
-    let worker = worker.clone();
+pub fn spawn(context: &Rc<WorkerContext>, accepted: Accepted, permit: ClientPermit) {
+    let context = context.clone();
     tokio::task::spawn_local(async move {
-        let _counted = Decrement(&worker.handle().connections);
-        let ending = permit.unless_shed(pin!(serve(&worker, accepted, &permit))).await;
+        let _counted = Decrement(&context.worker.status().connections);
+        let ending = permit.unless_shed(pin!(serve(&context, accepted, &permit))).await;
         if let Err(dropped) = ending.unwrap_or(Err(Dropped::ConnectionLimit)) {
-            worker.shared.counters.count(dropped);
+            context.worker.shared.counters.count(dropped);
         }
     });
 }
 
-async fn serve(worker: &Rc<Worker>, accepted: Accepted, permit: &ClientPermit) -> Ending {
-    let deadline = Instant::now() + worker.shared.config.timeouts.handshake;
+async fn serve(context: &Rc<WorkerContext>, accepted: Accepted, permit: &ClientPermit) -> Ending {
+    let deadline = Instant::now() + context.worker.shared.config.timeouts.handshake;
     // The rare and the large are boxed, because an idle connection's task is as big as its biggest state.
-    let Some(mut socket) = Box::pin(establish(worker, accepted, permit, deadline)).await? else {
+    let Some(mut socket) = Box::pin(establish(context, accepted, permit, deadline)).await? else {
         return Ok(());
     };
     let negotiated_http2 = match &socket.stream {
@@ -64,11 +59,12 @@ async fn serve(worker: &Rc<Worker>, accepted: Accepted, permit: &ClientPermit) -
 
 /// `None` when there is no HTTP to speak: the client left without a word, or its bytes were relayed.
 async fn establish(
-    worker: &Rc<Worker>,
+    context: &Rc<WorkerContext>,
     accepted: Accepted,
     permit: &ClientPermit,
     deadline: Instant,
 ) -> Result<Option<ClientSocket>, Dropped> {
+    let worker = &context.worker;
     let Accepted { socket: mut tcp, peer, protocol } = accepted;
     if peer.ip().to_canonical().is_ipv6() && worker.shared.table.load().settings.refuse_ipv6 {
         return Ok(None);
@@ -112,7 +108,7 @@ async fn establish(
 
     let mut peer = Peer { own_port, balancer, ..Peer::new(address, secure) };
     let stream = if is_tls {
-        let greeted = timeout_at(deadline, Box::pin(tls::greet(worker, tcp, holder, peer.bind()))).await;
+        let greeted = timeout_at(deadline, Box::pin(tls::greet(context, tcp, holder, peer.bind()))).await;
         match greeted.map_err(|_| Dropped::HandshakeTimeout)?? {
             Greeted::Nobody => return Ok(None),
             Greeted::Passthrough(tcp, hello, backend) => {
@@ -129,12 +125,7 @@ async fn establish(
         Stream::Plain(tcp)
     };
     let activity = Activity::new(permit.status().cloned().unwrap_or_default());
-    let connection = Connection {
-        worker: worker.clone(),
-        peer: Rc::new(peer),
-        activity,
-        private: PrivateLanes::default(),
-    };
+    let connection = Connection::new(worker.clone(), peer, activity);
     Ok(Some(ClientSocket::new(stream, Rc::new(connection))))
 }
 

@@ -22,7 +22,7 @@ use tokio::io::{AsyncWriteExt, sink};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::connection::{Connection, Ending};
-use super::sending::Sending;
+use super::hyper_workarounds::sending::Sending;
 use super::socket::ClientSocket;
 use super::{http2, tunnel};
 use crate::net::body::RequestBody;
@@ -67,7 +67,7 @@ pub async fn serve(mut socket: ClientSocket) -> Ending {
         socket = parked;
         let connection = &socket.connection;
         let (since, idle) = (connection.activity.idle_since(), connection.worker.idle_timeout());
-        connection.activity.tap.take();
+        connection.activity.raw_head.take();
         if socket.unread().is_empty() {
             let woken = wait(&mut socket, since.unwrap_or_else(Instant::now), idle).await;
             if woken != Some(true) {
@@ -82,7 +82,7 @@ pub async fn serve(mut socket: ClientSocket) -> Ending {
 async fn wait(socket: &mut ClientSocket, since: Instant, limit: Duration) -> Option<bool> {
     let worker = socket.connection.worker.clone();
     let drained = async {
-        worker.draining().await;
+        worker.status().draining().await;
         Box::pin(sleep_until(since + PARK_AFTER)).await;
     };
     tokio::select! {
@@ -202,9 +202,8 @@ type Responding = Pin<Box<dyn Future<Output = Result<Response<Sending>, Infallib
 fn respond(connection: Rc<Connection>, outcome: Rc<Outcome>, request: http::Request<Incoming>) -> Responding {
     let (head, body) = request.into_parts();
     outcome.is_http_10.set(head.version == Version::HTTP_10);
-    let mut exchange = Exchange::begin(connection, head, RequestBody::http1(body));
-    let original =
-        exchange.connection.activity.tap.borrow().original_target(exchange.request.target.as_bytes());
+    let mut exchange = Exchange::begin(connection.clone(), head, RequestBody::http1(body));
+    let original = connection.activity.raw_head.borrow().original_target(exchange.request.target.as_bytes());
     if let Some(original) = original {
         exchange.request.target = RequestTarget::Raw(original);
     }
@@ -212,14 +211,14 @@ fn respond(connection: Rc<Connection>, outcome: Rc<Outcome>, request: http::Requ
         let mut response = service::handle(exchange).await;
         turn::after_the_others().await;
         let exchange = &mut response.body_mut().exchange;
-        let activity = &exchange.connection.activity;
+        let activity = &connection.activity;
         if activity.blocked_since.get().is_none() {
-            activity.response_spelling.set(exchange.trace.spelling.take());
+            activity.response_case.set(exchange.trace.spelling.take());
         }
         outcome.has_unread_body.set(!exchange.body.is_received());
         let must_close = outcome.has_unread_body.get()
             || exchange.reason == Some(Reason::Overloaded)
-            || exchange.connection.worker.is_draining();
+            || connection.worker.status().is_draining();
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("upgrade"));
             return Ok(response.map(|body| {

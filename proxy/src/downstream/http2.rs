@@ -60,7 +60,7 @@ pub async fn serve(socket: ClientSocket, handshake_deadline: Instant) -> Ending 
         };
 
     let hasty_resets = Rc::new(Cell::new(0));
-    let (mut timer, mut draining) = (Timer::default(), pin!(worker.draining()));
+    let (mut timer, mut draining) = (Timer::default(), pin!(worker.status().draining()));
     let idle_timeout = worker.idle_timeout();
     let mut idle_limit = (timeouts.head, Dropped::HeadTimeout);
     // When we sent GOAWAY, and why.

@@ -7,13 +7,13 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::accept::{BindProtocol, Listener};
-use super::worker::Worker;
+use super::worker::WorkerContext;
 
 const BIND_RETRY: Duration = Duration::from_secs(5);
 
 /// Keeps one socket open for each of the table's ports, until `stop`. Connections outlive their socket.
-pub async fn follow(worker: Rc<Worker>, mut stop: watch::Receiver<bool>) -> std::io::Result<()> {
-    let mut wanted = worker.shared.ports.subscribe();
+pub async fn follow(context: Rc<WorkerContext>, mut stop: watch::Receiver<bool>) -> std::io::Result<()> {
+    let mut wanted = context.server.ports.subscribe();
     // Dropping a sender closes its socket. A port that could not be bound has none.
     let mut sockets: BTreeMap<u16, Option<watch::Sender<bool>>> = BTreeMap::new();
     loop {
@@ -24,19 +24,19 @@ pub async fn follow(worker: Rc<Worker>, mut stop: watch::Receiver<bool>) -> std:
                 continue;
             }
             let listener =
-                Listener::bind((worker.shared.addresses.http.ip(), port).into(), BindProtocol::Port(port));
+                Listener::bind((context.server.addresses.http.ip(), port).into(), BindProtocol::Port(port));
             if let (Err(error), false) = (&listener, sockets.contains_key(&port)) {
                 tracing::error!("{error}");
             }
             let serve = |listener: Listener| {
                 let (close, closed) = watch::channel(false);
-                tokio::task::spawn_local(listener.serve(worker.clone(), closed));
+                tokio::task::spawn_local(listener.serve(context.clone(), closed));
                 close
             };
             sockets.insert(port, listener.ok().map(serve));
         }
         let unbound = sockets.iter().filter(|(_, socket)| socket.is_none()).map(|(port, _)| *port);
-        worker.shared.unbound_ports.send_replace(unbound.collect());
+        context.server.unbound_ports.send_replace(unbound.collect());
         tokio::select! {
             _ = wanted.changed() => {}
             () = tokio::time::sleep(BIND_RETRY), if sockets.values().any(Option::is_none) => {}

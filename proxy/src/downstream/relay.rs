@@ -12,9 +12,9 @@ use tokio::time::{Instant, timeout_at};
 use super::connection::Ending;
 use super::proxy_protocol;
 use super::tunnel::Tunnel;
-use super::worker::Worker;
 use crate::net::budget::{ClientPermit, client_holder};
 use crate::net::stream::Stream;
+use crate::service::Worker;
 use crate::telemetry::Dropped;
 use crate::upstream;
 

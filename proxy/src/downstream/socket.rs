@@ -6,12 +6,12 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
-use super::Connection;
-use crate::net::header_case::{head_length, respell};
+use super::connection::Connection;
+use super::hyper_workarounds::header_case::HeaderCaseWriter;
 use crate::net::stream::Stream;
 
 const LARGE_READ_BYTES: usize = 4096;
@@ -23,13 +23,18 @@ pub struct ClientSocket {
     pub is_http1: bool,
     /// Read from the stream, and not yet given to anyone.
     unread: Bytes,
-    /// Goes out in place of as many of the next bytes.
-    respelled: Bytes,
+    header_case: HeaderCaseWriter,
 }
 
 impl ClientSocket {
     pub fn new(stream: Stream, connection: Rc<Connection>) -> Self {
-        Self { stream, connection, is_http1: false, unread: Bytes::new(), respelled: Bytes::new() }
+        Self {
+            stream,
+            connection,
+            is_http1: false,
+            unread: Bytes::new(),
+            header_case: HeaderCaseWriter::default(),
+        }
     }
 
     pub fn unread(&self) -> &[u8] {
@@ -58,16 +63,6 @@ impl ClientSocket {
         since.set(if poll.is_pending() { since.get().or_else(|| Some(Instant::now())) } else { None });
         poll
     }
-
-    /// `bytes` start with a response's head, perhaps after a `100 Continue`.
-    fn respell_head(&mut self, bytes: &[u8], model: &[u8]) {
-        let start = if bytes.starts_with(b"HTTP/1.1 100 ") { head_length(bytes, 0).unwrap_or(0) } else { 0 };
-        if let Some(end) = head_length(bytes, start).filter(|_| bytes[start..].starts_with(b"HTTP/1.")) {
-            let mut head = BytesMut::from(&bytes[..end]);
-            respell(&mut head[start..], model);
-            self.respelled = head.freeze();
-        }
-    }
 }
 
 impl AsyncRead for ClientSocket {
@@ -82,7 +77,7 @@ impl AsyncRead for ClientSocket {
         activity.has_read_much.set(arrived.len() >= LARGE_READ_BYTES);
         if this.is_http1 && !arrived.is_empty() && activity.idle_since().is_some() {
             activity.head_since.set(activity.head_since.get().or_else(|| Some(Instant::now())));
-            activity.tap.borrow_mut().observe(arrived);
+            activity.raw_head.borrow_mut().observe(arrived);
         }
         Poll::Ready(Ok(()))
     }
@@ -94,29 +89,14 @@ impl AsyncWrite for ClientSocket {
         self.note_blocking(poll)
     }
 
-    /// hyper writes only this way, and a response's head is always the whole of its first slice.
     fn poll_write_vectored(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let this = self.get_mut();
-        if let (Some(model), Some(first)) = (this.connection.activity.response_spelling.take(), bufs.first())
-        {
-            this.respell_head(first, &model);
-        }
-        let stream = Pin::new(&mut this.stream);
-        let poll = match bufs {
-            [first, rest @ ..] if (1..=first.len()).contains(&this.respelled.len()) => {
-                let next = rest.first().map_or(&[][..], |next| next);
-                let slices = [&this.respelled, &first[this.respelled.len()..], next].map(IoSlice::new);
-                stream.poll_write_vectored(cx, &slices)
-            }
-            _ => stream.poll_write_vectored(cx, bufs),
-        };
-        if let Poll::Ready(Ok(written)) = poll {
-            this.respelled.advance(written.min(this.respelled.len()));
-        }
+        let model = this.connection.activity.response_case.take();
+        let poll = this.header_case.poll_write(&mut this.stream, cx, bufs, model);
         this.note_blocking(poll)
     }
 

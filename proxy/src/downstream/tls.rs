@@ -27,7 +27,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::server::StartHandshake;
 
 use super::client_certificate::Judge;
-use super::worker::Worker;
+use super::worker::WorkerContext;
 use crate::net::fair_queue::Party;
 use crate::net::stream::Stream;
 use crate::service::by_weight;
@@ -68,7 +68,7 @@ pub enum Greeted {
 }
 
 pub async fn greet(
-    worker: &Worker,
+    context: &WorkerContext,
     tcp: TcpStream,
     client: IpAddr,
     bind: BindId,
@@ -77,17 +77,17 @@ pub async fn greet(
     if !matches!(tcp.peek(&mut [0]).await, Ok(1)) {
         return Ok(Greeted::Nobody);
     }
-    let permit = worker.shared.budget.admit_handshake(client).ok_or(Dropped::HandshakeLimit)?;
-    permit.unless_shed(pin!(shake_hands(worker, tcp, client, bind))).await.ok_or(Dropped::HandshakeLimit)?
+    let permit = context.worker.shared.budget.admit_handshake(client).ok_or(Dropped::HandshakeLimit)?;
+    permit.unless_shed(pin!(shake_hands(context, tcp, client, bind))).await.ok_or(Dropped::HandshakeLimit)?
 }
 
 async fn shake_hands(
-    worker: &Worker,
+    context: &WorkerContext,
     mut tcp: TcpStream,
     client: IpAddr,
     bind: BindId,
 ) -> Result<Greeted, Dropped> {
-    let (shared, counters) = (&worker.shared, &worker.shared.counters);
+    let (shared, counters) = (&context.worker.shared, &context.worker.shared.counters);
     let mut seen = Vec::new();
     let Some(accepted) = read_hello(&mut tcp, &mut seen).await? else { return Ok(Greeted::Nobody) };
 
@@ -100,9 +100,15 @@ async fn shake_hands(
             Plan::Terminate(settings) => settings,
             Plan::Passthrough(backend) => return Ok(Greeted::Passthrough(tcp, seen, backend.clone())),
         };
-        worker
+        context
             .tls_configs
-            .get(bind, settings, table.settings.refuse_http2, &shared.tls_keys, &shared.provider)
+            .get(
+                bind,
+                settings,
+                table.settings.refuse_http2,
+                &context.server.tls_keys,
+                &context.server.provider,
+            )
             .map_err(failed)?
     };
     drop(seen);

@@ -6,19 +6,20 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use http::{Response, StatusCode, Version};
+use http::{Response, StatusCode};
 use postern_core::policy::Variables;
-use postern_core::request::{Request, declared_length};
+use postern_core::request::{Request, declared_length, is_multiplexed};
 use postern_core::routing::VirtualHost;
 use postern_core::spec::{Policies, Reason};
 use tokio::time::Instant;
 
 use super::ConcurrencyPermit;
+use super::connection::Connection;
 use super::filter::Filter;
-use crate::downstream::Connection;
 use crate::net::body::{Next, Part, RequestBody};
 use crate::net::budget::{BackendPermit, Holder};
 use crate::state::table::{LiveHost, LiveRoute};
+use crate::telemetry::Record;
 use crate::upstream::{Backend, Caller, Trace, UpstreamBody};
 
 pub struct Exchange {
@@ -44,11 +45,11 @@ pub struct Exchange {
 
 /// An exchange's hold on its client's connection.
 enum Occupancy {
-    Http1 {
+    Exclusive {
         _permit: BackendPermit,
     },
     /// Shared with the connection's other streams to this backend.
-    Http2 {
+    Multiplexed {
         backend: Holder,
     },
 }
@@ -117,20 +118,6 @@ impl Exchange {
         }
     }
 
-    /// The bytes of the request's head and body. Where the head was not seen as HTTP/1, its size as such.
-    pub fn request_length(&self) -> u64 {
-        let request = &self.request;
-        let fields =
-            || request.client_headers().iter().map(|(name, value)| name.as_str().len() + value.len() + 4);
-        let head = match self.connection.activity.head_length() {
-            0 => {
-                request.method.as_str().len() + request.target.as_bytes().len() + 14 + fields().sum::<usize>()
-            }
-            seen => seen,
-        };
-        head as u64 + self.body.received()
-    }
-
     pub fn caller(&self) -> Caller<'_> {
         Caller { address: self.request.client.address, private: &self.connection.private }
     }
@@ -140,14 +127,14 @@ impl Exchange {
         let is_due = !self.is_subrequest && self.occupancy.is_none();
         if let Some(backend) = self.backend().filter(|_| is_due) {
             let (holders, connection) = (backend.holders(self.caller().holder()), &self.connection);
-            let (budget, activity) = (connection.worker.shared.budget, &connection.activity);
-            let occupancy = if self.request.version == Version::HTTP_2 {
-                activity
+            let (budget, status) = (connection.worker.shared.budget, connection.activity.status());
+            let occupancy = if is_multiplexed(self.request.version) {
+                connection
                     .occupants
-                    .join(budget, holders, &activity.status)
-                    .map(|backend| Occupancy::Http2 { backend })
+                    .join(budget, holders, status)
+                    .map(|backend| Occupancy::Multiplexed { backend })
             } else {
-                budget.occupy(holders, &activity.status).map(|_permit| Occupancy::Http1 { _permit })
+                budget.occupy(holders, status).map(|_permit| Occupancy::Exclusive { _permit })
             };
             self.occupancy = Some(occupancy.ok_or(Reason::Overloaded)?);
         }
@@ -158,9 +145,36 @@ impl Exchange {
         self.route()?.backends.get(self.target)
     }
 
-    /// The status to record, which is 499 when the client left before there was one.
-    pub fn final_status(&self) -> StatusCode {
-        self.status.unwrap_or_else(|| Reason::ClientClosed.status())
+    fn record(&self, now: Instant) {
+        let worker = &self.connection.worker;
+        let record = Record {
+            request: &self.request,
+            route: self.route().map(|route| &*route.spec),
+            policies: self.policies(),
+            target: self.target,
+            backend: self.backend().map(|backend| &**backend),
+            trace: &self.trace,
+            status: self.status.unwrap_or_else(|| Reason::ClientClosed.status()),
+            reason: self.reason,
+            started: self.started,
+            duration: now - self.started,
+            received_bytes: self.body.received(),
+            sent_bytes: self.sent_bytes,
+            raw_head_length: &|| self.connection.activity.raw_head_length(),
+        };
+        let series = match &self.route_match {
+            RouteMatch::Nowhere => &worker.shared.unrouted,
+            RouteMatch::Host(site) => &site.state.unrouted,
+            RouteMatch::Route(route) => {
+                let counters = &route.counters[self.target];
+                counters.nginx.iter().for_each(|nginx| nginx.lock(worker.index).record(&record));
+                &counters.ours
+            }
+        };
+        series.lock(worker.index).record(&record);
+        if let Some(log) = &worker.access_log {
+            log.write(&record, &worker.shared.table.load().settings, &worker.clock);
+        }
     }
 }
 
@@ -169,28 +183,14 @@ impl Drop for Exchange {
         if self.status.is_none() {
             self.reason = Some(Reason::ClientClosed);
         }
-        if self.reason == Some(Reason::ClientClosed) && self.connection.activity.status.is_shed() {
+        if self.reason == Some(Reason::ClientClosed) && self.connection.activity.status().is_shed() {
             self.reason = Some(Reason::Overloaded);
         }
         let now = Instant::now();
-        let worker = &self.connection.worker;
-        let duration = now - self.started;
-        let series = match &self.route_match {
-            RouteMatch::Nowhere => &worker.shared.unrouted,
-            RouteMatch::Host(site) => &site.state.unrouted,
-            RouteMatch::Route(route) => {
-                let counters = &route.counters[self.target];
-                counters.nginx.iter().for_each(|nginx| nginx.lock(worker.index).record(self, duration));
-                &counters.ours
-            }
-        };
-        series.lock(worker.index).record(self, duration);
-        if let Some(log) = &worker.access_log {
-            log.write(self, duration);
-        }
-        worker.recycle(std::mem::take(&mut self.request.headers));
-        if let Some(Occupancy::Http2 { backend }) = self.occupancy {
-            self.connection.activity.occupants.leave(backend);
+        self.record(now);
+        self.connection.worker.recycle(std::mem::take(&mut self.request.headers));
+        if let Some(Occupancy::Multiplexed { backend }) = self.occupancy {
+            self.connection.occupants.leave(backend);
         }
         if !self.is_subrequest {
             self.connection.activity.request_ended(now);
@@ -259,7 +259,7 @@ impl ResponseBody {
 
 impl Drop for ResponseBody {
     fn drop(&mut self) {
-        // hyper stops reading at the declared length, before an HTTP/2 backend's end of stream.
+        // A protocol may stop reading at the declared length, before an HTTP/2 backend's end of stream.
         if !self.is_exhausted() && self.declared_length != Some(self.exchange.sent_bytes) {
             let stalled = self.exchange.connection.activity.has_timed_out();
             self.exchange.reason.get_or_insert(if stalled {

@@ -5,6 +5,7 @@
 mod affinity;
 mod basic_auth;
 mod buffering;
+mod connection;
 mod driver;
 pub mod exchange;
 mod expiring;
@@ -16,8 +17,11 @@ mod limits;
 mod matching;
 mod mirror;
 mod send;
+mod shared;
+mod worker;
 
 use bytes::Bytes;
+pub use connection::{Connection, ConnectionActivity};
 pub use gates::GateState;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
@@ -27,6 +31,8 @@ use postern_core::pipeline;
 use postern_core::policy::{self, Author, LocalResponse, Variables};
 use postern_core::spec::Reason;
 pub use send::by_weight;
+pub use shared::Shared;
+pub use worker::Worker;
 
 use self::exchange::{Exchange, ResponseBody};
 use crate::upstream::UpstreamBody;

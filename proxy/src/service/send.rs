@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, HOST, SET_COOKIE};
-use http::{HeaderMap, HeaderValue, Method, Response, Version};
+use http::{HeaderMap, HeaderValue, Method, Response};
 use postern_core::policy::{self, Variables, forwarded, is_never_in_target};
 use postern_core::request::names::claims_identity;
 use postern_core::request::{Request, RequestTarget, push_escaped, remove_where};
@@ -14,9 +14,9 @@ use postern_core::spec::{
 };
 
 use super::exchange::{Exchange, RouteMatch};
+use super::worker::Worker;
 use super::{affinity, internal_redirect};
 use crate::config::Timeouts;
-use crate::downstream::Worker;
 use crate::net::body::RequestBody;
 use crate::state::table::LiveRoute;
 use crate::upstream::{self, Backend, Call, Caller, Choice, Trace, UpstreamBody, UpstreamTimeouts};
@@ -84,9 +84,7 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<UpstreamBody>, 
         .for_each(|(name, value)| drop(request.headers.insert(name, value)));
     }
 
-    let is_http1 = request.version != Version::HTTP_2;
-    let spelling =
-        policies.preserve_header_case.then(|| if is_http1 { connection.activity.head() } else { Vec::new() });
+    let spelling = policies.preserve_header_case.then(|| connection.activity.raw_head());
     trace.spelling = spelling.as_ref().map(|_| Bytes::new());
     let call = Call {
         caller: Caller { address: request.client.address, private: &connection.private },

@@ -9,10 +9,10 @@ use http::header::{REFERER, USER_AGENT};
 use http::{HeaderName, HeaderValue};
 use postern_core::request::names::TRACEPARENT;
 use postern_core::request::protocol_name;
-use postern_core::spec::Reason;
+use postern_core::spec::{Reason, Settings};
 
-use super::{LogSink, line_format};
-use crate::service::exchange::Exchange;
+use super::record::Record;
+use super::{Clock, LogSink, line_format};
 
 #[derive(Clone, Debug)]
 pub struct AccessLogConfig {
@@ -95,36 +95,34 @@ impl FromStr for Field {
 pub struct AccessLog {
     pub config: AccessLogConfig,
     pub sink: LogSink,
+    pub worker: usize,
 }
 
 impl AccessLog {
-    pub fn write(&self, exchange: &Exchange, duration: Duration) {
-        let was_cut = exchange.reason.is_some_and(|reason| reason.status().as_u16() >= 400);
-        if self.config.errors_only && exchange.final_status().as_u16() < 400 && !was_cut {
+    pub fn write(&self, record: &Record<'_>, settings: &Settings, clock: &Clock) {
+        let was_cut = record.reason.is_some_and(|reason| reason.status().as_u16() >= 400);
+        if self.config.errors_only && record.status.as_u16() < 400 && !was_cut {
             return;
         }
-        if exchange.policies().is_some_and(|policies| policies.unlogged) {
+        if record.policies.is_some_and(|policies| policies.unlogged) {
             return;
         }
-        let worker = &exchange.connection.worker;
-        if exchange.route().is_none() && worker.shared.table.load().settings.log_only_routed {
+        if record.route.is_none() && settings.log_only_routed {
             return;
         }
-        self.sink.push(worker.index, |out| match &self.config.format {
-            LogFormat::Json(fields) => push_json(fields, exchange, duration, out),
-            LogFormat::Line => {
-                line_format::push_line(&worker.shared.table.load().settings, exchange, duration, out)
-            }
+        self.sink.push(self.worker, |out| match &self.config.format {
+            LogFormat::Json(fields) => push_json(fields, record, clock, out),
+            LogFormat::Line => line_format::push_line(settings, record, clock, out),
         });
     }
 }
 
-fn push_json(fields: &[Field], exchange: &Exchange, duration: Duration, out: &mut Vec<u8>) {
+fn push_json(fields: &[Field], record: &Record<'_>, clock: &Clock, out: &mut Vec<u8>) {
     let mut separator = b'{';
     for &field in fields {
         out.push(std::mem::replace(&mut separator, b','));
         out.extend_from_slice(field.key().as_bytes());
-        if push_value(field, exchange, duration, out).is_none() {
+        if push_value(field, record, clock, out).is_none() {
             out.extend_from_slice(b"null");
         }
     }
@@ -132,18 +130,17 @@ fn push_json(fields: &[Field], exchange: &Exchange, duration: Duration, out: &mu
 }
 
 /// `None`, with nothing written, when the field has no value.
-fn push_value(field: Field, exchange: &Exchange, duration: Duration, out: &mut Vec<u8>) -> Option<()> {
-    let request = &exchange.request;
+fn push_value(field: Field, record: &Record<'_>, clock: &Clock, out: &mut Vec<u8>) -> Option<()> {
+    let request = record.request;
     let header = |name: HeaderName| request.headers.get(name).map(HeaderValue::as_bytes);
-    let origin = || exchange.route().map(|route| &route.spec.origin);
+    let origin = || record.route.map(|route| &route.origin);
     // A head that could not be parsed has only a stand-in for its first line.
     let parsed = || {
-        (!request.target.as_bytes().is_empty() || exchange.reason == Some(Reason::ConnectMethod))
-            .then_some(())
+        (!request.target.as_bytes().is_empty() || record.reason == Some(Reason::ConnectMethod)).then_some(())
     };
     match field {
         Field::Time => {
-            let (second, millis) = exchange.connection.worker.clock.now();
+            let (second, millis) = clock.now();
             out.push(b'"');
             out.extend_from_slice(second.iso.as_bytes());
             push_thousandths(millis.into(), out);
@@ -156,26 +153,26 @@ fn push_value(field: Field, exchange: &Exchange, duration: Duration, out: &mut V
         Field::Host => push_text(request.host.as_sent().as_bytes(), out),
         Field::Target => parsed().map(|()| push_text(request.target.as_bytes(), out))?,
         Field::Protocol => parsed().map(|()| push_word(protocol_name(request.version), out))?,
-        Field::Status => push_number(exchange.final_status().as_u16().into(), out),
-        Field::Reason => push_word(exchange.reason?.name(), out),
+        Field::Status => push_number(record.status.as_u16().into(), out),
+        Field::Reason => push_word(record.reason?.name(), out),
         Field::Kind => push_word(origin()?.object.kind, out),
         Field::Namespace => push_text(origin()?.object.namespace.as_bytes(), out),
         Field::Ingress => push_text(origin()?.object.name.as_bytes(), out),
         Field::Route => push_text(origin()?.declared_path.as_bytes(), out),
-        Field::Service => push_text(exchange.backend()?.id.service.as_bytes(), out),
+        Field::Service => push_text(record.backend?.id.service.as_bytes(), out),
         Field::Endpoint => {
-            let endpoint = exchange.trace.endpoint?;
+            let endpoint = record.trace.endpoint?;
             out.push(b'"');
             push_address(endpoint, out);
             out.push(b'"');
         }
-        Field::Attempts => push_number(exchange.trace.attempts.into(), out),
-        Field::RequestBytes => push_number(exchange.body.received(), out),
-        Field::ResponseBytes => push_number(exchange.sent_bytes, out),
-        Field::Duration => push_millis(duration, out),
-        Field::Upstream => push_millis(exchange.trace.latency?, out),
+        Field::Attempts => push_number(record.trace.attempts.into(), out),
+        Field::RequestBytes => push_number(record.received_bytes, out),
+        Field::ResponseBytes => push_number(record.sent_bytes, out),
+        Field::Duration => push_millis(record.duration, out),
+        Field::Upstream => push_millis(record.trace.latency?, out),
         Field::RequestId => {
-            push_text(request.forwarded_id().filter(|_| exchange.trace.attempts > 0)?.as_bytes(), out)
+            push_text(request.forwarded_id().filter(|_| record.trace.attempts > 0)?.as_bytes(), out)
         }
         Field::TraceId => push_text(trace_id(header(TRACEPARENT)?)?, out),
         Field::UserAgent => push_text(header(USER_AGENT)?, out),

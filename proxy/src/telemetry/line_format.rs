@@ -2,12 +2,12 @@
 
 use std::io::Write;
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use postern_core::policy::push_seconds;
 use postern_core::spec::{Builtin, Piece, Reason, Settings, Template, Variable};
 
-use crate::service::exchange::Exchange;
+use super::clock::Clock;
+use super::record::Record;
 
 static DEFAULT: LazyLock<Template> = LazyLock::new(|| {
     let line = "$remote_addr - $remote_user [$time_local] \"$request\" $status $body_bytes_sent \"$http_referer\" \
@@ -17,7 +17,7 @@ static DEFAULT: LazyLock<Template> = LazyLock::new(|| {
     Template::parse(line, |_| false).expect("every variable in the default line is known")
 });
 
-pub fn push_line(settings: &Settings, exchange: &Exchange, duration: Duration, out: &mut Vec<u8>) {
+pub fn push_line(settings: &Settings, record: &Record<'_>, clock: &Clock, out: &mut Vec<u8>) {
     for piece in settings.log_format.as_ref().unwrap_or(&DEFAULT).pieces() {
         let variable = match piece {
             Piece::Text(text) => {
@@ -27,7 +27,7 @@ pub fn push_line(settings: &Settings, exchange: &Exchange, duration: Duration, o
             Piece::Variable(variable) => variable,
         };
         let start = out.len();
-        if push_variable(variable, exchange, duration, out).is_none() && !settings.log_escapes_json {
+        if push_variable(variable, record, clock, out).is_none() && !settings.log_escapes_json {
             out.push(b'-');
         }
         if !super::access_log::is_plain(&out[start..]) {
@@ -42,26 +42,21 @@ pub fn push_line(settings: &Settings, exchange: &Exchange, duration: Duration, o
     out.push(b'\n');
 }
 
-fn push_variable(
-    variable: &Variable,
-    exchange: &Exchange,
-    duration: Duration,
-    out: &mut Vec<u8>,
-) -> Option<()> {
-    let Variable::Builtin(builtin) = variable else { return exchange.facts().push(variable, out) };
-    let (trace, clock) = (&exchange.trace, &exchange.connection.worker.clock);
+fn push_variable(variable: &Variable, record: &Record<'_>, clock: &Clock, out: &mut Vec<u8>) -> Option<()> {
+    let Variable::Builtin(builtin) = variable else { return record.variables().push(variable, out) };
+    let (trace, duration) = (record.trace, record.duration);
     let number =
         |number: u64, out: &mut Vec<u8>| out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
     let last_attempt =
-        || duration.saturating_sub(trace.started.map_or(duration, |started| started - exchange.started));
+        || duration.saturating_sub(trace.started.map_or(duration, |started| started - record.started));
     match builtin {
-        Builtin::Status => out.extend_from_slice(exchange.final_status().as_str().as_bytes()),
-        Builtin::Reason => out.extend_from_slice(exchange.reason?.name().as_bytes()),
+        Builtin::Status => out.extend_from_slice(record.status.as_str().as_bytes()),
+        Builtin::Reason => out.extend_from_slice(record.reason?.name().as_bytes()),
         Builtin::TimeLocal => out.extend_from_slice(clock.now().0.common.as_bytes()),
         Builtin::TimeIso => write!(out, "{}+00:00", clock.now().0.iso).ok()?,
-        Builtin::RequestLength => number(exchange.request_length(), out),
+        Builtin::RequestLength => number(record.request_length(), out),
         Builtin::RequestTime => push_seconds(duration, out),
-        Builtin::BodyBytesSent => number(exchange.sent_bytes, out),
+        Builtin::BodyBytesSent => number(record.sent_bytes, out),
         Builtin::UpstreamAddress => {
             let last = trace.endpoint?;
             trace.earlier.iter().try_for_each(|attempt| write!(out, "{}, ", attempt.endpoint)).ok()?;
@@ -70,7 +65,7 @@ fn push_variable(
         Builtin::UpstreamLength => {
             trace.endpoint?;
             trace.earlier.iter().for_each(|_| out.extend_from_slice(b"0, "));
-            number(if trace.status.is_some() { exchange.sent_bytes } else { 0 }, out);
+            number(if trace.status.is_some() { record.sent_bytes } else { 0 }, out);
         }
         Builtin::UpstreamTime => {
             trace.endpoint?;
@@ -83,12 +78,12 @@ fn push_variable(
         Builtin::UpstreamHeaderTime => push_seconds(trace.latency?, out),
         Builtin::UpstreamStatus => {
             let failed =
-                || exchange.reason.filter(|reason| *reason != Reason::ClientClosed).map(Reason::status);
+                || record.reason.filter(|reason| *reason != Reason::ClientClosed).map(Reason::status);
             let last = trace.endpoint.and(trace.status.or_else(failed))?;
             trace.earlier.iter().try_for_each(|attempt| write!(out, "{}, ", attempt.status.as_str())).ok()?;
             out.extend_from_slice(last.as_str().as_bytes());
         }
-        _ => exchange.facts().push(variable, out)?,
+        _ => record.variables().push(variable, out)?,
     }
     Some(())
 }

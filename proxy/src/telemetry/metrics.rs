@@ -8,10 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use prometheus::proto::MetricFamily;
 use prometheus::proto::MetricType::{COUNTER, GAUGE, HISTOGRAM};
 
-use super::nginx_metrics;
+use super::nginx_metrics::{self, NginxIdentity};
+use super::readings::Readings;
 use super::scrape::{Metric, Scrape, metrics};
 use super::series::{LATENCY, Totals};
-use crate::downstream::Shared;
 
 metrics! {
     METRICS:
@@ -59,21 +59,21 @@ metrics! {
         "Access log lines that were dropped because their reader fell behind.",
 }
 
-pub fn gather(shared: &Shared, process: &[MetricFamily]) -> Vec<MetricFamily> {
+pub fn gather(
+    readings: &Readings<'_>,
+    nginx: Option<&NginxIdentity>,
+    process: &[MetricFamily],
+) -> Vec<MetricFamily> {
     let mut scrape = Scrape::default();
-    requests(shared, &mut scrape);
-    table(shared, &mut scrape);
-    connections(shared, &mut scrape);
-    let nginx = shared
-        .config
-        .nginx_metrics
-        .iter()
-        .flat_map(|identity| nginx_metrics::gather(shared, identity, process));
+    requests(readings, &mut scrape);
+    table(readings, &mut scrape);
+    connections(readings, &mut scrape);
+    let nginx = nginx.into_iter().flat_map(|identity| nginx_metrics::gather(readings, identity, process));
     scrape.finish().into_iter().chain(nginx).collect()
 }
 
-fn requests(shared: &Shared, scrape: &mut Scrape) {
-    let active = shared.series.lock().ours.active();
+fn requests(readings: &Readings<'_>, scrape: &mut Scrape) {
+    let active = readings.series.lock().ours.active();
     for series in active {
         let totals = Totals::of(&series);
         let key = &series.key;
@@ -91,10 +91,10 @@ fn requests(shared: &Shared, scrape: &mut Scrape) {
     }
 }
 
-fn table(shared: &Shared, scrape: &mut Scrape) {
-    let table = shared.table.load_full();
+fn table(readings: &Readings<'_>, scrape: &mut Scrape) {
+    let table = &readings.table;
     scrape.add(VERSION, &[], table.version as f64);
-    scrape.add(ROUTES, &[], table.route_table.sites().map(|site| site.routes().len()).sum::<usize>() as f64);
+    scrape.add(ROUTES, &[], table.routes as f64);
     // A Service's own address would repeat the labels of its endpoints.
     let mut backends: Vec<_> = table.backends.iter().map(|backend| (&backend.id, backend)).collect();
     backends.dedup_by_key(|(id, _)| (&id.namespace, &id.service, &id.port));
@@ -112,23 +112,20 @@ fn table(shared: &Shared, scrape: &mut Scrape) {
         scrape.add(RETRIES, &labels, backend.retries.load(Relaxed) as f64);
         scrape.add(EJECTIONS, &labels, backend.ejections.load(Relaxed) as f64);
     }
-    let of_gateways =
-        table.route_table.sockets().flat_map(|socket| &socket.listeners).flat_map(|it| it.certificates());
-    let served = table.certificates.values().chain(&table.default_certificate).chain(of_gateways);
     let expiries: BTreeMap<_, _> =
-        served.map(|served| (&served.secret, served.certificate.not_after)).collect();
+        table.certificates.iter().map(|(_, served)| (&served.secret, served.certificate.not_after)).collect();
     for (secret, expiry) in expiries {
         scrape.add(EXPIRY, &[&secret.namespace, &secret.name], expiry as f64);
     }
 }
 
-fn connections(shared: &Shared, scrape: &mut Scrape) {
-    let counters = &shared.counters;
-    scrape.add(CONNECTIONS, &[], shared.open_connections() as f64);
-    for (index, worker) in shared.workers.iter().enumerate() {
-        scrape.add(WORKER_CONNECTIONS, &[&index.to_string()], worker.connections.load(Relaxed) as f64);
+fn connections(readings: &Readings<'_>, scrape: &mut Scrape) {
+    let counters = readings.counters;
+    scrape.add(CONNECTIONS, &[], readings.open_connections() as f64);
+    for (index, open) in readings.connections.iter().enumerate() {
+        scrape.add(WORKER_CONNECTIONS, &[&index.to_string()], *open as f64);
     }
-    scrape.add(CONNECTION_LIMIT, &[], shared.config.limits.connections as f64);
+    scrape.add(CONNECTION_LIMIT, &[], readings.connection_limit as f64);
     scrape.add(ACCEPTED, &[], counters.accepted.load(Relaxed) as f64);
     for (reason, count) in counters.dropped() {
         scrape.add(DROPPED, &[reason], count as f64);
@@ -136,11 +133,6 @@ fn connections(shared: &Shared, scrape: &mut Scrape) {
     scrape.add(STREAM_LIMIT, &[], counters.stream_limit_reached.load(Relaxed) as f64);
     scrape.add(HANDSHAKES, &["full"], counters.full_handshakes.load(Relaxed) as f64);
     scrape.add(HANDSHAKES, &["resumed"], counters.resumed_handshakes.load(Relaxed) as f64);
-    let tasks = shared
-        .workers
-        .iter()
-        .filter_map(|worker| worker.runtime.get())
-        .map(|runtime| runtime.num_alive_tasks());
-    scrape.add(TASKS, &[], tasks.sum::<usize>() as f64);
-    scrape.add(LOG_DROPPED, &[], shared.log_sink.as_ref().map_or(0, |sink| sink.dropped()) as f64);
+    scrape.add(TASKS, &[], readings.tasks as f64);
+    scrape.add(LOG_DROPPED, &[], readings.dropped_log_lines as f64);
 }

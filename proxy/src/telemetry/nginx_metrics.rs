@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use http::{Method, StatusCode};
-use postern_core::spec::{HostPattern, Name};
+use postern_core::spec::Name;
 use prometheus::proto::MetricFamily;
 use prometheus::proto::MetricType::{COUNTER, GAUGE, HISTOGRAM};
 
 use super::histogram::{Histogram, Scale};
+use super::readings::Readings;
+use super::record::Record;
 use super::registry::Sharded;
 use super::scrape::{Metric, Scrape, metrics};
 use super::series::{LATENCY, SeriesKey, Totals};
-use crate::downstream::Shared;
-use crate::service::exchange::Exchange;
 
 const TIME: Scale = Scale { bounds: LATENCY.bounds.split_at(12).0.split_at(1).1, ..LATENCY };
 const SIZE: Scale = Scale { bounds: &[10, 20, 30, 40, 50, 60, 70, 80, 90, 100], per_unit: 1.0 };
@@ -95,34 +95,37 @@ const HISTOGRAMS: [(&Metric, &Scale); 7] = [
 ];
 
 impl NginxTotals {
-    pub fn record(&mut self, exchange: &Exchange, duration: Duration) {
-        let (trace, key) =
-            (&exchange.trace, (method_label(&exchange.request.method), exchange.final_status()));
+    pub fn record(&mut self, record: &Record<'_>) {
+        let (trace, key) = (record.trace, (method_label(&record.request.method), record.status));
         let [request, response, header, connect, request_size, response_size, sent] =
             &mut **self.0.entry(key).or_default();
-        request.observe_time(&TIME, duration);
+        request.observe_time(&TIME, record.duration);
         if let Some(started) = trace.started {
-            response.observe_time(&TIME, duration.saturating_sub(started - exchange.started));
+            response.observe_time(&TIME, record.duration.saturating_sub(started - record.started));
         }
         if let Some(latency) = trace.latency {
             header.observe_time(&TIME, latency);
             connect.observe_time(&TIME, trace.connecting);
         }
-        request_size.observe(&SIZE, exchange.request_length());
-        response_size.observe(&SIZE, exchange.sent_bytes);
-        sent.observe(&SENT, exchange.sent_bytes);
+        request_size.observe(&SIZE, record.request_length());
+        response_size.observe(&SIZE, record.sent_bytes);
+        sent.observe(&SENT, record.sent_bytes);
     }
 }
 
 /// `process` holds the usual `process_*` metrics.
-pub fn gather(shared: &Shared, identity: &NginxIdentity, process: &[MetricFamily]) -> Vec<MetricFamily> {
+pub fn gather(
+    readings: &Readings<'_>,
+    identity: &NginxIdentity,
+    process: &[MetricFamily],
+) -> Vec<MetricFamily> {
     let mut scrape = Scrape::with_labels([
         ("controller_class", &identity.controller_class),
         ("controller_namespace", &identity.namespace),
         ("controller_pod", &identity.pod),
     ]);
     let (ours, theirs) = {
-        let mut series = shared.series.lock();
+        let mut series = readings.series.lock();
         (series.ours.active(), series.nginx.as_mut().map(|registry| registry.active()))
     };
     theirs.iter().flatten().for_each(|series| requests(series, &mut scrape));
@@ -131,8 +134,8 @@ pub fn gather(shared: &Shared, identity: &NginxIdentity, process: &[MetricFamily
         &[],
         ours.iter().map(|series| Totals::of(series).duration.count()).sum::<u64>() as f64,
     );
-    scrape.add(CONNECTIONS, &["active"], shared.open_connections() as f64);
-    scrape.add(ACCEPTED, &["accepted"], shared.counters.accepted.load(Relaxed) as f64);
+    scrape.add(CONNECTIONS, &["active"], readings.open_connections() as f64);
+    scrape.add(ACCEPTED, &["accepted"], readings.counters.accepted.load(Relaxed) as f64);
 
     let sample = |name: &str| process.iter().find(|family| family.name() == name)?.get_metric().first();
     if let (Some(cpu), Some(memory)) =
@@ -142,25 +145,18 @@ pub fn gather(shared: &Shared, identity: &NginxIdentity, process: &[MetricFamily
         scrape.add(MEMORY, &[], memory.get_gauge().get_value());
     }
 
-    let table = shared.table.load_full();
+    let table = &readings.table;
     scrape.add(RELOADS, &[], table.version as f64);
     scrape.add(CONFIG_HASH, &[], table.version as f64);
     scrape.add(RELOADED, &[], f64::from(table.applied.is_some()));
     if let Some(applied) = table.applied.and_then(|applied| applied.duration_since(UNIX_EPOCH).ok()) {
         scrape.add(RELOADED_AT, &[], applied.as_secs() as f64);
     }
-    let of_ingresses = table.certificates.entries().map(|(host, served)| (host.label(), served));
-    let listeners = table.route_table.sockets().flat_map(|socket| &socket.listeners);
-    let of_gateways = listeners.flat_map(|listener| {
-        // nginx's name for the server that takes any host.
-        let host = if listener.hostname == HostPattern::Any { "_".into() } else { listener.hostname.label() };
-        listener.certificates().iter().map(move |served| (host.clone(), served))
-    });
     // A series that came twice would fail the whole scrape.
-    let expiries =
-        of_ingresses.chain(of_gateways).map(|(host, it)| ((host, &it.secret), it.certificate.not_after));
+    let expiries = (table.certificates.iter())
+        .filter_map(|(host, it)| Some(((host.as_ref()?, &it.secret), it.certificate.not_after)));
     for ((host, secret), expiry) in BTreeMap::from_iter(expiries) {
-        scrape.add(EXPIRY, &[&host, &secret.namespace, &secret.name], expiry as f64);
+        scrape.add(EXPIRY, &[host, &secret.namespace, &secret.name], expiry as f64);
     }
     scrape.finish()
 }

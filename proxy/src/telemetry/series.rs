@@ -1,15 +1,13 @@
 //! Request counts and latencies. Every label comes from the table or from a closed set, never from a client.
 
-use std::time::Duration;
-
 use http::StatusCode;
 use postern_core::spec::{Name, Reason};
 use smallvec::SmallVec;
 
 use super::histogram::{Histogram, Scale};
 use super::nginx_metrics::{NginxKey, NginxTotals};
+use super::record::Record;
 use super::registry::{Registry, Sharded};
-use crate::service::exchange::Exchange;
 
 pub const LATENCY: Scale = Scale {
     bounds: &[
@@ -61,17 +59,17 @@ impl SeriesSet {
 }
 
 impl Totals {
-    pub fn record(&mut self, exchange: &Exchange, duration: Duration) {
-        self.count((exchange.final_status(), exchange.reason), 1);
+    pub fn record(&mut self, record: &Record<'_>) {
+        self.count((record.status, record.reason), 1);
         // A tunnel's lifetime is not a latency.
-        let is_tunnel = exchange.status == Some(StatusCode::SWITCHING_PROTOCOLS);
+        let is_tunnel = record.status == StatusCode::SWITCHING_PROTOCOLS;
         self.duration
-            .observe_time(&LATENCY, exchange.trace.latency.filter(|_| is_tunnel).unwrap_or(duration));
-        if let Some(latency) = exchange.trace.latency {
+            .observe_time(&LATENCY, record.trace.latency.filter(|_| is_tunnel).unwrap_or(record.duration));
+        if let Some(latency) = record.trace.latency {
             self.upstream.observe_time(&LATENCY, latency);
         }
-        self.request_bytes += exchange.body.received();
-        self.response_bytes += exchange.sent_bytes;
+        self.request_bytes += record.received_bytes;
+        self.response_bytes += record.sent_bytes;
     }
 
     pub fn of(series: &Series) -> Self {

@@ -22,7 +22,7 @@ use tokio::time::timeout;
 pub use ledger::{Ledger, Permit, Status, Unit};
 pub use occupants::Occupants;
 
-use crate::config::Limits;
+use super::limits::Limits;
 
 /// Each runtime's own.
 const WORKER_DESCRIPTORS: usize = 4;

@@ -1,4 +1,4 @@
-//! The backends that one HTTP/2 client connection waits on. It counts once against each, however many streams wait.
+//! The backends that one multiplexed client connection waits on. It counts once against each, however many streams wait.
 
 use std::cell::RefCell;
 use std::sync::Arc;

@@ -15,7 +15,8 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use decode::{Decoded, Decoder};
 use head::{HeadReader, ResponseHead};
-use http::{HeaderMap, Response, StatusCode, Version};
+use http::{HeaderMap, Response, StatusCode};
+use postern_core::request::is_multiplexed;
 use postern_core::spec::Reason;
 use tokio::io::AsyncReadExt;
 use tokio::task::coop::unconstrained;
@@ -164,8 +165,8 @@ pub(super) async fn send(
 fn take_idle(leg: &Leg<'_>, call: &Call<'_>) -> Option<Box<Connection>> {
     let mut idle = leg.lane.http1.borrow_mut();
     loop {
-        // An HTTP/2 client's other requests come between the steps.
-        let may_interrupt = || leg.signs_in || call.added_by.is_none_or(|it| it.version != Version::HTTP_2);
+        // A multiplexing client's other requests come between the steps.
+        let may_interrupt = || leg.signs_in || call.added_by.is_none_or(|it| !is_multiplexed(it.version));
         let position = (idle.iter().rposition(|connection| connection.is_signing_in == leg.signs_in))
             .or_else(|| idle.len().checked_sub(1).filter(|_| may_interrupt()))?;
         let mut connection = idle.remove(position);

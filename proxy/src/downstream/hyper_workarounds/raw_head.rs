@@ -1,8 +1,8 @@
 //! Keeps a copy of an HTTP/1 head as it arrived, for two things that hyper does not give back.
 //!
-//! One is the spelling of header names. The other is a target with bytes that nginx accepts and `http::Uri`
+//! One is the case of header names. The other is a target with bytes that nginx accepts and `http::Uri`
 //! does not, such as `?filter={"a":1}`: hyper is shown stand-ins for those, and the request then gets the
-//! original. The tap never changes a length or a delimiter, so it has no say in framing.
+//! original. The capture never changes a length or a delimiter, so it has no say in framing.
 
 use bytes::Bytes;
 use postern_core::request::is_unusual_in_target;
@@ -72,12 +72,12 @@ mod tests {
     #[test]
     fn only_the_target_is_masked_however_it_is_split() {
         for step in 1..40 {
-            let (mut tap, mut wire) =
+            let (mut capture, mut wire) =
                 (RawHeadCapture::default(), b"GET /<a>?q=\"\xff\" HTTP/1.1\r\nA: \"b\"\r\n\r\n<".to_vec());
-            wire.chunks_mut(step).for_each(|piece| tap.observe(piece));
+            wire.chunks_mut(step).for_each(|piece| capture.observe(piece));
             assert_eq!(wire, b"GET /_a_?q=___ HTTP/1.1\r\nA: \"b\"\r\n\r\n<");
-            assert_eq!(tap.original_target(b"/_a_?q=___").unwrap(), &b"/<a>?q=\"\xff\""[..]);
-            assert_eq!(tap.original_target(b"/other"), None);
+            assert_eq!(capture.original_target(b"/_a_?q=___").unwrap(), &b"/<a>?q=\"\xff\""[..]);
+            assert_eq!(capture.original_target(b"/other"), None);
         }
     }
 }

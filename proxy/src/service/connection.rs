@@ -1,0 +1,46 @@
+//! All that a request knows of its client's connection. A protocol implements [`ConnectionActivity`], and then
+//! hands each of its requests to [`handle`](super::handle).
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use postern_core::request::Peer;
+use tokio::time::Instant;
+
+use super::worker::Worker;
+use crate::net::budget::{Occupants, Status};
+use crate::upstream::PrivateLanes;
+
+/// A protocol holds it with its own type of activity, and its requests share the same allocation without that type.
+pub struct Connection<A: ?Sized = dyn ConnectionActivity> {
+    pub worker: Rc<Worker>,
+    pub peer: Rc<Peer>,
+    pub private: PrivateLanes,
+    pub(super) occupants: Occupants,
+    pub activity: A,
+}
+
+pub trait ConnectionActivity {
+    fn request_began(&self);
+
+    fn request_ended(&self, now: Instant);
+
+    /// Of the connection's permit.
+    fn status(&self) -> &Arc<Status>;
+
+    /// Whether we are closing the connection because the client stopped reading.
+    fn has_timed_out(&self) -> bool;
+
+    /// The current request's head as it arrived. Empty where the protocol's heads are not text, and for a request
+    /// that was pipelined behind another.
+    fn raw_head(&self) -> Vec<u8>;
+
+    fn raw_head_length(&self) -> usize;
+}
+
+impl<A: ConnectionActivity> Connection<A> {
+    pub fn new(worker: Rc<Worker>, peer: Peer, activity: A) -> Self {
+        let (private, occupants) = (PrivateLanes::default(), Occupants::default());
+        Self { worker, peer: Rc::new(peer), private, occupants, activity }
+    }
+}

@@ -1,0 +1,74 @@
+//! What the requests of every worker share.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use prometheus::proto::MetricFamily;
+
+use super::{GateState, SlowMatches};
+use crate::config::Config;
+use crate::net::budget::Budget;
+use crate::net::spool::Disk;
+use crate::state::table::Table;
+use crate::state::worker_status::WorkerStatus;
+use crate::telemetry::{self, Counters, LogSink, Readings, Series, SeriesKey, SeriesSet};
+
+pub struct Shared {
+    pub config: Config,
+    pub table: Arc<ArcSwap<Table>>,
+    /// Its lock also keeps table swaps in order. Workers never take it.
+    pub series: Mutex<SeriesSet>,
+    /// Counts the requests that reach no host.
+    pub unrouted: Arc<Series>,
+    pub counters: Counters,
+    pub workers: Box<[WorkerStatus]>,
+    pub log_sink: Option<LogSink>,
+    pub gates: GateState,
+    pub slow_matches: SlowMatches,
+    pub disk: Disk,
+    pub budget: &'static Budget,
+}
+
+impl Shared {
+    /// Fails when the access log's thread cannot start.
+    pub fn new(config: Config) -> io::Result<Self> {
+        let count = config.workers.get();
+        let mut series = SeriesSet::new(count, config.nginx_metrics.is_some());
+        let log_sink = config.access_log.as_ref().map(|_| LogSink::spawn("access-log", count, io::stdout()));
+        Ok(Self {
+            table: Arc::new(ArcSwap::from_pointee(Table::default())),
+            unrouted: series.ours.get(SeriesKey::default()),
+            series: Mutex::new(series),
+            counters: Counters::default(),
+            workers: (0..count).map(|_| WorkerStatus::default()).collect(),
+            log_sink: log_sink.transpose()?,
+            gates: GateState::new(count),
+            slow_matches: SlowMatches::new(count),
+            disk: Disk::new(config.limits.spool_bytes, config.limits.descriptors.spool_files),
+            budget: Budget::new(config.limits, count),
+            config,
+        })
+    }
+
+    pub fn open_connections(&self) -> usize {
+        self.workers.iter().map(|worker| worker.connections.load(Relaxed)).sum()
+    }
+
+    pub fn metrics(&self, process: &[MetricFamily]) -> Vec<MetricFamily> {
+        let table = self.table.load_full();
+        let runtimes = self.workers.iter().filter_map(|worker| worker.runtime.get());
+        let readings = Readings {
+            table: table.readings(),
+            series: &self.series,
+            counters: &self.counters,
+            connections: self.workers.iter().map(|worker| worker.connections.load(Relaxed)).collect(),
+            connection_limit: self.config.limits.connections,
+            tasks: runtimes.map(|runtime| runtime.num_alive_tasks()).sum(),
+            dropped_log_lines: self.log_sink.as_ref().map_or(0, |sink| sink.dropped()),
+        };
+        telemetry::gather(&readings, self.config.nginx_metrics.as_ref(), process)
+    }
+}

@@ -1,0 +1,38 @@
+//! The live state that one scrape reports.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+use postern_core::spec::ServedCertificate;
+
+use super::counters::Counters;
+use super::series::SeriesSet;
+use crate::upstream::Backend;
+
+pub struct Readings<'a> {
+    pub table: TableReadings<'a>,
+    pub series: &'a Mutex<SeriesSet>,
+    pub counters: &'a Counters,
+    /// Open client connections, for each worker.
+    pub connections: Vec<usize>,
+    pub connection_limit: usize,
+    pub tasks: usize,
+    pub dropped_log_lines: u64,
+}
+
+pub struct TableReadings<'a> {
+    pub version: u64,
+    pub applied: Option<SystemTime>,
+    pub routes: usize,
+    /// Sorted by id.
+    pub backends: &'a [Arc<Backend>],
+    /// Each with the label of its host. The default certificate has none.
+    pub certificates: Vec<(Option<String>, &'a ServedCertificate)>,
+}
+
+impl Readings<'_> {
+    pub fn open_connections(&self) -> usize {
+        self.connections.iter().sum()
+    }
+}
