@@ -6,6 +6,7 @@
 pub mod bridge;
 mod controller;
 mod digest;
+mod error;
 mod feed;
 mod files;
 mod forgotten_config_map;
@@ -16,7 +17,8 @@ mod source;
 mod cluster;
 
 pub use cluster::publish::{Address, AddressSource, Election, Publishing, StepDownSender};
-pub use controller::{Controller, Error, Reviewer, Sink, load};
+pub use controller::{Controller, Reviewer, Sink, load};
+pub use error::Error;
 pub use inspect::Inspector;
 pub use metrics::Metrics;
 pub use source::{ClusterSource, Source};

@@ -4,27 +4,17 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use clap::Args;
 use http::HeaderMap;
 use http::header::HOST;
 use ipnet::IpNet;
 use postern_core::request::HostName;
 
-use crate::args::network;
-
 /// Istio's and Kuma's sidecars deliver outside traffic from here. Their `::6` is not loopback to begin with.
 const SIDECAR: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 6);
 
-#[derive(Args, Clone)]
-#[command(next_help_heading = "Sockets")]
 pub struct Guard {
-    /// Clients beside loopback that may see the admin page and its API [default: none]
-    #[arg(long, env = "POSTERN_ADMIN_ALLOW", value_name = "CIDR,...", value_delimiter = ',', value_parser = network)]
-    admin_allow: Vec<IpNet>,
-
-    /// Names beside `localhost` and its own address that the admin page answers to [default: none]
-    #[arg(long, env = "POSTERN_ADMIN_HOST", value_name = "NAME,...", value_delimiter = ',')]
-    admin_host: Vec<String>,
+    pub networks: Vec<IpNet>,
+    pub hosts: Vec<String>,
 }
 
 /// The two ends of a connection to the admin port.
@@ -39,7 +29,7 @@ impl Guard {
     pub fn check(&self, ends: Ends, headers: &HeaderMap) -> Result<(), &'static str> {
         let client = ends.client.to_canonical();
         let is_local = client.is_loopback() && client != SIDECAR;
-        if !is_local && !self.admin_allow.iter().any(|network| network.contains(&client)) {
+        if !is_local && !self.networks.iter().any(|network| network.contains(&client)) {
             return Err("this is for loopback clients; use `kubectl port-forward`, or pass --admin-allow\n");
         }
         let host = headers.get(HOST).and_then(|host| HostName::parse(host.clone()).ok()).unwrap_or_default();
@@ -49,7 +39,7 @@ impl Guard {
             }
             _ => {
                 host.name() == "localhost"
-                    || self.admin_host.iter().any(|name| name.eq_ignore_ascii_case(host.name()))
+                    || self.hosts.iter().any(|name| name.eq_ignore_ascii_case(host.name()))
             }
         };
         if is_ours {

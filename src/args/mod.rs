@@ -1,5 +1,6 @@
 //! The flags that several commands share, and those of `serve`.
 
+mod admin;
 mod equivalents;
 mod gateway;
 mod limits;
@@ -15,4 +16,4 @@ pub use nginx::Switch;
 pub use publish::ElectionFlags;
 pub use serve::{EdgeFlags, PortFlags, ServeFlags};
 pub use source::{ClusterFlags, CompileFlags, SourceFlags};
-pub use values::{address, network};
+pub use values::address;

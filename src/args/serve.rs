@@ -10,11 +10,11 @@ use postern_core::request::{ForwardingConfig, PublicPorts};
 use proxy::config::Config;
 use proxy::telemetry::{AccessLogConfig, Field, LogFormat, NginxIdentity};
 
+use super::admin::AdminFlags;
 use super::limits::{LimitFlags, TimeoutFlags};
 use super::publish::PublishFlags;
 use super::source::SourceFlags;
 use super::values::{address, duration, network};
-use crate::admin::Guard;
 
 const MAX_WORKERS_WITHOUT_QUOTA: NonZeroUsize = NonZeroUsize::new(4).expect("4 is not zero");
 
@@ -30,7 +30,7 @@ pub struct ServeFlags {
     pub edge: EdgeFlags,
 
     #[command(flatten)]
-    pub admin: Guard,
+    pub admin: AdminFlags,
 
     #[command(flatten)]
     pub publish: PublishFlags,

@@ -226,5 +226,5 @@ pub fn render(table: &Backends, text: &mut Text) {
         columns::render(head, rows.collect(), text);
         text.end();
     }
-    crate::routes::total(&counted(table.backends.len(), "backend", "backends"), table.table_version, text);
+    columns::total(&counted(table.backends.len(), "backend", "backends"), table.table_version, text);
 }

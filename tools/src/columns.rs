@@ -22,3 +22,9 @@ pub fn render(head: &[&str], rows: Vec<Vec<Cell>>, text: &mut Text) {
         text.end();
     }
 }
+
+/// The line under a table.
+pub fn total(count: &str, table_version: Option<u64>, text: &mut Text) {
+    let version = table_version.map(|version| format!(", in table version {version}")).unwrap_or_default();
+    text.styled(Style::Faint, format_args!("{count}{version}.")).end();
+}

@@ -167,10 +167,5 @@ pub fn render(table: &Routes, text: &mut Text) {
         columns::render(head, rows, text);
         text.end();
     }
-    total(&count, table.table_version, text);
-}
-
-pub fn total(count: &str, table_version: Option<u64>, text: &mut Text) {
-    let version = table_version.map(|version| format!(", in table version {version}")).unwrap_or_default();
-    text.styled(Style::Faint, format_args!("{count}{version}.")).end();
+    columns::total(&count, table.table_version, text);
 }
