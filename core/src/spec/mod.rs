@@ -9,6 +9,7 @@ mod backend;
 mod certificate;
 mod headers;
 mod host;
+pub mod meter;
 mod network;
 mod password;
 mod pattern;

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use regex_syntax::hir::{Class, Hir, HirKind};
 
+use super::meter::{self, Effort, Found, Wanted};
 use super::pattern_states;
-use crate::meter::{self, Effort, Found, Wanted};
 
 pub(super) const MAX_SOURCE_BYTES: usize = 4096;
 const MAX_COMPILED_BYTES: usize = 1 << 20;

@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::spec::{Pattern, StepLimit};
+use super::{Pattern, StepLimit};
 
 /// A step's matches up to this cost in all are not even timed.
 pub const FREE_COST: u64 = 1 << 14;
