@@ -13,6 +13,7 @@ mod convert;
 mod diff;
 mod explain;
 mod gateway;
+mod imports;
 mod manual;
 mod page;
 mod reader;
