@@ -10,7 +10,7 @@ use postern_core::policy::{self, LocalResponse};
 use postern_core::spec::{AddressRule, Reason, Route};
 
 use super::exchange::{Exchange, RouteMatch};
-use super::{buffering, gates, matching, mirror, send};
+use super::{access, buffering, matching, mirror, send};
 use crate::upstream::UpstreamBody;
 
 impl Driver for Exchange {
@@ -38,7 +38,7 @@ impl Driver for Exchange {
     }
 
     async fn check_access(&mut self, check: AccessCheck<'_>) -> Answer {
-        gates::perform(check, self).await.into()
+        access::perform(check, self).await.into()
     }
 
     async fn choose_backend(&mut self) -> Result<Option<usize>, Reason> {

@@ -75,7 +75,7 @@ async fn answer(
     };
     let Some(cache) = &auth.cache else { return ask(request_headers(auth, route, exchange)?).await };
 
-    let (origin, facts, verdicts) = (&route.spec.origin, exchange.facts(), &shared.gates.verdicts);
+    let (origin, facts, verdicts) = (&route.spec.origin, exchange.facts(), &shared.access.verdicts);
     let place =
         [exchange.request.host.name(), &origin.object.namespace, &origin.object.name, &origin.declared_path];
     // Both addresses count, so that naming another client's does not fetch that client's verdict.

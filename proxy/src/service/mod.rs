@@ -2,6 +2,7 @@
 //!
 //! A step that few routes use is behind one branch and a box, so the ordinary request does not pay for it.
 
+mod access;
 mod affinity;
 mod basic_auth;
 mod buffering;
@@ -11,7 +12,6 @@ pub mod exchange;
 mod expiring;
 mod external_auth;
 pub mod filter;
-mod gates;
 mod internal_redirect;
 mod limits;
 mod matching;
@@ -20,9 +20,9 @@ mod send;
 mod shared;
 mod worker;
 
+pub use access::AccessState;
 use bytes::Bytes;
 pub use connection::{Connection, ConnectionActivity};
-pub use gates::GateState;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 pub use limits::ConcurrencyPermit;

@@ -8,7 +8,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use prometheus::proto::MetricFamily;
 
-use super::{GateState, SlowMatches};
+use super::{AccessState, SlowMatches};
 use crate::config::Config;
 use crate::net::budget::Budget;
 use crate::net::spool::Disk;
@@ -26,7 +26,7 @@ pub struct Shared {
     pub counters: Counters,
     pub workers: Box<[WorkerStatus]>,
     pub log_sink: Option<LogSink>,
-    pub gates: GateState,
+    pub access: AccessState,
     pub slow_matches: SlowMatches,
     pub disk: Disk,
     pub budget: &'static Budget,
@@ -45,7 +45,7 @@ impl Shared {
             counters: Counters::default(),
             workers: (0..count).map(|_| WorkerStatus::default()).collect(),
             log_sink: log_sink.transpose()?,
-            gates: GateState::new(count),
+            access: AccessState::new(count),
             slow_matches: SlowMatches::new(count),
             disk: Disk::new(config.limits.spool_bytes, config.limits.descriptors.spool_files),
             budget: Budget::new(config.limits, count),

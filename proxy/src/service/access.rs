@@ -10,13 +10,13 @@ use super::external_auth::{self, Verdicts};
 use super::limits::Limiter;
 
 /// What the checks remember between requests.
-pub struct GateState {
+pub struct AccessState {
     limiter: Limiter,
     passwords: Passwords,
     pub(super) verdicts: Verdicts,
 }
 
-impl GateState {
+impl AccessState {
     pub fn new(workers: usize) -> Self {
         Self {
             limiter: Limiter::default(),
@@ -28,7 +28,7 @@ impl GateState {
 
 pub async fn perform(check: AccessCheck<'_>, exchange: &mut Exchange) -> Result<(), LocalResponse> {
     let route = exchange.route().ok_or(Reason::NoRoute)?;
-    let state = &exchange.connection.worker.shared.gates;
+    let state = &exchange.connection.worker.shared.access;
     match check {
         // It got its permit before an internal redirect.
         AccessCheck::RateLimit(_) if exchange.permit.is_some() => Ok(()),
