@@ -161,7 +161,8 @@ async fn spool_files_leave_descriptors_for_the_rest() {
 async fn idle_connections_of_any_worker_make_room() {
     on_each([Wire::Http1, Wire::Http2], async |wire| {
         let backend = Backend::start("many");
-        let proxy = testkit::Postern::new(crate::BINARY).flags("--workers 4 --pool-idle-timeout 1h");
+        let proxy = testkit::Postern::new(crate::BINARY)
+            .flags("--workers 4 --pool-idle-timeout 1h --head-timeout 1h");
         let proxy = proxy.descriptors(DESCRIPTORS).serve((site(), sites(100, "shop", &backend, wire))).await;
         let mut clients = Vec::new();
         for _ in 0..4 {
