@@ -266,11 +266,11 @@ async fn beside_the_nginx_dialect_no_spelling_or_chain_reaches_a_shared_service(
     run_pod(&cluster, "bank/shared", shared.address.ip(), false).await;
     let _hosts = Hosts::mount(&format!("{} shared.bank.svc shared.bank hop.shop.svc", shared.address.ip()));
     let others = (shared.in_namespace("bank"), service("hop").external_name("shared.bank.svc", 80));
-    let flags = "--allow-external-name --controller-class k8s.io/ingress-nginx \
-                 --controller-class postern.dev/ingress-controller";
+    let flags = "--allow-external-name --controller-class postern.dev/ingress-controller \
+                 --controller-class k8s.io/ingress-nginx";
     let mut proxy = postern(&cluster).flags(flags).serve(()).await;
     for name in ["shared.bank.svc", "shared.bank", "hop.shop.svc"] {
-        proxy.apply((site().class("postern"), service("app").external_name(name, 80), &others)).await;
+        proxy.apply((site(), service("app").external_name(name, 80), &others)).await;
         is_refused(&proxy, &format!("/{name}")).await;
     }
     assert!(shared.requests().is_empty());
