@@ -124,12 +124,12 @@ impl<const DEPTH: usize> Ledger<DEPTH> {
         }
     }
 
-    /// Sheds an idle connection for one that was let in past the limit. False if none has to give way.
-    pub fn shed_idle(&self, newcomer: &Status, limit: usize) -> bool {
+    /// For a connection that finds the limit exceeded, sheds an idle one or one of a larger holder. False if none
+    /// has to give way.
+    pub fn shed_for(&self, connection: &Status, limit: usize) -> bool {
         let Some(book) = &mut *self.book.lock() else { return false };
-        let holder = book.entries.get(&newcomer.number.load(Relaxed)).map(|entry| entry.holders[0]);
-        let victim = holder.and_then(|holder| book.idle_victim(holder, limit));
-        self.evict(book, victim)
+        let holders = book.entries.get(&connection.number.load(Relaxed)).map(|entry| entry.holders);
+        holders.is_some_and(|holders| self.shed(book, &holders, limit))
     }
 
     pub fn count(&self) -> usize {
@@ -382,6 +382,16 @@ mod tests {
         drop((first, second));
         assert_eq!((ledger.count(), ledger.leaving()), (0, 0));
         assert!(ledger.book.lock().as_ref().unwrap().all.within.is_empty());
+    }
+
+    #[test]
+    fn past_the_limit_a_larger_holder_gives_way_though_it_has_sent_no_request() {
+        let ledger = Ledger::new(Unit::Connection);
+        let modest = [ledger.enter([2], 8).unwrap()];
+        let silent = Vec::from_iter(std::iter::from_fn(|| ledger.enter([1], 8)));
+        assert!(!ledger.shed_for(silent[3].status().unwrap(), 6));
+        assert!(ledger.shed_for(modest[0].status().unwrap(), 6));
+        assert_eq!((shed(&silent), shed(&modest)), (vec![0], vec![]));
     }
 
     #[test]

@@ -116,7 +116,7 @@ impl Budget {
         let is_full = |_| {
             let limit = self.client_limit();
             self.clients.count().saturating_sub(self.leaving_clients()) > limit
-                && !self.clients.shed_idle(connection, limit)
+                && !self.clients.shed_for(connection, limit)
         };
         self.occupied.enter_with(holders, self.limits.connections, is_full, || connection.clone())
     }
