@@ -25,16 +25,22 @@ impl Report {
     }
 }
 
-/// The policies used most lately, so that routes with equal ones share them.
+/// The policies used most lately, so that routes with equal ones share them, whole or by the group.
 #[derive(Default)]
 pub(crate) struct Pool(Vec<Arc<Policies>>);
 
 impl Pool {
     const SIZE: usize = 32;
 
-    pub fn share(&mut self, policies: Policies) -> Arc<Policies> {
+    pub fn share(&mut self, mut policies: Policies) -> Arc<Policies> {
         let known = self.0.iter().position(|known| **known == policies);
-        let shared = known.map_or_else(|| Arc::new(policies), |position| self.0.remove(position));
+        let shared = match known {
+            Some(position) => self.0.remove(position),
+            None => {
+                self.0.iter().for_each(|known| policies.share_with(known));
+                Arc::new(policies)
+            }
+        };
         self.0.truncate(Self::SIZE - 1);
         self.0.insert(0, shared.clone());
         shared

@@ -59,7 +59,7 @@ pub fn manifests(input: &[u8]) -> bool {
     for route in spec.gateway_listeners().flat_map(|it| &it.hosts).flat_map(|host| &host.routes) {
         let own = route.targets().iter().filter_map(|target| target.filters.as_deref());
         let own = own.flat_map(|filters| [&filters.request_headers, &filters.response_headers]);
-        own.chain([&route.policies.request_headers, &route.policies.response_headers])
+        own.chain([&route.policies.upstream.request_headers, &route.policies.response.response_headers])
             .flatten()
             .for_each(spares_framing);
     }

@@ -26,16 +26,15 @@ pub fn snippets(input: &[u8]) -> bool {
 
     let (server, mut route) = (server.unwrap_or_default(), root());
     own.unwrap_or_default().apply_to_route(&server, Existing::default(), &mut route);
-    let first = &route.policies.addresses[0];
+    let first = &route.policies.access.addresses[0];
     assert_eq!((first.verdict, first.network), (Verdict::Deny, None));
 
     let (origin, mut routes) = (route.origin.clone(), vec![Arc::new(route)]);
     _ = server.add_locations(&[(&server, origin)], &mut routes, Ranking::AsNginx, &Policies::default());
     assert_eq!(routes.iter().filter(|route| route.action == Action::Respond(Reason::NoService)).count(), 1);
-    for edit in routes
-        .iter()
-        .flat_map(|route| route.policies.request_edits.iter().chain(&route.policies.response_edits))
-    {
+    for edit in routes.iter().flat_map(|route| {
+        route.policies.upstream.request_edits.iter().chain(&route.policies.response.response_edits)
+    }) {
         assert!(!is_reserved_header(&edit.name) && !edit.value.to_string().contains(['\r', '\n', '\0']));
     }
     true

@@ -1,7 +1,7 @@
 //! `routes`: the compiled table, in order of precedence. Its JSON is released behaviour.
 
 use compiler::lint::counted;
-use postern_core::spec::{HostTls, Policies, Route, Spec};
+use postern_core::spec::{HostTls, Policies, Route, RoutingPolicies, Spec};
 use serde::{Deserialize, Serialize};
 
 use crate::backends::BackendName;
@@ -83,13 +83,22 @@ impl Routes {
 
 impl RouteView {
     fn new((host, place): Selected, route: &Route, secrecy: Secrecy) -> Self {
-        let of_listener =
-            place.map(|(_, it)| Policies { client_auth: it.client_auth().cloned(), ..Policies::default() });
+        let of_listener = place.map(|(_, it)| {
+            Policies::from(RoutingPolicies {
+                client_auth: it.client_auth().cloned(),
+                ..RoutingPolicies::default()
+            })
+        });
         // The host's other policies are repeated in each of its routes.
-        let of_host =
-            host.policies.as_ref().map(|it| Policies { script: it.script.clone(), ..Policies::default() });
+        let of_host = host.policies.as_ref().map(|it| {
+            Policies::from(RoutingPolicies {
+                script: it.routing.script.clone(),
+                ..RoutingPolicies::default()
+            })
+        });
         let all = || of_listener.iter().chain(&of_host).chain([&*route.policies]);
-        let targets = route.targets().iter().filter(|it| route.policies.closed.or(it.refusal()).is_none());
+        let targets =
+            route.targets().iter().filter(|it| route.policies.routing.closed.or(it.refusal()).is_none());
         let shares = targets.map(|it| Share {
             backend: (&it.backend).into(),
             weight: it.weight,

@@ -57,7 +57,8 @@ pub fn serves(
     let asks = host.routes.iter().any(|route| {
         let lists = |name: &Name| host_pattern(name).as_ref() == Some(&host.pattern);
         let entries = source.ingress(&route.origin.object).map_or(&[][..], |ingress| &ingress.spec.tls);
-        route.policies.https_redirect.is_some() || entries.iter().any(|entry| entry.hosts.iter().any(lists))
+        route.policies.routing.https_redirect.is_some()
+            || entries.iter().any(|entry| entry.hosts.iter().any(lists))
     });
     let mut report = |kind, cause| {
         let finding = Finding { kind, object: owner.clone(), host: name.clone(), cause };

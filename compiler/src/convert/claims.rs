@@ -36,7 +36,7 @@ pub fn of<'a>(simulator: &HostSimulator<'a>) -> Result<Vec<MatchCandidate<'a>>, 
     let mut claims = Vec::new();
     if let Some(policies) = &simulator.host.policies {
         guards::of_host(policies, simulator.is_secure).map_or(Ok(()), Err)?;
-        for step in simulator.live_steps(&policies.script) {
+        for step in simulator.live_steps(&policies.routing.script) {
             match path_of(step) {
                 Some(path) => claims.push(of_host_step(simulator, step, path)),
                 None => guards::of_step(step).map_or(Ok(()), Err)?,
@@ -60,8 +60,10 @@ pub fn of<'a>(simulator: &HostSimulator<'a>) -> Result<Vec<MatchCandidate<'a>>, 
 }
 
 pub fn guard_of<'a>(simulator: &HostSimulator<'a>, route: &'a Route) -> Option<Guard> {
-    let mut conditional =
-        simulator.live_steps(&route.policies.script).into_iter().filter(|step| path_of(step).is_none());
+    let mut conditional = simulator
+        .live_steps(&route.policies.routing.script)
+        .into_iter()
+        .filter(|step| path_of(step).is_none());
     guards::of_route(&route.policies).or_else(|| conditional.find_map(guards::of_step))
 }
 
@@ -135,7 +137,7 @@ fn of_route<'a>(simulator: &HostSimulator<'a>, route: &'a Arc<Route>) -> Vec<Mat
         }
         _ => None,
     };
-    let steps = simulator.live_steps(&route.policies.script);
+    let steps = simulator.live_steps(&route.policies.routing.script);
     let mut claim = MatchCandidate {
         path: route.path.clone(),
         route: Some(route),

@@ -78,7 +78,7 @@ pub fn of<'a>(
 fn takes_all_below(simulator: &HostSimulator, route: &Route, prefix: &str) -> bool {
     let below = Language::of(&format!("{}/.+", literal(prefix.as_bytes())));
     let mut earlier = simulator.host.routes.iter().take_while(|other| !std::ptr::eq(&***other, route));
-    route.policies.script.is_empty()
+    route.policies.routing.script.is_empty()
         && below.is_within(&Language::of(&faithful(&route.path)))
         && earlier.all(|other| below.is_apart_from(&Language::of(&faithful(&other.path))))
 }
@@ -114,7 +114,7 @@ pub fn approximations<'a>(
 
 /// The redirect to HTTPS, if the route has one.
 pub fn upgrade(route: &Route) -> Option<Effect<'_>> {
-    let status_code = redirect_status(route.policies.https_redirect.as_ref()?.status.as_u16());
+    let status_code = redirect_status(route.policies.routing.https_redirect.as_ref()?.status.as_u16());
     Some(Effect::Redirect(
         Redirect { scheme: Some("https"), status_code, ..Redirect::default() },
         Some(route),

@@ -46,7 +46,7 @@ pub fn of_host(policies: &Policies, is_secure: bool) -> Option<Guard> {
         Guard::Snippet => false,
         _ => true,
     };
-    policies.routing_phase_rules().filter_map(of_rule).filter(covers_host).min()
+    policies.routing.rules().filter_map(of_rule).filter(covers_host).min()
 }
 
 pub fn of_route(policies: &Policies) -> Option<Guard> {

@@ -29,8 +29,8 @@ impl<'a> HeaderEffects<'a> {
         policies: &'a Policies,
         resolve: impl FnMut(&'a HeaderEdit) -> Option<ResolvedEdit<'a>>,
     ) -> Self {
-        let edits = policies.request_edits.iter().filter(|edit| !keeps_host(edit));
-        Self::default().with_edits(edits, resolve).with_rules(policies.request_headers.as_ref())
+        let edits = policies.upstream.request_edits.iter().filter(|edit| !keeps_host(edit));
+        Self::default().with_edits(edits, resolve).with_rules(policies.upstream.request_headers.as_ref())
     }
 
     pub fn of_response(
@@ -40,15 +40,17 @@ impl<'a> HeaderEffects<'a> {
         resolve: impl FnMut(&'a HeaderEdit) -> Option<ResolvedEdit<'a>>,
     ) -> Self {
         let mut effects = Self::default();
-        for name in policies.hidden_headers.iter().filter(|name| is_forwarded && !is_transport_header(name)) {
+        for name in
+            policies.response.hidden_headers.iter().filter(|name| is_forwarded && !is_transport_header(name))
+        {
             effects.add(name.as_str(), ResolvedEdit::REMOVE);
         }
-        if let Some(value) = policies.hsts.as_ref().filter(|_| is_https) {
+        if let Some(value) = policies.response.hsts.as_ref().filter(|_| is_https) {
             effects.add("strict-transport-security", ResolvedEdit::fixed(value.as_bytes(), false));
         }
         effects
-            .with_edits(policies.response_edits.iter(), resolve)
-            .with_rules(policies.response_headers.as_ref())
+            .with_edits(policies.response.response_edits.iter(), resolve)
+            .with_rules(policies.response.response_headers.as_ref())
     }
 
     pub fn with_rules(mut self, rules: Option<&'a HeaderRules>) -> Self {

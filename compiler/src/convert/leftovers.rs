@@ -42,7 +42,8 @@ pub fn find(source: &Source, findings: &mut BTreeSet<Finding>) {
     for host in &source.spec.listener.hosts {
         for route in host.routes.iter().filter(|route| source.ingress(&route.origin.object).is_some()) {
             let policies = &route.policies;
-            let steps = policies.script.iter().chain(host.policies.iter().flat_map(|it| &it.script));
+            let steps =
+                policies.routing.script.iter().chain(host.policies.iter().flat_map(|it| &it.routing.script));
             let answers = |step: &Step| matches!(step, Step::Respond(..) | Step::Break);
             let mut conditional = steps.filter(|step| !step.may_deny());
             let lost = [
@@ -50,10 +51,10 @@ pub fn find(source: &Source, findings: &mut BTreeSet<Finding>) {
                     conditional.any(|it| matches!(it, Step::If(_, steps) if steps.iter().any(answers))),
                     "a snippet's `if`",
                 ),
-                (!policies.swaps.is_empty(), "the rewriting of Location and cookies"),
-                (policies.error_pages.is_some(), "the backend for errors"),
-                (policies.compression.is_some(), "compression"),
-                (policies.throttle.is_some(), "the limit on a response's speed"),
+                (!policies.response.swaps.is_empty(), "the rewriting of Location and cookies"),
+                (policies.upstream.error_pages.is_some(), "the backend for errors"),
+                (policies.response.compression.is_some(), "compression"),
+                (policies.response.throttle.is_some(), "the limit on a response's speed"),
             ];
             for (_, what) in lost.into_iter().filter(|(is_lost, _)| *is_lost) {
                 dropped(route.origin.object.clone(), format!("{what} is left out"));
@@ -145,8 +146,8 @@ fn scheme_tests<'a>(source: &'a Source) -> impl Iterator<Item = Finding> + 'a {
     };
     source.spec.listener.hosts.iter().flat_map(move |host| {
         let routes = host.routes.iter().filter(|route| source.ingress(&route.origin.object).is_some());
-        let wide = host.policies.iter().flat_map(|it| &it.script).any(tests_scheme);
-        routes.filter(move |route| wide || route.policies.script.iter().any(tests_scheme)).map(|route| Finding {
+        let wide = host.policies.iter().flat_map(|it| &it.routing.script).any(tests_scheme);
+        routes.filter(move |route| wide || route.policies.routing.script.iter().any(tests_scheme)).map(|route| Finding {
             kind: Kind::Manual,
             object: route.origin.object.clone(),
             host: None,

@@ -37,7 +37,7 @@ impl<'a> Writer<'_, 'a> {
             Effect::Nothing => return Ok(Vec::new()),
             Effect::Forward(route, path) => (*route, path.clone()),
             Effect::Redirect(redirect, route) => {
-                let upgrade = route.and_then(|route| route.policies.https_redirect.as_ref());
+                let upgrade = route.and_then(|route| route.policies.routing.https_redirect.as_ref());
                 if upgrade.is_some_and(|it| it.trim_slash) && redirect.scheme == Some("https") {
                     self.remark(
                         Kind::Changed,
@@ -112,7 +112,7 @@ impl<'a> Writer<'_, 'a> {
     }
 
     fn timeouts(&mut self, policies: &Policies) -> Option<api::Timeouts> {
-        let seconds = policies.timeouts.read.filter(|time| *time != USUAL_TIMEOUT)?.as_secs().max(1);
+        let seconds = policies.upstream.timeouts.read.filter(|time| *time != USUAL_TIMEOUT)?.as_secs().max(1);
         self.remark(
             Kind::Changed,
             "the timeout to read bounded silence, and `backendRequest` bounds a whole response. A GRPCRoute gets none",
@@ -126,7 +126,8 @@ impl<'a> Writer<'_, 'a> {
     }
 
     fn mirror(&mut self, policies: &Policies) -> Option<Filter> {
-        let Some(service) = mirrored_service(policies.mirrors.first()?, self.simulator.source.store) else {
+        let Some(service) = mirrored_service(policies.body.mirrors.first()?, self.simulator.source.store)
+        else {
             let cause = "its mirror is left out: one must be `http://SERVICE.NAMESPACE.svc$request_uri`";
             self.remark(Kind::Dropped, cause);
             return None;
@@ -137,7 +138,7 @@ impl<'a> Writer<'_, 'a> {
     }
 
     fn cors(&mut self, policies: &Policies) -> Option<Filter> {
-        let cors = policies.cors.as_ref()?;
+        let cors = policies.routing.cors.as_ref()?;
         let value = |name: &str| {
             let found = cors
                 .headers

@@ -54,7 +54,7 @@ impl<'a> HostSimulator<'a> {
             return self.follow(&self.router, &self.host.routes, target);
         };
         let mut alone = Route::clone(route);
-        if route.policies.script.is_empty() && matches!(route.path, PathMatch::Pattern(_)) {
+        if route.policies.routing.script.is_empty() && matches!(route.path, PathMatch::Pattern(_)) {
             // There may be no sample of the pattern, and it decides nothing here.
             alone.path = PathMatch::Prefix(Box::default());
         }

@@ -27,21 +27,30 @@ pub(super) fn apply(
     check_company(filter, earlier)?;
     match &*filter.r#type {
         "RequestHeaderModifier" | "ResponseHeaderModifier" => {
-            modify_headers(filter, &mut policies.request_headers, &mut policies.response_headers)?;
+            modify_headers(
+                filter,
+                &mut policies.upstream.request_headers,
+                &mut policies.response.response_headers,
+            )?;
         }
         "RequestRedirect" => {
             let written = settings(&filter.request_redirect, "requestRedirect")?;
-            policies.redirect = Some(Box::new(redirect(written, has_only_prefixes)?));
+            policies.routing.redirect = Some(Box::new(redirect(written, has_only_prefixes)?));
         }
         "URLRewrite" => {
             let written = settings(&filter.url_rewrite, "urlRewrite")?;
-            policies.rewrite =
+            policies.routing.rewrite =
                 written.path.as_ref().map(|path| rewrite(path, has_only_prefixes)).transpose()?;
             if let Some(host) = written.hostname.as_ref().map(hostname).transpose()? {
-                policies.request_headers.get_or_insert_default().set.push((HOST, header_value(&host)?));
+                policies
+                    .upstream
+                    .request_headers
+                    .get_or_insert_default()
+                    .set
+                    .push((HOST, header_value(&host)?));
             }
         }
-        "CORS" => policies.cors = Some(Arc::new(cors::translate(settings(&filter.cors, "cors")?)?)),
+        "CORS" => policies.routing.cors = Some(Arc::new(cors::translate(settings(&filter.cors, "cors")?)?)),
         _ => return Err(unknown(filter)),
     }
     Ok(())

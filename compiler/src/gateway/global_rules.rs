@@ -61,12 +61,12 @@ impl Guarded {
             }
             route.policies = context.pool.share(with_rules(route, context.globals));
         }
-        let mut policies =
-            Policies { script: host_wide::blocks(context.globals).collect(), ..Policies::default() };
+        let mut policies = Policies::default();
+        policies.routing.script.extend(host_wide::blocks(context.globals));
         if has_access_snippet(context.globals) {
             match snippets::apply(&mut host, Dialect::Standard, &[], &[], context, &mut diagnostics) {
-                Ok(server) => policies.script.extend(server.steps()),
-                Err(_) => policies.closed = Some(Reason::RouteClosed),
+                Ok(server) => policies.routing.script.extend(server.steps()),
+                Err(_) => policies.routing.closed = Some(Reason::RouteClosed),
             }
         }
         auth_routes::close_unserved(&mut host, &[], context.pool, &mut diagnostics);
@@ -82,14 +82,12 @@ fn has_access_snippet(globals: &Globals) -> bool {
 fn with_rules(route: &Route, globals: &Globals) -> Policies {
     let (declared, own) = (&route.origin.declared_path, &*route.policies);
     let skips_auth = standard::is_exempt(declared, &route.path, &globals.paths_without_auth);
-    Policies {
-        closed: own.closed.or(globals.defaults.closure.map(|_| Reason::RouteClosed)),
-        addresses: globals.defaults.access.address_rules(&globals.blocked_networks),
-        external_auth: auth::global(globals, &route.origin.object.namespace)
-            .filter(|_| !skips_auth)
-            .map(Arc::new),
-        ..own.clone()
-    }
+    let mut policies = own.clone();
+    policies.routing.closed = own.routing.closed.or(globals.defaults.closure.map(|_| Reason::RouteClosed));
+    policies.access.addresses = globals.defaults.access.address_rules(&globals.blocked_networks);
+    policies.access.external_auth =
+        auth::global(globals, &route.origin.object.namespace).filter(|_| !skips_auth).map(Arc::new);
+    policies
 }
 
 fn passthrough_refused(route: &Route) -> Diagnostic {

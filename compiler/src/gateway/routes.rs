@@ -88,7 +88,7 @@ fn named_parents<'a>(
 
 /// The same routes, each answering 503.
 fn closed(routes: &Ranked, pool: &mut Pool) -> Ranked {
-    let policies = pool.share(Policies { closed: Some(Reason::RouteClosed), ..Policies::default() });
+    let policies = pool.share(Policies::closed(Reason::RouteClosed));
     let close = |route: &Route| Route {
         policies: policies.clone(),
         action: Action::Respond(Reason::RouteClosed),
@@ -198,8 +198,9 @@ impl Translated {
     /// The same, refused by some listeners. Its closed rules stay there, so that their paths do not open.
     pub fn without(&self, is_lost: impl Fn(ListenerId) -> bool, fault: &Fault) -> Self {
         let reduce = |Attachment { listener, hosts, routes, is_accepted }: &Attachment| {
-            let kept =
-                routes.iter().filter(|(_, route)| !is_lost(*listener) || route.policies.closed.is_some());
+            let kept = routes
+                .iter()
+                .filter(|(_, route)| !is_lost(*listener) || route.policies.routing.closed.is_some());
             let (routes, is_accepted): (Ranked, _) =
                 (kept.cloned().collect(), *is_accepted && !is_lost(*listener));
             (is_accepted || !routes.is_empty()).then(|| Attachment {
@@ -309,18 +310,21 @@ impl<'a> Translator<'a> {
         }
         let has_only_prefixes = matchers.iter().all(|(_, (it, _))| matches!(it.path, PathMatch::Prefix(_)));
         let mut policies = self.policies(rule, written, has_only_prefixes);
-        let is_honoured = policies.closed.is_none() || self.invalid.is_none();
+        let is_honoured = policies.routing.closed.is_none() || self.invalid.is_none();
 
         let targets =
             (0..).zip(&written.backend_refs).map(|(position, it)| self.weighted(rule, position, it));
         let action = match Vec::from_iter(targets.filter(|target| target.weight > 0)) {
-            _ if policies.redirect.is_some() => Action::Respond(Reason::Redirect),
+            _ if policies.routing.redirect.is_some() => Action::Respond(Reason::Redirect),
             none if none.is_empty() => Action::Respond(self.refusal(Reason::InvalidBackend)),
             targets => Action::Forward(targets),
         };
         // Closed, so that no other reading of one of its paths gets past it. A preflight needs no backend.
-        if written.backend_refs.is_empty() && policies.redirect.is_none() && policies.cors.is_none() {
-            policies.closed.get_or_insert(self.refusal(Reason::InvalidBackend));
+        if written.backend_refs.is_empty()
+            && policies.routing.redirect.is_none()
+            && policies.routing.cors.is_none()
+        {
+            policies.routing.closed.get_or_insert(self.refusal(Reason::InvalidBackend));
         }
 
         let policies = self.pool.share(policies);
@@ -332,7 +336,7 @@ impl<'a> Translator<'a> {
                 None => self.has_valid_rule |= is_honoured,
                 // The whole route is refused, and only its closed rules stay.
                 Some(_) if !builds_patterns => {}
-                Some(fault) if policies.closed.is_some() => {
+                Some(fault) if policies.routing.closed.is_some() => {
                     self.invalidate(fault.so("all that it might have matched is closed"), &field);
                 }
                 Some(fault) => {
@@ -353,16 +357,16 @@ impl<'a> Translator<'a> {
     }
 
     fn policies(&mut self, rule: u32, written: &RouteRule, has_only_prefixes: bool) -> Policies {
-        let mut policies = Policies {
-            missing_backend_status: (self.resource.kind == Kind::HttpRoute)
-                .then_some(StatusCode::INTERNAL_SERVER_ERROR),
-            preserve_header_case: self.options.preserve_header_case,
-            ..Policies::default()
-        };
+        let mut policies = Policies::default();
+        policies.backend.missing_backend_status =
+            (self.resource.kind == Kind::HttpRoute).then_some(StatusCode::INTERNAL_SERVER_ERROR);
+        policies.upstream.preserve_header_case = self.options.preserve_header_case;
         for (position, filter) in (0..).zip(&written.filters) {
             let field = Field::RuleItem { rule, list: "filters", position };
             let outcome = match &*filter.r#type {
-                filters::MIRROR => self.mirror(filter, &field).map(|mirror| policies.mirrors.extend(mirror)),
+                filters::MIRROR => {
+                    self.mirror(filter, &field).map(|mirror| policies.body.mirrors.extend(mirror))
+                }
                 _ => filters::apply(
                     filter,
                     &written.filters[..position as usize],
@@ -371,7 +375,7 @@ impl<'a> Translator<'a> {
                 ),
             };
             if let Err(fault) = outcome {
-                policies.closed = Some(self.refusal(Reason::InvalidFilter));
+                policies.routing.closed = Some(self.refusal(Reason::InvalidFilter));
                 self.invalidate(fault.so("the rule answers with an error"), &field);
             }
         }

@@ -24,8 +24,8 @@ pub(super) fn timeouts(written: &Timeouts, policies: &mut Policies) -> Result<()
     };
     let shortest = deadlines.request.into_iter().chain(deadlines.attempt).min();
     let silence = request.or(attempt).map(|_| shortest.map_or(FOREVER, |limit| limit.max(LEAST_SILENCE)));
-    (policies.timeouts.read, policies.timeouts.send) = (silence, silence);
-    policies.deadlines = shortest.map(|_| Box::new(deadlines));
+    (policies.upstream.timeouts.read, policies.upstream.timeouts.send) = (silence, silence);
+    policies.upstream.deadlines = shortest.map(|_| Box::new(deadlines));
     Ok(())
 }
 
@@ -37,7 +37,7 @@ pub(super) fn retry(written: &RetryRule, policies: &mut Policies) -> Result<(), 
             Fault::unsupported(format!("{code} is not an error's status"), "use one from 400 to 599")
         })
     };
-    policies.retry = Some(Arc::new(Retry {
+    policies.upstream.retry = Some(Arc::new(Retry {
         attempts: u8::try_from(written.attempts.unwrap_or(USUAL_RETRIES).max(0))
             .unwrap_or(u8::MAX)
             .saturating_add(1),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use http::StatusCode;
 use postern_core::spec::{
-    Action, Host, HostPattern, HostTls, Name, Origin, PathMatch, Piece, Policies, Reason, Route, Rule,
+    Action, Host, HostPattern, HostTls, Name, Origin, PathMatch, Piece, Reason, Route, Rule,
     ServedCertificate, Step,
 };
 
@@ -117,14 +117,16 @@ fn alias(host: &Host, pattern: HostPattern, has_certificate: bool, ingresses: &[
     let tls = host.tls.clone().filter(|tls| matches!(**tls, HostTls::Terminate(_)));
     let mut alias = Host { pattern, tls, ..host.clone() };
     // Nobody is sent to HTTPS on a name that has no certificate, unless the Ingress insists.
-    for route in
-        alias.routes.iter_mut().filter(|route| !has_certificate && route.policies.https_redirect.is_some())
+    for route in alias
+        .routes
+        .iter_mut()
+        .filter(|route| !has_certificate && route.policies.routing.https_redirect.is_some())
     {
         if !ingresses
             .iter()
             .any(|known| known.forces_https && known.ingress.reference() == route.origin.object)
         {
-            Arc::make_mut(&mut Arc::make_mut(route).policies).https_redirect = None;
+            Arc::make_mut(&mut Arc::make_mut(route).policies).routing.https_redirect = None;
         }
     }
     alias
@@ -138,6 +140,9 @@ fn twin_host(translated: &Translated, rule: &HostRule, pattern: HostPattern, con
         location: scheme.pieces().iter().chain([&name]).chain(rest.pieces()).cloned().collect(),
         trim_slash: true,
     };
+    let mut policies = policies::for_local_responses(rule.dialect, context.globals);
+    policies.routing.script = vec![redirect];
+    policies.response.hsts = None;
     let route = Route {
         origin: Origin {
             object: translated.ingress.reference(),
@@ -146,11 +151,7 @@ fn twin_host(translated: &Translated, rule: &HostRule, pattern: HostPattern, con
             place: translated.ingress.place(&Field::Annotation(TWIN.into())),
         },
         path: PathMatch::Prefix(Box::default()),
-        policies: Arc::new(Policies {
-            script: vec![redirect],
-            hsts: None,
-            ..policies::for_local_responses(rule.dialect, context.globals)
-        }),
+        policies: Arc::new(policies),
         action: Action::Respond(Reason::Redirect),
         predicates: None,
     };

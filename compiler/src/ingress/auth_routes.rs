@@ -30,8 +30,7 @@ pub(crate) fn close_unserved(
         let (mut told, text) = (Vec::new(), quoted(&String::from_utf8_lossy(&path)));
         let asks = |route: &&mut Arc<Route>| auth_path(route, &names).as_ref() == Some(&path);
         for route in host.routes.iter_mut().filter(asks).map(Arc::make_mut) {
-            route.policies =
-                pool.share(Policies { closed: Some(Reason::RouteClosed), ..(*route.policies).clone() });
+            route.policies = pool.share(Policies::clone(&route.policies).with_closure(Reason::RouteClosed));
             if !told.contains(&route.origin.object) {
                 told.push(route.origin.object.clone());
                 let cause = format!(
@@ -98,7 +97,7 @@ fn auth_paths(host: &Host, names: &[HostPattern]) -> Vec<Vec<u8>> {
 /// As far as it is written out, if the URL has one of the names of the route's own host.
 fn auth_path(route: &Route, names: &[HostPattern]) -> Option<Vec<u8>> {
     let ExternalAuth { service, .. } =
-        route.policies.external_auth.as_deref().filter(|_| route.policies.closed.is_none())?;
+        route.policies.access.external_auth.as_deref().filter(|_| route.policies.routing.closed.is_none())?;
     if let RemoteHost::Named { name, .. } = &service.host {
         let name = name.to_str().ok()?.trim_end_matches('.');
         names.iter().find(|own| matches!(own, HostPattern::Exact(own) if own.eq_ignore_ascii_case(name)))?;

@@ -77,7 +77,7 @@ pub(crate) fn apply(
             let route = Arc::make_mut(route);
             if unmet.is_some() {
                 route.policies =
-                    pool.share(Policies { closed: Some(Reason::RouteClosed), ..(*route.policies).clone() });
+                    pool.share(Policies::clone(&route.policies).with_closure(Reason::RouteClosed));
                 fault = unmet;
             } else if let (Action::Forward(targets), Some(tls)) = (&mut route.action, inherited) {
                 targets[0].transport.tls = Some(Arc::new(tls));

@@ -132,9 +132,12 @@ pub(crate) fn apply(
             let mut policies = Policies::clone(&route.policies);
             let is_unmet = unmet.iter().any(|author| author.ingress.reference() == route.origin.object);
             let is_challenge = standard::is_acme_challenge(&route.origin.declared_path, &route.path);
-            policies.client_auth = client_auth.clone().filter(|_| !is_challenge);
-            policies.closed =
-                policies.closed.or(closed).or((is_unmet && !is_challenge).then_some(Reason::RouteClosed));
+            policies.routing.client_auth = client_auth.clone().filter(|_| !is_challenge);
+            policies.routing.closed = policies
+                .routing
+                .closed
+                .or(closed)
+                .or((is_unmet && !is_challenge).then_some(Reason::RouteClosed));
             Arc::make_mut(route).policies = context.pool.share(policies);
         }
     }
@@ -142,13 +145,15 @@ pub(crate) fn apply(
     auth_routes::close_unserved(host, &aliases, context.pool, diagnostics);
 
     let mut policies = policies::for_local_responses(dialect, context.globals);
-    policies.closed = closed;
-    policies.client_auth = client_auth.clone();
+    policies.routing.closed = closed;
+    policies.routing.client_auth = client_auth.clone();
     let server = server.unwrap_or_default();
-    policies.script = blocks(context.globals).chain(server.steps()).chain(app_root(&setters)).collect();
-    policies.redirects.relative = setters.0.iter().any(|(_, wide)| wide.relative_redirects);
+    policies.routing.script =
+        blocks(context.globals).chain(server.steps()).chain(app_root(&setters)).collect();
+    policies.routing.redirects.relative = setters.0.iter().any(|(_, wide)| wide.relative_redirects);
     server.apply_to_host(&mut policies);
-    host.policies = (policies != Policies::default()).then(|| context.pool.share(policies));
+    let unused = Policies { dialect: Some(dialect), ..Policies::default() };
+    host.policies = (policies != unused).then(|| context.pool.share(policies));
 
     let usual = &context.globals.tls;
     let mut tls = ServerTls { client_auth, ..usual.clone() };

@@ -228,7 +228,7 @@ fn nginx_catch_all(
     report.lookups.extend(&reader.reads);
     let facts = HostFacts { dialect: Dialect::IngressNginx, has_tls: false };
     let mut policies = policies::build(&Settings::default(), facts, globals, options);
-    policies.unlogged |= !globals.log_unrouted;
+    policies.response.unlogged |= !globals.log_unrouted;
     let object = ObjectRef { kind: "Catch-all", namespace: Name::default(), name: Name::default() };
     let origin = Origin { object, rule: Rule::Implied, declared_path: "/".into(), place: None };
     Box::new(CatchAll::new(chosen_root.cloned(), origin, Arc::new(policies), backend::or_not_found(target)))

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use http::StatusCode;
 use postern_core::spec::{
-    Action, Anchor, Builtin, Case, Name, Origin, PathMatch, Pattern, Piece, Policies, Reason, Route, Step,
+    Action, Anchor, Builtin, Case, Name, Origin, PathMatch, Pattern, Piece, Policies, Reason,
+    ResponsePolicies, Route, RoutingPolicies, Step,
 };
 
 use super::hosts::{HostRuleRef, contested};
@@ -188,16 +189,22 @@ impl CatchAll {
         policies: Arc<Policies>,
         action: Action,
     ) -> Self {
+        let response = ResponsePolicies {
+            unlogged: true,
+            anonymous: policies.response.anonymous,
+            ..ResponsePolicies::default()
+        };
+        let unlogged = Arc::new(Policies {
+            dialect: policies.dialect,
+            response: response.into(),
+            ..Policies::default()
+        });
         let reserved = [("/healthz", Reason::FixedResponse), ("/nginx_status", Reason::AddressDenied)].map(
             |(path, reason)| {
                 Arc::new(Route {
                     origin: Origin { declared_path: path.into(), ..origin.clone() },
                     path: PathMatch::StartsWith(path.as_bytes().into()),
-                    policies: Arc::new(Policies {
-                        unlogged: true,
-                        anonymous: policies.anonymous,
-                        ..Policies::default()
-                    }),
+                    policies: unlogged.clone(),
                     action: Action::Respond(reason),
                     predicates: None,
                 })
@@ -300,7 +307,7 @@ fn in_regex_mode(mut locations: Vec<Location>, diagnostics: &mut Vec<Arc<Diagnos
         };
         match regex(&source) {
             Ok(pattern) => {
-                if route.policies.rewrite.is_some() {
+                if route.policies.routing.rewrite.is_some() {
                     let cause = "another path makes every path of this host a regex, which has no prefix for \
                                  `replace-prefix` to replace, so this path is not rewritten";
                     report(Diagnostic::new(
@@ -361,16 +368,20 @@ fn slash_redirect(route: &Route, bare: &str) -> Route {
     let query = [Builtin::HasArguments, Builtin::Arguments].map(|part| Piece::Variable(part.into()));
     let location = [path].into_iter().chain(query).collect();
     let own = &route.policies;
-    let policies = Policies {
-        max_body_bytes: own.max_body_bytes,
+    let routing = RoutingPolicies {
+        max_body_bytes: own.routing.max_body_bytes,
         script: vec![Step::Redirect { status: StatusCode::MOVED_PERMANENTLY, location, trim_slash: false }],
-        redirects: own.redirects,
-        anonymous: own.anonymous,
-        hsts: own.hsts.clone(),
-        response_edits: own.response_edits.clone(),
-        unlogged: own.unlogged,
-        ..Policies::default()
+        redirects: own.routing.redirects,
+        ..RoutingPolicies::default()
     };
+    let response = ResponsePolicies {
+        anonymous: own.response.anonymous,
+        hsts: own.response.hsts.clone(),
+        response_edits: own.response.response_edits.clone(),
+        unlogged: own.response.unlogged,
+        ..ResponsePolicies::default()
+    };
+    let policies = Policies { dialect: own.dialect, response: response.into(), ..routing.into() };
     Route {
         origin: route.origin.clone(),
         path: PathMatch::Exact(bare.as_bytes().into()),

@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use http::header::{DATE, HOST, SERVER};
 use http::{HeaderName, HeaderValue, StatusCode};
-use postern_core::spec::{Forwarding, HeaderEdit, HttpsRedirect, Policies, Reason, Rewrite, RouteTimeouts};
+use postern_core::spec::{
+    AccessPolicies, BodyPolicies, Forwarding, HeaderEdit, HttpsRedirect, Policies, Reason, ResponsePolicies,
+    Rewrite, RouteTimeouts, RoutingPolicies, Shared, UpstreamPolicies,
+};
 
 use super::facts::HostFacts;
 use crate::annotations::Settings;
@@ -37,7 +40,7 @@ pub(crate) fn build(settings: &Settings, facts: HostFacts, globals: &Globals, op
         full_chain: globals.full_chain && globals.proxy.believe_every_peer,
         make_request_id: globals.make_request_id.unwrap_or(true),
     };
-    Policies {
+    let routing = RoutingPolicies {
         closed: settings.closure.map(|_| Reason::RouteClosed),
         max_body_bytes: requests
             .max_body_bytes
@@ -48,12 +51,22 @@ pub(crate) fn build(settings: &Settings, facts: HostFacts, globals: &Globals, op
         redirects: settings.redirects.form,
         https_redirect: https_redirect(settings, facts, globals),
         rewrite: settings.replace_prefix.clone().map(Rewrite::ReplacePrefix),
+        redirect: None,
+        client_auth: None,
+    };
+    let rules = AccessPolicies {
         limits: access
             .limits(unavailable(globals.rate_status), unavailable(globals.concurrent_status))
             .map(Arc::new),
         satisfy: access.satisfy,
         addresses: access.address_rules(&globals.blocked_networks),
+        ..AccessPolicies::default()
+    };
+    let body = BodyPolicies {
         spool_after_bytes: requests.spool.unwrap_or(is_nginx).then_some(memory_bytes),
+        ..BodyPolicies::default()
+    };
+    let upstream = UpstreamPolicies {
         forwarding: if is_nginx { forwarding } else { Forwarding::Strict },
         request_edits: globals.request_edits.iter().cloned().chain(host_edit).collect(),
         request_headers: settings.request_headers.clone(),
@@ -64,25 +77,45 @@ pub(crate) fn build(settings: &Settings, facts: HostFacts, globals: &Globals, op
         },
         retry: backends.retry(is_nginx).map(Arc::new),
         follow_internal_redirects: is_nginx,
+        ..UpstreamPolicies::default()
+    };
+    let response = ResponsePolicies {
         hidden_headers: hidden_headers(is_nginx, globals),
         swaps: responses.swaps(),
         response_headers: settings.response_headers.clone(),
         compression: globals.compression.clone(),
         throttle: responses.throttle().filter(|_| responses.is_buffered || !is_nginx),
         unlogged: globals.unlogged || responses.is_logged == Some(false),
-        ..for_local_responses(facts.dialect, globals)
+        ..for_every_response(facts.dialect, globals)
+    };
+    Policies {
+        dialect: Some(facts.dialect),
+        routing: routing.into(),
+        access: rules.into(),
+        backend: Shared::default(),
+        body: body.into(),
+        upstream: upstream.into(),
+        response: response.into(),
     }
 }
 
 /// What applies to a response that no Ingress's route makes.
 pub(crate) fn for_local_responses(dialect: Dialect, globals: &Globals) -> Policies {
-    let is_nginx = dialect == Dialect::IngressNginx;
     Policies {
+        dialect: Some(dialect),
+        response: for_every_response(dialect, globals).into(),
+        ..Policies::default()
+    }
+}
+
+fn for_every_response(dialect: Dialect, globals: &Globals) -> ResponsePolicies {
+    let is_nginx = dialect == Dialect::IngressNginx;
+    ResponsePolicies {
         anonymous: is_nginx && !globals.name_ourselves,
         hsts: globals.hsts.unwrap_or(is_nginx).then(|| hsts(globals)),
         response_edits: globals.response_edits.clone(),
         unlogged: globals.unlogged,
-        ..Policies::default()
+        ..ResponsePolicies::default()
     }
 }
 
@@ -96,7 +129,11 @@ fn https_redirect(settings: &Settings, facts: HostFacts, globals: &Globals) -> O
         ),
         None => return None,
     };
-    Some(HttpsRedirect { status: settings.https_redirect_status.unwrap_or(status), trim_slash })
+    Some(HttpsRedirect {
+        status: settings.https_redirect_status.unwrap_or(status),
+        trim_slash,
+        use_forwarded_host: is_nginx,
+    })
 }
 
 fn hidden_headers(is_nginx: bool, globals: &Globals) -> Vec<HeaderName> {

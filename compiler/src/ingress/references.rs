@@ -61,13 +61,13 @@ impl Resolved {
     }
 
     pub fn add_to(&self, policies: &mut Policies) {
-        policies.client_auth = self.client_auth.clone();
-        policies.basic_auth = self.basic_auth.clone();
-        policies.external_auth = self.external_auth.clone();
-        policies.standby = self.standby.clone().map(Box::new);
-        policies.error_pages = self.error_pages.clone();
-        policies.mirrors = Vec::from_iter(self.mirror.clone());
-        policies.response_edits.extend_from_slice(&self.response_edits);
+        policies.routing.client_auth = self.client_auth.clone();
+        policies.access.basic_auth = self.basic_auth.clone();
+        policies.access.external_auth = self.external_auth.clone();
+        policies.backend.standby = self.standby.clone().map(Box::new);
+        policies.upstream.error_pages = self.error_pages.clone();
+        policies.body.mirrors = Vec::from_iter(self.mirror.clone());
+        policies.response.response_edits.extend_from_slice(&self.response_edits);
     }
 }
 

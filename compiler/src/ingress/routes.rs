@@ -71,10 +71,10 @@ impl Translator<'_> {
         let dialect = if hosts.is_empty() { *dialect } else { standard()? };
         let has_tls = !hosts.is_empty() && hosts.iter().all(|(facts, _)| facts.has_tls);
         let mut policies = self.base_policies(HostFacts { dialect, has_tls });
-        policies.rewrite = None;
+        policies.routing.rewrite = None;
         if dialect == Dialect::IngressNginx {
-            policies.script.retain(|step| !matches!(step, Step::Redirect { .. }));
-            policies.https_redirect.take_if(|_| self.settings.https_redirect.is_none());
+            policies.routing.script.retain(|step| !matches!(step, Step::Redirect { .. }));
+            policies.routing.https_redirect.take_if(|_| self.settings.https_redirect.is_none());
         }
         Some(Arc::new(Route {
             origin: self.origin(Rule::DefaultBackend, Name::default()),
@@ -104,7 +104,7 @@ impl Translator<'_> {
             }
         };
         let mut policies = self.policies_of(&path, "/", facts);
-        policies.rewrite = None;
+        policies.routing.rewrite = None;
         Route { origin, policies: self.pool.share(policies), path, action, predicates: None }
     }
 
@@ -141,7 +141,7 @@ impl Translator<'_> {
     /// The Ingress's own, with what depends on the path. `source` is the text that `path` was made from.
     fn policies_of(&self, path: &PathMatch, source: &str, facts: HostFacts) -> Policies {
         let mut policies = self.base_policies(facts);
-        let mut is_rewritten = policies.rewrite.is_some();
+        let mut is_rewritten = policies.routing.rewrite.is_some();
         if let PathMatch::Pattern(pattern) = path {
             let step = self.settings.rewrite_of(source).map(|target| match facts.dialect {
                 Dialect::IngressNginx => {
@@ -149,11 +149,12 @@ impl Translator<'_> {
                 }
                 Dialect::Standard => target.step(pattern.clone(), Encoding::AsSent),
             });
-            (policies.rewrite, is_rewritten) = (None, step.is_some());
-            policies.script.extend(step);
+            (policies.routing.rewrite, is_rewritten) = (None, step.is_some());
+            policies.routing.script.extend(step);
         }
         if let Some(prefix) = self.settings.requests.forwarded_prefix.clone().filter(|_| is_rewritten) {
             policies
+                .upstream
                 .request_edits
                 .push(HeaderEdit::set(HeaderName::from_static("x-forwarded-prefix"), prefix));
         }
@@ -161,12 +162,12 @@ impl Translator<'_> {
         // A certificate authority can get past neither. Address lists stay.
         let is_exempt = |starts: &[Name]| standard::is_exempt(source, path, starts);
         if is_exempt(&self.globals.paths_without_redirect) {
-            policies.https_redirect = None;
+            policies.routing.https_redirect = None;
         }
         if is_exempt(&self.globals.paths_without_auth) {
-            (policies.basic_auth, policies.external_auth) = (None, None);
+            (policies.access.basic_auth, policies.access.external_auth) = (None, None);
             if self.settings.closure == Some(Closure::Authenticated) {
-                policies.closed = None;
+                policies.routing.closed = None;
             }
         }
         policies

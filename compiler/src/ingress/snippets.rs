@@ -82,7 +82,8 @@ pub(crate) fn apply(
     }
 
     let sources = location_sources(chosen, context);
-    let base = Policies { hsts: None, ..policies::for_local_responses(dialect, context.globals) };
+    let mut base = policies::for_local_responses(dialect, context.globals);
+    base.response.hsts = None;
     let ranking = if dialect == Dialect::IngressNginx { Ranking::AsNginx } else { Ranking::ByLength };
     let outcome = server.add_locations(&sources, &mut host.routes, ranking, &base);
     let mut report = |origin: &Origin, mut found: Diagnostic| {
@@ -145,10 +146,11 @@ impl Own {
         let mut policies = Arc::unwrap_or_clone(std::mem::replace(&mut route.policies, before.clone()));
         // The redirect that adds a slash, and the balancer's health check, come before any step or rule.
         if matches!(route.action, Action::Respond(Reason::Redirect | Reason::FixedResponse)) {
-            let Policies { response_edits, redirects, .. } = policies;
-            policies = Policies { response_edits, redirects, ..Policies::clone(&before) };
+            let applied = std::mem::replace(&mut policies, Policies::clone(&before));
+            policies.response.response_edits.clone_from(&applied.response.response_edits);
+            policies.routing.redirects = applied.routing.redirects;
         }
-        policies.closed = policies.closed.or(self.is_closed.then_some(Reason::RouteClosed));
+        policies.routing.closed = policies.routing.closed.or(self.is_closed.then_some(Reason::RouteClosed));
         route.policies = context.pool.share(policies);
     }
 }

@@ -65,7 +65,7 @@ pub(crate) fn path_match(declared: &HttpPath, settings: &Settings) -> Result<Pat
 }
 
 pub(crate) fn closed_route(origin: Origin, path: PathMatch) -> Route {
-    let policies = Arc::new(Policies { closed: Some(Reason::RouteClosed), ..Policies::default() });
+    let policies = Arc::new(Policies::closed(Reason::RouteClosed));
     Route { origin, path, policies, action: Action::Respond(Reason::RouteClosed), predicates: None }
 }
 

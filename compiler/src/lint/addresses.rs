@@ -64,7 +64,7 @@ fn judges_address(host: &Host, route: &Policies) -> bool {
         | AccessRule::ExternalAuth(_) => false,
     };
     host.policies.as_deref().into_iter().chain([route]).any(|policies| {
-        policies.access_rules().any(uses_address) || policies.script.iter().any(reads_address)
+        policies.access_rules().any(uses_address) || policies.routing.script.iter().any(reads_address)
     })
 }
 

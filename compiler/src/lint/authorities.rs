@@ -13,7 +13,7 @@ use crate::{Code, Diagnostic};
 pub fn unusable_authorities(spec: &Spec, now: i64) -> Vec<Diagnostic> {
     let (mut judged, mut named, mut found) = (HashMap::default(), HashSet::default(), Vec::new());
     for route in spec.listener.hosts.iter().flat_map(|host| &host.routes) {
-        let asked = route.policies.client_auth.iter().filter(|auth| auth.demand != Demand::Unchecked);
+        let asked = route.policies.routing.client_auth.iter().filter(|auth| auth.demand != Demand::Unchecked);
         let of_clients = asked.map(|auth| (&auth.roots, ChainOwner::Client));
         let of_backends =
             route.targets().iter().filter_map(|target| target.transport.tls.as_ref()?.roots.as_ref());

@@ -14,10 +14,9 @@ pub(super) fn analyse(spec: &Spec, store: &Store, found: &mut Vec<Diagnostic>) {
     let mut reported = HashSet::default();
     for route in spec.hosts().flat_map(|host| &host.routes) {
         // A canary without endpoints merely gets no traffic, and a standby serves in the backend's place.
-        let targets = route
-            .targets()
-            .iter()
-            .filter(|it| it.canary.is_none() && it.refusal().is_none() && route.policies.standby.is_none());
+        let targets = route.targets().iter().filter(|it| {
+            it.canary.is_none() && it.refusal().is_none() && route.policies.backend.standby.is_none()
+        });
         for id in targets.map(|target| &target.backend) {
             let is_empty = spec.backends.get(id) == Some(&Destination::Unavailable(Reason::NoEndpoints));
             if is_empty && reported.insert((id, &route.origin.object)) {

@@ -12,7 +12,9 @@ pub(super) fn notes(spec: &Spec, store: &Store) -> Vec<Note> {
     let of_gateways = spec.gateway_listeners().flat_map(|listener| &listener.hosts);
     let guarded = objects(of_gateways.map(AsRef::as_ref), |host, route| {
         let policies = &route.policies;
-        host.policies.is_some() || !policies.addresses.is_empty() || policies.external_auth.is_some()
+        host.policies.is_some()
+            || !policies.access.addresses.is_empty()
+            || policies.access.external_auth.is_some()
     });
     let of_ingresses = || spec.listener.hosts.iter().map(AsRef::as_ref);
     let verified = objects(of_ingresses(), |_, route| {
@@ -23,8 +25,8 @@ pub(super) fn notes(spec: &Spec, store: &Store) -> Vec<Note> {
                 .is_some_and(|it| it.metadata.annotations.with_prefix(NGINX, "proxy-ssl-secret").is_none())
     });
     let blocked = objects(of_ingresses(), |_, route| {
-        route.policies.satisfy == Satisfy::Any
-            && route.policies.addresses.iter().any(|it| it.verdict == Verdict::Block)
+        route.policies.access.satisfy == Satisfy::Any
+            && route.policies.access.addresses.iter().any(|it| it.verdict == Verdict::Block)
     });
     let all = [
         ("global_access_rules", "the ConfigMap's access rules also guard", guarded),

@@ -126,7 +126,7 @@ fn looks_like_regex(path: &str) -> bool {
 }
 
 fn missing_capture(route: &Route) -> Option<Diagnostic> {
-    route.policies.script.iter().find_map(|step| {
+    route.policies.routing.script.iter().find_map(|step| {
         let Step::Rewrite(rewrite) = step else { return None };
         let groups = rewrite.pattern.groups();
         let variables =

@@ -149,7 +149,7 @@ fn bypasses(taker: &Route, victim: &Route) -> bool {
             AccessRule::Script(_) | AccessRule::Limits(_) => None,
         };
         let rules = Vec::from_iter(policies.access_rules().filter_map(comparable));
-        (rules, policies.satisfy, policies.restricts_access())
+        (rules, policies.access.satisfy, policies.restricts_access())
     }
     is_declared(taker)
         && !is_challenge

@@ -42,7 +42,7 @@ impl Snippet {
 
     /// What a server snippet does to the responses that no route makes.
     pub fn apply_to_host(&self, policies: &mut Policies) {
-        edit_responses(&self.block, &Block::default(), policies.response_edits.len(), policies);
+        edit_responses(&self.block, &Block::default(), policies.response.response_edits.len(), policies);
     }
 
     /// `self` is the path's own snippet, and `server` its host's. Either may be empty.
@@ -60,20 +60,20 @@ impl Snippet {
         let policies = Arc::make_mut(&mut route.policies);
         nest(outer, inner, existing, policies);
         if !(self.borrowed.is_empty() && server.borrowed.is_empty()) {
-            policies.script.splice(0..0, script::named_groups(&route.path));
+            policies.routing.script.splice(0..0, script::named_groups(&route.path));
         }
         edit_requests(outer, inner, upstream, policies);
 
         let hiding = if upstream.hidden.is_empty() { outer_upstream } else { upstream };
-        policies.hidden_headers.extend(hiding.hidden.iter().cloned());
-        policies.swaps.extend(inner.swaps.iter().cloned());
-        policies.spool_after_bytes.take_if(|_| inner.streams_bodies);
+        policies.response.hidden_headers.extend(hiding.hidden.iter().cloned());
+        policies.response.swaps.extend(inner.swaps.iter().cloned());
+        policies.body.spool_after_bytes.take_if(|_| inner.streams_bodies);
         if is_grpc {
             // Older manifests raise these for streams in a server snippet, and must not lower an annotation's.
-            policies.timeouts.read = policies.timeouts.read.max(outer.grpc.timeouts.read);
-            policies.timeouts.send = policies.timeouts.send.max(outer.grpc.timeouts.send);
+            policies.upstream.timeouts.read = policies.upstream.timeouts.read.max(outer.grpc.timeouts.read);
+            policies.upstream.timeouts.send = policies.upstream.timeouts.send.max(outer.grpc.timeouts.send);
         }
-        policies.timeouts = overlay(upstream.timeouts, policies.timeouts);
+        policies.upstream.timeouts = overlay(upstream.timeouts, policies.upstream.timeouts);
     }
 
     pub fn apply_to_auth(&self, auth: &mut ExternalAuth) {
@@ -93,9 +93,9 @@ impl Location {
         let mut block = self.block.clone();
         block.default_type = self.media_type().or(block.default_type);
         block.max_body_bytes = block.max_body_bytes.or(server.max_body_bytes);
-        let existing = Existing { global_edits: base.response_edits.len(), ..Existing::default() };
+        let existing = Existing { global_edits: base.response.response_edits.len(), ..Existing::default() };
         nest(server, &block, existing, &mut policies);
-        policies.script.splice(0..0, script::named_groups(&self.path));
+        policies.routing.script.splice(0..0, script::named_groups(&self.path));
         policies
     }
 }
@@ -103,18 +103,18 @@ impl Location {
 /// All that holds whether or not there is a backend.
 fn nest(outer: &Block, inner: &Block, existing: Existing, policies: &mut Policies) {
     let tracks_branches = inner.branches().any(Block::edits_headers);
-    policies.script.splice(0..0, steps(inner, tracks_branches));
-    policies.addresses.extend(inner.addresses.iter().cloned());
-    if policies.addresses.len() <= existing.global_rules {
-        policies.addresses.extend(outer.addresses.iter().cloned());
+    policies.routing.script.splice(0..0, steps(inner, tracks_branches));
+    policies.access.addresses.extend(inner.addresses.iter().cloned());
+    if policies.access.addresses.len() <= existing.global_rules {
+        policies.access.addresses.extend(outer.addresses.iter().cloned());
     }
     if let Some(satisfy) = inner.satisfy.or(outer.satisfy).filter(|_| !existing.has_satisfy) {
-        policies.satisfy = satisfy;
+        policies.access.satisfy = satisfy;
     }
     if let Some(bytes) = inner.max_body_bytes {
-        policies.max_body_bytes = Some(bytes).filter(|bytes| *bytes > 0);
+        policies.routing.max_body_bytes = Some(bytes).filter(|bytes| *bytes > 0);
     }
-    policies.unlogged |= inner.logged.or(outer.logged) == Some(false);
+    policies.response.unlogged |= inner.logged.or(outer.logged) == Some(false);
     edit_responses(outer, inner, existing.global_edits, policies);
 }
 
@@ -139,10 +139,11 @@ fn steps(block: &Block, tracks_branches: bool) -> Vec<Step> {
 }
 
 fn edit_responses(outer: &Block, inner: &Block, global_edits: usize, policies: &mut Policies) {
-    policies.redirects.relative |= inner.absolute_redirects.or(outer.absolute_redirects) == Some(false);
+    policies.routing.redirects.relative |=
+        inner.absolute_redirects.or(outer.absolute_redirects) == Some(false);
     // ingress-nginx passes an auth service's cookie on with an `add_header`, which hides the server's.
-    let outer_added = outer.added.as_ref().filter(|_| policies.external_auth.is_none());
-    let edits = &mut policies.response_edits;
+    let outer_added = outer.added.as_ref().filter(|_| policies.access.external_auth.is_none());
+    let edits = &mut policies.response.response_edits;
     let after_global = global_edits.min(edits.len());
     edits.splice(after_global..after_global, outer.replaced.iter().cloned());
     if let Some(media_type) = inner.default_type.as_ref().or(outer.default_type.as_ref()) {
@@ -160,7 +161,7 @@ fn edit_responses(outer: &Block, inner: &Block, global_edits: usize, policies: &
 fn edit_requests(outer: &Block, inner: &Block, upstream: &Upstream, policies: &mut Policies) {
     let mut incoming = [outer.incoming.clone(), accumulated(inner, |block| &block.incoming)].concat();
     let mut copied = Vec::new();
-    if let Some(auth) = policies.external_auth.as_mut() {
+    if let Some(auth) = policies.access.external_auth.as_mut() {
         copied.clone_from(&auth.copied_headers);
         if !(incoming.is_empty() && inner.auth_variables.is_empty()) {
             let auth = Arc::make_mut(auth);
@@ -171,8 +172,8 @@ fn edit_requests(outer: &Block, inner: &Block, upstream: &Upstream, policies: &m
     // These edit what the client sent, so whatever else writes a header has the last word.
     incoming.retain(|edit| !copied.contains(&edit.name));
     let is_ours = |name: &HeaderName| is_forwarding_header(name) || copied.contains(name);
-    set_headers(&upstream.headers, is_ours, &mut policies.request_edits);
-    policies.request_edits.splice(0..0, incoming);
+    set_headers(&upstream.headers, is_ours, &mut policies.upstream.request_edits);
+    policies.upstream.request_edits.splice(0..0, incoming);
 }
 
 /// `proxy_set_header` replaces the client's value, but is sent beside any that the proxy writes. Replacing ours

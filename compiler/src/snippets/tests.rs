@@ -154,8 +154,9 @@ fn each_protocol_obeys_only_its_own_directives() {
     let own = "proxy_set_header A http; grpc_set_header A grpc; proxy_read_timeout 5s;";
     let seen = |version| {
         let policies = applied("grpc_read_timeout 9s;", own, Transport::new(version, None)).policies;
-        let values: Vec<_> = policies.request_edits.iter().map(|edit| edit.value.to_string()).collect();
-        (values.join(" "), policies.timeouts.read.unwrap().as_secs())
+        let values: Vec<_> =
+            policies.upstream.request_edits.iter().map(|edit| edit.value.to_string()).collect();
+        (values.join(" "), policies.upstream.timeouts.read.unwrap().as_secs())
     };
     assert_eq!(seen(HttpVersion::Http1), ("http".to_owned(), 5));
     assert_eq!(seen(HttpVersion::Http2), ("grpc".to_owned(), 9));

@@ -81,7 +81,7 @@ fn a_closure_reaches_as_far_as_its_rule_would() {
 fn the_redirect_status_follows_the_prefix_and_spares_acme() {
     for (prefix, status) in [(POSTERN, 308), (BRIDGE, 302)] {
         let world = World::of(&[app().annotated(prefix, "https-redirect", "true")]);
-        let redirect = |path| world.route("a.test", path).unwrap().policies.https_redirect.clone();
+        let redirect = |path| world.route("a.test", path).unwrap().policies.routing.https_redirect.clone();
         assert_eq!(redirect("/app").unwrap().status, status);
         assert_eq!(redirect("/.well-known/acme-challenge/a_B-1"), None);
     }
@@ -123,8 +123,8 @@ fn an_operator_can_restrict_the_hosts_of_auth_and_mirror_urls() {
         [("a.b.auth.svc", true), ("login.test:81", true), ("evilauth.svc", false), ("a.login.test", false)]
     {
         let policies = |name| world(name, host).route("a.test", "/app").unwrap().policies.clone();
-        assert_eq!(policies("auth-url").closed.is_none(), is_allowed, "{host}");
-        assert_eq!(!policies("mirror-target").mirrors.is_empty(), is_allowed, "{host}");
+        assert_eq!(policies("auth-url").routing.closed.is_none(), is_allowed, "{host}");
+        assert_eq!(!policies("mirror-target").body.mirrors.is_empty(), is_allowed, "{host}");
         assert_eq!(world("mirror-target", host).codes().is_empty(), is_allowed, "{host}");
     }
 }

@@ -31,8 +31,11 @@ fn a_key_is_a_default_that_an_annotation_overrides() {
         json!({"proxy-body-size": "8m", "global-auth-url": "http://auth", "hsts": "false"}),
     ));
     let [a, b] = ["a.test", "b.test"].map(|host| world.route(host, "/").unwrap().policies.clone());
-    assert_eq!((a.max_body_bytes, a.external_auth.is_some(), a.hsts.is_some()), (Some(8 << 20), true, false));
-    assert_eq!((b.max_body_bytes, b.external_auth.is_some()), (None, false));
+    assert_eq!(
+        (a.routing.max_body_bytes, a.access.external_auth.is_some(), a.response.hsts.is_some()),
+        (Some(8 << 20), true, false)
+    );
+    assert_eq!((b.routing.max_body_bytes, b.access.external_auth.is_some()), (None, false));
     assert_eq!(world.codes(), []);
 }
 
@@ -54,14 +57,14 @@ fn without_its_access_rules_a_proxy_does_not_start() {
 #[test]
 fn a_bad_guard_keeps_its_last_good_value_while_other_keys_change() {
     let mut world = configured(&site(json!({"whitelist-source-range": "10.0.0.0/8"})));
-    let good = world.route("a.test", "/").unwrap().policies.addresses.clone();
+    let good = world.route("a.test", "/").unwrap().policies.access.addresses.clone();
     let bad = |size| site(json!({"whitelist-source-range": "oops", "proxy-body-size": size}));
     for (objects, limit) in [(&bad("2")[..], 2), (&bad("3")[..], 3), (&bad("4")[..2], 3), (&bad("5")[..], 5)]
     {
         world.set(objects);
         let policies = world.route("a.test", "/").unwrap().policies.clone();
         assert_eq!(
-            (&policies.addresses, policies.max_body_bytes, policies.closed),
+            (&policies.access.addresses, policies.routing.max_body_bytes, policies.routing.closed),
             (&good, Some(limit), None)
         );
         assert_eq!(world.codes(), [Code::StaleConfigMap]);
@@ -75,7 +78,7 @@ fn each_key_without_its_effect_is_reported() {
     ));
     assert_eq!(world.codes(), [Code::IgnoredSetting; 4]);
     assert!(world.compile().diagnostics.iter().any(|found| found.fix.contains("`use-gzip`")));
-    assert!(world.route("a.test", "/").unwrap().policies.compression.is_some());
+    assert!(world.route("a.test", "/").unwrap().policies.response.compression.is_some());
 }
 
 #[test]

@@ -35,7 +35,8 @@ fn a_target_equal_to_its_path_is_no_rewrite_unless_a_prefix_implies_another_path
         let own = ingress("a", "a.test", &[path]).annotated(NGINX, "rewrite-target", target);
         World::nginx(&[own, ingress("0", "a.test", &["Prefix /other other", "Prefix / root"])])
     };
-    let rewrites = |world: &World, path| !world.route("a.test", path).unwrap().policies.script.is_empty();
+    let rewrites =
+        |world: &World, path| !world.route("a.test", path).unwrap().policies.routing.script.is_empty();
     for (path, target) in [("Prefix / app", "/"), ("Exact /foo app", "/foo"), ("Prefix /foo app", "/x?a=1")] {
         let world = with(path, target);
         assert!(!rewrites(&world, "/foo"), "{path}");
@@ -52,7 +53,9 @@ fn in_the_standard_dialect_a_rewrite_changes_only_its_own_ingress() {
     let world = World::of(&[ingress("a", "a.test", &["Prefix /a a"]), rewriting]);
     world.expect("a.test", "/A=404 /ab=404 /B/x=b");
     let route = world.route("a.test", "/b/x").unwrap();
-    assert!(matches!(&route.policies.script[..], [Step::Rewrite(step)] if step.encoding == Encoding::AsSent));
+    assert!(
+        matches!(&route.policies.routing.script[..], [Step::Rewrite(step)] if step.encoding == Encoding::AsSent)
+    );
 }
 
 #[test]
@@ -83,7 +86,7 @@ fn any_tls_block_on_a_host_redirects_all_of_its_ingresses() {
     let others = [ingress("b", "a.test", &["Prefix /b b"]), ingress("c", "c.test", &["Prefix / c"])];
     let world =
         World::nginx(&[&[with_tls.annotated(NGINX, "server-alias", "alias.test")], &others[..]].concat());
-    let redirects = |host, path| world.route(host, path).unwrap().policies.https_redirect.is_some();
+    let redirects = |host, path| world.route(host, path).unwrap().policies.routing.https_redirect.is_some();
     assert!(redirects("a.test", "/a") && redirects("a.test", "/b") && redirects("a.test", "/x"));
     assert!(!redirects("c.test", "/") && !redirects("alias.test", "/a"));
 }
@@ -95,7 +98,7 @@ fn a_host_under_a_wildcard_with_tls_is_redirected() {
     let below = ingress("b", "b.a.test", &["Prefix / b"]);
     let asking = below.clone().annotated(NGINX, "ssl-redirect", "true").with("spec.tls", tls);
     for world in [World::nginx(&[wildcard, below]), World::of(&[asking])] {
-        assert!(world.route("b.a.test", "/").unwrap().policies.https_redirect.is_some());
+        assert!(world.route("b.a.test", "/").unwrap().policies.routing.https_redirect.is_some());
     }
 }
 
@@ -118,7 +121,7 @@ fn a_class_gives_the_dialect_and_a_host_takes_its_oldest_ingresss() {
     world.options.controller_classes = controllers.map(String::from).into();
     world.expect("old.test", "/a=301 /b=301");
     world.expect("new.test", "/c=c /d=d");
-    assert_eq!(world.route("new.test", "/d").unwrap().policies.max_body_bytes, None);
+    assert_eq!(world.route("new.test", "/d").unwrap().policies.routing.max_body_bytes, None);
 }
 
 #[test]

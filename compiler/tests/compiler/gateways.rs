@@ -100,7 +100,7 @@ fn describe(Compiled { spec, statuses, diagnostics, .. }: &Compiled) -> String {
 }
 
 fn of_route(route: &Route) -> String {
-    let outcome = match (route.policies.closed, &route.action) {
+    let outcome = match (route.policies.routing.closed, &route.action) {
         (Some(reason), _) | (None, &Action::Respond(reason)) => reason.to_string(),
         (None, Action::Forward(targets)) => {
             let targets = targets.iter().map(|target| match (target.refusal(), &target.transport.tls) {

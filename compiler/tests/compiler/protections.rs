@@ -25,12 +25,12 @@ fn authority(name: &str) -> Value {
 
 fn protections(policies: &Policies) -> [bool; 6] {
     [
-        !policies.addresses.is_empty(),
-        policies.basic_auth.is_some(),
-        policies.external_auth.is_some(),
-        policies.client_auth.is_some(),
-        policies.limits.is_some(),
-        policies.satisfy == Satisfy::All,
+        !policies.access.addresses.is_empty(),
+        policies.access.basic_auth.is_some(),
+        policies.access.external_auth.is_some(),
+        policies.routing.client_auth.is_some(),
+        policies.access.limits.is_some(),
+        policies.access.satisfy == Satisfy::All,
     ]
 }
 
@@ -65,7 +65,7 @@ fn no_invalid_value_of_any_annotation_opens_a_protected_route() {
             );
             let route = world.route("a.test", "/app").unwrap();
             let case = format!("{}: {value:?}", annotation.key());
-            assert_eq!(route.policies.closed.is_some(), is_guard, "{case}");
+            assert_eq!(route.policies.routing.closed.is_some(), is_guard, "{case}");
             assert!(is_guard || protections(&route.policies) == [true; 6], "{case}");
         }
     }
@@ -101,6 +101,7 @@ fn only_the_whole_host_of_an_auth_url_may_be_a_variable() {
             .route("a.test", "/app")
             .unwrap()
             .policies
+            .access
             .external_auth
             .clone()
     };
@@ -131,7 +132,7 @@ fn the_sign_in_page_gets_the_requests_url_unless_it_has_one() {
         ("https://id.test/in?rd=$request_uri", "https://id.test/in?rd=$request_uri".to_owned()),
     ] {
         let world = World::nginx(&[app(&[("auth-url", "http://auth"), ("auth-signin", page)])]);
-        let auth = world.route("a.test", "/app").unwrap().policies.external_auth.clone().unwrap();
+        let auth = world.route("a.test", "/app").unwrap().policies.access.external_auth.clone().unwrap();
         assert_eq!(auth.sign_in.as_ref().unwrap().to_string(), wanted);
     }
 }
@@ -150,7 +151,7 @@ fn client_certificates_cover_the_host_and_a_rival_authority_closes_its_own_route
     ]);
     world.expect("a.test", "/app=app /rival=503 /=root");
     for host in ["a.test", "alias.test"] {
-        let asks = |path| world.route(host, path).unwrap().policies.client_auth.is_some();
+        let asks = |path| world.route(host, path).unwrap().policies.routing.client_auth.is_some();
         assert!(asks("/") && asks("/app") && !asks("/.well-known/acme-challenge/a"), "{host}");
     }
 }
@@ -203,7 +204,7 @@ fn a_default_backend_takes_its_host_wide_access_rules_to_other_hosts() {
         let world = World::of(&[lender, host, authority("ours"), authority("theirs")]);
         world.expect("b.test", &format!("/app=app /x={outcome}"));
         assert_eq!(
-            world.route("b.test", "/x").unwrap().policies.client_auth.as_ref().unwrap().demand,
+            world.route("b.test", "/x").unwrap().policies.routing.client_auth.as_ref().unwrap().demand,
             demand
         );
     }

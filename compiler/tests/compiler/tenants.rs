@@ -146,7 +146,7 @@ fn answer(spec: &Spec, route_table: &RouteTable, bind: BindId, name: &str, path:
     let is_written = site.routes().iter().any(|route| !route.origin.object.namespace.is_empty());
     if !is_written
         && decision.outcome.as_ref().err().is_none_or(|it| it.reason == Reason::NoRoute)
-        && site.host.policies.as_ref().is_none_or(|it| it.script.is_empty())
+        && site.host.policies.as_ref().is_none_or(|it| it.routing.script.is_empty())
     {
         return Answer::default();
     }
@@ -188,7 +188,7 @@ proptest! {
                     &*route.origin.object.namespace == "second" && matches!(route.origin.rule, Rule::Path { .. })
                 });
                 // The first namespace's `auth-url` refers to a path that the second may serve.
-                let asks_merged_path = before.route.as_ref().is_some_and(|it| it.policies.external_auth.is_some())
+                let asks_merged_path = before.route.as_ref().is_some_and(|it| it.policies.access.external_auth.is_some())
                     && is_merged(&answer(&both, &route_tables.1, bind, name, "/auth"));
                 if dialect == Dialect::IngressNginx && (is_merged(&after) || asks_merged_path) {
                     prop_assert_eq!((before.host_policies, before.tls, before.certificates), (after.host_policies, after.tls, after.certificates));

@@ -63,7 +63,7 @@ impl World {
     /// A Service's name or a status.
     pub fn outcome(&self, host: &str, path: &str) -> String {
         let Some(route) = self.route(host, path) else { return "404".to_owned() };
-        match (route.policies.closed, route.policies.script.first(), &route.action) {
+        match (route.policies.routing.closed, route.policies.routing.script.first(), &route.action) {
             (None, Some(Step::Redirect { status, .. }), _) => status.as_str().to_owned(),
             (None, _, Action::Forward(targets)) => targets[0].backend.service.to_string(),
             (Some(reason), ..) | (None, _, &Action::Respond(reason)) => reason.status().as_str().to_owned(),

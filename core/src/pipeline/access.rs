@@ -10,8 +10,9 @@ use crate::spec::{AccessRule, Reason, Verdict};
 /// An error is a certain denial.
 pub(super) async fn check<D: Driver>(driver: &mut D) -> Result<(), LocalResponse> {
     let route = route(driver)?.clone();
-    let mut evaluator = SatisfyEvaluator::new(route.policies.satisfy);
-    for rule in route.policies.access_phase_rules() {
+    let policies = &*route.policies.access;
+    let mut evaluator = SatisfyEvaluator::new(policies.satisfy);
+    for rule in policies.rules() {
         let answer = match rule {
             // `policy::decide` has enforced these.
             AccessRule::Closed(_) | AccessRule::ClientCertificate(_) | AccessRule::Script(_) => continue,

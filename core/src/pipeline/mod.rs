@@ -17,7 +17,7 @@ use crate::spec::{Action, AddressRule, BasicAuth, ClientLimits, ExternalAuth, Re
 /// Takes a checked request to its response.
 pub async fn run<D: Driver>(driver: &mut D) -> Result<D::Response, LocalResponse> {
     driver.find_route().await?;
-    if route(driver)?.policies.has_access_phase() {
+    if route(driver)?.policies.access.has_rules() {
         // Boxed, so that the future of a request without access rules stays small.
         Box::pin(access::check(driver)).await.or_else(|denial| driver.deny(denial))?;
     }

@@ -6,9 +6,13 @@ use http::StatusCode;
 
 use super::{LocalResponse, Variables, redirect};
 use crate::request::Request;
-use crate::spec::{ClientAuth, Demand, Policies, Reason};
+use crate::spec::{ClientAuth, Demand, Reason, RoutingPolicies};
 
-pub fn check(auth: &Arc<ClientAuth>, policies: &Policies, request: &Request) -> Result<(), LocalResponse> {
+pub fn check(
+    auth: &Arc<ClientAuth>,
+    policies: &RoutingPolicies,
+    request: &Request,
+) -> Result<(), LocalResponse> {
     let certificate = match &request.peer.tls {
         Some(session) if session.client_auth.as_ref() == Some(auth) => session.certificate.as_deref(),
         None if auth.demand != Demand::Required => None,

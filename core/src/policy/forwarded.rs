@@ -9,7 +9,7 @@ use crate::request::names::{
     is_vouched_for, reads_as,
 };
 use crate::request::{Added, AddedSet, Peer, Request, remove_where};
-use crate::spec::{Forwarding, HeaderEdit, Policies, Reason, Route};
+use crate::spec::{AccessPolicies, Forwarding, HeaderEdit, Reason, Route, RoutingPolicies};
 
 const X_ORIGINAL_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-original-forwarded-for");
 const X_ORIGINAL_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-original-forwarded-host");
@@ -21,46 +21,46 @@ const X_FORWARDED_FOR_PROXY_PROTOCOL: HeaderName = HeaderName::from_static("x-fo
 pub fn prepare_headers(route: &Route, target: usize, request: &mut Request) -> Result<(), Reason> {
     let policies = &*route.policies;
     let facts = Variables { target, ..Variables::new(request, Some(route)) };
-    let edits = facts.evaluate(&policies.request_edits)?;
+    let edits = facts.evaluate(&policies.upstream.request_edits)?;
     // Settled while the incoming one is still there.
     facts.request_id();
-    let edits_headers = policies.basic_auth.is_some()
-        || policies.external_auth.is_some()
-        || policies.request_headers.is_some()
-        || !policies.request_edits.is_empty();
-    if policies.error_pages.is_some()
-        || (policies.follow_internal_redirects && edits_headers)
-        || (policies.cors.is_some() && policies.request_headers.is_some())
-        || policies.response_edits.iter().any(HeaderEdit::reads_client_headers)
+    let edits_headers = policies.access.basic_auth.is_some()
+        || policies.access.external_auth.is_some()
+        || policies.upstream.request_headers.is_some()
+        || !policies.upstream.request_edits.is_empty();
+    if policies.upstream.error_pages.is_some()
+        || (policies.upstream.follow_internal_redirects && edits_headers)
+        || (policies.routing.cors.is_some() && policies.upstream.request_headers.is_some())
+        || policies.response.response_edits.iter().any(HeaderEdit::reads_client_headers)
     {
         request.keep_client_headers();
     }
-    if policies.basic_auth.is_some() {
+    if policies.access.basic_auth.is_some() {
         request.scope_mut().user = basic_credentials(&request.headers).map(|(user, _)| user);
     }
-    remove_secrets_and_claims(policies, &mut request.headers);
-    describe_client(policies.forwarding, request);
-    describe_certificate(policies, &request.peer, &mut request.headers);
+    remove_secrets_and_claims(&policies.access, &mut request.headers);
+    describe_client(policies.upstream.forwarding, request);
+    describe_certificate(&policies.routing, &request.peer, &mut request.headers);
 
     let own_rules = route.filters_of(target).and_then(|filters| filters.request_headers.as_ref());
     // The variables of a swap read the headers that the backend got.
-    if !edits_headers && own_rules.is_none() && policies.swaps.is_empty() {
+    if !edits_headers && own_rules.is_none() && policies.response.swaps.is_empty() {
         return Ok(());
     }
     request.merge_added_headers();
-    if policies.external_auth.is_some() {
+    if policies.access.external_auth.is_some() {
         let granted = std::mem::take(&mut request.scope_mut().granted);
         request.headers.extend(granted);
     }
     edits.apply(&mut request.headers);
-    for rules in policies.request_headers.iter().chain(own_rules) {
+    for rules in policies.upstream.request_headers.iter().chain(own_rules) {
         rules.apply(&mut request.headers);
     }
     Ok(())
 }
 
 /// Removes the password that was for us, and the headers that only the auth service may give.
-pub fn remove_secrets_and_claims(policies: &Policies, headers: &mut HeaderMap) {
+pub fn remove_secrets_and_claims(policies: &AccessPolicies, headers: &mut HeaderMap) {
     if policies.basic_auth.is_some() {
         headers.remove(AUTHORIZATION);
     }
@@ -69,7 +69,7 @@ pub fn remove_secrets_and_claims(policies: &Policies, headers: &mut HeaderMap) {
     }
 }
 
-pub fn describe_certificate(policies: &Policies, peer: &Peer, headers: &mut HeaderMap) {
+pub fn describe_certificate(policies: &RoutingPolicies, peer: &Peer, headers: &mut HeaderMap) {
     let of_connection = || peer.tls.as_ref()?.client_auth.as_ref().filter(|auth| auth.per_connection);
     let Some(auth) = policies.client_auth.as_ref().or_else(of_connection) else { return };
     remove_where(headers, claims_certificate);

@@ -1,4 +1,4 @@
-//! Runs [`Policies`] on a request and its response, in a fixed order. Everything here is pure: what needs the
+//! Runs [`Policies`](crate::spec::Policies) on a request and its response, in a fixed order. Everything here is pure: what needs the
 //! clock, the network or other requests is an effect of the [`pipeline`](crate::pipeline).
 
 mod client_auth;
@@ -22,7 +22,7 @@ pub use variables::{basic_credentials, header_value, push_seconds};
 
 use crate::request::{Request, declared_length};
 use crate::routing::VirtualHost;
-use crate::spec::{HostTls, Policies, Reason, Route};
+use crate::spec::{HostTls, Reason, Route, RoutingPolicies};
 
 /// How often rewrites may send a request back to be routed.
 pub const MAX_REROUTES: usize = 10;
@@ -58,7 +58,7 @@ pub fn decide<S>(site: &VirtualHost<S>, request: &mut Request) -> Decision {
             return Err(Reason::Misdirected.into());
         }
         if let Some(policies) = &site.host.policies {
-            enter_host(policies, request)?;
+            enter_host(&policies.routing, request)?;
         }
         for _ in 0..=MAX_REROUTES {
             let chosen = &site.routes()[*route.insert(site.route(request)?)];
@@ -84,7 +84,7 @@ pub fn steer(route: &Route, request: &Request) -> Result<Option<usize>, Reason> 
     Ok(None)
 }
 
-fn enter_host(policies: &Policies, request: &mut Request) -> Result<(), LocalResponse> {
+fn enter_host(policies: &RoutingPolicies, request: &mut Request) -> Result<(), LocalResponse> {
     if let Some(reason) = policies.closed {
         return Err(reason.into());
     }
@@ -97,7 +97,7 @@ fn enter_host(policies: &Policies, request: &mut Request) -> Result<(), LocalRes
 
 /// Says whether the request must be routed again.
 fn enter_route(route: &Route, request: &mut Request) -> Result<bool, LocalResponse> {
-    let policies = &*route.policies;
+    let policies = &*route.policies.routing;
     let needs_https = policies.https_redirect.as_ref().filter(|_| !request.client.secure);
     if let Some(reason) = policies.closed {
         return Err(reason.into());

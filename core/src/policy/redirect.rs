@@ -6,13 +6,13 @@ use http::header::LOCATION;
 use super::variables::header_value;
 use super::{LocalResponse, rewrite};
 use crate::request::{PublicPorts, Request};
-use crate::spec::{Forwarding, HttpsRedirect, PathMatch, Policies, Reason, Redirect};
+use crate::spec::{HttpsRedirect, PathMatch, Reason, Redirect, RoutingPolicies};
 
 pub fn to(
     status: StatusCode,
     mut location: Vec<u8>,
     trim_slash: bool,
-    policies: &Policies,
+    policies: &RoutingPolicies,
     request: &Request,
 ) -> LocalResponse {
     location.drain(..location.len() - location.trim_ascii_start().len());
@@ -29,8 +29,8 @@ pub fn to(
     response(Reason::Redirect, status, &location, trim_slash)
 }
 
-pub fn to_https(redirect: &HttpsRedirect, policies: &Policies, request: &Request) -> LocalResponse {
-    let host = if policies.forwarding == Forwarding::Strict { &request.host } else { request.best_host() };
+pub fn to_https(redirect: &HttpsRedirect, policies: &RoutingPolicies, request: &Request) -> LocalResponse {
+    let host = if redirect.use_forwarded_host { request.best_host() } else { &request.host };
     if host.name().is_empty() {
         return Reason::BadHost.into();
     }
@@ -60,7 +60,7 @@ pub fn by_parts(
     Ok(response(Reason::Redirect, redirect.status, &location, false))
 }
 
-fn origin(secure: bool, host: &str, policies: &Policies, request: &Request) -> String {
+fn origin(secure: bool, host: &str, policies: &RoutingPolicies, request: &Request) -> String {
     origin_at(secure, host, request.ports.of(secure), policies.redirects.explicit_port)
 }
 

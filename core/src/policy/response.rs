@@ -30,24 +30,24 @@ pub fn finish_response(
         return Ok(());
     };
     // First, so that their variables see the headers that are about to be hidden.
-    let edits =
-        Variables { response: Some((status, headers)), ..*facts }.evaluate(&policies.response_edits)?;
+    let edits = Variables { response: Some((status, headers)), ..*facts }
+        .evaluate(&policies.response.response_edits)?;
     if author == Author::Backend {
-        if !policies.hidden_headers.is_empty() {
-            remove_where(headers, |name| policies.hidden_headers.contains(name));
+        if !policies.response.hidden_headers.is_empty() {
+            remove_where(headers, |name| policies.response.hidden_headers.contains(name));
         }
-        policies.swaps.iter().try_for_each(|swap| swap::apply(swap, facts, headers))?;
+        policies.response.swaps.iter().try_for_each(|swap| swap::apply(swap, facts, headers))?;
     }
-    if !policies.anonymous {
+    if !policies.response.anonymous {
         sign(headers);
     }
-    if let Some(hsts) = policies.hsts.as_ref().filter(|_| facts.request.peer.secure) {
+    if let Some(hsts) = policies.response.hsts.as_ref().filter(|_| facts.request.peer.secure) {
         headers.insert(STRICT_TRANSPORT_SECURITY, hsts.clone());
     }
-    if let Some(cors) = &policies.cors {
+    if let Some(cors) = &policies.routing.cors {
         cors::add_headers(cors, facts.request, headers);
     }
-    if let (Some(auth), Some(scope)) = (&policies.external_auth, facts.request.scope())
+    if let (Some(auth), Some(scope)) = (&policies.access.external_auth, facts.request.scope())
         && (auth.always_set_cookie
             || matches!(status.as_u16(), 200 | 201 | 204 | 206 | 301..=304 | 307 | 308))
     {
@@ -56,7 +56,7 @@ pub fn finish_response(
         }
     }
     edits.apply(headers);
-    if let Some(rules) = &policies.response_headers {
+    if let Some(rules) = &policies.response.response_headers {
         rules.apply(headers);
     }
     let filters = facts.route.and_then(|route| route.filters_of(facts.target));

@@ -5,18 +5,22 @@ use std::ops::ControlFlow;
 use super::{LocalResponse, Variables, redirect, rewrite};
 use crate::request::{Capture, Request};
 use crate::spec::{
-    AfterRewrite, Builtin, Condition, Pattern, Piece, Policies, Reason, Route, Step, Test, Variable,
+    AfterRewrite, Builtin, Condition, Pattern, Piece, Reason, Route, RoutingPolicies, Step, Test, Variable,
 };
 
 /// Says whether the request must be routed again.
-pub fn run(policies: &Policies, route: Option<&Route>, request: &mut Request) -> Result<bool, LocalResponse> {
+pub fn run(
+    policies: &RoutingPolicies,
+    route: Option<&Route>,
+    request: &mut Request,
+) -> Result<bool, LocalResponse> {
     let mut script = Script { policies, route, request, reroute: false };
     let _ = script.steps(&policies.script)?;
     Ok(script.reroute)
 }
 
 struct Script<'a> {
-    policies: &'a Policies,
+    policies: &'a RoutingPolicies,
     route: Option<&'a Route>,
     request: &'a mut Request,
     reroute: bool,

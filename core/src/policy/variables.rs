@@ -220,7 +220,8 @@ impl<'a> Variables<'a> {
     }
 
     pub fn request_id(&self) -> &'a HeaderValue {
-        self.request.id(self.route.is_some_and(|route| route.policies.forwarding != Forwarding::Strict))
+        self.request
+            .id(self.route.is_some_and(|route| route.policies.upstream.forwarding != Forwarding::Strict))
     }
 
     fn arguments(&self) -> Option<&'a [u8]> {

@@ -3,7 +3,10 @@
 
 use std::sync::Arc;
 
-use super::{AddressRule, BasicAuth, ClientAuth, ClientLimits, ExternalAuth, Policies, Reason, Step};
+use super::{
+    AccessPolicies, AddressRule, BasicAuth, ClientAuth, ClientLimits, ExternalAuth, Policies, Reason,
+    RoutingPolicies, Step,
+};
 
 /// A view of the [`Policies`] that are in use. Variants are in the order in which they run.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,89 +48,60 @@ impl AccessRule<'_> {
 impl Policies {
     /// In the order in which they run.
     pub fn access_rules(&self) -> impl Iterator<Item = AccessRule<'_>> {
-        self.routing_phase_rules().chain(self.access_phase_rules())
-    }
-
-    /// Those that run while the request is routed, before any redirect.
-    pub fn routing_phase_rules(&self) -> impl Iterator<Item = AccessRule<'_>> {
-        let is_harmless = |rule: &AccessRule| matches!(rule, AccessRule::Script(steps) if !steps.iter().any(Step::may_deny));
-        self.by_phase().routing.into_iter().flatten().filter(move |rule| !is_harmless(rule))
-    }
-
-    /// Those that run once the route is final.
-    pub fn access_phase_rules(&self) -> impl Iterator<Item = AccessRule<'_>> {
-        self.by_phase().access.into_iter().flatten()
-    }
-
-    /// Every request asks this, so it does not short-circuit: the caller has the only branch.
-    #[inline]
-    pub fn has_access_phase(&self) -> bool {
-        self.by_phase().access.iter().fold(false, |found, rule| found | rule.is_some())
+        // No `..` in this file: whoever adds a field must say here whether it is an access rule. The later phases
+        // run only for a client that was admitted.
+        let Self { routing, access, dialect: _, backend: _, body: _, upstream: _, response: _ } = self;
+        routing.rules().chain(access.rules())
     }
 
     /// Whether some clients may be denied. A path that also reads as such a route's is refused.
     pub fn restricts_access(&self) -> bool {
         self.access_rules().any(AccessRule::restricts_access)
     }
+}
 
-    #[inline(always)]
-    fn by_phase(&self) -> ByPhase<'_> {
-        // No `..`: whoever adds a field must say here whether it is an access rule.
+impl RoutingPolicies {
+    /// The access rules that run while the request is routed, before any redirect.
+    pub fn rules(&self) -> impl Iterator<Item = AccessRule<'_>> {
         let Self {
             closed,
             client_auth,
             script,
-            limits,
-            addresses,
-            basic_auth,
-            external_auth,
-            satisfy: _,
             max_body_bytes: _,
             cors: _,
             redirects: _,
             https_redirect: _,
             redirect: _,
             rewrite: _,
-            missing_backend_status: _,
-            standby: _,
-            spool_after_bytes: _,
-            mirrors: _,
-            forwarding: _,
-            request_edits: _,
-            request_headers: _,
-            preserve_header_case: _,
-            timeouts: _,
-            deadlines: _,
-            retry: _,
-            follow_internal_redirects: _,
-            error_pages: _,
-            hidden_headers: _,
-            swaps: _,
-            anonymous: _,
-            hsts: _,
-            response_edits: _,
-            response_headers: _,
-            compression: _,
-            throttle: _,
-            unlogged: _,
         } = self;
-        ByPhase {
-            routing: [
-                closed.map(AccessRule::Closed),
-                client_auth.as_deref().map(AccessRule::ClientCertificate),
-                Some(AccessRule::Script(script)),
-            ],
-            access: [
-                limits.as_deref().map(AccessRule::Limits),
-                (!addresses.is_empty()).then_some(AccessRule::Addresses(addresses)),
-                basic_auth.as_deref().map(AccessRule::BasicAuth),
-                external_auth.as_ref().map(AccessRule::ExternalAuth),
-            ],
-        }
+        let rules = [
+            closed.map(AccessRule::Closed),
+            client_auth.as_deref().map(AccessRule::ClientCertificate),
+            script.iter().any(Step::may_deny).then_some(AccessRule::Script(script)),
+        ];
+        rules.into_iter().flatten()
     }
 }
 
-struct ByPhase<'a> {
-    routing: [Option<AccessRule<'a>>; 3],
-    access: [Option<AccessRule<'a>>; 4],
+impl AccessPolicies {
+    pub fn rules(&self) -> impl Iterator<Item = AccessRule<'_>> {
+        self.slots().into_iter().flatten()
+    }
+
+    /// Every request asks this, so it does not short-circuit: the caller has the only branch.
+    #[inline]
+    pub fn has_rules(&self) -> bool {
+        self.slots().iter().fold(false, |found, rule| found | rule.is_some())
+    }
+
+    #[inline(always)]
+    fn slots(&self) -> [Option<AccessRule<'_>>; 4] {
+        let Self { limits, addresses, basic_auth, external_auth, satisfy: _ } = self;
+        [
+            limits.as_deref().map(AccessRule::Limits),
+            (!addresses.is_empty()).then_some(AccessRule::Addresses(addresses)),
+            basic_auth.as_deref().map(AccessRule::BasicAuth),
+            external_auth.as_ref().map(AccessRule::ExternalAuth),
+        ]
+    }
 }

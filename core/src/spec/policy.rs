@@ -6,15 +6,30 @@ use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, StatusCode};
 
+use super::shared::shared_default;
 use super::{
-    AddressRule, BasicAuth, ClientAuth, ClientLimits, Compression, Cors, ErrorPages, ExternalAuth,
-    HeaderEdit, HeaderRules, Mirror, Name, Reason, RemoteHost, ResponseHeaderRewrite, Satisfy, Step,
+    AddressRule, BasicAuth, ClientAuth, ClientLimits, Compression, Cors, Dialect, ErrorPages, ExternalAuth,
+    HeaderEdit, HeaderRules, Mirror, Name, Reason, RemoteHost, ResponseHeaderRewrite, Satisfy, Shared, Step,
     Throttle, WeightedBackend,
 };
 
-/// Fields are in the order in which they run. To ask what can refuse a client, use [`Policies::access_rules`].
+/// One group for each phase of the [`pipeline`](crate::pipeline). Groups and their fields are in the order in which
+/// they run. To ask what can refuse a client, use [`Policies::access_rules`].
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policies {
+    /// Whose defaults these have, for `explain` and `diff`. The server never reads it. Gateway API has none.
+    pub dialect: Option<Dialect>,
+    pub routing: Shared<RoutingPolicies>,
+    pub access: Shared<AccessPolicies>,
+    pub backend: Shared<BackendPolicies>,
+    pub body: Shared<BodyPolicies>,
+    pub upstream: Shared<UpstreamPolicies>,
+    pub response: Shared<ResponsePolicies>,
+}
+
+/// Run as soon as a host or route is chosen. Each may answer the request, or rewrite it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RoutingPolicies {
     /// A rule that could not be honoured. The route stays in the table and answers this.
     pub closed: Option<Reason>,
     pub client_auth: Option<Arc<ClientAuth>>,
@@ -25,20 +40,40 @@ pub struct Policies {
     pub https_redirect: Option<HttpsRedirect>,
     pub redirect: Option<Box<Redirect>>,
     pub rewrite: Option<Rewrite>,
-    /// The status for a Service or port that does not exist, in place of 503.
-    pub missing_backend_status: Option<StatusCode>,
-    /// Serves in place of a backend that has no endpoints.
-    pub standby: Option<Box<WeightedBackend>>,
+}
+
+/// Run once the route is final.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct AccessPolicies {
     pub limits: Option<Arc<ClientLimits>>,
     pub satisfy: Satisfy,
     /// The first rule that covers the client decides. With none, the client is admitted.
     pub addresses: Vec<AddressRule>,
     pub basic_auth: Option<Arc<BasicAuth>>,
     pub external_auth: Option<Arc<ExternalAuth>>,
+}
+
+/// For a backend that cannot serve.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct BackendPolicies {
+    /// The status for a Service or port that does not exist, in place of 503.
+    pub missing_backend_status: Option<StatusCode>,
+    /// Serves in place of a backend that has no endpoints.
+    pub standby: Option<Box<WeightedBackend>>,
+}
+
+/// What is done with a request's body before it is forwarded.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct BodyPolicies {
     /// Read a body whole before dialling, unless it is gRPC or does not fit, and send it with its length. This
     /// many bytes stay in memory, and the rest go to disk.
     pub spool_after_bytes: Option<u64>,
     pub mirrors: Vec<Arc<Mirror>>,
+}
+
+/// How the request is sent, and when it is sent again or elsewhere.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct UpstreamPolicies {
     pub forwarding: Forwarding,
     /// Their variables see the client's headers, not the edited ones.
     pub request_edits: Vec<HeaderEdit>,
@@ -52,6 +87,11 @@ pub struct Policies {
     /// Route again, as a GET, to the path in the X-Accel-Redirect of a backend's response.
     pub follow_internal_redirects: bool,
     pub error_pages: Option<Arc<ErrorPages>>,
+}
+
+/// Run on the response, whether it is a backend's or our own.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ResponsePolicies {
     /// Removed from the backend's response.
     pub hidden_headers: Vec<HeaderName>,
     pub swaps: Vec<ResponseHeaderRewrite>,
@@ -67,16 +107,52 @@ pub struct Policies {
     pub unlogged: bool,
 }
 
+shared_default!(
+    RoutingPolicies,
+    AccessPolicies,
+    BackendPolicies,
+    BodyPolicies,
+    UpstreamPolicies,
+    ResponsePolicies
+);
+
 impl Policies {
+    /// For a route that only answers `reason`.
+    pub fn closed(reason: Reason) -> Self {
+        Self::default().with_closure(reason)
+    }
+
+    pub fn with_closure(mut self, reason: Reason) -> Self {
+        self.routing.closed = Some(reason);
+        self
+    }
+
+    /// Saves memory: each group that equals the other's becomes the same allocation.
+    pub fn share_with(&mut self, other: &Self) {
+        let Self { dialect: _, routing, access, backend, body, upstream, response } = self;
+        routing.share_with(&other.routing);
+        access.share_with(&other.access);
+        backend.share_with(&other.backend);
+        body.share_with(&other.body);
+        upstream.share_with(&other.upstream);
+        response.share_with(&other.response);
+    }
+
     /// The backends that these call. A Spec must list them beside its routes' own.
     pub fn targets(&self) -> impl Iterator<Item = &WeightedBackend> {
-        let auth = self.external_auth.as_ref().and_then(|auth| match &auth.service.host {
+        let auth = self.access.external_auth.as_ref().and_then(|auth| match &auth.service.host {
             RemoteHost::Named { target, .. } => Some(target),
             RemoteHost::Same => None,
         });
-        let errors = self.error_pages.as_ref().and_then(|pages| pages.target.as_ref());
-        let mirrors = self.mirrors.iter().map(|mirror| &mirror.target);
-        [self.standby.as_deref(), auth, errors].into_iter().flatten().chain(mirrors)
+        let errors = self.upstream.error_pages.as_ref().and_then(|pages| pages.target.as_ref());
+        let mirrors = self.body.mirrors.iter().map(|mirror| &mirror.target);
+        [self.backend.standby.as_deref(), auth, errors].into_iter().flatten().chain(mirrors)
+    }
+}
+
+impl From<RoutingPolicies> for Policies {
+    fn from(routing: RoutingPolicies) -> Self {
+        Self { routing: routing.into(), ..Self::default() }
     }
 }
 
@@ -85,6 +161,8 @@ pub struct HttpsRedirect {
     pub status: StatusCode,
     /// Drop one final slash from the path and query.
     pub trim_slash: bool,
+    /// A believed X-Forwarded-Host takes the place of the Host.
+    pub use_forwarded_host: bool,
 }
 
 /// A redirect to the request's own URL, with some parts replaced.

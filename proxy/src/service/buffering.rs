@@ -23,12 +23,13 @@ pub fn prepare(exchange: &mut Exchange) -> bool {
         return false;
     }
     exchange.body.require_rate(exchange.connection.worker.shared.config.limits.body_rate);
-    exchange.policies().is_some_and(|policies| policies.spool_after_bytes.is_some()) || lacks_length(exchange)
+    exchange.policies().is_some_and(|policies| policies.body.spool_after_bytes.is_some())
+        || lacks_length(exchange)
 }
 
 /// What does not fit in the spool follows as a stream.
 pub async fn spool(exchange: &mut Exchange) -> Result<(), Reason> {
-    let memory = exchange.policies().and_then(|policies| policies.spool_after_bytes);
+    let memory = exchange.policies().and_then(|policies| policies.body.spool_after_bytes);
     let (client, shared) = (exchange.caller().holder(), &exchange.connection.worker.shared);
     let spool = Spool::new(memory.unwrap_or(DEFAULT_MEMORY_BYTES), &shared.disk, client);
     exchange.body.spool(spool, shared.config.timeouts.stall).await?;

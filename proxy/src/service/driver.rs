@@ -53,11 +53,11 @@ impl Driver for Exchange {
     async fn prepare_body(&mut self) -> Result<(), Reason> {
         let RouteMatch::Route(route) = &self.route_match else { return Err(Reason::NoRoute) };
         let policies = &route.spec.policies;
-        self.body.limit_to(policies.max_body_bytes);
-        if let Some(auth) = &policies.external_auth {
+        self.body.limit_to(policies.routing.max_body_bytes);
+        if let Some(auth) = &policies.access.external_auth {
             self.body.refuse_trailers(auth.copied_headers.clone());
         }
-        let has_mirrors = !policies.mirrors.is_empty();
+        let has_mirrors = !policies.body.mirrors.is_empty();
         let must_spool = self.body.length() != Some(0) && buffering::prepare(self);
         if must_spool || has_mirrors {
             Box::pin(mirror::spool_and_mirror(self, must_spool)).await?;

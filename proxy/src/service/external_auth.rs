@@ -51,8 +51,13 @@ pub async fn check(
         }
         (StatusCode::UNAUTHORIZED, Some(location)) => {
             let location = exchange.facts().expand(location)?;
-            let redirect =
-                redirect_to(StatusCode::FOUND, location, false, &route.spec.policies, &exchange.request);
+            let redirect = redirect_to(
+                StatusCode::FOUND,
+                location,
+                false,
+                &route.spec.policies.routing,
+                &exchange.request,
+            );
             Err(LocalResponse { reason: Reason::SignIn, ..redirect })
         }
         (StatusCode::UNAUTHORIZED, None) => {
@@ -111,7 +116,7 @@ fn request_headers(auth: &ExternalAuth, route: &LiveRoute, exchange: &Exchange) 
     headers.insert(X_REAL_IP, request.client.text.clone());
     headers.insert(X_FORWARDED_FOR, request.client.text.clone());
     headers.insert(X_REQUEST_ID, facts.request_id().clone());
-    forwarded::describe_certificate(&route.spec.policies, &request.peer, &mut headers);
+    forwarded::describe_certificate(&route.spec.policies.routing, &request.peer, &mut headers);
     facts.evaluate(&auth.request_edits)?.apply(&mut headers);
     Ok(headers)
 }

@@ -38,18 +38,26 @@ impl Filter {
         exchange: &Exchange,
         response: &mut Response<UpstreamBody>,
     ) -> Option<Box<Self>> {
-        if (policies.compression.is_none() && policies.throttle.is_none() && policies.deadlines.is_none())
+        if (policies.response.compression.is_none()
+            && policies.response.throttle.is_none()
+            && policies.upstream.deadlines.is_none())
             || response.body().remaining() == Some(0)
         {
             return None;
         }
         let request = &exchange.request;
-        let deadlines =
-            policies.deadlines.as_ref().filter(|_| !matches!(response.body(), UpstreamBody::Whole(_)));
+        let deadlines = policies
+            .upstream
+            .deadlines
+            .as_ref()
+            .filter(|_| !matches!(response.body(), UpstreamBody::Whole(_)));
         let deadline = deadlines.and_then(|it| it.due(exchange.started, exchange.trace.started?));
-        let gzip =
-            policies.compression.as_ref().and_then(|compression| Gzip::new(compression, request, response));
-        let pace = policies.throttle.map(|throttle| Pace {
+        let gzip = policies
+            .response
+            .compression
+            .as_ref()
+            .and_then(|compression| Gzip::new(compression, request, response));
+        let pace = policies.response.throttle.map(|throttle| Pace {
             throttle,
             started: Instant::now(),
             sent: 0,

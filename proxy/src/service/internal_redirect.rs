@@ -73,12 +73,12 @@ pub fn describe_error(status: StatusCode, facts: &Variables<'_>) -> Vec<(HeaderN
 }
 
 fn internal_redirect<'a>(policies: &Policies, outcome: &'a Outcome) -> Option<&'a HeaderValue> {
-    let response = outcome.as_ref().ok().filter(|_| policies.follow_internal_redirects)?;
+    let response = outcome.as_ref().ok().filter(|_| policies.upstream.follow_internal_redirects)?;
     response.headers().get(X_ACCEL_REDIRECT).filter(|location| location.as_bytes().starts_with(b"/"))
 }
 
 fn error_status(policies: &Policies, outcome: &Outcome) -> Option<StatusCode> {
-    let pages = policies.error_pages.as_ref()?;
+    let pages = policies.upstream.error_pages.as_ref()?;
     let status = match outcome {
         Ok(response) => pages.from_backend.then(|| response.status()),
         // A rule that gives its own text has already chosen the page.
@@ -91,7 +91,7 @@ fn error_status(policies: &Policies, outcome: &Outcome) -> Option<StatusCode> {
 async fn error_page(exchange: &mut Exchange, status: StatusCode, original: Outcome) -> Outcome {
     let route = exchange.route().ok_or(Reason::NoRoute)?.clone();
     let (policies, request) = (&route.spec.policies, &exchange.request);
-    let Some(target) = policies.error_pages.as_ref().and_then(|pages| pages.target.as_ref()) else {
+    let Some(target) = policies.upstream.error_pages.as_ref().and_then(|pages| pages.target.as_ref()) else {
         let reason = original.err().map_or(Reason::FixedResponse, |own| own.reason);
         return Err(LocalResponse { status: StatusCode::NOT_FOUND, ..reason.into() });
     };

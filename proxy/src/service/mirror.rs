@@ -16,7 +16,7 @@ pub async fn spool_and_mirror(exchange: &mut Exchange, must_spool: bool) -> Resu
     let (policies, worker) = (&route.spec.policies, exchange.connection.worker.clone());
     let (is_grpc, address) = (buffering::is_stream(exchange), exchange.request.client.address);
     let is_drawn = |(some, of): (u32, u32)| fastrand::u32(..of.max(1)) < some;
-    let mirrors = Vec::from_iter(policies.mirrors.iter().filter(|mirror| is_drawn(mirror.share)));
+    let mirrors = Vec::from_iter(policies.body.mirrors.iter().filter(|mirror| is_drawn(mirror.share)));
     // One with a URL gets the body whole, as ingress-nginx's does. The others read along, and never hold it up.
     let mirrors_body = mirrors.iter().any(|mirror| mirror.with_body && mirror.url.is_some()) && !is_grpc;
 
@@ -47,7 +47,7 @@ fn subrequest(mirror: &Mirror, route: &LiveRoute, exchange: &Exchange) -> Result
         None => (request.host.as_sent(), request.current_target().clone()),
     };
     let mut headers = public_subrequest_headers(policies, request, host.clone());
-    if let Some(rules) = policies.request_headers.as_ref().filter(|_| mirror.url.is_none()) {
+    if let Some(rules) = policies.upstream.request_headers.as_ref().filter(|_| mirror.url.is_none()) {
         rules.apply(&mut headers);
     }
     Ok(Subrequest {

@@ -58,8 +58,10 @@ fn finish(exchange: &mut Exchange, outcome: Outcome) -> Response<UpstreamBody> {
         Ok(response) => (response, Author::Backend),
         Err(mut own) => {
             if matches!(own.reason, Reason::NoService | Reason::NoPort) {
-                own.status =
-                    exchange.policies().and_then(|it| it.missing_backend_status).unwrap_or(own.status);
+                own.status = exchange
+                    .policies()
+                    .and_then(|it| it.backend.missing_backend_status)
+                    .unwrap_or(own.status);
             }
             (render(exchange, own), Author::Proxy)
         }

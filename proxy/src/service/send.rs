@@ -59,7 +59,7 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<UpstreamBody>, 
     };
     let (worker, policies) = (&connection.worker, &*route.spec.policies);
     let (mut target, mut backend) = (&route.spec.targets()[*chosen], &route.backends[*chosen]);
-    let standby = policies.standby.as_deref().filter(|_| may_stand_by && backend.is_down());
+    let standby = policies.backend.standby.as_deref().filter(|_| may_stand_by && backend.is_down());
     if let Some(standby) = standby {
         (target, backend) = (standby, route.helper(standby)?);
     }
@@ -84,7 +84,7 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<UpstreamBody>, 
         .for_each(|(name, value)| drop(request.headers.insert(name, value)));
     }
 
-    let spelling = policies.preserve_header_case.then(|| connection.activity.raw_head());
+    let spelling = policies.upstream.preserve_header_case.then(|| connection.activity.raw_head());
     trace.spelling = spelling.as_ref().map(|_| Bytes::new());
     let call = Call {
         caller: Caller { address: request.client.address, private: &connection.private },
@@ -98,9 +98,9 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<UpstreamBody>, 
         upgrade: request.upgrade.as_ref(),
         accepts_trailers: request.accepts_trailers,
         spelling: spelling.as_deref(),
-        timeouts: timeouts(policies.timeouts, &worker.shared.config.timeouts),
-        deadlines: policies.deadlines.as_deref().map(|deadlines| (deadlines, *started)),
-        retry: policies.retry.as_deref(),
+        timeouts: timeouts(policies.upstream.timeouts, &worker.shared.config.timeouts),
+        deadlines: policies.upstream.deadlines.as_deref().map(|deadlines| (deadlines, *started)),
+        retry: policies.upstream.retry.as_deref(),
         places: worker.shared.config.limits.backend_requests,
     };
     let mut response = upstream::send(&worker.pool, &call, body, worker.spare_headers(), trace).await?;
@@ -162,7 +162,7 @@ pub fn subrequest_headers(request: &Request, host: HeaderValue) -> HeaderMap {
 /// The same, for a service that has no business with the client's password.
 pub fn public_subrequest_headers(policies: &Policies, request: &Request, host: HeaderValue) -> HeaderMap {
     let mut headers = subrequest_headers(request, host);
-    forwarded::remove_secrets_and_claims(policies, &mut headers);
+    forwarded::remove_secrets_and_claims(&policies.access, &mut headers);
     headers
 }
 

@@ -104,7 +104,7 @@ impl AccessLog {
         if self.config.errors_only && record.status.as_u16() < 400 && !was_cut {
             return;
         }
-        if record.policies.is_some_and(|policies| policies.unlogged) {
+        if record.policies.is_some_and(|policies| policies.response.unlogged) {
             return;
         }
         if record.route.is_none() && settings.log_only_routed {

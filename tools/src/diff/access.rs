@@ -32,7 +32,7 @@ impl<'a> Rules<'a> {
     fn by_kind(self) -> ByKind<'a> {
         let mut found = ByKind::default();
         // A host has no access phase of its own.
-        let of_host = self.host.into_iter().flat_map(Policies::routing_phase_rules);
+        let of_host = self.host.into_iter().flat_map(|host| host.routing.rules());
         for rule in self.route.access_rules().chain(of_host) {
             match rule {
                 // It shows in the response, which is compared by itself.
@@ -56,7 +56,7 @@ impl<'a> Rules<'a> {
     }
 
     fn any_one_suffices(self) -> bool {
-        self.route.satisfy == Satisfy::Any && self.combined() > 1
+        self.route.access.satisfy == Satisfy::Any && self.combined() > 1
     }
 }
 

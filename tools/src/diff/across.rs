@@ -66,7 +66,7 @@ pub fn paths_of(step: &Step) -> Vec<Vec<u8>> {
 
 /// The Service of each mirror that gets every request as it is. The others are `None`.
 pub fn mirrors(course: &SimulatedRequest) -> Vec<Option<(Name, Name, ServicePort)>> {
-    let services = course.policies().mirrors.iter().map(|mirror| {
+    let services = course.policies().body.mirrors.iter().map(|mirror| {
         let BackendId { namespace, service, port, .. } = mirrored_service(mirror, course.table.store())?;
         (mirror.share.0 == mirror.share.1).then_some((namespace, service, port))
     });

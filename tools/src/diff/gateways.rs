@@ -33,7 +33,7 @@ pub fn changes(old: &SimulatedRequest, new: &SimulatedRequest) -> Vec<(Kind, Str
     let [was, is] =
         [old, new].map(|it| policies::timeouts(it.policies()).unwrap_or("the defaults".to_owned()));
     all.extend((was != is).then(|| (Kind::Delivery, format!("the timeouts were {was}, and are now {is}"))));
-    let [was, is] = [old, new].map(|course| course.policies().retry.as_ref());
+    let [was, is] = [old, new].map(|course| course.policies().upstream.retry.as_ref());
     all.extend(
         (was != is)
             .then(|| (Kind::Delivery, format!("the rule for retries {}", how(was.is_some(), is.is_some())))),

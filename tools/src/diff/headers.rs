@@ -28,21 +28,22 @@ pub fn changes(
     let (mut changes, old, new) = (Vec::new(), was.policies(), is.policies());
     let (before, after) = (of_response(was, is_https, is_forwarded), of_response(is, is_https, is_forwarded));
     for (name, how) in differences(&before, &after) {
-        let is_hsts = name == STRICT_TRANSPORT_SECURITY && old.hsts.is_some() != new.hsts.is_some();
+        let is_hsts =
+            name == STRICT_TRANSPORT_SECURITY && old.response.hsts.is_some() != new.response.hsts.is_some();
         changes.push(HeaderChange { what: format!("the response header {name} {how}"), is_hsts });
     }
     let mut add = |what: String| changes.push(HeaderChange { what, is_hsts: false });
-    if old.cors.as_deref().map(across::cors) != new.cors.as_deref().map(across::cors) {
-        add(format!("CORS {}", how(old.cors.is_some(), new.cors.is_some())));
+    if old.routing.cors.as_deref().map(across::cors) != new.routing.cors.as_deref().map(across::cors) {
+        add(format!("CORS {}", how(old.routing.cors.is_some(), new.routing.cors.is_some())));
     }
     if is_forwarded {
         for (name, how) in differences(&of_request(was), &of_request(is)) {
             add(format!("the request header {name} {how}"));
         }
-        if old.swaps != new.swaps {
+        if old.response.swaps != new.response.swaps {
             add(format!(
                 "the rewriting of Location and cookies {}",
-                how(!old.swaps.is_empty(), !new.swaps.is_empty())
+                how(!old.response.swaps.is_empty(), !new.response.swaps.is_empty())
             ));
         }
     }

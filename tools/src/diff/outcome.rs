@@ -69,8 +69,9 @@ pub fn https_redirect(old: &SimulatedRequest, new: &SimulatedRequest) -> Option<
         let asks = |route| course.table.annotation(route, &["ssl-redirect", "force-ssl-redirect"]).is_some();
         course.is_nginx() && !course.route().is_some_and(asks) && !other.is_nginx()
     };
-    let trims =
-        |course: &SimulatedRequest| course.policies().https_redirect.as_ref().is_some_and(|it| it.trim_slash);
+    let trims = |course: &SimulatedRequest| {
+        course.policies().routing.https_redirect.as_ref().is_some_and(|it| it.trim_slash)
+    };
     let cause = match (old.https_redirect(), new.https_redirect()) {
         _ if !redirects(old) && !redirects(new) => return None,
         (Some(_), None) if is_default(old, new) => {
@@ -112,7 +113,7 @@ pub fn refusal(new: &SimulatedRequest) -> Option<String> {
 }
 
 pub fn hsts(old: &SimulatedRequest, new: &SimulatedRequest) -> String {
-    match (old.policies().hsts.is_some(), old.is_nginx(), new.is_nginx()) {
+    match (old.policies().response.hsts.is_some(), old.is_nginx(), new.is_nginx()) {
         (true, true, false) if new.is_gateway() => {
             "ingress-nginx sent HSTS by default; in Gateway API only a rule's ResponseHeaderModifier does"
                 .to_owned()
@@ -167,7 +168,7 @@ pub fn delivery(old: &SimulatedRequest, new: &SimulatedRequest) -> Vec<String> {
     let [was, is] = [before, after].map(affinity);
     compare("session affinity", was.is_some(), is.is_some(), was == is);
     let [was, is] = [old, new].map(|course| {
-        let copies = course.policies().mirrors.iter().map(|it| {
+        let copies = course.policies().body.mirrors.iter().map(|it| {
             let share = f64::from(it.share.0) / f64::from(it.share.1);
             (&it.url, it.url.is_none().then_some(&it.target.backend), share)
         });
@@ -176,13 +177,13 @@ pub fn delivery(old: &SimulatedRequest, new: &SimulatedRequest) -> Vec<String> {
     let is_same = if is_across { across::mirrors(old) == across::mirrors(new) } else { was == is };
     compare("the mirror", !was.is_empty(), !is.is_empty(), is_same);
     let [was, is] = [old, new].map(|course| {
-        let pages = course.policies().error_pages.as_ref();
+        let pages = course.policies().upstream.error_pages.as_ref();
         pages.map(|it| (&it.statuses, it.target.as_ref().map(|target| &target.backend)))
     });
     compare("the backend for errors", was.is_some(), is.is_some(), was == is);
     // They may depend on a header, which these requests lack.
     let [was, is] = [old, new].map(|course| {
-        let steps = course.rules().both().flat_map(|policies| &policies.script);
+        let steps = course.rules().both().flat_map(|policies| &policies.routing.script);
         let is_hidden = |step: &&Step| !is_across || !across::is_seen_by_requests(step);
         Vec::from_iter(
             steps.filter(|step| matches!(step, Step::If(..)) && !step.may_deny()).filter(is_hidden),
@@ -215,13 +216,13 @@ fn answer(course: &SimulatedRequest) -> String {
     let fault = route
         .or_else(declared)
         .and_then(|route| course.table.fault(&route.origin.object, &[Code::RouteClosed, Code::InvalidRule]));
-    let location = course.policies().script.iter().find_map(|step| match step {
+    let location = course.policies().routing.script.iter().find_map(|step| match step {
         Step::Redirect { location, .. } => Some(location),
         Step::Rewrite(rewrite) if matches!(rewrite.then, AfterRewrite::Redirect(_)) => Some(&rewrite.path),
         _ => None,
     });
     match (response.reason, fault, location) {
-        (Reason::Redirect, ..) if let Some(redirect) = &course.policies().redirect => {
+        (Reason::Redirect, ..) if let Some(redirect) = &course.policies().routing.redirect => {
             format!("a {}", words::redirect(redirect))
         }
         (Reason::RouteClosed | Reason::InvalidFilter, Some(fault), _) => format!("a {status} ({fault})"),
@@ -239,7 +240,7 @@ fn rewriting(course: &SimulatedRequest) -> String {
         };
         return format!("a rewrite to `{}`{remark}", rewrite.path);
     }
-    match &course.policies().rewrite {
+    match &course.policies().routing.rewrite {
         Some(Rewrite::ReplacePrefix(prefix)) => format!("its prefix replaced by `{prefix}`"),
         Some(Rewrite::ReplacePath(path))
             if path.split('$').skip(1).any(|it| it.starts_with(|next: char| next.is_ascii_digit())) =>
@@ -255,7 +256,7 @@ fn rewriting(course: &SimulatedRequest) -> String {
 }
 
 fn path_rewrite(route: &Route) -> Option<&PathRewrite> {
-    route.policies.script.iter().rev().find_map(|step| match step {
+    route.policies.routing.script.iter().rev().find_map(|step| match step {
         Step::Rewrite(rewrite) => Some(&**rewrite),
         _ => None,
     })

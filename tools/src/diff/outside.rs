@@ -85,7 +85,7 @@ fn predict(view: View, request: &Request) -> Option<Answer> {
     let course = SimulatedRequest::new(table, &query(request));
     // An address list comes before a password, and may or may not admit whoever runs this.
     let is_certain =
-        |reason: &Reason| *reason == Reason::AddressDenied || course.policies().addresses.is_empty();
+        |reason: &Reason| *reason == Reason::AddressDenied || course.policies().access.addresses.is_empty();
     let refusal = course.trace.refusal.filter(is_certain).map(|reason| (reason.status(), None));
     let (status, location) = course.response().or(refusal)?;
     let location = location.map(|location| words::bytes(location.as_bytes()));

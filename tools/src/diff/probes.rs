@@ -128,7 +128,7 @@ fn targets<'a>(hosts: impl Iterator<Item = &'a Host>) -> BTreeSet<Vec<u8>> {
                 .flat_map(|route| paths(route)),
         );
         let policies = host.routes.iter().map(|route| &route.policies).chain(&host.policies);
-        all.extend(policies.flat_map(|policies| &policies.script).flat_map(across::paths_of));
+        all.extend(policies.flat_map(|policies| &policies.routing.script).flat_map(across::paths_of));
     }
     all.iter().flat_map(|path| spellings(path)).collect()
 }

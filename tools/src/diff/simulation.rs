@@ -5,7 +5,7 @@ use std::fmt;
 use bytes::Bytes;
 use http::header::LOCATION;
 use http::{HeaderValue, Method, StatusCode};
-use postern_core::spec::{AccessRule, BackendId, Forwarding, Host, HostTls, Policies, Reason, Route, Rule};
+use postern_core::spec::{AccessRule, BackendId, Dialect, Host, HostTls, Policies, Reason, Route, Rule};
 
 use super::access::Rules;
 use super::{Table, across};
@@ -61,9 +61,9 @@ impl<'a> SimulatedRequest<'a> {
         }
     }
 
-    /// Whether its host is in the ingress-nginx dialect, going by the defaults that only it has.
+    /// Whether its host is in the ingress-nginx dialect.
     pub fn is_nginx(&self) -> bool {
-        matches!(self.policies().forwarding, Forwarding::Lenient { .. }) || self.policies().anonymous
+        self.policies().dialect == Some(Dialect::IngressNginx)
     }
 
     /// Whether Gateway API decides it, and not an Ingress.
@@ -77,10 +77,15 @@ impl<'a> SimulatedRequest<'a> {
     pub fn https_redirect(&self) -> Option<StatusCode> {
         let policies = self.policies();
         let by_filter = policies
+            .routing
             .redirect
             .as_ref()
             .filter(|to| to.to_https == Some(true) && to.host.is_none() && to.path.is_none());
-        by_filter.map(|to| to.status).or(policies.https_redirect.as_ref().map(|redirect| redirect.status))
+        by_filter.map(|to| to.status).or(policies
+            .routing
+            .https_redirect
+            .as_ref()
+            .map(|redirect| redirect.status))
     }
 
     pub fn is_sent_to_https(&self) -> bool {

@@ -49,7 +49,7 @@ impl Table {
     /// Whether it is meant to be reached over HTTPS, even if its Secret is not among the files.
     pub(super) fn has_tls(&self, host: &Host) -> bool {
         let asks = |route: &Arc<Route>| {
-            route.policies.https_redirect.is_some()
+            route.policies.routing.https_redirect.is_some()
                 || self
                     .ingresses
                     .get(&route.origin.object)

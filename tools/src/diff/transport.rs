@@ -30,24 +30,24 @@ fn topics(policies: &Policies) -> [(&'static str, String); 11] {
     let time = |time: Option<Duration>, flag: &str| {
         time.map_or(flag.to_owned(), |time| format!("{}s", time.as_secs_f64()))
     };
-    let forwarding = match policies.forwarding {
+    let forwarding = match policies.upstream.forwarding {
         Forwarding::Strict => "postern's",
         Forwarding::Lenient { full_chain: true, .. } => "ingress-nginx's, with the full chain",
         Forwarding::Lenient { .. } => "ingress-nginx's, with X-Scheme and X-Original-Forwarded-For",
     };
-    let retry = policies.retry.as_ref().map(|retry| format!("up to {} attempts", retry.attempts));
+    let retry = policies.upstream.retry.as_ref().map(|retry| format!("up to {} attempts", retry.attempts));
     [
-        ("Body limit", policies.max_body_bytes.map_or("none".to_owned(), size)),
-        ("Buffering of request bodies", either(policies.spool_after_bytes.is_some(), "on", "off")),
-        ("Timeout to connect", time(policies.timeouts.connect, "--connect-timeout")),
-        ("Timeout to read", time(policies.timeouts.read, "--backend-timeout")),
-        ("Timeout to send", time(policies.timeouts.send, "the default")),
+        ("Body limit", policies.routing.max_body_bytes.map_or("none".to_owned(), size)),
+        ("Buffering of request bodies", either(policies.body.spool_after_bytes.is_some(), "on", "off")),
+        ("Timeout to connect", time(policies.upstream.timeouts.connect, "--connect-timeout")),
+        ("Timeout to read", time(policies.upstream.timeouts.read, "--backend-timeout")),
+        ("Timeout to send", time(policies.upstream.timeouts.send, "the default")),
         ("Retries", retry.unwrap_or("only what is always safe".to_owned())),
         ("Forwarded headers", forwarding.to_owned()),
-        ("Server header", either(policies.hidden_headers.contains(&SERVER), "removed", "passed on")),
-        ("Spelling of header names", either(policies.preserve_header_case, "kept", "lower case")),
-        ("X-Accel-Redirect", either(policies.follow_internal_redirects, "followed", "passed on")),
-        ("Compression", either(policies.compression.is_some(), "gzip", "none")),
+        ("Server header", either(policies.response.hidden_headers.contains(&SERVER), "removed", "passed on")),
+        ("Spelling of header names", either(policies.upstream.preserve_header_case, "kept", "lower case")),
+        ("X-Accel-Redirect", either(policies.upstream.follow_internal_redirects, "followed", "passed on")),
+        ("Compression", either(policies.response.compression.is_some(), "gzip", "none")),
     ]
 }
 

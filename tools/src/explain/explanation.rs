@@ -7,7 +7,7 @@ use postern_core::request::names::X_REQUEST_ID;
 use postern_core::request::{HostName, NormalPath};
 use postern_core::routing::{SniMatch, VirtualHost};
 use postern_core::spec::{
-    HeaderEdit, HeaderRules, HostTls, Piece, Policies, Security, Transport, WeightedBackend,
+    HeaderEdit, HeaderRules, HostTls, Piece, Policies, RoutingPolicies, Security, Transport, WeightedBackend,
 };
 use serde::{Deserialize, Serialize};
 
@@ -127,10 +127,11 @@ impl Model {
             .map(|it| words::bytes(it.as_bytes()));
         headers.remove(http::header::SERVER);
         let rules = [
-            policies.and_then(|it| it.response_headers.as_ref()),
+            policies.and_then(|it| it.response.response_headers.as_ref()),
             route.and_then(|route| route.filters_of(target)?.response_headers.as_ref()),
         ];
-        found.response_headers = self.shown(&headers, policies.map_or(&[], |it| &it.response_edits), rules);
+        found.response_headers =
+            self.shown(&headers, policies.map_or(&[], |it| &it.response.response_edits), rules);
         found.outcome = match (&own, &found.location) {
             (None, _) => Outcome::Forward,
             (Some(_), Some(_)) => Outcome::Redirect,
@@ -153,8 +154,12 @@ impl Model {
         policy::prepare_headers(route, target, &mut trace.request)?;
         trace.request.merge_added_headers();
         let own = route.filters_of(target);
-        let rules = [route.policies.request_headers.as_ref(), own.and_then(|it| it.request_headers.as_ref())];
-        found.request_headers = self.shown(&trace.request.headers, &route.policies.request_edits, rules);
+        let rules = [
+            route.policies.upstream.request_headers.as_ref(),
+            own.and_then(|it| it.request_headers.as_ref()),
+        ];
+        found.request_headers =
+            self.shown(&trace.request.headers, &route.policies.upstream.request_edits, rules);
         if route.targets().iter().any(|other| other.refusal().is_none() && other.filters.as_deref() != own) {
             let backend = &route.targets()[target].backend;
             found.notes.push(format!("the headers are those for {backend}; the backends' own rules differ"));
@@ -250,7 +255,10 @@ fn describe(trace: &Trace<'_>, query: &Query) -> Vec<Policy> {
     let route = trace.route.map(|route| &*route.policies);
     let of_listener = trace.branch.map(|branch| policies::of_listener(&branch.listener));
     let of_host = host.map(|host| match route {
-        Some(_) => policies::describe(&Policies { script: host.script.clone(), ..Policies::default() }),
+        Some(_) => policies::describe(&Policies::from(RoutingPolicies {
+            script: host.routing.script.clone(),
+            ..RoutingPolicies::default()
+        })),
         None => policies::describe(host),
     });
     let mut all: Vec<Policy> =

@@ -5,7 +5,7 @@ use std::time::Duration;
 use postern_core::spec::{
     AccessRule, AddressRule, AfterRewrite, AllowedOrigin, ClientAuth, ClientLimits, Cors, Demand,
     ExternalAuth, GatewayListener, HeaderEdit, HeaderRules, Policies, Preflight, Reason, RemoteHost, Retry,
-    Rewrite, Satisfy, Step, Verdict, WeightedBackend,
+    Rewrite, RoutingPolicies, Satisfy, Step, Verdict, WeightedBackend,
 };
 use serde::{Deserialize, Serialize};
 
@@ -30,7 +30,10 @@ pub fn describe(policies: &Policies) -> Vec<Policy> {
 
 /// What a listener does in the handshake.
 pub fn of_listener(listener: &GatewayListener) -> Vec<Policy> {
-    describe(&Policies { client_auth: listener.client_auth().cloned(), ..Policies::default() })
+    describe(&Policies::from(RoutingPolicies {
+        client_auth: listener.client_auth().cloned(),
+        ..RoutingPolicies::default()
+    }))
 }
 
 /// What happens to one backend's share alone.
@@ -47,8 +50,8 @@ pub fn of_target(target: &WeightedBackend) -> Vec<Policy> {
 pub fn timeouts(policies: &Policies) -> Option<String> {
     /// What a rule without a limit has in its place.
     const NEVER: Duration = Duration::from_secs(365 * 24 * 3600);
-    let silence = &policies.timeouts;
-    let limits = match policies.deadlines.as_deref() {
+    let silence = &policies.upstream.timeouts;
+    let limits = match policies.upstream.deadlines.as_deref() {
         Some(deadlines) => vec![("request", deadlines.request), ("each attempt", deadlines.attempt)],
         None if silence.read >= Some(NEVER) && silence.connect.is_none() => return Some("none".to_owned()),
         None => vec![("connect", silence.connect), ("read", silence.read), ("send", silence.send)],
@@ -82,10 +85,10 @@ impl Lines {
 }
 
 fn before_access(policies: &Policies, all: &mut Lines) {
-    policies.routing_phase_rules().for_each(|rule| access_rule(rule, policies.satisfy, all));
-    all.add("body limit", policies.max_body_bytes.map(|limit| format!("413 above {limit} bytes")));
-    all.add("CORS", policies.cors.as_deref().map(cors));
-    for step in &policies.script {
+    policies.routing.rules().for_each(|rule| access_rule(rule, policies.access.satisfy, all));
+    all.add("body limit", policies.routing.max_body_bytes.map(|limit| format!("413 above {limit} bytes")));
+    all.add("CORS", policies.routing.cors.as_deref().map(cors));
+    for step in &policies.routing.script {
         let name = match step {
             Step::Rewrite(_) => "rewrite",
             Step::Redirect { .. } => "redirect",
@@ -95,10 +98,10 @@ fn before_access(policies: &Policies, all: &mut Lines) {
     }
     all.add(
         "HTTPS redirect",
-        policies.https_redirect.as_ref().map(|it| format!("plain HTTP gets {}", it.status.as_str())),
+        policies.routing.https_redirect.as_ref().map(|it| format!("plain HTTP gets {}", it.status.as_str())),
     );
-    all.add("redirect", policies.redirect.as_deref().map(words::redirect));
-    match &policies.rewrite {
+    all.add("redirect", policies.routing.redirect.as_deref().map(words::redirect));
+    match &policies.routing.rewrite {
         Some(Rewrite::ReplacePrefix(with)) => all.add("replace prefix", Some(format!("with `{with}`"))),
         Some(Rewrite::ReplacePath(with)) => all.add("replace path", Some(format!("with `{with}`"))),
         None => {}
@@ -131,13 +134,13 @@ fn cors(cors: &Cors) -> String {
 
 fn access(policies: &Policies, all: &mut Lines) {
     let (combined, required): (Vec<_>, Vec<_>) =
-        policies.access_phase_rules().partition(|rule| rule.counts_for_satisfy());
-    required.into_iter().for_each(|rule| access_rule(rule, policies.satisfy, all));
+        policies.access.rules().partition(|rule| rule.counts_for_satisfy());
+    required.into_iter().for_each(|rule| access_rule(rule, policies.access.satisfy, all));
     all.add(
         "satisfy",
-        (policies.satisfy == Satisfy::Any).then(|| "any one of the following admits".to_owned()),
+        (policies.access.satisfy == Satisfy::Any).then(|| "any one of the following admits".to_owned()),
     );
-    combined.into_iter().for_each(|rule| access_rule(rule, policies.satisfy, all));
+    combined.into_iter().for_each(|rule| access_rule(rule, policies.access.satisfy, all));
 }
 
 fn access_rule(rule: AccessRule, satisfy: Satisfy, all: &mut Lines) {
@@ -213,9 +216,13 @@ fn external_auth(auth: &ExternalAuth) -> String {
 fn to_backend(policies: &Policies, all: &mut Lines) {
     all.add_undecided(
         "standby",
-        policies.standby.as_ref().map(|it| format!("{} serves when there is no endpoint", it.backend)),
+        policies
+            .backend
+            .standby
+            .as_ref()
+            .map(|it| format!("{} serves when there is no endpoint", it.backend)),
     );
-    for mirror in &policies.mirrors {
+    for mirror in &policies.body.mirrors {
         let to = mirror
             .url
             .as_ref()
@@ -225,13 +232,16 @@ fn to_backend(policies: &Policies, all: &mut Lines) {
             (some, of) => all.add_undecided("mirror", Some(format!("a copy of {some} in {of} goes to {to}"))),
         }
     }
-    all.add("request headers", edits(&policies.request_edits, policies.request_headers.as_ref()));
+    all.add(
+        "request headers",
+        edits(&policies.upstream.request_edits, policies.upstream.request_headers.as_ref()),
+    );
     all.add("timeouts", timeouts(policies));
-    all.add("retries", policies.retry.as_deref().map(retries));
+    all.add("retries", policies.upstream.retry.as_deref().map(retries));
 }
 
 fn to_client(policies: &Policies, all: &mut Lines) {
-    let pages = policies.error_pages.as_ref().map(|pages| {
+    let pages = policies.upstream.error_pages.as_ref().map(|pages| {
         let target =
             pages.target.as_ref().map_or("a plain 404".to_owned(), |target| target.backend.to_string());
         format!("{} go to {target}", list(pages.statuses.iter().map(|status| status.as_str())))
@@ -239,16 +249,29 @@ fn to_client(policies: &Policies, all: &mut Lines) {
     all.add_undecided("error pages", pages);
     all.add(
         "reply rewrites",
-        (!policies.swaps.is_empty()).then(|| "in Location, Refresh or Set-Cookie".to_owned()),
+        (!policies.response.swaps.is_empty()).then(|| "in Location, Refresh or Set-Cookie".to_owned()),
     );
     all.add(
         "HSTS",
-        policies.hsts.as_ref().map(|value| format!("`{}` over HTTPS", words::bytes(value.as_bytes()))),
+        policies
+            .response
+            .hsts
+            .as_ref()
+            .map(|value| format!("`{}` over HTTPS", words::bytes(value.as_bytes()))),
     );
-    all.add("reply headers", edits(&policies.response_edits, policies.response_headers.as_ref()));
-    all.add("compression", policies.compression.as_ref().map(|it| format!("gzip at level {}", it.level)));
-    all.add("speed limit", policies.throttle.map(|it| format!("{} bytes a second", it.bytes_per_second)));
-    all.add("access log", policies.unlogged.then(|| "off".to_owned()));
+    all.add(
+        "reply headers",
+        edits(&policies.response.response_edits, policies.response.response_headers.as_ref()),
+    );
+    all.add(
+        "compression",
+        policies.response.compression.as_ref().map(|it| format!("gzip at level {}", it.level)),
+    );
+    all.add(
+        "speed limit",
+        policies.response.throttle.map(|it| format!("{} bytes a second", it.bytes_per_second)),
+    );
+    all.add("access log", policies.response.unlogged.then(|| "off".to_owned()));
 }
 
 fn describe_step(step: &Step) -> String {

@@ -144,7 +144,8 @@ impl BackendView {
             (_, None) => (Vec::new(), None),
         };
         let is_missing = matches!(unavailable, Some(Reason::NoService | Reason::NoPort));
-        let own_status = route.and_then(|route| route.policies.missing_backend_status).filter(|_| is_missing);
+        let own_status =
+            route.and_then(|route| route.policies.backend.missing_backend_status).filter(|_| is_missing);
         Self {
             namespace: target.backend.namespace.to_string(),
             service: target.backend.service.to_string(),

@@ -5,8 +5,8 @@ use std::fmt::Write;
 use compiler::Dialect;
 use compiler::objects::Kind;
 use postern_core::spec::{
-    Action, Anchor, Balance, Case, Condition, Forwarding, HostPattern, HttpVersion, ObjectRef, PathMatch,
-    Redirect, Rewrite, Route, Rule, Test, ValueMatch, WeightedBackend,
+    Action, Anchor, Balance, Case, Condition, HostPattern, HttpVersion, ObjectRef, PathMatch, Redirect,
+    Rewrite, Route, Rule, Test, ValueMatch, WeightedBackend,
 };
 
 pub const HIDDEN: &str = "(hidden)";
@@ -93,12 +93,10 @@ fn wanted_value(equals: &str, value: &ValueMatch, is_hidden: bool) -> String {
     format!("{relation}{}", if is_hidden { HIDDEN } else { text })
 }
 
-/// The table knows no dialects, but only ingress-nginx's forwards headers leniently. A closed route forwards none.
+/// It is shown only for an Ingress's route that forwards.
 pub fn dialect(route: &Route) -> Option<Dialect> {
-    let is_told = route.origin.object.kind == Kind::Ingress.name() && route.policies.closed.is_none();
-    let is_lenient = matches!(route.policies.forwarding, Forwarding::Lenient { .. });
-    let forwards = !route.targets().is_empty();
-    (is_told && forwards).then_some(if is_lenient { Dialect::IngressNginx } else { Dialect::Standard })
+    let forwards = route.policies.routing.closed.is_none() && !route.targets().is_empty();
+    route.policies.dialect.filter(|_| route.origin.object.kind == Kind::Ingress.name() && forwards)
 }
 
 /// Such as `shop/api:80`, or `503 route_closed`.
@@ -108,7 +106,7 @@ pub fn action(route: &Route) -> String {
         Some(reason) => format!("{} for {}", respond(reason), target.backend),
         None => target.backend.to_string(),
     };
-    match (route.policies.closed, &route.policies.redirect, &route.action) {
+    match (route.policies.routing.closed, &route.policies.routing.redirect, &route.action) {
         (None, Some(to), _) => redirect(to),
         (Some(reason), ..) | (.., &Action::Respond(reason)) => respond(reason),
         (.., Action::Forward(targets)) if targets.len() == 1 => backend(&targets[0]),

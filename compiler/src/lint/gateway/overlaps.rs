@@ -42,8 +42,9 @@ fn unreachable(site: &VirtualHost) -> Vec<(&Route, &Route)> {
             earlier.iter().copied().find(|other| other.path == route.path && asks_the_same(other, route));
         earlier.push(route);
         // It is usual to redirect a listener's requests to HTTPS past the routes that are attached to all.
-        let is_upgrade =
-            |senior: &&Route| senior.policies.redirect.as_ref().is_some_and(|it| it.to_https == Some(true));
+        let is_upgrade = |senior: &&Route| {
+            senior.policies.routing.redirect.as_ref().is_some_and(|it| it.to_https == Some(true))
+        };
         let senior = twin.or_else(|| covering_pattern(site, position)).filter(|senior| !is_upgrade(senior));
         // A rule may say one thing twice without harm, and so may two routes that both close a path.
         let is_own = |senior: &&Route| {
