@@ -140,6 +140,40 @@ fn weights_and_passwords_are_left_to_run_time() {
     assert_eq!(json!([steered["backends"][0]["service"], steered["backends"][1]]), json!(["next", null]));
 }
 
+#[tokio::test]
+async fn under_satisfy_any_explain_agrees_with_the_server() {
+    let site = |name: &str| {
+        ingress(name)
+            .host(&format!("{name}.test"), ["Prefix / -> app"])
+            .annotate(&format!("nginx/{name}-source-range"), "192.0.2.1")
+            .annotate("nginx/auth-type", "basic")
+            .annotate("nginx/auth-secret", "users")
+            .annotate("nginx/satisfy", "any")
+    };
+    let objects = || (site("allowlist"), site("denylist"), secret("users", [("auth", "ann:{PLAIN}secret")]));
+    let explained = |question: &str| {
+        let found = run_on(objects(), &format!("explain {question} -o json")).json();
+        if found["outcome"] == "forward" { json!(200) } else { found["status"].clone() }
+    };
+    let proxy = Postern::new(BINARY).flags("--trusted-proxies 127.0.0.1/32").serve(objects()).await;
+    for (url, client, status) in [
+        ("http://allowlist.test/", "192.0.2.1", 200),
+        ("http://allowlist.test/", "192.0.2.2", 401),
+        ("http://denylist.test/", "192.0.2.1", 401),
+        ("http://denylist.test/", "192.0.2.2", 401),
+    ] {
+        assert_eq!(
+            proxy.get(url).header("x-forwarded-for", client).await.status,
+            status,
+            "{url} from {client}"
+        );
+        assert_eq!(explained(&format!("{url} --client {client}")), status, "{url} from {client}");
+    }
+    // Without an address, only an allowlist may still admit the client.
+    assert_eq!(explained("http://allowlist.test/"), 200);
+    assert_eq!(explained("http://denylist.test/"), 401);
+}
+
 #[test]
 fn a_bad_question_names_its_cause_and_exits_with_two() {
     for (line, cause) in [

@@ -26,7 +26,9 @@ pub(super) async fn check<D: Driver>(driver: &mut D) -> Result<(), LocalResponse
                         None => continue,
                     }
                 }
-                None => Answer::Unknown,
+                None if rules.iter().any(|rule| rule.verdict == Verdict::Allow) => Answer::Unknown,
+                // A list that only denies admits nobody, whatever their address.
+                None => continue,
             },
             AccessRule::BasicAuth(auth) => driver.check_access(AccessCheck::Password(auth)).await,
             AccessRule::ExternalAuth(auth) => driver.check_access(AccessCheck::AuthRequest(auth)).await,

@@ -53,14 +53,10 @@ impl Driver for Tracer<'_, '_> {
         self.trace.route
     }
 
-    /// Only when some rule is sure to cover the client.
+    /// Any address will do if the first rule covers every client.
     fn client_address(&self, rules: &[AddressRule]) -> Option<IpAddr> {
-        let client = self.trace.request.client.address;
-        let is_covered = match self.knows_client {
-            true => rules.iter().any(|rule| rule.covers(client)),
-            false => rules.first().is_some_and(|rule| rule.network.is_none()),
-        };
-        is_covered.then_some(client)
+        let is_decided = self.knows_client || rules.first().is_some_and(|rule| rule.network.is_none());
+        is_decided.then_some(self.trace.request.client.address)
     }
 
     /// Passwords are never checked here, or the admin port could be used to guess them.
