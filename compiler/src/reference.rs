@@ -13,6 +13,8 @@ pub fn reference_page() -> String {
          An annotation applies to the routes of its own Ingress, in either dialect, unless this page says otherwise. \
          Every invalid value and unknown name gets a [diagnostic](diagnostics.md). Where ours and another are \
          both set, ours wins. [Differences from ingress-nginx](ingress-nginx-differences.md) has a page of its own.\n\n\
+         The Converted column says whether [`postern convert`](convert.md) carries the effect to Gateway API. Its report \
+         names each annotation and supported key that it leaves out, and any part of the others that it cannot express.\n\n\
          | ingress-nginx's | Supported | Not needed | Not supported | All |\n|---|---|---|---|---|\n",
     );
     page += &counts(
@@ -24,7 +26,7 @@ pub fn reference_page() -> String {
     page.extend(SHORT_PREFIXES.map(|(prefix, short)| format!("| {short} | `{prefix}` |\n")));
     for group in GROUPS {
         page += &format!("\n## {}\n\n{}\n\n", group.title, group.introduction);
-        page += "| Prefix | Name | State | Meaning | Example | If invalid |\n|---|---|---|---|---|---|\n";
+        page += "| Prefix | Name | State | Meaning | Example | If invalid | Converted |\n|---|---|---|---|---|---|---|\n";
         let (bridged, others): (Vec<_>, Vec<_>) =
             group.annotations.iter().partition(|entry| entry.prefix == BRIDGE);
         page.extend(others.into_iter().chain(bridged).map(row));
@@ -34,10 +36,16 @@ pub fn reference_page() -> String {
              the Ingresses of both dialects, and an empty one is unset. Any other key has no effect, and gets a warning. \
              While the ConfigMap is missing or a guard is invalid, its last good value is used; with none, the proxy \
              does not become ready. Any other invalid value gives way to the default.\n\n\
-             | Key | State | Meaning |\n|---|---|---|\n";
+             | Key | State | Meaning | Converted |\n|---|---|---|---|\n";
     page.extend(Key::all().map(|key| {
         let guard = if key.is_guard() { ", guard" } else { "" };
-        format!("| `{}` | {}{guard} | {} |\n", key.name, key.state().name(), key.meaning())
+        format!(
+            "| `{}` | {}{guard} | {} | {} |\n",
+            key.name,
+            key.state().name(),
+            key.meaning(),
+            converted(key.is_carried())
+        )
     }));
     page
 }
@@ -50,7 +58,7 @@ fn counts(title: &str, states: impl Iterator<Item = State>) -> String {
 }
 
 fn row(annotation: &Annotation) -> String {
-    let Annotation { prefix, name, doc, example, state, on_invalid, .. } = annotation;
+    let Annotation { prefix, name, doc, example, state, is_carried, on_invalid, .. } = annotation;
     let short = SHORT_PREFIXES.iter().find(|(long, _)| long == prefix).map_or(*prefix, |(_, short)| short);
     let invalid = match on_invalid {
         OnInvalid::UseDefault if *state != State::Supported => "no effect",
@@ -61,5 +69,12 @@ fn row(annotation: &Annotation) -> String {
         OnInvalid::Close(closure) => closure.effect(),
     };
     let (state, example) = (state.name(), example.replace('|', "\\|"));
-    format!("| {short} | `{name}` | {state} | {doc} | `{example}` | {invalid} |\n")
+    format!(
+        "| {short} | `{name}` | {state} | {doc} | `{example}` | {invalid} | {} |\n",
+        converted(*is_carried)
+    )
+}
+
+fn converted(is_carried: bool) -> &'static str {
+    if is_carried { "yes" } else { "no" }
 }

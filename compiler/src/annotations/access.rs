@@ -58,6 +58,22 @@ pub(super) const LIMITS: Group = Group {
 const SATISFY: &[(&str, Satisfy)] = &[("all", Satisfy::All), ("any", Satisfy::Any)];
 
 impl Access {
+    /// A limit only slows clients down.
+    pub(crate) fn restricts_access(&self) -> bool {
+        // No `..`: whoever adds a field must say here whether it can refuse a client.
+        let Self {
+            allowed,
+            denied,
+            satisfy: _,
+            per_second: _,
+            per_minute: _,
+            concurrent: _,
+            burst_multiplier: _,
+            exempt: _,
+        } = self;
+        allowed.is_some() || !denied.is_empty()
+    }
+
     /// `blocked` come before the Ingress's own lists.
     pub(crate) fn address_rules(&self, blocked: &[IpNet]) -> Vec<AddressRule> {
         let rule = |verdict, network: Option<&IpNet>| AddressRule { verdict, network: network.copied() };

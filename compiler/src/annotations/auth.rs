@@ -81,7 +81,7 @@ pub(super) const EXTERNAL: Group = Group {
             .doc("Turns on a cache of verdicts, by host, route and this key."),
         rule("auth-cache-duration", "200 10m, 401 30s", set!(external_auth.cache_lifetimes = lifetimes))
             .doc("Statuses and how long each is cached (`200 202 401 5m`)."),
-        tuning("enable-global-auth", "false", set!(external_auth.use_global = boolean))
+        tuning("enable-global-auth", "false", set!(external_auth.use_global = boolean)).carried()
             .doc("`false` opts out of the ConfigMap's `global-auth-url`."),
         not_needed("auth-keepalive", "10", POOLED),
         not_needed("auth-keepalive-requests", "1000", POOLED),

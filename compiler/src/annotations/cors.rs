@@ -26,18 +26,18 @@ pub(super) const GROUP: Group = Group {
     introduction: "The headers go on every response to an allowed origin, and replace the backend's. Any OPTIONS request \
                    from one gets 204, before address lists and authentication.",
     annotations: &[
-        tuning("enable-cors", "true", set!(cors.is_on = boolean)).doc("Turns it on."),
-        guard(Closure::Routes, "cors-allow-origin", "https://example.com, https://*.example.org", set!(cors.origins = origins))
+        tuning("enable-cors", "true", set!(cors.is_on = boolean)).carried().doc("Turns it on."),
+        guard(Closure::Routes, "cors-allow-origin", "https://example.com, https://*.example.org", set!(cors.origins = origins)).carried()
             .doc("`*` (default), or a list of origins and `null`. A star in a host is one label. An item with no scheme is skipped."),
-        tuning("cors-allow-credentials", "false", set!(cors.credentials = boolean)).doc("`true` by default."),
-        tuning("cors-allow-methods", "GET, POST", set!(cors.methods = names))
+        tuning("cors-allow-credentials", "false", set!(cors.credentials = boolean)).carried().doc("`true` by default."),
+        tuning("cors-allow-methods", "GET, POST", set!(cors.methods = names)).carried()
             .doc("By default GET, PUT, POST, DELETE, PATCH and OPTIONS. `*` is invalid."),
-        tuning("cors-allow-headers", "Content-Type, X-Token", set!(cors.headers = names))
+        tuning("cors-allow-headers", "Content-Type, X-Token", set!(cors.headers = names)).carried()
             .doc("By default DNT, Keep-Alive, User-Agent, X-Requested-With, If-Modified-Since, Cache-Control, \
                   Content-Type, Range and Authorization. `*` is invalid."),
-        tuning("cors-expose-headers", "X-Total", set!(cors.exposed = |value| names(&value.replace('*', "x")).and(header_value(value))))
+        tuning("cors-expose-headers", "X-Total", set!(cors.exposed = |value| names(&value.replace('*', "x")).and(header_value(value)))).carried()
             .doc("A list, or `*`. None by default."),
-        tuning("cors-max-age", "600", set!(cors.max_age = integer::<u32>)).doc("Seconds (1728000)."),
+        tuning("cors-max-age", "600", set!(cors.max_age = integer::<u32>)).carried().doc("Seconds (1728000)."),
     ],
 };
 

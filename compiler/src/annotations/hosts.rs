@@ -40,14 +40,14 @@ pub(super) const HOSTS: Group = Group {
                 .doc("These namespaces, or `*` for all, may use the Ingress's hosts as if they owned them. Only the owner \
                       can share a host.")
         },
-        tuning("app-root", "/ui", set!(hosts.app_root = app_root))
+        tuning("app-root", "/ui", set!(hosts.app_root = app_root)).carried()
             .doc("`/` gets a 302 to this path, without its query."),
-        tuning("server-alias", "shop.example.org, *.example.net", set!(hosts.aliases = aliases))
+        tuning("server-alias", "shop.example.org, *.example.net", set!(hosts.aliases = aliases)).carried()
             .doc("More names for the host: exact, `*.name` or `name.*` (any number of labels), or `~regex` without \
                   look-arounds or backreferences. Each shares the certificate if that covers it. A name that a rule declares is dropped."),
-        tuning("from-to-www-redirect", "true", set!(hosts.www_twin = boolean))
+        tuning("from-to-www-redirect", "true", set!(hosts.www_twin = boolean)).carried()
             .doc("Redirects the host's twin, with or without `www.`, to the host, unless a rule declares the twin."),
-        tuning("ssl-passthrough", "true", set!(hosts.passthrough = boolean))
+        tuning("ssl-passthrough", "true", set!(hosts.passthrough = boolean)).carried()
             .doc("With `--enable-ssl-passthrough`, TLS connections go as they are to the Service of the path `/`. A host \
                   with access rules is not passed through, because they could not be applied."),
         tuning("ssl-ciphers", "ECDHE+AESGCM:!AES128", set!(hosts.ciphers = ciphers))
@@ -91,6 +91,26 @@ const DEMANDS: &[(&str, Option<Demand>)] = &[
 
 /// These read one annotation each, because ownership is settled before the rest are parsed.
 impl Hosts {
+    pub(super) fn restricts_access(&self) -> bool {
+        // No `..`: whoever adds a field must say here whether it can refuse a client.
+        let Self {
+            authorities,
+            demand,
+            app_root: _,
+            aliases: _,
+            www_twin: _,
+            is_shared: _,
+            passthrough: _,
+            ciphers: _,
+            prefer_our_order: _,
+            depth: _,
+            pass_certificate: _,
+            error_page: _,
+            subject: _,
+        } = self;
+        authorities.is_some() || demand.flatten().is_some()
+    }
+
     pub(crate) fn shared_with(annotations: &Annotations) -> Vec<&str> {
         annotations
             .with_prefix(POSTERN, "share-hosts-with")

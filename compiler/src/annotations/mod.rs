@@ -1,5 +1,5 @@
-//! Annotations. Each is declared once, with its name, its documentation, its parser and what an invalid
-//! value does. The compiler and the reference page both read the declarations.
+//! Annotations. Each is declared once, with its name, its documentation, its parser, what an invalid value
+//! does and whether `convert` carries it. The compiler, `convert` and the reference page all read the declarations.
 //!
 //! To add one, declare it in its topic's file and give it a field in [`Settings`]. A new file goes in `GROUPS`.
 
@@ -76,6 +76,8 @@ pub struct Annotation {
     pub doc: &'static str,
     pub example: &'static str,
     pub state: State,
+    /// Whether `convert` carries its effect to Gateway API. Whatever of it cannot be said has a finding of its own.
+    pub is_carried: bool,
     pub on_invalid: OnInvalid,
     pub parse: Parser,
 }
@@ -144,6 +146,10 @@ impl Annotation {
 
     const fn doc(self, doc: &'static str) -> Self {
         Self { doc, ..self }
+    }
+
+    const fn carried(self) -> Self {
+        Self { is_carried: true, ..self }
     }
 
     fn accepts(&self, value: &str) -> bool {
@@ -307,7 +313,7 @@ fn explain(annotation: &Annotation, refusal: Refusal) -> (String, String) {
 /// An ingress-nginx annotation whose invalid value gives way to the default.
 const fn tuning(name: &'static str, example: &'static str, parse: Parser) -> Annotation {
     let (state, on_invalid) = (State::Supported, OnInvalid::UseDefault);
-    Annotation { prefix: NGINX, name, doc: "", example, state, on_invalid, parse }
+    Annotation { prefix: NGINX, name, doc: "", example, state, is_carried: false, on_invalid, parse }
 }
 
 /// An ingress-nginx annotation whose default would let in more than its author meant.

@@ -26,6 +26,7 @@ pub(super) const GROUP: Group = Group {
                   are not rewritten.",
             example: "/v2",
             state: State::Supported,
+            is_carried: true,
             on_invalid: OnInvalid::UseDefault,
             parse: replace_prefix,
         },
@@ -36,6 +37,7 @@ pub(super) const GROUP: Group = Group {
                   path, `anywhere` in it, or on the `whole` of it.",
             example: "whole",
             state: State::Supported,
+            is_carried: true,
             on_invalid: OnInvalid::UseDefault,
             parse: |value, settings| {
                 settings.path_regex = Some(match value.trim() {
@@ -47,10 +49,10 @@ pub(super) const GROUP: Group = Group {
                 Ok(())
             },
         },
-        tuning("use-regex", "true", set!(use_regex = boolean))
+        tuning("use-regex", "true", set!(use_regex = boolean)).carried()
             .doc("Makes the Ingress's paths caseless regexes, anchored at the start. In the ingress-nginx dialect it \
                   does so to every path of the host."),
-        tuning("rewrite-target", "/$2", set!(rewrite_target = RewriteTarget::parse))
+        tuning("rewrite-target", "/$2", set!(rewrite_target = RewriteTarget::parse)).carried()
             .doc("Replaces the whole path, with `$1` to `$9` for captures, and implies `use-regex`. A target equal to \
                   the path does nothing, and one that starts with a scheme is a 302."),
     ],

@@ -31,12 +31,14 @@ pub(super) const HTTPS: Group = Group {
         REDIRECT,
         Annotation { prefix: BRIDGE, doc: "The same as ours.", ..STATUS },
         STATUS,
-        tuning("ssl-redirect", "false", set!(redirects.with_tls = boolean)).doc(
+        tuning("ssl-redirect", "false", set!(redirects.with_tls = boolean)).carried().doc(
             "Redirects with 308 on the hosts that have TLS. `true` by default in the ingress-nginx dialect.",
         ),
         tuning("force-ssl-redirect", "true", set!(redirects.is_forced = boolean))
+            .carried()
             .doc("Redirects on any host."),
         tuning("preserve-trailing-slash", "true", set!(redirects.keep_slash = boolean))
+            .carried()
             .doc("Keeps the final slash that those two drop in the ingress-nginx dialect."),
     ],
 };
@@ -52,20 +54,24 @@ pub(super) const OTHERS: Group = Group {
             "https://example.com$request_uri",
             set!(redirects.permanent = location),
         )
+        .carried()
         .doc("Every request gets a redirect to this URL."),
         tuning(
             "permanent-redirect-code",
             "308",
             set!(redirects.permanent_status = |value| status(value, 300, 308)),
         )
+        .carried()
         .doc("From 300 to 308 (301)."),
         tuning("temporal-redirect", "https://example.com/later", set!(redirects.temporary = web_url))
+            .carried()
             .doc("The same, and it wins."),
         tuning(
             "temporal-redirect-code",
             "307",
             set!(redirects.temporary_status = |value| status(value, 300, 307)),
         )
+        .carried()
         .doc("From 300 to 307 (302)."),
         tuning("relative-redirects", "true", set!(redirects.form.relative = boolean))
             .doc("A redirect to a path does not get the scheme and host."),
@@ -80,6 +86,7 @@ const REDIRECT: Annotation = Annotation {
     doc: "`true` or `false` (default). Redirects plain HTTP, keeping the host, path and query and dropping the port.",
     example: "true",
     state: State::Supported,
+    is_carried: true,
     on_invalid: OnInvalid::UseDefault,
     parse: |value, settings| switch(value, StatusCode::PERMANENT_REDIRECT, settings),
 };
@@ -90,6 +97,7 @@ const STATUS: Annotation = Annotation {
     doc: "301, 302, 307 or 308 (default). It does not turn the redirect on.",
     example: "301",
     state: State::Supported,
+    is_carried: true,
     on_invalid: OnInvalid::UseDefault,
     parse: set!(https_redirect_status = redirect_status),
 };

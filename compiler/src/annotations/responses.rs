@@ -37,7 +37,7 @@ pub(super) const GROUP: Group = Group {
                   The client gets that response. With neither, it gets 404."),
         tuning("disable-proxy-intercept-errors", "true", set!(responses.only_own_errors = boolean))
             .doc("Divert only the proxy's own errors, not the backend's."),
-        guard(Closure::Routes, "custom-headers", "shop/headers", set!(responses.headers = reference))
+        guard(Closure::Routes, "custom-headers", "shop/headers", set!(responses.headers = reference)).carried()
             .doc("A ConfigMap of headers to set. Each must be in the `global-allowed-response-headers` key."),
         tuning("proxy-redirect-from", "http://app.internal/", set!(responses.location_from = swapped_location))
             .doc("A prefix of Location and Refresh to replace. `off` and `default` replace nothing."),

@@ -75,18 +75,43 @@ impl Settings {
 
     /// Whether it may refuse a client. A rule that cannot be honoured counts.
     pub(crate) fn restricts_access(&self) -> bool {
-        let Self { access, basic_auth, external_auth, snippets, .. } = self;
-        self.closure.is_some()
-            || self.restricts_hosts()
-            || (access.allowed.is_some() || !access.denied.is_empty())
+        // No `..`: whoever adds a field must say here whether it can refuse a client.
+        let Self {
+            closure,
+            hosts,
+            access,
+            basic_auth,
+            external_auth,
+            snippets,
+            blocked_words: _,
+            https_redirect: _,
+            https_redirect_status: _,
+            request_headers: _,
+            response_headers: _,
+            replace_prefix: _,
+            path_regex: _,
+            use_regex: _,
+            rewrite_target: _,
+            redirects: _,
+            cors: _,
+            requests: _,
+            responses: _,
+            backends: _,
+            balancing: _,
+            cookie: _,
+            canary: _,
+        } = self;
+        closure.is_some()
+            || hosts.restricts_access()
+            || access.restricts_access()
             || (basic_auth.is_on || basic_auth.secret.is_some() || external_auth.url.is_some())
-            || snippets.path.as_ref().is_some_and(|it| it.may_turn_away())
+            || snippets.may_turn_away()
     }
 
     /// The same, for the other Ingresses of its hosts.
     pub(crate) fn restricts_hosts(&self) -> bool {
         self.closure == Some(Closure::Hosts)
-            || (self.hosts.authorities.is_some() || self.hosts.demand.flatten().is_some())
+            || self.hosts.restricts_access()
             || self.snippets.server.as_ref().is_some_and(|it| it.may_turn_away())
     }
 

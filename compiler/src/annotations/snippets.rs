@@ -27,10 +27,12 @@ pub(super) const GROUP: Group = Group {
         guard(Closure::Routes, "configuration-snippet", "deny all;", |text, settings| {
             settings.snippets.read(text, Context::Location).map(|snippet| settings.snippets.path = snippet)
         })
+        .carried()
         .doc("Directives for each of the Ingress's paths."),
         guard(Closure::Hosts, "server-snippet", "deny all;", |text, settings| {
             settings.snippets.read(text, Context::Server).map(|snippet| settings.snippets.server = snippet)
         })
+        .carried()
         .doc("Directives and locations for each of its hosts. The oldest Ingress that sets it decides."),
         guard(
             Closure::Authenticated,
@@ -45,6 +47,10 @@ pub(super) const GROUP: Group = Group {
 };
 
 impl Snippets {
+    pub(crate) fn may_turn_away(&self) -> bool {
+        [&self.server, &self.path].into_iter().flatten().any(|it| it.may_turn_away())
+    }
+
     /// For the ConfigMap, which is judged without any Ingress and so can use no variable of one.
     pub(crate) fn standalone(text: &str, context: Context) -> Parsed<Arc<Snippet>> {
         let snippet = Snippet::parse(text, context)?;

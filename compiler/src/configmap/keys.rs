@@ -2,7 +2,7 @@
 
 use postern_core::spec::{Case, Name, Template, Test};
 
-use super::{Effect, Globals, Key};
+use super::{Effect, Globals, Key, Restricts};
 use crate::NamespacedName;
 use crate::annotations::{Snippets, set};
 use crate::snippets::Context;
@@ -28,33 +28,33 @@ pub(super) const KEYS: &[Key] = &[
     own("generate-request-id", set!(make_request_id = boolean), "Make an X-Request-ID when the client sends none (`true`)."),
 
     own("allow-snippet-annotations", set!(allow_snippets = boolean),
-        "With the risk level `Critical`, the same as `--allow-snippets`."),
+        "With the risk level `Critical`, the same as `--allow-snippets`.").carried(),
     own("annotations-risk-level", set!(allow_critical = |value| choice(value, RISKS)),
-        "`Critical` lets snippets be allowed. No other annotation depends on it."),
+        "`Critical` lets snippets be allowed. No other annotation depends on it.").carried(),
     own("annotation-value-word-blocklist", set!(defaults.blocked_words = |list| Ok(Vec::from_iter(items(list).map(Name::from)))),
         "An ingress-nginx annotation whose value has one of these words is not applied, and its Ingress answers 503."),
     own("allow-cross-namespace-resources", set!(allow_cross_namespace = boolean),
-        "Let annotations name Secrets and ConfigMaps in other namespaces."),
-    own("global-allowed-response-headers", set!(allowed_response_headers = header_names), "The names that `custom-headers` may set."),
+        "Let annotations name Secrets and ConfigMaps in other namespaces.").carried(),
+    own("global-allowed-response-headers", set!(allowed_response_headers = header_names), "The names that `custom-headers` may set.").carried(),
     guard("server-snippet", set!(snippets.server = |text| Snippets::standalone(text, Context::Server)),
-        "A [snippet](snippets.md) for every host."),
-    guard("location-snippet", set!(snippets.path = |text| Snippets::standalone(text, Context::Location)), "The same, for every path."),
+        "A [snippet](snippets.md) for every host.").carried().restricts(Restricts::ByDirective),
+    guard("location-snippet", set!(snippets.path = |text| Snippets::standalone(text, Context::Location)), "The same, for every path.").carried().restricts(Restricts::ByDirective),
     guard("global-auth-snippet", set!(snippets.auth = |text| Snippets::standalone(text, Context::Auth)),
         "The same, for the request to `global-auth-url`."),
     not_needed("strict-validate-path-type", "It is a rule of the admission webhook, and we have none."),
 
-    default("whitelist-source-range"),
-    default("allowlist-source-range"),
-    default("denylist-source-range"),
-    guard("block-cidrs", set!(blocked_networks = networks), "These clients get 403 on every route at the Ingress address, even with `satisfy: any`."),
-    guard("block-user-agents", set!(blocked_agents = tests), "A list of whole values, `~regex` and `~*caseless regex` that get 403."),
-    guard("block-referers", set!(blocked_referers = tests), "The same, for Referer."),
+    default("whitelist-source-range").restricts(Restricts::WhenSet),
+    default("allowlist-source-range").restricts(Restricts::WhenSet),
+    default("denylist-source-range").restricts(Restricts::WhenSet),
+    guard("block-cidrs", set!(blocked_networks = networks), "These clients get 403 on every route at the Ingress address, even with `satisfy: any`.").restricts(Restricts::WhenSet),
+    guard("block-user-agents", set!(blocked_agents = tests), "A list of whole values, `~regex` and `~*caseless regex` that get 403.").restricts(Restricts::WhenSet),
+    guard("block-referers", set!(blocked_referers = tests), "The same, for Referer.").restricts(Restricts::WhenSet),
     guard("limit-conn-zone-variable", by_address, "Limits count by the client's address, so only `$binary_remote_addr` and `$remote_addr` are valid."),
     guard("disable-ipv6", set!(proxy.refuse_ipv6 = boolean), "Close every connection from an IPv6 peer."),
-    guard("bind-address", everywhere, "Only `0.0.0.0` and `::` are valid. Name another in `--http-addr` and `--https-addr`."),
+    guard("bind-address", everywhere, "Only `0.0.0.0` and `::` are valid. Name another in `--http-addr` and `--https-addr`.").restricts(Restricts::WhenInvalid),
     own("limit-req-status-code", set!(rate_status = |value| status(value, 400, 599)), "The status over a rate limit (503)."),
     own("limit-conn-status-code", set!(concurrent_status = |value| status(value, 400, 599)), "The status over `limit-connections` (503)."),
-    auth("global-auth-url", "auth-url"),
+    auth("global-auth-url", "auth-url").restricts(Restricts::WhenSet),
     auth("global-auth-method", "auth-method"),
     auth("global-auth-signin", "auth-signin"),
     auth("global-auth-signin-redirect-param", "auth-signin-redirect-param"),
@@ -72,16 +72,16 @@ pub(super) const KEYS: &[Key] = &[
     default("relative-redirects"),
     default("preserve-trailing-slash"),
     own("http-redirect-code", set!(redirect_status = redirect_status),
-        "The status of the HTTPS and `www` redirects: 301, 302, 307 or 308 (default)."),
+        "The status of the HTTPS and `www` redirects: 301, 302, 307 or 308 (default).").carried(),
     own("no-tls-redirect-locations", set!(paths_without_redirect = paths),
-        "Declared paths that start with one of these skip the HTTPS redirect, as ACME challenges always do."),
-    own("hsts", set!(hsts = boolean), "Send Strict-Transport-Security over TLS. `true` by default in the ingress-nginx dialect."),
-    own("hsts-max-age", set!(hsts_seconds = integer::<u64>), "Seconds (31536000)."),
-    own("hsts-include-subdomains", set!(hsts_subdomains = boolean), "`true` by default."),
-    own("hsts-preload", set!(hsts_preload = boolean), "`false` by default."),
+        "Declared paths that start with one of these skip the HTTPS redirect, as ACME challenges always do.").carried(),
+    own("hsts", set!(hsts = boolean), "Send Strict-Transport-Security over TLS. `true` by default in the ingress-nginx dialect.").carried(),
+    own("hsts-max-age", set!(hsts_seconds = integer::<u64>), "Seconds (31536000).").carried(),
+    own("hsts-include-subdomains", set!(hsts_subdomains = boolean), "`true` by default.").carried(),
+    own("hsts-preload", set!(hsts_preload = boolean), "`false` by default.").carried(),
     own("ssl-protocols", set!(tls.suites.versions = tls_versions), "`TLSv1.2`, `TLSv1.3` or both (default). Older versions are never spoken."),
     own("ssl-ciphers", set!(tls.suites.ciphers = ciphers), "An OpenSSL list that narrows our TLS 1.2 suites."),
-    guard("ssl-reject-handshake", set!(proxy.refuse_unknown_names = boolean), "Fail the handshake for a name that no host has."),
+    guard("ssl-reject-handshake", set!(proxy.refuse_unknown_names = boolean), "Fail the handshake for a name that no host has.").restricts(Restricts::WhenTrue),
     own("use-http2", set!(proxy.refuse_http2 = |value| boolean(value).map(|on| !on)), "Offer HTTP/2 to clients (`true`)."),
     own("keep-alive", set!(proxy.idle_timeout = timeout), "Seconds to wait for a client's next request. It overrides `--idle-timeout`."),
 
@@ -115,9 +115,9 @@ pub(super) const KEYS: &[Key] = &[
     default("proxy-busy-buffers-size"),
     default("proxy-max-temp-file-size"),
 
-    guard("proxy-set-headers", set!(request_headers = object), "`NS/NAME` of a ConfigMap of request headers. Values may have variables."),
-    own("add-headers", set!(response_headers = object), "The same, for responses."),
-    own("hide-headers", set!(hidden_headers = header_names), "Removed from backends' responses."),
+    guard("proxy-set-headers", set!(request_headers = object), "`NS/NAME` of a ConfigMap of request headers. Values may have variables.").carried(),
+    own("add-headers", set!(response_headers = object), "The same, for responses.").carried(),
+    own("hide-headers", set!(hidden_headers = header_names), "Removed from backends' responses.").carried(),
     own("server-tokens", set!(name_ourselves = boolean), "Send our own Server header."),
     own("allow-backend-server-header", set!(pass_server_header = boolean), "Pass the backend's Server header on."),
     own("enable-underscores-in-headers", set!(proxy.allow_underscores = boolean), "Pass on request headers with `_` in their names."),
@@ -184,32 +184,46 @@ const GEOIP: &str = "A rule that reads a GeoIP variable is invalid.";
 const FIREWALL: &str = "Put a web application firewall in front instead.";
 const RISKS: &[(&str, bool)] = &[("Critical", true), ("High", false), ("Medium", false), ("Low", false)];
 
+impl Key {
+    const fn new(name: &'static str, effect: Effect) -> Self {
+        Self { name, effect, restricts: Restricts::Never, is_carried: false }
+    }
+
+    const fn restricts(self, restricts: Restricts) -> Self {
+        Self { restricts, ..self }
+    }
+
+    const fn carried(self) -> Self {
+        Self { is_carried: true, ..self }
+    }
+}
+
 const fn default(name: &'static str) -> Key {
-    Key { name, effect: Effect::Default(name) }
+    Key::new(name, Effect::Default(name))
 }
 
 const fn auth(name: &'static str, annotation: &'static str) -> Key {
-    Key { name, effect: Effect::Auth(annotation) }
+    Key::new(name, Effect::Auth(annotation))
 }
 
 const fn own(name: &'static str, parse: Parser, doc: &'static str) -> Key {
-    Key { name, effect: Effect::Own { parse, is_guard: false, doc } }
+    Key::new(name, Effect::Own { parse, is_guard: false, doc })
 }
 
 const fn guard(name: &'static str, parse: Parser, doc: &'static str) -> Key {
-    Key { name, effect: Effect::Own { parse, is_guard: true, doc } }
+    Key::new(name, Effect::Own { parse, is_guard: true, doc })
 }
 
 const fn not_needed(name: &'static str, reason: &'static str) -> Key {
-    Key { name, effect: Effect::NotNeeded(reason) }
+    Key::new(name, Effect::NotNeeded(reason))
 }
 
 const fn unsupported(name: &'static str, doc: &'static str) -> Key {
-    Key { name, effect: Effect::Unsupported { is_guard: false, doc } }
+    Key::new(name, Effect::Unsupported { is_guard: false, doc })
 }
 
 const fn refused(name: &'static str, doc: &'static str) -> Key {
-    Key { name, effect: Effect::Unsupported { is_guard: true, doc } }
+    Key::new(name, Effect::Unsupported { is_guard: true, doc }).restricts(Restricts::WhenInvalid)
 }
 
 fn by_address(value: &str, _: &mut Globals) -> Parsed<()> {

@@ -75,19 +75,77 @@ pub struct Globals {
 }
 
 impl Globals {
-    /// Whether it turns some clients away from every Ingress.
+    /// Whether it turns some clients away from every Ingress, snippets aside.
     pub(crate) fn restricts_access(&self) -> bool {
-        let access = &self.defaults.access;
-        access.allowed.is_some()
-            || self.auth.external_auth.url.is_some()
-            || !(access.denied.is_empty() && self.blocked_networks.is_empty())
-            || !(self.blocked_agents.is_empty() && self.blocked_referers.is_empty())
+        // No `..`: whoever adds a field must say here whether it can refuse a client.
+        let Self {
+            defaults,
+            auth,
+            blocked_networks,
+            blocked_agents,
+            blocked_referers,
+            proxy: _,
+            tls: _,
+            snippets: _,
+            allow_snippets: _,
+            allow_critical: _,
+            allow_cross_namespace: _,
+            backend_tls_per_ingress: _,
+            allowed_response_headers: _,
+            real_address: _,
+            proxy_protocol: _,
+            trusted_peers: _,
+            address_header: _,
+            full_chain: _,
+            send_original_uri: _,
+            make_request_id: _,
+            rate_status: _,
+            concurrent_status: _,
+            redirect_status: _,
+            paths_without_redirect: _,
+            paths_without_auth: _,
+            hsts: _,
+            hsts_seconds: _,
+            hsts_subdomains: _,
+            hsts_preload: _,
+            request_headers: _,
+            response_headers: _,
+            hidden_headers: _,
+            name_ourselves: _,
+            pass_server_header: _,
+            gzip: _,
+            brotli: _,
+            gzip_level: _,
+            gzip_min_bytes: _,
+            gzip_types: _,
+            unlogged: _,
+            log_unrouted: _,
+            request_edits: _,
+            response_edits: _,
+            compression: _,
+        } = self;
+        defaults.access.restricts_access()
+            || auth.external_auth.url.is_some()
+            || !(blocked_networks.is_empty() && blocked_agents.is_empty() && blocked_referers.is_empty())
     }
 }
 
 pub struct Key {
     pub name: &'static str,
     effect: Effect,
+    restricts: Restricts,
+    is_carried: bool,
+}
+
+/// The values of a key that may turn clients away.
+#[derive(Clone, Copy)]
+enum Restricts {
+    Never,
+    WhenSet,
+    WhenTrue,
+    WhenInvalid,
+    /// A snippet that is invalid, or has a directive that may.
+    ByDirective,
 }
 
 enum Effect {
@@ -134,24 +192,25 @@ impl Key {
 
     /// Whether this value of it turns some clients away, or may.
     pub fn restricts_access(&self, value: &str) -> bool {
-        let is_refused = self.apply(value, &mut Globals::default()).is_err();
+        let mut globals = Globals::default();
+        let is_refused = self.apply(value, &mut globals).is_err();
         let mut words = value.split(|next: char| !next.is_ascii_alphanumeric());
-        match self.name {
-            "whitelist-source-range"
-            | "allowlist-source-range"
-            | "denylist-source-range"
-            | "block-cidrs"
-            | "block-user-agents"
-            | "block-referers"
-            | "global-auth-url" => !value.trim().is_empty(),
-            "server-snippet" | "location-snippet" => {
+        let is_declared = match self.restricts {
+            Restricts::Never => false,
+            Restricts::WhenSet => !value.trim().is_empty(),
+            Restricts::WhenTrue => crate::values::boolean(value) == Ok(true),
+            Restricts::WhenInvalid => is_refused,
+            Restricts::ByDirective => {
                 is_refused
                     || words.any(|word| matches!(word, "deny" | "return" | "internal" | "if" | "rewrite"))
             }
-            "ssl-reject-handshake" => crate::values::boolean(value) == Ok(true),
-            "bind-address" => is_refused,
-            _ => is_refused && matches!(self.effect, Effect::Unsupported { is_guard: true, .. }),
-        }
+        };
+        is_declared || globals.restricts_access()
+    }
+
+    /// Whether `convert` carries its effect to Gateway API.
+    pub fn is_carried(&self) -> bool {
+        self.is_carried || self.annotation().is_some_and(|known| known.is_carried)
     }
 
     /// Markdown, on one line.

@@ -6,26 +6,11 @@ use postern_core::spec::{Name, ObjectRef, Step};
 
 use super::simulator::is_forwarded_scheme;
 use super::{Finding, Kind, Source};
-use crate::annotations::{BRIDGE, NGINX, POSTERN, State, may_matter};
+use crate::annotations::{Annotation, BRIDGE, NGINX, POSTERN, State, may_matter};
 use crate::configmap::Key;
 use crate::diagnostic::quoted;
 use crate::ingress::host_pattern;
 use crate::{Code, Compiled, Options, Store, of_other_classes};
-
-/// Their effect is in the table, and whatever of it cannot be said has a finding of its own.
-const CARRIED: &str = "app-root backend-protocol canary canary-by-cookie canary-by-header canary-by-header-pattern \
-    canary-by-header-value canary-weight canary-weight-total configuration-snippet cors-allow-credentials \
-    cors-allow-headers cors-allow-methods cors-allow-origin cors-expose-headers cors-max-age custom-headers \
-    enable-cors enable-global-auth force-ssl-redirect from-to-www-redirect https-redirect \
-    https-redirect-status-code mirror-target path-regex permanent-redirect permanent-redirect-code \
-    preserve-trailing-slash proxy-read-timeout proxy-ssl-name proxy-ssl-secret proxy-ssl-server-name \
-    proxy-ssl-verify replace-prefix request-headers response-headers rewrite-target server-alias server-snippet \
-    ssl-passthrough ssl-redirect temporal-redirect temporal-redirect-code upstream-vhost use-regex \
-    x-forwarded-prefix";
-/// The same for the ConfigMap's keys, beside those that are named like such an annotation.
-const CARRIED_KEYS: &str = "add-headers allow-cross-namespace-resources allow-snippet-annotations annotations-risk-level \
-    global-allowed-response-headers hide-headers hsts hsts-include-subdomains hsts-max-age hsts-preload \
-    http-redirect-code location-snippet no-tls-redirect-locations proxy-set-headers";
 
 pub fn find(source: &Source, findings: &mut BTreeSet<Finding>) {
     let mut dropped = |object: ObjectRef, cause: String| {
@@ -126,8 +111,7 @@ fn settings(store: &Store, options: &Options) -> Option<Finding> {
     let is_lost = |key: &&Key| {
         key.state() == State::Supported
             && map.get(key.name).is_some_and(|value| !value.trim().is_empty())
-            && !is_carried(key.name)
-            && !CARRIED_KEYS.split_whitespace().any(|known| known == key.name)
+            && !key.is_carried()
     };
     let cause = format!("no field says {}", listed(Key::all().filter(is_lost).map(|key| key.name))?);
     Some(Finding { kind: Kind::Dropped, object: map.reference(), host: None, cause })
@@ -159,20 +143,5 @@ fn scheme_tests<'a>(source: &'a Source) -> impl Iterator<Item = Finding> + 'a {
 }
 
 fn is_carried(name: &str) -> bool {
-    CARRIED.split_whitespace().any(|known| known == name)
-}
-
-#[cfg(test)]
-mod tests {
-    use crate::annotations::Annotation;
-
-    #[test]
-    fn every_carried_name_exists() {
-        for name in super::CARRIED_KEYS.split_whitespace() {
-            assert!(super::Key::all().any(|known| known.name == name), "{name}");
-        }
-        for name in super::CARRIED.split_whitespace() {
-            assert!(Annotation::all().any(|known| known.name == name), "{name}");
-        }
-    }
+    Annotation::all().any(|known| known.is_carried && known.name == name)
 }

@@ -60,7 +60,9 @@ pub(crate) fn build(settings: &Settings, facts: HostFacts, globals: &Globals, op
             .map(Arc::new),
         satisfy: access.satisfy,
         addresses: access.address_rules(&globals.blocked_networks),
-        ..AccessPolicies::default()
+        // These need other objects.
+        basic_auth: None,
+        external_auth: None,
     };
     let body = BodyPolicies {
         spool_after_bytes: requests.spool.unwrap_or(is_nginx).then_some(memory_bytes),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use postern_core::spec::{Host, ObjectRef, Route, Satisfy, Spec, Verdict};
+use postern_core::spec::{AccessRule, Host, ObjectRef, Route, Satisfy, Spec, Verdict};
 
 use super::Note;
 use crate::annotations::NGINX;
@@ -11,10 +11,7 @@ use crate::{NamespacedName, Store};
 pub(super) fn notes(spec: &Spec, store: &Store) -> Vec<Note> {
     let of_gateways = spec.gateway_listeners().flat_map(|listener| &listener.hosts);
     let guarded = objects(of_gateways.map(AsRef::as_ref), |host, route| {
-        let policies = &route.policies;
-        host.policies.is_some()
-            || !policies.access.addresses.is_empty()
-            || policies.access.external_auth.is_some()
+        host.policies.is_some() || route.policies.access_rules().any(is_global)
     });
     let of_ingresses = || spec.listener.hosts.iter().map(AsRef::as_ref);
     let verified = objects(of_ingresses(), |_, route| {
@@ -25,8 +22,7 @@ pub(super) fn notes(spec: &Spec, store: &Store) -> Vec<Note> {
                 .is_some_and(|it| it.metadata.annotations.with_prefix(NGINX, "proxy-ssl-secret").is_none())
     });
     let blocked = objects(of_ingresses(), |_, route| {
-        route.policies.access.satisfy == Satisfy::Any
-            && route.policies.access.addresses.iter().any(|it| it.verdict == Verdict::Block)
+        route.policies.access.satisfy == Satisfy::Any && route.policies.access_rules().any(overrides_satisfy)
     });
     let all = [
         ("global_access_rules", "the ConfigMap's access rules also guard", guarded),
@@ -43,6 +39,31 @@ pub(super) fn notes(spec: &Spec, store: &Store) -> Vec<Note> {
     ];
     let found = all.into_iter().filter(|(.., objects)| !objects.is_empty());
     found.map(|(code, rule, objects)| Note { code, text: format!("{rule} {}", objects.join(", ")) }).collect()
+}
+
+/// Whether this rule on a Gateway API route gets the note about the ConfigMap.
+fn is_global(rule: AccessRule) -> bool {
+    match rule {
+        AccessRule::Addresses(_) | AccessRule::ExternalAuth(_) => true,
+        AccessRule::Closed(_)
+        | AccessRule::Script(_)
+        | AccessRule::ClientCertificate(_)
+        | AccessRule::Limits(_)
+        | AccessRule::BasicAuth(_) => false,
+    }
+}
+
+/// Whether `satisfy: any` combines the rule with others, and yet cannot lift some of its denials.
+fn overrides_satisfy(rule: AccessRule) -> bool {
+    match rule {
+        AccessRule::Addresses(rules) => rules.iter().any(|it| it.verdict == Verdict::Block),
+        AccessRule::Closed(_)
+        | AccessRule::ClientCertificate(_)
+        | AccessRule::Script(_)
+        | AccessRule::Limits(_)
+        | AccessRule::BasicAuth(_)
+        | AccessRule::ExternalAuth(_) => false,
+    }
 }
 
 fn objects<'a>(
