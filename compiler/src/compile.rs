@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashMapExt};
-use postern_core::spec::{BackendId, Destination, Listener, Spec};
+use postern_core::spec::{BackendId, Destination, HostCertificates, Listener, Security, Spec};
 
 use crate::annotations::LEGACY_CLASS;
 use crate::configmap::Globals;
@@ -19,14 +19,14 @@ use crate::gateway::{self, Status, reservations};
 use crate::ingress::aliases::AliasMemo;
 use crate::ingress::class::Classes;
 use crate::ingress::facts::HostIndex;
-use crate::ingress::hosts::HostMemo;
+use crate::ingress::hosts::{HostMemo, OlderCatchAlls};
 use crate::ingress::ownership::{self, Owners};
 use crate::ingress::quota::{Quotas, Usage};
 use crate::ingress::sharing::Sharing;
 use crate::ingress::translate::Translated;
 use crate::ingress::{certificates, globals, tcp};
 use crate::objects::Ingress;
-use crate::{Code, Diagnostic, Dialect, Lookups, NamespacedName, Options, Store};
+use crate::{Code, Diagnostic, Dialect, Lookups, NamespacedName, Options, Store, sockets};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Compiled {
@@ -112,8 +112,8 @@ impl Compiler {
         let context = &mut Context { store, options, globals, pool: &mut self.pool };
 
         let ours = ours(store, options, &mut report);
-        let tcp_services = tcp::services(store, options, &mut report);
-        let (mut sockets, statuses, routed) = self.gateways.compile(&tcp_services, context, &mut report);
+        let streams = tcp::services(store, options, &mut report);
+        let (mut gateways, statuses, routed) = self.gateways.compile(&streams, context, &mut report);
         let owners = Owners::new(&ours, &routed, options, &mut report);
         let facts = HostIndex::new(&ours, &owners, options);
         let translated = translate(&mut self.ingresses, &ours, &facts, context, &mut report);
@@ -124,22 +124,35 @@ impl Compiler {
             self.hosts.compile(&ingresses, facts.catch_all(), &owners, &sharing, context, &mut report);
         let mut certificates = certificates::by_host(&ingresses, &owners, store, &mut report);
         self.aliases.add(&mut hosts, &mut certificates, &ingresses, &owners, context, &mut report);
-        let default_certificate_hosts =
-            certificates::withheld_wildcards(&certificates, &ingresses, &owners, &mut report);
-        reservations::apply(&mut sockets, &routed, &hosts, &owners, context, &mut report);
+        let default_hosts = certificates::withheld_wildcards(&certificates, &ingresses, &owners, &mut report);
+        let mut catch_alls = OlderCatchAlls::new(&ingresses, &sharing);
+        let older_hosts = reservations::apply(
+            &mut gateways,
+            &routed,
+            &hosts,
+            &owners,
+            &mut catch_alls,
+            context,
+            &mut report,
+        );
 
+        let certificates = HostCertificates {
+            named: certificates.into_iter().collect(),
+            default_hosts,
+            default: certificates::default(options, store, &mut report),
+            settings: globals.tls.clone(),
+        };
+        let ingress = Listener::of_ingresses(hosts, Security::PerHost(certificates));
         let spec = Spec {
-            backends: BTreeMap::new(),
-            sockets,
-            listener: Listener {
-                hosts,
-                certificates: certificates.into_iter().collect(),
-                default_certificate_hosts,
-                default_certificate: certificates::default(options, store, &mut report),
-                tls: globals.tls.clone(),
-            },
-            tcp_services,
+            sockets: sockets::assemble(
+                ingress,
+                &older_hosts,
+                gateways,
+                streams,
+                options.gateways.public_ports,
+            ),
             settings: globals::proxy_settings(globals, options),
+            backends: BTreeMap::new(),
         };
         Compiled { spec, diagnostics: report.diagnostics, lookups: report.lookups, statuses }
     }
@@ -190,7 +203,7 @@ fn translate(
 }
 
 pub fn backends(spec: &Spec, store: &Store, options: &Options) -> BTreeMap<BackendId, Destination> {
-    let of_ports = spec.tcp_services.iter().map(|service| &service.backend);
+    let of_ports = spec.streams().map(|(_, route)| &route.backend);
     let mut ids: Vec<&BackendId> = spec.hosts().flat_map(|host| host.backends()).chain(of_ports).collect();
     ids.sort();
     ids.dedup();

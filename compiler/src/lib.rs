@@ -19,6 +19,7 @@ mod options;
 pub mod reference;
 mod shared_host;
 pub mod snippets;
+mod sockets;
 pub mod store;
 mod suggest;
 pub mod values;

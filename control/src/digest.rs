@@ -10,11 +10,13 @@ use postern_core::spec::Spec;
 
 /// Small enough for a float to hold exactly.
 pub(crate) fn digest(spec: &Spec) -> u32 {
-    let Spec { listener, sockets, tcp_services, settings, backends: _ } = spec;
+    let Spec { sockets, settings, backends: _ } = spec;
     let mut text = Hashing(DefaultHasher::new());
-    write!(text, "{listener:?}{sockets:?}{tcp_services:?}{settings:?}")
-        .expect("writing to a hasher cannot fail");
-    for served in spec.certificates() {
+    let listeners = Vec::from_iter(spec.listeners());
+    let rules =
+        Vec::from_iter(sockets.iter().map(|it| (it.bind, it.public_port, it.listeners.len(), &it.names)));
+    write!(text, "{listeners:?}{rules:?}{settings:?}").expect("writing to a hasher cannot fail");
+    for (_, served) in spec.certificates() {
         served.certificate.hash(&mut text.0);
     }
     text.0.finish() as u32

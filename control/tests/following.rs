@@ -28,7 +28,7 @@ struct Recorder(UnboundedSender<String>);
 
 impl Sink for Recorder {
     fn apply(&self, spec: &Spec) {
-        self.0.send(spec.listener.hosts.iter().map(|host| host.pattern.to_string()).collect()).unwrap();
+        self.0.send(spec.ingress().hosts().iter().map(|host| host.pattern.to_string()).collect()).unwrap();
     }
 
     fn set_destination(&self, id: &BackendId, destination: Destination) {

@@ -55,8 +55,8 @@ pub fn manifests(input: &[u8]) -> bool {
     assert_eq!(one, other);
     let spec = one.0;
     // The index would drop a host or a listener that came twice.
-    assert_eq!(RouteTable::new(&spec).sites().count(), spec.hosts().count());
-    for route in spec.gateway_listeners().flat_map(|it| &it.hosts).flat_map(|host| &host.routes) {
+    assert_eq!(RouteTable::new(&spec).ingress().router.sites().count(), spec.ingress().hosts().len());
+    for route in spec.gateway_listeners().flat_map(|it| it.hosts()).flat_map(|host| &host.routes) {
         let own = route.targets().iter().filter_map(|target| target.filters.as_deref());
         let own = own.flat_map(|filters| [&filters.request_headers, &filters.response_headers]);
         own.chain([&route.policies.upstream.request_headers, &route.policies.response.response_headers])

@@ -83,7 +83,7 @@ fn router() -> Router {
     let text: String = REWRITES.into_iter().enumerate().map(ingress).collect();
     let mut store = Store::default();
     fill(&mut store, &[Arc::new(Manifest::parse("routes", text.into()).expect("the manifest is valid"))]);
-    Router::new(&compile(&store, &Options::default()).spec.listener.hosts)
+    Router::new(&compile(&store, &Options::default()).spec.ingress().hosts())
 }
 
 /// What the HTTP parsers let through.

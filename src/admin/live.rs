@@ -76,14 +76,8 @@ impl Live {
     }
 
     pub fn certificates(&self) -> Certificates {
-        let listener = &self.spec.listener;
         let (mut by_secret, mut seen) = (BTreeMap::new(), HashSet::new());
-        let named = listener.certificates.iter().map(|(host, served)| (Some(host), served));
-        let default = listener.default_certificate.iter().map(|served| (None, served));
-        let of_gateways = (self.spec.gateway_listeners()).flat_map(|listener| {
-            listener.certificates().iter().map(|served| (Some(&listener.hostname), served))
-        });
-        for (host, served) in named.chain(default).chain(of_gateways) {
+        for (host, served) in self.spec.certificates() {
             let key = (served.certificate.not_after, &served.secret);
             let view = by_secret.entry(key).or_insert_with(|| CertificateView::new(served));
             let label = host.map(ToString::to_string);
@@ -113,7 +107,7 @@ impl Live {
     }
 
     pub fn has_gateways(&self) -> bool {
-        !self.spec.sockets.is_empty()
+        self.spec.has_gateways()
     }
 }
 

@@ -86,7 +86,7 @@ pub async fn run(flags: ConvertFlags) -> anyhow::Result<ExitCode> {
     let (log, options) = (flags.requests.read()?, flags.source.compile.options());
     let mut loaded = control::load(flags.source.source(), options.clone()).await?;
     // Routes that are already there, perhaps from an earlier run, are not what is being converted.
-    loaded.compiled.spec.sockets.clear();
+    loaded.compiled.spec.remove_gateways();
     let used = log.sorted().into_iter().map(|(request, _)| (request.host().into(), request.target().into()));
     let settings = Settings {
         wildcards: true,

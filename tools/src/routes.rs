@@ -69,8 +69,8 @@ impl Routes {
             HostTls::Passthrough(backend) => Some((Some(host.pattern.to_string()), None, backend)),
             HostTls::Terminate(_) => None,
         });
-        let tcp = spec.tcp_services.iter().filter(|_| !selection.narrows_hosts());
-        let streams = passthrough.chain(tcp.map(|service| (None, Some(service.port), &service.backend)));
+        let tcp = spec.streams().filter(|_| !selection.narrows_hosts());
+        let streams = passthrough.chain(tcp.map(|(port, route)| (None, Some(port), &route.backend)));
         let streams = streams.filter(|(.., backend)| selection.admits(&backend.namespace));
         let streams = streams.map(|(host, port, backend)| Stream { host, port, backend: backend.into() });
         Self { table_version, routes: routes.collect(), streams: streams.collect() }

@@ -3,8 +3,8 @@
 use clap::Args;
 use compiler::NamespacedName;
 use postern_core::request::HostName;
-use postern_core::routing::{RouteTable, SniMatch};
-use postern_core::spec::{BindId, GatewayListener, Host, HostPattern, Socket, Spec};
+use postern_core::routing::RouteTable;
+use postern_core::spec::{BindId, Host, HostPattern, Listener, Socket, Spec};
 
 use crate::explain::binds;
 
@@ -24,7 +24,7 @@ pub struct Selection {
 }
 
 /// A host, and the listener that has it unless Ingress does.
-pub type Selected<'a> = (&'a Host, Option<(&'a Socket, &'a GatewayListener)>);
+pub type Selected<'a> = (&'a Host, Option<(&'a Socket, &'a Listener)>);
 
 impl Selection {
     /// From a URL's query: any of `host`, `namespace` and `gateway`.
@@ -49,11 +49,11 @@ impl Selection {
 
     /// Ingress's in order of precedence, and then each listener's.
     pub fn hosts<'a>(&self, spec: &'a Spec) -> Vec<Selected<'a>> {
-        let mut all = Vec::from_iter(spec.listener.hosts.iter().map(|host| (&**host, None)));
+        let mut all = Vec::from_iter(spec.ingress().hosts().iter().map(|host| (&**host, None)));
         for socket in &spec.sockets {
-            for listener in &socket.listeners {
+            for listener in socket.gateway_listeners() {
                 let start = all.len();
-                all.extend(listener.hosts.iter().map(|host| (&**host, Some((socket, &**listener)))));
+                all.extend(listener.hosts().iter().map(|host| (&**host, Some((socket, listener)))));
                 all[start..].sort_by_key(|(host, _)| order_of_trial(&host.pattern));
             }
         }
@@ -101,18 +101,21 @@ fn order_of_trial(pattern: &HostPattern) -> (u8, usize) {
 /// Whether some request for the name is held against the host's routes.
 fn serves(route_table: &RouteTable, (host, place): &Selected, name: &str) -> bool {
     let is_it = |other: &Host| std::ptr::eq(other, *host);
-    let branch = |bind| match route_table.sni_match(bind, name, false) {
-        Ok(SniMatch::Gateway(branch)) => Some(branch),
-        _ => None,
+    let branch = |bind| {
+        Some(route_table.sni_match(bind, name).ok()??.listener).filter(|it| it.listener.is_of_gateway())
     };
     match place {
         Some((socket, _)) => {
-            branch(socket.bind).is_some_and(|branch| branch.sites(name).any(|it| is_it(&it.host)))
+            branch(socket.bind).is_some_and(|branch| branch.covering(name).any(|it| is_it(&it.host)))
         }
         None => {
-            let nearest = |bind| Some(&branch(bind)?.sites(name).next()?.host.pattern);
+            let nearest = |bind| Some(&branch(bind)?.covering(name).next()?.host.pattern);
             let is_taken = |bind| nearest(bind).is_some_and(|pattern| *pattern != HostPattern::Any);
-            route_table.ingress.site(name).is_ok_and(|site| site.is_some_and(|site| is_it(&site.host)))
+            route_table
+                .ingress()
+                .router
+                .site(name)
+                .is_ok_and(|site| site.is_some_and(|site| is_it(&site.host)))
                 && !(is_taken(BindId::Http) && is_taken(BindId::Https))
         }
     }

@@ -14,8 +14,8 @@ pub type Certificates = BTreeMap<Option<Name>, NamespacedName>;
 
 pub fn declared(source: &Source) -> Certificates {
     let key = |secret: &ObjectRef| NamespacedName::new(secret.namespace.clone(), secret.name.clone());
-    let served = source.spec.listener.certificates.iter();
-    let served = served.filter_map(|(pattern, served)| Some((hostname(pattern).ok()?, key(&served.secret))));
+    let served = source.spec.ingress().certificates();
+    let served = served.filter_map(|(pattern, served)| Some((hostname(pattern?).ok()?, key(&served.secret))));
     let mut all = Certificates::from_iter(
         served.chain(source.options.default_certificate.clone().map(|it| (None, it))),
     );

@@ -20,7 +20,7 @@ use super::{Finding, Kind, Passthrough, Source, Translation, certificates, claim
 
 pub fn translate<'a>(source: &'a Source<'a>, translation: &mut Translation) -> Vec<Use<'a>> {
     let hosts = Vec::from_iter(
-        source.spec.listener.hosts.iter().filter_map(|host| Some((host, owner(source, host)?))),
+        source.spec.ingress().hosts().iter().filter_map(|host| Some((host, owner(source, host)?))),
     );
     let broad =
         Vec::from_iter(hosts.iter().filter(|(host, _)| !matches!(host.pattern, HostPattern::Exact(_))));
@@ -210,7 +210,7 @@ fn exposes(broad: &Host, narrow: &Host) -> bool {
 /// The normalised paths of the log, by the host that served them.
 fn used_paths(source: &Source) -> BTreeMap<HostPattern, BTreeSet<Vec<u8>>> {
     let (mut paths, used) = (BTreeMap::<_, BTreeSet<_>>::new(), &source.settings.used);
-    let router = Router::new(if used.is_empty() { &[] } else { &source.spec.listener.hosts });
+    let router = Router::new(if used.is_empty() { &[] } else { source.spec.ingress().hosts() });
     let locate = |(host, target): &(String, String)| {
         let host = HostName::parse(host.try_into().ok()?).ok()?;
         let sent = target.split('?').next()?.as_bytes();

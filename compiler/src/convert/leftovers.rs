@@ -24,7 +24,7 @@ pub fn find(source: &Source, findings: &mut BTreeSet<Finding>) {
             dropped(object.clone(), format!("no field says {names}"));
         }
     }
-    for host in &source.spec.listener.hosts {
+    for host in source.spec.ingress().hosts() {
         for route in host.routes.iter().filter(|route| source.ingress(&route.origin.object).is_some()) {
             let policies = &route.policies;
             let steps =
@@ -47,9 +47,9 @@ pub fn find(source: &Source, findings: &mut BTreeSet<Finding>) {
         }
     }
 
-    for service in &source.spec.tcp_services {
-        let object = super::backends::service_key(&service.backend).of_kind("Service");
-        dropped(object, format!("the TCP port {} is left out", service.port));
+    for (port, route) in source.spec.streams() {
+        let object = super::backends::service_key(&route.backend).of_kind("Service");
+        dropped(object, format!("the TCP port {port} is left out"));
     }
     findings.extend(scheme_tests(source));
 }
@@ -75,7 +75,7 @@ pub fn outside_the_table(compiled: &Compiled, store: &Store, options: &Options) 
     });
     let is_converted = |name: &&Name| {
         host_pattern(name)
-            .is_some_and(|pattern| compiled.spec.listener.hosts.iter().any(|host| host.pattern == pattern))
+            .is_some_and(|pattern| compiled.spec.ingress().hosts().iter().any(|host| host.pattern == pattern))
     };
     let neighbours = of_other_classes(store, options).into_iter().flat_map(|(ingress, _)| {
         let hosts = ingress.spec.rules.iter().filter_map(|rule| rule.host.as_ref()).filter(is_converted);
@@ -128,7 +128,7 @@ fn scheme_tests<'a>(source: &'a Source) -> impl Iterator<Item = Finding> + 'a {
         matches!(step, Step::If(condition, _) if condition.subject.variables().any(is_forwarded_scheme))
             && !step.may_deny()
     };
-    source.spec.listener.hosts.iter().flat_map(move |host| {
+    source.spec.ingress().hosts().iter().flat_map(move |host| {
         let routes = host.routes.iter().filter(|route| source.ingress(&route.origin.object).is_some());
         let wide = host.policies.iter().flat_map(|it| &it.routing.script).any(tests_scheme);
         routes.filter(move |route| wide || route.policies.routing.script.iter().any(tests_scheme)).map(|route| Finding {

@@ -100,7 +100,7 @@ impl Destinations {
 fn named_only_by<'a>(table: &'a Spec, other: &Spec) -> impl Iterator<Item = &'a BackendId> + use<'a> {
     let mut seen: HashSet<*const Host> = other.hosts().map(Arc::as_ptr).collect();
     let hosts = table.hosts().filter(move |host| seen.insert(Arc::as_ptr(host)));
-    hosts.flat_map(|host| host.backends()).chain(table.tcp_services.iter().map(|service| &service.backend))
+    hosts.flat_map(|host| host.backends()).chain(table.streams().map(|(_, route)| &route.backend))
 }
 
 fn ports_of<'a>(

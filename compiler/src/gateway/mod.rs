@@ -30,7 +30,7 @@ use std::sync::Arc;
 pub(crate) use attach::{host_pattern, intersection};
 use foldhash::{HashMap, HashMapExt};
 pub use ports::ServiceWish;
-use postern_core::spec::{GatewayListener, Host, HostPattern, Security, Socket, TcpService};
+use postern_core::spec::{BindId, Host, HostPattern, Listener, ListenerOrigin, Security, Socket, Traffic};
 pub use status::Status;
 
 use self::backend_tls::BackendPolicies;
@@ -63,13 +63,30 @@ struct Surroundings {
 /// The positions of a parent, and of one of its listeners.
 type ListenerId = (usize, usize);
 
+/// The Gateways' part of a socket.
+#[derive(Debug)]
+pub(crate) struct GatewaySocket {
+    pub bind: BindId,
+    pub public_port: u16,
+    /// Sorted by host name, each once.
+    pub listeners: Vec<Arc<Listener>>,
+    /// Names that go to another listener than the most specific, or to none.
+    pub reserved: BTreeMap<HostPattern, Option<Arc<Listener>>>,
+}
+
+impl GatewaySocket {
+    pub fn new(bind: BindId, public_port: u16) -> Self {
+        Self { bind, public_port, listeners: Vec::new(), reserved: BTreeMap::new() }
+    }
+}
+
 impl Memo {
     pub fn compile(
         &mut self,
-        tcp: &[TcpService],
+        tcp: &[Socket],
         context: &mut Context,
         report: &mut Report,
-    ) -> (Vec<Socket>, Vec<Arc<Status>>, RouteClaims) {
+    ) -> (Vec<GatewaySocket>, Vec<Arc<Status>>, RouteClaims) {
         let classes = parents::classes(context, report);
         let mut statuses =
             Vec::from_iter(classes.ours.iter().map(|(class, fault)| status::of_class(class, fault)));
@@ -182,27 +199,28 @@ fn hosts<'a>(
     entries.chunk_by(|a, b| a.0 == b.0).map(of_listener).collect()
 }
 
-fn sockets(parents: &Parents, mut hosts: BTreeMap<ListenerId, Vec<Arc<Host>>>) -> Vec<Socket> {
+fn sockets(parents: &Parents, mut hosts: BTreeMap<ListenerId, Vec<Arc<Host>>>) -> Vec<GatewaySocket> {
     let mut served = Vec::new();
     for (id, parent @ Parent { resource, .. }, listener) in parents.listeners() {
         let has_name = listener.hostname != HostPattern::Any;
         let security = listener.security.clone().or(has_name.then_some(Security::Closed));
         let Some((bind, security)) = listener.bind.zip(security) else { continue };
-        let built = GatewayListener {
-            gateway: parents.gateway_of(parent).resource.reference(),
-            parent: resource.reference(),
-            name: listener.name.clone(),
+        let built = Listener {
+            origin: ListenerOrigin {
+                owner: parents.gateway_of(parent).resource.reference(),
+                parent: resource.reference(),
+                name: listener.name.clone(),
+            },
             hostname: listener.hostname.clone(),
             security,
-            hosts: hosts.remove(&id).unwrap_or_default(),
+            traffic: Traffic::Hosts(hosts.remove(&id).unwrap_or_default()),
         };
         served.push((bind, listener.port, Arc::new(built)));
     }
     served.sort_by(|a, b| (a.0, &a.2.hostname).cmp(&(b.0, &b.2.hostname)));
-    let socket = |group: &[(_, u16, Arc<GatewayListener>)]| Socket {
-        bind: group[0].0,
-        public_port: group[0].1,
+    let socket = |group: &[(_, u16, Arc<Listener>)]| GatewaySocket {
         listeners: group.iter().map(|(.., listener)| listener.clone()).collect(),
+        ..GatewaySocket::new(group[0].0, group[0].1)
     };
     let sockets = served.chunk_by(|a, b| a.0 == b.0).map(socket);
     sockets.filter(|socket| socket.listeners.iter().any(|it| it.security != Security::Closed)).collect()

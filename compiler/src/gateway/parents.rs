@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use postern_core::spec::{BindId, Certificate, TcpService};
+use postern_core::spec::{BindId, Certificate, Socket};
 
 use super::fault::{Fault, item};
 use super::grants::Grants;
@@ -78,7 +78,7 @@ impl Parents {
     pub fn new(
         classes: &Classes,
         grants: &Grants,
-        tcp: &[TcpService],
+        tcp: &[Socket],
         context: &Context,
         report: &mut Report,
     ) -> Self {

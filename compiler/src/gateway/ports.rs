@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use postern_core::request::PublicPorts;
-use postern_core::spec::{BindId, HostPattern, ServicePort, TcpService};
+use postern_core::spec::{BindId, HostPattern, ServicePort, Socket};
 
 use super::ListenerId;
 use super::fault::{Fault, item};
@@ -49,12 +49,12 @@ struct Plan {
 
 pub(super) fn assign(
     parents: &mut [Parent],
-    tcp: &[TcpService],
+    tcp: &[Socket],
     options: &GatewayOptions,
     reader: &mut Reader,
     report: &mut Report,
 ) {
-    let reserved: BTreeSet<u16> = options.fixed_ports().chain(tcp.iter().map(|it| it.port)).collect();
+    let reserved: BTreeSet<u16> = options.fixed_ports().chain(tcp.iter().map(|it| it.public_port)).collect();
     let mut taken = reserved.clone();
     let gateways = parents.iter_mut().enumerate().filter(|(_, parent)| parent.resource.kind == Kind::Gateway);
     let mut plans: BTreeMap<usize, Plan> = gateways

@@ -24,6 +24,7 @@ use crate::{Code, Diagnostic, Dialect, Field, NamespacedName, Options, Store};
 pub fn expired_certificates(spec: &Spec, now: i64) -> Vec<Arc<Diagnostic>> {
     let invalid = spec
         .certificates()
+        .map(|(_, served)| served)
         .filter(|served| !(served.certificate.not_before..=served.certificate.not_after).contains(&now));
     let invalid: BTreeMap<_, _> = invalid.map(|served| (&served.secret, &served.certificate)).collect();
     let time = |seconds| Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX);

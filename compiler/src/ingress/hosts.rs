@@ -85,8 +85,7 @@ impl HostMemo {
         }
 
         let (fallbacks, mut withheld) = (DefaultBackends::new(ingresses, owners), None);
-        let lenders =
-            ingresses.iter().filter(|known| !known.snippets.is_empty() || known.host_wide.is_some());
+        let lenders = ingresses.iter().filter(|known| known.lends_rules());
         let lenders = HashMap::from_iter(
             lenders.filter_map(|known| Some((Arc::as_ptr(known.default_backend.as_ref()?), known))),
         );
@@ -133,6 +132,50 @@ impl HostMemo {
         }
         report.diagnostics.extend(withheld.map(Arc::new));
         hosts
+    }
+}
+
+/// The host for unknown names, as it would be with no rule that lacks a host and with only some default backends.
+pub(crate) struct OlderCatchAlls<'a> {
+    /// Those with a default backend, in order of precedence.
+    authors: Vec<&'a Arc<Translated>>,
+    sharing: &'a Sharing<'a>,
+    /// By position in `authors`.
+    made: HashMap<Option<usize>, Option<Arc<Host>>>,
+}
+
+impl<'a> OlderCatchAlls<'a> {
+    /// `ingresses` are oldest first.
+    pub fn new(ingresses: &'a [Arc<Translated>], sharing: &'a Sharing<'a>) -> Self {
+        let mut authors = Vec::from_iter(ingresses.iter().filter(|it| it.default_backend.is_some()));
+        authors.sort_by_key(|it| !it.ingress.spec.rules.is_empty());
+        Self { authors, sharing, made: HashMap::new() }
+    }
+
+    pub fn among(
+        &mut self,
+        counts: impl Fn(&ObjectRef) -> bool,
+        context: &mut Context,
+        report: &mut Report,
+    ) -> Option<Arc<Host>> {
+        let position = self.authors.iter().position(|author| counts(&author.ingress.reference()));
+        let make = || {
+            let author = position.map(|position| self.authors[position]);
+            let without_rules = author.filter(|author| author.ingress.spec.rules.is_empty());
+            let dialect = without_rules.map_or(context.options.default_dialect(), |it| it.standing.dialect);
+            let fallback = match dialect {
+                Dialect::Standard => Fallback::Standard(Some(author?.default_backend.clone()?)),
+                Dialect::IngressNginx => {
+                    let root = without_rules.and_then(|author| author.default_backend.as_ref());
+                    Fallback::Nginx(Some(nginx_catch_all(root, context, report)))
+                }
+            };
+            let lender = author.filter(|author| fallback.route().is_some() && author.lends_rules());
+            let mut merged = Merged::new(&HostPattern::Any, dialect, &[], (fallback, lender), None, context);
+            merged.retarget(self.sharing.retargets(&merged.own, dialect));
+            Some(merged.host)
+        };
+        self.made.entry(position).or_insert_with(make).clone()
     }
 }
 

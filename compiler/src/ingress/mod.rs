@@ -5,6 +5,7 @@ pub(crate) mod auth;
 pub(crate) mod auth_routes;
 pub(crate) mod backend;
 pub(crate) mod backend_tls;
+pub(crate) mod broad_hosts;
 pub(crate) mod certificates;
 pub(crate) mod class;
 pub(crate) mod default_backends;

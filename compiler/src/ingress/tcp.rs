@@ -1,6 +1,12 @@
 //! The ConfigMaps that give whole ports to Services.
 
-use postern_core::spec::{BackendId, ServicePort, TcpService, Via};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use postern_core::spec::{
+    BackendId, BindId, HostPattern, Listener, ListenerOrigin, Security, ServicePort, Socket, StreamRoute,
+    Traffic, Via,
+};
 
 use crate::context::Report;
 use crate::destinations::endpoints::{external_port, resolves_external_names};
@@ -9,20 +15,19 @@ use crate::objects::Kind;
 use crate::store::lookups::Reader;
 use crate::{Code, Diagnostic, NamespacedName, Options, Store, configmap};
 
-pub(crate) fn services(store: &Store, options: &Options, report: &mut Report) -> Vec<TcpService> {
-    let (mut reader, mut services) = (Reader::new(store), Vec::<TcpService>::new());
+pub(crate) fn services(store: &Store, options: &Options, report: &mut Report) -> Vec<Socket> {
+    let (mut reader, mut services) = (Reader::new(store), BTreeMap::new());
     let tcp = options.tcp_services.as_ref().map(|key| (key, reader.config_map(key)));
     if let Some((key, None)) = tcp {
         let cause = "it does not exist or we may not read it, so no TCP port is served";
         let diagnostic = Diagnostic::new(Code::IgnoredSetting, cause, "create it, or remove the flag");
         report.add(diagnostic.about(key.of_kind(Kind::ConfigMap.name())));
     }
-    if let Some((_, Some(map))) = tcp {
+    if let Some((key, Some(map))) = tcp {
         for (port, value) in map.iter() {
-            let mut parsed =
-                parse(port, value).filter(|new| services.iter().all(|known| known.port != new.port));
+            let mut parsed = parse(port, value).filter(|(number, _)| !services.contains_key(number));
             let diagnostic = match &mut parsed {
-                Some(service) if options.gateways.fixed_ports().any(|ours| ours == service.port) => {
+                Some((number, _)) if options.gateways.fixed_ports().any(|fixed| fixed == *number) => {
                     parsed = None;
                     Some(Diagnostic::new(
                         Code::PortNotServed,
@@ -30,14 +35,14 @@ pub(crate) fn services(store: &Store, options: &Options, report: &mut Report) ->
                         "choose another port",
                     ))
                 }
-                Some(service) => settle(&mut service.backend, &mut reader, options),
+                Some((_, route)) => settle(&mut route.backend, &mut reader, options),
                 None => Some(Diagnostic::new(
                     Code::PortNotServed,
                     "the entry is not valid, so the port is not served",
                     "write `PORT: NAMESPACE/SERVICE:PORT`, and perhaps `:PROXY`, `::PROXY` or `:PROXY:PROXY`",
                 )),
             };
-            services.extend(parsed);
+            services.extend(parsed.map(|(number, route)| (number, socket(key, number, route))));
             diagnostic.into_iter().for_each(|found| report.add(configmap::blame(map, port, found)));
         }
     }
@@ -49,11 +54,22 @@ pub(crate) fn services(store: &Store, options: &Options, report: &mut Report) ->
         }
     }
     report.lookups.extend(&reader.reads);
-    services.sort_by_key(|service| service.port);
-    services
+    services.into_values().collect()
 }
 
-fn parse(port: &str, value: &str) -> Option<TcpService> {
+fn socket(config_map: &NamespacedName, port: u16, route: StreamRoute) -> Socket {
+    let owner = config_map.of_kind(Kind::ConfigMap.name());
+    let origin = ListenerOrigin { parent: owner.clone(), owner, name: port.to_string().into() };
+    let listener = Listener {
+        origin,
+        hostname: HostPattern::Any,
+        security: Security::Plain,
+        traffic: Traffic::Stream(route),
+    };
+    Socket::new(BindId::Port(port), port, Arc::new(listener))
+}
+
+fn parse(port: &str, value: &str) -> Option<(u16, StreamRoute)> {
     let mut parts = value.trim().split(':');
     let NamespacedName { namespace, name: service } = parts.next()?.parse().ok()?;
     let service_port = parts.next().and_then(|text| match text.parse() {
@@ -64,13 +80,13 @@ fn parse(port: &str, value: &str) -> Option<TcpService> {
         "" => Some(false),
         word => word.eq_ignore_ascii_case("PROXY").then_some(true),
     };
-    let service = TcpService {
-        port: port.parse().ok().filter(|port| *port != 0)?,
+    let port = port.parse().ok().filter(|port| *port != 0)?;
+    let route = StreamRoute {
         backend: BackendId { namespace, service, port: service_port, via: Via::Endpoints },
         expects_proxy_header: switch()?,
         sends_proxy_header: switch()?,
     };
-    parts.next().is_none().then_some(service)
+    parts.next().is_none().then_some((port, route))
 }
 
 /// Gives an ExternalName the port that it is dialled on, and says why a backend cannot be reached.

@@ -89,6 +89,11 @@ pub(crate) fn host_pattern(host: &Name) -> Option<HostPattern> {
 }
 
 impl Translated {
+    /// Whether snippets or host-wide rules come with its default backend.
+    pub fn lends_rules(&self) -> bool {
+        !self.snippets.is_empty() || self.host_wide.is_some()
+    }
+
     pub fn new(ingress: &Arc<Ingress>, standing: Standing, usage: Usage, context: &mut Context) -> Self {
         let mut translator = Translator::new(ingress, &standing, context);
         let is_canary = translator.settings.canary.is_on;

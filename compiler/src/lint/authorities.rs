@@ -12,7 +12,7 @@ use crate::{Code, Diagnostic};
 /// `now` is in seconds since the Unix epoch.
 pub fn unusable_authorities(spec: &Spec, now: i64) -> Vec<Diagnostic> {
     let (mut judged, mut named, mut found) = (HashMap::default(), HashSet::default(), Vec::new());
-    for route in spec.listener.hosts.iter().flat_map(|host| &host.routes) {
+    for route in spec.ingress().hosts().iter().flat_map(|host| &host.routes) {
         let asked = route.policies.routing.client_auth.iter().filter(|auth| auth.demand != Demand::Unchecked);
         let of_clients = asked.map(|auth| (&auth.roots, ChainOwner::Client));
         let of_backends =

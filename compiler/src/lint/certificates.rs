@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use k8s_openapi::jiff::Timestamp;
-use postern_core::spec::{Certificate, GatewayListener, HostPattern, Spec};
+use postern_core::spec::{Certificate, HostPattern, Listener, Spec};
 
 use super::blame;
 use super::declared::Declared;
@@ -24,7 +24,7 @@ pub(super) fn analyse(
     found: &mut Vec<Diagnostic>,
 ) {
     spec.gateway_listeners().for_each(|listener| uncovered(listener, found));
-    let served = spec.certificates();
+    let served = spec.certificates().map(|(_, served)| served);
     let expiring = served.filter(|served| expires_soon(&served.certificate, now));
     let expiring: BTreeMap<_, _> = expiring.map(|it| (&it.secret, it.certificate.not_after)).collect();
     let expiring = expiring.into_iter().map(|(secret, end)| {
@@ -66,16 +66,16 @@ pub(super) fn analyse(
 }
 
 /// Only exact hosts are judged: a wildcard's clients may all use names that the certificate lists.
-fn uncovered(listener: &GatewayListener, found: &mut Vec<Diagnostic>) {
-    let served = listener.certificates();
-    for host in listener.hosts.iter().filter(|_| !served.is_empty()) {
+fn uncovered(listener: &Listener, found: &mut Vec<Diagnostic>) {
+    let served = Vec::from_iter(listener.certificates().map(|(_, served)| served));
+    for host in listener.hosts().iter().filter(|_| !served.is_empty()) {
         if let (HostPattern::Exact(name), Some(route)) = (&host.pattern, host.routes.first())
             && !served.iter().any(|it| it.certificate.covers(name))
         {
             let cause = format!(
                 "no certificate of the listener {} of {} covers `{name}`",
-                quoted(&listener.name),
-                listener.parent
+                quoted(&listener.origin.name),
+                listener.origin.parent
             );
             let fix = "add the name to its certificate, or a listener with one for this host";
             found.push(blame(&route.origin, Diagnostic::new(Code::CertificateNames, cause, fix)));

@@ -9,11 +9,11 @@ use crate::annotations::NGINX;
 use crate::{NamespacedName, Store};
 
 pub(super) fn notes(spec: &Spec, store: &Store) -> Vec<Note> {
-    let of_gateways = spec.gateway_listeners().flat_map(|listener| &listener.hosts);
+    let of_gateways = spec.gateway_listeners().flat_map(|listener| listener.hosts());
     let guarded = objects(of_gateways.map(AsRef::as_ref), |host, route| {
         host.policies.is_some() || route.policies.access_rules().any(is_global)
     });
-    let of_ingresses = || spec.listener.hosts.iter().map(AsRef::as_ref);
+    let of_ingresses = || spec.ingress().hosts().iter().map(AsRef::as_ref);
     let verified = objects(of_ingresses(), |_, route| {
         let ObjectRef { namespace, name, .. } = route.origin.object.clone();
         let ingress = || store.ingress(&NamespacedName::new(namespace, name));

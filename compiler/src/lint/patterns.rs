@@ -40,7 +40,7 @@ pub(super) fn analyse(spec: &Spec, declared: &[Declared], found: &mut Vec<Diagno
         }
     }
     let mut regex_hosts = Vec::new();
-    for host in &spec.listener.hosts {
+    for host in spec.ingress().hosts() {
         let (mut caused_by, mut bystanders) = (BTreeMap::new(), Vec::new());
         for route in &host.routes {
             // What a dialect adds, such as an implied `/`, is not its author's to mend.

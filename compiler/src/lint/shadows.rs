@@ -15,7 +15,7 @@ use crate::{Code, Diagnostic};
 const ANYTHING: &[u8] = b"\n\x01";
 
 pub(super) fn analyse(spec: &Spec, declared: &[Declared], found: &mut Vec<Diagnostic>) {
-    let router = Router::new(&spec.listener.hosts);
+    let router = Router::new(spec.ingress().hosts());
     let sites: HashMap<_, _> = router.sites().map(|site| (&site.host.pattern, &**site)).collect();
     // From the Ingresses, because a protected rule that lost a contest is not in the table.
     let mut protected = HashMap::<_, Vec<&Route>>::default();

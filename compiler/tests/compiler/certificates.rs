@@ -18,7 +18,8 @@ fn site(secret: &str) -> Value {
 }
 
 fn served(world: &World) -> Vec<String> {
-    let certificates = world.compile().spec.listener.certificates;
+    let spec = world.compile().spec;
+    let certificates = Vec::from_iter(spec.certificates().filter_map(|(host, served)| Some((host?, served))));
     certificates.iter().map(|(host, served)| format!("{host} {}", served.secret.name)).collect()
 }
 

@@ -89,9 +89,9 @@ fn tcp_ports_are_served_and_udp_ports_reported() {
         ("edge/tcp".parse().ok(), "edge/udp".parse().ok());
     let spec = world.compile().spec;
     let ports =
-        spec.tcp_services.iter().map(|port| (port.port, port.expects_proxy_header, port.sends_proxy_header));
+        spec.streams().map(|(port, route)| (port, route.expects_proxy_header, route.sends_proxy_header));
     assert_eq!(ports.collect::<Vec<_>>(), [(22, false, true), (5432, false, false)]);
-    assert!(spec.tcp_services.iter().all(|port| spec.backends.contains_key(&port.backend)));
+    assert!(spec.streams().all(|(_, route)| spec.backends.contains_key(&route.backend)));
     assert_eq!(world.codes(), [Code::PortNotServed; 3]);
 }
 
@@ -112,7 +112,10 @@ fn a_tcp_port_that_cannot_work_is_reported() {
             ("edge/tcp".parse().ok(), is_allowed);
         world.options.gateways.reserved = vec![10254];
         assert_eq!(world.codes(), codes, "{port}: {value}");
-        let services = world.compile().spec.tcp_services;
-        assert_eq!(services.first().and_then(|it| it.backend.port.to_string().parse().ok()), dialled);
+        let spec = world.compile().spec;
+        assert_eq!(
+            spec.streams().next().and_then(|(_, it)| it.backend.port.to_string().parse().ok()),
+            dialled
+        );
     }
 }

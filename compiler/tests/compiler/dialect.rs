@@ -156,7 +156,13 @@ fn an_alias_never_takes_a_declared_host_or_an_owned_wildcard() {
     let others = [ingress("y/b", "b.test", &["Prefix / b"]), ingress("y/c", "*.y.test", &["Prefix / b"])];
     let mut world = World::nginx(&[&[aliased], &others[..]].concat());
     let has_suffix = |world: &World| {
-        world.compile().spec.listener.hosts.iter().any(|host| matches!(host.pattern, HostPattern::Suffix(_)))
+        world
+            .compile()
+            .spec
+            .ingress()
+            .hosts()
+            .iter()
+            .any(|host| matches!(host.pattern, HostPattern::Suffix(_)))
     };
     world.options.shared_hosts = vec!["*".parse().unwrap()];
     world.expect("b.test", "/=b");
@@ -199,7 +205,7 @@ fn a_canary_splits_a_backend_in_this_dialect_and_a_route_in_the_standard_one() {
 fn equal_policies_are_one_allocation() {
     let world =
         World::nginx(&[ingress("a", "a.test", &["Prefix /a a"]), ingress("b", "b.test", &["Prefix / b"])]);
-    let hosts = world.compile().spec.listener.hosts;
+    let hosts = world.compile().spec.ingress().hosts().to_vec();
     assert!(std::sync::Arc::ptr_eq(&hosts[0].routes[0].policies, &hosts[1].routes[0].policies));
 }
 
@@ -221,8 +227,8 @@ fn neither_a_hostless_canary_nor_a_regex_alias_takes_an_owned_host() {
         world
             .compile()
             .spec
-            .listener
-            .hosts
+            .ingress()
+            .hosts()
             .iter()
             .all(|host| !matches!(host.pattern, HostPattern::Regex { .. }))
     );

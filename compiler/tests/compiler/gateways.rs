@@ -52,21 +52,21 @@ fn surroundings() -> Vec<Value> {
 fn describe(Compiled { spec, statuses, diagnostics, .. }: &Compiled) -> String {
     let mut out = String::from("# Table\n");
     for socket in &spec.sockets {
-        for listener in &socket.listeners {
+        for listener in socket.gateway_listeners() {
             let security = match &listener.security {
                 Security::Plain => "plain",
                 Security::Closed => "closed",
                 Security::Passthrough => "passthrough",
                 Security::Terminated { settings, .. } if settings.client_auth.is_some() => "mutual TLS",
-                Security::Terminated { .. } => "TLS",
+                Security::Terminated { .. } | Security::PerHost(_) => "TLS",
             };
             writeln!(
                 out,
                 "{:?} {} ({}: {}, {security})",
-                socket.bind, listener.hostname, listener.parent, listener.name
+                socket.bind, listener.hostname, listener.origin.parent, listener.origin.name
             )
             .unwrap();
-            for host in &listener.hosts {
+            for host in listener.hosts() {
                 host.routes
                     .iter()
                     .for_each(|route| writeln!(out, "  {} {}", host.pattern, of_route(route)).unwrap());

@@ -242,7 +242,7 @@ proptest! {
 fn the_generated_gateways_often_serve_routes() {
     let (mut runner, strategy) = (TestRunner::deterministic(), prop::collection::vec(any_resource(), 0..32));
     let serves = |objects: Vec<Value>| {
-        World::of(&objects).compile().spec.gateway_listeners().any(|listener| !listener.hosts.is_empty())
+        World::of(&objects).compile().spec.gateway_listeners().any(|listener| !listener.hosts().is_empty())
     };
     let served = (0..60).filter(|_| serves(strategy.new_tree(&mut runner).unwrap().current())).count();
     assert!(served >= 15, "{served} of 60");
@@ -252,8 +252,8 @@ fn the_generated_gateways_often_serve_routes() {
 fn a_host_that_did_not_change_is_the_same_allocation() {
     let with = |path| [ingress("a", "a.test", &["Prefix / a"]), ingress("b", "b.test", &[path])];
     let (mut world, mut compiler) = (World::of(&with("Prefix / b")), Compiler::new(Options::default()));
-    let before = compiler.compile(&world.store).spec.listener.hosts;
+    let before = compiler.compile(&world.store).spec.ingress().hosts().to_vec();
     world.set(&with("Exact / b"));
-    let after = compiler.compile(&world.store).spec.listener.hosts;
+    let after = compiler.compile(&world.store).spec.ingress().hosts().to_vec();
     assert!(Arc::ptr_eq(&before[0], &after[0]) && before[1] != after[1]);
 }

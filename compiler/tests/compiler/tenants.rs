@@ -8,8 +8,8 @@ use postern_compiler::annotations::{NGINX, POSTERN};
 use postern_compiler::{Code, Dialect};
 use postern_core::policy::{self, LocalResponse};
 use postern_core::request::{ForwardingConfig, Peer, Request};
-use postern_core::routing::{HostMap, RouteTable, SniMatch};
-use postern_core::spec::{BindId, HostPattern, HostTls, Policies, Reason, Route, Rule, Spec};
+use postern_core::routing::{RouteTable, SniMatch};
+use postern_core::spec::{BindId, HostPattern, HostTls, Policies, Reason, Route, Rule, Security, Spec};
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use proptest::strategy::ValueTree;
@@ -128,19 +128,13 @@ fn exact_names(spec: &Spec) -> BTreeSet<&'static str> {
     NAMES.into_iter().filter(is_named).collect()
 }
 
-/// Whether no rule on this socket has the name itself.
-fn is_unnamed(spec: &Spec, route_table: &RouteTable, bind: BindId, name: &str) -> bool {
-    let of_routes = route_table.branch(bind, name).into_iter().flat_map(|branch| &branch.listener.hosts);
-    spec.listener.hosts.iter().chain(of_routes).all(|host| host.pattern != HostPattern::Exact(name.into()))
-}
-
 /// The default for a request that reaches nobody's route.
 fn answer(spec: &Spec, route_table: &RouteTable, bind: BindId, name: &str, path: &str) -> Answer {
     let head = http::Request::get(path).header("host", name).body(()).unwrap().into_parts().0;
     let peer = Peer::new(Ipv4Addr::new(192, 0, 2, 1).into(), bind == BindId::Https);
     let mut request = Request::new(head, peer.into(), &ForwardingConfig::default(), &spec.settings);
     request.check().unwrap();
-    let Ok(Some(site)) = route_table.site(&request) else { return Answer::default() };
+    let Ok(Some(site)) = route_table.virtual_host(&request) else { return Answer::default() };
     let decision = policy::decide(site, &mut request);
     let route = decision.route.map(|position| site.routes()[position].clone());
     let is_written = site.routes().iter().any(|route| !route.origin.object.namespace.is_empty());
@@ -150,13 +144,12 @@ fn answer(spec: &Spec, route_table: &RouteTable, bind: BindId, name: &str, path:
     {
         return Answer::default();
     }
-    let named = HostMap::from_iter(spec.listener.certificates.iter().map(|(host, it)| (host, it.clone())));
-    let named = named.find_certificate(name, &spec.listener.default_certificate_hosts);
-    let certificates = match route_table.sni_match(BindId::Https, name, named.is_some()) {
-        _ if bind == BindId::Http => Vec::new(),
-        Ok(SniMatch::Gateway(branch)) => branch.listener.certificates().to_vec(),
-        _ => Vec::from_iter(named.cloned()),
-    };
+    let handshake = route_table.sni_match(bind, name).unwrap().filter(|_| bind == BindId::Https);
+    let certificates =
+        handshake.map_or(Vec::new(), |SniMatch { listener, .. }| match &listener.listener.security {
+            Security::Terminated { certificates, .. } => certificates.clone(),
+            _ => Vec::from_iter(listener.certificate(name).cloned()),
+        });
     Answer {
         route,
         own_response: decision.outcome.err(),
@@ -192,8 +185,6 @@ proptest! {
                     && is_merged(&answer(&both, &route_tables.1, bind, name, "/auth"));
                 if dialect == Dialect::IngressNginx && (is_merged(&after) || asks_merged_path) {
                     prop_assert_eq!((before.host_policies, before.tls, before.certificates), (after.host_policies, after.tls, after.certificates));
-                } else if after == Answer::default() && is_unnamed(&alone, &route_tables.0, bind, name) {
-                    // Where only a broad rule served a route's host, a younger broad Ingress leaves it to nobody.
                 } else {
                     prop_assert_eq!(before, after, "{:?} {}{}", bind, name, path);
                 }

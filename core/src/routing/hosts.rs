@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::spec::{HostPattern, Name, Pattern, ServedCertificate, StepLimit};
+use crate::spec::{HostPattern, Name, Pattern, StepLimit};
 
 pub struct HostMap<T> {
     exact: HashMap<Name, T>,
@@ -17,20 +17,27 @@ pub struct HostMap<T> {
 impl<T> HostMap<T> {
     /// The value of the first pattern, in order of precedence, that covers `name`.
     pub fn find(&self, name: &str) -> Result<Option<&T>, StepLimit> {
-        if let Some(found) = self.exact.get(name).or_else(|| self.find_wildcard(name)) {
+        self.find_where(name, |_| true)
+    }
+
+    /// The same among the values that are `wanted`.
+    pub fn find_where(&self, name: &str, wanted: impl Fn(&T) -> bool) -> Result<Option<&T>, StepLimit> {
+        let wanted = |value: &&T| wanted(value);
+        if let Some(found) = self.exact.get(name).filter(wanted).or_else(|| self.wildcards(name).find(wanted))
+        {
             return Ok(Some(found));
         }
         // A wildcard rule and the regexes are tried in the order of their rule hosts.
-        let one_label = self.find_one_label(name);
+        let one_label = self.find_one_label(name).filter(|(_, value)| wanted(value));
         let is_earlier = |rank: &str| {
             one_label.is_none_or(|(parent, _)| rank.strip_prefix("*.").is_some_and(|own| own < parent))
         };
         for (_, pattern, value) in self.regex.iter().filter(|(rank, ..)| is_earlier(rank)) {
-            if pattern.is_match(name.as_bytes())? {
+            if pattern.is_match(name.as_bytes())? && wanted(&value) {
                 return Ok(Some(value));
             }
         }
-        Ok(one_label.map(|(_, value)| value).or(self.any.as_ref()))
+        Ok(one_label.map(|(_, value)| value).or(self.any.as_ref().filter(wanted)))
     }
 
     /// The exact, suffix and catch-all values that cover `name`, the most specific first.
@@ -59,17 +66,9 @@ impl<T> HostMap<T> {
         named.chain(self.regex.iter().map(|(.., value)| value)).chain(&self.any)
     }
 
-    /// All but the regexes and the catch-all, which no certificate has.
-    pub fn entries(&self) -> impl Iterator<Item = (HostPattern, &T)> {
-        let kinds: [fn(Name) -> HostPattern; 4] =
-            [HostPattern::Exact, HostPattern::Suffix, HostPattern::Leading, HostPattern::OneLabel];
-        let maps = kinds.into_iter().zip([&self.exact, &self.suffix, &self.leading, &self.one_label]);
-        maps.flat_map(|(kind, map)| map.iter().map(move |(name, value)| (kind(name.clone()), value)))
-    }
-
-    fn find_wildcard(&self, name: &str) -> Option<&T> {
-        (dots(name).find_map(|dot| self.suffix.get(&name[dot + 1..])))
-            .or_else(|| dots(name).rev().find_map(|dot| self.leading.get(&name[..dot])))
+    fn wildcards<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a T> {
+        (dots(name).filter_map(move |dot| self.suffix.get(&name[dot + 1..])))
+            .chain(dots(name).rev().filter_map(move |dot| self.leading.get(&name[..dot])))
     }
 
     /// With the name's parent.
@@ -77,16 +76,6 @@ impl<T> HostMap<T> {
         let (label, parent) = name.split_once('.')?;
         let is_label = label.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
         Some((parent, self.one_label.get(parent).filter(|_| is_label)?))
-    }
-}
-
-impl HostMap<ServedCertificate> {
-    /// None for the names in `default_hosts`, which is sorted.
-    pub fn find_certificate(&self, name: &str, default_hosts: &[Name]) -> Option<&ServedCertificate> {
-        self.find(name)
-            .ok()
-            .flatten()
-            .filter(|_| default_hosts.binary_search_by(|host| (**host).cmp(name)).is_err())
     }
 }
 

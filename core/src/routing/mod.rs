@@ -1,6 +1,7 @@
 //! Finds the route for a host and path. The server and the offline commands share this one matcher.
 
 mod hosts;
+mod listener;
 mod paths;
 mod prefilter;
 mod route_table;
@@ -10,11 +11,12 @@ mod tests;
 use std::sync::Arc;
 
 pub use hosts::HostMap;
+pub use listener::ListenerRouter;
 use paths::PathIndex;
-pub use route_table::{ListenerRouter, RouteTable, SniMatch};
+pub use route_table::{RouteTable, SniMatch};
 
 use crate::request::{NormalPath, Request, RequestTarget, other_readings};
-use crate::spec::{Host, Predicates, Reason, Route};
+use crate::spec::{Host, HostPattern, Predicates, Reason, Route};
 
 /// An index over hosts. `S` is whatever its user keeps for each of them.
 pub struct Router<S = ()> {
@@ -66,6 +68,10 @@ impl<S> Router<S> {
 
     pub fn sites(&self) -> impl Iterator<Item = &Arc<VirtualHost<S>>> {
         self.sites.values()
+    }
+
+    pub fn get(&self, pattern: &HostPattern) -> Option<&Arc<VirtualHost<S>>> {
+        self.sites.get(pattern)
     }
 
     /// `name` is in its normal form.

@@ -1,213 +1,212 @@
-//! Chooses between Ingress and the Gateway listeners on a socket, and finds a request's host.
-//!
-//! On a shared socket the more specific host wins, and Ingress wins a tie. Its default backends come last.
+//! Finds a connection's listener and a request's host, by the rules of their socket.
 
 use std::sync::Arc;
 
-use super::{HostMap, Router, VirtualHost};
+use super::{HostMap, ListenerRouter, VirtualHost};
 use crate::request::{Peer, Request};
-use crate::spec::{BindId, GatewayListener, Host, HostPattern, Reason, Route, Security, Socket, Spec};
+use crate::spec::{
+    BindId, HandshakeOwner, Host, HostPattern, ListenerIndex, NameRule, Reason, Security, Socket, Spec,
+};
 
 /// An index over every host of a table. `S` is whatever its user keeps for each of them.
 pub struct RouteTable<S = ()> {
-    pub ingress: Router<S>,
-    /// Sorted by door.
-    sockets: Vec<(Socket, HostMap<ListenerRouter<S>>)>,
+    /// Sorted by bind.
+    sockets: Vec<SocketRouter<S>>,
 }
 
-/// One Gateway listener, indexed.
-pub struct ListenerRouter<S = ()> {
-    pub listener: Arc<GatewayListener>,
-    pub router: Router<S>,
+/// What decides a TLS handshake.
+pub struct SniMatch<'a, S> {
+    pub listener: &'a ListenerRouter<S>,
+    /// The host with the name, where that has TLS settings of its own.
+    pub host: Option<&'a Arc<VirtualHost<S>>>,
 }
 
-/// Who decides what a TLS handshake does.
-pub enum SniMatch<'a, S> {
-    Ingress(Option<&'a Arc<VirtualHost<S>>>),
-    Gateway(&'a ListenerRouter<S>),
-    Nobody,
+struct SocketRouter<S> {
+    socket: Socket,
+    /// In the order of the socket's.
+    listeners: Vec<Arc<ListenerRouter<S>>>,
+    /// Positions in [`Socket::names`].
+    names: HostMap<usize>,
+}
+
+enum NameMatch<'a, S> {
+    Rule(&'a NameRule),
+    DefaultListener(Option<&'a Arc<VirtualHost<S>>>),
 }
 
 impl RouteTable {
     pub fn new(spec: &Spec) -> Self {
-        Self::default().updated(&spec.listener.hosts, &spec.sockets, |_, _| ())
+        Self { sockets: Vec::new() }.updated(&spec.sockets, |_, _| ())
     }
 }
 
 impl<S> Default for RouteTable<S> {
     fn default() -> Self {
-        Self { ingress: Router::default(), sockets: Vec::new() }
+        let state = |_: &Host, _: Option<&VirtualHost<S>>| unreachable!("the default Spec has no host");
+        Self { sockets: Vec::new() }.updated(&Spec::default().sockets, state)
     }
 }
 
 impl<S> RouteTable<S> {
-    /// An route table that shares the unchanged hosts with this. `state` is called for the others.
+    /// A route table that shares the unchanged hosts with this. `state` is called for the others.
     pub fn updated(
         &self,
-        hosts: &[Arc<Host>],
         sockets: &[Socket],
         mut state: impl FnMut(&Host, Option<&VirtualHost<S>>) -> S,
     ) -> Self {
-        let none = Router::default();
-        let mut index = |socket: &Socket| {
-            let branches = socket.listeners.iter().map(|listener| {
-                let known = self.branches(socket.bind).and_then(|known| known.get(&listener.hostname));
-                let router = known.map_or(&none, |known| &known.router).updated(&listener.hosts, &mut state);
-                (&listener.hostname, ListenerRouter { listener: listener.clone(), router })
+        let mut indexed: Vec<SocketRouter<S>> = Vec::with_capacity(sockets.len());
+        for socket in sockets {
+            let known = self.entry(socket.bind).into_iter().flat_map(|known| &known.listeners);
+            let known =
+                foldhash::HashMap::from_iter(known.map(|it| (ListenerRouter::<S>::key(&it.listener), &**it)));
+            let listeners = socket.listeners.iter().map(|listener| {
+                // The shared sockets have one default listener between them.
+                let shared = indexed.first().and_then(SocketRouter::default_listener);
+                shared.filter(|shared| Arc::ptr_eq(&shared.listener, listener)).cloned().unwrap_or_else(
+                    || {
+                        let before = known.get(&ListenerRouter::<S>::key(listener)).copied();
+                        Arc::new(ListenerRouter::new(listener, before, &mut state))
+                    },
+                )
             });
-            (socket.clone(), branches.collect())
-        };
-        let sockets = sockets.iter().map(&mut index).collect();
-        Self { ingress: self.ingress.updated(hosts, state), sockets }
+            let listeners = listeners.collect();
+            let names = socket.names.iter().map(|rule| &rule.names).zip(0..).collect();
+            indexed.push(SocketRouter { socket: socket.clone(), listeners, names });
+        }
+        Self { sockets: indexed }
     }
 
     pub fn sockets(&self) -> impl Iterator<Item = &Socket> {
-        self.sockets.iter().map(|(socket, _)| socket)
+        self.sockets.iter().map(|entry| &entry.socket)
     }
 
     pub fn socket(&self, bind: BindId) -> Option<&Socket> {
-        self.entry(bind).map(|(socket, _)| socket)
+        self.entry(bind).map(|entry| &entry.socket)
     }
 
-    /// Those of Ingress, and then those of each listener.
-    pub fn sites(&self) -> impl Iterator<Item = &Arc<VirtualHost<S>>> {
-        let branches = self.sockets.iter().flat_map(|(_, branches)| branches.values());
-        self.ingress.sites().chain(branches.flat_map(|branch| branch.router.sites()))
+    /// The listener of the Ingresses.
+    pub fn ingress(&self) -> &ListenerRouter<S> {
+        &self.sockets[0].listeners[0]
     }
 
     /// Each socket's listeners, in order.
     pub fn listeners(&self) -> impl Iterator<Item = (&Socket, &ListenerRouter<S>)> {
-        self.sockets.iter().flat_map(|(socket, branches)| {
-            socket
-                .listeners
-                .iter()
-                .filter_map(move |listener| Some((socket, branches.get(&listener.hostname)?)))
-        })
+        self.sockets.iter().flat_map(|entry| entry.listeners.iter().map(|it| (&entry.socket, &**it)))
     }
 
-    /// The listener that a name selects. `name` is in its normal form.
-    pub fn branch(&self, bind: BindId, name: &str) -> Option<&ListenerRouter<S>> {
-        self.branches(bind)?.covering(name).next()
+    pub fn gateway_listeners(&self) -> impl Iterator<Item = (&Socket, &ListenerRouter<S>)> {
+        self.listeners().filter(|(_, it)| it.listener.is_of_gateway())
+    }
+
+    /// The listener with the most specific host name that covers `name`, other than the default listener.
+    pub fn listener(&self, bind: BindId, name: &str) -> Option<&ListenerRouter<S>> {
+        let entry = self.entry(bind)?;
+        Some(&entry.listeners[entry.rule(name)?.listener?])
     }
 
     /// The host whose routes decide a checked request.
-    pub fn site(&self, request: &Request) -> Result<Option<&Arc<VirtualHost<S>>>, Reason> {
-        let (bind, name) = (request.peer.bind(), request.host.name());
-        let ingress = self.ingress_site(bind, name)?;
-        if self.sockets.is_empty() { Ok(ingress) } else { self.contest(request, ingress) }
-    }
-
-    /// Out of line, so that a table without Gateways does not pay for it.
-    #[inline(never)]
-    fn contest<'a>(
-        &'a self,
-        request: &Request,
-        ingress: Option<&'a Arc<VirtualHost<S>>>,
-    ) -> Result<Option<&'a Arc<VirtualHost<S>>>, Reason> {
-        let (bind, name) = (request.peer.bind(), request.host.name());
-        let Some(branch) = self.branch(bind, name) else { return Ok(ingress) };
-        let mut sites = branch.sites(name).peekable();
-        let Some(&nearest) = sites.peek() else {
-            // Only a connection that was made for this listener may learn that it has no such host.
-            return if ingress.is_some() {
-                Ok(ingress)
-            } else {
-                self.check_connection(branch, &request.peer).map(|()| None)
-            };
-        };
-        if let Some(ingress) = ingress {
-            let is_declared = || match ingress.route(request) {
-                Ok(position) => !ingress.routes()[position].origin.rule.is_fallback(),
-                Err(reason) => reason != Reason::NoRoute,
-            };
-            if outranks(ingress, &nearest.host.pattern)
-                || (nearest.host.pattern == HostPattern::Any && is_declared())
-            {
-                return Ok(Some(ingress));
-            }
+    pub fn virtual_host(&self, request: &Request) -> Result<Option<&Arc<VirtualHost<S>>>, Reason> {
+        let Some(entry) = self.entry(request.peer.bind()) else { return Ok(None) };
+        match entry.find(request.host.name())? {
+            NameMatch::DefaultListener(host) => Ok(host),
+            NameMatch::Rule(rule) => entry.first_candidate(rule, request),
         }
-        self.check_connection(branch, &request.peer)?;
-        // Nearly always there is no broader host, and then the routes need be tried only once.
-        while let Some(site) = sites.next() {
-            let is_last =
-                sites.peek().is_none() && (ingress.is_none() || site.host.pattern != HostPattern::Any);
-            if is_last || site.route(request) != Err(Reason::NoRoute) {
-                return Ok(Some(site));
-            }
-        }
-        // What no rule of a named host matches is that host's 404, and not a default backend's.
-        Ok(ingress.filter(|_| nearest.host.pattern == HostPattern::Any).or(Some(nearest)))
     }
 
     /// The same choice for a handshake, so that SNI and Host cannot disagree about a name's policy.
-    /// `has_certificate` says whether an Ingress gives the name one.
-    pub fn sni_match(
-        &self,
-        bind: BindId,
-        name: &str,
-        has_certificate: bool,
-    ) -> Result<SniMatch<'_, S>, Reason> {
-        let (ingress, is_shared) = (self.ingress_site(bind, name)?, !matches!(bind, BindId::Port(_)));
-        let Some(branch) = self.branch(bind, name) else {
-            return Ok(if is_shared { SniMatch::Ingress(ingress) } else { SniMatch::Nobody });
+    pub fn sni_match(&self, bind: BindId, name: &str) -> Result<Option<SniMatch<'_, S>>, Reason> {
+        let Some(entry) = self.entry(bind) else { return Ok(None) };
+        let default = entry.default_listener();
+        let host = match entry.find(name)? {
+            NameMatch::DefaultListener(host) => host,
+            NameMatch::Rule(rule) => {
+                let is_default = match rule.handshake {
+                    HandshakeOwner::Listener => false,
+                    HandshakeOwner::DefaultListener => true,
+                    HandshakeOwner::CertificateHolder => {
+                        default.is_some_and(|it| it.certificate(name).is_some())
+                    }
+                };
+                if !is_default {
+                    return Ok(rule
+                        .listener
+                        .map(|own| SniMatch { listener: &entry.listeners[own], host: None }));
+                }
+                rule.candidates.first().and_then(|it| entry.listeners[it.listener].router.get(&it.host))
+            }
         };
-        let nearest = branch.sites(name).next().map(|site| &site.host.pattern);
-        // Such a listener would only drop a name that it has no route for.
-        let passes_any_name =
-            branch.listener.hostname == HostPattern::Any && branch.listener.certificates().is_empty();
-        let is_ingress = ingress.is_some_and(|site| outranks(site, nearest.unwrap_or(&HostPattern::Any)))
-            || (is_shared && (has_certificate || passes_any_name) && nearest.is_none());
-        Ok(if is_ingress { SniMatch::Ingress(ingress) } else { SniMatch::Gateway(branch) })
+        Ok(default.map(|listener| SniMatch { listener, host }))
     }
 
-    fn ingress_site(&self, bind: BindId, name: &str) -> Result<Option<&Arc<VirtualHost<S>>>, Reason> {
-        if matches!(bind, BindId::Port(_)) { Ok(None) } else { self.ingress.site(name) }
+    fn entry(&self, bind: BindId) -> Option<&SocketRouter<S>> {
+        Some(&self.sockets[self.sockets.binary_search_by_key(&bind, |entry| entry.socket.bind).ok()?])
+    }
+}
+
+impl<S> SocketRouter<S> {
+    fn default_listener(&self) -> Option<&Arc<ListenerRouter<S>>> {
+        Some(&self.listeners[self.socket.default_listener?])
+    }
+
+    fn rule(&self, name: &str) -> Option<&NameRule> {
+        if self.socket.names.is_empty() {
+            return None;
+        }
+        Some(&self.socket.names[*self.names.covering(name).next()?])
+    }
+
+    fn find(&self, name: &str) -> Result<NameMatch<'_, S>, Reason> {
+        let rule = self.rule(name);
+        if let Some(rule @ NameRule { names: HostPattern::Exact(_), .. }) = rule {
+            return Ok(NameMatch::Rule(rule));
+        }
+        let host = self.default_listener().map_or(Ok(None), |default| default.router.site(name))?;
+        let rule = rule.filter(|_| host.is_none_or(|it| it.host.pattern == HostPattern::Any));
+        Ok(rule.map_or(NameMatch::DefaultListener(host), NameMatch::Rule))
+    }
+
+    /// Out of line, so that a socket with one listener does not pay for it.
+    #[inline(never)]
+    fn first_candidate(
+        &self,
+        rule: &NameRule,
+        request: &Request,
+    ) -> Result<Option<&Arc<VirtualHost<S>>>, Reason> {
+        for (position, candidate) in rule.candidates.iter().enumerate() {
+            if Some(candidate.listener) == rule.listener {
+                self.check_connection(candidate.listener, &request.peer)?;
+            }
+            let Some(host) = self.listeners[candidate.listener].router.get(&candidate.host) else { continue };
+            let has_route = || match host.route(request) {
+                Ok(route) => !(candidate.skips_fallback && host.routes()[route].origin.rule.is_fallback()),
+                Err(reason) => reason != Reason::NoRoute,
+            };
+            // Nearly always there is one candidate, and then the routes need be tried only once.
+            if position + 1 == rule.candidates.len() || has_route() {
+                return Ok(Some(host));
+            }
+        }
+        // Only a connection that was made for this listener may learn that it has no such host.
+        rule.listener.map_or(Ok(()), |listener| self.check_connection(listener, &request.peer)).map(|()| None)
     }
 
     /// A client may reuse a connection for any name in its certificate, and a connection outlives its table.
-    fn check_connection(&self, branch: &ListenerRouter<S>, peer: &Peer) -> Result<(), Reason> {
-        let is_suitable = match (&branch.listener.security, &peer.tls) {
+    fn check_connection(&self, listener: ListenerIndex, peer: &Peer) -> Result<(), Reason> {
+        let is_suitable = match (&self.socket.listeners[listener].security, &peer.tls) {
             (Security::Plain | Security::Closed, session) => session.is_none(),
+            // Each host checks its own settings.
+            (Security::PerHost(_), _) => true,
             (Security::Passthrough, _) => false,
             // A balancer has ended TLS.
             (Security::Terminated { settings, .. }, None) => {
                 peer.bind() == BindId::Https && settings.client_auth.is_none()
             }
             (Security::Terminated { settings, .. }, Some(session)) => {
-                let greeted = self.branch(peer.bind(), session.server_name.as_deref().unwrap_or_default());
-                greeted.is_some_and(|greeted| std::ptr::eq(greeted, branch))
+                let by_sni = self.rule(session.server_name.as_deref().unwrap_or_default());
+                by_sni.is_some_and(|rule| rule.listener == Some(listener))
                     && (settings.client_auth.is_none() || settings.client_auth == session.client_auth)
             }
         };
         if is_suitable { Ok(()) } else { Err(Reason::Misdirected) }
-    }
-
-    fn branches(&self, bind: BindId) -> Option<&HostMap<ListenerRouter<S>>> {
-        self.entry(bind).map(|(_, branches)| branches)
-    }
-
-    fn entry(&self, bind: BindId) -> Option<&(Socket, HostMap<ListenerRouter<S>>)> {
-        Some(&self.sockets[self.sockets.binary_search_by_key(&bind, |(socket, _)| socket.bind).ok()?])
-    }
-}
-
-impl<S> ListenerRouter<S> {
-    /// The hosts that cover a name, in the order in which they are tried.
-    pub fn sites<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Arc<VirtualHost<S>>> {
-        self.router.sites.covering(name)
-    }
-
-    /// The route of a connection that is passed through, and its host.
-    pub fn passthrough<'a>(&'a self, name: &str) -> Option<(&'a Arc<VirtualHost<S>>, &'a Arc<Route>)> {
-        self.sites(name).find_map(|site| Some((site, site.routes().first()?)))
-    }
-}
-
-/// Whether an Ingress's host takes a name from a Gateway's, whatever the path.
-fn outranks<S>(ingress: &VirtualHost<S>, gateway: &HostPattern) -> bool {
-    match ingress.host.pattern {
-        HostPattern::Exact(_) => true,
-        HostPattern::Any => false,
-        _ => !matches!(gateway, HostPattern::Exact(_)),
     }
 }

@@ -59,63 +59,74 @@ pub use trust::*;
 pub type Name = Arc<str>;
 
 /// One complete routing table.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Spec {
-    /// What Ingresses serve, on the HTTP and HTTPS sockets.
-    pub listener: Listener,
-    /// What Gateways serve. Sorted by door, each door once.
+    /// Sorted by bind, each once. The two shared ones are always there, and start with the listener of the Ingresses.
     pub sockets: Vec<Socket>,
-    /// Sorted by port, each port once.
-    pub tcp_services: Vec<TcpService>,
     pub settings: Settings,
     /// One entry for each backend that anything here names.
     pub backends: BTreeMap<BackendId, Destination>,
 }
 
 impl Spec {
-    pub fn gateway_listeners(&self) -> impl Iterator<Item = &GatewayListener> {
-        self.sockets.iter().flat_map(|socket| &socket.listeners).map(|listener| &**listener)
+    /// The implicit listener that Ingresses form.
+    pub fn ingress(&self) -> &Listener {
+        &self.sockets[0].listeners[0]
     }
 
-    /// Those of Ingresses, and then those of each Gateway listener.
+    /// Each once, though the shared sockets have one in common.
+    pub fn listeners(&self) -> impl Iterator<Item = &Listener> {
+        let all = self.sockets.iter().flat_map(|socket| &socket.listeners).map(Arc::as_ref);
+        std::iter::once(self.ingress()).chain(all.filter(|listener| !std::ptr::eq(*listener, self.ingress())))
+    }
+
+    pub fn gateway_listeners(&self) -> impl Iterator<Item = &Listener> {
+        self.sockets.iter().flat_map(Socket::gateway_listeners)
+    }
+
+    /// Those on which a Gateway has a listener.
+    pub fn gateway_sockets(&self) -> impl Iterator<Item = &Socket> {
+        self.sockets.iter().filter(|socket| socket.gateway_listeners().next().is_some())
+    }
+
+    pub fn has_gateways(&self) -> bool {
+        self.gateway_listeners().next().is_some()
+    }
+
+    pub fn remove_gateways(&mut self) {
+        let default = |it: &Socket| {
+            Some(Socket::new(it.bind, it.public_port, it.listeners[it.default_listener?].clone()))
+        };
+        self.sockets = self.sockets.iter().filter_map(default).collect();
+    }
+
+    /// The sockets that carry no HTTP, by port.
+    pub fn streams(&self) -> impl Iterator<Item = (u16, &StreamRoute)> {
+        self.sockets.iter().filter_map(|socket| Some((socket.public_port, socket.stream()?)))
+    }
+
     pub fn hosts(&self) -> impl Iterator<Item = &Arc<Host>> {
-        self.listener.hosts.iter().chain(self.gateway_listeners().flat_map(|listener| &listener.hosts))
+        self.listeners().flat_map(Listener::hosts)
     }
 
     /// Whether the two are equal but for their backends' destinations.
     pub fn routes_like(&self, other: &Self) -> bool {
-        let Self { listener, sockets, tcp_services, settings, backends: _ } = self;
-        (listener, sockets, tcp_services, settings)
-            == (&other.listener, &other.sockets, &other.tcp_services, &other.settings)
+        let Self { sockets, settings, backends: _ } = self;
+        (sockets, settings) == (&other.sockets, &other.settings)
     }
 
-    /// Every certificate that is served, once for each of its uses.
-    pub fn certificates(&self) -> impl Iterator<Item = &ServedCertificate> {
-        let named = self.listener.certificates.iter().map(|(_, served)| served);
-        let of_gateways = self.gateway_listeners().flat_map(GatewayListener::certificates);
-        named.chain(&self.listener.default_certificate).chain(of_gateways)
+    /// Every certificate that is served, once for each of its uses, with the names that it is for.
+    pub fn certificates(&self) -> impl Iterator<Item = (Option<&HostPattern>, &ServedCertificate)> {
+        self.listeners().flat_map(Listener::certificates)
     }
 }
 
-/// A set of hosts and their certificates. Once a host is chosen, no other host's routes are tried.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Listener {
-    /// Sorted by pattern, each pattern once. A host that is the same `Arc` as in the previous table is not
-    /// indexed again.
-    pub hosts: Vec<Arc<Host>>,
-    /// Chosen by SNI: an exact name, then a wildcard. Sorted by pattern, each pattern once.
-    pub certificates: Vec<(HostPattern, ServedCertificate)>,
-    /// Names that get the default certificate, though a wildcard in `certificates` covers them. Sorted.
-    pub default_certificate_hosts: Vec<Name>,
-    /// For any other name, or none. Without it the proxy uses a self-signed one.
-    pub default_certificate: Option<ServedCertificate>,
-    /// For the hosts that have no settings of their own.
-    pub tls: ServerTls,
-}
-
-/// A certificate and the Secret that it came from.
-#[derive(Clone, Debug, PartialEq)]
-pub struct ServedCertificate {
-    pub secret: ObjectRef,
-    pub certificate: Arc<Certificate>,
+impl Default for Spec {
+    fn default() -> Self {
+        let ingress =
+            Arc::new(Listener::of_ingresses(Vec::new(), Security::PerHost(HostCertificates::default())));
+        let shared = [(BindId::Http, 80), (BindId::Https, 443)];
+        let sockets = shared.map(|(bind, port)| Socket::new(bind, port, ingress.clone())).into();
+        Self { sockets, settings: Settings::default(), backends: BTreeMap::new() }
+    }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::HeaderName;
 use ipnet::IpNet;
 
-use super::{BackendId, Template, is_private_address};
+use super::{Template, is_private_address};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
@@ -66,13 +66,4 @@ pub(crate) fn is_listed_proxy(networks: &[IpNet], hop: IpAddr) -> bool {
     networks
         .iter()
         .any(|network| network.contains(&hop) && (network.prefix_len() > 0 || is_private_address(hop)))
-}
-
-/// A port whose connections go to a backend as they are. It listens on the HTTP socket's address.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TcpService {
-    pub port: u16,
-    pub backend: BackendId,
-    pub expects_proxy_header: bool,
-    pub sends_proxy_header: bool,
 }

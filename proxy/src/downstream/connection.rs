@@ -71,15 +71,15 @@ async fn establish(
     }
     let (own_port, is_tls) = match protocol {
         BindProtocol::Port(port) => {
-            let found = (worker.shared.table.load().route_table.socket(BindId::Port(port))).map(|socket| {
-                (Some(OwnPort { listening: port, public: socket.public_port }), socket.is_tls())
-            });
-            let Some(found) = found else {
-                return Box::pin(relay::tcp_service(worker, tcp, permit, peer, port, deadline))
+            let table = worker.shared.table.load_full();
+            let socket = table.route_table.socket(BindId::Port(port)).ok_or(Dropped::NoBackend)?;
+            if let Some(route) = socket.stream().cloned() {
+                drop(table);
+                return Box::pin(relay::stream(worker, tcp, permit, peer, route, deadline))
                     .await
                     .map(|()| None);
-            };
-            found
+            }
+            (Some(OwnPort { listening: port, public: socket.public_port }), socket.is_tls())
         }
         _ => (None, protocol == BindProtocol::Https),
     };

@@ -123,11 +123,11 @@ impl Proxy {
     pub fn apply(&self, spec: &Spec) -> u64 {
         let mut series = self.0.shared.series.lock();
         let table = Arc::new(self.0.shared.table.load().succeeded_by(spec, &mut series));
-        let of_gateways = table.route_table.sockets().filter_map(|socket| match socket.bind {
+        let ports = table.route_table.sockets().filter_map(|socket| match socket.bind {
             BindId::Port(port) => Some(port),
             BindId::Http | BindId::Https => None,
         });
-        let ports = Vec::from_iter(table.tcp_services.iter().map(|service| service.port).chain(of_gateways));
+        let ports = Vec::from_iter(ports);
         let version = table.version;
         // Before the table, so that none of its routes can dial us.
         self.0.own_sockets.store(Arc::new(self.0.sockets_with(&ports)));

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
 use std::time::Duration;
 
-use postern_core::spec::{BackendId, is_private_address};
+use postern_core::spec::{BackendId, StreamRoute, is_private_address};
 use proxy_header::{ProxiedAddress, ProxyHeader};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
@@ -20,20 +20,17 @@ use crate::upstream;
 
 const TCP_IDLE: Duration = Duration::from_secs(600);
 
-pub async fn tcp_service(
+pub async fn stream(
     worker: &Worker,
     mut tcp: TcpStream,
     permit: &ClientPermit,
     peer: SocketAddr,
-    port: u16,
+    route: StreamRoute,
     deadline: Instant,
 ) -> Ending {
-    let service =
-        worker.shared.table.load().tcp_services.iter().find(|service| service.port == port).cloned();
-    let service = service.ok_or(Dropped::NoBackend)?;
     let canonical = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
     let mut ends = (canonical(peer), canonical(tcp.local_addr().map_err(|_| Dropped::AcceptFailed)?));
-    if service.expects_proxy_header {
+    if route.expects_proxy_header {
         let header = timeout_at(deadline, proxy_protocol::read(&mut tcp)).await;
         let Some(header) = header.map_err(|_| Dropped::HandshakeTimeout)?? else { return Ok(()) };
         if may_name_a_client(worker, ends.0.ip()) {
@@ -42,11 +39,11 @@ pub async fn tcp_service(
         permit.transfer([client_holder(ends.0.ip())]);
     }
     let mut first = Vec::new();
-    if service.sends_proxy_header {
+    if route.sends_proxy_header {
         let header = ProxyHeader::with_address(ProxiedAddress::stream(ends.0, ends.1));
         header.encode_v1(&mut first).map_err(|_| Dropped::BadProxyHeader)?;
     }
-    to_backend(worker, tcp, permit, ends.0.ip(), first, &service.backend, TCP_IDLE).await
+    to_backend(worker, tcp, permit, ends.0.ip(), first, &route.backend, TCP_IDLE).await
 }
 
 /// Only private peers may, until the operator says which are trusted. A range of all addresses adds no public one.

@@ -31,7 +31,7 @@ use super::worker::WorkerContext;
 use crate::net::fair_queue::Party;
 use crate::net::stream::Stream;
 use crate::service::by_weight;
-use crate::state::table::{LiveHost, Table};
+use crate::state::table::Table;
 use crate::telemetry::Dropped;
 
 /// What rustls takes in one read.
@@ -135,38 +135,28 @@ enum Plan<'a> {
 }
 
 fn plan<'a>(table: &'a Table, bind: BindId, name: &str) -> Result<Plan<'a>, Dropped> {
-    let certificate = table.certificate(name);
-    let host = match sni_match(table, bind, name, certificate)? {
-        SniMatch::Nobody => return Err(failed("no listener has this name")),
-        SniMatch::Ingress(site) => site.map(|site| &site.host),
-        SniMatch::Gateway(branch) => {
-            if let Security::Terminated { settings, .. } = &branch.listener.security {
-                return Ok(Plan::Terminate(settings));
-            }
-            let route = branch.passthrough(name).map(|(_, route)| route);
+    let found = table.route_table.sni_match(bind, name).map_err(failed)?;
+    let SniMatch { listener, host } = found.ok_or_else(|| failed("no listener has this name"))?;
+    let per_host = match &listener.listener.security {
+        Security::PerHost(per_host) => per_host,
+        Security::Terminated { settings, .. } => return Ok(Plan::Terminate(settings)),
+        Security::Passthrough | Security::Plain | Security::Closed => {
+            let route = listener.passthrough(name).map(|(_, route)| route);
             let target = route.and_then(|route| route.targets().get(by_weight(route.targets())));
             let target = target.filter(|target| target.refusal().is_none()).ok_or(Dropped::NoBackend)?;
             return Ok(Plan::Passthrough(&target.backend));
         }
     };
-    let is_known = certificate.is_some() || host.is_some_and(|host| host.pattern != HostPattern::Any);
-    if table.settings.refuse_unknown_names && !is_known {
+    let is_known =
+        || listener.certificate(name).is_some() || host.is_some_and(|it| it.host.pattern != HostPattern::Any);
+    if table.settings.refuse_unknown_names && !is_known() {
         return Err(Dropped::HandshakeFailed);
     }
-    Ok(match host.and_then(|host| host.tls.as_deref()) {
+    Ok(match host.and_then(|it| it.host.tls.as_deref()) {
         Some(HostTls::Passthrough(backend)) => Plan::Passthrough(backend),
         Some(HostTls::Terminate(settings)) => Plan::Terminate(settings),
-        None => Plan::Terminate(&table.tls),
+        None => Plan::Terminate(&per_host.settings),
     })
-}
-
-fn sni_match<'a>(
-    table: &'a Table,
-    bind: BindId,
-    name: &str,
-    certificate: Option<&ServedCertificate>,
-) -> Result<SniMatch<'a, LiveHost>, Dropped> {
-    table.route_table.sni_match(bind, name, certificate.is_some()).map_err(failed)
 }
 
 async fn read_hello(tcp: &mut TcpStream, seen: &mut Vec<u8>) -> Result<Option<Accepted>, Dropped> {
@@ -268,11 +258,11 @@ impl ResolvesServerCert for Resolver {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let table = self.table.load();
         let name = hello.server_name().unwrap_or_default().trim_end_matches('.');
-        let named = table.certificate(name);
-        let served = match sni_match(&table, self.bind, name, named).ok()? {
-            SniMatch::Ingress(_) => named.or(table.default_certificate.as_ref()),
-            SniMatch::Gateway(branch) => Some(best(branch.listener.certificates(), name, &hello)?),
-            SniMatch::Nobody => return None,
+        let listener = table.route_table.sni_match(self.bind, name).ok()??.listener;
+        let served = match &listener.listener.security {
+            Security::PerHost(per_host) => listener.certificate(name).or(per_host.default.as_ref()),
+            Security::Terminated { certificates, .. } => Some(best(certificates, name, &hello)?),
+            Security::Passthrough | Security::Plain | Security::Closed => return None,
         };
         Some(served.map_or(&self.self_signed, |served| &served.certificate.key).clone())
     }

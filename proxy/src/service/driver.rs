@@ -77,7 +77,7 @@ fn route(exchange: &mut Exchange) -> Result<(), LocalResponse> {
         return Err(Reason::HeadTooLarge.into());
     }
     let table = shared.table.load();
-    let Some(site) = table.route_table.site(&exchange.request)? else {
+    let Some(site) = table.route_table.virtual_host(&exchange.request)? else {
         return Err(if table.version == 0 { Reason::NotReady } else { Reason::NoRoute }.into());
     };
     if table.log_reads_client_headers {

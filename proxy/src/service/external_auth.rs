@@ -158,7 +158,7 @@ fn is_served_here(
     let table = exchange.connection.worker.shared.table.load();
     // With a port, the URL names some other listener.
     let name = HostName::parse(host.clone()).ok().filter(|_| !host.as_bytes().contains(&b':'));
-    let site = name.and_then(|name| table.route_table.ingress.site(name.name()).ok()?);
+    let site = name.and_then(|name| table.route_table.ingress().router.site(name.name()).ok()?);
     site.filter(|site| site.host.pattern != HostPattern::Any).is_some_and(|site| {
         let found = site.route_of(target).map(|position| &site.routes()[position].origin);
         found.is_some_and(|found| {

@@ -7,22 +7,19 @@ use crate::telemetry::TableReadings;
 
 impl Table {
     pub fn readings(&self) -> TableReadings<'_> {
-        let of_ingresses =
-            self.certificates.entries().map(|(host, served)| (Some(host.label().to_string()), served));
-        let default = self.default_certificate.iter().map(|served| (None, served));
-        let listeners = self.route_table.sockets().flat_map(|socket| &socket.listeners);
-        let of_gateways = listeners.flat_map(|listener| {
-            // nginx's name for the server that takes any host.
-            let host =
-                if listener.hostname == HostPattern::Any { "_".into() } else { listener.hostname.label() };
-            listener.certificates().iter().map(move |served| (Some(host.to_string()), served))
-        });
+        let ingress = self.route_table.ingress();
+        let others = self.route_table.listeners().map(|(_, it)| it).filter(|it| !std::ptr::eq(*it, ingress));
+        let listeners = Vec::from_iter(std::iter::once(ingress).chain(others));
+        // `_` is nginx's name for the server that takes any host.
+        let label =
+            |host: &HostPattern| if *host == HostPattern::Any { "_".into() } else { host.to_string() };
+        let certificates = listeners.iter().flat_map(|it| it.listener.certificates());
         TableReadings {
             version: self.version,
             applied: self.applied,
-            routes: self.route_table.sites().map(|site| site.routes().len()).sum(),
+            routes: listeners.iter().flat_map(|it| it.listener.hosts()).map(|host| host.routes.len()).sum(),
             backends: &self.backends,
-            certificates: of_ingresses.chain(default).chain(of_gateways).collect(),
+            certificates: certificates.map(|(host, served)| (host.map(label), served)).collect(),
         }
     }
 }

@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use foldhash::HashMap;
-use postern_core::routing::{HostMap, RouteTable, VirtualHost};
+use postern_core::routing::{RouteTable, VirtualHost};
 use postern_core::spec::{
-    BackendId, Destination, Host, Listener, Name, Reason, Route, ServedCertificate, ServerTls, Settings,
-    Spec, TcpService, Template, WeightedBackend,
+    BackendId, Destination, Host, Name, Reason, Route, Settings, Spec, Template, WeightedBackend,
 };
 use smallvec::SmallVec;
 
@@ -24,11 +23,6 @@ pub struct Table {
     pub version: u64,
     pub applied: Option<SystemTime>,
     pub route_table: RouteTable<LiveHost>,
-    pub certificates: HostMap<ServedCertificate>,
-    default_certificate_hosts: Vec<Name>,
-    pub default_certificate: Option<ServedCertificate>,
-    pub tls: ServerTls,
-    pub tcp_services: Vec<TcpService>,
     pub settings: Settings,
     pub log_reads_client_headers: bool,
     /// Sorted by id.
@@ -60,21 +54,8 @@ pub struct TargetCounters {
 impl Table {
     /// Made on demand, so that no second copy is kept.
     pub fn spec(&self) -> Spec {
-        let mut hosts: Vec<_> = self.route_table.ingress.sites().map(|site| site.host.clone()).collect();
-        hosts.sort_unstable_by(|a, b| a.pattern.cmp(&b.pattern));
-        let mut certificates: Vec<_> =
-            self.certificates.entries().map(|(host, served)| (host, served.clone())).collect();
-        certificates.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         Spec {
-            listener: Listener {
-                hosts,
-                certificates,
-                default_certificate_hosts: self.default_certificate_hosts.clone(),
-                default_certificate: self.default_certificate.clone(),
-                tls: self.tls.clone(),
-            },
             sockets: self.route_table.sockets().cloned().collect(),
-            tcp_services: self.tcp_services.clone(),
             settings: self.settings.clone(),
             backends: self
                 .backends
@@ -82,11 +63,6 @@ impl Table {
                 .map(|backend| (backend.id.clone(), backend.members().destination.clone()))
                 .collect(),
         }
-    }
-
-    /// The one that an Ingress gives the name.
-    pub fn certificate(&self, name: &str) -> Option<&ServedCertificate> {
-        self.certificates.find_certificate(name, &self.default_certificate_hosts)
     }
 
     pub fn backend(&self, id: &BackendId) -> Option<&Arc<Backend>> {
@@ -107,22 +83,12 @@ impl Table {
             }
         };
         let backends = Vec::from_iter(spec.backends.iter().map(bind_backend));
-        let listener = &spec.listener;
         Self {
             version: self.version + 1,
             applied: Some(SystemTime::now()),
-            route_table: self.route_table.updated(&listener.hosts, &spec.sockets, |host, before| {
-                LiveHost::new(host, before, &backends, series)
-            }),
-            certificates: listener
-                .certificates
-                .iter()
-                .map(|(pattern, served)| (pattern, served.clone()))
-                .collect(),
-            default_certificate_hosts: listener.default_certificate_hosts.clone(),
-            default_certificate: listener.default_certificate.clone(),
-            tls: listener.tls.clone(),
-            tcp_services: spec.tcp_services.clone(),
+            route_table: self
+                .route_table
+                .updated(&spec.sockets, |host, before| LiveHost::new(host, before, &backends, series)),
             log_reads_client_headers: spec
                 .settings
                 .log_format

@@ -144,7 +144,7 @@ impl DiffFlags {
         let models = Vec::from_iter(tables.map(|table| &mut table.model));
         let checks = models.iter().map(|model| binds::check_gateway(&model.spec, self.gateway.as_ref()));
         checks.reduce(Result::or).unwrap_or(Ok(())).map_err(|cause| anyhow!(cause))?;
-        let sockets = models.iter().flat_map(|model| &model.spec.sockets);
+        let sockets = models.iter().flat_map(|model| model.spec.gateway_sockets());
         let ports = BTreeSet::from_iter(sockets.map(|socket| socket.public_port));
         for model in models {
             (model.gateway, model.known_ports) = (self.gateway.clone(), ports.clone());

@@ -8,7 +8,7 @@ use super::Table;
 use super::headers::{how, of_backend};
 use super::report::Kind;
 use super::simulation::SimulatedRequest;
-use crate::explain::{binds, policies, words};
+use crate::explain::{policies, words};
 
 /// Each is a clause. Both sides forward the request.
 pub fn changes(old: &SimulatedRequest, new: &SimulatedRequest) -> Vec<(Kind, String)> {
@@ -44,7 +44,7 @@ pub fn changes(old: &SimulatedRequest, new: &SimulatedRequest) -> Vec<(Kind, Str
 /// A note, if a request's URL may not say where it arrives.
 pub fn addresses(old: &Table, new: &Table) -> Option<String> {
     let has_several = |table: &Table| {
-        let mut own = table.model.spec.sockets.iter().filter(|socket| !binds::is_shared(socket));
+        let mut own = table.model.spec.gateway_sockets().filter(|socket| !socket.bind.is_shared());
         let mut ports = BTreeSet::from([table.model.edge.ports.http, table.model.edge.ports.https]);
         table.model.gateway.is_none() && own.any(|socket| !ports.insert(socket.public_port))
     };

@@ -9,7 +9,6 @@ use postern_core::spec::{Host, HostPattern, PathMatch, Route, Rule, ValueMatch};
 use regex_syntax::hir::{Class, Hir, HirKind};
 
 use super::{Table, across};
-use crate::explain::binds::is_shared;
 use crate::explain::words;
 use crate::requests::{Request, Requests, Scheme};
 
@@ -35,9 +34,9 @@ pub fn probes(tables: &[&Table], hosts: &[String], scheme: Scheme) -> Requests {
         let has_tls = reached.iter().any(|(table, host)| table.has_tls(host));
         let mut ways = vec![(scheme, name.clone())];
         ways.extend(has_tls.then(|| (Scheme::Https, name.clone())));
-        for (socket, _) in of_gateways.iter().filter(|(socket, _)| is_offline || is_shared(socket)) {
+        for (socket, _) in of_gateways.iter().filter(|(socket, _)| is_offline || socket.bind.is_shared()) {
             let host =
-                if is_shared(socket) { name.clone() } else { format!("{name}:{}", socket.public_port) };
+                if socket.bind.is_shared() { name.clone() } else { format!("{name}:{}", socket.public_port) };
             let way = (if socket.is_tls() { Scheme::Https } else { Scheme::Http }, host);
             // `scheme` says whether plain HTTP on the usual port is of interest.
             ways.extend((!ways.contains(&way) && way != (Scheme::Http, name.clone())).then_some(way));

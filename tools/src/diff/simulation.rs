@@ -68,7 +68,7 @@ impl<'a> SimulatedRequest<'a> {
 
     /// Whether Gateway API decides it, and not an Ingress.
     pub fn is_gateway(&self) -> bool {
-        self.route().map_or(!self.table.model.spec.sockets.is_empty(), |route| {
+        self.route().map_or(self.table.model.spec.has_gateways(), |route| {
             matches!(route.origin.rule, Rule::Match { .. })
         })
     }

@@ -7,7 +7,7 @@ use compiler::objects::Ingress;
 use compiler::{Code, Diagnostic, Loaded, NamespacedName, Severity, Store};
 use foldhash::HashMap;
 use postern_core::request::ForwardingConfig;
-use postern_core::spec::{BackendId, Host, ObjectRef, PathMatch, Policies, Route, ServicePort};
+use postern_core::spec::{BackendId, Host, ObjectRef, PathMatch, Policies, Route, Security, ServicePort};
 
 use super::simulation::query;
 use crate::explain::Model;
@@ -55,10 +55,9 @@ impl Table {
                     .get(&route.origin.object)
                     .is_some_and(|ingress| !ingress.spec.tls.is_empty())
         };
-        let certificates = &self.model.spec.listener.certificates;
-        host.tls.is_some()
-            || certificates.binary_search_by(|(pattern, _)| pattern.cmp(&host.pattern)).is_ok()
-            || host.routes.iter().any(asks)
+        let is_certified = matches!(&self.model.spec.ingress().security, Security::PerHost(certificates)
+            if certificates.named.binary_search_by(|(pattern, _)| pattern.cmp(&host.pattern)).is_ok());
+        host.tls.is_some() || is_certified || host.routes.iter().any(asks)
     }
 
     /// Whether it has a route that someone wrote.

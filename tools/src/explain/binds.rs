@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use compiler::NamespacedName;
 use postern_core::request::PublicPorts;
-use postern_core::spec::{BindId, GatewayListener, Host, HostPattern, Socket, Spec};
+use postern_core::spec::{BindId, Host, HostPattern, Listener, Socket, Spec};
 
 use super::{Model, Query, words};
 
@@ -15,7 +15,8 @@ impl Model {
         let gateway = self.gateway.as_ref().filter(|gateway| self.serves(gateway));
         let is_there = |socket: &&Socket| gateway.is_none_or(|gateway| belongs(socket, gateway));
         let on_port = || self.own_sockets(port).filter(is_there);
-        let shares = gateway.is_none() || self.route_table.sockets().filter(is_there).any(is_shared);
+        let shares = gateway.is_none()
+            || self.spec.gateway_sockets().filter(is_there).any(|socket| socket.bind.is_shared());
         let is_shared_port = self.is_shared_port(query);
         if on_port().next().is_none() {
             // Any other port is taken for a way to the shared socket, as in a test or behind a balancer.
@@ -41,19 +42,19 @@ impl Model {
 
     /// The Gateways' hosts that cover a name, on any port.
     pub fn gateway_hosts<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (&'a Socket, &'a Host)> {
-        self.route_table.sockets().flat_map(move |socket| {
+        self.spec.gateway_sockets().flat_map(move |socket| {
             let sites = self
                 .route_table
-                .branch(socket.bind, name)
+                .listener(socket.bind, name)
                 .into_iter()
-                .flat_map(move |branch| branch.sites(name));
+                .flat_map(move |branch| branch.covering(name));
             sites.map(move |site| (socket, &*site.host))
         })
     }
 
-    /// What the reader should know of how the door was chosen.
+    /// What the reader should know of how the socket was chosen.
     pub(super) fn doubts(&self, query: &Query, name: &str, bind: BindId) -> Option<String> {
-        if self.gateway.is_some() || self.spec.sockets.is_empty() {
+        if self.gateway.is_some() || !self.spec.has_gateways() {
             return None;
         }
         if bind == shared_bind(query) && !self.is_shared_port(query) {
@@ -69,39 +70,38 @@ impl Model {
         };
         let competitors =
             self.own_sockets(query.port).filter(is_competitor).filter_map(|socket| socket.listeners.first());
-        let competitors = words::list(competitors.map(|listener| &listener.gateway));
+        let competitors = words::list(competitors.map(|listener| &listener.origin.owner));
         (!competitors.is_empty()).then(|| {
             format!("this host is also served at another address, by {competitors}; `--gateway` chooses")
         })
     }
 
     fn serves(&self, gateway: &NamespacedName) -> bool {
-        self.route_table.sockets().any(|socket| belongs(socket, gateway))
+        self.spec.gateway_sockets().any(|socket| belongs(socket, gateway))
     }
 
     fn own_sockets(&self, port: u16) -> impl Iterator<Item = &Socket> {
-        self.route_table.sockets().filter(move |socket| !is_shared(socket) && socket.public_port == port)
+        self.spec
+            .gateway_sockets()
+            .filter(move |socket| !socket.bind.is_shared() && socket.public_port == port)
     }
 
     fn is_shared_port(&self, query: &Query) -> bool {
         [self.edge.ports, PublicPorts::default()].iter().any(|ports| ports.of(query.is_https) == query.port)
     }
 
-    /// The most specific host that covers a name behind a door.
+    /// The most specific host that covers a name on a socket.
     fn nearest(&self, bind: BindId, name: &str) -> Option<&HostPattern> {
         let of_ingress =
-            self.route_table.ingress.site(name).ok().flatten().filter(|_| !matches!(bind, BindId::Port(_)));
-        let of_gateway = self.route_table.branch(bind, name).and_then(|branch| branch.sites(name).next());
+            self.route_table.ingress().router.site(name).ok().flatten().filter(|_| bind.is_shared());
+        let of_gateway =
+            self.route_table.listener(bind, name).and_then(|branch| branch.covering(name).next());
         of_ingress.into_iter().chain(of_gateway).map(|site| &site.host.pattern).min()
     }
 }
 
-pub fn is_shared(socket: &Socket) -> bool {
-    !matches!(socket.bind, BindId::Port(_))
-}
-
-pub fn is_of(listener: &GatewayListener, gateway: &NamespacedName) -> bool {
-    (&listener.gateway.namespace, &listener.gateway.name) == (&gateway.namespace, &gateway.name)
+pub fn is_of(listener: &Listener, gateway: &NamespacedName) -> bool {
+    (&listener.origin.owner.namespace, &listener.origin.owner.name) == (&gateway.namespace, &gateway.name)
 }
 
 pub fn parse_gateway(text: &str) -> Result<NamespacedName, String> {
@@ -113,7 +113,7 @@ pub fn check_gateway(spec: &Spec, gateway: Option<&NamespacedName>) -> Result<()
     let is_absent =
         |gateway: &&NamespacedName| !spec.gateway_listeners().any(|listener| is_of(listener, gateway));
     let Some(gateway) = gateway.filter(is_absent) else { return Ok(()) };
-    let names = spec.gateway_listeners().map(|listener| words::name(&listener.gateway));
+    let names = spec.gateway_listeners().map(|listener| words::name(&listener.origin.owner));
     let fix = match words::list(BTreeSet::from_iter(names)) {
         none if none.is_empty() => "see what `postern check` says of it".to_owned(),
         served => format!("name one of {served}, or see what `postern check` says of it"),
@@ -122,7 +122,7 @@ pub fn check_gateway(spec: &Spec, gateway: Option<&NamespacedName>) -> Result<()
 }
 
 fn belongs(socket: &Socket, gateway: &NamespacedName) -> bool {
-    socket.listeners.iter().any(|listener| is_of(listener, gateway))
+    socket.gateway_listeners().any(|listener| is_of(listener, gateway))
 }
 
 fn shared_bind(query: &Query) -> BindId {

@@ -72,11 +72,11 @@ pub fn precedence(winner: &Route, loser: &Route) -> String {
 /// The Gateways' hosts that might have been expected to get the request, each with why it did not.
 pub fn hosts<'a>(model: &'a Model, trace: &'a Trace<'a>) -> impl Iterator<Item = (&'a Host, String)> {
     let name = trace.request.host.name();
-    model.route_table.listeners().flat_map(move |(socket, branch)| {
+    model.route_table.gateway_listeners().flat_map(move |(socket, branch)| {
         let covering = branch
-            .sites(name)
+            .covering(name)
             .filter_map(move |site| Some((&*site.host, passed_over(model, socket, branch, trace)?)));
-        let hosts = branch.listener.hosts.iter().filter(move |_| socket.bind == trace.request.peer.bind());
+        let hosts = branch.listener.hosts().iter().filter(move |_| socket.bind == trace.request.peer.bind());
         covering.chain(hosts.filter_map(move |host| Some((&**host, misspelt(&host.pattern, name)?))))
     })
 }
@@ -101,15 +101,15 @@ fn passed_over(model: &Model, socket: &Socket, branch: &ListenerRouter, trace: &
     if socket.bind != bind {
         // Most routes are on several ports, so that is news only when nothing here has a rule.
         let is_unserved = trace.route.is_none_or(|route| route.origin.rule.is_fallback());
-        let (name, parent, port) = (&listener.name, &listener.parent, socket.public_port);
+        let (name, parent, port) = (&listener.origin.name, &listener.origin.parent, socket.public_port);
         return is_unserved
             .then(|| format!("it is attached to the listener `{name}` of {parent}, on port {port}"));
     }
-    let chosen = &model.route_table.branch(bind, trace.request.host.name())?.listener;
+    let chosen = &model.route_table.listener(bind, trace.request.host.name())?.listener;
     if chosen.hostname != listener.hostname {
         return Some(format!(
             "it is attached to the listener `{}`, but `{}` has the more specific hostname and sees only its own routes",
-            listener.name, chosen.name
+            listener.origin.name, chosen.origin.name
         ));
     }
     let host = &trace.site?.host.pattern;

@@ -5,7 +5,7 @@ use http::{HeaderMap, HeaderName, StatusCode};
 use postern_core::policy::{self, Author, LocalResponse, Variables};
 use postern_core::request::names::X_REQUEST_ID;
 use postern_core::request::{HostName, NormalPath};
-use postern_core::routing::{SniMatch, VirtualHost};
+use postern_core::routing::VirtualHost;
 use postern_core::spec::{
     HeaderEdit, HeaderRules, HostTls, Piece, Policies, RoutingPolicies, Security, Transport, WeightedBackend,
 };
@@ -200,12 +200,14 @@ impl Model {
     }
 
     fn certificate_view(&self, trace: &Trace<'_>, name: &str) -> CertificateView {
-        if let Some(SniMatch::Gateway(branch)) = self.sni_match(trace.request.peer.bind(), name) {
-            let best = branch.listener.certificates().iter().min_by_key(|it| !it.certificate.covers(name));
-            return CertificateView::of(best, false, name);
-        }
-        let named = self.ingress_certificate(name);
-        CertificateView::of(named.or(self.spec.listener.default_certificate.as_ref()), named.is_none(), name)
+        let found = self.sni_match(trace.request.peer.bind(), name);
+        let listener = found.map_or(self.route_table.ingress(), |found| found.listener);
+        let Security::PerHost(per_host) = &listener.listener.security else {
+            let listed = listener.listener.certificates().map(|(_, served)| served);
+            return CertificateView::of(listed.min_by_key(|it| !it.certificate.covers(name)), false, name);
+        };
+        let named = listener.certificate(name);
+        CertificateView::of(named.or(per_host.default.as_ref()), named.is_none(), name)
     }
 
     /// A value that a rule gave may be hidden. `rules` are the route's and the backend's.
@@ -242,7 +244,7 @@ fn host_view(site: &VirtualHost, trace: &Trace<'_>, name: &str) -> HostView {
         None => words::host_choice(pattern).to_owned(),
         Some(branch) => {
             let tried =
-                branch.sites(name).map(|site| &site.host.pattern).take_while(|tried| *tried != pattern);
+                branch.covering(name).map(|site| &site.host.pattern).take_while(|tried| *tried != pattern);
             words::gateway_host_choice(pattern, tried)
         }
     };

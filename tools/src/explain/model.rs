@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use compiler::NamespacedName;
 use http::header::HOST;
@@ -10,8 +10,8 @@ use postern_core::policy::LocalResponse;
 use postern_core::request::{
     ClientCertificate, ForwardingConfig, HostName, OwnPort, Peer, Request, RequestTarget, TlsSession,
 };
-use postern_core::routing::{HostMap, ListenerRouter, RouteTable, SniMatch, VirtualHost};
-use postern_core::spec::{BindId, ClientAuth, HostTls, Reason, Route, Security, ServedCertificate, Spec};
+use postern_core::routing::{ListenerRouter, RouteTable, SniMatch, VirtualHost};
+use postern_core::spec::{BindId, ClientAuth, HostTls, Reason, Route, Security, Spec};
 
 use super::Query;
 use super::driver::{self, own_answer};
@@ -29,7 +29,6 @@ pub struct Model {
     pub known_ports: BTreeSet<u16>,
     pub(super) secrecy: Secrecy,
     pub(super) route_table: RouteTable,
-    certificates: OnceLock<HostMap<ServedCertificate>>,
 }
 
 /// How far a request gets.
@@ -69,7 +68,6 @@ impl Model {
             gateway: None,
             known_ports: BTreeSet::new(),
             secrecy: Secrecy::Credentials,
-            certificates: OnceLock::new(),
         }
     }
 
@@ -82,8 +80,9 @@ impl Model {
         let host = HostName::parse(query.host.clone()).unwrap_or_default();
         let bind = self.bind(query, host.name());
         let open = bind.as_ref().ok().copied();
-        let sni_match = open.filter(|_| query.is_https).and_then(|bind| self.sni_match(bind, host.name()));
-        let session = query.is_https.then(|| session(query, host.name(), sni_match.as_ref()));
+        let sni_match = open.filter(|_| query.is_https).map(|bind| self.sni_match(bind, host.name()));
+        let session =
+            query.is_https.then(|| session(query, host.name(), sni_match.as_ref().and_then(Option::as_ref)));
         let mut trace = Trace {
             request: self.request(query, open, session),
             hang_up: bind.err(),
@@ -95,15 +94,15 @@ impl Model {
             refusal: None,
             steered: None,
         };
-        match sni_match {
-            Some(SniMatch::Nobody) => {
+        match sni_match.map(|found| found.map(|it| it.listener)) {
+            Some(None) => {
                 trace.hang_up = Some(format!("no listener on the port {} has this host name", query.port));
             }
-            Some(SniMatch::Gateway(branch)) if branch.listener.security == Security::Passthrough => {
+            Some(Some(branch)) if branch.listener.security == Security::Passthrough => {
                 pass_through(branch, host.name(), &mut trace);
             }
-            Some(SniMatch::Gateway(branch)) if branch.listener.security == Security::Closed => {
-                let name = &branch.listener.name;
+            Some(Some(branch)) if branch.listener.security == Security::Closed => {
+                let name = &branch.listener.origin.name;
                 trace.hang_up =
                     Some(format!("the listener `{name}` has this host name, and cannot be served"));
             }
@@ -117,22 +116,15 @@ impl Model {
     }
 
     pub(super) fn sni_match(&self, bind: BindId, name: &str) -> Option<SniMatch<'_, ()>> {
-        self.route_table.sni_match(bind, name, self.ingress_certificate(name).is_some()).ok()
-    }
-
-    pub(super) fn ingress_certificate(&self, name: &str) -> Option<&ServedCertificate> {
-        let named = self.spec.listener.certificates.iter().map(|(host, served)| (host, served.clone()));
-        self.certificates
-            .get_or_init(|| named.collect())
-            .find_certificate(name, &self.spec.listener.default_certificate_hosts)
+        self.route_table.sni_match(bind, name).ok().flatten()
     }
 
     fn follow<'a>(&'a self, query: &Query, trace: &mut Trace<'a>) -> Result<(), LocalResponse> {
         trace.request.check()?;
-        trace.site = self.route_table.site(&trace.request)?.map(|site| &**site);
+        trace.site = self.route_table.virtual_host(&trace.request)?.map(|site| &**site);
         let name = trace.request.host.name();
-        trace.branch = self.route_table.branch(trace.request.peer.bind(), name).filter(|branch| {
-            trace.site.is_none_or(|site| branch.sites(name).any(|own| std::ptr::eq(&**own, site)))
+        trace.branch = self.route_table.listener(trace.request.peer.bind(), name).filter(|branch| {
+            trace.site.is_none_or(|site| branch.covering(name).any(|own| std::ptr::eq(&**own, site)))
         });
         let site = trace.site.ok_or(Reason::NoRoute)?;
         trace.passes_through =
@@ -162,14 +154,10 @@ impl Model {
 
 /// A handshake for the request's own host.
 fn session(query: &Query, name: &str, sni_match: Option<&SniMatch<()>>) -> TlsSession {
-    let client_auth = match sni_match {
-        Some(SniMatch::Ingress(Some(site))) => match site.host.tls.as_deref() {
-            Some(HostTls::Terminate(settings)) => settings.client_auth.clone(),
-            _ => None,
-        },
-        Some(SniMatch::Gateway(branch)) => branch.listener.client_auth().cloned(),
-        _ => None,
-    };
+    let client_auth = sni_match.and_then(|found| match found.host.and_then(|it| it.host.tls.as_deref()) {
+        Some(HostTls::Terminate(settings)) => settings.client_auth.clone(),
+        Some(HostTls::Passthrough(_)) | None => found.listener.listener.client_auth().cloned(),
+    });
     let subject = query.client_subject.clone().unwrap_or_default();
     TlsSession {
         server_name: Some(name.into()),

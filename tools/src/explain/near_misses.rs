@@ -2,7 +2,7 @@
 
 use postern_core::request::Request;
 use postern_core::routing::VirtualHost;
-use postern_core::spec::{Anchor, BindId, Case, Host, HostPattern, PathMatch, Pattern, Route, Rule};
+use postern_core::spec::{Anchor, Case, Host, HostPattern, PathMatch, Pattern, Route, Rule};
 use serde::{Deserialize, Serialize};
 
 use super::views::RuleView;
@@ -43,11 +43,11 @@ pub fn find(model: &Model, trace: &Trace<'_>, path: &[u8]) -> Vec<NearMiss> {
         }
     }
 
-    let is_shared = !matches!(request.peer.bind(), BindId::Port(_));
+    let is_shared = request.peer.bind().is_shared();
     let of_ingress = model
         .spec
-        .listener
-        .hosts
+        .ingress()
+        .hosts()
         .iter()
         .filter(|_| is_shared)
         .filter_map(|host| Some((&**host, why_another_host(&host.pattern, name, trace)?)));
@@ -73,7 +73,7 @@ pub fn find(model: &Model, trace: &Trace<'_>, path: &[u8]) -> Vec<NearMiss> {
 /// The hosts whose routes the request was held against, in order.
 fn tried<'a>(trace: &Trace<'a>) -> Vec<&'a VirtualHost> {
     let Some(branch) = trace.branch else { return Vec::from_iter(trace.site) };
-    let mut sites = Vec::from_iter(branch.sites(trace.request.host.name()).map(|site| &**site));
+    let mut sites = Vec::from_iter(branch.covering(trace.request.host.name()).map(|site| &**site));
     let is_winners =
         |site: &&VirtualHost| trace.route.and(trace.site).is_some_and(|won| std::ptr::eq(won, *site));
     sites.truncate(sites.iter().position(is_winners).map_or(usize::MAX, |last| last + 1));
@@ -159,7 +159,7 @@ fn why_another_host(pattern: &HostPattern, name: &str, trace: &Trace<'_>) -> Opt
             None => format!("`{chosen}` was chosen, and another host's paths are never tried"),
             Some(branch) => format!(
                 "{} has `{chosen}` on the shared socket, where Ingress has nothing as specific",
-                branch.listener.gateway
+                branch.listener.origin.owner
             ),
         })
     };

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use postern_core::spec::{
     AccessRule, AddressRule, AfterRewrite, AllowedOrigin, ClientAuth, ClientLimits, Cors, Demand,
-    ExternalAuth, GatewayListener, HeaderEdit, HeaderRules, Policies, Preflight, Reason, RemoteHost, Retry,
-    Rewrite, RoutingPolicies, Satisfy, Step, Verdict, WeightedBackend,
+    ExternalAuth, HeaderEdit, HeaderRules, Listener, Policies, Preflight, Reason, RemoteHost, Retry, Rewrite,
+    RoutingPolicies, Satisfy, Step, Verdict, WeightedBackend,
 };
 use serde::{Deserialize, Serialize};
 
@@ -29,7 +29,7 @@ pub fn describe(policies: &Policies) -> Vec<Policy> {
 }
 
 /// What a listener does in the handshake.
-pub fn of_listener(listener: &GatewayListener) -> Vec<Policy> {
+pub fn of_listener(listener: &Listener) -> Vec<Policy> {
     describe(&Policies::from(RoutingPolicies {
         client_auth: listener.client_auth().cloned(),
         ..RoutingPolicies::default()

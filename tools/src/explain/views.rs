@@ -3,13 +3,12 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use postern_core::spec::{
-    Destination, GatewayListener, Reason, Route, Security, ServedCertificate, ServicePort, Socket, Spec,
-    WeightedBackend,
+    Destination, Listener, ListenerOrigin, Reason, Route, Security, ServedCertificate, ServicePort, Socket,
+    Spec, WeightedBackend,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::binds::is_shared;
 use super::policies::{self, Policy};
 use super::words::{self, Secrecy};
 
@@ -109,21 +108,22 @@ impl RuleView {
 }
 
 impl ListenerView {
-    pub fn of(socket: &Socket, listener: &GatewayListener) -> Self {
+    pub fn of(socket: &Socket, listener: &Listener) -> Self {
+        let ListenerOrigin { owner, parent, name } = &listener.origin;
         let protocol = match listener.security {
             Security::Closed if socket.is_tls() => "HTTPS",
             Security::Plain | Security::Closed => "HTTP",
-            Security::Terminated { .. } => "HTTPS",
+            Security::Terminated { .. } | Security::PerHost(_) => "HTTPS",
             Security::Passthrough => "TLS",
         };
         Self {
-            gateway: words::name(&listener.gateway),
-            listener_set: (listener.parent != listener.gateway).then(|| words::name(&listener.parent)),
-            name: listener.name.to_string(),
+            gateway: words::name(owner),
+            listener_set: (parent != owner).then(|| words::name(parent)),
+            name: name.to_string(),
             protocol: protocol.to_owned(),
             port: socket.public_port,
             hostname: listener.hostname.to_string(),
-            is_shared: is_shared(socket),
+            is_shared: socket.bind.is_shared(),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Rules and hosts that another takes all the requests of. The router decides who wins.
 
 use foldhash::{HashMap, HashSet};
-use postern_core::routing::{ListenerRouter, RouteTable, SniMatch, VirtualHost};
+use postern_core::routing::{ListenerRouter, RouteTable, VirtualHost};
 use postern_core::spec::{BindId, HostPattern, PathMatch, Predicates, Route, Spec};
 
 use crate::diagnostic::quoted;
@@ -12,12 +12,12 @@ use crate::{Code, Diagnostic};
 const ANY_REST: &[u8] = b"/\x01 zZ9/.~";
 
 pub(super) fn analyse(spec: &Spec, found: &mut Vec<Diagnostic>) {
-    if spec.sockets.is_empty() {
+    if !spec.has_gateways() {
         return;
     }
     let route_table = RouteTable::new(spec);
     let mut told = HashSet::default();
-    for (socket, branch) in route_table.listeners() {
+    for (socket, branch) in route_table.gateway_listeners() {
         let mut sites = Vec::from_iter(branch.router.sites());
         sites.sort_by_key(|site| &site.host.pattern);
         for site in sites {
@@ -26,7 +26,7 @@ pub(super) fn analyse(spec: &Spec, found: &mut Vec<Diagnostic>) {
             for (route, senior) in lost.filter(|(it, _)| told.insert((&it.origin.object, it.origin.rule))) {
                 found.push(blame(&route.origin, shadowed(route, senior, site, branch)));
             }
-            if !matches!(socket.bind, BindId::Port(_)) {
+            if socket.bind.is_shared() {
                 against_ingress(&route_table, socket.bind, site, found);
             }
         }
@@ -93,7 +93,7 @@ fn shadowed(route: &Route, senior: &Route, site: &VirtualHost, branch: &Listener
         "{} is never reached for `{}` on the listener {}: {} of {} {how}",
         quoted(&route.origin.declared_path),
         site.host.pattern,
-        quoted(&branch.listener.name),
+        quoted(&branch.listener.origin.name),
         senior.origin.rule,
         senior.origin.object,
     );
@@ -108,14 +108,14 @@ fn against_ingress(route_table: &RouteTable, bind: BindId, site: &VirtualHost, f
         HostPattern::Suffix(parent) => format!("any-name.{parent}"),
         _ => return,
     };
-    let Ok(Some(competitor)) = route_table.ingress.site(&name) else { return };
+    let Ok(Some(competitor)) = route_table.ingress().router.site(&name) else { return };
     let Some(first) = competitor.routes().first().filter(|_| competitor.host.pattern != HostPattern::Any)
     else {
         return;
     };
     let (pattern, protected) =
         (&competitor.host.pattern, competitor.routes().iter().find(|it| it.policies.restricts_access()));
-    let is_lost = matches!(route_table.sni_match(bind, &name, false), Ok(SniMatch::Ingress(_)));
+    let is_lost = matches!(route_table.sni_match(bind, &name), Ok(Some(found)) if !found.listener.listener.is_of_gateway());
     let mut told = HashSet::default();
     for route in site.routes().iter().filter(|route| told.insert(&route.origin.object)) {
         let diagnostic = match protected.map(|it| &it.origin.object) {
