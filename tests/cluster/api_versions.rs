@@ -12,15 +12,13 @@ use crate::postern;
 
 const GROUP: &str = "gateway.networking.k8s.io";
 
-#[test]
-fn each_kind_is_read_in_the_version_that_is_served() {
-    check_all![older_and_unknown_versions_are_served_or_closed];
-}
+testkit::cluster_tests!(each_kind_is_read_in_the_version_that_is_served: [
+    older_and_unknown_versions_are_served_or_closed,
+]);
 
-#[test]
-fn a_denied_kind_is_never_taken_for_an_empty_one() {
-    check_all![it_is_unready_until_it_may_list_listener_sets_and_tls_routes];
-}
+testkit::cluster_tests!(a_denied_kind_is_never_taken_for_an_empty_one: [
+    it_is_unready_until_it_may_list_listener_sets_and_tls_routes,
+]);
 
 async fn it_is_unready_until_it_may_list_listener_sets_and_tls_routes(cluster: Cluster) {
     write_atomically(cluster.token_file("postern"), "admin");

@@ -7,15 +7,12 @@ use testkit::{Backend, Cluster, Hosts, ingress, pod_address, service};
 use crate::postern;
 use crate::scenarios::site;
 
-#[test]
-fn destinations_are_checked() {
-    check_all![
-        an_external_name_needs_the_operators_consent,
-        a_name_cannot_lead_to_loopback_or_link_local,
-        a_slice_cannot_lead_to_the_proxys_own_sockets,
-        a_name_that_fails_heals_and_moves_is_followed,
-    ];
-}
+testkit::cluster_tests!(destinations_are_checked: [
+    an_external_name_needs_the_operators_consent,
+    a_name_cannot_lead_to_loopback_or_link_local,
+    a_slice_cannot_lead_to_the_proxys_own_sockets,
+    a_name_that_fails_heals_and_moves_is_followed,
+]);
 
 async fn an_external_name_needs_the_operators_consent(cluster: Cluster) {
     let outside = Backend::start("outside");

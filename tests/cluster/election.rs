@@ -5,14 +5,11 @@ use testkit::{Backend, Cluster, Fault, Load, Proxy, Relay, Signal, json, until};
 use crate::publishing::{await_status, fixed, published, site};
 use crate::release::{Release, brisk};
 
-#[test]
-fn the_lease_moves() {
-    check_all![
-        when_the_leader_is_killed_and_the_other_replica_drops_no_request,
-        at_once_when_the_leader_starts_to_drain,
-        only_after_a_leader_that_cannot_renew_has_stopped_writing,
-    ];
-}
+testkit::cluster_tests!(the_lease_moves: [
+    when_the_leader_is_killed_and_the_other_replica_drops_no_request,
+    at_once_when_the_leader_starts_to_drain,
+    only_after_a_leader_that_cannot_renew_has_stopped_writing,
+]);
 
 async fn when_the_leader_is_killed_and_the_other_replica_drops_no_request(cluster: Cluster) {
     let release = Release::install(&cluster, "killed", brisk(fixed())).await;

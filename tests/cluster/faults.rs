@@ -5,25 +5,19 @@ use testkit::{Certificate, Cluster, Fault, Load, Postern, Relay, ingress};
 use crate::postern;
 use crate::scenarios::site;
 
-#[test]
-fn a_troubled_start_is_waited_out() {
-    check_all![
-        it_is_unready_until_every_kind_and_secret_is_in,
-        a_hanging_list_is_tried_again,
-        a_denied_list_is_reported_and_tried_ever_less_often,
-        an_undecodable_object_costs_only_itself,
-    ];
-}
+testkit::cluster_tests!(a_troubled_start_is_waited_out: [
+    it_is_unready_until_every_kind_and_secret_is_in,
+    a_hanging_list_is_tried_again,
+    a_denied_list_is_reported_and_tried_ever_less_often,
+    an_undecodable_object_costs_only_itself,
+]);
 
-#[test]
-fn a_troubled_watch_catches_up() {
-    check_all![
-        an_expired_version_leads_to_a_list_that_drops_what_was_deleted,
-        an_interrupted_list_changes_nothing,
-        a_silent_watch_is_noticed_and_replaced,
-        a_watch_that_ends_cleanly_resumes_without_a_list,
-    ];
-}
+testkit::cluster_tests!(a_troubled_watch_catches_up: [
+    an_expired_version_leads_to_a_list_that_drops_what_was_deleted,
+    an_interrupted_list_changes_nothing,
+    a_silent_watch_is_noticed_and_replaced,
+    a_watch_that_ends_cleanly_resumes_without_a_list,
+]);
 
 async fn it_is_unready_until_every_kind_and_secret_is_in(cluster: Cluster) {
     let (relay, postern) = relayed(&cluster).await;

@@ -7,10 +7,9 @@ use testkit::{Cluster, Objects, Process, config_map, eventually};
 use crate::postern;
 use crate::scenarios::site;
 
-#[test]
-fn a_forgotten_config_map_is_found() {
-    check_all![a_tenants_stops_only_the_commands_that_someone_watches];
-}
+testkit::cluster_tests!(a_forgotten_config_map_is_found: [
+    a_tenants_stops_only_the_commands_that_someone_watches,
+]);
 
 async fn a_tenants_stops_only_the_commands_that_someone_watches(cluster: Cluster) {
     let map = |name, namespace| config_map(name, [("block-cidrs", "192.0.2.0/24")]).in_namespace(namespace);

@@ -9,18 +9,15 @@ use crate::release::{CHART, Release, brisk, items, text};
 const VERSION: &str = "gateway.networking.k8s.io/v1";
 const GROUP: &str = "apis/gateway.networking.k8s.io/v1";
 
-#[test]
-fn the_chart_serves_gateway_api() {
-    // The last leaves a definition changed.
-    check_all![
-        an_upgrade_adds_the_class_once_the_definitions_exist,
-        the_default_gateway_shares_the_ingress_address,
-        another_gateway_gets_a_service_that_the_network_policy_lets_through,
-        a_static_address_is_not_usable_until_the_balancer_gives_it,
-        services_may_be_written_only_where_gateways_get_them,
-        a_class_says_whether_the_definitions_version_is_supported,
-    ];
-}
+// The last leaves a definition changed.
+testkit::cluster_tests!(the_chart_serves_gateway_api: [
+    an_upgrade_adds_the_class_once_the_definitions_exist,
+    the_default_gateway_shares_the_ingress_address,
+    another_gateway_gets_a_service_that_the_network_policy_lets_through,
+    a_static_address_is_not_usable_until_the_balancer_gives_it,
+    services_may_be_written_only_where_gateways_get_them,
+    a_class_says_whether_the_definitions_version_is_supported,
+]);
 
 async fn an_upgrade_adds_the_class_once_the_definitions_exist(cluster: Cluster) {
     let release = Release::install(&cluster, "early", brisk(json!({}))).await;

@@ -11,14 +11,11 @@ use crate::release::{CHART, Release, brisk, items, text};
 
 const PROGRAMMED: &str = "Accepted=Accepted Programmed=Programmed ResolvedRefs=ResolvedRefs";
 
-#[test]
-fn only_listed_namespaces_order_a_load_balancer() {
-    check_all![
-        a_tenant_shares_the_ingress_address_or_is_told_why_not,
-        a_service_that_exists_stays_and_follows_only_its_ports,
-        a_shared_gateway_that_gains_a_port_keeps_its_address,
-    ];
-}
+testkit::cluster_tests!(only_listed_namespaces_order_a_load_balancer: [
+    a_tenant_shares_the_ingress_address_or_is_told_why_not,
+    a_service_that_exists_stays_and_follows_only_its_ports,
+    a_shared_gateway_that_gains_a_port_keeps_its_address,
+]);
 
 async fn a_tenant_shares_the_ingress_address_or_is_told_why_not(cluster: Cluster) {
     let release = install(&cluster, "plain", json!({})).await;

@@ -8,15 +8,12 @@ use testkit::{Api, Backend, Cluster, Proxy, Request, Value, eventually, ingress,
 use crate::publishing::{fixed, let_it_run};
 use crate::release::{Release, brisk, counted, items, text};
 
-#[test]
-fn gateways_are_served_and_their_status_is_kept() {
-    // The first needs a cluster that has never had the CRDs.
-    check_all![
-        crds_that_arrive_later_are_picked_up_and_not_missed_before,
-        status_follows_the_table_and_leaves_other_controllers_entries,
-        each_gateway_has_its_own_service_whose_ports_outlive_a_restart,
-    ];
-}
+// The first needs a cluster that has never had the CRDs.
+testkit::cluster_tests!(gateways_are_served_and_their_status_is_kept: [
+    crds_that_arrive_later_are_picked_up_and_not_missed_before,
+    status_follows_the_table_and_leaves_other_controllers_entries,
+    each_gateway_has_its_own_service_whose_ports_outlive_a_restart,
+]);
 
 async fn crds_that_arrive_later_are_picked_up_and_not_missed_before(cluster: Cluster) {
     let app = Backend::start("app");
@@ -37,6 +34,7 @@ async fn crds_that_arrive_later_are_picked_up_and_not_missed_before(cluster: Clu
 }
 
 async fn status_follows_the_table_and_leaves_other_controllers_entries(cluster: Cluster) {
+    cluster.install_gateway_api().await;
     let mut values = brisk(fixed());
     (values["gatewayClass"], values["gatewayServices"]) =
         (json!({"name": "kept"}), json!({"enabled": false}));
@@ -111,6 +109,7 @@ async fn status_follows_the_table_and_leaves_other_controllers_entries(cluster: 
 }
 
 async fn each_gateway_has_its_own_service_whose_ports_outlive_a_restart(cluster: Cluster) {
+    cluster.install_gateway_api().await;
     let values = json!({"gatewayClass": {"name": "apart"}, "gatewayServices": {"namespaces": ["shop"]}, "service": {"annotations": {"scheme": "internal", "metallb.io/loadBalancerIPs": "203.0.113.9"}}});
     let release = Release::install(&cluster, "apart", brisk(values)).await;
     let [one, two] = ["one", "two"].map(Backend::start);

@@ -63,16 +63,13 @@ async fn the_drain_outlasts_a_cloud_balancer_wherever_there_may_be_one() {
     }
 }
 
-#[test]
-fn the_chart_installs() {
-    check_all![
-        by_default_two_restricted_pods_start_and_uninstalling_leaves_no_role,
-        host_ports_need_a_privileged_namespace,
-        the_usual_values_reach_their_objects,
-        the_monitoring_objects_install_beside_their_definitions,
-        the_plain_manifests_apply,
-    ];
-}
+testkit::cluster_tests!(the_chart_installs: [
+    by_default_two_restricted_pods_start_and_uninstalling_leaves_no_role,
+    host_ports_need_a_privileged_namespace,
+    the_usual_values_reach_their_objects,
+    the_monitoring_objects_install_beside_their_definitions,
+    the_plain_manifests_apply,
+]);
 
 async fn by_default_two_restricted_pods_start_and_uninstalling_leaves_no_role(cluster: Cluster) {
     let _node = Node::start(&cluster).await;

@@ -14,28 +14,22 @@ use crate::postern;
 use crate::release::{Release, brisk, items, text};
 use crate::scenarios::site;
 
-#[test]
-fn a_slice_stays_in_its_namespace() {
-    check_all![
-        a_forged_slice_reaches_no_other_pod_node_or_cluster_ip,
-        a_cluster_ip_is_no_way_around_it,
-        an_address_is_refused_once_another_namespace_reuses_it,
-        a_new_pod_is_served_while_the_watch_of_pods_is_silent,
-        without_the_right_to_list_pods_it_serves_and_says_so,
-        one_namespace_is_kept_apart_with_the_charts_role,
-        a_route_and_its_mirror_are_held_to_the_same_rule,
-    ];
-}
+testkit::cluster_tests!(a_slice_stays_in_its_namespace: [
+    a_forged_slice_reaches_no_other_pod_node_or_cluster_ip,
+    a_cluster_ip_is_no_way_around_it,
+    an_address_is_refused_once_another_namespace_reuses_it,
+    a_new_pod_is_served_while_the_watch_of_pods_is_silent,
+    without_the_right_to_list_pods_it_serves_and_says_so,
+    one_namespace_is_kept_apart_with_the_charts_role,
+    a_route_and_its_mirror_are_held_to_the_same_rule,
+]);
 
-#[test]
-fn an_external_name_stays_in_its_namespace() {
-    check_all![
-        no_name_leads_to_another_namespace_or_a_node,
-        the_nginx_dialect_keeps_a_shared_service_until_it_is_protected,
-        beside_the_nginx_dialect_no_spelling_or_chain_reaches_a_shared_service,
-        external_names_can_be_disabled,
-    ];
-}
+testkit::cluster_tests!(an_external_name_stays_in_its_namespace: [
+    no_name_leads_to_another_namespace_or_a_node,
+    the_nginx_dialect_keeps_a_shared_service_until_it_is_protected,
+    beside_the_nginx_dialect_no_spelling_or_chain_reaches_a_shared_service,
+    external_names_can_be_disabled,
+]);
 
 async fn a_forged_slice_reaches_no_other_pod_node_or_cluster_ip(cluster: Cluster) {
     let [theirs, kubelet, on_host, own, outside] =

@@ -19,13 +19,10 @@ async fn each_alert_fires_on_its_fault_and_none_without_one() {
     run(Command::new("promtool").args(["test", "rules", ALERT_TESTS])).await;
 }
 
-#[test]
-fn prometheus_can_monitor_it() {
-    check_all![
-        counts_are_exact_and_every_query_finds_its_series,
-        replicas_that_route_differently_differ_in_digest
-    ];
-}
+testkit::cluster_tests!(prometheus_can_monitor_it: [
+    counts_are_exact_and_every_query_finds_its_series,
+    replicas_that_route_differently_differ_in_digest
+]);
 
 async fn counts_are_exact_and_every_query_finds_its_series(cluster: Cluster) {
     let release = Release::install(&cluster, "seen", brisk(fixed())).await;

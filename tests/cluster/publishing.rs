@@ -6,18 +6,15 @@ use testkit::{
 
 use crate::release::{Release, brisk, counted, items, text};
 
-#[test]
-fn status_and_events_are_written_with_the_charts_permissions() {
-    check_all![
-        a_balancers_addresses_are_written_once_and_followed,
-        only_our_own_status_is_cleared_even_after_a_restart,
-        in_one_namespace_with_node_ports_the_nodes_are_published,
-        an_existing_class_is_taken_over_with_its_dialect_and_settings,
-        each_diagnostic_is_one_event_whoever_leads,
-        a_rival_on_our_class_is_named_and_status_can_be_left_to_it,
-        a_denied_write_stops_no_table,
-    ];
-}
+testkit::cluster_tests!(status_and_events_are_written_with_the_charts_permissions: [
+    a_balancers_addresses_are_written_once_and_followed,
+    only_our_own_status_is_cleared_even_after_a_restart,
+    in_one_namespace_with_node_ports_the_nodes_are_published,
+    an_existing_class_is_taken_over_with_its_dialect_and_settings,
+    each_diagnostic_is_one_event_whoever_leads,
+    a_rival_on_our_class_is_named_and_status_can_be_left_to_it,
+    a_denied_write_stops_no_table,
+]);
 
 async fn a_balancers_addresses_are_written_once_and_followed(cluster: Cluster) {
     let denials = denials(&cluster).await;

@@ -6,10 +6,9 @@ use testkit::{Api, Call, Cluster, Fault, Objects, Relay, ingress, json, until, w
 use crate::postern;
 use crate::publishing::await_status;
 
-#[test]
-fn a_refused_write_backs_off_alone() {
-    check_all![others_are_written_meanwhile_and_retry_after_is_obeyed];
-}
+testkit::cluster_tests!(a_refused_write_backs_off_alone: [
+    others_are_written_meanwhile_and_retry_after_is_obeyed,
+]);
 
 async fn others_are_written_meanwhile_and_retry_after_is_obeyed(cluster: Cluster) {
     cluster.install_gateway_api().await;

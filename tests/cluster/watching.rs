@@ -5,16 +5,13 @@ use testkit::{Backend, Certificate, Cluster, Load, Objects, Relay, ingress, secr
 use crate::postern;
 use crate::scenarios::site;
 
-#[test]
-fn a_healthy_cluster_is_followed() {
-    check_all![
-        kubectl_apply_is_soon_served_over_http_and_https,
-        only_routing_changes_make_a_new_table,
-        a_storm_of_changes_ends_in_the_right_table_and_drops_no_request,
-        only_secrets_in_use_are_fetched,
-        one_namespace_is_watched_when_asked,
-    ];
-}
+testkit::cluster_tests!(a_healthy_cluster_is_followed: [
+    kubectl_apply_is_soon_served_over_http_and_https,
+    only_routing_changes_make_a_new_table,
+    a_storm_of_changes_ends_in_the_right_table_and_drops_no_request,
+    only_secrets_in_use_are_fetched,
+    one_namespace_is_watched_when_asked,
+]);
 
 async fn kubectl_apply_is_soon_served_over_http_and_https(cluster: Cluster) {
     let (app, certificate) = (Backend::start("app"), Certificate::new(["a.test"]));

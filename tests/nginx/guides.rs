@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::pin::Pin;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use testkit::{Backend, Certificate, Proxy, Signal, TempDir, documents, ingress, json, tempdir, until};
@@ -14,29 +13,40 @@ const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/guides");
 const SHOP: &str = "http://shop.example.com/cart?a=1";
 const TRUSTED: &str = "--trusted-proxies 127.0.0.1/32";
 
-type Check = fn(&Guide) -> Pin<Box<dyn Future<Output = ()> + '_>>;
+/// Makes a test of each page, from the function that checks its promises and the flags that stand in for its
+/// surroundings.
+macro_rules! guides {
+    ($($page:literal => $check:ident($flags:expr),)*) => {
+        const PAGES: &[&str] = &[$($page),*];
 
-/// Each page, the flags that stand in for its surroundings, and what it promises.
-const GUIDES: [(&str, &str, Check); 8] = [
-    ("authentication.md", "", |guide| Box::pin(authentication(guide))),
-    ("canaries.md", "", |guide| Box::pin(canaries(guide))),
-    ("client-addresses.md", "", |guide| Box::pin(client_addresses(guide))),
-    ("maintenance.md", TRUSTED, |guide| Box::pin(maintenance(guide))),
-    ("monitoring.md", "", |guide| Box::pin(monitoring(guide))),
-    ("rate-limits.md", TRUSTED, |guide| Box::pin(rate_limits(guide))),
-    ("tls.md", "", |guide| Box::pin(tls(guide))),
-    ("upgrades.md", "", |guide| Box::pin(upgrades(guide))),
-];
+        mod does_what_it_says {
+            use super::*;
+            $(
+                #[tokio::test]
+                async fn $check() {
+                    super::$check(&Guide::serve($page, $flags).await).await;
+                }
+            )*
+        }
+    };
+}
 
-#[tokio::test]
-async fn each_guide_does_what_it_says() {
+guides! {
+    "authentication.md" => authentication(""),
+    "canaries.md" => canaries(""),
+    "client-addresses.md" => client_addresses(""),
+    "maintenance.md" => maintenance(TRUSTED),
+    "monitoring.md" => monitoring(""),
+    "rate-limits.md" => rate_limits(TRUSTED),
+    "tls.md" => tls(""),
+    "upgrades.md" => upgrades(""),
+}
+
+#[test]
+fn each_guide_has_a_test() {
     let mut pages: Vec<_> = fs::read_dir(FOLDER).unwrap().map(|entry| entry.unwrap().file_name()).collect();
     pages.sort();
-    assert_eq!(pages, GUIDES.map(|(page, ..)| page), "each guide needs a row");
-    for (page, flags, check) in GUIDES {
-        println!("{page}");
-        check(&Guide::serve(page, flags).await).await;
-    }
+    assert_eq!(pages, PAGES, "each guide needs a row");
 }
 
 struct Guide {

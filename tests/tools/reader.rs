@@ -1,7 +1,7 @@
 //! The commands against a real API server, with an account that may only read, and not Secrets.
 
 use testkit::{
-    Certificate, Check, Cluster, Objects, check_all, ingress, ingress_class, json, object, pod_address,
+    Certificate, Cluster, Objects, in_own_network, ingress, ingress_class, json, object, pod_address,
     service, write_atomically,
 };
 
@@ -10,7 +10,8 @@ use crate::command::run;
 
 #[test]
 fn a_reader_without_secrets_can_check_a_cluster() {
-    check_all([Check::new("reader", async |cluster: Cluster| {
+    in_own_network(async {
+        let cluster = Cluster::start().await;
         let site = ingress("site").class("nginx").host("a.test", ["Prefix / -> web", "Prefix /gone -> gone"]);
         let site = site
             .tls("tls", ["a.test"])
@@ -43,7 +44,7 @@ fn a_reader_without_secrets_can_check_a_cluster() {
         assert_eq!(routes["routes"][0]["declared_path"], "/gone");
         let backends = as_reader("backends --dialect ingress-nginx").json();
         assert_eq!(backends["backends"][1]["endpoints"][0]["kubernetes"], "ready");
-    })]);
+    });
 }
 
 async fn reader(cluster: &Cluster) -> std::path::PathBuf {

@@ -9,19 +9,16 @@ use crate::release::{CHART, text};
 
 const OPEN: [&str; 1] = ["a.test on https: PathPrefix / -> web:80"];
 
-#[test]
-fn faults_keep_the_last_good_routes() {
-    check_all![
-        each_kind_of_invalid_ingress_is_refused_whole_and_says_why,
-        an_invalid_edit_changes_nothing_even_after_a_restart_unless_it_adds_a_protection,
-        an_invalid_neighbour_takes_no_path_and_escapes_no_protection_of_the_host,
-        routes_wait_for_a_listener_that_admits_them,
-        a_namespace_without_write_access_holds_up_only_itself_and_its_protected_hosts,
-        the_operators_config_map_is_awaited_and_its_access_rule_honoured,
-        // Last, because it changes the definition.
-        an_api_server_that_adds_a_field_causes_no_loop_and_one_that_refuses_shows_no_value,
-    ];
-}
+testkit::cluster_tests!(faults_keep_the_last_good_routes: [
+    each_kind_of_invalid_ingress_is_refused_whole_and_says_why,
+    an_invalid_edit_changes_nothing_even_after_a_restart_unless_it_adds_a_protection,
+    an_invalid_neighbour_takes_no_path_and_escapes_no_protection_of_the_host,
+    routes_wait_for_a_listener_that_admits_them,
+    a_namespace_without_write_access_holds_up_only_itself_and_its_protected_hosts,
+    the_operators_config_map_is_awaited_and_its_access_rule_honoured,
+    // Last, because it changes the definition.
+    an_api_server_that_adds_a_field_causes_no_loop_and_one_that_refuses_shows_no_value,
+]);
 
 async fn each_kind_of_invalid_ingress_is_refused_whole_and_says_why(cluster: Cluster) {
     let (rig, replica) = Rig::start(&cluster, "refused").await;

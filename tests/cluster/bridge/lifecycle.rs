@@ -7,17 +7,14 @@ use super::{MARK, Rig};
 use crate::publishing::{await_status, denials, let_it_run};
 use crate::release::{counted, items, text};
 
-#[test]
-fn routes_follow_their_ingress() {
-    check_all![
-        a_route_is_created_updated_and_removed_with_no_permission_lacking,
-        a_long_host_is_split_and_a_named_port_follows_its_service,
-        only_a_mapped_class_that_names_our_controller_is_bridged,
-        another_owners_route_is_never_touched,
-        nothing_is_written_while_nothing_changes_whoever_leads,
-        acceptance_is_an_event_and_the_gateways_address_is_the_status,
-    ];
-}
+testkit::cluster_tests!(routes_follow_their_ingress: [
+    a_route_is_created_updated_and_removed_with_no_permission_lacking,
+    a_long_host_is_split_and_a_named_port_follows_its_service,
+    only_a_mapped_class_that_names_our_controller_is_bridged,
+    another_owners_route_is_never_touched,
+    nothing_is_written_while_nothing_changes_whoever_leads,
+    acceptance_is_an_event_and_the_gateways_address_is_the_status,
+]);
 
 async fn a_route_is_created_updated_and_removed_with_no_permission_lacking(cluster: Cluster) {
     let rig = Rig::install(&cluster, "shop", json!({})).await;

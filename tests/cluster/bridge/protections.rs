@@ -10,16 +10,13 @@ use crate::release::brisk;
 const OPEN: [&str; 1] = ["a.test on https: PathPrefix / -> web:80"];
 const SHIELDED: [&str; 1] = ["a.test on https: PathPrefix /admin -> closed, PathPrefix / -> web:80"];
 
-#[test]
-fn protections_hold_and_bridges_coexist() {
-    check_all![
-        a_route_that_exists_closes_a_new_protected_path_whose_own_route_a_quota_refuses,
-        an_invalid_neighbours_last_good_route_closes_it_too,
-        a_route_that_cannot_be_made_safe_is_deleted,
-        another_implementations_gateway_gets_no_open_route_on_a_protected_host,
-        two_bridges_with_one_controller_name_keep_their_own_routes,
-    ];
-}
+testkit::cluster_tests!(protections_hold_and_bridges_coexist: [
+    a_route_that_exists_closes_a_new_protected_path_whose_own_route_a_quota_refuses,
+    an_invalid_neighbours_last_good_route_closes_it_too,
+    a_route_that_cannot_be_made_safe_is_deleted,
+    another_implementations_gateway_gets_no_open_route_on_a_protected_host,
+    two_bridges_with_one_controller_name_keep_their_own_routes,
+]);
 
 fn store(rig: &Rig) -> Ingress {
     rig.site("store").host("a.test", ["Prefix / -> web"])

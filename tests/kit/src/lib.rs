@@ -33,7 +33,7 @@ pub use backend::{Backend, Behaviour, Echo};
 pub use bare::Bare;
 pub use certificate::{Certificate, KeyFormat};
 pub use client::{Connection, Request, Response, Sockets};
-pub use cluster::{Api, Call, Check, Cluster, Fault, Node, Relay, check_all, deployment};
+pub use cluster::{Api, Call, Check, Cluster, Fault, Node, Relay, deployment, run_in_group};
 pub use generator::{Generator, Summary};
 pub use load::Load;
 pub use manifest::{

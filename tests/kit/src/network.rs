@@ -25,10 +25,7 @@ pub fn in_own_network(test: impl Future<Output = ()>) {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
         return runtime.expect("a runtime starts").block_on(test);
     }
-    let current = thread::current();
-    let name = current.name().expect("the test harness names each thread after its test");
-    let output = again_inside()
-        .args([name, "--exact", "--nocapture", "--include-ignored"])
+    let output = test_inside(&test_name())
         .output()
         .expect("this test needs Linux and `unshare`; run scripts/test to see what is missing");
     let stdout = String::from_utf8_lossy(&output.stdout);
@@ -44,7 +41,7 @@ pub fn in_own_network(test: impl Future<Output = ()>) {
 /// thousands of connections.
 pub fn move_to_own_network() {
     if !is_own() {
-        let error = again_inside().args(env::args_os().skip(1)).exec();
+        let error = again_inside(SET_UP).args(env::args_os().skip(1)).exec();
         panic!("this needs Linux and `unshare`: {error}");
     }
     let limit = getrlimit(Resource::Nofile);
@@ -90,9 +87,20 @@ pub(crate) fn is_own() -> bool {
     env::var_os(INSIDE).is_some()
 }
 
-fn again_inside() -> Command {
+pub(crate) fn test_name() -> String {
+    thread::current().name().expect("the test harness names each thread after its test").to_owned()
+}
+
+/// Runs one test in a new namespace, with all its output on stdout and in order.
+pub(crate) fn test_inside(name: &str) -> Command {
+    let mut command = again_inside(&format!("exec 2>&1\n{SET_UP}"));
+    command.args([name, "--exact", "--nocapture", "--include-ignored"]);
+    command
+}
+
+fn again_inside(script: &str) -> Command {
     let mut command = Command::new("unshare");
-    command.args(["--map-root-user", "--net", "--mount", "sh", "-c", SET_UP, "sh"]).env(INSIDE, "1");
+    command.args(["--map-root-user", "--net", "--mount", "sh", "-c", script, "sh"]).env(INSIDE, "1");
     command.arg(env::current_exe().expect("this program has a path"));
     command
 }

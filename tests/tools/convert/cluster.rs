@@ -1,20 +1,12 @@
 //! The real API server, with the real CRDs, as the judge of what is printed.
 
-use testkit::{
-    Check, Cluster, Objects, check_all, ingress, ingress_class, json, service, tempdir, write_atomically,
-};
+use testkit::{Cluster, Objects, ingress, ingress_class, json, service, tempdir, write_atomically};
 
 use super::{NGINX, random};
 use crate::applications;
 use crate::command::{run, run_on};
 
-#[test]
-fn the_api_server_accepts_the_output() {
-    check_all([
-        Check::new("applications", applications_and_random_sites),
-        Check::new("from_the_cluster", from_the_cluster),
-    ]);
-}
+testkit::cluster_tests!(the_api_server_accepts_the_output: [applications_and_random_sites, from_the_cluster]);
 
 async fn applications_and_random_sites(cluster: Cluster) {
     cluster.install_gateway_api().await;
@@ -37,6 +29,7 @@ async fn applications_and_random_sites(cluster: Cluster) {
 }
 
 async fn from_the_cluster(cluster: Cluster) {
+    cluster.install_gateway_api().await;
     let site = ingress("site").class("nginx").host("a.test", ["Prefix / -> web:http"]);
     cluster
         .apply((ingress_class("nginx", "k8s.io/ingress-nginx", false), site, service("web")).objects())

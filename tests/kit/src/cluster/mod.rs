@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use api::Api;
-pub use check::{Check, check_all};
+pub use check::{Check, run_in_group};
 pub use node::{Node, deployment};
 pub use relay::{Call, Fault, Relay};
 use serde_json::{Value, json};
