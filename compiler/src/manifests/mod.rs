@@ -17,7 +17,6 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashMapExt};
 use postern_core::spec::{Name, SourceLocation};
 
-pub use self::encoding::encoding_of;
 use crate::objects::{Kind, Object};
 use crate::{Code, Diagnostic, Store};
 

@@ -31,8 +31,10 @@ fn every_usual_form_gives_the_same_ingress() {
         format!("{{\"kind\":\"Other\",\"apiVersion\":\"v1\",\"x\":\"\\ud83d\\ude00\"}}\n{site}"),
         format!(r#"{{"kind":"IngressList","apiVersion":"networking.k8s.io/v1","items":[{bare}]}}"#),
     ];
-    let encoded =
-        [utf16(format!("\u{feff}{SITE}"), u16::to_le_bytes), utf16(SITE.to_owned(), u16::to_be_bytes)];
+    let encoded = [
+        utf16(format!("\u{feff}{SITE}"), u16::to_le_bytes),
+        utf16(format!("\u{feff}{SITE}"), u16::to_be_bytes),
+    ];
     let [(Object::Ingress(wanted), _)] = &manifest(&[site]).objects[..] else { panic!() };
     for bytes in texts.map(String::into_bytes).into_iter().chain(encoded) {
         let form = String::from_utf8_lossy(&bytes).into_owned();
@@ -66,6 +68,16 @@ fn a_broken_file_names_its_line_and_cause_and_no_value() {
     ] {
         let error = parse(text).unwrap_err();
         assert!(error.contains(message) && !error.contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
+fn utf16_without_a_byte_order_mark_is_refused_with_the_cause_and_the_fix() {
+    for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        let text = Vec::from_iter(format!("# café\n{SITE}").encode_utf16().flat_map(bytes));
+        let error = parse(text).unwrap_err();
+        assert!(error.contains("UTF-16 without a byte-order mark"), "{error}");
+        assert!(error.contains("ave the file as UTF-8"), "{error}");
     }
 }
 

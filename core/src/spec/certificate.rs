@@ -32,6 +32,8 @@ pub enum CertificateError {
     NoKey,
     #[error("its PEM is base64-encoded twice")]
     EncodedTwice,
+    #[error("its PEM is UTF-16 without a byte-order mark, and must be saved as UTF-8")]
+    Utf16WithoutMark,
     #[error("one of its PEM blocks is damaged")]
     DamagedPem,
     #[error("one of its certificates is not valid X.509")]
@@ -49,7 +51,7 @@ pub enum CertificateError {
 impl Certificate {
     /// The chain may be in any order, and either input may hold both parts.
     pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self, CertificateError> {
-        let (chain_pem, key_pem) = (tidy(chain)?, tidy(key)?);
+        let (chain_pem, key_pem) = (normalize(chain)?, normalize(key)?);
         let mut chain = certificates(&chain_pem)?;
         let key = private_key(&key_pem).or_else(|error| private_key(&chain_pem).map_err(|_| error))?;
         let key = rustls::crypto::aws_lc_rs::sign::any_supported_type(&key)
@@ -112,14 +114,14 @@ pub struct TrustRoots {
 impl TrustRoots {
     /// A chain may end at any of them, as in Gateway API.
     pub fn from_pem(pem: &[u8]) -> Result<Self, CertificateError> {
-        Self::new(certificates(&tidy(pem)?)?, None)
+        Self::new(certificates(&normalize(pem)?)?, None)
     }
 
     /// A chain ends only at a self-signed one, as in nginx. `lists` are revocation lists in PEM or DER, or nothing.
     pub fn for_whole_chains(pem: &[u8], lists: &[u8]) -> Result<Self, CertificateError> {
-        let certificates = certificates(&tidy(pem)?)?;
+        let certificates = certificates(&normalize(pem)?)?;
         let parsed: Result<Vec<_>, _> =
-            CertificateRevocationListDer::pem_slice_iter(tidy(lists)?.as_bytes()).collect();
+            CertificateRevocationListDer::pem_slice_iter(normalize(lists)?.as_bytes()).collect();
         let mut parsed = parsed.map_err(|_| CertificateError::DamagedPem)?;
         if parsed.is_empty() && !lists.is_empty() {
             parsed.push(lists.to_vec().into());
@@ -195,11 +197,13 @@ impl fmt::Debug for TrustRoots {
     }
 }
 
-/// Undoes what editors and templates do to PEM: a byte-order mark, UTF-16, indentation, `\n` written out,
-/// lines folded into one, and files joined without a line break.
-fn tidy(pem: &[u8]) -> Result<String, CertificateError> {
-    let text: String =
-        pem.iter().filter(|byte| (1..128).contains(*byte)).map(|byte| char::from(*byte)).collect();
+/// Undoes what templates do to PEM, which the parser refuses: indentation, `\n` written out, lines folded into
+/// one, and files joined without a line break.
+fn normalize(pem: &[u8]) -> Result<String, CertificateError> {
+    let (text, ..) = encoding_rs::UTF_8.decode(pem);
+    if text.contains("-\0-\0-\0") {
+        return Err(CertificateError::Utf16WithoutMark);
+    }
     if !text.contains("-----BEGIN") {
         let packed: String = text.split_whitespace().collect();
         let decoded = base64::engine::general_purpose::STANDARD.decode(packed).unwrap_or_default();
@@ -290,6 +294,17 @@ mod tests {
             assert_eq!(load(&form(&chain), &form(&key)), load(&chain, &key), "{}", form("a\nb"));
         }
         assert_eq!(load(&format!("{key}{chain}"), ""), load(&chain, &key));
+    }
+
+    #[test]
+    fn utf16_needs_a_byte_order_mark() {
+        let (chain, key) = issue("a.test");
+        let load_utf16 = |pem: &str| {
+            let bytes = Vec::from_iter(pem.encode_utf16().flat_map(u16::to_le_bytes));
+            Certificate::from_pem(&bytes, key.as_bytes())
+        };
+        assert_eq!(load_utf16(&format!("\u{feff}{chain}")), load(&chain, &key));
+        assert_eq!(load_utf16(&chain), Err(CertificateError::Utf16WithoutMark));
     }
 
     #[test]

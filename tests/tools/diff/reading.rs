@@ -75,7 +75,10 @@ fn input_reads_the_same_however_it_was_saved() {
             |text: &str, bytes: fn(u16) -> [u8; 2]| Vec::from_iter(text.encode_utf16().flat_map(bytes));
         assert_reads(&marked);
         assert_reads(text.replace('\n', "\r"));
-        assert_reads(utf16(&text, u16::to_le_bytes));
+        for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+            let cause = "UTF-16 without a byte-order mark, or UTF-32. Fix: save it as UTF-8";
+            assert_refused(&read(utf16(&text, bytes), ""), cause);
+        }
         assert_reads(utf16(&marked, u16::to_be_bytes));
         assert_reads(gzip(utf16(&marked, u16::to_le_bytes)));
         assert_reads([gzip(&text[..9]), gzip(&text[9..])].concat());

@@ -7,6 +7,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
+use encoding_rs::UTF_8;
 use serde::{Deserialize, Serialize};
 
 use crate::explain::{Explanation, Header, Outcome};
@@ -48,14 +49,14 @@ impl Answers {
     pub fn are_in(path: &Path) -> bool {
         let mut start = Vec::new();
         path.is_file()
-            && File::open(path).and_then(|file| file.take(64).read_to_end(&mut start)).is_ok()
-            && memchr::memmem::find(&start, b"\"postern_answers\"").is_some()
+            && File::open(path).and_then(|file| file.take(128).read_to_end(&mut start)).is_ok()
+            && UTF_8.decode(&start).0.contains("\"postern_answers\"")
     }
 
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let read = || {
-            let text = fs::read_to_string(path)?;
-            let saved: Self = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+            let bytes = fs::read(path)?;
+            let saved: Self = serde_json::from_str(&UTF_8.decode(&bytes).0)?;
             ensure!(saved.postern_answers == VERSION, "another version of postern saved them");
             Ok(saved)
         };

@@ -4,8 +4,6 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
-use compiler::manifests::encoding_of;
-use encoding_rs::UTF_8;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
@@ -81,26 +79,21 @@ fn decoded(mut stream: Stream, may_unpack: bool) -> io::Result<Stream> {
     let mut start = Vec::new();
     stream.by_ref().take(4).read_to_end(&mut start)?;
     let whole = Cursor::new(start.clone()).chain(stream);
-    let encoding = match start[..] {
-        [0x1f, 0x8b, ..] if may_unpack => {
-            return decoded(Box::new(Unpacked(MultiGzDecoder::new(whole))), false);
-        }
+    match start[..] {
+        [0x1f, 0x8b, ..] if may_unpack => decoded(Box::new(Unpacked(MultiGzDecoder::new(whole))), false),
         [0x1f, 0x8b, ..]
         | [b'P', b'K', 3, 4]
         | [0x28, 0xb5, 0x2f, 0xfd]
         | [0xfd, b'7', b'z', b'X']
         | [b'B', b'Z', b'h', _] => {
-            return Err(io::Error::other(
-                "it is packed, and not just with gzip. Fix: unpack it into `--requests -`",
-            ));
+            Err(io::Error::other("it is packed, and not just with gzip. Fix: unpack it into `--requests -`"))
         }
-        _ => encoding_of(&start).ok_or_else(|| io::Error::other("it is UTF-32. Fix: save it as UTF-8"))?,
-    };
-    // A log may hold any bytes, and a replacement character would make another request of them.
-    if encoding == UTF_8 {
-        return Ok(Box::new(whole));
+        [1..=255, 0, _, 0] | [0, 1..=255, 0, _] | [0xff, 0xfe, 0, 0] | [0, 0, 0xfe, 0xff] => {
+            Err(io::Error::other("it is UTF-16 without a byte-order mark, or UTF-32. Fix: save it as UTF-8"))
+        }
+        // A log may hold any bytes, and a replacement character would make another request of them.
+        _ => Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).build(whole))),
     }
-    Ok(Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(whole)))
 }
 
 /// Says what a decoder's errors mean.
