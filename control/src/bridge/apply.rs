@@ -2,14 +2,13 @@
 //!
 //! A write that fails holds up only its own Ingress, so the right to write can be given namespace by namespace.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use compiler::objects::Kind;
-use compiler::{NamespacedName, convert, is_dns_name};
+use compiler::{NamespacedName, convert};
 use foldhash::{HashMap, HashSet};
-use http::{Method, StatusCode};
+use http::Method;
 use postern_core::spec::Name;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -17,18 +16,15 @@ use tokio::time::Instant;
 
 use super::Setup;
 use super::note::Note;
-use super::orphans::Orphan;
+use super::orphans::Unseen;
 use super::plan::{Entry, Plan, Step};
-use crate::cluster::api::{ApiError, collection, items};
+use super::write::{RouteWrite, describe, failure};
 use crate::cluster::publish::events::{self, Event};
+use crate::cluster::publish::reconciler::{Progress, Reconciler, Write};
 use crate::cluster::publish::{Statuses, Writer, next_view};
 
-/// A step is repeated after a quarter of the time for which it has been tried, within these bounds. The first is
-/// also the time that a watch has to show our write.
-const SHORTEST_WAIT: Duration = Duration::from_secs(1);
-const LONGEST_WAIT: Duration = Duration::from_secs(120);
-/// A route that has stood for this long is no longer taken to be contested.
-const PEACE: Duration = Duration::from_secs(60);
+/// While writes are under way, the steps that waited for them are looked for this often.
+const PASS_INTERVAL: Duration = Duration::from_millis(100);
 
 type Plans = watch::Receiver<Arc<Plan>>;
 
@@ -39,39 +35,45 @@ struct Report {
     setbacks: Vec<(usize, Note)>,
 }
 
-struct Applier<'a> {
-    writer: &'a Writer,
-    controller: &'a str,
-    /// By route, and whether the step deletes it.
-    attempts: HashMap<(NamespacedName, bool), Attempt>,
-    /// When a step of this pass may be tried again.
-    due: Option<Instant>,
+/// Gives the reconciler each step once those before it are written.
+struct Applier {
+    reconciler: Reconciler<RouteWrite>,
+    controller: Name,
+    /// Of this pass.
+    wanted: Vec<RouteWrite>,
+    altered: HashMap<NamespacedName, Altered>,
 }
 
-/// Our tries at one aim for one route.
-struct Attempt {
+/// A write of which the API server or a webhook stored another spec than we sent.
+struct Altered {
     aim: u64,
-    since: Instant,
-    not_before: Instant,
-    outcome: Outcome,
-    /// The UID and generation that our write made, if the API server or a webhook stored another spec than we sent.
-    altered: Option<[Value; 2]>,
+    /// The UID and generation that it made.
+    version: [Value; 2],
+    at: Instant,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(PartialEq)]
 enum Outcome {
     Written,
+    Pending,
     /// The route had changed. A later plan will know how.
     Overtaken,
     Failed(Note),
 }
 
+/// The hostnames that lack a route for some protection, and whether that is more than a write under way.
+type Exposed<'a> = BTreeMap<&'a Option<Name>, bool>;
+
 /// Never returns.
 pub(super) async fn lead(writer: &Writer, setup: &Setup, plans: Plans) {
     let (sender, reports) = watch::channel(Arc::default());
-    let controller = &setup.config.controller_name;
-    let routes =
-        Applier { writer, controller, attempts: HashMap::default(), due: None }.keep(plans.clone(), sender);
+    let applier = Applier {
+        reconciler: Reconciler::new(writer.clone()),
+        controller: Name::from(&*setup.config.controller_name),
+        wanted: Vec::new(),
+        altered: HashMap::default(),
+    };
+    let routes = applier.keep(plans.clone(), sender);
     let events = async {
         if setup.record_events {
             events::keep(writer.clone(), &setup.election, reports, Report::events).await;
@@ -120,44 +122,69 @@ impl Report {
     }
 }
 
-impl Applier<'_> {
+impl Applier {
     async fn keep(mut self, mut plans: Plans, reports: watch::Sender<Arc<Report>>) {
         loop {
             let plan = plans.borrow_and_update().clone();
-            let setbacks = self.pass(&plan, &plans).await;
-            let wanted = HashSet::from_iter(steps(&plan).map(|step| &step.route));
-            self.attempts
-                .retain(|(key, _), attempt| wanted.contains(key) || attempt.not_before.elapsed() < PEACE);
-            reports.send_replace(Arc::new(Report { plan: plan.clone(), setbacks }));
-            next_view(&mut plans, self.due.take()).await;
+            let setbacks = self.pass(&plan);
+            reports.send_if_modified(|last| {
+                let is_news = !Arc::ptr_eq(&last.plan, &plan) || last.setbacks != setbacks;
+                *last = Arc::new(Report { plan, setbacks });
+                is_news
+            });
+            let mut next_pass = None;
+            loop {
+                let due = next_pass.into_iter().chain(self.reconciler.due()).min();
+                let ended = tokio::select! {
+                    ended = self.reconciler.next() => ended,
+                    () = next_view(&mut plans, due) => break,
+                };
+                next_pass.get_or_insert(Instant::now() + PASS_INTERVAL);
+                if let Some((write, Some(stored))) = ended {
+                    self.record(&write.step, &stored);
+                    if self.reconciler.is_idle() {
+                        break;
+                    }
+                }
+            }
         }
     }
 
-    /// It gives way to a newer plan once it has had a turn, so that an edit need not wait for thousands of writes.
-    async fn pass(&mut self, plan: &Plan, plans: &Plans) -> Vec<(usize, Note)> {
-        let (mut setbacks, mut exposed, started) = (Vec::new(), BTreeSet::new(), Instant::now());
-        let is_stale = || started.elapsed() > SHORTEST_WAIT && plans.has_changed().unwrap_or(false);
-        for (position, entry) in plan.entries.iter().enumerate().take_while(|_| !is_stale()) {
-            let outcome = self.apply(entry, &exposed).await;
+    fn record(&mut self, step: &Step, stored: &Value) {
+        tracing::info!("done: {}", describe(step));
+        if step.method != Method::DELETE && stored["spec"] != step.body["spec"] {
+            let altered = Altered { aim: step.aim, version: version(stored), at: Instant::now() };
+            self.altered.insert(step.route.clone(), altered);
+        }
+    }
+
+    fn pass(&mut self, plan: &Plan) -> Vec<(usize, Note)> {
+        let (mut setbacks, mut exposed) = (Vec::new(), Exposed::new());
+        for (position, entry) in plan.entries.iter().enumerate() {
+            let outcome = self.apply(entry, &exposed);
             if outcome != Outcome::Written || !entry.can_attach {
-                exposed.extend(&entry.guarded);
+                for host in &entry.guarded {
+                    *exposed.entry(host).or_default() |= outcome != Outcome::Pending;
+                }
             }
             if let Outcome::Failed(note) = outcome {
                 setbacks.push((position, note));
             }
         }
-        for orphan in plan.orphans.iter().take_while(|_| !is_stale()) {
-            self.take(&orphan.step, Some(orphan)).await;
+        for orphan in &plan.orphans {
+            self.want(&orphan.step, orphan.unseen.clone());
         }
+        self.reconciler.plan(std::mem::take(&mut self.wanted));
+        let planned = HashSet::from_iter(steps(plan).map(|step| &step.route));
+        self.altered.retain(|key, it| planned.contains(key) || it.at.elapsed() < RouteWrite::PEACE);
         setbacks
     }
 
-    /// `exposed` are the hostnames that lack a route for some protection.
-    async fn apply(&mut self, entry: &Entry, exposed: &BTreeSet<&Option<Name>>) -> Outcome {
+    fn apply(&mut self, entry: &Entry, exposed: &Exposed) -> Outcome {
         let is_held = |step: &Step| {
             step.forwards
                 && !step.is_urgent
-                && exposed.iter().any(|host| convert::contains(&step.hostname, host))
+                && exposed.keys().any(|host| convert::contains(&step.hostname, host))
         };
         let held = Vec::from_iter(entry.steps.iter().filter(|step| is_held(step)).map(|step| &step.hostname));
         // The routes of a host that is held back stay too, until their replacements can be written.
@@ -169,111 +196,50 @@ impl Applier<'_> {
             if !step.is_urgent && (setback.is_some() || !is_due(step)) {
                 continue;
             }
-            let outcome = self.take(step, None).await;
-            if let (Outcome::Failed(_), Some(deletion)) = (&outcome, &step.last_resort) {
-                self.take(deletion, None).await;
+            let outcome = self.want(step, Unseen::default());
+            match (&outcome, &step.last_resort) {
+                (Outcome::Pending, _) => return setback.unwrap_or(outcome),
+                (Outcome::Failed(_), Some(deletion)) => drop(self.want(deletion, Unseen::default())),
+                _ => {}
             }
             setback = setback.or(Some(outcome).filter(|outcome| *outcome != Outcome::Written));
         }
         if let Some(outcome) = setback {
             return outcome;
         }
-        let Some(host) = held.first() else { return Outcome::Written };
+        let is_stuck = |held: &&&Option<Name>| {
+            exposed.iter().any(|(host, is_stuck)| *is_stuck && convert::contains(held, host))
+        };
+        let Some(host) = held.iter().find(is_stuck) else {
+            return if held.is_empty() { Outcome::Written } else { Outcome::Pending };
+        };
         let host = host.as_deref().unwrap_or("any host");
         let cause = format!("another Ingress protects a path of {host}, and its route is not in place");
         Outcome::Failed(Note::warning("ProtectionPending", cause, "see the Events of that Ingress"))
     }
 
-    /// Gives the last outcome again while it is too soon for another try.
-    async fn take(&mut self, step: &Step, orphan: Option<&Orphan>) -> Outcome {
-        let key = (step.route.clone(), step.method == Method::DELETE);
-        let last = self.attempts.get(&key).filter(|last| last.aim == step.aim);
-        if last.is_some_and(|last| last.altered == Some(version(&step.body))) {
+    /// Says what has become of the step so far.
+    fn want(&mut self, step: &Arc<Step>, unseen: Unseen) -> Outcome {
+        let altered = self.altered.get(&step.route);
+        if altered.is_some_and(|it| it.aim == step.aim && it.version == version(&step.body)) {
             return Outcome::Written;
         }
-        if last.is_none_or(|last| last.not_before <= Instant::now()) {
-            let (since, before) =
-                last.map_or((Instant::now(), None), |last| (last.since, Some(last.outcome.clone())));
-            let (outcome, altered) = match self.write(step, orphan).await {
-                Ok(Some(stored)) => {
-                    tracing::info!("done: {}", describe(step));
-                    let is_altered = step.method != Method::DELETE && stored["spec"] != step.body["spec"];
-                    (Outcome::Written, is_altered.then(|| version(&stored)))
-                }
-                Ok(None) => (Outcome::Overtaken, None),
-                Err(error) => (Outcome::Failed(failure(step, &error)), None),
-            };
-            if let Outcome::Failed(note) = &outcome
-                && before.as_ref() != Some(&outcome)
-            {
-                tracing::warn!("{}", note.text);
-            }
-            let not_before = Instant::now() + (since.elapsed() / 4).clamp(SHORTEST_WAIT, LONGEST_WAIT);
-            self.attempts.insert(key.clone(), Attempt { aim: step.aim, since, not_before, outcome, altered });
-        }
-        let attempt = &self.attempts[&key];
-        self.due = self.due.into_iter().chain([attempt.not_before]).min();
-        attempt.outcome.clone()
-    }
-
-    /// Gives the API server's response, unless the plan was out of date.
-    async fn write(&self, step: &Step, orphan: Option<&Orphan>) -> Result<Option<Value>, ApiError> {
-        let NamespacedName { namespace, name } = &step.route;
-        if let Some(class) = orphan.and_then(|it| it.unseen_class.as_ref()).filter(|it| is_dns_name(it)) {
-            let named =
-                format!("{}?fieldSelector=metadata.name%3D{class}", collection(Kind::IngressClass, None));
-            let list = self.writer.get::<Value>(&named).await?;
-            if items(&list["items"]).any(|class| class["spec"]["controller"] == self.controller) {
-                return Ok(None);
-            }
-        }
-        if let Some((owner, uid)) = orphan.and_then(|it| it.unseen_owner.as_ref()) {
-            // The watch of Ingresses may only be behind that of routes.
-            match self
-                .writer
-                .get::<Value>(&format!("{}/{owner}", collection(Kind::Ingress, Some(namespace))))
-                .await
-            {
-                Ok(ingress) if ingress["metadata"]["uid"] == **uid => return Ok(None),
-                Err(error) if !error.is(StatusCode::NOT_FOUND) => return Err(error),
-                _ => {}
-            }
-        }
-        let routes = collection(Kind::HttpRoute, Some(namespace));
-        let target = if step.method == Method::POST { routes } else { format!("{routes}/{name}") };
-        match self.writer.write(Kind::HttpRoute.name(), step.method.clone(), &target, &step.body).await {
-            Err(error) if error.is(StatusCode::CONFLICT) => Ok(None),
-            Err(error) if error.is(StatusCode::NOT_FOUND) && step.method != Method::POST => Ok(None),
-            outcome => outcome.map(Some),
-        }
+        let write = RouteWrite { step: step.clone(), unseen, controller: self.controller.clone() };
+        let outcome = match self.reconciler.progress(&write) {
+            Progress::Pending => Outcome::Pending,
+            Progress::Written => Outcome::Written,
+            Progress::Conflict(_) => Outcome::Overtaken,
+            Progress::Refused(error) => Outcome::Failed(failure(step, error)),
+        };
+        self.wanted.push(write);
+        outcome
     }
 }
 
-fn steps(plan: &Plan) -> impl Iterator<Item = &Step> {
+fn steps(plan: &Plan) -> impl Iterator<Item = &Arc<Step>> {
     plan.entries.iter().flat_map(|entry| &entry.steps).chain(plan.orphans.iter().map(|orphan| &orphan.step))
 }
 
 fn version(route: &Value) -> [Value; 2] {
     ["uid", "generation"].map(|field| route["metadata"][field].clone())
-}
-
-fn describe(step: &Step) -> String {
-    let verb = match step.method {
-        Method::POST => "create",
-        Method::PUT => "update",
-        _ => "delete",
-    };
-    format!("{verb} HTTPRoute {}, for {}", step.route, step.hostname.as_deref().unwrap_or("any host"))
-}
-
-fn failure(step: &Step, error: &ApiError) -> Note {
-    let (reason, fix) = match error.is(StatusCode::FORBIDDEN) {
-        true => ("WriteDenied", "let the bridge create, update and delete HTTPRoutes in this namespace"),
-        false => ("WriteFailed", "if it lasts, check the API server and the version of its Gateway API"),
-    };
-    // The API server quotes a value that it refuses, and a header's may be a credential.
-    let why = error.to_string();
-    let why =
-        why.split_once(".value: Invalid value").map_or(why.clone(), |(field, _)| format!("{field}.value"));
-    Note::warning(reason, format!("cannot {}: {why}", describe(step)), fix)
 }

@@ -16,6 +16,7 @@ mod plan;
 mod route;
 mod screen;
 mod shape;
+mod write;
 
 use std::sync::Arc;
 use std::time::Duration;

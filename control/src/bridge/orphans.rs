@@ -2,6 +2,8 @@
 //!
 //! Bridges may share a `controllerName`. A route belongs to the one that maps the class in its annotation.
 
+use std::sync::Arc;
+
 use compiler::NamespacedName;
 use compiler::objects::Ingress;
 use postern_core::spec::Name;
@@ -10,13 +12,18 @@ use super::plan::{Step, World};
 use super::route::Existing;
 use super::screen::class_of;
 
-/// A deletion, with what must be confirmed first, since one watch may only be behind another.
 pub(super) struct Orphan {
-    pub step: Step,
+    pub step: Arc<Step>,
+    pub unseen: Unseen,
+}
+
+/// What must be confirmed before a deletion, since one watch may only be behind another.
+#[derive(Clone, Default)]
+pub(super) struct Unseen {
     /// The name and UID of its Ingress, if we have not seen that.
-    pub unseen_owner: Option<(Name, Box<str>)>,
+    pub owner: Option<(Name, Box<str>)>,
     /// Its class, if we neither map it nor have seen it name our controller.
-    pub unseen_class: Option<Name>,
+    pub class: Option<Name>,
 }
 
 impl World<'_> {
@@ -27,11 +34,11 @@ impl World<'_> {
         owner: Option<&Ingress>,
     ) -> Option<Orphan> {
         (!self.is_another_bridges(route, owner)).then_some(())?;
-        Some(Orphan {
-            step: Step::delete(key, route)?,
-            unseen_owner: owner.is_none().then(|| route.owner.clone()),
-            unseen_class: self.unmapped_class(route, owner).map(Name::from),
-        })
+        let unseen = Unseen {
+            owner: owner.is_none().then(|| route.owner.clone()),
+            class: self.unmapped_class(route, owner).map(Name::from),
+        };
+        Some(Orphan { step: Arc::new(Step::delete(key, route)?), unseen })
     }
 
     pub(super) fn is_another_bridges(&self, route: &Existing, owner: Option<&Ingress>) -> bool {

@@ -4,7 +4,6 @@
 //! neighbour's new protection. If they would leave its own open, all of its paths are closed instead.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use compiler::convert::{self, Shield};
@@ -21,6 +20,7 @@ use super::listeners::{self, Gateways};
 use super::note::Note;
 use super::orphans::Orphan;
 use super::route::{Acceptance, Existing, Route};
+use crate::cluster::publish::reconciler::hash;
 use crate::cluster::publish::{Addresses, Seen, in_status};
 
 #[derive(Default)]
@@ -39,7 +39,7 @@ pub(super) struct Entry {
     pub ingress: Arc<Ingress>,
     pub state: State,
     /// In order. The deletions are last, so that a path which moves is never unrouted.
-    pub steps: Vec<Step>,
+    pub steps: Vec<Arc<Step>>,
     pub notes: Vec<Note>,
     /// The hostnames on which its routes stand for a protection.
     pub guarded: BTreeSet<Option<Name>>,
@@ -66,7 +66,7 @@ pub(super) struct Step {
     /// The route, as it is, leaves a protected path open. So the step waits for nothing.
     pub is_urgent: bool,
     /// The route's deletion, for when an urgent update is refused.
-    pub last_resort: Option<Box<Step>>,
+    pub last_resort: Option<Arc<Step>>,
 }
 
 pub(super) struct World<'a> {
@@ -183,11 +183,12 @@ impl World<'_> {
             };
             step.is_urgent = true;
             step.last_resort =
-                Step::delete(&step.route, route).filter(|_| step.method == Method::PUT).map(Box::new);
+                Step::delete(&step.route, route).filter(|_| step.method == Method::PUT).map(Arc::new);
         }
         let closing =
             draft.routes.iter().filter(|route| draft.is_protected && route.spec.closed().next().is_some());
         let guarded = closing.map(|route| route.spec.hostname()).collect();
+        let steps = steps.into_iter().map(Arc::new).collect();
         Entry { ingress: ingress.clone(), state, steps, notes, guarded, can_attach }
     }
 
@@ -337,10 +338,4 @@ fn unplaced<'r>(route: &'r Existing, draft: &'r Draft) -> impl Iterator<Item = &
         let mut placed = draft.routes.iter().filter(|it| it.spec.hostname() == route.spec.hostname());
         !placed.any(|it| it.spec.forwarded().any(|same| same == *found))
     })
-}
-
-fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
 }

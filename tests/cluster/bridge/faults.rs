@@ -1,7 +1,9 @@
 //! What is invalid, missing or denied costs no good route, and opens no protected path.
 
 use testkit::gateway::{http_route, rules};
-use testkit::{Cluster, Ingress, Objects, config_map, json, until};
+use testkit::{
+    Call, Cluster, Fault, Ingress, Objects, Relay, Source, config_map, json, until, write_atomically,
+};
 
 use super::Rig;
 use crate::publishing::let_it_run;
@@ -15,6 +17,7 @@ testkit::cluster_tests!(faults_keep_the_last_good_routes: [
     an_invalid_neighbour_takes_no_path_and_escapes_no_protection_of_the_host,
     routes_wait_for_a_listener_that_admits_them,
     a_namespace_without_write_access_holds_up_only_itself_and_its_protected_hosts,
+    each_route_backs_off_alone_and_obeys_retry_after,
     the_operators_config_map_is_awaited_and_its_access_rule_honoured,
     // Last, because it changes the definition.
     an_api_server_that_adds_a_field_causes_no_loop_and_one_that_refuses_shows_no_value,
@@ -203,6 +206,41 @@ async fn a_namespace_without_write_access_holds_up_only_itself_and_its_protected
     rig.expect(&admin, ["b.test on https: PathPrefix /admin -> closed"]).await;
     rig.expect(&beside, ["b.test on https: PathPrefix /admin -> closed, PathPrefix / -> web:80", other_host])
         .await;
+}
+
+async fn each_route_backs_off_alone_and_obeys_retry_after(cluster: Cluster) {
+    let (rig, relay) = (Rig::install(&cluster, "backoff", json!({})).await, Relay::start(&cluster).await);
+    let is_write = |call: &Call, namespace: &str| {
+        call.method != "GET" && call.path.contains(&format!("/namespaces/{namespace}/httproutes"))
+    };
+    let faults = [("busy", Fault::Throttled("600")), ("failing", Fault::Status(500)), ("hung", Fault::Hang)];
+    let site = |namespace: &str| {
+        rig.site("store").namespace(namespace).host(&format!("{namespace}.test"), ["Prefix / -> web"])
+    };
+    cluster.apply((rig.gateway(), faults.clone().map(|(namespace, _)| site(namespace)))).await;
+    relay
+        .inject(move |call| faults.iter().find(|(it, _)| is_write(call, it)).map(|(_, fault)| fault.clone()));
+    write_atomically(cluster.token_file("postern"), "admin");
+    let Source::Cluster(_, kubeconfig) = relay.source() else { panic!("a relay leads to a cluster") };
+    let _replica = rig.replica_with("a", &["--api-timeout=10m"], kubeconfig).await;
+    let writes = |namespace: &str| relay.calls().iter().filter(|call| is_write(call, namespace)).count();
+    rig.event(&site("busy"), "WriteFailed", "status 429").await;
+    until("a write to hang", async || writes("hung") == 1).await;
+
+    // An edit does not end the wait.
+    cluster.apply((site("busy").host("busy.test", ["Exact /new -> web"]), site("well"))).await;
+    rig.expect(&site("well"), ["well.test on https: PathPrefix / -> web:80"]).await;
+    let before = writes("failing");
+    until("the failing write to be repeated", async || writes("failing") >= before + 2).await;
+    assert_eq!(["busy", "hung", "well"].map(writes), [1, 1, 1]);
+
+    // Nor does it hold up another route of that namespace.
+    relay.heal();
+    let beside = rig.site("beside").namespace("busy").host("beside.test", ["Prefix / -> web"]);
+    cluster.apply(&beside).await;
+    rig.expect(&beside, ["beside.test on https: PathPrefix / -> web:80"]).await;
+    rig.expect(&site("failing"), ["failing.test on https: PathPrefix / -> web:80"]).await;
+    rig.expect(&site("busy"), []).await;
 }
 
 async fn the_operators_config_map_is_awaited_and_its_access_rule_honoured(cluster: Cluster) {

@@ -7,6 +7,7 @@ mod traffic;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::process::Command;
 
 use testkit::gateway::{GATEWAY_CONTROLLER, gateway, gateway_class, listener};
@@ -77,9 +78,12 @@ impl Rig {
     }
 
     async fn unready_replica(&self, pod: &str, flags: &[&str]) -> Replica {
+        self.replica_with(pod, flags, self.cluster.kubeconfig(self.name, self.cluster.api.address)).await
+    }
+
+    async fn replica_with(&self, pod: &str, flags: &[&str], kubeconfig: PathBuf) -> Replica {
         let Self { name, cluster, release } = self;
         write_atomically(cluster.token_file(name), cluster.token(name, name).await);
-        let kubeconfig = cluster.kubeconfig(name, cluster.api.address);
         let config = kubeconfig.with_extension("yaml");
         write_atomically(&config, text(&release.get("api/v1", "configmaps").await["data"]["bridge.yaml"]));
         let pod = release.pod(pod).await;

@@ -42,7 +42,7 @@ pub enum AddressSource {
 }
 
 /// It sorts and serialises as an entry of `status.loadBalancer.ingress`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Address {
     Ip(IpAddr),

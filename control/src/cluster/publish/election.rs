@@ -7,6 +7,7 @@ use tokio::time::timeout;
 
 use super::lease::Lease;
 use super::writer::Writer;
+use crate::cluster::api::Api;
 
 /// How long an exit waits for the Lease to be released. Otherwise it expires.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -30,6 +31,11 @@ pub(crate) struct StepDownReceiver(watch::Receiver<bool>);
 impl Election {
     pub(super) fn namespace<'a>(&'a self, writer: &'a Writer) -> &'a str {
         self.namespace.as_deref().unwrap_or(writer.api.default_namespace())
+    }
+
+    /// The Lease as `NAMESPACE/NAME`. The replicas of one installation share it, and no other installation does.
+    pub(crate) fn installation(&self, api: &Api) -> String {
+        format!("{}/{}", self.namespace.as_deref().unwrap_or(api.default_namespace()), self.lease_name)
     }
 }
 

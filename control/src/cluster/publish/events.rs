@@ -18,7 +18,7 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::queue::{Queue, Write};
+use super::reconciler::{Reconciler, Write};
 use super::view::View;
 use super::writer::Writer;
 use super::{Election, next_view};
@@ -54,7 +54,7 @@ pub(crate) async fn keep<V>(
 ) {
     // `kubectl apply` may bring an Ingress a moment before its Service, and an Event would outlast that by an hour.
     let settling = options.lease_duration * 2 / 15;
-    let (mut schedule, mut queue) = (HashMap::<u64, Instant>::default(), Queue::new(writer));
+    let (mut schedule, mut reconciler) = (HashMap::<u64, Instant>::default(), Reconciler::new(writer));
     let pod_name = Name::from(&*options.pod_name);
     loop {
         let (events, now) = (of_view(&views.borrow_and_update().clone()), Instant::now());
@@ -66,12 +66,12 @@ pub(crate) async fn keep<V>(
                 recordings.push(Recording { event, pod_name: pod_name.clone() });
             }
         }
-        queue.plan(recordings);
+        reconciler.plan(recordings);
         let due = schedule.values().copied().filter(|due| *due > now).fold(now + REFRESH, Instant::min);
         loop {
-            let due = queue.due().map_or(due, |retry| retry.min(due));
+            let due = reconciler.due().map_or(due, |retry| retry.min(due));
             let ended = tokio::select! {
-                ended = queue.next() => ended,
+                ended = reconciler.next() => ended,
                 () = next_view(&mut views, Some(due)) => break,
             };
             schedule.extend(ended.map(|(recording, _)| (recording.event.id, Instant::now() + REFRESH)));
@@ -81,6 +81,7 @@ pub(crate) async fn keep<V>(
 
 impl Write for Recording {
     type Key = u64;
+    type Output = ();
     const PACE: Duration = Duration::from_millis(20);
 
     fn key(&self) -> u64 {
@@ -95,8 +96,12 @@ impl Write for Recording {
         format!("record an Event for {}", self.event.object)
     }
 
-    async fn send(&self, writer: &Writer) -> Result<bool, ApiError> {
-        self.event.record(writer, &self.pod_name).await.map(|()| true)
+    async fn send(&self, writer: &Writer) -> Result<(), ApiError> {
+        self.event.record(writer, &self.pod_name).await
+    }
+
+    fn creates(&self) -> bool {
+        true
     }
 }
 

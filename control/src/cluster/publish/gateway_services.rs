@@ -12,16 +12,17 @@ use compiler::objects::Kind;
 use compiler::objects::gateway::Body;
 use compiler::{NamespacedName, Status};
 use http::Method;
+use postern_core::spec::Name;
 use serde_json::{Map, Value, json};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::addresses::{Addresses, of_service};
+use super::reconciler::{Progress, Reconciler, Write};
 use super::view::View;
 use super::writer::{Trouble, Writer};
 use super::{Election, next_view};
 use crate::cluster::api::{ApiError, collection, items};
-use crate::cluster::backoff::Backoff;
 
 /// Its value is the name of our own Service.
 const OWNER_LABEL: &str = "postern.dev/gateway-service-of";
@@ -67,8 +68,6 @@ const COPIED_FIELDS: [&str; 7] = [
 ];
 /// While a balancer is being made.
 const EAGER_POLL: Duration = Duration::from_millis(500);
-/// Longer than the time between two passes over the Services.
-const REFUSALS_KEPT: Duration = Duration::from_secs(60);
 
 /// By Gateway, each with the wish that its Service now meets.
 pub(super) type Placements = BTreeMap<NamespacedName, Result<(ServiceWish, Addresses), String>>;
@@ -85,8 +84,7 @@ pub(super) async fn keep(
         return std::future::pending().await;
     };
     let path = collection(Kind::Service, Some(&template.namespace));
-    let mut keeper =
-        Keeper { path, writer, template, shared, refused: BTreeMap::new(), trouble: Trouble::default() };
+    let mut keeper = Keeper { path, reconciler: Reconciler::new(writer.clone()), writer, template, shared };
     let mut trouble = Trouble::default();
     let wanted = |views: &mut watch::Receiver<Arc<View>>| views.borrow_and_update().gateways_with_services();
     loop {
@@ -105,7 +103,9 @@ pub(super) async fn keep(
                         found.values().any(|it| it.as_ref().is_ok_and(|(_, addresses)| addresses.is_empty()));
                     placements.send_if_modified(|known| std::mem::replace(known, found) != *known);
                     let usual = options.lease_duration / if gateways.is_empty() { 1 } else { 3 };
-                    if is_waiting { (changed.elapsed() / 4).max(EAGER_POLL).min(usual) } else { usual }
+                    let poll =
+                        if is_waiting { (changed.elapsed() / 4).max(EAGER_POLL).min(usual) } else { usual };
+                    keeper.reconciler.due().map_or(poll, |retry| poll.min(retry - Instant::now()))
                 }
                 Err(error) => {
                     sleep(trouble.report("keep the Gateways' Services (see --gateway-services)", &error))
@@ -135,16 +135,14 @@ struct Keeper {
     template: NamespacedName,
     path: String,
     shared: watch::Receiver<Addresses>,
-    /// By the Service's name.
-    refused: BTreeMap<String, Refusal>,
-    trouble: Trouble,
+    reconciler: Reconciler<ServiceWrite>,
 }
 
-/// One Service's last write, which failed.
-struct Refusal {
-    why: String,
-    backoff: Backoff,
-    not_before: Instant,
+#[derive(Clone)]
+struct ServiceWrite {
+    key: NamespacedName,
+    method: Method,
+    body: Value,
 }
 
 impl Keeper {
@@ -154,7 +152,6 @@ impl Keeper {
         classless: &BTreeSet<String>,
     ) -> Result<Placements, ApiError> {
         let (writer, template, path) = (self.writer.clone(), self.template.clone(), self.path.clone());
-        self.refused.retain(|_, refusal| refusal.not_before.elapsed() < REFUSALS_KEPT);
         let listed: Value =
             writer.get(&format!("{path}?labelSelector={OWNER_LABEL}%3D{}", template.name)).await?;
         let mut existing: BTreeMap<&str, &Value> =
@@ -163,48 +160,48 @@ impl Keeper {
             [] => Value::Null,
             _ => writer.get(&format!("{path}/{}", template.name)).await?,
         };
-        let mut placements = Placements::new();
+        let (mut wanted, mut writes) = (Vec::new(), BTreeMap::new());
         for (status, wish) in gateways.iter().filter_map(|status| Some((status, status.service()?))) {
             let current = existing.remove(&*wish.key.name);
             if wish.ports.is_empty() || (current.is_none() && !wish.follows_gateway) {
                 continue;
             }
             let desired = self.desired(&model, status, wish, current);
-            let service = self.attempt(&wish.key.name, write(&writer, &path, desired, current)).await;
-            let placed = |service| {
-                (wish.clone(), of_service(&service).unwrap_or_else(|| self.shared.borrow().clone()))
-            };
-            let failed = |error| format!("cannot write the Service {}: {error}", wish.key);
-            placements.insert(status.resource.key(), service.map(placed).map_err(failed));
+            if let Some((method, body)) = change(desired, current) {
+                let key = template.sibling(&wish.key.name);
+                writes.insert(key.name.clone(), ServiceWrite { key, method, body });
+            }
+            wanted.push((status, wish, current));
         }
         existing.retain(|_, service| {
             let gateway = service["metadata"]["annotations"][GATEWAY_ANNOTATION].as_str().unwrap_or_default();
             service["metadata"]["deletionTimestamp"].is_null() && !classless.contains(gateway)
         });
-        for (name, unwanted) in existing {
-            let only_that_one = json!({"preconditions": {"uid": unwanted["metadata"]["uid"]}});
-            let target = format!("{path}/{name}");
-            self.attempt(name, writer.write("Service", Method::DELETE, &target, &only_that_one)).await.ok();
+        let deletions = existing.into_iter().map(|(name, unwanted)| ServiceWrite {
+            key: template.sibling(&name.into()),
+            method: Method::DELETE,
+            body: json!({"preconditions": {"uid": unwanted["metadata"]["uid"]}}),
+        });
+        self.reconciler.plan(writes.values().cloned().chain(deletions));
+        let mut written = BTreeMap::new();
+        while !self.reconciler.is_idle() {
+            written.extend(self.reconciler.next().await.map(|(write, service)| (write.key.name, service)));
+        }
+        let mut placements = Placements::new();
+        for (status, wish, current) in wanted {
+            let name = &wish.key.name;
+            let placement = match writes.get(name).map(|write| self.reconciler.progress(write)) {
+                Some(Progress::Conflict(error) | Progress::Refused(error)) => {
+                    Err(format!("cannot write the Service {}: {error}", wish.key))
+                }
+                _ => {
+                    let service = written.get(name).or(current).unwrap_or(&Value::Null);
+                    Ok((wish.clone(), of_service(service).unwrap_or_else(|| self.shared.borrow().clone())))
+                }
+            };
+            placements.insert(status.resource.key(), placement);
         }
         Ok(placements)
-    }
-
-    /// Makes the call, unless this Service is still backing off.
-    async fn attempt(
-        &mut self,
-        name: &str,
-        call: impl Future<Output = Result<Value, ApiError>>,
-    ) -> Result<Value, String> {
-        if let Some(refusal) = self.refused.get(name).filter(|it| it.not_before > Instant::now()) {
-            return Err(refusal.why.clone());
-        }
-        let mut backoff = self.refused.remove(name).map(|refusal| refusal.backoff).unwrap_or_default();
-        call.await.map_err(|error| {
-            self.trouble.log(format!("write the Service {name}"), &error);
-            let (why, not_before) = (error.to_string(), Instant::now() + backoff.after(&error));
-            self.refused.insert(name.to_owned(), Refusal { why: why.clone(), backoff, not_before });
-            why
-        })
     }
 
     fn desired(&self, model: &Value, status: &Status, wish: &ServiceWish, current: Option<&Value>) -> Value {
@@ -255,16 +252,37 @@ impl Keeper {
     }
 }
 
-/// Gives the Service as it then is.
-async fn write(
-    writer: &Writer,
-    path: &str,
-    mut desired: Value,
-    current: Option<&Value>,
-) -> Result<Value, ApiError> {
-    let Some(current) = current else {
-        return writer.write("Service", Method::POST, path, &desired).await;
-    };
+impl Write for ServiceWrite {
+    type Key = Name;
+    /// The Service as it then is.
+    type Output = Value;
+
+    fn key(&self) -> Name {
+        self.key.name.clone()
+    }
+
+    fn namespace(&self) -> &Name {
+        &self.key.namespace
+    }
+
+    fn describe(&self) -> String {
+        format!("write the Service {}", self.key.name)
+    }
+
+    async fn send(&self, writer: &Writer) -> Result<Value, ApiError> {
+        let all = collection(Kind::Service, Some(&self.key.namespace));
+        let target = if self.creates() { all } else { format!("{all}/{}", self.key.name) };
+        writer.write("Service", self.method.clone(), &target, &self.body).await
+    }
+
+    fn creates(&self) -> bool {
+        self.method == Method::POST
+    }
+}
+
+/// What to send, unless the Service is right already.
+fn change(mut desired: Value, current: Option<&Value>) -> Option<(Method, Value)> {
+    let Some(current) = current else { return Some((Method::POST, desired)) };
     for (field, key) in managed_keys(current) {
         if let Some(entries) = desired["metadata"].get_mut(field).and_then(Value::as_object_mut) {
             entries.entry(key).or_insert(Value::Null);
@@ -276,11 +294,7 @@ async fn write(
             selector.entry(key).or_insert(Value::Null);
         }
     }
-    if is_met(&desired, current) {
-        return Ok(current.clone());
-    }
-    let target = format!("{path}/{}", desired["metadata"]["name"].as_str().unwrap_or_default());
-    writer.write("Service", Method::PATCH, &target, &desired).await
+    (!is_met(&desired, current)).then_some((Method::PATCH, desired))
 }
 
 /// Each label or annotation that we wrote, after the name of its field.

@@ -9,8 +9,7 @@ use std::time::Duration;
 use compiler::objects::Kind;
 use compiler::objects::gateway::{Body, Resource, StatusPrint, entries_field};
 use compiler::{NamespacedName, Status};
-use foldhash::HashMap;
-use http::{Method, StatusCode};
+use http::Method;
 use k8s_openapi::jiff::Timestamp;
 use postern_core::spec::Name;
 use serde_json::{Value, json};
@@ -21,14 +20,11 @@ use super::addresses::{Address, Addresses};
 use super::crd_versions::Versions;
 use super::gateway_services::Placements;
 use super::next_view;
-use super::queue::{Queue, Write};
+use super::reconciler::{Reconciler, Write};
 use super::view::{SeenResource, View};
 use super::writer::Writer;
 use crate::cluster::api::{ApiError, collection_in, items};
-use crate::cluster::backoff::Backoff;
 
-/// A status that has stood for this long is no longer taken to be contested.
-const PEACE: Duration = Duration::from_secs(10);
 /// The API's limit.
 const MAX_ADDRESSES: usize = 16;
 /// The conditions that we set only at times. Any other that we do not set is someone else's.
@@ -44,17 +40,6 @@ pub(super) struct GatewayStatuses {
     pub looking_until: Instant,
 }
 
-/// Our last write to one resource that was not refused.
-#[derive(Default)]
-struct Attempt {
-    /// The revision that needs nothing more. A view may still show it after our write.
-    settled: Option<u64>,
-    wanted: u64,
-    /// For the same status again, so that a rival gets no busy loop. A new one does not wait.
-    not_before: Option<Instant>,
-    backoff: Backoff,
-}
-
 struct Correction {
     resource: Arc<Resource>,
     /// Our part of the status. Routes are many, so theirs is written out only when it is sent.
@@ -68,53 +53,25 @@ struct Correction {
 impl GatewayStatuses {
     /// Never returns.
     pub async fn keep(mut self, mut views: watch::Receiver<Arc<View>>) {
-        let mut attempts: HashMap<(Kind, NamespacedName), Attempt> = HashMap::default();
-        let mut queue = Queue::new(self.writer.clone());
+        let mut reconciler = Reconciler::new(self.writer.clone());
         loop {
             let view = views.borrow_and_update().clone();
             self.shared.mark_unchanged();
             self.placements.mark_unchanged();
             self.versions.mark_unchanged();
-            let (controller, mut due, mut previous) =
-                (view.gateways.controller(), None, std::mem::take(&mut attempts));
-            let (name, mut corrections) = (Name::from(controller), Vec::new());
-            for seen in &view.resources {
-                let (resource, wanted) = (&seen.resource, self.print(seen, controller));
-                if wanted == seen.print && previous.is_empty() {
-                    continue;
-                }
-                let key = (resource.kind, resource.key());
-                let mut attempt = previous.remove(&key).filter(|it| it.wanted == wanted).unwrap_or_default();
-                if wanted == seen.print {
-                    attempt.settled = None;
-                    attempts
-                        .extend(attempt.not_before.filter(|it| it.elapsed() < PEACE).map(|_| (key, attempt)));
-                    continue;
-                }
-                match attempt.not_before {
-                    _ if attempt.settled == Some(seen.revision) => {}
-                    Some(later) if later > Instant::now() => due = due.into_iter().chain([later]).min(),
-                    _ => corrections.extend(self.correction(seen, &name, wanted)),
-                }
-                attempts.insert(key, attempt);
-            }
+            let controller = Name::from(view.gateways.controller());
+            reconciler.plan(view.resources.iter().filter_map(|seen| self.correction(seen, &controller)));
             drop(view);
-            queue.plan(corrections);
-            let due =
-                due.into_iter().chain(Some(self.looking_until).filter(|until| *until > Instant::now())).min();
+            let looking_until = Some(self.looking_until).filter(|until| *until > Instant::now());
             loop {
-                let due = due.into_iter().chain(queue.due()).min();
-                let ended = tokio::select! {
-                    ended = queue.next() => ended,
+                let due = looking_until.into_iter().chain(reconciler.due()).min();
+                tokio::select! {
+                    _ = reconciler.next() => {}
                     () = next_view(&mut views, due) => break,
                     Ok(()) = self.shared.changed() => break,
                     Ok(()) = self.placements.changed() => break,
                     Ok(()) = self.versions.changed() => break,
-                };
-                let Some((written, _)) = ended else { continue };
-                let attempt = attempts.entry(written.key()).or_default();
-                (attempt.wanted, attempt.settled) = (written.wanted, Some(written.revision));
-                attempt.not_before = Some(Instant::now() + attempt.backoff.fail());
+                }
             }
         }
     }
@@ -131,7 +88,8 @@ impl GatewayStatuses {
         }
     }
 
-    fn correction(&self, seen: &SeenResource, controller: &Name, wanted: u64) -> Option<Correction> {
+    fn correction(&self, seen: &SeenResource, controller: &Name) -> Option<Correction> {
+        let wanted = Some(self.print(seen, controller)).filter(|wanted| *wanted != seen.print)?;
         let completed = match (&seen.status, seen.resource.kind) {
             (Some(status), Kind::Gateway | Kind::GatewayClass) => Some(self.completed(status, controller)?),
             _ => None,
@@ -210,6 +168,8 @@ impl GatewayStatuses {
 
 impl Write for Correction {
     type Key = (Kind, NamespacedName);
+    type Output = ();
+    const PEACE: Duration = Duration::from_secs(10);
 
     fn key(&self) -> Self::Key {
         (self.resource.kind, self.resource.key())
@@ -223,16 +183,15 @@ impl Write for Correction {
         format!("write the status of {}", self.resource.reference())
     }
 
-    async fn send(&self, writer: &Writer) -> Result<bool, ApiError> {
-        match self.write(writer).await {
-            Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(false),
-            outcome => outcome,
-        }
+    fn aim(&self) -> u64 {
+        self.wanted
     }
-}
 
-impl Correction {
-    async fn write(&self, writer: &Writer) -> Result<bool, ApiError> {
+    fn revision(&self) -> Option<u64> {
+        Some(self.revision)
+    }
+
+    async fn send(&self, writer: &Writer) -> Result<(), ApiError> {
         let Resource { kind, metadata, .. } = &*self.resource;
         let all = collection_in(&writer.api.api_version(*kind), *kind, Some(&metadata.namespace));
         let path = format!("{all}/{}", metadata.name);
@@ -241,15 +200,15 @@ impl Correction {
         if current["metadata"]["generation"] != json!(metadata.generation)
             || current["metadata"]["uid"] != json!(metadata.uid)
         {
-            return Ok(false);
+            return Ok(());
         }
         let ours = self.completed.clone().or_else(|| Some(self.status.as_ref()?.to_json(&self.controller)));
         let status = merged(*kind, ours.unwrap_or_default(), &current["status"], &self.controller);
         if status.as_object().into_iter().flatten().all(|(field, value)| current["status"][field] == *value) {
-            return Ok(false);
+            return Ok(());
         }
         let patch = json!({"metadata": {"resourceVersion": current["metadata"]["resourceVersion"]}, "status": status});
-        writer.write(kind.name(), Method::PATCH, &format!("{path}/status"), &patch).await.map(|_| true)
+        writer.write(kind.name(), Method::PATCH, &format!("{path}/status"), &patch).await.map(drop)
     }
 }
 

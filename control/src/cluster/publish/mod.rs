@@ -10,7 +10,7 @@ pub(crate) mod events;
 mod gateway_services;
 mod gateway_status;
 mod lease;
-mod queue;
+pub(crate) mod reconciler;
 mod status;
 mod view;
 mod writer;

@@ -9,8 +9,7 @@ use std::time::Duration;
 
 use compiler::NamespacedName;
 use compiler::objects::{Ingress, Kind};
-use foldhash::HashMap;
-use http::{Method, StatusCode};
+use http::Method;
 use postern_core::spec::Name;
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -20,15 +19,12 @@ use super::addresses::{self, Addresses, in_status};
 use super::crd_versions::{self, Versions};
 use super::gateway_services::{self, Placements};
 use super::gateway_status::GatewayStatuses;
-use super::queue::{Queue, Write};
+use super::reconciler::{Reconciler, Write, hash};
 use super::view::{Seen, View};
 use super::writer::Writer;
 use super::{Election, Publishing, next_view};
 use crate::cluster::api::{ApiError, collection};
-use crate::cluster::backoff::Backoff;
 
-/// A status that has stood for this long is no longer taken to be contested.
-const PEACE: Duration = Duration::from_secs(60);
 const REWRITES_TOLERATED: u32 = 3;
 const MAX_MANAGER_LENGTH: usize = 128;
 
@@ -43,7 +39,6 @@ pub(super) async fn keep(writer: Writer, options: &Publishing, mut views: watch:
         let mut current = Addresses::new();
         while found.changed().await.is_ok() {
             let former = std::mem::replace(&mut current, found.borrow_and_update().clone());
-            statuses.attempts.clear();
             tokio::select! {
                 biased;
                 _ = found.changed() => found.mark_changed(),
@@ -75,8 +70,7 @@ pub(super) async fn keep(writer: Writer, options: &Publishing, mut views: watch:
 pub(crate) struct Statuses {
     /// Names this installation in `managedFields`.
     manager: Name,
-    attempts: HashMap<NamespacedName, Attempt>,
-    queue: Queue<Correction>,
+    reconciler: Reconciler<Correction>,
 }
 
 struct Correction {
@@ -85,30 +79,20 @@ struct Correction {
     manager: Name,
 }
 
-/// Our last write to one Ingress that was not refused. The wait grows, so that a rival on our class gets no busy loop.
-struct Attempt {
-    /// The version that needs nothing more. A view may still show it after our write.
-    settled: Option<Box<str>>,
-    was_ours: bool,
-    not_before: Instant,
-    backoff: Backoff,
-    writes: u32,
-}
-
 impl Statuses {
     pub fn new(writer: Writer, election: &Election) -> Self {
-        let mut manager = format!("postern/{}/{}", election.namespace(&writer), election.lease_name);
+        let mut manager = format!("postern/{}", election.installation(&writer.api));
         manager.truncate(manager.floor_char_boundary(MAX_MANAGER_LENGTH));
-        Self { manager: manager.into(), attempts: HashMap::default(), queue: Queue::new(writer) }
+        Self { manager: manager.into(), reconciler: Reconciler::new(writer) }
     }
 
     /// Corrects the Ingresses that are `wrong`, and says when to come back. Only one that is ours gets its addresses.
     pub async fn correct_all(&mut self, wrong: Vec<(&Seen, &Addresses)>) -> Option<Instant> {
-        let due = self.plan(wrong);
-        while !self.queue.is_idle() {
+        self.plan(wrong);
+        while !self.reconciler.is_idle() {
             self.write_next().await;
         }
-        due.into_iter().chain(self.queue.due()).min()
+        self.reconciler.due()
     }
 
     async fn follow(
@@ -127,10 +111,10 @@ impl Statuses {
         loop {
             let view = views.borrow_and_update().clone();
             let wrong = view.ingresses.iter().filter(is_wrong).map(|seen| (seen, current)).collect();
-            let due = self.plan(wrong);
+            self.plan(wrong);
             drop(view);
             loop {
-                let due = due.into_iter().chain(self.queue.due()).min();
+                let due = self.reconciler.due();
                 tokio::select! {
                     () = self.write_next() => {}
                     () = next_view(views, due) => break,
@@ -139,45 +123,30 @@ impl Statuses {
         }
     }
 
-    /// Says when to come back to those that a rival has overwritten.
-    fn plan(&mut self, wrong: Vec<(&Seen, &Addresses)>) -> Option<Instant> {
-        let (mut due, mut corrections) = (None, Vec::new());
-        for &(seen, addresses) in &wrong {
-            match self.attempts.get(&seen.ingress.key()) {
-                Some(last) if last.has_settled(seen) => {}
-                Some(last) if Instant::now() < last.not_before => {
-                    due = due.into_iter().chain([last.not_before]).min();
-                }
-                _ => corrections.push(Correction {
-                    seen: Seen { ingress: seen.ingress.clone(), is_ours: seen.is_ours },
-                    addresses: addresses.clone(),
-                    manager: self.manager.clone(),
-                }),
-            }
-        }
-        self.queue.plan(corrections);
-        let wrong = HashMap::from_iter(wrong.into_iter().map(|(seen, _)| (seen.ingress.key(), seen)));
-        self.attempts.retain(|key, attempt| {
-            attempt.not_before.elapsed() < PEACE
-                || wrong.get(key).is_some_and(|seen| attempt.has_settled(seen))
-        });
-        due
+    fn plan(&mut self, wrong: Vec<(&Seen, &Addresses)>) {
+        self.reconciler.plan(wrong.into_iter().map(|(seen, addresses)| Correction {
+            seen: Seen { ingress: seen.ingress.clone(), is_ours: seen.is_ours },
+            addresses: addresses.clone(),
+            manager: self.manager.clone(),
+        }));
     }
 
     async fn write_next(&mut self) {
-        let Some((Correction { seen, .. }, has_written)) = self.queue.next().await else { return };
+        let Some((Correction { seen, .. }, ())) = self.reconciler.next().await else { return };
         let key = seen.ingress.key();
-        let attempt = self.attempts.entry(key.clone()).or_insert_with(Attempt::new);
-        attempt.not_before = Instant::now() + attempt.backoff.fail();
-        (attempt.settled, attempt.was_ours) = (seen.ingress.metadata.resource_version.clone(), seen.is_ours);
-        if has_written && seen.is_ours {
-            attempt.count_write(&key);
+        if seen.is_ours && self.reconciler.successes(&key) == REWRITES_TOLERATED + 1 {
+            tracing::warn!(
+                "another controller keeps overwriting the status of Ingress {key}. Fix: give each its own class, \
+                 or pass `--update-status=false` to one of them"
+            );
         }
     }
 }
 
 impl Write for Correction {
     type Key = NamespacedName;
+    type Output = ();
+    const PEACE: Duration = Duration::from_secs(60);
 
     fn key(&self) -> NamespacedName {
         self.seen.ingress.key()
@@ -191,16 +160,20 @@ impl Write for Correction {
         format!("write the status of Ingress {}", self.key())
     }
 
-    async fn send(&self, writer: &Writer) -> Result<bool, ApiError> {
-        let outcome = match self.seen.is_ours {
+    async fn send(&self, writer: &Writer) -> Result<(), ApiError> {
+        match self.seen.is_ours {
             true => self.write(writer, &self.addresses).await,
             false => self.withdraw(writer).await,
-        };
-        match outcome {
-            // The change that caused it is on its way to us.
-            Err(error) if error.is(StatusCode::CONFLICT) || error.is(StatusCode::NOT_FOUND) => Ok(false),
-            outcome => outcome.map(|()| true),
         }
+    }
+
+    /// An Ingress can change hands without a new version, when its class does.
+    fn aim(&self) -> u64 {
+        hash((&self.addresses, self.seen.is_ours))
+    }
+
+    fn revision(&self) -> Option<u64> {
+        self.seen.ingress.metadata.resource_version.as_ref().map(hash)
     }
 }
 
@@ -223,34 +196,6 @@ impl Correction {
         });
         let target = format!("{}/status?fieldManager={}", path(ingress), self.manager);
         writer.write("Ingress", Method::PATCH, &target, &patch).await.map(drop)
-    }
-}
-
-impl Attempt {
-    fn new() -> Self {
-        Self {
-            settled: None,
-            was_ours: false,
-            not_before: Instant::now(),
-            backoff: Backoff::default(),
-            writes: 0,
-        }
-    }
-
-    /// An Ingress can change hands without a new version, when its class does.
-    fn has_settled(&self, Seen { ingress, is_ours }: &Seen) -> bool {
-        self.settled.is_some()
-            && (&self.settled, self.was_ours) == (&ingress.metadata.resource_version, *is_ours)
-    }
-
-    fn count_write(&mut self, key: &NamespacedName) {
-        if self.writes == REWRITES_TOLERATED {
-            tracing::warn!(
-                "another controller keeps overwriting the status of Ingress {key}. Fix: give each its own class, \
-                 or pass `--update-status=false` to one of them"
-            );
-        }
-        self.writes += 1;
     }
 }
 
