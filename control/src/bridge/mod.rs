@@ -76,7 +76,7 @@ struct Planner {
     /// Whether each is postern's. It is not watched when the operator has decided.
     gateway_classes: Option<Mirror<bool>>,
     started: Instant,
-    /// `None` for a route that is not ours.
+    /// `None` for a route that lacks our controller's mark.
     routes: Mirror<Option<Existing>>,
     setup: Arc<Setup>,
     metrics: BridgeMetrics,
@@ -212,9 +212,11 @@ impl Planner {
             return None;
         }
         let mut warnings = Vec::from_iter(classes.global_faults().map(ToString::to_string));
+        let installation = &self.setup.election.installation(self.cluster.api());
         let known = self.gateways.objects.as_ref().zip(self.routes.objects.as_ref());
         let plan = known.filter(|_| classes.may_start(&self.setup.options)).map(|(gateways, routes)| {
-            World { config: &self.setup.config, store: &self.store, gateways, routes }.plan(classes)
+            World { config: &self.setup.config, installation, store: &self.store, gateways, routes }
+                .plan(classes)
         });
         if let Some(plan) = &plan {
             self.metrics.show(plan);

@@ -1,6 +1,6 @@
-//! Routes with our controller's mark whose Ingress we do not serve: ours to delete, or another bridge's.
+//! Our routes whose Ingress we do not serve: to delete, or to leave for another bridge.
 //!
-//! Bridges may share a `controllerName`. A route belongs to the one that maps the class in its annotation.
+//! Bridges may share a `controllerName`. A route of a class that we do not map is released to the one that does.
 
 use std::sync::Arc;
 
@@ -33,7 +33,9 @@ impl World<'_> {
         route: &Existing,
         owner: Option<&Ingress>,
     ) -> Option<Orphan> {
-        (!self.is_another_bridges(route, owner)).then_some(())?;
+        if self.is_another_bridges(route, owner) {
+            return Some(Orphan { step: Arc::new(Step::release(key, route)?), unseen: Unseen::default() });
+        }
         let unseen = Unseen {
             owner: owner.is_none().then(|| route.owner.clone()),
             class: self.unmapped_class(route, owner).map(Name::from),

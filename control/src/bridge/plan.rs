@@ -2,6 +2,8 @@
 //!
 //! An Ingress that is invalid, or waits for something, keeps the routes that it has. They gain the closed rules of a
 //! neighbour's new protection. If they would leave its own open, all of its paths are closed instead.
+//!
+//! No step touches a route that names another installation, and an Ingress that has one gets no route from us.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -19,7 +21,7 @@ use super::draft::{Draft, Guards};
 use super::listeners::{self, Gateways};
 use super::note::Note;
 use super::orphans::Orphan;
-use super::route::{Acceptance, Existing, Route};
+use super::route::{Acceptance, Existing, Route, installation_key};
 use crate::cluster::publish::reconciler::hash;
 use crate::cluster::publish::{Addresses, Seen, in_status};
 
@@ -27,7 +29,7 @@ use crate::cluster::publish::{Addresses, Seen, in_status};
 pub(super) struct Plan {
     /// Those with protections first, so that no neighbour's route takes their requests for a moment.
     pub entries: Vec<Entry>,
-    /// The deletions of routes whose Ingress is gone or no longer ours.
+    /// For the routes whose Ingress is gone or no longer ours.
     pub orphans: Vec<Orphan>,
     /// The Ingresses whose status is wrong, each with what it should be if it is ours.
     pub statuses: Vec<(Seen, Addresses)>,
@@ -71,6 +73,7 @@ pub(super) struct Step {
 
 pub(super) struct World<'a> {
     pub config: &'a Config,
+    pub installation: &'a str,
     pub store: &'a Store,
     pub gateways: &'a Gateways,
     pub routes: &'a BTreeMap<NamespacedName, Option<Existing>>,
@@ -88,20 +91,24 @@ impl Plan {
 
 impl World<'_> {
     pub fn plan(&self, classes: &Classes) -> Plan {
-        let mut by_owner = BTreeMap::<_, Owned>::new();
+        let (mut by_owner, mut other_bridges) = (BTreeMap::<_, Owned>::new(), BTreeMap::new());
         for (key, route) in self.routes.iter().filter_map(|(key, route)| Some((key, route.as_ref()?))) {
-            by_owner
-                .entry((key.sibling(&route.owner.0), Some(&*route.owner.1)))
-                .or_default()
-                .insert(key, route);
+            let owner = (key.sibling(&route.owner.0), Some(&*route.owner.1));
+            match route.installation().filter(|name| *name != self.installation) {
+                Some(other) => other_bridges.extend([(owner, other)]),
+                None => by_owner.entry(owner).or_default().extend([(key, route)]),
+            }
         }
         let (mut plan, mut served) = (Plan::default(), BTreeMap::new());
         for (name, class) in &classes.0 {
             let binding = &self.config.classes[name];
             for (ingress, draft) in class.ingresses() {
-                let owned =
-                    by_owner.remove(&(ingress.key(), ingress.metadata.uid.as_deref())).unwrap_or_default();
-                let mut entry = self.entry(ingress, draft, binding, &class.guards, &owned);
+                let owner = (ingress.key(), ingress.metadata.uid.as_deref());
+                let (mut owned, other) =
+                    (by_owner.remove(&owner).unwrap_or_default(), other_bridges.get(&owner));
+                // The other bridge is adopting the rest.
+                owned.retain(|_, route| other.is_none() || route.installation().is_some());
+                let mut entry = self.entry(ingress, draft, binding, &class.guards, &owned, other.copied());
                 plan.acceptances.extend(owned.values().map(|route| route.acceptance(&mut entry.notes)));
                 if !owned.is_empty() || entry.state == State::Current {
                     served.insert(ingress.key(), binding);
@@ -118,8 +125,12 @@ impl World<'_> {
             // DNS records often follow the status, so they outlast a moment in which the Gateway has no address.
             let is_wrong = binding
                 .map_or(!written.is_disjoint(&everywhere), |_| !wanted.is_empty() && wanted != written);
-            let left = by_owner.remove(&(ingress.key(), ingress.metadata.uid.as_deref())).unwrap_or_default();
-            if is_wrong && !left.values().any(|route| self.is_another_bridges(route, Some(ingress))) {
+            let owner = (ingress.key(), ingress.metadata.uid.as_deref());
+            let left = by_owner.remove(&owner).unwrap_or_default();
+            if is_wrong
+                && !other_bridges.contains_key(&owner)
+                && !left.values().any(|route| self.is_another_bridges(route, Some(ingress)))
+            {
                 plan.statuses.push((Seen { ingress: ingress.clone(), is_ours: binding.is_some() }, wanted));
             }
             plan.orphans
@@ -137,14 +148,20 @@ impl World<'_> {
         binding: &Binding,
         guards: &Guards,
         owned: &Owned,
+        other_bridge: Option<&str>,
     ) -> Entry {
-        let is_taken =
-            |route: &&Route| self.routes.contains_key(&route.key) && !owned.contains_key(&route.key);
+        let is_taken = |route: &&Route| {
+            (other_bridge.is_some() || self.routes.contains_key(&route.key))
+                && !owned.contains_key(&route.key)
+        };
         let mut obstacles = listeners::obstacles(&draft.routes, binding, self.gateways, self.store);
-        obstacles.extend(draft.routes.iter().filter(is_taken).map(|route| {
-            let cause = format!("the HTTPRoute {} exists, and is not this Ingress's", route.key);
-            Note::warning("NameTaken", cause, "delete that route, or rename the Ingress")
-        }));
+        match other_bridge {
+            Some(other) => obstacles.push(clash(other, self.installation)),
+            None => obstacles.extend(draft.routes.iter().filter(is_taken).map(|route| {
+                let cause = format!("the HTTPRoute {} exists, and is not this Ingress's", route.key);
+                Note::warning("NameTaken", cause, "delete that route, or rename the Ingress")
+            })),
+        }
         let can_attach = obstacles.is_empty();
         obstacles.extend_from_slice(&draft.obstacles);
 
@@ -161,6 +178,7 @@ impl World<'_> {
                     .collect(),
             };
             let outcome = match owned.values().any(|route| route.spec.forwarded().next().is_some()) {
+                _ if other_bridge.is_some() => "that bridge's routes stay",
                 true => "its last good routes stay",
                 false if draft.is_kept_canary => {
                     "it keeps its last share of the traffic, unless the bridge restarts"
@@ -184,6 +202,10 @@ impl World<'_> {
             step.is_urgent = true;
             step.last_resort =
                 Step::delete(&step.route, route).filter(|_| step.method == Method::PUT).map(Arc::new);
+        }
+        // Two bridges that start together can each get some of the routes. One gives way, or both would wait for ever.
+        if steps.is_empty() && other_bridge.is_some_and(|other| other < self.installation) {
+            steps.extend(owned.iter().filter_map(|(key, route)| Step::release(key, route)));
         }
         let closing =
             draft.routes.iter().filter(|route| draft.is_protected && route.spec.closed().next().is_some());
@@ -216,7 +238,7 @@ impl World<'_> {
     }
 
     fn write(&self, ingress: &Ingress, route: &Route, existing: Option<&Existing>) -> Option<Step> {
-        route.body(ingress, &self.config.controller_name, existing).map(|body| Step {
+        route.body(ingress, &self.config.controller_name, self.installation, existing).map(|body| Step {
             route: route.key.clone(),
             hostname: route.spec.hostname(),
             method: if existing.is_some() { Method::PUT } else { Method::POST },
@@ -298,6 +320,20 @@ impl Step {
             last_resort: None,
         })
     }
+
+    /// Lets another bridge adopt the route as it is.
+    pub fn release(key: &NamespacedName, route: &Existing) -> Option<Self> {
+        Some(Self { method: Method::PUT, body: route.released()?, ..Self::delete(key, route)? })
+    }
+}
+
+fn clash(other: &str, own: &str) -> Note {
+    let cause = format!("its routes belong to the bridge `{other}`, so the bridge `{own}` writes none");
+    let fix = format!(
+        "give each bridge its own classes. If `{other}` is gone, remove the annotation `{}` from the routes",
+        installation_key()
+    );
+    Note::warning("OwnedByAnotherBridge", cause, fix)
 }
 
 /// Whether the routes that exist lack a closed rule of the draft, or could take requests from a neighbour's.

@@ -71,7 +71,13 @@ impl Route {
     }
 
     /// What to write, unless `existing` is right already. Other people's labels and annotations stay.
-    pub fn body(&self, owner: &Ingress, controller: &str, existing: Option<&Existing>) -> Option<Value> {
+    pub fn body(
+        &self,
+        owner: &Ingress,
+        controller: &str,
+        installation: &str,
+        existing: Option<&Existing>,
+    ) -> Option<Value> {
         let mut metadata = existing.map_or_else(
             || {
                 let owner = json!({
@@ -88,12 +94,12 @@ impl Route {
         );
         metadata["labels"][MANAGED_BY.0] = MANAGED_BY.1.into();
         metadata["annotations"][format!("{BRIDGE}controller")] = controller.into();
+        metadata["annotations"][installation_key()] = installation.into();
         metadata["annotations"][format!("{BRIDGE}class")] = class_of(owner).into();
         metadata["annotations"][format!("{BRIDGE}source")] = owner.key().to_string().into();
-        let (version, kind) = (Kind::HttpRoute.api_version(), Kind::HttpRoute.name());
         existing
             .is_none_or(|existing| existing.spec != self.spec || existing.metadata != metadata)
-            .then(|| json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": self.spec.0}))
+            .then(|| whole(&metadata, &self.spec))
     }
 }
 
@@ -166,6 +172,18 @@ impl Existing {
         self.metadata["annotations"][format!("{BRIDGE}class")].as_str()
     }
 
+    /// The bridge that owns it. Any may adopt one that names none, as ingress-gateway-bridge's do not.
+    pub fn installation(&self) -> Option<&str> {
+        self.metadata["annotations"][installation_key()].as_str().filter(|name| !name.is_empty())
+    }
+
+    /// What to write so that it names no bridge. Nothing if it names none already.
+    pub fn released(&self) -> Option<Value> {
+        let mut metadata = self.metadata.clone();
+        metadata["annotations"].as_object_mut()?.remove(&installation_key())?;
+        Some(whole(&metadata, &self.spec))
+    }
+
     /// With a note for each answer.
     pub fn acceptance(&self, notes: &mut Vec<Note>) -> Acceptance {
         let name = self.metadata["name"].as_str().unwrap_or_default();
@@ -205,6 +223,16 @@ impl Existing {
         };
         self.spec.parents().map(&mut judge).max().unwrap_or(Acceptance::Unanswered)
     }
+}
+
+/// The annotation that names the Lease of a route's bridge.
+pub(super) fn installation_key() -> String {
+    format!("{BRIDGE}installation")
+}
+
+fn whole(metadata: &Value, spec: &Spec) -> Value {
+    let (version, kind) = (Kind::HttpRoute.api_version(), Kind::HttpRoute.name());
+    json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec.0})
 }
 
 fn refuses(rule: &&Value) -> bool {

@@ -1,6 +1,7 @@
 //! `postern bridge`, as the chart runs it and with only the chart's permissions.
 
 mod faults;
+mod installations;
 mod lifecycle;
 mod protections;
 mod traffic;

@@ -137,8 +137,11 @@ async fn two_bridges_with_one_controller_name_keep_their_own_routes(cluster: Clu
     // A bridge still removes its own route when the Ingress leaves for a class that nobody maps.
     cluster.apply((ingress_class("three", "bridge.test/one", false), store(&one).class("three"))).await;
     one.expect(&store(&one), []).await;
-    // And once a class is gone, so are its routes, though no bridge maps it any more.
+    // Once a class is gone, its routes are deleted by their own bridge, and by no other.
     drop(second);
     cluster.delete(ingress_class("two", "", false)).await;
+    let_it_run(&one.release).await;
+    assert_eq!(two.expect(&store(&two), OPEN).await, before.1);
+    let _second = two.replica("b", &[]).await;
     two.expect(&store(&two), []).await;
 }
