@@ -54,9 +54,13 @@ pub struct Controller {
 }
 
 /// Reads a source once. Unlike a [`Controller`], it gives up on an API server that keeps failing.
-pub async fn load(source: Source, options: Options) -> Result<Loaded, Error> {
+pub async fn load(mut source: Source, options: Options) -> Result<Loaded, Error> {
     const FAILURES_TOLERATED: usize = 10;
-    let watched = if let Source::Cluster(cluster) = &source { cluster.watch_namespace.clone() } else { None };
+    let mut watched = None;
+    if let Source::Cluster(cluster) = &mut source {
+        cluster.are_addresses_optional = true;
+        watched.clone_from(&cluster.watch_namespace);
+    }
     let (mut feed, mut store) = Feed::start(source, &options, &Metrics::new()).await?;
     let mut compiler = Compiler::new(options);
     let mut failures = 0;

@@ -26,6 +26,8 @@ pub struct ClusterSource {
     pub api_timeout: Duration,
     /// How long one watch lasts. One that is silent for longer is taken for dead.
     pub watch_timeout: Duration,
+    /// Do without Pods and nodes if we may not list them. That is safe only where no traffic is served.
+    pub are_addresses_optional: bool,
 }
 
 impl Default for ClusterSource {
@@ -36,6 +38,7 @@ impl Default for ClusterSource {
             watch_namespace: None,
             api_timeout: Duration::from_secs(30),
             watch_timeout: Duration::from_secs(60),
+            are_addresses_optional: false,
         }
     }
 }

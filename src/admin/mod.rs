@@ -84,10 +84,10 @@ impl Admin {
     }
 
     fn readiness(&self) -> Response {
-        match self.proxy.version() {
+        match self.proxy.is_ready() {
             _ if self.leaving.load(Ordering::Relaxed) => text(StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
-            0 => text(StatusCode::SERVICE_UNAVAILABLE, "waiting for the first complete table\n"),
-            version => text(StatusCode::OK, format!("ready: table version {version}\n")),
+            false => text(StatusCode::SERVICE_UNAVAILABLE, "waiting for the first complete table\n"),
+            true => text(StatusCode::OK, format!("ready: table version {}\n", self.proxy.version())),
         }
     }
 }

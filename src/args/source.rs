@@ -142,6 +142,7 @@ impl ClusterFlags {
             watch_namespace: self.watch_namespace.clone().filter(|name| !name.is_empty()),
             api_timeout: self.api_timeout,
             watch_timeout: self.watch_timeout,
+            ..ClusterSource::default()
         }
     }
 }

@@ -36,7 +36,9 @@ pub fn timeout(text: &str) -> Result<Duration, String> {
 }
 
 pub fn size(text: &str) -> Result<u64, String> {
-    compiler::values::size(text).map_err(|_| "write a size, such as `64k`, `8m` or `1g`".to_owned())
+    // Unlike an annotation, a flag's number may have a sign.
+    compiler::values::size(text.strip_prefix('+').unwrap_or(text))
+        .map_err(|_| "write a size, such as `64k`, `8m` or `1g`".to_owned())
 }
 
 pub fn head_size(text: &str) -> Result<usize, String> {
@@ -59,6 +61,7 @@ mod tests {
     #[test]
     fn sizes_and_durations_take_their_usual_forms() {
         assert_eq!(head_size("64K"), Ok(65_536));
+        assert_eq!(head_size("+64k"), Ok(65_536));
         assert!(head_size("64é").is_err() && head_size("1").is_err());
         assert_eq!(duration("90"), duration("1m30s"));
         assert!(timeout("0s").is_err());

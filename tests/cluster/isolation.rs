@@ -2,12 +2,13 @@
 //! to a listener in the test's own network.
 
 use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
 use std::process::Command;
 
 use testkit::gateway::{GATEWAY_CONTROLLER, gateway, gateway_class, http_route, listener, rule};
 use testkit::{
-    Api, Backend, Cluster, Fault, Hosts, Load, Objects, Process, Proxy, Relay, Value, ingress, json, object,
-    pod_address, service, until,
+    Api, Backend, Cluster, Fault, Hosts, Load, Objects, Process, Proxy, Relay, Source, Value, ingress, json,
+    object, pod_address, service, until,
 };
 
 use crate::postern;
@@ -17,9 +18,10 @@ use crate::scenarios::site;
 testkit::cluster_tests!(a_slice_stays_in_its_namespace: [
     a_forged_slice_reaches_no_other_pod_node_or_cluster_ip,
     a_cluster_ip_is_no_way_around_it,
+    a_load_balancer_counts_as_its_service_and_an_external_ip_blocks_nobody_else,
     an_address_is_refused_once_another_namespace_reuses_it,
     a_new_pod_is_served_while_the_watch_of_pods_is_silent,
-    without_the_right_to_list_pods_it_serves_and_says_so,
+    it_is_unready_until_it_may_list_pods_and_nodes_or_the_check_is_declined,
     one_namespace_is_kept_apart_with_the_charts_role,
     a_route_and_its_mirror_are_held_to_the_same_rule,
 ]);
@@ -132,15 +134,60 @@ async fn a_new_pod_is_served_while_the_watch_of_pods_is_silent(cluster: Cluster)
     assert_eq!(load.failures().await, [""; 0]);
 }
 
-async fn without_the_right_to_list_pods_it_serves_and_says_so(cluster: Cluster) {
+async fn it_is_unready_until_it_may_list_pods_and_nodes_or_the_check_is_declined(cluster: Cluster) {
     let app = Backend::start("app");
-    add_node(&cluster, "four", app.address.ip(), "10.244.203.0/24").await;
-    run_pod(&cluster, "shop/unseen", app.address.ip(), true).await;
+    run_pod(&cluster, "bank/unseen", app.address.ip(), false).await;
     let relay = Relay::start(&cluster).await;
-    relay.inject(|call| call.path.ends_with("/pods").then_some(Fault::Status(403)));
-    let proxy = postern(&cluster).source(relay.source()).serve((site(), &app)).await;
-    proxy.expect(["http://a.test/ -> app"]).await;
-    proxy.process.logged("we may not list pods").await;
+    let postern = postern(&cluster).source(relay.source());
+    for denied in ["pods", "nodes"] {
+        relay.inject(move |call| call.lists(denied).then_some(Fault::Status(403)));
+        let declined = postern.clone().flags("--allow-cross-namespace-endpoints *");
+        declined.serve((site(), &app)).await.expect(["http://a.test/ -> app"]).await;
+
+        let proxy = postern.clone().start().await;
+        relay.faulted(4).await;
+        let complaint = proxy.process.logged(&format!("cannot list {denied}")).await;
+        assert!(complaint.contains("--allow-cross-namespace-endpoints '*'"), "{complaint}");
+        assert!(!proxy.is_ready().await, "ready without {denied}");
+        proxy.expect(["http://a.test/ -> 503"]).await;
+
+        let Source::Cluster(_, kubeconfig) = relay.source() else { unreachable!() };
+        let report = report(&kubeconfig, "").await.to_string();
+        assert!(report.contains(&format!("{denied}_not_seen")), "{report}");
+
+        relay.heal();
+        proxy.ready().await;
+        is_refused(&proxy, "/listed").await;
+    }
+}
+
+async fn a_load_balancer_counts_as_its_service_and_an_external_ip_blocks_nobody_else(cluster: Cluster) {
+    let [balancer, outside, theirs] = ["balancer", "outside", "theirs"].map(Backend::start);
+    run_pod(&cluster, "bank/exposed", theirs.address.ip(), false).await;
+    let mut proxy = postern(&cluster).serve((site(), service("app").endpoint(balancer.address))).await;
+    proxy.expect(["http://a.test/ -> balancer"]).await;
+
+    let mut vault = with_cluster_ip("balanced").in_namespace("bank").remove(0);
+    vault["spec"]["type"] = "LoadBalancer".into();
+    vault["spec"]["externalIPs"] = json!([outside.address.ip()]);
+    cluster.apply(&vault).await;
+    let status =
+        json!({"loadBalancer": {"ingress": [{"hostname": "lb.test"}, {"ip": balancer.address.ip()}]}});
+    cluster.api.patch(&format!("{}/status", Api::path(&vault)), json!({"status": status})).await;
+    proxy.expect_soon("http://a.test/ -> 503").await;
+    is_refused(&proxy, "/balancer").await;
+    assert_eq!(check(&cluster, "").await, ["site"]);
+
+    // kube-proxy would pass on what is sent to the tenant's own external IP.
+    let mut hop = with_cluster_ip("claimant");
+    hop["spec"]["externalIPs"] = json!([outside.address.ip()]);
+    proxy.apply((site(), service("app").endpoint(outside.address), hop)).await;
+    proxy.expect(["http://a.test/ -> outside"]).await;
+    let slices = service("claimant").endpoint(theirs.address).slices;
+    cluster.apply(&slices).await;
+    proxy.expect_soon("http://a.test/ -> 503").await;
+    is_refused(&proxy, "/hop").await;
+    cluster.delete((&vault, &slices)).await;
 }
 
 async fn one_namespace_is_kept_apart_with_the_charts_role(cluster: Cluster) {
@@ -291,15 +338,17 @@ async fn is_refused(proxy: &Proxy, target: &str) {
 
 /// The objects for which `check` finds a forbidden destination.
 async fn check(cluster: &Cluster, flags: &str) -> Vec<String> {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_postern"));
-    command
-        .args(["check", "-o", "json", "--kubeconfig"])
-        .arg(cluster.kubeconfig("postern", cluster.api.address));
-    let mut process = Process::spawn(command.args(flags.split_whitespace()));
-    process.exit().await;
-    let report: Value = process.stdout().parse().unwrap();
+    let report = report(&cluster.kubeconfig("postern", cluster.api.address), flags).await;
     let found = items(&report["diagnostics"]).filter(|it| it["code"] == "forbidden_destination");
     found.map(|it| text(&it["object"]).replace("Ingress shop/", "")).collect()
+}
+
+async fn report(kubeconfig: &Path, flags: &str) -> Value {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_postern"));
+    command.args(["check", "-o", "json", "--kubeconfig"]).arg(kubeconfig);
+    let mut process = Process::spawn(command.args(flags.split_whitespace()));
+    process.exit().await;
+    process.stdout().parse().unwrap()
 }
 
 fn on_port_80(name: &str) -> Backend {

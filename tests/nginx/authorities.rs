@@ -76,6 +76,39 @@ async fn a_list_that_expires_while_serving_refuses_open_connections_too() {
 }
 
 #[tokio::test]
+async fn a_pooled_connection_outlasts_neither_its_authority_nor_its_list() {
+    let (root, other) = (Authority::new("root"), Authority::new("other"));
+    let (pod, revoked) = (Backend::start_tls("pod", &root.server(["pod.test"])), root.client("revoked"));
+    let mut proxy = dialect().flags("--workers 1 --pool-idle-timeout 1h").serve(()).await;
+    for protocol in ["HTTPS", "GRPCS"] {
+        let objects = |authority: &Authority, list: &str| {
+            let annotations = [
+                ("backend-protocol", protocol),
+                ("proxy-ssl-secret", "ca"),
+                ("proxy-ssl-verify", "on"),
+                ("proxy-ssl-name", "pod.test"),
+            ];
+            let trust = secret("ca", [("ca.crt", &*authority.pem()), ("ca.crl", list)]);
+            (route("a", "pod", &annotations), trust, &pod)
+        };
+        for (authority, outcome) in [(&root, "pod"), (&other, "502")] {
+            proxy.apply(objects(authority, "")).await;
+            proxy.expect([format!("http://a.test/ -> {outcome}")]).await;
+        }
+        // On a slow machine a list may expire before it is first used, and then another is tried.
+        loop {
+            let end = SystemTime::now() + Duration::from_secs(3);
+            proxy.apply(objects(&root, &root.revocation_list_until(&revoked, end))).await;
+            if proxy.get("http://a.test/").await.outcome() == "pod" {
+                break;
+            }
+            assert!(SystemTime::now() > end, "a current list refused a good certificate");
+        }
+        proxy.expect_soon("http://a.test/ -> 502").await;
+    }
+}
+
+#[tokio::test]
 async fn a_backend_needs_a_chain_to_a_root_and_no_list_against_it() {
     let root = Authority::new("root");
     let pods = root.intermediate("pods");

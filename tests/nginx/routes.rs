@@ -3,7 +3,7 @@
 use testkit::gateway::{gateway, http_route, listener, rules};
 use testkit::{Backend, Objects, Value, secret};
 
-use crate::{configured, postern, settings, site};
+use crate::{configured, postern, run, settings, site};
 
 const CHALLENGE: &str = "Exact /.well-known/acme-challenge/token -> solver";
 
@@ -39,6 +39,12 @@ async fn the_config_maps_access_rules_guard_routes_at_the_ingress_address() {
             let request = proxy.get(&format!("http://r.test{path}")).header("user-agent", "bot");
             assert_eq!(request.await.outcome(), wanted, "{rule:?} {path}");
         }
+        let report = run(
+            (edge(), route(), settings([rule])),
+            "check --dialect ingress-nginx --configmap edge/settings",
+        );
+        let is_named = String::from_utf8_lossy(&report.stdout).contains("also guard HTTPRoute shop/site");
+        assert_eq!(is_named, rule.0 != "proxy-body-size", "{rule:?}");
     }
 }
 
@@ -70,6 +76,10 @@ async fn an_access_annotation_closes_the_route_or_gateway_that_it_was_copied_to(
         ("auth-tls-secret", "shop/ca", "503"),
         ("configuration-snippet", "deny all;", "503"),
         ("enable-modsecurity", "true", "503"),
+        ("limit-rps", "10", "503"),
+        ("limit-rpm", "600", "503"),
+        ("limit-connections", "5", "503"),
+        ("limit-rps", "0", "app"),
         ("enable-modsecurity", "false", "app"),
         ("proxy-body-size", "1m", "app"),
     ] {

@@ -6,7 +6,7 @@ use testkit::{Bare, Raw, config_map, until};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-/// A port opens a moment after its table is applied.
+/// A port that a later table adds opens a moment after that is applied.
 pub async fn connect(socket: SocketAddr) -> Raw {
     let mut stream = None;
     until("the port to open", async || {
@@ -15,6 +15,23 @@ pub async fn connect(socket: SocketAddr) -> Raw {
     })
     .await;
     Raw { stream: Box::new(stream.unwrap()), certificate: None }
+}
+
+#[test]
+fn every_port_is_open_once_postern_is_ready() {
+    testkit::in_own_network(async {
+        let database = Bare::start().await;
+        let ports = Vec::from_iter((5001..=5400).map(|port| port.to_string()));
+        let services = config_map("tcp", ports.iter().map(|port| (&**port, "shop/db:80")));
+        let postern = crate::dialect().flags("--tcp-services-configmap=shop/tcp");
+        let mut proxy = postern.serve((database.service_named("db"), services)).await;
+        for _ in 0..5 {
+            proxy = proxy.restart().await;
+            // A pause between probes would give the ports time to open.
+            testkit::within("readiness", async { while !proxy.is_ready().await {} }).await;
+            TcpStream::connect("127.0.0.1:5400").await.unwrap();
+        }
+    });
 }
 
 #[test]

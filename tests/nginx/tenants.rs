@@ -105,7 +105,6 @@ async fn when_the_owner_closes_its_host_everyone_on_it_is_told_who_did() {
 #[tokio::test]
 async fn an_auth_url_on_the_own_host_needs_a_rule_other_than_the_root() {
     let mut proxy = dialect().serve(()).await;
-    let auth = annotated("auth", &[]).created(3).namespace("sso").host("a.test", ["Prefix /oauth2 -> auth"]);
     let any = |path: &str| {
         let path = format!("ImplementationSpecific {path} -> any");
         annotated("any", &[("use-regex", "true")]).created(3).host("a.test", [&*path])
@@ -124,15 +123,29 @@ async fn an_auth_url_on_the_own_host_needs_a_rule_other_than_the_root() {
         }
     }
     assert!(proxy.process.logged("shop/admin").await.contains("add a rule for `/oauth2/auth`"));
+}
 
-    let admin = annotated("admin", &[("auth-url", "http://$host/oauth2/auth")]).created(2);
-    let forger = annotated("forger", &[])
-        .created(4)
-        .namespace("other")
-        .host("a.test", ["Exact /oauth2/auth -> forger"]);
-    proxy.apply([owner(&[]), admin.host("a.test", ["Prefix /admin -> admin"]), auth, forger]).await;
-    proxy.expect(["http://a.test/admin -> admin"]).await;
-    assert_eq!(proxy.backend("auth").requests().pop().unwrap().target, "/oauth2/auth");
+#[tokio::test]
+async fn another_namespace_gives_the_verdict_only_if_it_came_first_or_the_host_is_shared() {
+    const URL: (&str, &str) = ("auth-url", "http://$host/oauth2/auth");
+    let admin = annotated("admin", &[URL]).created(4).host("a.test", ["Prefix /admin -> admin"]);
+    let auth =
+        |age| annotated("auth", &[]).created(age).namespace("sso").host("a.test", ["Prefix /oauth2 -> auth"]);
+    // That the other namespace asked the URL first gives its path no right to answer the owner.
+    let other =
+        [guest(&[URL]), annotated("forger", &[]).created(6).host("a.test", ["Exact /oauth2/auth -> forger"])];
+    let other = other.in_namespace("other");
+    let mut proxy = dialect().serve((owner(&[]), &admin, &other)).await;
+    proxy.expect(["http://a.test/ -> app", "http://a.test/admin -> 503"]).await;
+    assert!(proxy.process.logged("shop/admin").await.contains("share-hosts-with: other"));
+
+    let sharing = owner(&[]).annotate("postern.ingress.kubernetes.io/share-hosts-with", "sso");
+    for (owner, age, outcome) in [(owner(&[]), 5, "503"), (owner(&[]), 3, "admin"), (sharing, 5, "admin")] {
+        proxy.apply((owner, &admin, auth(age), &other)).await;
+        proxy.expect([format!("http://a.test/admin -> {outcome}")]).await;
+    }
+    let asked = Vec::from_iter(proxy.backend("auth").requests().into_iter().map(|it| it.target));
+    assert_eq!(asked, ["/oauth2/auth"; 2]);
     assert!(proxy.backend("forger").requests().is_empty());
 }
 

@@ -86,6 +86,10 @@ impl Access {
         rules
     }
 
+    pub(crate) fn has_limits(&self) -> bool {
+        self.per_second > 0 || self.per_minute > 0 || self.concurrent > 0
+    }
+
     pub(crate) fn limits(
         &self,
         rate_status: StatusCode,
@@ -99,7 +103,7 @@ impl Access {
             });
         let (rates, concurrent): (Vec<_>, _) =
             (rates.collect(), (self.concurrent > 0).then_some(self.concurrent));
-        (!rates.is_empty() || concurrent.is_some()).then(|| ClientLimits {
+        self.has_limits().then(|| ClientLimits {
             rates,
             concurrent,
             exempt: self.exempt.clone(),

@@ -71,10 +71,18 @@ impl<'a> Isolation<'a> {
         if !self.applies_to(namespace) {
             return Ok(());
         }
-        match self.store.addresses().owner(address, namespace) {
-            Owner::Service(key) if *key.namespace == *namespace => {
-                self.has_looked_further = true;
-                self.behind(key)
+        let addresses = self.store.addresses();
+        let mut own_service = |key: &NamespacedName| {
+            if *key.namespace != *namespace {
+                return Err(Foreign::Service);
+            }
+            self.has_looked_further = true;
+            self.behind(key)
+        };
+        match addresses.owner(address, namespace) {
+            Owner::Service(key) => own_service(key),
+            Owner::LoadBalancer | Owner::Outside => {
+                addresses.exposed_at(address, namespace).try_for_each(own_service)
             }
             owner => direct(owner),
         }
@@ -125,6 +133,10 @@ impl<'a> Isolation<'a> {
         match store.addresses().owner(address, namespace) {
             Owner::Service(key) => self.service(namespace, key),
             _ if named.is_some_and(is_its_pod) => Ok(()),
+            Owner::LoadBalancer | Owner::Outside => store
+                .addresses()
+                .exposed_at(address, namespace)
+                .try_for_each(|key| self.service(namespace, key)),
             owner => direct(owner),
         }
     }
@@ -181,7 +193,7 @@ fn direct(owner: Owner) -> Result<(), Foreign> {
         Owner::OwnPod | Owner::Outside => Ok(()),
         Owner::OtherPod => Err(Foreign::Pod),
         Owner::Node => Err(Foreign::Node),
-        Owner::Service(_) => Err(Foreign::Service),
+        Owner::Service(_) | Owner::LoadBalancer => Err(Foreign::Service),
     }
 }
 

@@ -36,5 +36,5 @@ fn restricts_access(key: &str, value: &str) -> bool {
     let mut settings = Settings::default();
     settings.snippets.are_forbidden = true;
     let (settings, _) = annotations::parse(&[(key, value)].into_iter().collect(), None, settings, false);
-    settings.restricts_access() || settings.backends.verify
+    settings.restricts_access() || settings.access.has_limits() || settings.backends.verify
 }

@@ -7,7 +7,8 @@ use postern_core::spec::{Action, Host, Policies, Reason, Route};
 
 use crate::configmap::Globals;
 use crate::context::{Context, Report};
-use crate::ingress::{auth, auth_routes, host_wide, snippets, standard};
+use crate::ingress::auth_routes::AuthRoutes;
+use crate::ingress::{auth, host_wide, snippets, standard};
 use crate::objects::Kind;
 use crate::{Code, Diagnostic, Dialect, Field};
 
@@ -69,7 +70,11 @@ impl Guarded {
                 Err(_) => policies.routing.closed = Some(Reason::RouteClosed),
             }
         }
-        auth_routes::close_unserved(&mut host, &[], context.pool, &mut diagnostics);
+        AuthRoutes::new(vec![host.pattern.clone()], &[]).close_unserved(
+            &mut host,
+            context.pool,
+            &mut diagnostics,
+        );
         host.policies = (policies != Policies::default()).then(|| context.pool.share(policies));
         Self { _open: open.clone(), host: Arc::new(host), diagnostics }
     }

@@ -12,12 +12,13 @@ use postern_core::spec::{
 };
 
 use super::auth::fixed;
+use super::auth_routes::AuthRoutes;
 use super::backend_tls::{self, BackendTlsRule};
 use super::hosts::HostRuleRef;
 use super::ownership::how_to_share;
 use super::references::Resolved;
 use super::translate::Translated;
-use super::{auth_routes, policies, snippets, standard};
+use super::{policies, snippets, standard};
 use crate::annotations::{Closure, Hosts, Settings};
 use crate::configmap::Globals;
 use crate::context::Context;
@@ -94,9 +95,10 @@ pub(crate) fn apply(
     };
     let (owners, guests) = (authors(false), authors(true));
     let setters = Setters::of(&owners);
-    let aliases = Vec::from_iter(setters.0.iter().flat_map(|(_, wide)| &wide.asked.aliases).cloned());
+    let aliases = setters.0.iter().flat_map(|(_, wide)| &wide.asked.aliases);
+    let auth_routes = AuthRoutes::new(aliases.chain([&host.pattern]).cloned().collect(), claims);
     if !guests.is_empty() {
-        auth_routes::demote_intruders(host, &aliases, claims, diagnostics);
+        auth_routes.demote_intruders(host, diagnostics);
         report_ignored(&Setters::of(&guests), &setters, &host.pattern, diagnostics);
     }
     // These have routes on the host, and no say in the others'.
@@ -142,7 +144,7 @@ pub(crate) fn apply(
         }
     }
 
-    auth_routes::close_unserved(host, &aliases, context.pool, diagnostics);
+    auth_routes.close_unserved(host, context.pool, diagnostics);
 
     let mut policies = policies::for_local_responses(dialect, context.globals);
     policies.routing.closed = closed;

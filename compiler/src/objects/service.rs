@@ -14,6 +14,8 @@ pub struct Service {
     pub metadata: Identity,
     #[serde(default)]
     pub spec: ServiceSpec,
+    #[serde(default, deserialize_with = "or_default")]
+    pub status: ServiceStatus,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -26,6 +28,14 @@ pub struct ServiceSpec {
     /// Of the other family, for a dual-stack Service.
     pub second_cluster_ip: Option<IpAddr>,
     pub primary_family: Family,
+    /// Whoever writes the Service chooses these.
+    pub external_ips: Box<[IpAddr]>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "WrittenStatus")]
+pub struct ServiceStatus {
+    pub load_balancer_ips: Box<[IpAddr]>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -121,6 +131,8 @@ struct WrittenSpec {
     #[serde(rename = "clusterIPs", deserialize_with = "or_default")]
     cluster_ips: Vec<String>,
     ip_families: Vec<String>,
+    #[serde(rename = "externalIPs", deserialize_with = "or_default")]
+    external_ips: Vec<String>,
 }
 
 impl From<WrittenSpec> for ServiceSpec {
@@ -132,7 +144,33 @@ impl From<WrittenSpec> for ServiceSpec {
             cluster_ip: spec.cluster_ip.parse().ok(),
             second_cluster_ip: spec.cluster_ips.get(1).and_then(|address| address.parse().ok()),
             primary_family: if is_v6 { Family::V6 } else { Family::V4 },
+            external_ips: spec.external_ips.iter().filter_map(|text| address(text)).collect(),
         }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WrittenStatus {
+    load_balancer: Option<LoadBalancer>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct LoadBalancer {
+    ingress: Option<Vec<LoadBalancerIngress>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct LoadBalancerIngress {
+    ip: Option<String>,
+}
+
+impl From<WrittenStatus> for ServiceStatus {
+    fn from(status: WrittenStatus) -> Self {
+        let points = status.load_balancer.and_then(|it| it.ingress).unwrap_or_default();
+        Self { load_balancer_ips: points.iter().filter_map(|it| address(it.ip.as_ref()?)).collect() }
     }
 }
 
@@ -241,12 +279,15 @@ impl WrittenEndpoint {
 
     /// Kubernetes gives no meaning to an endpoint's other addresses.
     fn address(&self) -> Option<IpAddr> {
-        let text = self.addresses.first()?;
-        // Kubernetes takes leading zeros as decimal, so kube-proxy sends traffic to such an address.
-        let padded = || {
-            let octets: Vec<u8> = text.split('.').map(|part| part.parse().ok()).collect::<Option<_>>()?;
-            <[u8; 4]>::try_from(octets).ok().map(IpAddr::from)
-        };
-        text.parse().ok().or_else(padded)
+        address(self.addresses.first()?)
     }
+}
+
+/// Kubernetes takes leading zeros as decimal, so kube-proxy sends traffic to such an address.
+fn address(text: &str) -> Option<IpAddr> {
+    let padded = || {
+        let octets: Vec<u8> = text.split('.').map(|part| part.parse().ok()).collect::<Option<_>>()?;
+        <[u8; 4]>::try_from(octets).ok().map(IpAddr::from)
+    };
+    text.parse().ok().or_else(padded)
 }

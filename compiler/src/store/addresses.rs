@@ -1,5 +1,6 @@
-//! Whose each address in the cluster is. It is built only from what tenants cannot write: a Pod's or a node's
-//! status, and the cluster IPs that the API server gives out. A slice's labels and `targetRef` prove nothing.
+//! Whose each address in the cluster is. Only what tenants cannot write counts against another namespace: the status
+//! of a Pod, a node or a Service, and the cluster IPs that the API server gives out. A slice's labels and `targetRef`
+//! prove nothing.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -32,6 +33,8 @@ pub enum Owner<'a> {
     Node,
     /// It is a cluster IP, of any namespace.
     Service(&'a NamespacedName),
+    /// It is the address of one or more Services' load balancer.
+    LoadBalancer,
     Outside,
 }
 
@@ -44,14 +47,17 @@ enum Role {
     HostNetworkPod,
     Service,
     Node,
+    /// Some load balancers have the nodes' addresses.
+    LoadBalancer,
+    ExternalIp,
 }
 
 impl Addresses {
     pub fn owner(&self, address: IpAddr, namespace: &str) -> Owner<'_> {
         let (address, sees_pods) = (address.to_canonical(), !self.denied.contains(&Kind::Pod));
-        let first = (address, Role::Pod, NamespacedName::new(Name::default(), Name::default()));
-        let holders = self.holders.range(first..).take_while(|(other, ..)| *other == address);
-        let Some((_, role, key)) = holders.clone().next() else {
+        let holders = self.holders_from(address, Role::Pod);
+        let Some((_, role, key)) = holders.clone().next().filter(|(_, role, _)| *role != Role::ExternalIp)
+        else {
             // Other namespaces' Pods are out of sight, and only the nodes say where Pods are.
             let mut ranges = self.nodes.values().flat_map(|node| &node.pod_ranges);
             let is_unseen_pod =
@@ -61,12 +67,22 @@ impl Addresses {
         let mut believed = holders.filter(|(_, other, _)| other == role || *other == Role::HostNetworkPod);
         match role {
             Role::Service => Owner::Service(key),
+            Role::LoadBalancer => Owner::LoadBalancer,
+            Role::ExternalIp => Owner::Outside,
             // Without Pods, one on the host's network cannot be told from its node.
             Role::Node if !sees_pods => Owner::Outside,
             _ if believed.any(|(.., holder)| *holder.namespace == *namespace) => Owner::OwnPod,
             Role::Pod | Role::TerminatingPod => Owner::OtherPod,
             Role::HostNetworkPod | Role::Node => Owner::Node,
         }
+    }
+
+    /// The Services that an address outside the Pods' network leads to. Another namespace's `externalIPs` are left
+    /// out, or any tenant could have an outside address refused for all.
+    pub fn exposed_at(&self, address: IpAddr, namespace: &str) -> impl Iterator<Item = &NamespacedName> {
+        self.holders_from(address.to_canonical(), Role::LoadBalancer)
+            .filter(move |(_, role, key)| *role == Role::LoadBalancer || *key.namespace == *namespace)
+            .map(|(.., key)| key)
     }
 
     pub fn denied(&self) -> impl Iterator<Item = Kind> {
@@ -113,9 +129,20 @@ impl Addresses {
     }
 
     pub(super) fn set_service(&mut self, key: &NamespacedName, old: Option<&Service>, new: Option<&Service>) {
-        let [old, new] = [old, new].map(|it| Vec::from_iter(it.into_iter().flat_map(Service::cluster_ips)));
-        if old != new {
-            self.replace(key, Role::Service, old, new);
+        let of = |service: Option<&Service>| {
+            service.map_or_else(Default::default, |it| {
+                [
+                    it.cluster_ips().collect(),
+                    it.status.load_balancer_ips.clone(),
+                    it.spec.external_ips.clone(),
+                ]
+            })
+        };
+        let roles = [Role::Service, Role::LoadBalancer, Role::ExternalIp];
+        for (role, (old, new)) in roles.into_iter().zip(of(old).into_iter().zip(of(new))) {
+            if old != new {
+                self.replace(key, role, old, new);
+            }
         }
     }
 
@@ -124,6 +151,15 @@ impl Addresses {
         let (moved, all) = (std::mem::take(&mut self.moved), std::mem::take(&mut self.have_all_moved));
         (all || !moved.is_empty())
             .then_some(move |address: IpAddr| all || moved.contains(&address.to_canonical()))
+    }
+
+    fn holders_from(
+        &self,
+        address: IpAddr,
+        role: Role,
+    ) -> impl Iterator<Item = &(IpAddr, Role, NamespacedName)> + Clone {
+        let first = (address, role, NamespacedName::new(Name::default(), Name::default()));
+        self.holders.range(first..).take_while(move |(other, ..)| *other == address)
     }
 
     fn replace(

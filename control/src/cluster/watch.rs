@@ -29,6 +29,8 @@ const DENIALS_BELIEVED: u32 = 3;
 /// How often to look for a kind whose CRD is not installed, at least.
 const ABSENCE_POLL: Duration = Duration::from_secs(5);
 
+const RBAC_FIX: &str = "allow `list` and `watch`, as the chart's role does";
+
 pub(super) struct Watch {
     api: Api,
     kind: Kind,
@@ -46,6 +48,7 @@ pub(super) struct Watch {
     /// The last watch opened and then said nothing, so opening another proves nothing.
     went_silent: bool,
     has_listed: bool,
+    are_addresses_optional: bool,
     /// Why we last did without the kind, until it is listed again.
     absence: Option<StatusCode>,
 }
@@ -73,6 +76,7 @@ impl Watch {
             backoff: Backoff::default(),
             went_silent: false,
             has_listed: false,
+            are_addresses_optional: source.are_addresses_optional,
             absence: None,
         }
     }
@@ -94,7 +98,15 @@ impl Watch {
                 self.version = None;
                 tracing::info!("our version of {kinds} has expired; listing them again");
             } else {
-                let why = format!("cannot {verb} {kinds}: {error}");
+                let mut why = format!("cannot {verb} {kinds}: {error}");
+                if error.is(StatusCode::FORBIDDEN) && self.kind.only_holds_addresses() {
+                    // Where only the watch is denied, each list brings the addresses up to date.
+                    self.version = None;
+                    why += &format!(
+                        ". Without them, any tenant's Service could lead to {kinds} that are not its own. Fix: \
+                         {RBAC_FIX}, or pass `--allow-cross-namespace-endpoints '*'` if you trust every tenant"
+                    );
+                }
                 tracing::warn!("{why}; trying again in {:.1}s", wait.as_secs_f64());
                 let denied = error.is(StatusCode::FORBIDDEN) && self.backoff.failures >= DENIALS_BELIEVED;
                 self.send(Event::Failed { kind: self.kind, why, denied }).await;
@@ -107,8 +119,8 @@ impl Watch {
     /// to a namespace may not list namespaces.
     fn is_absent(&self, error: &ApiError) -> bool {
         let is_optional = matches!(self.kind, Kind::GatewayClass | Kind::Namespace);
-        // A stale list of Pods would refuse those that reuse an address.
-        let may_be_denied = (is_optional && !self.has_listed) || self.kind.only_holds_addresses();
+        let may_be_denied = (is_optional && !self.has_listed)
+            || (self.kind.only_holds_addresses() && self.are_addresses_optional);
         (error.is(StatusCode::NOT_FOUND) && self.kind.is_custom())
             || (error.is(StatusCode::FORBIDDEN) && may_be_denied)
     }
@@ -135,7 +147,6 @@ impl Watch {
     }
 
     fn log_absence(&self, is_denied: bool) {
-        const FIX: &str = "allow `list` and `watch`, as the chart's role does";
         let kinds = self.kind.plural();
         match (self.kind, is_denied) {
             // These are usual in an installation for Ingress alone.
@@ -144,12 +155,7 @@ impl Watch {
             (_, false) => {
                 tracing::info!("no version of {kinds} that we read is served, so we do without them")
             }
-            (Kind::Pod | Kind::Node, true) => {
-                tracing::warn!(
-                    "we may not list {kinds}, so any tenant's Service can lead to them. Fix: {FIX}"
-                );
-            }
-            (_, true) => tracing::warn!("we may not list {kinds}, and do without them. Fix: {FIX}"),
+            (_, true) => tracing::warn!("we may not list {kinds}, and do without them. Fix: {RBAC_FIX}"),
         }
     }
 

@@ -18,6 +18,7 @@ mod worker;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub use accept::listen;
@@ -63,9 +64,11 @@ struct Server {
     inboxes: Box<[mpsc::UnboundedSender<Handover>]>,
     addresses: Addresses,
     own_sockets: Arc<ArcSwap<Vec<SocketAddr>>>,
-    /// Those that the table asks for, and those of them that could not be bound.
-    ports: watch::Sender<Vec<u16>>,
+    /// Those that the table asks for, once there is one, and those of them that could not be bound.
+    ports: watch::Sender<Option<Vec<u16>>>,
     unbound_ports: watch::Sender<Vec<u16>>,
+    /// The first table has ports that a worker is yet to open.
+    awaits_ports: AtomicBool,
     provider: Arc<CryptoProvider>,
     tls_keys: tls::Keys,
     /// Each socket's task holds a receiver, and drops it once the socket is closed.
@@ -101,6 +104,7 @@ impl Proxy {
             own_sockets: Arc::default(),
             ports: watch::Sender::default(),
             unbound_ports: watch::Sender::default(),
+            awaits_ports: AtomicBool::new(false),
             tls_keys: tls::Keys::new(shared.table.clone())
                 .map_err(|error| StartError::Tls(error.to_string()))?,
             stop_accepting: watch::Sender::new(false),
@@ -129,11 +133,14 @@ impl Proxy {
         });
         let ports = Vec::from_iter(ports);
         let version = table.version;
+        if self.version() == 0 {
+            self.0.awaits_ports.store(!ports.is_empty(), Ordering::SeqCst);
+        }
         // Before the table, so that none of its routes can dial us.
         self.0.own_sockets.store(Arc::new(self.0.sockets_with(&ports)));
         self.0.shared.table.store(table);
         self.0.shared.budget.set_ports(ports.len());
-        self.0.ports.send_if_modified(|known| std::mem::replace(known, ports) != *known);
+        self.0.ports.send_if_modified(|known| known.replace(ports) != *known);
         series.forget_unused();
         version
     }
@@ -169,6 +176,11 @@ impl Proxy {
     /// Zero until the first table is live.
     pub fn version(&self) -> u64 {
         self.0.shared.table.load().version
+    }
+
+    /// Whether a table is live, and each port of the first one is open or has failed to open.
+    pub fn is_ready(&self) -> bool {
+        self.version() > 0 && !self.0.awaits_ports.load(Ordering::SeqCst)
     }
 
     /// `process` holds the usual `process_*` metrics, some of which ingress-nginx has other names for.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -18,6 +19,7 @@ pub async fn follow(context: Rc<WorkerContext>, mut stop: watch::Receiver<bool>)
     let mut sockets: BTreeMap<u16, Option<watch::Sender<bool>>> = BTreeMap::new();
     loop {
         let ports = wanted.borrow_and_update().clone();
+        let (has_table, ports) = (ports.is_some(), ports.unwrap_or_default());
         sockets.retain(|port, _| ports.contains(port));
         for port in ports {
             if let Some(Some(_)) = sockets.get(&port) {
@@ -37,6 +39,9 @@ pub async fn follow(context: Rc<WorkerContext>, mut stop: watch::Receiver<bool>)
         }
         let unbound = sockets.iter().filter(|(_, socket)| socket.is_none()).map(|(port, _)| *port);
         context.server.unbound_ports.send_replace(unbound.collect());
+        if has_table {
+            context.server.awaits_ports.store(false, Ordering::SeqCst);
+        }
         tokio::select! {
             _ = wanted.changed() => {}
             () = tokio::time::sleep(BIND_RETRY), if sockets.values().any(Option::is_none) => {}

@@ -194,7 +194,7 @@ async fn try_endpoints(
         let signed_in = caller.private_endpoint(backend).filter(|_| tried.is_empty());
         let endpoint = signed_in.map_or_else(|| backend.pick(call.choice, &tried), Ok)?;
         // Its other idle connections may be as dead as the one that just failed.
-        let fresh = tried.iter().any(|tried| Arc::ptr_eq(tried, &endpoint));
+        let is_repeat = tried.iter().any(|tried| Arc::ptr_eq(tried, &endpoint));
         trace.endpoint = Some(endpoint.address);
         trace.attempts += 1;
         let (started, attempt) = (Instant::now(), endpoint.attempt());
@@ -204,6 +204,7 @@ async fn try_endpoints(
                 .private_lane(&endpoint, call.transport)
                 .unwrap_or_else(|| pool.lane(&endpoint, call.transport)),
         };
+        let fresh = is_repeat || lane.has_expired();
         trace.started = Some(started);
         let connecting = Cell::from_mut(&mut trace.connecting);
         let holders = backend.holders(caller.holder());

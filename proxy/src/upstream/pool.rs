@@ -193,10 +193,15 @@ impl Lane {
             && (Rc::strong_count(self) > 1 || self.http1.borrow().len() + self.http2.borrow().len() > 0)
     }
 
+    /// Whether its connections were verified against a revocation list that has since expired.
+    pub(super) fn has_expired(&self) -> bool {
+        matches!(self.tls.get(), Some(Some(tls)) if tls.has_expired())
+    }
+
     fn sweep(&self, now: Instant) {
-        let is_listed = self.endpoint.strong_count() > 0;
-        self.http1.borrow_mut().retain_mut(|connection| is_listed && connection.is_usable(now, self.idle));
-        self.http2.borrow_mut().retain(|connection| is_listed && connection.is_usable(now, self.idle));
+        let is_wanted = self.endpoint.strong_count() > 0 && !self.has_expired();
+        self.http1.borrow_mut().retain_mut(|connection| is_wanted && connection.is_usable(now, self.idle));
+        self.http2.borrow_mut().retain(|connection| is_wanted && connection.is_usable(now, self.idle));
     }
 }
 

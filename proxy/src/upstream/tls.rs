@@ -1,5 +1,7 @@
 //! TLS to backends.
 
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 
 use postern_core::spec::{BackendTls, ChainOwner, ChainRules, HttpVersion, PeerIdentity, TrustRoots};
@@ -33,6 +35,8 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
 pub struct Connector {
     config: Arc<ClientConfig>,
     name: ServerName<'static>,
+    /// See [`Verifier::trusted_until`].
+    trusted_until: Arc<AtomicI64>,
 }
 
 impl Connector {
@@ -55,7 +59,9 @@ impl Connector {
             ),
             (Some(_), None) => return None,
         };
+        let trusted_until = Arc::new(AtomicI64::new(i64::MAX));
         let verifier = Verifier {
+            trusted_until: trusted_until.clone(),
             chains,
             roots: tls.roots.clone(),
             identities: roots
@@ -85,7 +91,13 @@ impl Connector {
         if version == HttpVersion::Http2 {
             config.alpn_protocols = vec![b"h2".to_vec()];
         }
-        Some(Self { config: Arc::new(config), name: name.unwrap_or(address.into()) })
+        Some(Self { config: Arc::new(config), name: name.unwrap_or(address.into()), trusted_until })
+    }
+
+    /// Whether a revocation list has expired since a handshake relied on it.
+    pub fn has_expired(&self) -> bool {
+        let until = self.trusted_until.load(Relaxed);
+        until != i64::MAX && until < UnixTime::now().as_secs().cast_signed()
     }
 
     pub async fn connect(&self, tcp: TcpStream) -> std::io::Result<Stream> {
@@ -115,6 +127,8 @@ struct Verifier {
     /// Names to look for in place of the one that we dial, with the roots of `chains`.
     identities: Option<(Arc<RootCertStore>, Vec<PeerIdentity>)>,
     depth: usize,
+    /// When the first revocation list of any accepted chain expires, in seconds since the Unix epoch.
+    trusted_until: Arc<AtomicI64>,
     provider: Arc<CryptoProvider>,
 }
 
@@ -134,7 +148,9 @@ impl ServerCertVerifier for Verifier {
         };
         if let Some(roots) = &self.roots {
             let checked = roots.check(leaf, intermediates, ChainOwner::Backend, now);
-            checked.map_err(|error| rustls::Error::General(format!("the chain is refused: {error:?}")))?;
+            let until = checked
+                .map_err(|error| rustls::Error::General(format!("the chain is refused: {error:?}")))?;
+            self.trusted_until.fetch_min(until, Relaxed);
         }
         let Some((roots, identities)) = &self.identities else {
             return chains.verify_server_cert(leaf, intermediates, name, ocsp, now);

@@ -12,15 +12,12 @@ const ON_HTTP: [&str; 2] =
     ["a.test on http: PathPrefix / -> web:80", "b.test on http: PathPrefix / -> web:80"];
 const WRITES: &str = r#"postern_api_writes_total{kind="HTTPRoute"}"#;
 
-#[test]
-fn a_route_belongs_to_one_installation() {
-    check_all![
-        a_second_bridge_for_the_class_reports_the_clash_and_writes_no_route,
-        unmarked_routes_are_adopted_and_follow_a_change_of_gateway,
-        a_class_that_one_bridge_gives_up_passes_to_the_other,
-        two_bridges_that_each_got_one_route_of_an_ingress_settle_on_one,
-    ];
-}
+testkit::cluster_tests!(a_route_belongs_to_one_installation: [
+    a_second_bridge_for_the_class_reports_the_clash_and_writes_no_route,
+    unmarked_routes_are_adopted_and_follow_a_change_of_gateway,
+    a_class_that_one_bridge_gives_up_passes_to_the_other,
+    two_bridges_that_each_got_one_route_of_an_ingress_settle_on_one,
+]);
 
 async fn a_second_bridge_for_the_class_reports_the_clash_and_writes_no_route(cluster: Cluster) {
     let (rig, first) = Rig::start(&cluster, "clash").await;

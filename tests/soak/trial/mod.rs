@@ -7,6 +7,7 @@ pub mod neighbourhood;
 mod neighbours;
 mod streams;
 mod traffic;
+mod visitors;
 
 use std::path::Path;
 use std::time::{Duration, Instant};

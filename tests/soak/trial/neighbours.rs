@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use testkit::{Backend, Metrics, Objects, Proxy, Request, Value, ingress, secret, service};
+use testkit::{Backend, Call, Fault, Metrics, Objects, Proxy, Request, Value, ingress, secret, service};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -12,6 +12,7 @@ use tokio::time::sleep;
 use super::neighbourhood::{Plan, USERS};
 
 const HUNG_SERVICES: usize = 5;
+const REFUSED_WRITES: usize = 10;
 const STREAMS: usize = 100;
 /// The idle Services are visited in this many rounds side by side.
 const IDLE_ROUNDS: usize = 8;
@@ -53,6 +54,7 @@ impl Neighbours {
         [
             many("hung", HUNG_SERVICES, &self.hung),
             many("idle", self.plan.idle_services, &self.other),
+            many("denied", REFUSED_WRITES, &self.other),
             site("trickled", &self.other).in_namespace("trickled"),
             site("stalled", &self.other).in_namespace("stalled"),
             site("gzip", &self.download).in_namespace("gzip"),
@@ -116,8 +118,20 @@ pub fn costly_patterns(version: usize) -> Vec<Value> {
     costly.annotate("nginx/use-regex", "true").in_namespace("costly")
 }
 
+/// As an admission policy for one namespace would.
+pub fn refuse_writes(call: &Call) -> Option<Fault> {
+    (call.method != "GET" && call.path.contains("/namespaces/denied/")).then_some(Fault::Status(403))
+}
+
 /// What shows that a neighbour is not at work yet.
-pub fn missing_effect(metrics: &Metrics, plan: Plan) -> Option<&'static str> {
+pub fn missing_effect(metrics: &Metrics, calls: &[Call], plan: Plan) -> Option<&'static str> {
+    let refusals = |number| {
+        let path = format!("/denied{number}/status");
+        calls.iter().filter(|call| call.faulted && call.path.ends_with(&path)).count()
+    };
+    if (0..REFUSED_WRITES).any(|number| refusals(number) < 2) {
+        return Some("each refused status write to be repeated");
+    }
     let effects = [
         (r#"postern_requests_total{namespace="hung",reason="overloaded"}"#, 1),
         (r#"postern_requests_total{namespace="idle",status="200"}"#, 2 * plan.idle_services),
