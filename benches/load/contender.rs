@@ -1,30 +1,28 @@
-//! A proxy under test: one process with one worker, on its own core, shown to do the same work as the others.
+//! A proxy under test: one process with one worker, on its own core.
 
 use std::fs::{self, File};
 use std::net::{SocketAddr, TcpListener};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
-use testkit::{Process, Sockets, TempDir, documents, service, tempdir, until};
+use anyhow::{Context, Result, ensure};
+use testkit::{Process, Signal, Sockets, TempDir, documents, service, tempdir, until};
 
-use crate::rows::Table;
-use crate::{HOST, Rig};
+use crate::table::{Settings, Table};
+use crate::{HOST, Rig, site};
 
-const FORWARDED: [&str; 6] = [
-    "x-forwarded-for",
-    "x-forwarded-proto",
-    "x-forwarded-host",
-    "x-forwarded-port",
-    "x-real-ip",
-    "x-request-id",
-];
+/// As `scripts/tools` builds it.
+pub const NGINX: &str = "nginx-optimised";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Program {
     Postern,
+    /// Another build of postern.
+    Second,
     Nginx,
     Haproxy,
     Traefik,
+    /// Ends TLS and copies bytes, but parses nothing.
+    Relay,
 }
 
 impl Program {
@@ -34,14 +32,23 @@ impl Program {
             Self::Nginx => "nginx",
             Self::Haproxy => "HAProxy",
             Self::Traefik => "Traefik",
+            Self::Second => "postern, second binary",
+            Self::Relay => "TCP relay",
         }
+    }
+
+    pub fn is_postern(self) -> bool {
+        matches!(self, Self::Postern | Self::Second)
     }
 }
 
 pub struct Contender {
     pub name: &'static str,
+    pub program: Program,
     pub process: Process,
     pub sockets: Sockets,
+    /// Only postern listens there.
+    pub admin: SocketAddr,
     pub table: Table,
     pub folder: TempDir,
 }
@@ -52,26 +59,30 @@ pub struct Launch {
     pub under: String,
     /// The peers always have one.
     pub workers: usize,
-    pub logs: bool,
 }
 
 impl Contender {
-    /// Only postern reads `table`. The others have the route of [`Table::one_route`].
-    pub async fn start(rig: &Rig, program: Program, table: Table, logs: bool) -> Result<Self> {
-        let under = format!("taskset -c {}", rig.flags.proxy_core);
-        Self::launch(rig, program, table, Launch { under, workers: 1, logs }).await
+    pub async fn start(rig: &Rig, program: Program, table: Table) -> Result<Self> {
+        // A build may not have two cores to train on.
+        let under =
+            if rig.flags.train { String::new() } else { format!("taskset -c {}", rig.flags.proxy_core) };
+        Self::launch(rig, program, table, Launch { under, workers: 1 }).await
     }
 
     pub async fn launch(rig: &Rig, program: Program, table: Table, launch: Launch) -> Result<Self> {
-        let Launch { under, workers, logs } = launch;
-        let (folder, sockets) = (tempdir()?, free_sockets()?);
+        let Launch { under, workers } = launch;
+        let (folder, (sockets, admin)) = (tempdir()?, free_sockets()?);
         let write = |name: &str, text: &str| fs::write(folder.path().join(name), text);
+        let hosts: Vec<_> =
+            if table.settings == Settings::Site { site::hosts().collect() } else { vec![HOST.into()] };
         let configure = |name: &str, template: &str| {
+            let server = |host: &String| include_str!("peers/nginx-server.conf").replace("@HOST@", host);
             let text = template
+                .replace("@SERVERS@", &hosts.iter().map(server).collect::<String>())
                 .replace("@HTTP@", &sockets.http.to_string())
                 .replace("@HTTPS@", &sockets.https.to_string())
                 .replace("@BACKEND@", &rig.origin.address.to_string());
-            write(name, &if logs { text.replace("#log ", "") } else { text })
+            write(name, &table.settings.marks().iter().fold(text, |text, mark| text.replace(mark, "")))
         };
         let certificate = &rig.certificate;
         write("tls.crt", &certificate.pem)?;
@@ -81,25 +92,35 @@ impl Contender {
         let mut command = with_openssl_settings("env");
         command.args(under.split_whitespace()).current_dir(&folder);
         match program {
-            Program::Postern => {
+            Program::Postern | Program::Second => {
+                let binary = match program {
+                    Program::Second => rig.flags.second.as_ref().context("--second names no binary")?,
+                    _ => &rig.flags.binary,
+                };
                 let app = service("app").endpoint(rig.origin.address);
-                write("site.yaml", &documents((&table.ingresses, app, certificate.secret("site"))))?;
+                write("site.yaml", &documents((&table.objects, app, certificate.secret("site"))))?;
                 command
-                    .arg(&rig.flags.binary)
-                    .args(["serve", "--manifests=site.yaml", "--admin-addr=127.0.0.1:0"])
+                    .arg(binary)
+                    .args(["serve", "--manifests=site.yaml", "--drain-delay=0s"])
                     .args([
                         format!("--workers={workers}"),
                         format!("--http-addr={}", sockets.http),
                         format!("--https-addr={}", sockets.https),
+                        format!("--admin-addr={admin}"),
                     ])
-                    .args(["--access-log", if logs { "json" } else { "off" }])
+                    .args(table.settings.flags())
             }
-            Program::Nginx => {
-                configure("nginx.conf", include_str!("peers/nginx.conf"))?;
-                command.args(["nginx", "-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path())
+            Program::Nginx | Program::Relay => {
+                let template = match program {
+                    Program::Relay => include_str!("peers/relay.conf"),
+                    _ => include_str!("peers/nginx.conf"),
+                };
+                configure("nginx.conf", template)?;
+                command.args([NGINX, "-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path())
             }
             Program::Haproxy => {
                 configure("haproxy.cfg", include_str!("peers/haproxy.cfg"))?;
+                write("hosts.map", &hosts.iter().map(|host| format!("{host} app\n")).collect::<String>())?;
                 command.args(["haproxy", "-db", "-f", "haproxy.cfg"])
             }
             Program::Traefik => {
@@ -109,44 +130,38 @@ impl Contender {
         };
         let log = File::options().create(true).append(true).open(folder.path().join("access.log"))?;
         let process = Process::spawn_with(&mut command, |command| _ = command.stdout(log));
-        let mut contender = Self { name: program.name(), process, sockets, table, folder };
+        let mut contender = Self { name: program.name(), program, process, sockets, admin, table, folder };
         contender.ready().await;
-        if contender.table.requests == Table::one_route().requests {
-            contender.check_work(rig, program).await?;
-        }
         Ok(contender)
     }
 
-    /// Waits until the access log has a line for each request, since dropping lines would be cheaper.
-    pub async fn logged(&self, requests: usize) {
-        until(&format!("{} to log {requests} requests", self.name), async || {
-            let output = Command::new("wc").args(["-l", "access.log"]).current_dir(&self.folder).output();
-            let output = String::from_utf8(output.expect("wc runs").stdout).unwrap_or_default();
-            output.split(' ').next().and_then(|lines| lines.parse().ok()) >= Some(requests)
-        })
-        .await;
+    /// An instrumented postern writes its profile only when it exits by itself.
+    pub async fn stop(mut self) -> Result<()> {
+        self.process.signal(Signal::TERM);
+        let status = self.process.exit().await;
+        ensure!(status.success(), "{} ended with {status}:\n{}", self.name, self.process.stderr());
+        Ok(())
     }
 
     async fn ready(&mut self) {
-        let (host, path) = &self.table.requests[0];
-        let request = self.sockets.get(&format!("http://{host}{path}"));
+        // A site redirects plain HTTP.
+        let scheme = if self.table.settings == Settings::Site { "https" } else { "http" };
+        let request = self.table.visits[0].request(self.sockets, scheme);
         until(&format!("{} to serve", self.name), async || {
             assert_eq!(self.process.status(), None, "{} exited", self.name);
             request.clone().try_send().await.is_ok_and(|response| response.status == 200)
         })
         .await;
     }
+}
 
-    async fn check_work(&self, rig: &Rig, program: Program) -> Result<()> {
-        let response = self.sockets.get(&format!("https://{HOST}/head")).await;
-        ensure!(response.shows(&rig.certificate), "{} shows another certificate", self.name);
-        let head = response.text().to_lowercase();
-        // Traefik needs a plugin to make a request id.
-        for name in FORWARDED.iter().filter(|name| (program, **name) != (Program::Traefik, "x-request-id")) {
-            ensure!(head.contains(&format!("\n{name}: ")), "{} does not send {name}:\n{head}", self.name);
-        }
-        Ok(())
-    }
+/// Debugging slows each of nginx's requests, even when it logs nothing.
+pub fn check_nginx() -> Result<()> {
+    let output = Command::new(NGINX).arg("-V").output().with_context(|| format!("cannot run {NGINX}"))?;
+    let build = String::from_utf8_lossy(&output.stderr);
+    ensure!(!build.contains("--with-debug"), "{NGINX} is built with --with-debug:\n{build}");
+    ensure!(build.contains("-O2") || build.contains("-O3"), "{NGINX} is not built with -O2:\n{build}");
+    Ok(())
 }
 
 pub fn with_openssl_settings(program: &str) -> Command {
@@ -155,8 +170,8 @@ pub fn with_openssl_settings(program: &str) -> Command {
     command
 }
 
-fn free_sockets() -> Result<Sockets> {
-    let any = SocketAddr::from(([127, 0, 0, 1], 0));
-    let (http, https) = (TcpListener::bind(any)?, TcpListener::bind(any)?);
-    Ok(Sockets { http: http.local_addr()?, https: https.local_addr()? })
+fn free_sockets() -> Result<(Sockets, SocketAddr)> {
+    let bind = || TcpListener::bind("127.0.0.1:0");
+    let (http, https, admin) = (bind()?, bind()?, bind()?);
+    Ok((Sockets { http: http.local_addr()?, https: https.local_addr()? }, admin.local_addr()?))
 }

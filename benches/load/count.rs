@@ -8,11 +8,25 @@ use futures_util::future::try_join_all;
 use testkit::{Connection, Generator, Request};
 
 use crate::contender::{Contender, Launch, Program};
-use crate::measure::CONCURRENCY;
-use crate::rows::{Row, Table};
+use crate::measure::{self, CONCURRENCY};
+use crate::rows::Row;
+use crate::table::{Settings, Table, Visit};
 use crate::{HOST, Rig, page};
 
-const ROWS: [Row; 7] = [Row::Plain, Row::Tls, Row::H2, Row::Log, Row::Hosts, Row::Paths, Row::Regex];
+const ROWS: [Row; 12] = [
+    Row::Site,
+    Row::SiteH2,
+    Row::Site2,
+    Row::Plain,
+    Row::Tls,
+    Row::H2,
+    Row::Log,
+    Row::Hosts,
+    Row::Paths,
+    Row::Regex,
+    Row::Hash,
+    Row::Cookie,
+];
 const HEADING: &str = "\
 | Work | Proxy | Instructions | Cache misses | Allocations | System calls |\n|---|---|--:|--:|--:|--:|\n";
 /// The caches are given, so that the figures do not depend on the machine's.
@@ -30,7 +44,8 @@ pub async fn run(rig: &Rig) -> Result<()> {
     let rows = if rig.flags.rows.is_empty() { &ROWS[..] } else { &rig.flags.rows };
     ensure!(
         rows.iter().all(|row| ROWS.contains(row)),
-        "--count takes the rows plain, tls, h2, log, hosts, paths and regex"
+        "--count takes the rows {}",
+        ROWS.map(Row::name).join(", ")
     );
     let mut text = String::new();
     let mut say = |more: &str| {
@@ -40,10 +55,9 @@ pub async fn run(rig: &Rig) -> Result<()> {
     say(HEADING);
     for &row in rows {
         let mut title = row.title();
-        let peers = [Program::Nginx, Program::Haproxy]
-            .into_iter()
-            .filter(|_| !rig.flags.alone && row.table().is_none());
-        for program in [Program::Postern].into_iter().chain(peers) {
+        let peers =
+            [Program::Nginx, Program::Haproxy].into_iter().filter(|_| !rig.flags.alone && row.has_peers());
+        for program in rig.posterns().chain(peers) {
             let cells = profile(rig, row, program).await?.cells()?;
             say(&format!("| {} | {} | {cells} |\n", std::mem::take(&mut title), program.name()));
         }
@@ -55,9 +69,9 @@ pub async fn run(rig: &Rig) -> Result<()> {
 }
 
 async fn profile(rig: &Rig, row: Row, program: Program) -> Result<Profile> {
-    let launch = Launch { under: CALLGRIND.into(), workers: 1, logs: row == Row::Log };
-    let contender =
-        Contender::launch(rig, program, row.table().unwrap_or_else(Table::one_route), launch).await?;
+    let launch = Launch { under: CALLGRIND.into(), workers: 1 };
+    let mut contender = Contender::launch(rig, program, row.table(rig), launch).await?;
+    measure::prepare(rig, row, &mut contender).await?;
     let control = |order: &str| {
         let output =
             Command::new("vgdb").arg(format!("--pid={}", contender.process.id())).arg(order).output()?;
@@ -71,24 +85,25 @@ async fn profile(rig: &Rig, row: Row, program: Program) -> Result<Profile> {
     control("dump")?;
     clients.send(REQUESTS).await?;
     control("dump")?;
-    if row == Row::Log {
-        contender.logged(WARM_UP + REQUESTS).await;
-    }
+    control("instrumentation off")?;
+    contender.check_records(WARM_UP + REQUESTS).await?;
     let text = fs::read_to_string(contender.folder.path().join("profile.2"))
         .context("callgrind wrote no profile")?;
     if let Some(folder) = &rig.flags.profiles {
-        fs::write(folder.join(format!("{row:?}.{}", program.name()).to_lowercase()), &text)?;
+        fs::write(folder.join(format!("{}.{program:?}", row.name()).to_lowercase()), &text)?;
     }
     Ok(Profile(text))
 }
 
 /// The requests that two workers served on one route, and how often either slept on a lock.
 async fn lock_waits(rig: &Rig) -> Result<(usize, usize)> {
-    let launch = Launch { under: STRACE.into(), workers: 2, logs: false };
-    let contender = Contender::launch(rig, Program::Postern, Table::one_route(), launch).await?;
+    let launch = Launch { under: STRACE.into(), workers: 2 };
+    let contender =
+        Contender::launch(rig, Program::Postern, Table::one_route(Settings::Default), launch).await?;
     let trace = || fs::read_to_string(contender.folder.path().join("trace"));
-    let (start, url) = (trace()?.len(), format!("http://{HOST}:{}/", contender.sockets.http.port()));
-    let arguments = ["-t1", &format!("-c{CONCURRENCY}"), "-d5", "--timeout=10", &url];
+    let (start, url) = (trace()?.len(), format!("http://{}/", contender.sockets.http));
+    let arguments =
+        ["-t1", &format!("-c{CONCURRENCY}"), "-d5", "--timeout=10", "-H", &format!("Host: {HOST}"), &url];
     let summary = Generator::wrk(Command::new("wrk").args(arguments), "").summary().await?;
     let is_wait = |line: &&str| line.contains("<worker-") && line.contains("FUTEX_WAIT");
     Ok((summary.requests, trace()?[start..].lines().filter(is_wait).count()))
@@ -101,14 +116,13 @@ struct Clients {
 
 impl Clients {
     async fn connect(contender: &Contender, row: Row) -> Result<Self> {
-        let scheme = if matches!(row, Row::Tls | Row::H2) { "https" } else { "http" };
-        let request = |(host, path): &(_, _)| {
-            let request = contender.sockets.get(&format!("{scheme}://{host}{path}"));
-            if row == Row::H2 { request.h2() } else { request }
+        let request = |visit: &Visit| {
+            let request = visit.request(contender.sockets, row.scheme());
+            if row.is_h2() { request.h2() } else { request }
         };
-        let requests: Vec<_> = contender.table.requests.iter().map(request).collect();
+        let requests: Vec<_> = contender.table.visits.iter().map(request).collect();
         let mut connections = Vec::new();
-        while connections.len() < CONCURRENCY {
+        while connections.len() < if row == Row::Site2 { 2 } else { CONCURRENCY } {
             let connection = requests[0].connect().await?;
             connections.extend((1..STREAMS).filter_map(|_| connection.share()));
             connections.push(connection);
@@ -117,9 +131,9 @@ impl Clients {
     }
 
     async fn send(&mut self, count: usize) -> Result<()> {
-        let requests = &self.requests;
+        let (requests, clients) = (&self.requests, self.connections.len());
         let client = async |(first, connection): (usize, &mut Connection)| {
-            for number in (first..count).step_by(CONCURRENCY) {
+            for number in (first..count).step_by(clients) {
                 let status = connection.send(requests[number % requests.len()].clone()).await?.status;
                 ensure!(status == 200, "a request got {status}");
             }

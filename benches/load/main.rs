@@ -1,15 +1,25 @@
 //! postern beside nginx and HAProxy, doing the same work on the same core. docs/performance.md has the method.
 
+mod balancing;
+mod checks;
+mod configured;
 mod contender;
 mod count;
 mod handshakes;
+mod held;
 mod measure;
+mod migration;
 mod origin;
 #[path = "../page.rs"]
 mod page;
 mod report;
 mod rows;
+mod site;
+mod table;
+mod targets;
+mod train;
 
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::process::{self, Command};
 
@@ -18,7 +28,7 @@ use clap::{Parser, ValueEnum, value_parser};
 use contender::Program;
 use origin::Origin;
 use rows::Row;
-use testkit::{Certificate, Hosts};
+use testkit::Certificate;
 
 const HOST: &str = "bench.test";
 
@@ -28,6 +38,10 @@ struct Flags {
     /// The postern to measure
     #[arg(long)]
     binary: PathBuf,
+
+    /// Another build of postern, to measure in the same rounds
+    #[arg(long)]
+    second: Option<PathBuf>,
 
     /// The rows to run [default: all]
     #[arg(long, value_delimiter = ',')]
@@ -52,6 +66,18 @@ struct Flags {
     /// With --count, keep each profile in this folder, for callgrind_annotate
     #[arg(long, requires = "count")]
     profiles: Option<PathBuf>,
+
+    /// Give an instrumented postern the rows' traffic, and measure nothing
+    #[arg(long, conflicts_with_all = ["count", "write"])]
+    train: bool,
+
+    /// With --train, also follow a cluster. This needs etcd and kube-apiserver
+    #[arg(long, requires = "train")]
+    cluster: bool,
+
+    /// With --train, stay on this machine's loopback, where no network namespace can be made
+    #[arg(long, requires = "train", conflicts_with = "cluster")]
+    loopback: bool,
 
     /// Add Traefik, for context
     #[arg(long)]
@@ -82,18 +108,30 @@ struct Rig {
 }
 
 impl Rig {
+    fn posterns(&self) -> impl Iterator<Item = Program> {
+        [Program::Postern].into_iter().chain(self.flags.second.is_some().then_some(Program::Second))
+    }
+
     fn programs(&self) -> impl Iterator<Item = Program> {
         let traefik = self.flags.traefik.then_some(Program::Traefik);
-        [Program::Postern, Program::Nginx, Program::Haproxy].into_iter().chain(traefik)
+        self.posterns().chain([Program::Nginx, Program::Haproxy]).chain(traefik)
     }
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let flags = Flags::parse();
-    testkit::move_to_own_network();
-    let _hosts = Hosts::mount(&format!("127.0.0.1 {HOST}"));
-    let rig = Rig { flags, origin: Origin::start()?, certificate: Certificate::new([HOST]) };
+    if !flags.loopback {
+        testkit::move_to_own_network();
+    }
+    let origin = Origin::start(if flags.loopback { Ipv4Addr::LOCALHOST } else { Ipv4Addr::UNSPECIFIED })?;
+    let rig = Rig { flags, origin, certificate: Certificate::new([HOST, site::WILDCARD]) };
+    if rig.flags.train {
+        return train::run(&rig).await;
+    }
+    if !rig.flags.alone {
+        contender::check_nginx()?;
+    }
     if rig.flags.count { count::run(&rig).await } else { time(&rig).await }
 }
 
@@ -102,15 +140,24 @@ async fn time(rig: &Rig) -> Result<()> {
     let pinned = Command::new("taskset").args(["-apc", cores, &process::id().to_string()]).output()?;
     ensure!(pinned.status.success(), "--load-cores: {}", String::from_utf8_lossy(&pinned.stderr));
 
+    let rows = if rig.flags.rows.is_empty() { Row::value_variants() } else { &rig.flags.rows };
+    let (rates, targets): (Vec<_>, Vec<_>) =
+        rows.iter().partition(|row| row.is_rate() || **row == Row::Memory);
+    if !rates.is_empty() {
+        rates_and_footprints(rig, &rates).await?;
+    }
+    if targets.is_empty() { Ok(()) } else { targets::run(rig, &targets).await }
+}
+
+async fn rates_and_footprints(rig: &Rig, rows: &[Row]) -> Result<()> {
     let mut text = String::new();
     let mut say = |more: String| {
         print!("{more}");
         text += &more;
     };
-    let rows = if rig.flags.rows.is_empty() { Row::value_variants() } else { &rig.flags.rows };
     say(report::conditions(&rig.flags) + report::HEADING);
     let mut comparisons = Vec::new();
-    for &row in rows.iter().filter(|row| **row != Row::Memory) {
+    for &row in rows.iter().filter(|row| row.is_rate()) {
         let comparison = measure::compare(rig, row).await?;
         say(comparison.lines());
         comparisons.push(comparison);

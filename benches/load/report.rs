@@ -4,23 +4,30 @@ use std::fs;
 use std::process::Command;
 
 use crate::Flags;
-use crate::contender::Program;
+use crate::contender::{NGINX, Program};
 use crate::measure::{Comparison, Entry, Footprint, IDLE_CONNECTIONS, Round};
 
 pub const HEADING: &str = "\
-| Work | Proxy | Requests per CPU second | p50 ms | p99 ms | Busy | Resident MiB | Ratio (quartiles) |
-|---|---|--:|--:|--:|--:|--:|---|\n";
+| Work | Proxy | Requests per CPU second | p50 ms | p99 ms | Busy | Resident MiB | To nginx | To HAProxy | To the other postern |
+|---|---|--:|--:|--:|--:|--:|---|---|---|\n";
 
 impl Comparison {
     pub fn lines(&self) -> String {
-        let (rival, [low, ratio, high]) = self.ratio();
+        let named = |program: Program| self.entries.iter().find(|entry| entry.name == program.name());
+        let other = self.entries[1..].iter().find(|entry| entry.name.starts_with(Program::Postern.name()));
         let line = |(at, entry): (usize, &Entry)| {
-            let (title, ratio) = match at {
-                0 => (self.row.title(), format!("**{ratio:.2}** ({low:.2} to {high:.2}) of {rival}")),
-                _ => ("", String::new()),
+            let title = if at == 0 { self.row.title() } else { "" };
+            let cell = |rival: Option<&Entry>| match rival.filter(|rival| rival.name != entry.name) {
+                Some(rival) => {
+                    let ([low, ratio, high], bold) = (entry.ratio(rival), if at == 0 { "**" } else { "" });
+                    format!("{bold}{ratio:.2}{bold} ({low:.2} to {high:.2})")
+                }
+                None => String::new(),
             };
+            let ratios = [named(Program::Nginx), named(Program::Haproxy), other.filter(|_| at == 0)];
+            let ratios = ratios.map(cell).join(" | ");
             format!(
-                "| {title} | {} | {:.0} | {:.2} | {:.2} | {:.0}% | {:.1} | {ratio} |\n",
+                "| {title} | {} | {:.0} | {:.2} | {:.2} | {:.0}% | {:.1} | {ratios} |\n",
                 entry.name,
                 entry.rate(),
                 entry.median(|round| round.summary.p50.as_secs_f64() * 1e3),
@@ -31,17 +38,15 @@ impl Comparison {
         };
         self.entries.iter().enumerate().map(line).collect()
     }
-
-    /// The peer with the best median, and the quartiles of postern's ratio to it within each round.
-    fn ratio(&self) -> (&'static str, [f64; 3]) {
-        let peers = self.entries[1..].iter().filter(|entry| entry.name != Program::Traefik.name());
-        let rival = peers.max_by(|a, b| a.rate().total_cmp(&b.rate())).expect("every row has a peer");
-        let pairs = self.entries[0].rounds.iter().zip(&rival.rounds);
-        (rival.name, quartiles(pairs.map(|(ours, theirs)| ours.per_cpu_second / theirs.per_cpu_second)))
-    }
 }
 
 impl Entry {
+    /// The quartiles of the ratio within each round.
+    pub fn ratio(&self, rival: &Self) -> [f64; 3] {
+        let pairs = self.rounds.iter().zip(&rival.rounds);
+        quartiles(pairs.map(|(ours, theirs)| ours.per_cpu_second / theirs.per_cpu_second))
+    }
+
     fn rate(&self) -> f64 {
         self.median(|round| round.per_cpu_second)
     }
@@ -70,7 +75,7 @@ pub fn conditions(flags: &Flags) -> String {
         flags.seconds,
         model.map_or(std::env::consts::ARCH, |(_, name)| name),
         version("uname", "-r"),
-        version("nginx", "-v"),
+        version(NGINX, "-v"),
         version("haproxy", "-v"),
     )
 }

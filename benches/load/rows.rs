@@ -1,17 +1,19 @@
 //! The kinds of work, and the routing tables that they run against.
 
 use clap::ValueEnum;
-use testkit::{Ingress, ingress};
 
-use crate::HOST;
+use crate::table::{Settings, Table};
+use crate::{HOST, Rig, balancing, site};
 
 const MANY: usize = 50_000;
 const PATTERNS: usize = 200;
-/// Requests go to this many of a large table's routes, spread evenly over it.
-const VISITED: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Row {
+    Site,
+    SiteH2,
+    #[value(name = "site-2")]
+    Site2,
     Plain,
     Tls,
     H2,
@@ -24,11 +26,27 @@ pub enum Row {
     Paths,
     Regex,
     Memory,
+    Configured,
+    ConfiguredAuth,
+    Stalled,
+    Paused,
+    IdleH2,
+    Hash,
+    Cookie,
+    Diff,
+    Convert,
 }
 
 impl Row {
+    pub fn name(self) -> String {
+        self.to_possible_value().expect("no row is skipped").get_name().into()
+    }
+
     pub fn title(self) -> &'static str {
         match self {
+            Self::Site => "A site over HTTP/1.1 and TLS",
+            Self::SiteH2 => "A site over HTTP/2",
+            Self::Site2 => "A site with two connections",
             Self::Plain => "HTTP/1.1 keep-alive",
             Self::Tls => "HTTP/1.1 keep-alive over TLS",
             Self::H2 => "HTTP/2 over TLS",
@@ -41,51 +59,60 @@ impl Row {
             Self::Paths => "50,000 paths on one host",
             Self::Regex => "200 regex paths on one host",
             Self::Memory => "Memory",
+            Self::Configured => "1,000 configured hosts",
+            Self::ConfiguredAuth => "5,000 configured hosts with `auth-url`",
+            Self::Stalled => "A stalled TLS download",
+            Self::Paused => "A paused upload",
+            Self::IdleH2 => "An idle HTTP/2 connection",
+            Self::Hash => "Hash balancing at 5,000 endpoints, against 5",
+            Self::Cookie => "Cookie balancing at 5,000 endpoints, against 5",
+            Self::Diff => "`diff`, from 500 to 5,000 regex paths",
+            Self::Convert => "`convert`, from 500 to 5,000 regex paths",
         }
     }
 
-    /// The routes of a row that compares postern with itself.
-    pub fn table(self) -> Option<Table> {
-        let routes: Vec<_> = match self {
-            Self::Hosts => (0..MANY).map(|n| (format!("h{n:05}.test"), "/".into())).collect(),
-            Self::Paths => (0..MANY).map(|n| (HOST.into(), format!("/p{n:05}/"))).collect(),
-            Self::Regex => (0..PATTERNS).map(|n| (HOST.into(), format!("/api/v[0-9]+/r{n:03}/"))).collect(),
-            _ => return None,
-        };
-        let ingresses = routes.iter().enumerate().map(|(n, (host, path))| {
-            ingress(&format!("site-{n}")).host(host, [format!("ImplementationSpecific {path} -> app")])
-        });
-        let visited = routes.iter().step_by(routes.len().div_ceil(VISITED));
-        let requests = visited.map(|(host, path)| (host.clone(), path.replace("[0-9]+", "2") + "item"));
-        Some(Table { ingresses: ingresses.collect(), requests: requests.collect() })
-    }
-}
-
-pub struct Table {
-    pub ingresses: Vec<Ingress>,
-    /// Hosts and paths.
-    pub requests: Vec<(String, String)>,
-}
-
-impl Table {
-    pub fn one_route() -> Self {
-        let site = ingress("site").host(HOST, ["Prefix / -> app"]).tls("site", [HOST]);
-        Self { ingresses: vec![site], requests: vec![(HOST.into(), "/".into())] }
+    /// Whether its figure is requests per CPU second.
+    pub fn is_rate(self) -> bool {
+        (self as u8) < Self::Memory as u8
     }
 
-    /// One route that takes as many requests, of the same size.
-    pub fn baseline(&self) -> Self {
-        let (host, _) = &self.requests[0];
-        let requests = self.requests.iter().map(|(_, path)| (host.clone(), path.clone())).collect();
-        Self { ingresses: vec![ingress("site").host(host, ["Prefix / -> app"])], requests }
+    pub fn is_site(self) -> bool {
+        matches!(self, Self::Site | Self::SiteH2 | Self::Site2)
     }
 
-    /// Lua that makes wrk send the requests in turn.
-    pub fn script(&self) -> String {
-        let request = |(host, path): &(_, _)| format!(r#""GET {path} HTTP/1.1\r\nHost: {host}\r\n\r\n","#);
-        let requests: String = self.requests.iter().map(request).collect();
-        format!(
-            "local all, at = {{{requests}}}, 0\nfunction request() at = at % #all + 1; return all[at] end"
-        )
+    pub fn is_h2(self) -> bool {
+        matches!(self, Self::SiteH2 | Self::H2)
+    }
+
+    pub fn is_balancing(self) -> bool {
+        matches!(self, Self::Hash | Self::Cookie)
+    }
+
+    /// The others compare postern with itself.
+    pub fn has_peers(self) -> bool {
+        !self.is_balancing() && !matches!(self, Self::Hosts | Self::Paths | Self::Regex)
+    }
+
+    /// The backend speaks only HTTP/1.1, so HTTP/2 cannot be relayed.
+    pub fn has_relay(self) -> bool {
+        matches!(self, Self::Site | Self::Site2 | Self::Plain)
+    }
+
+    pub fn scheme(self) -> &'static str {
+        if self.is_site() || matches!(self, Self::Tls | Self::H2) { "https" } else { "http" }
+    }
+
+    pub fn table(self, rig: &Rig) -> Table {
+        match self {
+            Self::Site | Self::SiteH2 | Self::Site2 => site::table(),
+            Self::Log => Table::one_route(Settings::JsonLog),
+            Self::Hosts => Table::many((0..MANY).map(|n| (format!("h{n:05}.test"), "/".into()))),
+            Self::Paths => Table::many((0..MANY).map(|n| (HOST.into(), format!("/p{n:05}/")))),
+            Self::Regex => {
+                Table::many((0..PATTERNS).map(|n| (HOST.into(), format!("/api/v[0-9]+/r{n:03}/"))))
+            }
+            Self::Hash | Self::Cookie => balancing::table(rig, self, balancing::MANY),
+            _ => Table::one_route(Settings::Default),
+        }
     }
 }
