@@ -34,7 +34,7 @@ fn router(criterion: &mut Criterion) {
             let mut requests = requests.iter().cycle();
             bencher.iter(|| {
                 let request = black_box(requests.next().expect("there are requests"));
-                let site = router.site(request).ok().flatten().expect("the host is routed");
+                let site = router.virtual_host(request).ok().flatten().expect("the host is routed");
                 site.route(request).expect("the path is routed")
             });
         });

@@ -14,11 +14,11 @@ pub struct Log(LogSink);
 pub fn start(level: LevelFilter) -> io::Result<Log> {
     let log = Log(LogSink::spawn("log", 1, io::stderr())?);
     // Only our own crates: kube logs whole responses, Secrets included, and h2 logs every header.
-    let ours = Targets::new()
+    let filter = Targets::new()
         .with_targets(["postern", "postern_control", "postern_proxy"].map(|name| (name, level)));
     let writer = log.clone();
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(move || writer.clone());
-    tracing_subscriber::registry().with(lines).with(ours).init();
+    tracing_subscriber::registry().with(lines).with(filter).init();
     Ok(log)
 }
 

@@ -64,7 +64,7 @@ fn the_page_of_reasons_is_current() {
     let reasons =
         Reason::ALL.iter().map(|it| [code(it.name()), it.status().as_str().into(), it.meaning().into()]);
     let page = "# Reasons\n\nWhen postern answers a request itself, or cuts a response short, `reason` in the access log and \
-        in\n`postern_requests_total` says why. Faults in objects are in [Diagnostics](diagnostics.md).\n";
+        in\n`postern_requests_total` says why. Errors in objects are in [Diagnostics](diagnostics.md).\n";
     keep_current("reasons.md", &(page.to_owned() + &table(["Reason", "Status", "Meaning"], reasons)));
 }
 

@@ -18,7 +18,7 @@ use crate::destinations::destination;
 use crate::gateway::{self, Status, reservations};
 use crate::ingress::aliases::AliasMemo;
 use crate::ingress::class::Classes;
-use crate::ingress::facts::HostIndex;
+use crate::ingress::host_index::HostIndex;
 use crate::ingress::hosts::{HostMemo, OlderCatchAlls};
 use crate::ingress::ownership::{self, Owners};
 use crate::ingress::quota::{Quotas, Usage};
@@ -58,7 +58,7 @@ pub fn compile(store: &Store, options: &Options) -> Compiled {
     Compiler::new(options.clone()).compile(store)
 }
 
-/// The Ingresses that are not ours, each with the class that it names.
+/// The Ingresses that are not managed, each with the class that it names.
 pub fn of_other_classes<'a>(store: &'a Store, options: &Options) -> Vec<(&'a Ingress, Option<&'a str>)> {
     let mut report = Report { diagnostics: Vec::new(), lookups: Lookups::default() };
     let classes = Classes::new(store, options, &mut report);
@@ -111,17 +111,17 @@ impl Compiler {
         self.pool.forget_unused();
         let context = &mut Context { store, options, globals, pool: &mut self.pool };
 
-        let ours = ours(store, options, &mut report);
+        let managed = managed(store, options, &mut report);
         let streams = tcp::services(store, options, &mut report);
         let (mut gateways, statuses, routed) = self.gateways.compile(&streams, context, &mut report);
-        let owners = Owners::new(&ours, &routed, options, &mut report);
-        let facts = HostIndex::new(&ours, &owners, options);
-        let translated = translate(&mut self.ingresses, &ours, &facts, context, &mut report);
+        let owners = Owners::new(&managed, &routed, options, &mut report);
+        let host_index = HostIndex::new(&managed, &owners, options);
+        let translated = translate(&mut self.ingresses, &managed, &host_index, context, &mut report);
         let (canaries, ingresses): (Vec<_>, Vec<_>) =
             translated.into_iter().partition(|known| known.is_canary);
         let sharing = Sharing::new(&ingresses, &canaries, &owners, &mut report);
         let mut hosts =
-            self.hosts.compile(&ingresses, facts.catch_all(), &owners, &sharing, context, &mut report);
+            self.hosts.compile(&ingresses, host_index.catch_all(), &owners, &sharing, context, &mut report);
         let mut certificates = certificates::by_host(&ingresses, &owners, store, &mut report);
         self.aliases.add(&mut hosts, &mut certificates, &ingresses, &owners, context, &mut report);
         let default_hosts = certificates::withheld_wildcards(&certificates, &ingresses, &owners, &mut report);
@@ -159,38 +159,38 @@ impl Compiler {
 }
 
 /// Our Ingresses, oldest first, each with its class's dialect.
-fn ours<'a>(store: &'a Store, options: &Options, report: &mut Report) -> Vec<(&'a Arc<Ingress>, Dialect)> {
+fn managed<'a>(store: &'a Store, options: &Options, report: &mut Report) -> Vec<(&'a Arc<Ingress>, Dialect)> {
     let classes = Classes::new(store, options, report);
-    let mut ours: Vec<_> = store
+    let mut managed: Vec<_> = store
         .ingresses()
         .filter_map(|ingress| Some((ingress, classes.dialect_of(ingress, report)?)))
         .collect();
     // The sort is stable, so ties stay in order of namespace and name, except that ingress-nginx puts the
     // greater `namespace/name` first. What has no time is not yet created.
-    ours.sort_by_cached_key(|(ingress, dialect)| {
+    managed.sort_by_cached_key(|(ingress, dialect)| {
         let name = (*dialect == Dialect::IngressNginx).then(|| Reverse(ingress.key().to_string()));
         (ownership::created(ingress), name)
     });
-    ours
+    managed
 }
 
 fn translate(
     memory: &mut HashMap<NamespacedName, Arc<Translated>>,
-    ours: &[(&Arc<Ingress>, Dialect)],
-    facts: &HostIndex,
+    managed: &[(&Arc<Ingress>, Dialect)],
+    host_index: &HostIndex,
     context: &mut Context,
     report: &mut Report,
 ) -> Vec<Arc<Translated>> {
-    let mut previous = std::mem::replace(memory, HashMap::with_capacity(ours.len()));
+    let mut previous = std::mem::replace(memory, HashMap::with_capacity(managed.len()));
     let mut quotas = Quotas::default();
-    let mut translations = Vec::with_capacity(ours.len());
-    report.lookups.reserve(ours.len());
-    for &(ingress, dialect) in ours {
+    let mut translations = Vec::with_capacity(managed.len());
+    report.lookups.reserve(managed.len());
+    for &(ingress, dialect) in managed {
         let key = ingress.key();
         let known = previous.remove(&key).filter(|known| Arc::ptr_eq(&known.ingress, ingress));
         let usage = known.as_ref().map_or_else(|| Usage::of(ingress), |known| known.usage);
         let over_limit = quotas.take(&ingress.metadata.namespace, usage, context.options);
-        let standing = facts.standing(ingress, dialect, over_limit);
+        let standing = host_index.standing(ingress, dialect, over_limit);
         let translated = known.filter(|known| known.is_current(&standing, context.store));
         let translated =
             translated.unwrap_or_else(|| Arc::new(Translated::new(ingress, standing, usage, context)));

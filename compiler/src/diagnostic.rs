@@ -82,7 +82,7 @@ codes! {
     UnknownField = Warning "unknown_field" "An Ingress or a Gateway API resource in a file has a field that Kubernetes does not know.",
     DuplicateObject = Warning "duplicate_object" "The files define one object twice. The later one is used.",
     UndecodableObject = Error "undecodable_object" "The API server sent an object that cannot be decoded.",
-    MissingClass = Warning "missing_class" "The Ingress names our class, but no such IngressClass is ours.",
+    MissingClass = Warning "missing_class" "The Ingress names our class, but no such IngressClass is managed.",
     ClassParameters = Warning "class_parameters" "The class's `parameters` are ignored.",
     InvalidHost = Error "invalid_host" "The host is not a DNS name or a one-label wildcard, and is skipped.",
     InvalidPath = Error "invalid_path" "The path or its pattern is invalid, and is dropped or closed.",
@@ -101,7 +101,7 @@ codes! {
     UnsupportedAnnotation = Warning "unsupported_annotation" "The annotation is not supported, and has no effect.",
     InvalidAnnotation = Warning "invalid_annotation" "The value is invalid or does not apply, and the default is used.",
     StaleAnnotation = Error "stale_annotation" "The value is invalid, and the last valid one is used.",
-    RouteClosed = Error "route_closed" "A rule cannot be honoured, so what it covers answers 503.",
+    RouteClosed = Error "route_closed" "A rule cannot be honoured, so what it covers returns 503.",
     UnusedCanary = Warning "unused_canary" "The canary has no primary, or an older canary has it.",
     SnippetNotice = Warning "snippet_notice" "A snippet, or one of its directives, has no effect or a surprising one.",
     IgnoredSetting = Warning "ignored_setting" "A ConfigMap's key is unknown, unsupported or invalid, and has no effect.",
@@ -126,19 +126,19 @@ codes! {
     ReferenceNotPermitted = Error "reference_not_permitted" "No ReferenceGrant allows the reference to another namespace.",
     PolicyRefused = Error "policy_refused" "The BackendTLSPolicy is invalid, or an older one has its target.",
     // The rest are `check`'s own.
-    NothingToCheck = Warning "nothing_to_check" "There is no Ingress, Gateway or route, or none is ours.",
+    NothingToCheck = Warning "nothing_to_check" "There is no Ingress, Gateway or route, or none is managed.",
     UnclaimedIngress = Warning "unclaimed_ingress" "The Ingress names a class that does not exist, or names none when there is no default.",
     UnclaimedGateway = Warning "unclaimed_gateway" "The Gateway names a class that does not exist.",
     MissingParent = Warning "missing_parent" "The route or ListenerSet names no parent, or one that does not exist.",
     ContestedHost = Warning "contested_host" "An Ingress has the route's host on the shared socket, and gets all of its requests.",
     ShadowedPath = Warning "shadowed_path" "An earlier pattern or an identical match takes all that the rule matches, so it is never reached.",
-    ShadowedProtection = Warning "shadowed_protection" "The path takes requests from another namespace's protected route, without its access rules.",
+    ShadowedProtection = Warning "shadowed_protection" "The path takes requests from another namespace's restricted route, without its access rules.",
     LiteralRegex = Warning "literal_regex" "The path looks like a regex or a glob, and is matched literally.",
     WidenedPath = Warning "widened_path" "Another rule puts the host in ingress-nginx's regex mode, so the path ignores case and matches longer paths.",
     MissingCapture = Warning "missing_capture" "A rewrite uses a capture, such as `$2`, that its pattern has no group for.",
     LiteralVariable = Warning "literal_variable" "A filter's new path has a capture or a variable of nginx's, such as `$1`, which is sent as it is.",
     NginxRegex = Warning "nginx_regex" "An HTTPRoute's regex looks written for nginx, where it need not match the whole path.",
-    UnlistedProxies = Warning "unlisted_proxies" "No proxy is listed, so address rules, limits and `:PROXY` ports believe only private addresses about the client's.",
+    UnlistedProxies = Warning "unlisted_proxies" "No proxy is listed, so address rules, limits and `:PROXY` ports trust only private addresses about the client's.",
     NoEndpoints = Warning "no_endpoints" "The Service has no ready endpoint.",
     PortNotOffered = Warning "port_not_offered" "The Service has endpoints, but none of them has this port.",
     CertificateExpiring = Warning "certificate_expiring" "The certificate expires within 14 days, and is in the last quarter of its life.",
@@ -173,7 +173,7 @@ impl Diagnostic {
         self.code.severity()
     }
 
-    /// The same for as long as the fault is, even if an edit moves its object to another line.
+    /// The same for as long as the error is, even if an edit moves its object to another line.
     pub fn fingerprint(&self) -> u64 {
         let place = self.place.as_ref().filter(|_| self.object.is_none());
         foldhash::quality::FixedState::default().hash_one((

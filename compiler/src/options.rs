@@ -10,9 +10,9 @@ use crate::{NamespacedName, SharedHost};
 pub struct Options {
     /// Forces one dialect on every Ingress.
     pub dialect: Option<Dialect>,
-    /// Values of the legacy class annotation that are ours. Empty means the dialect's default.
+    /// Values of the legacy class annotation that are managed. Empty means the dialect's default.
     pub ingress_classes: Vec<String>,
-    /// Values of an IngressClass's `spec.controller` that are ours. Empty means the dialect's default.
+    /// Values of an IngressClass's `spec.controller` that are managed. Empty means the dialect's default.
     pub controller_classes: Vec<String>,
     pub default_certificate: Option<NamespacedName>,
     /// Serve ExternalName Services that come from a cluster.
@@ -29,7 +29,7 @@ pub struct Options {
     pub preserve_header_case: bool,
     pub max_routes_per_namespace: usize,
     pub max_patterns_per_namespace: usize,
-    /// An IngressClass is also ours if it has one of our class names.
+    /// An IngressClass is also managed if it has one of our class names.
     pub class_by_name: bool,
     /// Serve the Ingresses that name no class.
     pub serve_without_class: bool,
@@ -49,7 +49,7 @@ pub struct Options {
     pub gateways: GatewayOptions,
 }
 
-/// Which Gateways are ours, and where their listeners go.
+/// Which Gateways are managed, and where their listeners go.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GatewayOptions {
     /// The `controllerName` of our GatewayClasses, if the operator gave one.

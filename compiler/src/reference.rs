@@ -11,8 +11,8 @@ pub fn reference_page() -> String {
         "# Annotations and ConfigMap keys\n\n\
          <!-- Generated from compiler/src/annotations and compiler/src/configmap. To update: UPDATE_DOCS=1 cargo test --workspace --test compiler reference -->\n\n\
          An annotation applies to the routes of its own Ingress, in either dialect, unless this page says otherwise. \
-         Every invalid value and unknown name gets a [diagnostic](diagnostics.md). Where ours and another are \
-         both set, ours wins. [Differences from ingress-nginx](ingress-nginx-differences.md) has a page of its own.\n\n\
+         Every invalid value and unknown name gets a [diagnostic](diagnostics.md). Where postern's annotation and another are \
+         both set, postern's wins. [Differences from ingress-nginx](ingress-nginx-differences.md) has a page of its own.\n\n\
          The Converted column says whether [`postern convert`](convert.md) carries the effect to Gateway API. Its report \
          names each annotation and supported key that it leaves out, and any part of the others that it cannot express.\n\n\
          | ingress-nginx's | Supported | Not needed | Not supported | All |\n|---|---|---|---|---|\n",
@@ -34,13 +34,13 @@ pub fn reference_page() -> String {
     page += "\n## ConfigMap keys\n\n\
              `--configmap NS/NAME` names the ConfigMap, and changes to it apply at once. A key that is set applies to \
              the Ingresses of both dialects, and an empty one is unset. Any other key has no effect, and gets a warning. \
-             While the ConfigMap is missing or a guard is invalid, its last good value is used; with none, the proxy \
+             While the ConfigMap is missing or an access rule is invalid, its last good value is used; with none, the proxy \
              does not become ready. Any other invalid value gives way to the default.\n\n\
              | Key | State | Meaning | Converted |\n|---|---|---|---|\n";
     page.extend(Key::all().map(|key| {
-        let guard = if key.is_guard() { ", guard" } else { "" };
+        let fail_closed = if key.fails_closed() { ", guard" } else { "" };
         format!(
-            "| `{}` | {}{guard} | {} | {} |\n",
+            "| `{}` | {}{fail_closed} | {} | {} |\n",
             key.name,
             key.state().name(),
             key.meaning(),
@@ -64,7 +64,7 @@ fn row(annotation: &Annotation) -> String {
         OnInvalid::UseDefault if *state != State::Supported => "no effect",
         OnInvalid::UseDefault => "the default is used",
         OnInvalid::KeepLastValid => {
-            "the last valid value is used; with none, the Ingress's routes answer 503"
+            "the last valid value is used; with none, the Ingress's routes return 503"
         }
         OnInvalid::Close(closure) => closure.effect(),
     };

@@ -59,7 +59,7 @@ impl Search {
         Ok(())
     }
 
-    /// For a server, which outwaits an API server's faults.
+    /// For a server, which outwaits an API server's errors.
     pub async fn run_patiently(
         &self,
         store: &Store,
@@ -108,12 +108,12 @@ fn reads_nginx_class(store: &Store, options: &Options) -> bool {
     if !options.controller_classes.is_empty() {
         return false;
     }
-    // From files with no class and no class flag, every Ingress is ours.
+    // From files with no class and no class flag, every Ingress is managed.
     let takes_all = store.provenance() == Provenance::Files
         && store.classes().next().is_none()
         && options.ingress_classes.is_empty();
     let is_by_name =
-        |name: &str| options.class_by_name && options.ingress_classes.iter().any(|ours| ours == name);
+        |name: &str| options.class_by_name && options.ingress_classes.iter().any(|own| own == name);
     is_forced
         || store.classes().any(|it| &*it.spec.controller == controller && is_by_name(&it.metadata.name))
         || (takes_all

@@ -55,7 +55,7 @@ pub fn manifests(input: &[u8]) -> bool {
     assert_eq!(one, other);
     let spec = one.0;
     // The index would drop a host or a listener that came twice.
-    assert_eq!(RouteTable::new(&spec).ingress().router.sites().count(), spec.ingress().hosts().len());
+    assert_eq!(RouteTable::new(&spec).ingress().router.virtual_hosts().count(), spec.ingress().hosts().len());
     for route in spec.gateway_listeners().flat_map(|it| it.hosts()).flat_map(|host| &host.routes) {
         let own = route.targets().iter().filter_map(|target| target.filters.as_deref());
         let own = own.flat_map(|filters| [&filters.request_headers, &filters.response_headers]);

@@ -49,8 +49,9 @@ pub fn rewrite(input: &[u8]) -> bool {
     );
     request.target = RequestTarget::Raw(raw.to_vec().into());
     let Ok(()) = request.check() else { return false };
-    let site =
-        ROUTER.with(|router| router.site("a.test").ok().flatten().cloned()).expect("the host is routed");
+    let site = ROUTER
+        .with(|router| router.virtual_host("a.test").ok().flatten().cloned())
+        .expect("the host is routed");
     let route = &site.routes()[site.route(&request).expect("the last route takes every path")];
     let matched = request.path().to_vec();
     let Ok(()) = postern_core::policy::decide(&site, &mut request).outcome else { return false };
@@ -83,7 +84,7 @@ fn router() -> Router {
     let text: String = REWRITES.into_iter().enumerate().map(ingress).collect();
     let mut store = Store::default();
     fill(&mut store, &[Arc::new(Manifest::parse("routes", text.into()).expect("the manifest is valid"))]);
-    Router::new(&compile(&store, &Options::default()).spec.ingress().hosts())
+    Router::new(compile(&store, &Options::default()).spec.ingress().hosts())
 }
 
 /// What the HTTP parsers let through.

@@ -47,9 +47,9 @@ pub fn forwarded(input: &[u8]) -> bool {
     let relayed = prepared(&[input, b"\nx-forwarded-for:203.0.113.9, 10.0.0.2"].concat(), balancer);
     assert_eq!(relayed.expect("one more hop is valid").client.address, stranger);
 
-    let believed = prepared(input, balancer).expect("the headers are valid");
-    assert_eq!(believed.headers["x-real-ip"], believed.client.address.to_string());
-    assert!(believed.headers["x-forwarded-for"].as_bytes().ends_with(b"10.0.0.1"));
+    let trusted = prepared(input, balancer).expect("the headers are valid");
+    assert_eq!(trusted.headers["x-real-ip"], trusted.client.address.to_string());
+    assert!(trusted.headers["x-forwarded-for"].as_bytes().ends_with(b"10.0.0.1"));
     true
 }
 

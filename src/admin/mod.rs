@@ -1,9 +1,9 @@
 //! The admin port. It runs on the main thread, which leaves all but the probes to others.
 //!
-//! Anyone may have the probes and the metrics. Everything else reveals configuration, and is behind the [`Guard`].
+//! Anyone may have the probes and the metrics. Everything else reveals configuration, and is behind the [`AdminAccess`].
 
+mod access;
 mod connections;
-mod guard;
 mod live;
 mod page;
 pub mod port;
@@ -20,8 +20,8 @@ use proxy::Proxy;
 use tokio::net::TcpListener;
 use tokio::sync::Mutex;
 
-use self::guard::Ends;
-pub use self::guard::Guard;
+pub use self::access::AdminAccess;
+use self::access::Ends;
 use self::port::{Figures, Response, response, text};
 pub use self::scrapes::Scrapes;
 use crate::logging::Log;
@@ -30,14 +30,19 @@ pub struct Admin {
     proxy: Proxy,
     inspector: Inspector,
     /// Answers about the whole table are made one at a time, which bounds their memory.
-    turn: Arc<Mutex<()>>,
+    lock: Arc<Mutex<()>>,
     scrapes: Scrapes,
     leaving: AtomicBool,
-    guard: Guard,
+    access: AdminAccess,
 }
 
 impl Admin {
-    pub fn new(proxy: Proxy, controller: &Controller, log: Log, guard: Guard) -> prometheus::Result<Self> {
+    pub fn new(
+        proxy: Proxy,
+        controller: &Controller,
+        log: Log,
+        access: AdminAccess,
+    ) -> prometheus::Result<Self> {
         let (figures, measured) = (Figures::new(controller.metrics(), log)?, proxy.clone());
         let scrapes = Scrapes::new(move || {
             let others = figures.gather();
@@ -45,8 +50,8 @@ impl Admin {
             families.extend(others);
             families
         });
-        let (inspector, turn) = (controller.inspector(), Arc::default());
-        Ok(Self { proxy, inspector, turn, scrapes, leaving: AtomicBool::new(false), guard })
+        let (inspector, lock) = (controller.inspector(), Arc::default());
+        Ok(Self { proxy, inspector, lock, scrapes, leaving: AtomicBool::new(false), access })
     }
 
     /// Fails readiness from now on.
@@ -63,7 +68,7 @@ impl Admin {
             "/healthz" => text(StatusCode::OK, "ok\n"),
             "/readyz" => self.readiness(),
             "/metrics" => self.scrapes.answer().await,
-            _ => match self.guard.check(ends, request.headers()) {
+            _ => match self.access.check(ends, request.headers()) {
                 Ok(()) => self.reveal(request.uri().clone()).await,
                 Err(refusal) => text(StatusCode::FORBIDDEN, refusal),
             },
@@ -71,10 +76,10 @@ impl Admin {
     }
 
     async fn reveal(&self, uri: http::Uri) -> Response {
-        let turn = self.turn.clone().lock_owned().await;
+        let lock = self.lock.clone().lock_owned().await;
         let (proxy, inspector) = (self.proxy.clone(), self.inspector.clone());
         let made = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
+            let _lock = lock;
             reveal::answer(&live::Live::new(proxy, inspector), &uri)
         });
         made.await

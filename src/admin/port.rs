@@ -19,8 +19,8 @@ use prometheus::{IntCounter, IntGauge, Opts, Registry};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 
+use super::access::Ends;
 use super::connections::Connections;
-use super::guard::Ends;
 use crate::logging::Log;
 
 const HEAD_TIMEOUT: Duration = Duration::from_secs(5);

@@ -1,4 +1,4 @@
-//! The paths behind the guard: the page and the API.
+//! The paths behind the access rule: the page and the API.
 
 use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY};
 use http::{HeaderValue, StatusCode, Uri};

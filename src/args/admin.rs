@@ -4,7 +4,7 @@ use clap::Args;
 use ipnet::IpNet;
 
 use super::values::network;
-use crate::admin::Guard;
+use crate::admin::AdminAccess;
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Sockets")]
@@ -19,7 +19,7 @@ pub struct AdminFlags {
 }
 
 impl AdminFlags {
-    pub fn guard(&self) -> Guard {
-        Guard { networks: self.admin_allow.clone(), hosts: self.admin_host.clone() }
+    pub fn access(&self) -> AdminAccess {
+        AdminAccess { networks: self.admin_allow.clone(), hosts: self.admin_host.clone() }
     }
 }

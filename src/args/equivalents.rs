@@ -5,7 +5,7 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 const EQUIVALENTS: &[(&str, &str)] = &[
     (
         "validating-webhook validating-webhook-certificate validating-webhook-key disable-full-test",
-        "there is no admission webhook. Remove the flag and the ValidatingWebhookConfiguration; faults are \
+        "there is no admission webhook. Remove the flag and the ValidatingWebhookConfiguration; errors are \
          reported as Events",
     ),
     (
@@ -53,9 +53,10 @@ pub fn with_equivalent(error: clap::Error) -> clap::Error {
     };
     let name = flag.trim_start_matches('-');
     match EQUIVALENTS.iter().find(|(names, _)| names.split(' ').any(|known| known == name)) {
-        Some((_, advice)) => {
-            clap::Error::raw(error.kind(), format!("`{flag}` is ingress-nginx's, and not ours: {advice}.\n"))
-        }
+        Some((_, advice)) => clap::Error::raw(
+            error.kind(),
+            format!("`{flag}` is ingress-nginx's, and not postern's: {advice}.\n"),
+        ),
         None => error,
     }
 }

@@ -1,4 +1,4 @@
-//! The flags that say which Gateways are ours, and at which address each is served.
+//! The flags that say which Gateways are managed, and at which address each is served.
 
 use clap::Args;
 use compiler::{GatewayOptions, NamespacedName, Options};
@@ -7,7 +7,7 @@ use control::Source;
 #[derive(Args)]
 #[command(next_help_heading = "Gateways")]
 pub struct GatewayFlags {
-    /// The `spec.controllerName` of the GatewayClasses that are ours [default: postern.dev/gateway-controller]
+    /// The `spec.controllerName` of the GatewayClasses that are managed [default: postern.dev/gateway-controller]
     #[arg(long, env = "POSTERN_GATEWAY_CONTROLLER", value_name = "NAME", value_parser = controller)]
     gateway_controller: Option<String>,
 

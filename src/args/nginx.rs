@@ -23,7 +23,7 @@ pub struct NginxFlags {
     #[arg(long, env = "POSTERN_WATCH_INGRESS_WITHOUT_CLASS", switch = false)]
     watch_ingress_without_class: bool,
 
-    /// An IngressClass is also ours if its name is an --ingress-class
+    /// An IngressClass is also managed if its name is an --ingress-class
     #[arg(long, env = "POSTERN_INGRESS_CLASS_BY_NAME", switch = false)]
     ingress_class_by_name: bool,
 

@@ -90,7 +90,7 @@ pub struct SocketFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Sockets")]
 pub struct EdgeFlags {
-    /// The balancers that are believed about the client's address, scheme and port [default: none]
+    /// The balancers that are trusted about the client's address, scheme and port [default: none]
     #[arg(long, env = "POSTERN_TRUSTED_PROXIES", value_name = "CIDR,...", value_delimiter = ',', value_parser = network)]
     trusted_proxies: Vec<IpNet>,
 
@@ -173,11 +173,14 @@ impl ServeFlags {
 
     fn nginx_identity(&self) -> NginxIdentity {
         let class = self.source.compile.options().controller_classes.into_iter().next();
-        let ours = self.publish.publishing();
+        let publishing = self.publish.publishing();
         NginxIdentity {
             controller_class: class.unwrap_or_else(|| "k8s.io/ingress-nginx".to_owned()),
-            namespace: std::env::var("POD_NAMESPACE").ok().or(ours.election.namespace).unwrap_or_default(),
-            pod: std::env::var("POD_NAME").unwrap_or(ours.election.pod_name),
+            namespace: std::env::var("POD_NAMESPACE")
+                .ok()
+                .or(publishing.election.namespace)
+                .unwrap_or_default(),
+            pod: std::env::var("POD_NAME").unwrap_or(publishing.election.pod_name),
         }
     }
 }

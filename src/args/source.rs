@@ -56,11 +56,11 @@ pub struct CompileFlags {
     #[arg(long, env = "POSTERN_DIALECT", value_name = "NAME")]
     dialect: Option<Dialect>,
 
-    /// A value of the `kubernetes.io/ingress.class` annotation that is ours. Repeatable [default: postern, or nginx in that dialect]
+    /// A value of the `kubernetes.io/ingress.class` annotation that is managed. Repeatable [default: postern, or nginx in that dialect]
     #[arg(long, env = "POSTERN_INGRESS_CLASS", value_name = "NAME", value_delimiter = ',')]
     ingress_class: Vec<String>,
 
-    /// An IngressClass's `spec.controller` that is ours. Repeatable [default: postern.dev/ingress-controller, or k8s.io/ingress-nginx in that dialect]
+    /// An IngressClass's `spec.controller` that is managed. Repeatable [default: postern.dev/ingress-controller, or k8s.io/ingress-nginx in that dialect]
     #[arg(long, env = "POSTERN_CONTROLLER_CLASS", value_name = "NAME", value_delimiter = ',')]
     controller_class: Vec<String>,
 
@@ -103,7 +103,7 @@ pub struct CompileFlags {
     #[arg(long, env = "POSTERN_HOST_OWNERSHIP")]
     host_ownership: bool,
 
-    /// Keep the spelling of HTTP/1 header names, instead of lower case
+    /// Keep the case of HTTP/1 header names, instead of lower case
     #[arg(long, env = "POSTERN_PRESERVE_HEADER_CASE")]
     preserve_header_case: bool,
 

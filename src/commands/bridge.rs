@@ -22,7 +22,7 @@ use crate::memory;
 const EXAMPLES: &str = "\
 The configuration is ingress-gateway-bridge's:
   classes:
-    public:                       # an IngressClass whose controller is ours
+    public:                       # an IngressClass whose controller is managed
       tlsPolicy: External         # or Reject, the default, which refuses spec.tls
       parentRefs:
         - {namespace: infra, name: edge, sectionName: https}
@@ -67,7 +67,7 @@ struct IngressFlags {
     #[arg(long, env = "POSTERN_ALLOW_WILDCARD_HOSTS")]
     allow_wildcard_hosts: bool,
 
-    /// Withhold each host that has a protection [default: unless all of its class's Gateways are postern's]
+    /// Withhold each host that has an access rule [default: unless all of its class's Gateways are postern's]
     #[arg(long, env = "POSTERN_WITHHOLD_PROTECTED", switch = true, default_value = None)]
     withhold_protected: Option<bool>,
 
@@ -103,7 +103,7 @@ struct WriteFlags {
     #[arg(long, env = "POSTERN_UPDATE_STATUS", switch = true)]
     update_status: bool,
 
-    /// Record each route's acceptance, and each fault, as an Event on its Ingress
+    /// Record each route's acceptance, and each error, as an Event on its Ingress
     #[arg(long, env = "POSTERN_RECORD_EVENTS", switch = true)]
     record_events: bool,
 

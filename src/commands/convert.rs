@@ -32,11 +32,11 @@ pub struct ConvertFlags {
     #[command(flatten)]
     gateway: ParentFlags,
 
-    /// Keep every spelling that a path matched, with a regex wherever that takes one
+    /// Keep every variant that a path matched, with a regex wherever that takes one
     #[arg(long, help_heading = "Routes")]
     full_fidelity: bool,
 
-    /// Withhold each host that has a protection [default: unless the Gateway's class is known to be postern's]
+    /// Withhold each host that has an access rule [default: unless the Gateway's class is known to be postern's]
     #[arg(long, help_heading = "Routes", switch = true, default_value = None)]
     withhold_protected: Option<bool>,
 
@@ -100,7 +100,7 @@ pub async fn run(flags: ConvertFlags) -> anyhow::Result<ExitCode> {
     };
     ensure!(
         loaded.store.ingresses().count() > compiler::of_other_classes(&loaded.store, &options).len(),
-        "there is no Ingress of ours to convert. Fix: check the source, or name the Ingresses' class with \
+        "there is no managed Ingress to convert. Fix: check the source, or name the Ingresses' class with \
          `--dialect ingress-nginx` or `--controller-class`"
     );
     let mut translation = translate(&loaded.compiled.spec, &loaded.store, &options, &settings);

@@ -66,7 +66,7 @@ impl Server {
             bound.secure_http.iter().chain([&admin_address]).map(SocketAddr::port).collect();
         let mut controller = Controller::new(source, options);
         let step_down_sender = controller.publish(flags.publish.publishing());
-        let admin = Arc::new(Admin::new(proxy.clone(), &controller, log.clone(), flags.admin.guard())?);
+        let admin = Arc::new(Admin::new(proxy.clone(), &controller, log.clone(), flags.admin.access())?);
         tokio::spawn(memory::keep_giving_back());
         tokio::spawn(admin.clone().serve(admin_socket));
         Ok(Self {

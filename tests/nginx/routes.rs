@@ -43,7 +43,7 @@ async fn the_config_maps_access_rules_guard_routes_at_the_ingress_address() {
             (edge(), route(), settings([rule])),
             "check --dialect ingress-nginx --configmap edge/settings",
         );
-        let is_named = String::from_utf8_lossy(&report.stdout).contains("also guard HTTPRoute shop/site");
+        let is_named = String::from_utf8_lossy(&report.stdout).contains("also apply to HTTPRoute shop/site");
         assert_eq!(is_named, rule.0 != "proxy-body-size", "{rule:?}");
     }
 }

@@ -295,7 +295,7 @@ fn objects_that_are_bound_by_a_rule_from_elsewhere_are_named() {
     };
     let bound = notes(&[("block-cidrs", "192.0.2.1")]);
     for text in [
-        "also guard HTTPRoute shop/r\"",
+        "also apply to HTTPRoute shop/r\"",
         "the backends of Ingress shop/b\"",
         "admits them on Ingress shop/b\"",
     ] {

@@ -101,21 +101,21 @@ fn order_of_trial(pattern: &HostPattern) -> (u8, usize) {
 /// Whether some request for the name is held against the host's routes.
 fn serves(route_table: &RouteTable, (host, place): &Selected, name: &str) -> bool {
     let is_it = |other: &Host| std::ptr::eq(other, *host);
-    let branch = |bind| {
+    let router = |bind| {
         Some(route_table.sni_match(bind, name).ok()??.listener).filter(|it| it.listener.is_of_gateway())
     };
     match place {
         Some((socket, _)) => {
-            branch(socket.bind).is_some_and(|branch| branch.covering(name).any(|it| is_it(&it.host)))
+            router(socket.bind).is_some_and(|router| router.covering(name).any(|it| is_it(&it.host)))
         }
         None => {
-            let nearest = |bind| Some(&branch(bind)?.covering(name).next()?.host.pattern);
+            let nearest = |bind| Some(&router(bind)?.covering(name).next()?.host.pattern);
             let is_taken = |bind| nearest(bind).is_some_and(|pattern| *pattern != HostPattern::Any);
             route_table
                 .ingress()
                 .router
-                .site(name)
-                .is_ok_and(|site| site.is_some_and(|site| is_it(&site.host)))
+                .virtual_host(name)
+                .is_ok_and(|virtual_host| virtual_host.is_some_and(|virtual_host| is_it(&virtual_host.host)))
                 && !(is_taken(BindId::Http) && is_taken(BindId::Https))
         }
     }

@@ -49,7 +49,7 @@ impl Text {
         self
     }
 
-    /// Each line's runs of one style, for a medium other than a terminal. Every escape in the buffer is ours.
+    /// Each line's runs of one style, for a medium other than a terminal. Every escape in the buffer is managed.
     pub fn lines(&self) -> impl Iterator<Item = Vec<(Style, &str)>> {
         fn run(part: &str) -> (Style, &str) {
             let (code, text) = part.split_once('m').unwrap_or_default();

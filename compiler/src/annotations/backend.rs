@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::StatusCode;
 use postern_core::spec::{Retry, Reuse, RouteTimeouts, Suites, Template};
 
-use super::{Closure, Group, guard, set, tuning};
+use super::{Closure, Group, fail_closed, set, tuning};
 use crate::values::{
     Parsed, Reference, choice, ciphers, integer, location, not_one_of, on_off, reference, seconds, timeout,
     tls_versions,
@@ -71,11 +71,11 @@ pub(super) const TLS: Group = Group {
     introduction: "As in ingress-nginx, the others do nothing without `proxy-ssl-secret`. In that dialect, the oldest \
                    Ingress with a `proxy-ssl-secret` also decides for the Ingresses of its host that have none.",
     annotations: &[
-        guard(Closure::Routes, "proxy-ssl-secret", "shop/ca", set!(backends.tls_secret = reference)).carried()
+        fail_closed(Closure::Routes, "proxy-ssl-secret", "shop/ca", set!(backends.tls_secret = reference)).carried()
             .doc("A Secret with `ca.crt`, and perhaps a client certificate as `tls.crt` and `tls.key`."),
-        guard(Closure::Routes, "proxy-ssl-verify", "on", set!(backends.verify = on_off)).carried()
+        fail_closed(Closure::Routes, "proxy-ssl-verify", "on", set!(backends.verify = on_off)).carried()
             .doc("Verify the backend's chain and name. `off` by default. Without a Secret to verify with, routes to \
-                  backends with TLS answer 503."),
+                  backends with TLS return 503."),
         tuning("proxy-ssl-name", "app.shop.svc", set!(backends.tls_name = location)).carried()
             .doc("The name to verify, or `$host`. By default `NAMESPACE-SERVICE-PORT`."),
         tuning("proxy-ssl-server-name", "on", set!(backends.send_name = on_off)).carried()

@@ -13,7 +13,7 @@ use crate::values::{Parsed, boolean, choice, integer, seconds, template, token, 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Balancing {
     pub cluster_ip: bool,
-    in_turn: Option<bool>,
+    is_round_robin: Option<bool>,
     hash_key: Option<Template>,
     by_subset: bool,
     subset_size: Option<NonZeroU16>,
@@ -40,7 +40,7 @@ pub(super) const GROUP: Group = Group {
                    belong to the Service port: the oldest Ingress that uses it decides, and any Ingress's affinity \
                    holds for all.",
     annotations: &[
-        tuning("load-balance", "ewma", set!(balancing.in_turn = |value| choice(value, ALGORITHMS)))
+        tuning("load-balance", "ewma", set!(balancing.is_round_robin = |value| choice(value, ALGORITHMS)))
             .doc("`round_robin`, the default in the ingress-nginx dialect, or `ewma`, which uses a slow endpoint less."),
         tuning("service-upstream", "true", set!(balancing.cluster_ip = boolean))
             .doc("Send to the Service's cluster IP, if it has one, instead of its endpoints."),
@@ -79,7 +79,7 @@ impl Balancing {
                 let subset = self.by_subset.then(|| self.subset_size.unwrap_or(SUBSET_SIZE));
                 Balance::Hash { key: key.clone(), subset }
             }
-            None if self.in_turn.unwrap_or(dialect == Dialect::IngressNginx) => Balance::RoundRobin,
+            None if self.is_round_robin.unwrap_or(dialect == Dialect::IngressNginx) => Balance::RoundRobin,
             None => Balance::Adaptive,
         }
     }

@@ -7,7 +7,7 @@ use http::header::{
 };
 use postern_core::spec::{AllowedOrigin, Cors, Preflight};
 
-use super::{Closure, Group, guard, set, tuning};
+use super::{Closure, Group, fail_closed, set, tuning};
 use crate::values::{Parsed, boolean, header_value, integer, items, not_one_of};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,7 +27,7 @@ pub(super) const GROUP: Group = Group {
                    from one gets 204, before address lists and authentication.",
     annotations: &[
         tuning("enable-cors", "true", set!(cors.is_on = boolean)).carried().doc("Turns it on."),
-        guard(Closure::Routes, "cors-allow-origin", "https://example.com, https://*.example.org", set!(cors.origins = origins)).carried()
+        fail_closed(Closure::Routes, "cors-allow-origin", "https://example.com, https://*.example.org", set!(cors.origins = origins)).carried()
             .doc("`*` (default), or a list of origins and `null`. A star in a host is one label. An item with no scheme is skipped."),
         tuning("cors-allow-credentials", "false", set!(cors.credentials = boolean)).carried().doc("`true` by default."),
         tuning("cors-allow-methods", "GET, POST", set!(cors.methods = names)).carried()

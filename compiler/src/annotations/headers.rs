@@ -21,9 +21,9 @@ pub(super) const GROUP: Group = Group {
                    appears once, ignoring case. A value is at most 4,096 bytes, with no control character but tab. \
                    Framing and hop-by-hop headers, such as Content-Length and Connection, are refused.",
     annotations: &[
-        Annotation { prefix: BRIDGE, doc: "The same as ours.", ..REQUEST },
+        Annotation { prefix: BRIDGE, doc: "The same as postern's own annotation.", ..REQUEST },
         REQUEST,
-        Annotation { prefix: BRIDGE, doc: "The same as ours.", ..RESPONSE },
+        Annotation { prefix: BRIDGE, doc: "The same as postern's own annotation.", ..RESPONSE },
         RESPONSE,
     ],
 };

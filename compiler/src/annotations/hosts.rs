@@ -2,7 +2,7 @@
 
 use postern_core::spec::{Case, Cipher, Demand, HostPattern, Name, Pattern, Template};
 
-use super::{Annotation, Annotations, Closure, Group, NGINX, POSTERN, guard, set, tuning};
+use super::{Annotation, Annotations, Closure, Group, NGINX, POSTERN, fail_closed, set, tuning};
 use crate::diagnostic::quoted;
 use crate::key::is_dns_name;
 use crate::values::Refusal;
@@ -62,9 +62,9 @@ pub(super) const CLIENT_CERTIFICATES: Group = Group {
     introduction: "These cover the whole host. The handshake completes, and a missing or bad certificate gets 400. The \
                    backend is told the outcome in `ssl-client-verify`, `-subject-dn` and `-issuer-dn`.",
     annotations: &[
-        guard(Closure::Hosts, "auth-tls-secret", "shop/ca", set!(hosts.authorities = reference))
+        fail_closed(Closure::Hosts, "auth-tls-secret", "shop/ca", set!(hosts.authorities = reference))
             .doc("A Secret with `ca.crt`, and perhaps `ca.crl`."),
-        guard(
+        fail_closed(
             Closure::Hosts,
             "auth-tls-verify-client",
             "optional",
@@ -77,7 +77,7 @@ pub(super) const CLIENT_CERTIFICATES: Group = Group {
             .doc("Send it as URL-encoded PEM in `ssl-client-cert`."),
         tuning("auth-tls-error-page", "https://example.com/help", set!(hosts.error_page = location))
             .doc("Redirect there instead of answering 400."),
-        guard(Closure::Hosts, "auth-tls-match-cn", "CN=(ann|bob)", set!(hosts.subject = subject))
+        fail_closed(Closure::Hosts, "auth-tls-match-cn", "CN=(ann|bob)", set!(hosts.subject = subject))
             .doc("A regex that is searched for in the subject. Without a match the answer is 403."),
     ],
 };

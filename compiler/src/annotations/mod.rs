@@ -304,7 +304,7 @@ fn explain(annotation: &Annotation, refusal: Refusal) -> (String, String) {
         Refusal::Invalid(cause) => (cause, format!("write a value such as `{}`", annotation.example)),
         Refusal::WithFix { cause, fix } => (cause, fix),
         Refusal::Unsupported => (
-            "this protection is not supported".to_owned(),
+            "this access rule is not supported".to_owned(),
             "provide it elsewhere, then remove the annotation".to_owned(),
         ),
     }
@@ -317,7 +317,12 @@ const fn tuning(name: &'static str, example: &'static str, parse: Parser) -> Ann
 }
 
 /// An ingress-nginx annotation whose default would let in more than its author meant.
-const fn guard(closure: Closure, name: &'static str, example: &'static str, parse: Parser) -> Annotation {
+const fn fail_closed(
+    closure: Closure,
+    name: &'static str,
+    example: &'static str,
+    parse: Parser,
+) -> Annotation {
     Annotation { on_invalid: OnInvalid::Close(closure), ..tuning(name, example, parse) }
 }
 

@@ -3,7 +3,9 @@
 use http::StatusCode;
 use postern_core::spec::{RedirectForm, Step, Template};
 
-use super::{Annotation, BRIDGE, Closure, Group, OnInvalid, POSTERN, Settings, State, guard, set, tuning};
+use super::{
+    Annotation, BRIDGE, Closure, Group, OnInvalid, POSTERN, Settings, State, fail_closed, set, tuning,
+};
 use crate::values::{Parsed, Refusal, boolean, location, not_one_of, redirect_status, status};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -24,12 +26,12 @@ pub(super) const HTTPS: Group = Group {
     annotations: &[
         Annotation {
             prefix: BRIDGE,
-            doc: "The same as ours, but the default status is 302.",
+            doc: "The same as postern's own annotation, but the default status is 302.",
             parse: |value, settings| switch(value, StatusCode::FOUND, settings),
             ..REDIRECT
         },
         REDIRECT,
-        Annotation { prefix: BRIDGE, doc: "The same as ours.", ..STATUS },
+        Annotation { prefix: BRIDGE, doc: "The same as postern's own annotation.", ..STATUS },
         STATUS,
         tuning("ssl-redirect", "false", set!(redirects.with_tls = boolean)).carried().doc(
             "Redirects with 308 on the hosts that have TLS. `true` by default in the ingress-nginx dialect.",
@@ -48,7 +50,7 @@ pub(super) const OTHERS: Group = Group {
     introduction: "They come before the HTTPS redirect, address lists and authentication. A URL may have variables, \
                    such as `$request_uri`; nothing is appended to it.",
     annotations: &[
-        guard(
+        fail_closed(
             Closure::Routes,
             "permanent-redirect",
             "https://example.com$request_uri",

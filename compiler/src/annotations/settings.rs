@@ -46,7 +46,7 @@ pub struct Settings {
     pub snippets: Snippets,
 }
 
-/// What answers 503, from the least to the most.
+/// What returns 503, from the least to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Closure {
     /// The routes that would be authenticated: all but ACME challenges.
@@ -59,10 +59,10 @@ pub enum Closure {
 impl Closure {
     pub fn effect(self) -> &'static str {
         match self {
-            Self::Authenticated => "the Ingress's routes answer 503, except ACME challenges",
-            Self::Routes => "the Ingress's routes answer 503",
+            Self::Authenticated => "the Ingress's routes return 503, except ACME challenges",
+            Self::Routes => "the Ingress's routes return 503",
             Self::Hosts => {
-                "the Ingress's routes answer 503, as does all of each host that its namespace owns"
+                "the Ingress's routes return 503, as does all of each host that its namespace owns"
             }
         }
     }
@@ -105,14 +105,14 @@ impl Settings {
             || hosts.restricts_access()
             || access.restricts_access()
             || (basic_auth.is_on || basic_auth.secret.is_some() || external_auth.url.is_some())
-            || snippets.may_turn_away()
+            || snippets.may_deny_or_divert()
     }
 
     /// The same, for the other Ingresses of its hosts.
     pub(crate) fn restricts_hosts(&self) -> bool {
         self.closure == Some(Closure::Hosts)
             || self.hosts.restricts_access()
-            || self.snippets.server.as_ref().is_some_and(|it| it.may_turn_away())
+            || self.snippets.server.as_ref().is_some_and(|it| it.may_deny_or_divert())
     }
 
     /// The target for a path, unless the two are the same: that asks for nothing.

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Closure, Group, guard};
-use crate::snippets::{Context, Remark, Snippet};
+use super::{Closure, Group, fail_closed};
+use crate::snippets::{Context, Snippet, SnippetDiagnostic};
 use crate::values::{Parsed, Refusal};
 use crate::{Code, Diagnostic};
 
@@ -24,17 +24,17 @@ pub(super) const GROUP: Group = Group {
     introduction: "These need `--allow-snippets`, and are invalid without it. [Snippets](snippets.md) lists the \
                    directives that are understood.",
     annotations: &[
-        guard(Closure::Routes, "configuration-snippet", "deny all;", |text, settings| {
+        fail_closed(Closure::Routes, "configuration-snippet", "deny all;", |text, settings| {
             settings.snippets.read(text, Context::Location).map(|snippet| settings.snippets.path = snippet)
         })
         .carried()
         .doc("Directives for each of the Ingress's paths."),
-        guard(Closure::Hosts, "server-snippet", "deny all;", |text, settings| {
+        fail_closed(Closure::Hosts, "server-snippet", "deny all;", |text, settings| {
             settings.snippets.read(text, Context::Server).map(|snippet| settings.snippets.server = snippet)
         })
         .carried()
         .doc("Directives and locations for each of its hosts. The oldest Ingress that sets it decides."),
-        guard(
+        fail_closed(
             Closure::Authenticated,
             "auth-snippet",
             "proxy_set_header X-Method $request_method;",
@@ -47,14 +47,14 @@ pub(super) const GROUP: Group = Group {
 };
 
 impl Snippets {
-    pub(crate) fn may_turn_away(&self) -> bool {
-        [&self.server, &self.path].into_iter().flatten().any(|it| it.may_turn_away())
+    pub(crate) fn may_deny_or_divert(&self) -> bool {
+        [&self.server, &self.path].into_iter().flatten().any(|it| it.may_deny_or_divert())
     }
 
     /// For the ConfigMap, which is judged without any Ingress and so can use no variable of one.
     pub(crate) fn standalone(text: &str, context: Context) -> Parsed<Arc<Snippet>> {
         let snippet = Snippet::parse(text, context)?;
-        snippet.check_variables(|_| false).map_err(Remark::clone)?;
+        snippet.check_variables(|_| false).map_err(SnippetDiagnostic::clone)?;
         Ok(Arc::new(snippet))
     }
 
@@ -89,8 +89,8 @@ impl Snippets {
     }
 }
 
-impl From<Remark> for Refusal {
-    fn from(error: Remark) -> Self {
+impl From<SnippetDiagnostic> for Refusal {
+    fn from(error: SnippetDiagnostic) -> Self {
         Self::WithFix { cause: error.to_string(), fix: error.fix }
     }
 }

@@ -15,13 +15,13 @@ type Parser = fn(&str, &mut Globals) -> Parsed<()>;
 
 #[rustfmt::skip]
 pub(super) const KEYS: &[Key] = &[
-    guard("use-forwarded-headers", set!(proxy.believe_every_peer = boolean),
-        "Believe X-Forwarded-Proto, -Host and -Port from every peer, and the client's address from `proxy-real-ip-cidr`."),
-    guard("enable-real-ip", set!(real_address = boolean), "Believe only the client's address, from `proxy-real-ip-cidr`."),
-    guard("use-proxy-protocol", set!(proxy_protocol = boolean), "Expect a PROXY protocol header from every peer, and believe it from `proxy-real-ip-cidr`."),
-    guard("proxy-real-ip-cidr", set!(trusted_peers = networks), 
+    fail_closed("use-forwarded-headers", set!(proxy.trust_every_peer = boolean),
+        "Trust X-Forwarded-Proto, -Host and -Port from every peer, and the client's address from `proxy-real-ip-cidr`."),
+    fail_closed("enable-real-ip", set!(real_address = boolean), "Trust only the client's address, from `proxy-real-ip-cidr`."),
+    fail_closed("use-proxy-protocol", set!(proxy_protocol = boolean), "Expect a PROXY protocol header from every peer, and trust it from `proxy-real-ip-cidr`."),
+    fail_closed("proxy-real-ip-cidr", set!(trusted_peers = networks), 
         "The peers that may name the client's address (all). Where it covers all, access rules and limits judge the last public hop."),
-    guard("forwarded-for-header", set!(address_header = header_name), "Where they name it (X-Forwarded-For)."),
+    fail_closed("forwarded-for-header", set!(address_header = header_name), "Where they name it (X-Forwarded-For)."),
     own("compute-full-forwarded-for", set!(full_chain = boolean),
         "With `use-forwarded-headers`, send the incoming X-Forwarded-For and the peer, not the client's address alone."),
     own("proxy-add-original-uri-header", set!(send_original_uri = boolean), "Replace the client's X-Original-URI with its target."),
@@ -32,26 +32,26 @@ pub(super) const KEYS: &[Key] = &[
     own("annotations-risk-level", set!(allow_critical = |value| choice(value, RISKS)),
         "`Critical` lets snippets be allowed. No other annotation depends on it.").carried(),
     own("annotation-value-word-blocklist", set!(defaults.blocked_words = |list| Ok(Vec::from_iter(items(list).map(Name::from)))),
-        "An ingress-nginx annotation whose value has one of these words is not applied, and its Ingress answers 503."),
+        "An ingress-nginx annotation whose value has one of these words is not applied, and its Ingress returns 503."),
     own("allow-cross-namespace-resources", set!(allow_cross_namespace = boolean),
         "Let annotations name Secrets and ConfigMaps in other namespaces.").carried(),
     own("global-allowed-response-headers", set!(allowed_response_headers = header_names), "The names that `custom-headers` may set.").carried(),
-    guard("server-snippet", set!(snippets.server = |text| Snippets::standalone(text, Context::Server)),
+    fail_closed("server-snippet", set!(snippets.server = |text| Snippets::standalone(text, Context::Server)),
         "A [snippet](snippets.md) for every host.").carried().restricts(Restricts::ByDirective),
-    guard("location-snippet", set!(snippets.path = |text| Snippets::standalone(text, Context::Location)), "The same, for every path.").carried().restricts(Restricts::ByDirective),
-    guard("global-auth-snippet", set!(snippets.auth = |text| Snippets::standalone(text, Context::Auth)),
+    fail_closed("location-snippet", set!(snippets.path = |text| Snippets::standalone(text, Context::Location)), "The same, for every path.").carried().restricts(Restricts::ByDirective),
+    fail_closed("global-auth-snippet", set!(snippets.auth = |text| Snippets::standalone(text, Context::Auth)),
         "The same, for the request to `global-auth-url`."),
     not_needed("strict-validate-path-type", "It is a rule of the admission webhook, and we have none."),
 
     default("whitelist-source-range").restricts(Restricts::WhenSet),
     default("allowlist-source-range").restricts(Restricts::WhenSet),
     default("denylist-source-range").restricts(Restricts::WhenSet),
-    guard("block-cidrs", set!(blocked_networks = networks), "These clients get 403 on every route at the Ingress address, even with `satisfy: any`.").restricts(Restricts::WhenSet),
-    guard("block-user-agents", set!(blocked_agents = tests), "A list of whole values, `~regex` and `~*caseless regex` that get 403.").restricts(Restricts::WhenSet),
-    guard("block-referers", set!(blocked_referers = tests), "The same, for Referer.").restricts(Restricts::WhenSet),
-    guard("limit-conn-zone-variable", by_address, "Limits count by the client's address, so only `$binary_remote_addr` and `$remote_addr` are valid."),
-    guard("disable-ipv6", set!(proxy.refuse_ipv6 = boolean), "Close every connection from an IPv6 peer."),
-    guard("bind-address", everywhere, "Only `0.0.0.0` and `::` are valid. Name another in `--http-addr` and `--https-addr`.").restricts(Restricts::WhenInvalid),
+    fail_closed("block-cidrs", set!(blocked_networks = networks), "These clients get 403 on every route at the Ingress address, even with `satisfy: any`.").restricts(Restricts::WhenSet),
+    fail_closed("block-user-agents", set!(blocked_agents = tests), "A list of whole values, `~regex` and `~*caseless regex` that get 403.").restricts(Restricts::WhenSet),
+    fail_closed("block-referers", set!(blocked_referers = tests), "The same, for Referer.").restricts(Restricts::WhenSet),
+    fail_closed("limit-conn-zone-variable", by_address, "Limits count by the client's address, so only `$binary_remote_addr` and `$remote_addr` are valid."),
+    fail_closed("disable-ipv6", set!(proxy.refuse_ipv6 = boolean), "Close every connection from an IPv6 peer."),
+    fail_closed("bind-address", everywhere, "Only `0.0.0.0` and `::` are valid. Name another in `--http-addr` and `--https-addr`.").restricts(Restricts::WhenInvalid),
     own("limit-req-status-code", set!(rate_status = |value| status(value, 400, 599)), "The status over a rate limit (503)."),
     own("limit-conn-status-code", set!(concurrent_status = |value| status(value, 400, 599)), "The status over `limit-connections` (503)."),
     auth("global-auth-url", "auth-url").restricts(Restricts::WhenSet),
@@ -81,7 +81,7 @@ pub(super) const KEYS: &[Key] = &[
     own("hsts-preload", set!(hsts_preload = boolean), "`false` by default.").carried(),
     own("ssl-protocols", set!(tls.suites.versions = tls_versions), "`TLSv1.2`, `TLSv1.3` or both (default). Older versions are never spoken."),
     own("ssl-ciphers", set!(tls.suites.ciphers = ciphers), "An OpenSSL list that narrows our TLS 1.2 suites."),
-    guard("ssl-reject-handshake", set!(proxy.refuse_unknown_names = boolean), "Fail the handshake for a name that no host has.").restricts(Restricts::WhenTrue),
+    fail_closed("ssl-reject-handshake", set!(proxy.refuse_unknown_names = boolean), "Fail the handshake for a name that no host has.").restricts(Restricts::WhenTrue),
     own("use-http2", set!(proxy.refuse_http2 = |value| boolean(value).map(|on| !on)), "Offer HTTP/2 to clients (`true`)."),
     own("keep-alive", set!(proxy.idle_timeout = timeout), "Seconds to wait for a client's next request. It overrides `--idle-timeout`."),
 
@@ -115,7 +115,7 @@ pub(super) const KEYS: &[Key] = &[
     default("proxy-busy-buffers-size"),
     default("proxy-max-temp-file-size"),
 
-    guard("proxy-set-headers", set!(request_headers = object), "`NS/NAME` of a ConfigMap of request headers. Values may have variables.").carried(),
+    fail_closed("proxy-set-headers", set!(request_headers = object), "`NS/NAME` of a ConfigMap of request headers. Values may have variables.").carried(),
     own("add-headers", set!(response_headers = object), "The same, for responses.").carried(),
     own("hide-headers", set!(hidden_headers = header_names), "Removed from backends' responses.").carried(),
     own("server-tokens", set!(name_ourselves = boolean), "Send our own Server header."),
@@ -207,11 +207,11 @@ const fn auth(name: &'static str, annotation: &'static str) -> Key {
 }
 
 const fn own(name: &'static str, parse: Parser, doc: &'static str) -> Key {
-    Key::new(name, Effect::Own { parse, is_guard: false, doc })
+    Key::new(name, Effect::Own { parse, fails_closed: false, doc })
 }
 
-const fn guard(name: &'static str, parse: Parser, doc: &'static str) -> Key {
-    Key::new(name, Effect::Own { parse, is_guard: true, doc })
+const fn fail_closed(name: &'static str, parse: Parser, doc: &'static str) -> Key {
+    Key::new(name, Effect::Own { parse, fails_closed: true, doc })
 }
 
 const fn not_needed(name: &'static str, reason: &'static str) -> Key {
@@ -219,11 +219,11 @@ const fn not_needed(name: &'static str, reason: &'static str) -> Key {
 }
 
 const fn unsupported(name: &'static str, doc: &'static str) -> Key {
-    Key::new(name, Effect::Unsupported { is_guard: false, doc })
+    Key::new(name, Effect::Unsupported { fails_closed: false, doc })
 }
 
 const fn refused(name: &'static str, doc: &'static str) -> Key {
-    Key::new(name, Effect::Unsupported { is_guard: true, doc }).restricts(Restricts::WhenInvalid)
+    Key::new(name, Effect::Unsupported { fails_closed: true, doc }).restricts(Restricts::WhenInvalid)
 }
 
 fn by_address(value: &str, _: &mut Globals) -> Parsed<()> {

@@ -75,7 +75,7 @@ pub struct Globals {
 }
 
 impl Globals {
-    /// Whether it turns some clients away from every Ingress, snippets aside.
+    /// Whether it denies some clients from every Ingress, snippets aside.
     pub(crate) fn restricts_access(&self) -> bool {
         // No `..`: whoever adds a field must say here whether it can refuse a client.
         let Self {
@@ -137,7 +137,7 @@ pub struct Key {
     is_carried: bool,
 }
 
-/// The values of a key that may turn clients away.
+/// The values of a key that may deny clients.
 #[derive(Clone, Copy)]
 enum Restricts {
     Never,
@@ -155,13 +155,13 @@ enum Effect {
     Auth(&'static str),
     Own {
         parse: fn(&str, &mut Globals) -> Parsed<()>,
-        is_guard: bool,
+        fails_closed: bool,
         doc: &'static str,
     },
     NotNeeded(&'static str),
     /// With what to do instead.
     Unsupported {
-        is_guard: bool,
+        fails_closed: bool,
         doc: &'static str,
     },
 }
@@ -183,14 +183,14 @@ impl Key {
     }
 
     /// Whether its default would let in more than the operator meant.
-    pub fn is_guard(&self) -> bool {
+    pub fn fails_closed(&self) -> bool {
         match self.effect {
-            Effect::Own { is_guard, .. } | Effect::Unsupported { is_guard, .. } => is_guard,
+            Effect::Own { fails_closed, .. } | Effect::Unsupported { fails_closed, .. } => fails_closed,
             _ => self.annotation().is_some_and(|known| known.on_invalid != OnInvalid::UseDefault),
         }
     }
 
-    /// Whether this value of it turns some clients away, or may.
+    /// Whether this value of it denies some clients, or may.
     pub fn restricts_access(&self, value: &str) -> bool {
         let mut globals = Globals::default();
         let is_refused = self.apply(value, &mut globals).is_err();
@@ -244,7 +244,7 @@ impl Key {
     }
 }
 
-/// An invalid guard takes its value from `last_good`. Without that it is a [`Code::UnusableConfigMap`].
+/// An invalid fail-closed key takes its value from `last_good`. Without that it is a [`Code::UnusableConfigMap`].
 pub(crate) fn parse(map: &ConfigMap, last_good: Option<&ConfigMap>) -> (Globals, Vec<Diagnostic>) {
     let (mut globals, mut diagnostics) = (Globals::default(), Vec::new());
     for key in Key::all() {
@@ -261,7 +261,7 @@ pub(crate) fn parse(map: &ConfigMap, last_good: Option<&ConfigMap>) -> (Globals,
         };
         let restore =
             |kept: &ConfigMap, globals| key.apply(kept.get(key.name).unwrap_or(""), globals).is_ok();
-        let (code, effect) = match key.is_guard() {
+        let (code, effect) = match key.fails_closed() {
             false => (Code::IgnoredSetting, "it has no effect"),
             true if last_good.is_some_and(|kept| restore(kept, &mut globals)) => {
                 (Code::StaleConfigMap, "the last good value is used")
@@ -291,7 +291,7 @@ pub(crate) fn parse(map: &ConfigMap, last_good: Option<&ConfigMap>) -> (Globals,
 
 /// What was in force while `map` stood and fell back on `kept`, if anything was.
 pub(crate) fn in_force(map: &Arc<ConfigMap>, kept: Option<&Arc<ConfigMap>>) -> Option<Arc<ConfigMap>> {
-    let invalid: Vec<_> = invalid_guards(map).collect();
+    let invalid: Vec<_> = invalid_fail_closed_keys(map).collect();
     if invalid.is_empty() {
         return Some(map.clone());
     }
@@ -300,10 +300,10 @@ pub(crate) fn in_force(map: &Arc<ConfigMap>, kept: Option<&Arc<ConfigMap>>) -> O
     Some(Arc::new(ConfigMap::new(map.key(), values)))
 }
 
-pub(crate) fn invalid_guards(map: &ConfigMap) -> impl Iterator<Item = &'static str> {
+pub(crate) fn invalid_fail_closed_keys(map: &ConfigMap) -> impl Iterator<Item = &'static str> {
     let is_invalid = |key: &&Key| {
         map.get(key.name)
-            .is_some_and(|value| key.is_guard() && key.apply(value, &mut Globals::default()).is_err())
+            .is_some_and(|value| key.fails_closed() && key.apply(value, &mut Globals::default()).is_err())
     };
     Key::all().filter(is_invalid).map(|key| key.name)
 }

@@ -6,8 +6,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use postern_core::spec::{BackendId, BackendTls, HttpVersion, Name, ObjectRef, TrustRoots, WeightedBackend};
 
-use super::api::{Authorities, BackendTlsSpec, Body, LocalRef, Object, Validation};
+use super::manifest::{Authorities, Content, Manifest};
 use super::{Finding, Kind, Source};
+use crate::objects;
+use crate::objects::gateway::{BackendTlsPolicy, BackendValidation, Reference};
 use crate::{NamespacedName, is_dns_name};
 
 /// One route's use of a backend.
@@ -20,7 +22,11 @@ pub struct Use<'a> {
 }
 
 /// A BackendTLSPolicy for each Service port that is reached over TLS, with the ConfigMap of its authorities.
-pub fn policies(source: &Source, uses: &[Use], findings: &mut BTreeSet<Finding>) -> Vec<(ObjectRef, Object)> {
+pub fn policies(
+    source: &Source,
+    uses: &[Use],
+    findings: &mut BTreeSet<Finding>,
+) -> Vec<(ObjectRef, Manifest)> {
     let mut secured = BTreeMap::new();
     for used in uses {
         let WeightedBackend { backend, transport, .. } = used.target;
@@ -77,7 +83,7 @@ fn policy(
     used: &Use,
     tls: &BackendTls,
     findings: &mut BTreeSet<Finding>,
-) -> Vec<Object> {
+) -> Vec<Manifest> {
     let backend = &used.target.backend;
     let mut report = |cause| {
         findings.insert(Finding { kind: Kind::Manual, object: used.owner.clone(), host: None, cause })
@@ -101,19 +107,18 @@ fn policy(
              `tls.backend.clientCertificateRef`"
         ));
     }
-    let authorities = tls.roots.as_deref().map(|roots| Authorities { pem: pem(roots) });
-    let validation = Validation {
-        hostname,
-        ca_certificate_refs: authorities
-            .iter()
-            .map(|_| LocalRef::new("ConfigMap", key.name.clone()))
-            .collect(),
-        well_known: authorities.is_none().then_some("System"),
+    let data = tls.roots.as_deref().map(|roots| Authorities { pem: pem(roots).into() });
+    let validation = BackendValidation {
+        hostname: hostname.into(),
+        ca_certificate_refs: data.iter().map(|_| Reference::local("ConfigMap", key.name.clone())).collect(),
+        well_known: data.is_none().then(|| "System".into()),
+        ..BackendValidation::default()
     };
-    let target_refs = [LocalRef { section_name, ..LocalRef::new("Service", service.name) }];
-    let policy = Body::BackendTlsPolicy { spec: BackendTlsSpec { target_refs, validation } };
-    let bodies = authorities.map(|data| Body::ConfigMap { data }).into_iter().chain([policy]);
-    bodies.map(|body| Object::new(key.clone(), body)).collect()
+    let target_refs = [Reference { section_name, ..Reference::local("Service", service.name) }].into();
+    let spec = Box::new(BackendTlsPolicy { target_refs, validation, ..BackendTlsPolicy::default() });
+    let config_map = data.map(|data| (objects::Kind::ConfigMap, Content::Authorities { data }));
+    let all = config_map.into_iter().chain([(objects::Kind::BackendTlsPolicy, Content::BackendTls { spec })]);
+    all.map(|(kind, content)| Manifest { kind, key: key.clone(), content }).collect()
 }
 
 /// The Service, and the name of its port if that is known.

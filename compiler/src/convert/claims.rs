@@ -1,4 +1,4 @@
-//! Everything on a host that picks requests by their path, in the order in which it got its turn: the steps that
+//! Everything on a host that picks requests by their path, in the order in which it runs: the steps that
 //! run before a route is chosen, and then each route, after those of its own steps that have a narrower pattern.
 
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use postern_core::spec::{
     AfterRewrite, Builtin, Condition, ObjectRef, PathMatch, Piece, Route, Rule, Step, Test, Variable,
 };
 
-use super::guards::{self, Guard};
+use super::access_rules::{self, AccessRuleKind};
 use super::language::Language;
 use super::paths::faithful;
 use super::simulator::HostSimulator;
@@ -26,20 +26,20 @@ pub struct MatchCandidate<'a> {
     pub is_exact: bool,
     /// The steps that its requests pass through.
     pub steps: Vec<&'a Step>,
-    pub guard: Option<Guard>,
+    pub access_rule: Option<AccessRuleKind>,
     /// Why what it does cannot be said, though it protects nothing.
     pub obstacle: Option<&'static str>,
 }
 
-/// The error is a guard that covers the whole host.
-pub fn of<'a>(simulator: &HostSimulator<'a>) -> Result<Vec<MatchCandidate<'a>>, Guard> {
+/// The error is an access rule that covers the whole host.
+pub fn of<'a>(simulator: &HostSimulator<'a>) -> Result<Vec<MatchCandidate<'a>>, AccessRuleKind> {
     let mut claims = Vec::new();
     if let Some(policies) = &simulator.host.policies {
-        guards::of_host(policies, simulator.is_secure).map_or(Ok(()), Err)?;
+        access_rules::of_host(policies, simulator.is_secure).map_or(Ok(()), Err)?;
         for step in simulator.live_steps(&policies.routing.script) {
             match path_of(step) {
                 Some(path) => claims.push(of_host_step(simulator, step, path)),
-                None => guards::of_step(step).map_or(Ok(()), Err)?,
+                None => access_rules::of_step(step).map_or(Ok(()), Err)?,
             }
         }
     }
@@ -50,21 +50,21 @@ pub fn of<'a>(simulator: &HostSimulator<'a>) -> Result<Vec<MatchCandidate<'a>>, 
         }
         claims.extend(of_route(simulator, route));
     }
-    // Where a request is routed again depends on its path, and it may be to a protected route.
-    if claims.iter().any(|claim| claim.guard.is_some()) {
+    // Where a request is routed again depends on its path, and it may be to a restricted route.
+    if claims.iter().any(|claim| claim.access_rule.is_some()) {
         for claim in claims.iter_mut().filter(|claim| claim.reroutes() && !simulator.lands_openly(claim)) {
-            claim.guard.get_or_insert(Guard::InternalRedirect);
+            claim.access_rule.get_or_insert(AccessRuleKind::InternalRedirect);
         }
     }
     Ok(claims)
 }
 
-pub fn guard_of<'a>(simulator: &HostSimulator<'a>, route: &'a Route) -> Option<Guard> {
+pub fn access_rule_of<'a>(simulator: &HostSimulator<'a>, route: &'a Route) -> Option<AccessRuleKind> {
     let mut conditional = simulator
         .live_steps(&route.policies.routing.script)
         .into_iter()
         .filter(|step| path_of(step).is_none());
-    guards::of_route(&route.policies).or_else(|| conditional.find_map(guards::of_step))
+    access_rules::of_route(&route.policies).or_else(|| conditional.find_map(access_rules::of_step))
 }
 
 impl MatchCandidate<'_> {
@@ -117,7 +117,7 @@ fn of_host_step<'a>(simulator: &HostSimulator<'a>, step: &'a Step, path: PathMat
         _ => "`/`".to_owned(),
     };
     MatchCandidate {
-        guard: step.may_deny().then_some(Guard::Snippet),
+        access_rule: step.may_deny().then_some(AccessRuleKind::Snippet),
         owner: simulator.owner.clone(),
         path,
         route: None,
@@ -148,7 +148,7 @@ fn of_route<'a>(simulator: &HostSimulator<'a>, route: &'a Arc<Route>) -> Vec<Mat
             _ => quoted(if origin.declared_path.is_empty() { "/" } else { &origin.declared_path }),
         },
         is_exact: declared.is_some_and(|declared| declared.path_type == Some(PathType::Exact)),
-        guard: guard_of(simulator, route),
+        access_rule: access_rule_of(simulator, route),
         steps: Vec::new(),
         obstacle: None,
     };

@@ -3,24 +3,24 @@
 //! A few sample paths are sent through the claim, and one filter must explain what becomes of them all.
 
 use postern_core::request::NormalPath;
-use postern_core::spec::{Reason, Route};
+use postern_core::spec::{Name, Reason, Route};
 
-use super::api::{NewPath, Redirect};
 use super::claims::MatchCandidate;
 use super::language::Language;
 use super::paths::{MAX_PATH_BYTES, Matcher, encode, faithful, literal};
 use super::simulator::{HostSimulator, Outcome, is_of_url};
 use crate::is_dns_name;
 use crate::literal::replacement;
+use crate::objects::gateway::{PathModifier, UrlChange};
 
 const DEEP: &str = "/Some/deep.er/path";
 const QUERY: &str = "?some=query";
 
 #[derive(Clone)]
 pub enum Effect<'a> {
-    Forward(&'a Route, Option<NewPath>),
+    Forward(&'a Route, Option<PathModifier>),
     /// With the route whose rules apply to the response.
-    Redirect(Redirect, Option<&'a Route>),
+    Redirect(UrlChange, Option<&'a Route>),
     /// No route takes the request.
     Nothing,
 }
@@ -49,16 +49,14 @@ pub fn of<'a>(
     let (deepest, first) = effects.first().ok_or(NO_FILTER)?;
     let becomes = |path: &str, effect: &Effect| apply(effect.new_path(), matcher, path);
     let result = becomes(deepest, first);
-    let constant = NewPath::ReplaceFullPath { replace_full_path: result.clone() };
+    let constant = PathModifier::full_path(&result);
     let prefix = result.strip_suffix(DEEP).filter(|_| matches!(matcher, Matcher::Prefix(_)));
-    let prefix = prefix.map(|start| NewPath::ReplacePrefixMatch {
-        replace_prefix_match: if start.is_empty() { "/" } else { start }.to_owned(),
-    });
+    let prefix = prefix.map(|start| PathModifier::prefix(if start.is_empty() { "/" } else { start }));
     // The samples of a regex may all have taken one of its alternatives.
     let may_be_constant = !matches!(matcher, Matcher::Regex(_)) || !claim.copies_path();
     let mut candidates =
         [Some(None), may_be_constant.then_some(Some(constant)), prefix.map(Some)].into_iter();
-    let explains = |candidate: &Option<NewPath>| {
+    let explains = |candidate: &Option<PathModifier>| {
         effects.iter().all(|(path, effect)| {
             effect.is_like(first) && apply(candidate.as_ref(), matcher, path) == becomes(path, effect)
         })
@@ -103,7 +101,7 @@ pub fn approximations<'a>(
         (drops_slash, "dropped a final slash, which is now kept"),
         (
             matches!(matcher, Matcher::Exact(_)) && claim.copies_path(),
-            "passed on a path as it was spelt, and an Exact match passes on one spelling",
+            "passed on a path as it was sent, and an Exact match passes on one variant",
         ),
         (!with_query.ends_with(QUERY), "dropped the query, which is now kept"),
         (with_query.starts_with("//") || path.contains("//"), "made a doubled slash, which is now single"),
@@ -116,7 +114,7 @@ pub fn approximations<'a>(
 pub fn upgrade(route: &Route) -> Option<Effect<'_>> {
     let status_code = redirect_status(route.policies.routing.https_redirect.as_ref()?.status.as_u16());
     Some(Effect::Redirect(
-        Redirect { scheme: Some("https"), status_code, ..Redirect::default() },
+        UrlChange { scheme: Some("https".into()), status_code, ..UrlChange::default() },
         Some(route),
     ))
 }
@@ -129,18 +127,18 @@ impl<'a> Effect<'a> {
     }
 
     pub fn replaces_prefix(&self) -> bool {
-        matches!(self.new_path(), Some(NewPath::ReplacePrefixMatch { .. }))
+        self.new_path().is_some_and(|path| path.replace_prefix_match.is_some())
     }
 
-    fn new_path(&self) -> Option<&NewPath> {
+    fn new_path(&self) -> Option<&PathModifier> {
         match self {
-            Self::Forward(_, path) | Self::Redirect(Redirect { path, .. }, _) => path.as_ref(),
+            Self::Forward(_, path) | Self::Redirect(UrlChange { path, .. }, _) => path.as_ref(),
             Self::Nothing => None,
         }
     }
 
-    fn with_path(mut self, new: Option<NewPath>) -> Self {
-        if let Self::Forward(_, path) | Self::Redirect(Redirect { path, .. }, _) = &mut self {
+    fn with_path(mut self, new: Option<PathModifier>) -> Self {
+        if let Self::Forward(_, path) | Self::Redirect(UrlChange { path, .. }, _) = &mut self {
             *path = new;
         }
         self
@@ -185,8 +183,8 @@ fn exactly<'a>(simulator: &HostSimulator<'a>, claim: &MatchCandidate<'a>, path: 
         _ => Err("no filter can have its new path"),
     };
     match simulator.outcome(claim, path) {
-        Outcome::Forward(route, _) if simulator.is_guarded(route) => {
-            Err("it is routed again, to a protected path")
+        Outcome::Forward(route, _) if simulator.is_restricted(route) => {
+            Err("it is routed again, to a restricted path")
         }
         Outcome::Forward(route, target) => Ok(Effect::Forward(route, new_path(&target)?)),
         Outcome::Upgrade(route) => upgrade(route).ok_or(NO_FILTER),
@@ -194,7 +192,7 @@ fn exactly<'a>(simulator: &HostSimulator<'a>, claim: &MatchCandidate<'a>, path: 
             let (redirect, rest) =
                 destination(simulator, &location).ok_or("no filter can name where it redirects to")?;
             let redirect =
-                Redirect { path: new_path(rest)?, status_code: redirect_status(status), ..redirect };
+                UrlChange { path: new_path(rest)?, status_code: redirect_status(status), ..redirect };
             Ok(Effect::Redirect(redirect, route))
         }
         Outcome::Respond(Reason::NoRoute) if claim.route.is_some_and(|it| it.origin.rule.is_fallback()) => {
@@ -206,13 +204,13 @@ fn exactly<'a>(simulator: &HostSimulator<'a>, claim: &MatchCandidate<'a>, path: 
 }
 
 /// What a location changes before its path, and the rest of it.
-fn destination<'l>(simulator: &HostSimulator, location: &'l str) -> Option<(Redirect, &'l str)> {
+fn destination<'l>(simulator: &HostSimulator, location: &'l str) -> Option<(UrlChange, &'l str)> {
     if location.starts_with('/') {
-        return Some((Redirect::default(), location));
+        return Some((UrlChange::default(), location));
     }
     let (scheme, rest) = location.split_once("://")?;
     let (scheme, usual_port) =
-        [("http", 80), ("https", 443)].into_iter().find(|(known, _)| *known == scheme)?;
+        [("http", 80_u16), ("https", 443)].into_iter().find(|(known, _)| *known == scheme)?;
     let (authority, rest) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
     let (host, port) = match authority.split_once(':') {
         Some((host, port)) => (host, port.parse().ok().filter(|port| *port != 0)?),
@@ -220,30 +218,30 @@ fn destination<'l>(simulator: &HostSimulator, location: &'l str) -> Option<(Redi
     };
     let hostname = Some(host.to_ascii_lowercase()).filter(|host| *host != simulator.name);
     let is_own_scheme = (scheme == "https") == simulator.is_secure;
-    let is_fixed = |host: &String| is_dns_name(host) && !host.contains(".invalid");
-    let redirect = Redirect {
-        scheme: (hostname.is_some() || !is_own_scheme).then_some(scheme),
-        port: (port != usual_port).then_some(port),
-        hostname,
-        ..Redirect::default()
+    let is_fixed = |host: &Name| is_dns_name(host) && !host.contains(".invalid");
+    let redirect = UrlChange {
+        scheme: (hostname.is_some() || !is_own_scheme).then(|| scheme.into()),
+        port: (port != usual_port).then_some(port.into()),
+        hostname: hostname.map(Name::from),
+        ..UrlChange::default()
     };
     redirect.hostname.as_ref().is_none_or(is_fixed).then_some((redirect, rest))
 }
 
-fn redirect_status(status: u16) -> u16 {
-    if matches!(status, 301..=303 | 307 | 308) { status } else { 302 }
+fn redirect_status(status: u16) -> Option<i32> {
+    Some(if matches!(status, 301..=303 | 307 | 308) { status.into() } else { 302 })
 }
 
-fn changed(path: &str, result: String) -> Option<NewPath> {
-    (result != path).then_some(NewPath::ReplaceFullPath { replace_full_path: result })
+fn changed(path: &str, result: String) -> Option<PathModifier> {
+    (result != path).then(|| PathModifier::full_path(&result))
 }
 
-fn apply(new_path: Option<&NewPath>, matcher: &Matcher, path: &str) -> String {
+fn apply(new_path: Option<&PathModifier>, matcher: &Matcher, path: &str) -> String {
     match (new_path, matcher) {
-        (Some(NewPath::ReplaceFullPath { replace_full_path }), _) => replace_full_path.clone(),
-        (Some(NewPath::ReplacePrefixMatch { replace_prefix_match }), Matcher::Prefix(prefix)) => {
+        (Some(PathModifier { replace_full_path: Some(full), .. }), _) => full.to_string(),
+        (Some(PathModifier { replace_prefix_match: Some(replacement), .. }), Matcher::Prefix(prefix)) => {
             let rest = path.strip_prefix(&encode(prefix)).unwrap_or(path);
-            let result = [replace_prefix_match.trim_end_matches('/'), rest].concat();
+            let result = [replacement.trim_end_matches('/'), rest].concat();
             if result.is_empty() { "/".to_owned() } else { result }
         }
         _ => path.to_owned(),

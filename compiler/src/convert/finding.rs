@@ -19,9 +19,9 @@ pub struct Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
-    /// The whole host has one rule, without backends, for the sake of a protection.
+    /// The whole host has one rule, without backends, for the sake of an access rule.
     Withheld,
-    /// A protected path has a rule without backends.
+    /// A restricted path has a rule without backends.
     Closed,
     /// A path or a host is not served, because what it did cannot be said.
     Unserved,
@@ -29,7 +29,7 @@ pub enum Kind {
     UnknownPort,
     /// It works once someone has done what the cause says.
     Manual,
-    /// A path no longer matches every spelling that it did, or no longer comes first.
+    /// A path no longer matches every variant that it did, or no longer comes first.
     Narrowed,
     /// A wildcard host matches any number of labels.
     Deeper,
@@ -44,7 +44,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub fn is_protection(self) -> bool {
+    pub fn is_access_rule(self) -> bool {
         self <= Self::Closed
     }
 

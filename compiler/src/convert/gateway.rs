@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use postern_core::spec::Name;
 
-use super::api::{
-    AllowedRoutes, BackendRef, Body, GROUP, GatewaySpec, GrantFrom, GrantSpec, Listener, ListenerTls,
-    LocalRef, Namespaces, Object, ParentRef, RouteSpec, Rule, SecretRef,
-};
 use super::hosts::contains;
+use super::manifest::{Content, Manifest};
 use super::{Passthrough, RuleSet, Schemes, Translation};
 use crate::NamespacedName;
+use crate::objects::Kind;
+use crate::objects::gateway::{
+    Allowed, BackendRef, GROUP, Gateway, Listener, ListenerTls, Namespaces, Reference, ReferenceGrant,
+    RouteRule, RouteSpec,
+};
 
 const MAX_LISTENERS: usize = 64;
 const MAX_PARENTS: usize = 32;
@@ -32,7 +34,7 @@ type Placed = (NamespacedName, Listener);
 
 impl Translation {
     /// In an order that depends only on their names.
-    pub fn objects(&self, parent: &Parent) -> Vec<Object> {
+    pub fn objects(&self, parent: &Parent) -> Vec<Manifest> {
         let listeners = self.listeners(parent);
         let served = BTreeSet::from_iter(self.rule_sets.iter().map(|set| &set.hostname));
         let parents = |hostname: &Option<Name>, protocols: &[&str], namespace: &Name| {
@@ -58,30 +60,28 @@ impl Translation {
                 Schemes::Http => &["HTTP"],
             };
             for some in parents(&set.hostname, protocols, &set.owner.namespace).chunks(MAX_PARENTS) {
-                objects.push(set.route(names.free(&set.owner.namespace, &stem), some.to_vec()));
+                objects.push(set.route(names.free(&set.owner.namespace, &stem), some.into()));
             }
         }
         for through in &self.passthroughs {
             let (namespace, hostname) = (&through.owner.namespace, Some(through.hostname.clone()));
             let name = names.free(namespace, &format!("{}-passthrough", through.owner.name));
-            objects.push(through.route(name, parents(&hostname, &["TLS"], namespace)));
+            objects.push(through.route(name, parents(&hostname, &["TLS"], namespace).into()));
         }
         objects.extend(self.policies.iter().map(|(_, object)| object.clone()));
         if let Parent::New { class, .. } = parent {
             objects.extend(gateways(listeners, class));
         }
         objects.extend(grants(&objects));
-        objects.sort_by_cached_key(|it| {
-            (it.kind != "Gateway", it.metadata.namespace.clone(), it.metadata.name.clone(), it.kind)
-        });
+        objects.sort_by_cached_key(|it| (it.kind != Kind::Gateway, it.key.clone(), it.kind.name()));
         objects
     }
 
     /// A Gateway such as an existing one is taken to be, for trying the routes on.
-    pub fn stand_in(&self, parent: &Parent) -> Vec<Object> {
+    pub fn stand_in(&self, parent: &Parent) -> Vec<Manifest> {
         let Parent::Existing { gateway, http, https } = parent else { return Vec::new() };
         let mut listeners = self.listeners(parent);
-        listeners.retain(|(_, listener)| listener.protocol == "TLS");
+        listeners.retain(|(_, listener)| &*listener.protocol == "TLS");
         let secret = self.certificates.values().next();
         for (protocol, names, secret) in [("HTTP", http, None), ("HTTPS", https, secret)] {
             let usual = listener(gateway, protocol, &None, secret);
@@ -89,7 +89,7 @@ impl Translation {
             let is_needed = protocol == "HTTP" || secret.is_some();
             listeners.extend(is_needed.then(|| (gateway.clone(), Listener { name, ..usual })));
         }
-        listeners.iter_mut().for_each(|(_, listener)| listener.allowed_routes = Some(EVERYONE));
+        listeners.iter_mut().for_each(|(_, listener)| listener.allowed_routes = everyone());
         let objects = gateways(listeners, "postern");
         [grants(&objects), objects].concat()
     }
@@ -121,23 +121,27 @@ impl Translation {
         let mut names = Names::default();
         for (_, listener) in &mut all {
             listener.name = names.free(&first.namespace, &listener.name);
-            listener.allowed_routes = is_shared.then_some(EVERYONE);
+            listener.allowed_routes = if is_shared { everyone() } else { Allowed::default() };
         }
         all
     }
 }
 
-const EVERYONE: AllowedRoutes = AllowedRoutes { namespaces: Namespaces::All };
-
 impl Passthrough {
-    pub fn route(&self, name: Name, parent_refs: Vec<ParentRef>) -> Object {
+    pub fn route(&self, name: Name, parent_refs: Box<[Reference]>) -> Manifest {
         let namespace = Some(self.service.namespace.clone()).filter(|it| *it != self.owner.namespace);
+        let port = Some(self.port.into());
         let backend =
-            BackendRef { name: self.service.name.clone(), namespace, port: self.port, weight: None };
-        let rules = vec![Rule { backend_refs: vec![backend], ..Rule::default() }];
-        let spec = RouteSpec { parent_refs, hostnames: vec![self.hostname.clone()], rules };
-        Object::new(NamespacedName::new(self.owner.namespace.clone(), name), Body::TlsRoute { spec })
+            BackendRef { name: self.service.name.clone(), namespace, port, ..BackendRef::default() };
+        let rules = Some([RouteRule { backend_refs: [backend].into(), ..RouteRule::default() }].into());
+        let spec = RouteSpec { parent_refs, hostnames: [self.hostname.clone()].into(), rules };
+        let key = NamespacedName::new(self.owner.namespace.clone(), name);
+        Manifest { kind: Kind::TlsRoute, key, content: Content::Route { spec } }
     }
+}
+
+fn everyone() -> Allowed {
+    Allowed { namespaces: Namespaces { from: Some("All".into()), selector: None }, ..Allowed::default() }
 }
 
 /// A name made of a hostname, between two words that may be empty.
@@ -172,18 +176,23 @@ fn listener(
     hostname: &Option<Name>,
     secret: Option<&NamespacedName>,
 ) -> Listener {
-    let reference = |secret: &NamespacedName| SecretRef {
+    let reference = |secret: &NamespacedName| Reference {
         name: secret.name.clone(),
         namespace: Some(secret.namespace.clone()).filter(|namespace| *namespace != gateway.namespace),
+        ..Reference::default()
     };
-    let terminate = |secret| ListenerTls::Terminate { certificate_refs: vec![reference(secret)] };
+    let tls = || ListenerTls {
+        mode: Some(if secret.is_some() { "Terminate" } else { "Passthrough" }.into()),
+        certificate_refs: secret.into_iter().map(reference).collect(),
+        ..ListenerTls::default()
+    };
     Listener {
         name: label(hostname, &protocol.to_ascii_lowercase(), "").into(),
-        protocol,
+        protocol: protocol.into(),
         port: if protocol == "HTTP" { 80 } else { 443 },
         hostname: hostname.clone(),
-        tls: (protocol != "HTTP").then(|| secret.map_or(ListenerTls::Passthrough, terminate)),
-        allowed_routes: None,
+        tls: if protocol == "HTTP" { ListenerTls::default() } else { tls() },
+        allowed_routes: Allowed::default(),
     }
 }
 
@@ -194,9 +203,9 @@ fn chosen(
     protocol: &str,
     hostname: &Option<Name>,
     served: &BTreeSet<&Option<Name>>,
-) -> Vec<ParentRef> {
+) -> Vec<Reference> {
     let narrowness = |name: &Option<Name>| name.as_ref().map(|name| (!name.starts_with('*'), name.len()));
-    let all = listeners.iter().filter(|(_, listener)| listener.protocol == protocol);
+    let all = listeners.iter().filter(|(_, listener)| &*listener.protocol == protocol);
     let around = all.clone().filter(|(_, it)| contains(&it.hostname, hostname));
     let inside = all.filter(|(_, Listener { hostname: own, .. })| {
         let is_nearer =
@@ -204,11 +213,11 @@ fn chosen(
         own != hostname && contains(hostname, own) && !served.iter().any(is_nearer)
     });
     let all = around.max_by_key(|(_, it)| narrowness(&it.hostname)).into_iter().chain(inside);
-    all.map(|(gateway, listener)| ParentRef { section_name: Some(listener.name.clone()), ..whole(gateway) })
+    all.map(|(gateway, listener)| Reference { section_name: Some(listener.name.clone()), ..whole(gateway) })
         .collect()
 }
 
-fn existing(gateway: &NamespacedName, http: &[Name], https: &[Name], protocols: &[&str]) -> Vec<ParentRef> {
+fn existing(gateway: &NamespacedName, http: &[Name], https: &[Name], protocols: &[&str]) -> Vec<Reference> {
     let (names, port) = match protocols {
         ["HTTP"] => (http.to_vec(), Some(80)),
         ["HTTPS"] => (https.to_vec(), Some(443)),
@@ -217,61 +226,60 @@ fn existing(gateway: &NamespacedName, http: &[Name], https: &[Name], protocols: 
         _ => ([http, https].concat(), None),
     };
     if names.is_empty() {
-        return vec![ParentRef { port, ..whole(gateway) }];
+        return vec![Reference { port, ..whole(gateway) }];
     }
     let names = BTreeSet::from_iter(names).into_iter();
-    names.map(|name| ParentRef { section_name: Some(name), ..whole(gateway) }).collect()
+    names.map(|name| Reference { section_name: Some(name), ..whole(gateway) }).collect()
 }
 
-fn whole(gateway: &NamespacedName) -> ParentRef {
-    ParentRef {
+fn whole(gateway: &NamespacedName) -> Reference {
+    Reference {
         name: gateway.name.clone(),
         namespace: Some(gateway.namespace.clone()),
-        ..ParentRef::default()
+        ..Reference::default()
     }
 }
 
-fn gateways(listeners: Vec<Placed>, class: &str) -> Vec<Object> {
+fn gateways(listeners: Vec<Placed>, class: &str) -> Vec<Manifest> {
     let gateway = |own: &[Placed]| {
         let listeners = own.iter().map(|(_, listener)| listener.clone()).collect();
-        let spec = GatewaySpec { gateway_class_name: class.to_owned(), listeners };
-        Object::new(own[0].0.clone(), Body::Gateway { spec })
+        let spec = Box::new(Gateway { gateway_class_name: class.into(), listeners, ..Gateway::default() });
+        Manifest { kind: Kind::Gateway, key: own[0].0.clone(), content: Content::Gateway { spec } }
     };
     listeners.chunk_by(|one, next| one.0 == next.0).map(gateway).collect()
 }
 
 /// One for each reference that leaves its namespace, and only to the objects that are named.
-fn grants(objects: &[Object]) -> Vec<Object> {
-    let mut wanted = BTreeMap::<(Name, GrantFrom), BTreeSet<LocalRef>>::new();
+fn grants(objects: &[Manifest]) -> Vec<Manifest> {
+    let mut wanted = BTreeMap::<(Name, &str, &Name), BTreeSet<Reference>>::new();
     for object in objects {
-        let services =
-            object.rules().iter().flat_map(Rule::services).map(|it| ("Service", &it.namespace, &it.name));
-        let listeners = if let Body::Gateway { spec } = &object.body { &spec.listeners[..] } else { &[] };
-        let secrets = listeners.iter().flat_map(|listener| match &listener.tls {
-            Some(ListenerTls::Terminate { certificate_refs }) => &certificate_refs[..],
-            _ => &[],
-        });
-        let from =
-            GrantFrom { group: GROUP, kind: object.kind, namespace: object.metadata.namespace.clone() };
-        for (kind, namespace, name) in services.chain(secrets.map(|it| ("Secret", &it.namespace, &it.name))) {
+        let services = object.rules().iter().flat_map(RouteRule::services).map(|it| ("Service", it));
+        let listeners =
+            if let Content::Gateway { spec } = &object.content { &spec.listeners[..] } else { &[] };
+        let secrets = listeners.iter().flat_map(|listener| &listener.tls.certificate_refs);
+        for (kind, Reference { namespace, name, .. }) in
+            services.chain(secrets.map(|it| ("Secret", it.clone())))
+        {
             if let Some(namespace) = namespace {
-                wanted
-                    .entry((namespace.clone(), from.clone()))
-                    .or_default()
-                    .insert(LocalRef::new(kind, name.clone()));
+                let from = (namespace, object.kind.name(), &object.key.namespace);
+                wanted.entry(from).or_default().insert(Reference::local(kind, name));
             }
         }
     }
     let (mut grants, mut names) = (Vec::new(), Names::default());
-    for ((namespace, from), targets) in wanted {
+    for ((namespace, from_kind, from_namespace), targets) in wanted {
+        let from = Reference {
+            group: Some(GROUP.into()),
+            kind: Some(from_kind.into()),
+            namespace: Some(from_namespace.clone()),
+            ..Reference::default()
+        };
         for some in Vec::from_iter(targets).chunks(MAX_GRANTED) {
             let name =
-                names.free(&namespace, &format!("{}s-of-{}", from.kind.to_ascii_lowercase(), from.namespace));
-            let spec = GrantSpec { from: [from.clone()], to: some.to_vec() };
-            grants.push(Object::new(
-                NamespacedName::new(namespace.clone(), name),
-                Body::ReferenceGrant { spec },
-            ));
+                names.free(&namespace, &format!("{}s-of-{from_namespace}", from_kind.to_ascii_lowercase()));
+            let spec = ReferenceGrant { from: [from.clone()].into(), to: some.into() };
+            let key = NamespacedName::new(namespace.clone(), name);
+            grants.push(Manifest { kind: Kind::ReferenceGrant, key, content: Content::Grant { spec } });
         }
     }
     grants

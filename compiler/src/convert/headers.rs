@@ -1,13 +1,13 @@
 //! Header rules as modifiers. A modifier may name a header once, so only the net effect on each is kept.
 
 use http::header::HOST;
-use postern_core::spec::{HeaderEdit, Policies, Route};
+use postern_core::spec::{HeaderEdit, Name, Policies, Route};
 
 use super::Kind;
-use super::api::{Header, HeaderModifier};
 use super::header_effects::{HeaderEffects, ResolvedEdit};
-use super::rules::{Remark, Writer};
+use super::rules::{Note, Writer};
 use crate::is_dns_name;
+use crate::objects::gateway::{HeaderModifier, NamedValue};
 
 const MAX_PER_LIST: usize = 16;
 
@@ -15,7 +15,7 @@ const MAX_PER_LIST: usize = 16;
 pub fn of_request(
     writer: &mut Writer,
     route: &Route,
-) -> Result<(Option<HeaderModifier>, Option<String>), Remark> {
+) -> Result<(Option<Box<HeaderModifier>>, Option<Name>), Note> {
     let mut effects = HeaderEffects::of_request(&route.policies, |edit| {
         if let Some(value) = constant(writer, Some(route), edit) {
             return resolved(edit, &value);
@@ -27,7 +27,7 @@ pub fn of_request(
                 || matches!(name, "host" | "x-request-id");
         let is_removed = !edit.append && !is_gateways;
         let fate = if is_removed { "removed" } else { "left as it is" };
-        writer.remark(
+        writer.note(
             Kind::Dropped,
             format!("the request header {name} depends on the request, so it is {fate}"),
         );
@@ -36,9 +36,9 @@ pub fn of_request(
     let host = effects.0.remove(HOST.as_str()).map(|edits| values(&edits).concat().to_ascii_lowercase());
     let hostname = host.clone().filter(|host| is_dns_name(host));
     if host != hostname {
-        writer.remark(Kind::Dropped, "its new Host is not a name alone, so the client's is sent");
+        writer.note(Kind::Dropped, "its new Host is not a name alone, so the client's is sent");
     }
-    Ok((modifier(writer, effects)?, hostname))
+    Ok((modifier(writer, effects)?, hostname.map(Name::from)))
 }
 
 pub fn of_response(
@@ -46,7 +46,7 @@ pub fn of_response(
     route: Option<&Route>,
     policies: &Policies,
     is_forwarded: bool,
-) -> Result<Option<HeaderModifier>, Remark> {
+) -> Result<Option<Box<HeaderModifier>>, Note> {
     let is_https = writer.simulator.is_secure;
     let effects = HeaderEffects::of_response(policies, is_https, is_forwarded, |edit| {
         if let Some(value) = constant(writer, route, edit) {
@@ -54,7 +54,7 @@ pub fn of_response(
         }
         let cause =
             format!("the response header {} depends on the request, so it is left as it is", edit.name);
-        writer.remark(Kind::Dropped, cause);
+        writer.note(Kind::Dropped, cause);
         None
     });
     modifier(writer, effects)
@@ -81,23 +81,24 @@ fn values<'a>(edits: &'a [ResolvedEdit]) -> Vec<&'a str> {
     edits.iter().filter_map(|edit| edit.value.as_deref()).collect()
 }
 
-fn modifier(writer: &mut Writer, effects: HeaderEffects) -> Result<Option<HeaderModifier>, Remark> {
-    let mut modifier = HeaderModifier::default();
+fn modifier(writer: &mut Writer, effects: HeaderEffects) -> Result<Option<Box<HeaderModifier>>, Note> {
+    let (mut set, mut add, mut remove) = (Vec::new(), Vec::new(), Vec::new());
     for (name, edits) in effects.0 {
-        let (name, values) = (name.to_owned(), values(&edits));
+        let values = values(&edits);
         let (replaces, value) = (edits.iter().any(|edit| !edit.append), values.join(", "));
-        if fits(&name, &value) {
-            if replaces { &mut modifier.set } else { &mut modifier.add }.push(Header { name, value });
+        if fits(name, &value) {
+            let header = NamedValue { r#type: None, name: name.into(), value: value.into() };
+            if replaces { &mut set } else { &mut add }.push(header);
             continue;
         }
         if !values.is_empty() {
-            writer.remark(Kind::Dropped, format!("the value of the header {name} is empty or too long"));
+            writer.note(Kind::Dropped, format!("the value of the header {name} is empty or too long"));
         }
-        modifier.remove.extend(replaces.then_some(name));
+        remove.extend(replaces.then(|| name.into()));
     }
-    if [modifier.set.len(), modifier.add.len(), modifier.remove.len()].into_iter().any(|it| it > MAX_PER_LIST)
-    {
+    if [set.len(), add.len(), remove.len()].into_iter().any(|it| it > MAX_PER_LIST) {
         return Err((Kind::Unserved, format!("a filter can set, add or remove only {MAX_PER_LIST} headers")));
     }
-    Ok((modifier != HeaderModifier::default()).then_some(modifier))
+    let modifier = HeaderModifier { set: set.into(), add: add.into(), remove: remove.into() };
+    Ok((modifier != HeaderModifier::default()).then(|| modifier.into()))
 }

@@ -26,11 +26,11 @@ pub fn translate<'a>(source: &'a Source<'a>, translation: &mut Translation) -> V
         Vec::from_iter(hosts.iter().filter(|(host, _)| !matches!(host.pattern, HostPattern::Exact(_))));
     // It matters only where there is a broader host.
     let guarded_hosts =
-        hosts.iter().filter(|(host, owner)| !broad.is_empty() && is_guarded(source, host, owner));
+        hosts.iter().filter(|(host, owner)| !broad.is_empty() && is_restricted(source, host, owner));
     let guarded_hosts = Vec::from_iter(guarded_hosts.map(|(host, _)| &***host));
-    let guarded = Vec::from_iter(guarded_hosts.iter().map(|host| &host.pattern));
+    let restricted = Vec::from_iter(guarded_hosts.iter().map(|host| &host.pattern));
     // Its requests would go to whichever broader host has their name.
-    let unsayable = guarded.iter().find(|pattern| hostname(pattern).is_err());
+    let unsayable = restricted.iter().find(|pattern| hostname(pattern).is_err());
     let (used, nothing) = (used_paths(source), BTreeSet::new());
     let mut uses = Vec::new();
     for (host, owner) in &hosts {
@@ -58,10 +58,10 @@ pub fn translate<'a>(source: &'a Source<'a>, translation: &mut Translation) -> V
             unsayable.filter(|_| !is_exact).map(|it| format!("it would take the requests of {it}"));
         if !source.settings.wildcards && !is_exact && name.is_some() {
             report(Kind::Unserved, "it is not served, because a wildcard would cover any number of labels");
-            if !guarded.contains(&&host.pattern) {
+            if !restricted.contains(&&host.pattern) {
                 continue;
             }
-            withheld = Some("its protected paths would go to a broader host".to_owned());
+            withheld = Some("its restricted paths would go to a broader host".to_owned());
         }
         let is_inside =
             |other: &&Host| hostname(&other.pattern).is_ok_and(|it| it != name && contains(&name, &it));
@@ -72,11 +72,11 @@ pub fn translate<'a>(source: &'a Source<'a>, translation: &mut Translation) -> V
         // Such a Gateway may not match on Host either.
         let exposed = narrower.iter().find(|it| source.settings.withhold_protected && exposes(host, it));
         withheld =
-            withheld.or(exposed.map(|it| format!("it has a backend that is protected on {}", it.pattern)));
+            withheld.or(exposed.map(|it| format!("it has a backend that is restricted on {}", it.pattern)));
         let narrower = Vec::from_iter(narrower.iter().map(|host| &host.pattern));
-        // The deeper names belonged to the hostless rules, and must not escape their protections.
+        // The deeper names belonged to the hostless rules, and must not escape their access rules.
         let only_for = match &host.pattern {
-            HostPattern::OneLabel(_) if guarded.contains(&&HostPattern::Any) => {
+            HostPattern::OneLabel(_) if restricted.contains(&&HostPattern::Any) => {
                 shield::names(&host.pattern).map(|names| shield::on_host(&names))
             }
             _ => None,
@@ -117,7 +117,7 @@ pub fn translate<'a>(source: &'a Source<'a>, translation: &mut Translation) -> V
                 object: object.clone(),
                 host: name.is_some().then(|| host.pattern.label()),
                 cause: format!(
-                    "{label} is not served, because one route cannot also close all the protected paths and hosts \
+                    "{label} is not served, because one route cannot also close all the restricted paths and hosts \
                      that it covers. Fix: protect fewer, broader paths, or narrow this one"
                 ),
             }));
@@ -140,7 +140,7 @@ pub fn translate<'a>(source: &'a Source<'a>, translation: &mut Translation) -> V
             } else {
                 other.pattern.label()
             };
-            let refusal = if guarded.contains(&&host.pattern) { ", where it is refused" } else { "" };
+            let refusal = if restricted.contains(&&host.pattern) { ", where it is refused" } else { "" };
             let cause = format!("what no path matches got a 404, and now falls through to {other}{refusal}");
             let (object, host) = (owner.clone(), Some(host.pattern.label()));
             translation.findings.insert(Finding { kind: Kind::FallsThrough, object, host, cause });
@@ -189,10 +189,10 @@ fn owner(source: &Source, host: &Host) -> Option<ObjectRef> {
     oldest.map(|ingress| ingress.reference()).or_else(|| Some(service()?.of_kind("Service")))
 }
 
-fn is_guarded<'a>(source: &'a Source<'a>, host: &'a Arc<Host>, owner: &ObjectRef) -> bool {
+fn is_restricted<'a>(source: &'a Source<'a>, host: &'a Arc<Host>, owner: &ObjectRef) -> bool {
     [false, true].into_iter().any(|is_secure| {
         let claims = claims::of(&HostSimulator::new(source, host, owner.clone(), is_secure));
-        !claims.is_ok_and(|claims| claims.iter().all(|claim| claim.guard.is_none()))
+        !claims.is_ok_and(|claims| claims.iter().all(|claim| claim.access_rule.is_none()))
     })
 }
 
@@ -215,10 +215,10 @@ fn used_paths(source: &Source) -> BTreeMap<HostPattern, BTreeSet<Vec<u8>>> {
         let host = HostName::parse(host.try_into().ok()?).ok()?;
         let sent = target.split('?').next()?.as_bytes();
         let path = NormalPath::of(sent).ok()?.map_or(sent.to_vec(), |path| path.as_bytes().to_vec());
-        Some((router.site(host.name()).ok()??, path))
+        Some((router.virtual_host(host.name()).ok()??, path))
     };
-    for (site, path) in used.iter().filter_map(locate) {
-        paths.entry(site.host.pattern.clone()).or_default().insert(path);
+    for (virtual_host, path) in used.iter().filter_map(locate) {
+        paths.entry(virtual_host.host.pattern.clone()).or_default().insert(path);
     }
     paths
 }

@@ -1,6 +1,6 @@
 //! Compares regexes by the paths that they match, by walking their automata side by side.
 //!
-//! Only paths without a newline count. A host with a protection refuses the others.
+//! Only paths without a newline count. A host with an access rule refuses the others.
 
 use std::collections::VecDeque;
 
@@ -47,26 +47,25 @@ impl Language {
 
     /// A path of ours that `other` matches, or that it does not. `None` if there is no telling.
     fn search(&self, other: &Self, is_in_other: bool) -> Option<Option<Vec<u8>>> {
-        let (ours, theirs) = (self.0.as_ref()?, other.0.as_ref()?);
-        let (our_cache, their_cache) = (&mut ours.create_cache(), &mut theirs.create_cache());
+        let (own, theirs) = (self.0.as_ref()?, other.0.as_ref()?);
+        let (our_cache, their_cache) = (&mut own.create_cache(), &mut theirs.create_cache());
         let mut classes = HashSet::default();
         let ordinary_first = (b'a'..=b'z').chain(b'0'..=b'9').chain(1..=u8::MAX);
         let bytes = Vec::from_iter([b'/'].into_iter().chain(ordinary_first).filter(|&byte| {
-            byte != b'\n' && classes.insert([ours, theirs].map(|dfa| dfa.byte_classes().get(byte)))
+            byte != b'\n' && classes.insert([own, theirs].map(|dfa| dfa.byte_classes().get(byte)))
         }));
         let start = start::Config::new().anchored(Anchored::Yes);
-        let start =
-            (ours.start_state(our_cache, &start).ok()?, theirs.start_state(their_cache, &start).ok()?);
+        let start = (own.start_state(our_cache, &start).ok()?, theirs.start_state(their_cache, &start).ok()?);
         let (mut queue, mut seen) = (VecDeque::from([(start, Vec::new())]), HashSet::default());
         while let Some(((our, their), path)) = queue.pop_front().filter(|_| seen.len() < MAX_STATES) {
             for &byte in if path.is_empty() { &bytes[..1] } else { &bytes } {
-                let our = ours.next_state(our_cache, our, byte).ok()?;
+                let our = own.next_state(our_cache, our, byte).ok()?;
                 let their = theirs.next_state(their_cache, their, byte).ok()?;
                 if our.is_dead() || (is_in_other && their.is_dead()) || !seen.insert((our, their)) {
                     continue;
                 }
                 let path = [&path[..], &[byte]].concat();
-                if ours.next_eoi_state(our_cache, our).ok()?.is_match()
+                if own.next_eoi_state(our_cache, our).ok()?.is_match()
                     && theirs.next_eoi_state(their_cache, their).ok()?.is_match() == is_in_other
                 {
                     return Some(Some(path));

@@ -81,7 +81,7 @@ pub fn outside_the_table(compiled: &Compiled, store: &Store, options: &Options) 
         let hosts = ingress.spec.rules.iter().filter_map(|rule| rule.host.as_ref()).filter(is_converted);
         hosts.map(|host| {
             let cause = "it is of another class and is not converted, so on the Gateway its paths go to the host's \
-                         other rules, without its protections. Fix: convert it too, or keep its clients on its own address";
+                         other rules, without its access rules. Fix: convert it too, or keep its clients on its own address";
             Finding { kind: Kind::Manual, object: ingress.reference(), host: Some(host.clone()), cause: cause.to_owned() }
         })
     });

@@ -1,24 +1,24 @@
 //! Ingress to Gateway API, as a pure function of a compiled table.
 //!
-//! It translates what the table does, whichever annotation or dialect asked for it. It never drops a protection: a
+//! It translates what the table does, whichever annotation or dialect asked for it. It never drops an access rule: a
 //! path whose access rule cannot be said gets a rule without backends, and else its whole host does. Each
 //! route stays safe without the others: see [`Shield`].
 //!
 //! [`translate`] gives [`RuleSet`]s, which lack only a name and parents. [`Translation::objects`] makes manifests.
 
-pub mod api;
+mod access_rules;
 mod backends;
 mod certificates;
 mod claims;
 mod effect;
 mod finding;
 mod gateway;
-mod guards;
 mod header_effects;
 mod headers;
 mod hosts;
 mod language;
 mod leftovers;
+mod manifest;
 mod order;
 mod paths;
 mod plan;
@@ -35,6 +35,7 @@ pub use gateway::Parent;
 pub use header_effects::{HeaderEffects, ResolvedEdit};
 pub use hosts::contains;
 pub use leftovers::outside_the_table;
+pub use manifest::{Manifest, to_json};
 use postern_core::spec::{BackendId, Name, ObjectRef, ServicePort, Spec};
 pub use rules::{header_match, mirrored_service};
 pub use sets::fits_a_route;
@@ -49,9 +50,9 @@ use crate::{NamespacedName, Options, Store, of_other_classes};
 pub struct Settings {
     /// Serve wildcard hosts, though they then cover any number of labels.
     pub wildcards: bool,
-    /// Use a regex wherever a plain match would take fewer spellings of a path.
+    /// Use a regex wherever a plain match would take fewer variants of a path.
     pub full_fidelity: bool,
-    /// Withhold every host that has a protection, for a Gateway whose regexes cannot be relied on.
+    /// Withhold every host that has an access rule, for a Gateway whose regexes cannot be relied on.
     pub withhold_protected: bool,
     /// A redirect to HTTPS also covers what no path of its host matches.
     pub redirect_whole_host: bool,
@@ -70,7 +71,7 @@ pub struct Translation {
     pub shields: BTreeMap<Option<Name>, Shield>,
     pub passthroughs: Vec<Passthrough>,
     /// BackendTLSPolicies and their ConfigMaps, each with the first Ingress that needs it.
-    pub policies: Vec<(ObjectRef, api::Object)>,
+    pub policies: Vec<(ObjectRef, Manifest)>,
     pub certificates: Certificates,
     /// The gravest first.
     pub findings: BTreeSet<Finding>,
@@ -107,9 +108,9 @@ pub fn is_postern(controller: &str, options: &Options) -> bool {
 }
 
 impl Translation {
-    /// What is closed or withheld for an Ingress's sake. An edit adds a protection if this gains a member.
-    pub fn protections<'a>(&'a self, ingress: &'a ObjectRef) -> impl Iterator<Item = &'a Finding> {
-        let all = self.findings.iter().take_while(|finding| finding.kind.is_protection());
+    /// What is closed or withheld for an Ingress's sake. An edit adds an access rule if this gains a member.
+    pub fn access_rule_findings<'a>(&'a self, ingress: &'a ObjectRef) -> impl Iterator<Item = &'a Finding> {
+        let all = self.findings.iter().take_while(|finding| finding.kind.is_access_rule());
         all.filter(move |finding| finding.object == *ingress)
     }
 }

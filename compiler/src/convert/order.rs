@@ -7,11 +7,11 @@ use std::cell::OnceCell;
 
 use postern_core::spec::{ObjectRef, PathMatch, Route};
 
-use super::api::{Filter, Rule};
 use super::claims::MatchCandidate;
 use super::effect::Effect;
 use super::language::Language;
 use super::paths::Matcher;
+use crate::objects::gateway::RouteRule;
 
 /// It matches nothing, and makes a regex longer.
 const PADDING: &str = "(?:)";
@@ -20,7 +20,7 @@ const PADDING: &str = "(?:)";
 pub struct Entry<'a> {
     pub matcher: Matcher,
     /// They lack their path. One without a backend or a filter refuses.
-    pub rules: Vec<Rule>,
+    pub rules: Vec<RouteRule>,
     pub comment: Option<String>,
     pub about: About<'a>,
     compiled: PathMatch,
@@ -32,7 +32,7 @@ pub struct Entry<'a> {
 pub struct About<'a> {
     pub owner: ObjectRef,
     pub label: String,
-    pub is_guard: bool,
+    pub fails_closed: bool,
     /// Absent when it refuses.
     pub effect: Option<Effect<'a>>,
 }
@@ -42,7 +42,7 @@ impl<'a> About<'a> {
         Self {
             owner: claim.owner.clone(),
             label: claim.label.clone(),
-            is_guard: claim.guard.is_some(),
+            fails_closed: claim.access_rule.is_some(),
             effect,
         }
     }
@@ -53,19 +53,19 @@ impl<'a> About<'a> {
     }
 
     pub fn is_upgrade(&self) -> bool {
-        matches!(&self.effect, Some(Effect::Redirect(to, _)) if to.scheme == Some("https") && to.hostname.is_none())
+        matches!(&self.effect, Some(Effect::Redirect(to, _)) if to.is_upgrade())
     }
 }
 
 impl<'a> Entry<'a> {
     /// `None` if the API would refuse the match.
-    pub fn new(matcher: Matcher, rules: Vec<Rule>, about: About<'a>) -> Option<Self> {
+    pub fn new(matcher: Matcher, rules: Vec<RouteRule>, about: About<'a>) -> Option<Self> {
         let (compiled, language) = (matcher.compile()?, OnceCell::new());
         Some(Self { matcher, rules, comment: None, about, compiled, language })
     }
 
     pub fn refusal(matcher: Matcher, about: About<'a>, comment: String) -> Option<Self> {
-        Some(Self { comment: Some(comment), ..Self::new(matcher, vec![Rule::default()], about)? })
+        Some(Self { comment: Some(comment), ..Self::new(matcher, vec![RouteRule::default()], about)? })
     }
 
     /// Whether it must stay a PathPrefix, and the only match of its rule.
@@ -86,8 +86,8 @@ impl<'a> Entry<'a> {
     }
 
     pub fn may_overlap(&self, other: &Self) -> bool {
-        let [ours, theirs] = [self, other].map(|entry| entry.compiled.required_start());
-        ours.iter().zip(theirs).all(|(ours, theirs)| ours.eq_ignore_ascii_case(theirs))
+        let [own, theirs] = [self, other].map(|entry| entry.compiled.required_start());
+        own.iter().zip(theirs).all(|(own, theirs)| own.eq_ignore_ascii_case(theirs))
             && !self.language().is_apart_from(other.language())
     }
 
@@ -137,7 +137,7 @@ pub fn settle(entries: Vec<Entry>) -> (Vec<Entry>, Vec<About>) {
 
 /// The last entries need no rule of their own if they redirect just as `/` does.
 pub fn drop_repeats_of_root(entries: &mut Vec<Entry>) {
-    let is_redirect = |rule: &Rule| matches!(rule.filters.first(), Some(Filter::RequestRedirect { .. }));
+    let is_redirect = |rule: &RouteRule| rule.redirect().is_some();
     let Some(root) = entries.pop_if(|last| last.matcher == Matcher::ROOT) else { return };
     if root.rules.iter().all(is_redirect) && !root.replaces_prefix() {
         while entries.pop_if(|entry| entry.rules == root.rules).is_some() {}

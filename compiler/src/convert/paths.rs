@@ -7,9 +7,9 @@ use std::fmt::Write;
 use postern_core::spec::{Anchor, Case, PathMatch, Pattern};
 use regex_syntax::hir::literal::Extractor;
 
-use super::api;
 use super::language::Language;
 use crate::ingress::standard::has_alternatives;
+use crate::objects::gateway::PathValue;
 
 /// The longest value that the API takes for a path.
 pub const MAX_PATH_BYTES: usize = 1024;
@@ -76,12 +76,12 @@ impl Matcher {
         }
     }
 
-    pub fn written(&self) -> api::PathMatch {
+    pub fn written(&self) -> PathValue {
         match self {
-            Self::Exact(path) => api::PathMatch::Exact(encode(path)),
-            Self::Prefix(prefix) if prefix.is_empty() => api::PathMatch::PathPrefix("/".to_owned()),
-            Self::Prefix(prefix) => api::PathMatch::PathPrefix(encode(prefix)),
-            Self::Regex(regex) => api::PathMatch::RegularExpression(regex.clone()),
+            Self::Exact(path) => PathValue::new("Exact", &encode(path)),
+            Self::Prefix(prefix) if prefix.is_empty() => PathValue::new("PathPrefix", "/"),
+            Self::Prefix(prefix) => PathValue::new("PathPrefix", &encode(prefix)),
+            Self::Regex(regex) => PathValue::new("RegularExpression", regex),
         }
     }
 }
@@ -241,8 +241,9 @@ mod tests {
     fn said(source: &str) -> String {
         let path = PathMatch::Pattern(Pattern::new(source, Anchor::Start, Case::Insensitive).unwrap());
         let Some(plain) = plain(&path, false) else { return faithful(&path) };
-        let written = Vec::from_iter(plain.matchers.iter().map(|matcher| format!("{:?}", matcher.written())));
-        written.join(" ").replace('"', "") + ["", " but case", " and more"][plain.loss as usize]
+        let show = |path: PathValue| path.parts().map(|(kind, value)| format!("{kind}({value})"));
+        let written = Vec::from_iter(plain.matchers.iter().filter_map(|matcher| show(matcher.written())));
+        written.join(" ") + ["", " but case", " and more"][plain.loss as usize]
     }
 
     #[test]

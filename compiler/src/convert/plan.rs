@@ -1,22 +1,22 @@
 //! The rules for one host over one scheme.
 //!
-//! No path that a guard covered reaches a backend: an open claim's matches take only paths that the claim took, a
-//! guarded claim's take at least those, and they keep their order. Where that cannot be had, the host is withheld.
+//! No path that an access rule covered reaches a backend: an open claim's matches take only paths that the claim took, a
+//! restricted claim's take at least those, and they keep their order. Where that cannot be had, the host is withheld.
 
 use std::collections::BTreeSet;
 
 use postern_core::spec::{HostPattern, ObjectRef, PathMatch};
 
-use super::api::Rule;
+use super::access_rules::{self, ANY_READING, AccessRuleKind};
 use super::claims::{self, MatchCandidate};
 use super::effect::{self, Effect};
-use super::guards::{self, ANY_READING, Guard};
 use super::language::Language;
 use super::order::{self, About, Entry};
 use super::paths::{self, Loss, Matcher, encode};
-use super::rules::{Remark, Writer};
+use super::rules::{Note, Writer};
 use super::simulator::HostSimulator;
 use super::{Finding, Kind};
+use crate::objects::gateway::RouteRule;
 
 pub struct Planner<'s, 'a> {
     pub simulator: &'s HostSimulator<'a>,
@@ -34,32 +34,32 @@ impl<'a> Planner<'_, 'a> {
 
     pub fn withhold(&mut self, owner: ObjectRef, cause: &str) -> Vec<Entry<'a>> {
         self.report(&owner, Kind::Withheld, format!("the whole host is withheld, because {cause}"));
-        let about = About { owner, label: String::new(), is_guard: true, effect: None };
+        let about = About { owner, label: String::new(), fails_closed: true, effect: None };
         Vec::from_iter(Entry::refusal(Matcher::ROOT, about, format!("Withheld, because {cause}.")))
     }
 
     fn entries(&mut self, used: &BTreeSet<Vec<u8>>) -> Result<Vec<Entry<'a>>, Unsafe> {
         let claims = claims::of(self.simulator)
-            .map_err(|guard| Unsafe(self.simulator.owner.clone(), format!("it {guard}")))?;
-        let open = Vec::from_iter(claims.iter().map(|claim| match claim.guard {
+            .map_err(|access_rule| Unsafe(self.simulator.owner.clone(), format!("it {access_rule}")))?;
+        let open = Vec::from_iter(claims.iter().map(|claim| match claim.access_rule {
             None => self.open(claim),
             Some(_) => Vec::new(),
         }));
         let forwards = open.iter().flatten().any(Entry::forwards);
         let (mut readings, mut closures) = (Vec::new(), Vec::new());
         for claim in &claims {
-            let Some(guard) = claim.guard else {
+            let Some(access_rule) = claim.access_rule else {
                 closures.push(Vec::new());
                 continue;
             };
-            let closure = self.closed(claim, guard, forwards)?;
+            let closure = self.closed(claim, access_rule, forwards)?;
             let is_regex = |entry: &&Entry| matches!(entry.matcher, Matcher::Regex(_));
             let mut regexes = open.iter().flatten().filter(is_regex);
             let is_contested = regexes.any(|open| closure.iter().any(|closed| closed.may_overlap(open)))
                 || !paths::is_its_start(&claim.path);
             let first = readings.is_empty().then(|| ANY_READING.to_owned());
-            for regex in first.into_iter().chain(guards::with_parameters(&claim.path, is_contested)) {
-                let comment = "Closed: a backend may read these as a protected path.".to_owned();
+            for regex in first.into_iter().chain(access_rules::with_parameters(&claim.path, is_contested)) {
+                let comment = "Closed: a backend may read these as a restricted path.".to_owned();
                 readings.push(
                     Entry::refusal(Matcher::Regex(regex), About::of(claim, None), comment)
                         .ok_or_else(|| too_long(claim))?,
@@ -75,11 +75,11 @@ impl<'a> Planner<'_, 'a> {
         }
 
         let (mut entries, outranked) = order::settle(entries);
-        for About { owner, label, is_guard, .. } in outranked {
-            if is_guard {
+        for About { owner, label, fails_closed, .. } in outranked {
+            if fails_closed {
                 return Err(Unsafe(
                     owner,
-                    format!("{label} is protected, and cannot be made to come before a regex"),
+                    format!("{label} is restricted, and cannot be made to come before a regex"),
                 ));
             }
             self.report(
@@ -111,7 +111,7 @@ impl<'a> Planner<'_, 'a> {
         let mut failure = (Kind::Unserved, "the API has no match for it".to_owned());
         for (matchers, loss) in &ways {
             match matchers.iter().map(|matcher| self.entry(claim, matcher.clone())).collect() {
-                Err(remark) => failure = remark,
+                Err(note) => failure = note,
                 Ok(entries) => {
                     let entries: Vec<Option<Entry>> = entries;
                     let entries = Vec::from_iter(entries.into_iter().flatten());
@@ -151,32 +151,31 @@ impl<'a> Planner<'_, 'a> {
     }
 
     /// `None` if the claim leaves these paths to nobody.
-    fn entry(&mut self, claim: &MatchCandidate<'a>, matcher: Matcher) -> Result<Option<Entry<'a>>, Remark> {
+    fn entry(&mut self, claim: &MatchCandidate<'a>, matcher: Matcher) -> Result<Option<Entry<'a>>, Note> {
         let effect = effect::of(self.simulator, claim, &matcher)
             .map_err(|cause| (Kind::Unserved, cause.to_owned()))?;
         let rules = self.rules(&claim.owner, &effect)?;
         Ok(Entry::new(matcher, rules, About::of(claim, Some(effect))).filter(|entry| !entry.rules.is_empty()))
     }
 
-    fn rules(&mut self, owner: &ObjectRef, effect: &Effect<'a>) -> Result<Vec<Rule>, Remark> {
-        let mut writer =
-            Writer { simulator: self.simulator, namespace: &owner.namespace, remarks: Vec::new() };
+    fn rules(&mut self, owner: &ObjectRef, effect: &Effect<'a>) -> Result<Vec<RouteRule>, Note> {
+        let mut writer = Writer { simulator: self.simulator, namespace: &owner.namespace, notes: Vec::new() };
         let rules = writer.rules(effect)?;
         let finding = |(kind, cause)| Finding { kind, object: owner.clone(), host: None, cause };
-        self.findings.extend(writer.remarks.into_iter().map(finding));
+        self.findings.extend(writer.notes.into_iter().map(finding));
         Ok(rules)
     }
 
-    /// Plain matches, which every Gateway understands, and a regex for the spellings that those miss.
+    /// Plain matches, which every Gateway understands, and a regex for the variants that those miss.
     fn closed(
         &mut self,
         claim: &MatchCandidate<'a>,
-        guard: Guard,
+        access_rule: AccessRuleKind,
         forwards: bool,
     ) -> Result<Vec<Entry<'a>>, Unsafe> {
         let (owner, label) = (&claim.owner, &claim.label);
         if self.simulator.source.settings.withhold_protected {
-            return Err(Unsafe(owner.clone(), format!("{label} {guard}")));
+            return Err(Unsafe(owner.clone(), format!("{label} {access_rule}")));
         }
         let plain = paths::plain(&claim.path, false);
         let is_whole = plain.as_ref().is_some_and(|plain| plain.loss == Loss::None);
@@ -186,16 +185,17 @@ impl<'a> Planner<'_, 'a> {
             if !Language::of(&regex).is_regular() {
                 return Err(Unsafe(
                     owner.clone(),
-                    format!("{label} {guard}, and few Gateways take its regex"),
+                    format!("{label} {access_rule}, and few Gateways take its regex"),
                 ));
             }
             matchers.retain(|matcher| matcher.compile().is_some());
             matchers.push(Matcher::Regex(regex));
         }
-        self.report(owner, Kind::Closed, format!("{label} {guard}, so its rule has no backends"));
-        // The redirect came before the guard. Beside a backend, a Gateway may need to see which paths are closed.
-        let upgrade =
-            claim.route.filter(|_| !forwards && !self.simulator.is_secure && guard != Guard::Closed);
+        self.report(owner, Kind::Closed, format!("{label} {access_rule}, so its rule has no backends"));
+        // The redirect came before the access rule. Beside a backend, a Gateway may need to see which paths are closed.
+        let upgrade = claim
+            .route
+            .filter(|_| !forwards && !self.simulator.is_secure && access_rule != AccessRuleKind::Closed);
         let upgrade = upgrade.and_then(|route| effect::upgrade(route));
         let rules = upgrade.as_ref().and_then(|effect| self.rules(owner, effect).ok());
         let entry = |matcher| match &rules {
@@ -203,7 +203,7 @@ impl<'a> Planner<'_, 'a> {
             None => Entry::refusal(
                 matcher,
                 About::of(claim, None),
-                format!("Closed: {label} {guard}, which Gateway API cannot say."),
+                format!("Closed: {label} {access_rule}, which Gateway API cannot say."),
             ),
         };
         matchers.into_iter().map(entry).collect::<Option<_>>().ok_or_else(|| too_long(claim))
@@ -228,7 +228,7 @@ impl<'a> Planner<'_, 'a> {
             _ => None,
         });
         let edges = BTreeSet::from_iter(edges.flatten().filter(|path| !path.is_empty()));
-        let is_guarded = claims.iter().any(|claim| claim.guard.is_some());
+        let is_restricted = claims.iter().any(|claim| claim.access_rule.is_some());
         let mut pins = Vec::new();
         for path in edges.union(used) {
             let Some(claim) = claims.iter().find(|claim| claim.path.matches(path) != Ok(false)) else {
@@ -237,15 +237,15 @@ impl<'a> Planner<'_, 'a> {
             let winner =
                 entries.iter().rev().filter(|entry| entry.matches(path)).max_by_key(|it| it.matcher.rank());
             let exact = Matcher::Exact(path.clone());
-            if let Some(guard) = claim.guard {
-                let comment = format!("Closed: {} {guard}, and took this path.", claim.label);
+            if let Some(access_rule) = claim.access_rule {
+                let comment = format!("Closed: {} {access_rule}, and took this path.", claim.label);
                 pins.extend(
                     Entry::refusal(exact, About::of(claim, None), comment)
                         .filter(|_| winner.is_some_and(Entry::forwards)),
                 );
                 continue;
             }
-            if is_guarded && path.iter().any(|byte| b";\\\n".contains(byte)) {
+            if is_restricted && path.iter().any(|byte| b";\\\n".contains(byte)) {
                 continue;
             }
             let Ok(Some(mut pin)) = self.entry(claim, exact) else { continue };
@@ -270,7 +270,7 @@ impl<'a> Planner<'_, 'a> {
 }
 
 fn too_long(claim: &MatchCandidate) -> Unsafe {
-    Unsafe(claim.owner.clone(), format!("{} is protected, and too long for a match", claim.label))
+    Unsafe(claim.owner.clone(), format!("{} is restricted, and too long for a match", claim.label))
 }
 
 fn why_pinned(claim: &MatchCandidate, path: &[u8], is_from_log: bool) -> String {

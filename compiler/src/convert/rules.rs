@@ -7,11 +7,13 @@ use postern_core::spec::{
     Variable, WeightedBackend,
 };
 
-use super::api::{self, BackendRef, Filter, HeaderMatch, Match, Rule};
 use super::effect::Effect;
 use super::paths::{literal, whole};
 use super::simulator::HostSimulator;
 use super::{Kind, headers};
+use crate::objects::gateway::{
+    BackendRef, CorsFilter, Filter, Match, MirrorFilter, NamedValue, RouteRule, Timeouts, UrlChange,
+};
 use crate::{NamespacedName, Store, is_dns_name};
 
 const MAX_WEIGHT: u64 = 1_000_000;
@@ -21,99 +23,114 @@ const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "
 const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A finding that does not yet say whom it is about.
-pub type Remark = (Kind, String);
+pub type Note = (Kind, String);
 
 pub struct Writer<'s, 'a> {
     pub simulator: &'s HostSimulator<'a>,
     /// The namespace of the route that gets the rules.
     pub namespace: &'s Name,
-    pub remarks: Vec<Remark>,
+    pub notes: Vec<Note>,
 }
 
 impl<'a> Writer<'_, 'a> {
     /// In order of precedence. The error's text completes a sentence that starts with "because".
-    pub fn rules(&mut self, effect: &Effect<'a>) -> Result<Vec<Rule>, Remark> {
+    pub fn rules(&mut self, effect: &Effect<'a>) -> Result<Vec<RouteRule>, Note> {
         let (route, path) = match effect {
             Effect::Nothing => return Ok(Vec::new()),
             Effect::Forward(route, path) => (*route, path.clone()),
             Effect::Redirect(redirect, route) => {
                 let upgrade = route.and_then(|route| route.policies.routing.https_redirect.as_ref());
-                if upgrade.is_some_and(|it| it.trim_slash) && redirect.scheme == Some("https") {
-                    self.remark(
+                if upgrade.is_some_and(|it| it.trim_slash) && redirect.scheme.as_deref() == Some("https") {
+                    self.note(
                         Kind::Changed,
                         "the redirect to HTTPS dropped a final slash, which is now kept",
                     );
                 }
-                let mut filters = vec![Filter::RequestRedirect { request_redirect: redirect.clone() }];
+                let request_redirect = Some(redirect.clone().into());
+                let mut filters = vec![Filter { request_redirect, ..Filter::of_type("RequestRedirect") }];
                 filters.extend(self.response_filters(*route, false)?);
-                return Ok(vec![Rule { filters, ..Rule::default() }]);
+                return Ok(vec![RouteRule { filters: filters.into(), ..RouteRule::default() }]);
             }
         };
         let (request_header_modifier, hostname) = headers::of_request(self, route)?;
-        let rewrite = Some(api::Rewrite { hostname, path }).filter(|it| *it != api::Rewrite::default());
-        let mut filters = Vec::from_iter(rewrite.map(|url_rewrite| Filter::UrlRewrite { url_rewrite }));
-        filters.extend(
-            request_header_modifier
-                .map(|request_header_modifier| Filter::RequestHeaderModifier { request_header_modifier }),
-        );
+        let mut filters = Vec::new();
+        if hostname.is_some() || path.is_some() {
+            let url_rewrite = Some(UrlChange { hostname, path, ..UrlChange::default() }.into());
+            filters.push(Filter { url_rewrite, ..Filter::of_type("URLRewrite") });
+        }
+        if request_header_modifier.is_some() {
+            filters.push(Filter { request_header_modifier, ..Filter::of_type("RequestHeaderModifier") });
+        }
         filters.extend(self.response_filters(Some(route), true)?);
         filters.extend(self.mirror(&route.policies));
-        let rule = Rule { filters, timeouts: self.timeouts(&route.policies), ..Rule::default() };
+        let rule = RouteRule {
+            filters: filters.into(),
+            timeouts: self.timeouts(&route.policies),
+            ..RouteRule::default()
+        };
         let Action::Forward(targets) = &route.action else { return Ok(vec![rule]) };
         let mut rules = Vec::new();
         for target in targets {
             for steer in target.canary.iter().flatten() {
                 let Some(header) = header_match(&steer.condition) else {
-                    self.remark(Kind::Dropped, "no header match can say how its canary is chosen");
+                    self.note(Kind::Dropped, "no header match can say how its canary is chosen");
                     continue;
                 };
                 let chosen = if steer.to_canary { target } else { &targets[0] };
-                rules.push(Rule {
-                    matches: vec![Match { headers: vec![header], ..Match::default() }],
-                    backend_refs: vec![self.backend(&chosen.backend)?],
+                rules.push(RouteRule {
+                    matches: [Match { headers: [header].into(), ..Match::default() }].into(),
+                    backend_refs: [self.backend(&chosen.backend)?].into(),
                     ..rule.clone()
                 });
             }
         }
-        rules.push(Rule { backend_refs: self.weighted(targets)?, ..rule });
+        rules.push(RouteRule { backend_refs: self.weighted(targets)?, ..rule });
         Ok(rules)
     }
 
-    pub fn remark(&mut self, kind: Kind, cause: impl Into<String>) {
-        self.remarks.push((kind, cause.into()));
+    pub fn note(&mut self, kind: Kind, cause: impl Into<String>) {
+        self.notes.push((kind, cause.into()));
     }
 
     fn response_filters(
         &mut self,
         route: Option<&'a Route>,
         is_forwarded: bool,
-    ) -> Result<Vec<Filter>, Remark> {
+    ) -> Result<Vec<Filter>, Note> {
         let Some(policies) = self.simulator.policies(route) else { return Ok(Vec::new()) };
         let modifier = headers::of_response(self, route, policies, is_forwarded)?;
-        let modifier = modifier.map(|it| Filter::ResponseHeaderModifier { response_header_modifier: it });
+        let modifier = modifier.map(|it| Filter {
+            response_header_modifier: Some(it),
+            ..Filter::of_type("ResponseHeaderModifier")
+        });
         Ok(modifier.into_iter().chain(self.cors(policies)).collect())
     }
 
-    fn backend(&self, id: &BackendId) -> Result<BackendRef, Remark> {
+    fn backend(&self, id: &BackendId) -> Result<BackendRef, Note> {
         let port = self.simulator.source.port(id).ok_or_else(|| {
             (Kind::UnknownPort, format!("no Service says which number the port of `{id}` has. Fix: add it"))
         })?;
         let namespace = Some(id.namespace.clone()).filter(|namespace| namespace != self.namespace);
-        Ok(BackendRef { name: id.service.clone(), namespace, port, weight: None })
+        Ok(BackendRef {
+            name: id.service.clone(),
+            namespace,
+            port: Some(port.into()),
+            ..BackendRef::default()
+        })
     }
 
-    fn weighted(&self, targets: &[WeightedBackend]) -> Result<Vec<BackendRef>, Remark> {
+    fn weighted(&self, targets: &[WeightedBackend]) -> Result<Box<[BackendRef]>, Note> {
         let total = targets.iter().map(|target| u64::from(target.weight)).sum::<u64>().max(MAX_WEIGHT);
         let weighted = |target: &WeightedBackend| {
-            let weight = u32::try_from(u64::from(target.weight) * MAX_WEIGHT / total).ok();
+            let weight = i32::try_from(u64::from(target.weight) * MAX_WEIGHT / total).ok();
             Ok(BackendRef { weight: weight.filter(|_| targets.len() > 1), ..self.backend(&target.backend)? })
         };
         targets.iter().map(weighted).collect()
     }
 
-    fn timeouts(&mut self, policies: &Policies) -> Option<api::Timeouts> {
+    fn timeouts(&mut self, policies: &Policies) -> Option<Box<Timeouts>> {
         let seconds = policies.upstream.timeouts.read.filter(|time| *time != USUAL_TIMEOUT)?.as_secs().max(1);
-        self.remark(
+        self.note(
             Kind::Changed,
             "the timeout to read bounded silence, and `backendRequest` bounds a whole response. A GRPCRoute gets none",
         );
@@ -122,19 +139,19 @@ impl<'a> Writer<'_, 'a> {
             ..100_000 => format!("{seconds}s"),
             _ => format!("{}h", seconds.div_ceil(3600).min(99_999)),
         };
-        Some(api::Timeouts { backend_request })
+        Some(Timeouts { request: None, backend_request: Some(backend_request.into()) }.into())
     }
 
     fn mirror(&mut self, policies: &Policies) -> Option<Filter> {
         let Some(service) = mirrored_service(policies.body.mirrors.first()?, self.simulator.source.store)
         else {
             let cause = "its mirror is left out: one must be `http://SERVICE.NAMESPACE.svc$request_uri`";
-            self.remark(Kind::Dropped, cause);
+            self.note(Kind::Dropped, cause);
             return None;
         };
-        Some(Filter::RequestMirror {
-            request_mirror: api::Mirror { backend_ref: self.backend(&service).ok()? },
-        })
+        let mirror =
+            MirrorFilter { backend_ref: self.backend(&service).ok()?.reference(), ..MirrorFilter::default() };
+        Some(Filter { request_mirror: Some(mirror.into()), ..Filter::of_type("RequestMirror") })
     }
 
     fn cors(&mut self, policies: &Policies) -> Option<Filter> {
@@ -157,26 +174,26 @@ impl<'a> Writer<'_, 'a> {
         let origins =
             cors.origins.as_ref().map_or(vec!["*".to_owned()], |all| all.iter().map(origin).collect());
         if origins.iter().any(|origin| origin.contains("*.")) {
-            self.remark(Kind::Changed, "a `*` in a CORS origin covered one label, and now covers any number");
+            self.note(Kind::Changed, "a `*` in a CORS origin covered one label, and now covers any number");
         }
         // Browsers send no credentials to a literal `*`, but a Gateway would name each origin, and open them to all.
         let has_credentials = value("allow-credentials") == "true";
         if has_credentials && cors.origins.is_none() {
-            self.remark(
+            self.note(
                 Kind::Changed,
                 "CORS allows no credentials, which browsers never sent to the origin `*`",
             );
         }
         let is_name = |name: &str| name.len() <= 256;
-        let cors = api::Cors {
+        let cors = CorsFilter {
             allow_origins: self.cors_list("origins", origins, is_origin),
             allow_credentials: has_credentials && cors.origins.is_some(),
             allow_methods: self.cors_list("methods", items("allow-methods"), |name| METHODS.contains(&name)),
             allow_headers: self.cors_list("headers", items("allow-headers"), is_name),
             expose_headers: self.cors_list("headers", items("expose-headers"), is_name),
-            max_age: value("max-age").parse().unwrap_or(i32::MAX).max(1),
+            max_age: Some(value("max-age").parse().unwrap_or(i32::MAX).max(1)),
         };
-        Some(Filter::Cors { cors })
+        Some(Filter { cors: Some(cors.into()), ..Filter::of_type("CORS") })
     }
 
     fn cors_list(
@@ -184,21 +201,21 @@ impl<'a> Writer<'_, 'a> {
         what: &str,
         items: impl IntoIterator<Item = String>,
         fits: fn(&str) -> bool,
-    ) -> Vec<String> {
+    ) -> Box<[Name]> {
         let mut kept = Vec::new();
         for item in items {
             if !fits(&item) || kept.len() == MAX_CORS_ITEMS {
-                self.remark(Kind::Dropped, format!("the CORS filter cannot have `{item}` among its {what}"));
+                self.note(Kind::Dropped, format!("the CORS filter cannot have `{item}` among its {what}"));
             } else if !kept.contains(&item) {
                 kept.push(item);
             }
         }
-        kept
+        kept.into_iter().map(Name::from).collect()
     }
 }
 
 /// A canary's test, if a match can say it.
-pub fn header_match(condition: &Condition) -> Option<HeaderMatch> {
+pub fn header_match(condition: &Condition) -> Option<NamedValue> {
     let [Piece::Variable(subject)] = condition.subject.pieces() else { return None };
     let (name, value, is_exact) = match (subject, &condition.test) {
         (Variable::Header(name), Test::Equals(value)) => (name.to_string(), value.to_string(), true),
@@ -208,11 +225,8 @@ pub fn header_match(condition: &Condition) -> Option<HeaderMatch> {
         }
         _ => return None,
     };
-    let found = |(name, value)| match is_exact {
-        true => HeaderMatch::Exact { name, value },
-        false => HeaderMatch::RegularExpression { name, value },
-    };
-    headers::fits(&name, &value).then_some((name, value)).map(found)
+    let kind = if is_exact { "Exact" } else { "RegularExpression" };
+    headers::fits(&name, &value).then(|| NamedValue::matching(kind, &name, &value))
 }
 
 /// The Service that a mirror names, if it gets each request as it is.

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use postern_core::spec::{HttpVersion, Name, ObjectRef};
 
-use super::api::{
-    Body, Filter, GrpcMethod, HeaderMatch, Match, Object, ParentRef, PathMatch, RouteSpec, Rule,
-};
+use super::manifest::{Content, Manifest};
 use super::order::{About, Entry};
 use super::paths::Matcher;
 use super::shield::Shield;
 use crate::NamespacedName;
+use crate::objects::Kind;
+use crate::objects::gateway::{Filter, Match, MethodMatch, NamedValue, Reference, RouteRule, RouteSpec};
 
 const MAX_RULES: usize = 16;
 pub(super) const MAX_RULE_MATCHES: usize = 64;
@@ -29,7 +29,7 @@ pub struct RuleSet {
     /// Counts from 0 among the sets with the same owner, hostname and schemes.
     pub part: usize,
     pub is_grpc: bool,
-    pub rules: Vec<Rule>,
+    pub rules: Vec<RouteRule>,
 }
 
 /// The listeners that a route is for.
@@ -42,24 +42,21 @@ pub enum Schemes {
 }
 
 impl RuleSet {
-    pub fn route(&self, name: Name, parent_refs: Vec<ParentRef>) -> Object {
-        let spec = RouteSpec {
-            parent_refs,
-            hostnames: Vec::from_iter(self.hostname.clone()),
-            rules: self.rules.clone(),
-        };
-        let body = if self.is_grpc { Body::GrpcRoute { spec } } else { Body::HttpRoute { spec } };
-        Object::new(NamespacedName::new(self.owner.namespace.clone(), name), body)
+    pub fn route(&self, name: Name, parent_refs: Box<[Reference]>) -> Manifest {
+        let hostnames = self.hostname.iter().cloned().collect();
+        let spec = RouteSpec { parent_refs, hostnames, rules: Some(self.rules[..].into()) };
+        Manifest {
+            kind: if self.is_grpc { Kind::GrpcRoute } else { Kind::HttpRoute },
+            key: NamespacedName::new(self.owner.namespace.clone(), name),
+            content: Content::Route { spec },
+        }
     }
 
     /// Whether it serves an ACME challenge, which must be reachable without TLS.
     pub fn has_challenge(&self) -> bool {
-        let mut paths = self.rules.iter().flat_map(|rule| &rule.matches).filter_map(|it| it.path.as_ref());
-        paths.any(|path| match path {
-            PathMatch::Exact(path) | PathMatch::PathPrefix(path) => {
-                format!("{path}/").as_bytes().starts_with(ACME_CHALLENGE)
-            }
-            PathMatch::RegularExpression(_) => false,
+        let mut paths = self.rules.iter().flat_map(|rule| &rule.matches).filter_map(|it| it.path.parts());
+        paths.any(|(kind, path)| {
+            kind != "RegularExpression" && format!("{path}/").as_bytes().starts_with(ACME_CHALLENGE)
         })
     }
 }
@@ -67,7 +64,7 @@ impl RuleSet {
 /// The rules of one scheme.
 pub struct Side {
     /// Each inner list is one route's.
-    by_owner: BTreeMap<ObjectRef, Vec<Vec<Rule>>>,
+    by_owner: BTreeMap<ObjectRef, Vec<Vec<RouteRule>>>,
     pub is_grpc: bool,
     /// The owner and label of each entry that is refused, since no route could hold its shield too.
     pub crowded_out: Vec<(ObjectRef, String)>,
@@ -75,12 +72,7 @@ pub struct Side {
 
 impl Side {
     /// `only_for` is a further test on the requests that are not refused.
-    pub fn new(
-        entries: &[Entry],
-        only_for: Option<&HeaderMatch>,
-        shield: &Shield,
-        may_be_grpc: bool,
-    ) -> Self {
+    pub fn new(entries: &[Entry], only_for: Option<&NamedValue>, shield: &Shield, may_be_grpc: bool) -> Self {
         let is_grpc = may_be_grpc && !entries.is_empty() && entries.iter().all(is_grpc);
         let mut merged = Vec::<(&Entry, Vec<&Matcher>)>::new();
         for entry in entries {
@@ -91,7 +83,7 @@ impl Side {
                     && !is_grpc
                     && matchers.len() < MAX_RULE_MATCHES.min(MAX_ROUTE_MATCHES / entry.rules.len())
             };
-            match merged.iter_mut().find(joins).filter(|_| entry.comment.is_some()) {
+            match entry.comment.as_ref().and_then(|_| merged.iter_mut().find(joins)) {
                 Some((_, matchers)) => matchers.push(&entry.matcher),
                 None => merged.push((entry, vec![&entry.matcher])),
             }
@@ -99,24 +91,28 @@ impl Side {
         let (mut by_owner, mut crowded_out) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for (entry, matchers) in merged {
             let rules = entry.rules.iter().map(|rule| {
-                let mut headers = rule.matches.first().map_or(Vec::new(), |it| it.headers.clone());
-                headers.extend(only_for.filter(|_| *rule != Rule::default()).cloned());
+                let mut headers = rule.matches.first().map_or(Vec::new(), |it| it.headers.to_vec());
+                headers.extend(only_for.filter(|_| *rule != RouteRule::default()).cloned());
+                let anywhere = Match { headers: headers.into(), ..Match::default() };
                 let matches = matchers.iter().map(|matcher| match is_grpc {
-                    true => {
-                        Match { path: None, method: grpc_method(matcher).flatten(), headers: headers.clone() }
-                    }
-                    false => Match { path: Some(matcher.written()), method: None, headers: headers.clone() },
+                    true => Match { method: grpc_method(matcher).flatten(), ..anywhere.clone() },
+                    false => Match { path: matcher.written(), ..anywhere.clone() },
                 });
                 let matches = matches.filter(|it| *it != Match::default()).collect();
                 let timeouts = rule.timeouts.clone().filter(|_| !is_grpc);
-                Rule { comment: entry.comment.clone(), matches, timeouts, ..rule.clone() }
+                RouteRule {
+                    comment: entry.comment.as_deref().map(Name::from),
+                    matches,
+                    timeouts,
+                    ..rule.clone()
+                }
             });
             let (mut rules, About { owner, label, .. }) = (Vec::from_iter(rules), &entry.about);
             if !fits(&shield.around(&rules)) {
                 let comment =
-                    Some("Not served, because its route cannot close every protected path too.".into());
-                let matches = rules.pop().map_or(Vec::new(), |last| last.matches);
-                rules = vec![Rule { comment, matches, ..Rule::default() }];
+                    Some("Not served, because its route cannot close every restricted path too.".into());
+                let matches = rules.pop().unwrap_or_default().matches;
+                rules = vec![RouteRule { comment, matches, ..RouteRule::default() }];
                 crowded_out.push((owner.clone(), label.clone()));
             }
             by_owner.entry(owner.clone()).or_default().push(rules);
@@ -159,13 +155,13 @@ pub fn fits_a_route(rules: impl ExactSizeIterator<Item = usize>) -> bool {
     rules.len() <= MAX_RULES && rules.sum::<usize>() <= MAX_ROUTE_MATCHES
 }
 
-fn fits(rules: &[Rule]) -> bool {
+fn fits(rules: &[RouteRule]) -> bool {
     fits_a_route(rules.iter().map(|rule| rule.matches.len()))
 }
 
 /// The rules of one group stay in one route, since their order decides.
-fn split(groups: Vec<Vec<Rule>>, shield: &Shield) -> Vec<Vec<Rule>> {
-    let mut routes = Vec::<Vec<Rule>>::new();
+fn split(groups: Vec<Vec<RouteRule>>, shield: &Shield) -> Vec<Vec<RouteRule>> {
+    let mut routes = Vec::<Vec<RouteRule>>::new();
     for group in groups {
         match routes.last_mut().filter(|rules| fits(&shield.around(&[&rules[..], &group].concat()))) {
             Some(rules) => rules.extend(group),
@@ -177,14 +173,14 @@ fn split(groups: Vec<Vec<Rule>>, shield: &Shield) -> Vec<Vec<Rule>> {
 
 fn is_grpc(entry: &Entry) -> bool {
     let target = entry.about.route().and_then(|route| route.targets().first());
-    let is_for_http = |filter: &Filter| matches!(filter, Filter::UrlRewrite { .. } | Filter::Cors { .. });
+    let is_for_http = |filter: &Filter| filter.url_rewrite.is_some() || filter.cors.is_some();
     target.is_some_and(|target| target.transport.version == HttpVersion::Http2)
         && grpc_method(&entry.matcher).is_some()
         && !entry.rules.iter().flat_map(|rule| &rule.filters).any(is_for_http)
 }
 
 /// The inner `None` is every method.
-fn grpc_method(matcher: &Matcher) -> Option<Option<GrpcMethod>> {
+fn grpc_method(matcher: &Matcher) -> Option<Option<Box<MethodMatch>>> {
     let is_word = |word: &str| {
         word.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
             && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
@@ -193,8 +189,11 @@ fn grpc_method(matcher: &Matcher) -> Option<Option<GrpcMethod>> {
     let (service, method) = match str::from_utf8(path).ok()?.split('/').collect::<Vec<_>>()[..] {
         [""] => return Some(None),
         ["", service] if matches!(matcher, Matcher::Prefix(_)) => (service, None),
-        ["", service, method] if is_word(method) => (service, Some(method.to_owned())),
+        ["", service, method] if is_word(method) => (service, Some(method.into())),
         _ => return None,
     };
-    service.split('.').all(is_word).then(|| Some(GrpcMethod { service: service.to_owned(), method }))
+    service
+        .split('.')
+        .all(is_word)
+        .then(|| Some(MethodMatch::Grpc { r#type: None, service: Some(service.into()), method }.into()))
 }

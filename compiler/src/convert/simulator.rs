@@ -66,15 +66,15 @@ impl<'a> HostSimulator<'a> {
     pub fn lands_openly(&self, claim: &MatchCandidate<'a>) -> bool {
         let sample = Language::of(&faithful(&claim.path)).common_path(&Language::of(".*"));
         let is_open = |path: Vec<u8>| match self.outcome(claim, &encode(&path)) {
-            Outcome::Forward(route, _) => !self.is_guarded(route),
+            Outcome::Forward(route, _) => !self.is_restricted(route),
             Outcome::Redirect(..) | Outcome::Upgrade(_) => true,
             Outcome::Respond(_) => false,
         };
         claim.variables().next().is_none() && sample.is_some_and(is_open)
     }
 
-    pub fn is_guarded(&self, route: &'a Route) -> bool {
-        claims::guard_of(self, route).is_some()
+    pub fn is_restricted(&self, route: &'a Route) -> bool {
+        claims::access_rule_of(self, route).is_some()
     }
 
     /// A script's steps, with the conditions decided that are the same for every request here.
@@ -82,7 +82,7 @@ impl<'a> HostSimulator<'a> {
         let live = |step: &'a Step| {
             let Step::If(condition, steps) = step else { return vec![step] };
             let other = if let Test::Equals(other) = &condition.test { Some(other) } else { None };
-            // The client chooses how the header is spelt, so a refusal that tests it is never decided.
+            // The client chooses how the header is written, so a refusal that tests it is never decided.
             let is_as_sent = |it: &Variable| {
                 step.may_deny() && matches!(it, Variable::Header(_) | Variable::Builtin(Builtin::BestHost))
             };
@@ -118,12 +118,12 @@ impl<'a> HostSimulator<'a> {
     }
 
     fn follow(&self, router: &Router, routes: &'a [Arc<Route>], target: &str) -> Outcome<'a> {
-        let site = router.sites().next().expect("the router was made of one host");
+        let virtual_host = router.virtual_hosts().next().expect("the router was made of one host");
         let request = match self.request(target) {
             Ok(request) => request,
             Err(reason) => return Outcome::Respond(reason),
         };
-        let mut sample = SampleRequest { site, routes, request, route: None };
+        let mut sample = SampleRequest { virtual_host, routes, request, route: None };
         match (pipeline::simulate(&mut sample), sample.route.map(|route| &**route)) {
             (Err(response), Some(route)) if response.reason == Reason::HttpsRedirect => {
                 Outcome::Upgrade(route)
@@ -159,8 +159,8 @@ impl<'a> HostSimulator<'a> {
 
 /// Stands for every client, so who is admitted and which backend serves are unknown.
 struct SampleRequest<'a, 's> {
-    site: &'s VirtualHost,
-    /// The originals of the site's routes.
+    virtual_host: &'s VirtualHost,
+    /// The originals of the virtual host's routes.
     routes: &'a [Arc<Route>],
     request: Request,
     route: Option<&'a Arc<Route>>,
@@ -170,7 +170,7 @@ impl Driver for SampleRequest<'_, '_> {
     type Response = ();
 
     async fn find_route(&mut self) -> Result<(), LocalResponse> {
-        let decision = policy::decide(self.site, &mut self.request);
+        let decision = policy::decide(self.virtual_host, &mut self.request);
         self.route = decision.route.map(|position| &self.routes[position]);
         decision.outcome
     }

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use postern_core::spec::Name;
 
 use super::names::ClusterName;
-use super::protected::Protected;
+use super::restricted::RestrictedServices;
 use crate::objects::Service;
 use crate::store::Owner;
 use crate::{NamespacedName, Options, Provenance, Store};
@@ -21,7 +21,7 @@ const LONGEST_CHAIN: usize = 8;
 pub(crate) struct Isolation<'a> {
     store: &'a Store,
     options: &'a Options,
-    protected: HashMap<Name, Protected>,
+    restricted: HashMap<Name, RestrictedServices>,
     /// Whether an answer so far has depended on more than one Service's own slices.
     pub(super) has_looked_further: bool,
 }
@@ -32,7 +32,7 @@ pub(crate) enum Foreign {
     Pod,
     Node,
     Service,
-    ProtectedService,
+    RestrictedService,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -44,7 +44,7 @@ pub(crate) enum Refusal {
 
 impl<'a> Isolation<'a> {
     pub fn new(store: &'a Store, options: &'a Options) -> Self {
-        Self { store, options, protected: HashMap::default(), has_looked_further: false }
+        Self { store, options, restricted: HashMap::default(), has_looked_further: false }
     }
 
     /// Files are the operator's own.
@@ -106,7 +106,9 @@ impl<'a> Isolation<'a> {
                 _ => return Ok(None),
             };
             match store.service(&key).and_then(|service| service.spec.external_name.as_ref()) {
-                Some(_) if self.is_protected_from(namespace, &key) => return Err(Foreign::ProtectedService),
+                Some(_) if self.is_restricted_from(namespace, &key) => {
+                    return Err(Foreign::RestrictedService);
+                }
                 Some(next) => host = next,
                 None => return self.service(namespace, &key).map(|()| Some(key)),
             }
@@ -146,7 +148,11 @@ impl<'a> Isolation<'a> {
         if *key.namespace != *namespace && !self.options.may_serve_nginx() {
             return Err(Foreign::Service);
         }
-        if self.is_protected_from(namespace, key) { Err(Foreign::ProtectedService) } else { self.behind(key) }
+        if self.is_restricted_from(namespace, key) {
+            Err(Foreign::RestrictedService)
+        } else {
+            self.behind(key)
+        }
     }
 
     /// kube-proxy sends a cluster IP's traffic to any of the Service's endpoints.
@@ -155,11 +161,11 @@ impl<'a> Isolation<'a> {
         addresses.try_for_each(|address| direct(self.store.addresses().owner(address, &key.namespace)))
     }
 
-    fn is_protected_from(&mut self, namespace: &str, key: &NamespacedName) -> bool {
+    fn is_restricted_from(&mut self, namespace: &str, key: &NamespacedName) -> bool {
         let store = self.store;
         *key.namespace != *namespace
-            && (self.protected.entry(key.namespace.clone()))
-                .or_insert_with(|| Protected::of(&key.namespace, store))
+            && (self.restricted.entry(key.namespace.clone()))
+                .or_insert_with(|| RestrictedServices::of(&key.namespace, store))
                 .covers(key, store)
     }
 }

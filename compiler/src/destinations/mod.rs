@@ -3,8 +3,8 @@
 pub(crate) mod endpoints;
 mod isolation;
 mod names;
-mod protected;
 mod refusals;
+mod restricted;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -138,7 +138,7 @@ fn describe(service: &NamespacedName, refusal: &Refusal) -> Diagnostic {
         Foreign::Pod => "another namespace's Pod",
         Foreign::Node => "a node",
         Foreign::Service => "another namespace's Service",
-        Foreign::ProtectedService => "a Service that another namespace keeps behind an access rule",
+        Foreign::RestrictedService => "a Service that another namespace keeps behind an access rule",
     };
     let name = quoted(&service.name);
     let cause = format!("the Service {name} {subject}, which leads to {target}, so no request goes there");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use postern_core::spec::{HostPattern, Name};
 
-use super::fault::Fault;
+use super::error::ConditionError;
 use super::routes::Translated;
 use super::{ListenerId, Status, attach};
 use crate::context::Report;
@@ -55,9 +55,9 @@ fn judge<'a>(
         if *used + size > limit {
             let cause = format!("its namespace would have more than {limit} routes, so it is not served");
             let fix = "remove some, or raise `--max-routes-per-namespace`";
-            let fault = Fault::new("UnsupportedValue", Code::TooManyRoutes, cause, fix);
-            let fault = fault.of(resource, Field::Other("spec.rules".into())).reported(report);
-            admitted.push(Arc::new(route.without(|_| true, &fault)));
+            let error = ConditionError::new("UnsupportedValue", Code::TooManyRoutes, cause, fix);
+            let error = error.of(resource, Field::Other("spec.rules".into())).reported(report);
+            admitted.push(Arc::new(route.without(|_| true, &error)));
             continue;
         }
         *used += size;
@@ -80,10 +80,10 @@ fn judge<'a>(
                     competitor.name()
                 );
                 let fix = "use another host name, or put both kinds of traffic in HTTPRoutes";
-                let fault = Fault::new("NotAllowedByListeners", Code::RouteNotAttached, cause, fix);
+                let error = ConditionError::new("NotAllowedByListeners", Code::RouteNotAttached, cause, fix);
                 Arc::new(route.without(
                     is_lost,
-                    &fault.of(resource, Field::Other("spec.hostnames".into())).reported(report),
+                    &error.of(resource, Field::Other("spec.hostnames".into())).reported(report),
                 ))
             }
         });

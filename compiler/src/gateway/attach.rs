@@ -2,7 +2,7 @@
 
 use postern_core::spec::{HostPattern, Name};
 
-use super::fault::Fault;
+use super::error::ConditionError;
 use super::listeners::Listener;
 use super::parents::Parent;
 use crate::ingress;
@@ -19,10 +19,10 @@ pub(super) fn listeners(
     reference: &Reference,
     parent: &Parent,
     reader: &mut Reader,
-) -> Result<Vec<(usize, Vec<HostPattern>)>, Fault> {
-    let refuse = |reason, fault: &str, fix: &str| {
-        let cause = format!("{} has no listener {fault}", parent.resource.reference());
-        Err(Fault::new(reason, Code::RouteNotAttached, cause, fix))
+) -> Result<Vec<(usize, Vec<HostPattern>)>, ConditionError> {
+    let refuse = |reason, error: &str, fix: &str| {
+        let cause = format!("{} has no listener {error}", parent.resource.reference());
+        Err(ConditionError::new(reason, Code::RouteNotAttached, cause, fix))
     };
     let mut candidates: Vec<(usize, &Listener)> = parent.listeners.iter().enumerate().collect();
     candidates.retain(|(_, listener)| {
@@ -46,17 +46,17 @@ pub(super) fn listeners(
             && admits(&listener.namespaces, "Same", &parent.resource, route, reader)
     });
     if candidates.is_empty() {
-        let fault = format!(
+        let error = format!(
             "that takes this {} from the namespace `{}`",
             route.kind.name(),
             route.metadata.namespace
         );
         return refuse(
             "NotAllowedByListeners",
-            &fault,
+            &error,
             "check the listener's protocol, and widen its `allowedRoutes`",
         )
-        .map_err(|fault| fault.lacking(lacked.then(|| namespace.of_kind(Kind::Namespace.name()))));
+        .map_err(|error| error.lacking(lacked.then(|| namespace.of_kind(Kind::Namespace.name()))));
     }
     let shared = candidates.into_iter().map(|(position, listener)| {
         let names = hostnames.unwrap_or(&[HostPattern::Any]).iter();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use postern_core::spec::{BackendTls, HostPattern, Name, PeerIdentity};
 
-use super::fault::{Fault, item};
+use super::error::{ConditionError, item};
 use super::grants::Grants;
 use super::parents::Parents;
 use super::routes::Translated;
@@ -21,7 +21,7 @@ use crate::{Code, Diagnostic, Field, NamespacedName, Store};
 #[derive(Default, PartialEq)]
 pub(super) struct BackendPolicies {
     /// The most senior first, each with the reason why it has no hold on a target.
-    all: Vec<(Arc<Policy>, Option<Fault>)>,
+    all: Vec<(Arc<Policy>, Option<ConditionError>)>,
     /// For each Service, the port name and the position of every policy on it.
     targets: HashMap<NamespacedName, Vec<(Option<Name>, usize)>>,
     /// The namespaces with a policy whose targets cannot be read. It may be meant for any of their Services.
@@ -31,8 +31,8 @@ pub(super) struct BackendPolicies {
 struct Policy {
     resource: Arc<Resource>,
     reads: Vec<Read>,
-    tls: Result<BackendTls, Fault>,
-    unresolved: Option<Fault>,
+    tls: Result<BackendTls, ConditionError>,
+    unresolved: Option<ConditionError>,
 }
 
 impl BackendPolicies {
@@ -95,9 +95,9 @@ impl BackendPolicies {
                         _ => continue,
                     }
                 };
-                let fault =
-                    Fault::new(reason, Code::PolicyRefused, cause, fix).so("this has no effect there");
-                detached.get_or_insert(fault.of(resource, item("targetRefs", position)).reported(report));
+                let error = ConditionError::new(reason, Code::PolicyRefused, cause, fix)
+                    .so("this has no effect there");
+                detached.get_or_insert(error.of(resource, item("targetRefs", position)).reported(report));
             }
             next.all.push((policy, detached));
         }
@@ -152,7 +152,8 @@ impl Policy {
             &mut reader,
         );
         let refuse = |reason, cause: &str, fix: &str| {
-            Err(Fault::new(reason, Code::PolicyRefused, cause, fix).so("its backends get no request"))
+            Err(ConditionError::new(reason, Code::PolicyRefused, cause, fix)
+                .so("its backends get no request"))
         };
         let identities = written.subject_alt_names.iter().map(|name| match &*name.r#type {
             "Hostname" if !name.hostname.is_empty() => Some(PeerIdentity::Dns(name.hostname.clone())),
@@ -191,7 +192,7 @@ impl Policy {
                 "write the DNS name in the backend's certificate",
             ),
         };
-        let place = |fault: Fault| fault.of(resource, Field::Other("spec.validation".into()));
+        let place = |error: ConditionError| error.of(resource, Field::Other("spec.validation".into()));
         Self {
             resource: resource.clone(),
             reads: reader.reads,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use postern_core::spec::{BackendId, BackendTls, HttpVersion, ServicePort, Transport, Via, WeightedBackend};
 
-use super::fault::Fault;
+use super::error::ConditionError;
 use super::routes::Translator;
 use crate::destinations::endpoints::external_name_fix;
 use crate::destinations::{names_shared_service, shared_service_refused};
@@ -34,7 +34,7 @@ impl Translator<'_> {
         match self.transport(reference, &id, field) {
             Ok(Some(transport)) => return Ok(WeightedBackend::new(id, transport)),
             Ok(None) => {}
-            Err(fault) => self.leave_unresolved(fault.so("it gets no request"), field),
+            Err(error) => self.leave_unresolved(error.so("it gets no request"), field),
         }
         Err(Box::new(WeightedBackend::new(id, Transport::default())))
     }
@@ -45,13 +45,13 @@ impl Translator<'_> {
         reference: &Reference,
         id: &BackendId,
         field: &Field,
-    ) -> Result<Option<Transport>, Fault> {
+    ) -> Result<Option<Transport>, ConditionError> {
         let (_, key) =
             self.surroundings.grants.follow(self.resource, reference, &[Kind::Service], "InvalidKind")?;
         let name = quoted(&key.to_string());
         if id.port == ServicePort::Number(0) {
             let cause = format!("the reference to {name} has no valid `port`");
-            return Err(Fault::new(
+            return Err(ConditionError::new(
                 NOT_FOUND,
                 Code::InvalidReference,
                 cause,
@@ -68,12 +68,15 @@ impl Translator<'_> {
                 self.reader.service(key)
             })
         {
-            return Err(Fault::from_diagnostic("RefNotPermitted", shared_service_refused(&key, host)));
+            return Err(ConditionError::from_diagnostic(
+                "RefNotPermitted",
+                shared_service_refused(&key, host),
+            ));
         }
         let missing = match service.map(|service| service.spec.external_name.is_some()) {
             Some(true) if !may_be_external => {
                 let fix = external_name_fix(self.options);
-                return Err(Fault::new(
+                return Err(ConditionError::new(
                     "InvalidKind",
                     Code::ExternalNameRefused,
                     format!("the Service {name} is an ExternalName"),
@@ -90,9 +93,9 @@ impl Translator<'_> {
                 Some((Code::MissingService, "does not exist".to_owned(), "create it, or correct the name"))
             }
         };
-        if let Some((code, fault, fix)) = missing {
-            let fault = Fault::new(NOT_FOUND, code, format!("the Service {name} {fault}"), fix);
-            self.leave_unresolved(fault.so("its requests fail"), field);
+        if let Some((code, error, fix)) = missing {
+            let error = ConditionError::new(NOT_FOUND, code, format!("the Service {name} {error}"), fix);
+            self.leave_unresolved(error.so("its requests fail"), field);
         }
         if self.resource.kind == Kind::TlsRoute {
             return Ok(Some(Transport::default()));

@@ -7,20 +7,21 @@ use http::header::{
 };
 use postern_core::spec::{AllowedOrigin, Cors, Name, Preflight};
 
-use super::fault::Fault;
+use super::error::ConditionError;
 use crate::diagnostic::quoted;
 use crate::key::is_dns_name;
 use crate::objects::gateway::CorsFilter;
 
 const USUAL_MAX_AGE: i32 = 5;
 
-pub(super) fn translate(written: &CorsFilter) -> Result<Cors, Fault> {
+pub(super) fn translate(written: &CorsFilter) -> Result<Cors, ConditionError> {
     let has_star = |list: &[Name]| list.iter().any(|entry| &**entry == "*");
     let joined = |list: &[Name], keeps_star: bool| {
         let entries =
             Vec::from_iter(list.iter().map(|entry| &**entry).filter(|entry| keeps_star || *entry != "*"));
-        let fault = |_| Fault::unsupported("one of its lists has a control character", "remove that");
-        (!entries.is_empty()).then(|| HeaderValue::try_from(entries.join(", ")).map_err(fault)).transpose()
+        let error =
+            |_| ConditionError::unsupported("one of its lists has a control character", "remove that");
+        (!entries.is_empty()).then(|| HeaderValue::try_from(entries.join(", ")).map_err(error)).transpose()
     };
     let headers = [
         (
@@ -36,7 +37,7 @@ pub(super) fn translate(written: &CorsFilter) -> Result<Cors, Fault> {
     let origins = written.allow_origins.iter().map(|written| {
         let fix = "write one such as `https://app.example.com`, `https://*.example.com:8443` or `*`";
         origin(written)
-            .ok_or_else(|| Fault::unsupported(format!("{} is not an origin", quoted(written)), fix))
+            .ok_or_else(|| ConditionError::unsupported(format!("{} is not an origin", quoted(written)), fix))
     });
     Ok(Cors {
         origins: Some(origins.collect::<Result<_, _>>()?),

@@ -14,16 +14,16 @@ use crate::{Code, Diagnostic, Dialect, Field};
 
 /// By the address of the host without the rules, which each entry keeps alive.
 #[derive(Default)]
-pub(super) struct GuardedHosts(HashMap<usize, Guarded>);
+pub(super) struct RestrictedHosts(HashMap<usize, Restricted>);
 
 #[derive(Clone)]
-struct Guarded {
+struct Restricted {
     _open: Arc<Host>,
     host: Arc<Host>,
     diagnostics: Vec<Arc<Diagnostic>>,
 }
 
-impl GuardedHosts {
+impl RestrictedHosts {
     /// Replaces each of `hosts` with one that has the rules.
     pub fn apply<'a>(
         &mut self,
@@ -39,20 +39,20 @@ impl GuardedHosts {
         let mut previous = std::mem::take(&mut self.0);
         for host in hosts {
             let address = Arc::as_ptr(host).addr();
-            let guarded = previous.remove(&address).unwrap_or_else(|| Guarded::new(host, context));
-            for found in &guarded.diagnostics {
+            let restricted = previous.remove(&address).unwrap_or_else(|| Restricted::new(host, context));
+            for found in &restricted.diagnostics {
                 // A route is often on several listeners.
                 if !report.diagnostics.contains(found) {
                     report.diagnostics.push(found.clone());
                 }
             }
-            *host = guarded.host.clone();
-            self.0.insert(address, guarded);
+            *host = restricted.host.clone();
+            self.0.insert(address, restricted);
         }
     }
 }
 
-impl Guarded {
+impl Restricted {
     fn new(open: &Arc<Host>, context: &mut Context) -> Self {
         let (mut host, mut diagnostics) = (Host::clone(open), Vec::new());
         for route in host.routes.iter_mut().map(Arc::make_mut) {
@@ -81,7 +81,7 @@ impl Guarded {
 }
 
 fn has_access_snippet(globals: &Globals) -> bool {
-    [&globals.snippets.server, &globals.snippets.path].into_iter().flatten().any(|it| it.may_turn_away())
+    [&globals.snippets.server, &globals.snippets.path].into_iter().flatten().any(|it| it.may_deny_or_divert())
 }
 
 fn with_rules(route: &Route, globals: &Globals) -> Policies {
@@ -96,7 +96,7 @@ fn with_rules(route: &Route, globals: &Globals) -> Policies {
 }
 
 fn passthrough_refused(route: &Route) -> Diagnostic {
-    let cause = "the ConfigMap's access rules guard the Ingress address, and passthrough would skip them, so its \
+    let cause = "the ConfigMap's access rules apply to the Ingress address, and passthrough would skip them, so its \
                  connections are closed";
     let diagnostic = Diagnostic::new(Code::RouteClosed, cause, "use a Gateway with an address of its own");
     diagnostic

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::fault::Fault;
+use super::error::ConditionError;
 use crate::diagnostic::quoted;
 use crate::objects::Kind;
 use crate::objects::gateway::{Body, Reference, Resource};
@@ -25,14 +25,19 @@ impl Grants {
         reference: &Reference,
         kinds: &[Kind],
         wrong_kind: &'static str,
-    ) -> Result<(Kind, NamespacedName), Fault> {
+    ) -> Result<(Kind, NamespacedName), ConditionError> {
         let Some(kind) = reference.kind_or(kinds[0]).filter(|kind| kinds.contains(kind)) else {
             let parts = [reference.group.as_deref(), reference.kind.as_deref().or(Some(kinds[0].name()))];
             let written =
                 Vec::from_iter(parts.into_iter().flatten().filter(|part| !part.is_empty())).join("/");
             let known = Vec::from_iter(kinds.iter().map(|kind| kind.name())).join(" or a ");
             let cause = format!("the kind {} is not supported here", quoted(&written));
-            return Err(Fault::new(wrong_kind, Code::InvalidReference, cause, format!("refer to a {known}")));
+            return Err(ConditionError::new(
+                wrong_kind,
+                Code::InvalidReference,
+                cause,
+                format!("refer to a {known}"),
+            ));
         };
         let key = reference.key(&from.metadata.namespace);
         if key.namespace == from.metadata.namespace || self.permits(from, kind, &key) {
@@ -44,7 +49,7 @@ impl Grants {
             from.kind.name(),
             from.metadata.namespace
         );
-        Err(Fault::new("RefNotPermitted", Code::ReferenceNotPermitted, cause, fix))
+        Err(ConditionError::new("RefNotPermitted", Code::ReferenceNotPermitted, cause, fix))
     }
 
     fn permits(&self, from: &Resource, kind: Kind, key: &NamespacedName) -> bool {

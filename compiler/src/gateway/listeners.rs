@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use postern_core::spec::{BindId, ClientAuth, Demand, HostPattern, Name, Security, ServerTls, TrustRoots};
 
-use super::fault::{Fault, item};
+use super::error::{ConditionError, item};
 use super::grants::Grants;
 use super::{attach, certificates};
 use crate::context::{Context, Report};
@@ -28,14 +28,14 @@ pub(super) struct Listener {
     pub hostname: HostPattern,
     pub kinds: Vec<Kind>,
     pub namespaces: Namespaces,
-    pub refusal: Option<Fault>,
-    pub unresolved: Option<Fault>,
+    pub refusal: Option<ConditionError>,
+    pub unresolved: Option<ConditionError>,
     /// `None` when it cannot be served, as without a certificate.
     pub security: Option<Security>,
     /// Given to those that hold their name, by [`ports::assign`](super::ports::assign).
     pub bind: Option<BindId>,
     /// Its socket is in the table, and the proxy keeps trying to open it.
-    pub unbound: Option<Fault>,
+    pub unbound: Option<ConditionError>,
 }
 
 /// Builds the listeners of one Gateway, and of its ListenerSets.
@@ -51,7 +51,7 @@ pub(super) struct Builder<'a> {
 /// What a Gateway asks of its clients' certificates.
 struct Validation {
     roots: Option<Arc<TrustRoots>>,
-    fault: Option<Fault>,
+    error: Option<ConditionError>,
     demand: Demand,
 }
 
@@ -64,11 +64,11 @@ impl Listener {
     pub fn holds_its_name(&self) -> bool {
         self.refusal
             .as_ref()
-            .is_none_or(|fault| matches!(fault.reason, "HostnameConflict" | "NoValidCACertificate"))
+            .is_none_or(|error| matches!(error.reason, "HostnameConflict" | "NoValidCACertificate"))
     }
 
     pub fn is_conflicted(&self) -> bool {
-        self.refusal.as_ref().is_some_and(|fault| fault.reason.ends_with("Conflict"))
+        self.refusal.as_ref().is_some_and(|error| error.reason.ends_with("Conflict"))
     }
 
     /// The reason why the two cannot both be on one socket.
@@ -91,11 +91,11 @@ impl<'a> Builder<'a> {
     ) -> Self {
         let mut resolve = |validation: &ClientValidation| {
             let references = &validation.ca_certificate_refs;
-            let (roots, fault) =
+            let (roots, error) =
                 certificates::authorities(resource, references, "InvalidCACertificateKind", grants, reader);
-            let fault = fault.map(|fault| fault.of(resource, Field::Other("spec.tls.frontend".into())));
+            let error = error.map(|error| error.of(resource, Field::Other("spec.tls.frontend".into())));
             let is_lenient = validation.mode.as_deref() == Some(INSECURE_FALLBACK);
-            Validation { roots, fault, demand: if is_lenient { Demand::Unchecked } else { Demand::Required } }
+            Validation { roots, error, demand: if is_lenient { Demand::Unchecked } else { Demand::Required } }
         };
         let frontend = &gateway.tls.frontend;
         let all =
@@ -122,10 +122,10 @@ impl<'a> Builder<'a> {
                 Some((position, conflict(listener.conflict_with(competitor)?, parent, competitor)))
             })
         }));
-        for (position, fault) in conflicts {
+        for (position, error) in conflicts {
             listeners[position].security = None;
             listeners[position].refusal =
-                Some(fault.of(parent, item("listeners", position)).reported(report));
+                Some(error.of(parent, item("listeners", position)).reported(report));
         }
         listeners
     }
@@ -161,8 +161,8 @@ impl<'a> Builder<'a> {
             bind: None,
             unbound: None,
         };
-        for fault in [&mut listener.refusal, &mut listener.unresolved] {
-            *fault = fault.take().map(|fault| fault.of(parent, field.clone()).reported(report));
+        for error in [&mut listener.refusal, &mut listener.unresolved] {
+            *error = error.take().map(|error| error.of(parent, field.clone()).reported(report));
         }
         if !written.tls.options.is_empty() {
             let diagnostic = Diagnostic::new(Code::IgnoredField, "`tls.options` has no effect", "remove it");
@@ -186,16 +186,16 @@ impl<'a> Builder<'a> {
         report: &mut Report,
     ) {
         const REASON: &str = "InvalidCertificateRef";
-        let (mut served, mut faults) = (Vec::new(), Vec::new());
+        let (mut served, mut errors) = (Vec::new(), Vec::new());
         for reference in &written.tls.certificate_refs {
-            let (found, fault) =
+            let (found, error) =
                 certificates::certificate(parent, reference, REASON, (self.grants, self.store), report);
             served.extend(found);
-            faults.extend(fault);
+            errors.extend(error);
         }
         if written.tls.certificate_refs.is_empty() {
             let cause = "an HTTPS listener without a certificate is not served";
-            faults.push(Fault::new(
+            errors.push(ConditionError::new(
                 REASON,
                 Code::ListenerRefused,
                 cause,
@@ -203,30 +203,31 @@ impl<'a> Builder<'a> {
             ));
         }
         let is_assumed = self.is_offline
-            && faults.iter().any(|it| it.diagnostic.lacks.as_ref().is_some_and(|it| self.store.hides(it)));
-        for fault in faults {
-            let fault = fault.of(parent, field.clone()).reported(report);
-            listener.unresolved.get_or_insert(fault);
+            && errors.iter().any(|it| it.diagnostic.lacks.as_ref().is_some_and(|it| self.store.hides(it)));
+        for error in errors {
+            let error = error.of(parent, field.clone()).reported(report);
+            listener.unresolved.get_or_insert(error);
         }
 
         let validation =
             self.validations.iter().find(|(port, _)| port.is_none_or(|port| port == written.port));
         let mut settings = self.tls.clone();
-        if let Some((_, Some(Validation { roots, fault, demand }))) = validation {
-            if let Some(fault) = fault {
-                listener.unresolved.get_or_insert(fault.clone());
-                if !report.diagnostics.contains(&fault.diagnostic) {
-                    report.diagnostics.push(fault.diagnostic.clone());
+        if let Some((_, Some(Validation { roots, error, demand }))) = validation {
+            if let Some(error) = error {
+                listener.unresolved.get_or_insert(error.clone());
+                if !report.diagnostics.contains(&error.diagnostic) {
+                    report.diagnostics.push(error.diagnostic.clone());
                 }
             }
             let Some(roots) = roots.clone() else {
                 let cause =
                     "there is no usable authority to check clients' certificates, so it is not served";
-                let lacked = fault.as_ref().and_then(|fault| fault.diagnostic.lacks.as_deref()).cloned();
+                let lacked = error.as_ref().and_then(|error| error.diagnostic.lacks.as_deref()).cloned();
                 let diagnostic =
                     Diagnostic::new(Code::ListenerRefused, cause, "mend the Gateway's `tls.frontend`");
-                let fault = Fault::from_diagnostic("NoValidCACertificate", diagnostic.lacking(lacked));
-                listener.refusal = Some(fault.of(parent, field).reported(report));
+                let error =
+                    ConditionError::from_diagnostic("NoValidCACertificate", diagnostic.lacking(lacked));
+                listener.refusal = Some(error.of(parent, field).reported(report));
                 return;
             };
             settings.client_auth = Some(Arc::new(ClientAuth {
@@ -252,7 +253,7 @@ pub(super) fn falls_back(gateway: &Gateway) -> bool {
 }
 
 /// `competitor` is a listener of `parent`.
-pub(super) fn conflict(reason: &'static str, parent: &Resource, competitor: &Listener) -> Fault {
+pub(super) fn conflict(reason: &'static str, parent: &Resource, competitor: &Listener) -> ConditionError {
     let shared =
         if reason == "ProtocolConflict" { "port, with another protocol" } else { "port and host name" };
     let cause = format!(
@@ -260,10 +261,15 @@ pub(super) fn conflict(reason: &'static str, parent: &Resource, competitor: &Lis
         quoted(&competitor.name),
         parent.reference()
     );
-    Fault::new(reason, Code::ListenerRefused, cause, "give one of the two another port or `hostname`")
+    ConditionError::new(
+        reason,
+        Code::ListenerRefused,
+        cause,
+        "give one of the two another port or `hostname`",
+    )
 }
 
-fn refusal(written: &written::Listener, port: u16, has_bad_hostname: bool) -> Option<Fault> {
+fn refusal(written: &written::Listener, port: u16, has_bad_hostname: bool) -> Option<ConditionError> {
     let passes_through = written.tls.mode.as_deref().is_some_and(|mode| mode != "Terminate");
     let (reason, cause, fix) = match &*written.protocol {
         "HTTP" | "HTTPS" | "TLS" if port == 0 => {
@@ -285,19 +291,19 @@ fn refusal(written: &written::Listener, port: u16, has_bad_hostname: bool) -> Op
         "HTTP" | "HTTPS" | "TLS" => return None,
         _ => ("UnsupportedProtocol", "its protocol is not supported", "use HTTP, HTTPS or TLS"),
     };
-    Some(Fault::new(reason, Code::ListenerRefused, cause, fix).so("it is not served"))
+    Some(ConditionError::new(reason, Code::ListenerRefused, cause, fix).so("it is not served"))
 }
 
 /// The kinds of route that it takes, and the first that it asks for in vain.
-fn kinds(written: &written::Listener, usual: &[Kind]) -> (Vec<Kind>, Option<Fault>) {
+fn kinds(written: &written::Listener, usual: &[Kind]) -> (Vec<Kind>, Option<ConditionError>) {
     let asked = &written.allowed_routes.kinds;
     let named =
         |entry: &written::Reference| entry.kind_or(Kind::HttpRoute).filter(|kind| usual.contains(kind));
     let is_asked = |kind: &Kind| asked.is_empty() || asked.iter().any(|entry| named(entry) == Some(*kind));
-    let fault = asked.iter().find(|entry| named(entry).is_none()).map(|entry| {
+    let error = asked.iter().find(|entry| named(entry).is_none()).map(|entry| {
         let cause = format!("it cannot take the kind {}", quoted(entry.kind.as_deref().unwrap_or_default()));
         let fix = "allow HTTPRoute or GRPCRoute for HTTP and HTTPS, and TLSRoute for TLS";
-        Fault::new("InvalidRouteKinds", Code::InvalidReference, cause, fix)
+        ConditionError::new("InvalidRouteKinds", Code::InvalidReference, cause, fix)
     });
-    (usual.iter().copied().filter(is_asked).collect(), fault)
+    (usual.iter().copied().filter(is_asked).collect(), error)
 }

@@ -3,7 +3,7 @@
 use http::{HeaderName, Method};
 use postern_core::spec::{Anchor, Case, Name, PathMatch, Pattern, Predicates, ValueMatch};
 
-use super::fault::Fault;
+use super::error::ConditionError;
 use crate::diagnostic::quoted;
 use crate::ingress::standard::literal_start;
 use crate::literal;
@@ -12,7 +12,7 @@ use crate::objects::gateway::{Match, MethodMatch, NamedValue, PathValue, Word};
 
 const REGEX: &str = "RegularExpression";
 
-type Builder = fn(&str) -> Result<Pattern, Fault>;
+type Builder = fn(&str) -> Result<Pattern, ConditionError>;
 
 /// The greater wins. Its fields are the specification's criteria, in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,11 +45,15 @@ pub(super) fn patterns(written: &Match) -> impl Iterator<Item = &str> {
     grpc.into_iter().flatten().chain(path).chain(values.map(|it| &*it.value))
 }
 
-/// With a fault, the matcher is a broader one that needs none of the faulty parts. Unless `builds_patterns`, each
-/// regular expression is a fault.
-pub(super) fn translate(kind: Kind, written: &Match, builds_patterns: bool) -> (Matcher, Option<Fault>) {
+/// With an error, the matcher is a broader one that needs none of the invalid parts. Unless `builds_patterns`, each
+/// regular expression is an error.
+pub(super) fn translate(
+    kind: Kind,
+    written: &Match,
+    builds_patterns: bool,
+) -> (Matcher, Option<ConditionError>) {
     let pattern: Builder = if builds_patterns { pattern } else { no_pattern };
-    let mut faults = Vec::new();
+    let mut errors = Vec::new();
     let mut predicates = Predicates::default();
     let mut matcher = match (kind, written.method.as_deref()) {
         (Kind::GrpcRoute, Some(MethodMatch::Grpc { r#type, service, method })) => grpc(
@@ -57,7 +61,7 @@ pub(super) fn translate(kind: Kind, written: &Match, builds_patterns: bool) -> (
             service.as_deref().unwrap_or_default(),
             method.as_deref().unwrap_or_default(),
             pattern,
-            &mut faults,
+            &mut errors,
         ),
         (Kind::GrpcRoute, None) => Matcher::new((0, 0), "/".into(), PathMatch::Prefix(Box::default())),
         (_, method) => {
@@ -71,34 +75,37 @@ pub(super) fn translate(kind: Kind, written: &Match, builds_patterns: bool) -> (
             });
             if method.is_some() && predicates.method.is_none() {
                 let fix = "write one such as GET in an HTTPRoute, and `service` and `method` in a GRPCRoute";
-                faults.push(Fault::unsupported("its `method` is not valid", fix));
+                errors.push(ConditionError::unsupported("its `method` is not valid", fix));
             }
-            http(&written.path, pattern, &mut faults)
+            http(&written.path, pattern, &mut errors)
         }
     };
     // Of entries with the same name, only the first counts.
     for entry in &written.headers {
         let name = HeaderName::try_from(&*entry.name).map_err(|_| {
-            Fault::unsupported(format!("{} is not a header's name", quoted(&entry.name)), "correct it")
+            ConditionError::unsupported(
+                format!("{} is not a header's name", quoted(&entry.name)),
+                "correct it",
+            )
         });
         match name.and_then(|name| Ok((name, value(entry, pattern)?))) {
             Ok((name, _)) if predicates.headers.iter().any(|(known, _)| *known == name) => {}
             Ok(predicate) => predicates.headers.push(predicate),
-            Err(fault) => faults.push(fault),
+            Err(error) => errors.push(error),
         }
     }
     for entry in &written.query_params {
         match value(entry, pattern) {
             Ok(_) if predicates.query.iter().any(|(known, _)| *known == entry.name) => {}
             Ok(value) => predicates.query.push((entry.name.clone(), value)),
-            Err(fault) => faults.push(fault),
+            Err(error) => errors.push(error),
         }
     }
     let count = |length: usize| u8::try_from(length).unwrap_or(u8::MAX);
     (matcher.rank.has_method, matcher.rank.headers, matcher.rank.query) =
         (predicates.method.is_some(), count(predicates.headers.len()), count(predicates.query.len()));
     matcher.predicates = (predicates != Predicates::default()).then(|| Box::new(predicates));
-    (matcher, faults.into_iter().next())
+    (matcher, errors.into_iter().next())
 }
 
 impl Matcher {
@@ -108,12 +115,13 @@ impl Matcher {
     }
 }
 
-fn http(written: &PathValue, pattern: Builder, faults: &mut Vec<Fault>) -> Matcher {
+fn http(written: &PathValue, pattern: Builder, errors: &mut Vec<ConditionError>) -> Matcher {
     let declared = written.value.clone().unwrap_or_else(|| "/".into());
     let parsed = || {
         let fix = "write a path such as `/api/v1`, as it is after slashes are merged and dots resolved";
-        literal::parse(&declared)
-            .map_err(|fault| Fault::unsupported(format!("the path {} {fault}", quoted(&declared)), fix))
+        literal::parse(&declared).map_err(|error| {
+            ConditionError::unsupported(format!("the path {} {error}", quoted(&declared)), fix)
+        })
     };
     let broader = || PathMatch::Prefix(literal::normalise(&declared).into());
     let (order, length, path) = match written.r#type.as_deref().unwrap_or("PathPrefix") {
@@ -125,8 +133,8 @@ fn http(written: &PathValue, pattern: Builder, faults: &mut Vec<Fault>) -> Match
         }
         other => (1, 0, Err(unknown_type(other, "Exact, PathPrefix or RegularExpression"))),
     };
-    let path = path.unwrap_or_else(|fault| {
-        faults.push(fault);
+    let path = path.unwrap_or_else(|error| {
+        errors.push(error);
         if order == 1 { PathMatch::StartsWith(literal_start(&declared).as_bytes().into()) } else { broader() }
     });
     Matcher::new((order, length), declared, path)
@@ -138,7 +146,7 @@ fn grpc(
     service: &str,
     method: &str,
     pattern: Builder,
-    faults: &mut Vec<Fault>,
+    errors: &mut Vec<ConditionError>,
 ) -> Matcher {
     let declared = format!("/{service}/{method}");
     let joined = |service: &str, method: &str| {
@@ -153,7 +161,7 @@ fn grpc(
     let service_prefix = format!("/{}", service.trim_start_matches('.'));
     let path = match (r#type.unwrap_or("Exact"), service, method) {
         (REGEX, ..) => joined(service, method),
-        ("Exact", ..) if !is_name(service) || !is_name(method) => Err(Fault::unsupported(
+        ("Exact", ..) if !is_name(service) || !is_name(method) => Err(ConditionError::unsupported(
             format!("{} is not a gRPC method", quoted(&declared)),
             "use letters, digits, `_` and `.`",
         )),
@@ -162,14 +170,14 @@ fn grpc(
         ("Exact", ..) => Ok(PathMatch::Exact(format!("{service_prefix}/{method}").into_bytes().into())),
         (other, ..) => Err(unknown_type(other, "Exact or RegularExpression")),
     };
-    let path = path.unwrap_or_else(|fault| {
-        faults.push(fault);
+    let path = path.unwrap_or_else(|error| {
+        errors.push(error);
         PathMatch::Prefix(Box::default())
     });
     Matcher::new((service.len(), method.len()), declared.into(), path)
 }
 
-fn value(entry: &NamedValue, pattern: Builder) -> Result<ValueMatch, Fault> {
+fn value(entry: &NamedValue, pattern: Builder) -> Result<ValueMatch, ConditionError> {
     match entry.r#type.as_deref().unwrap_or("Exact") {
         "Exact" => Ok(ValueMatch::Exact(entry.value.clone())),
         REGEX => pattern(&entry.value).map(ValueMatch::Pattern),
@@ -177,16 +185,25 @@ fn value(entry: &NamedValue, pattern: Builder) -> Result<ValueMatch, Fault> {
     }
 }
 
-fn pattern(source: &str) -> Result<Pattern, Fault> {
+fn pattern(source: &str) -> Result<Pattern, ConditionError> {
     Pattern::new(source, Anchor::Whole, Case::Sensitive).map_err(|error| {
-        Fault::unsupported(format!("{} is not a valid regex ({error})", quoted(source)), "mend the pattern")
+        ConditionError::unsupported(
+            format!("{} is not a valid regex ({error})", quoted(source)),
+            "mend the pattern",
+        )
     })
 }
 
-fn no_pattern(_: &str) -> Result<Pattern, Fault> {
-    Err(Fault::unsupported("its namespace is over its budget for regular expressions", "remove some"))
+fn no_pattern(_: &str) -> Result<Pattern, ConditionError> {
+    Err(ConditionError::unsupported(
+        "its namespace is over its budget for regular expressions",
+        "remove some",
+    ))
 }
 
-fn unknown_type(written: &str, known: &str) -> Fault {
-    Fault::unsupported(format!("the type {} is not supported", quoted(written)), format!("use {known}"))
+fn unknown_type(written: &str, known: &str) -> ConditionError {
+    ConditionError::unsupported(
+        format!("the type {} is not supported", quoted(written)),
+        format!("use {known}"),
+    )
 }

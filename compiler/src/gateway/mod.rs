@@ -11,7 +11,7 @@ mod backends;
 mod certificates;
 mod claims;
 mod cors;
-mod fault;
+mod error;
 mod filters;
 mod global_rules;
 mod grants;
@@ -34,7 +34,7 @@ use postern_core::spec::{BindId, Host, HostPattern, Listener, ListenerOrigin, Se
 pub use status::Status;
 
 use self::backend_tls::BackendPolicies;
-use self::global_rules::GuardedHosts;
+use self::global_rules::RestrictedHosts;
 use self::grants::Grants;
 use self::parents::{Parent, Parents};
 use self::routes::{Attachment, Translated};
@@ -49,7 +49,7 @@ pub(crate) struct Memo {
     /// By the address of the resource, which the translation keeps alive.
     routes: HashMap<usize, Arc<Translated>>,
     hosts: HashMap<ListenerId, Vec<Arc<Host>>>,
-    guarded: GuardedHosts,
+    restricted: RestrictedHosts,
 }
 
 /// All that a route's translation depends on, beside the objects that it looks up.
@@ -89,8 +89,8 @@ impl Memo {
     ) -> (Vec<GatewaySocket>, Vec<Arc<Status>>, RouteClaims) {
         let classes = parents::classes(context, report);
         let mut statuses =
-            Vec::from_iter(classes.ours.iter().map(|(class, fault)| status::of_class(class, fault)));
-        report.lookups.gateway_api = !classes.ours.is_empty();
+            Vec::from_iter(classes.managed.iter().map(|(class, error)| status::of_class(class, error)));
+        report.lookups.gateway_api = !classes.managed.is_empty();
         if context.store.awaits_resources() || classes.is_empty() {
             *self = Self::default();
             return (Vec::new(), statuses, RouteClaims::default());
@@ -120,15 +120,15 @@ impl Memo {
         self.hosts = hosts(&routes, parents, &self.hosts);
         let mut hosts = BTreeMap::from_iter(self.hosts.clone());
         let shared = hosts.iter_mut().filter(|(id, _)| parents.is_at_ingress_address(**id));
-        self.guarded.apply(shared.flat_map(|(_, hosts)| hosts), context, report);
+        self.restricted.apply(shared.flat_map(|(_, hosts)| hosts), context, report);
         (sockets(parents, hosts), statuses, claims::collect(&routes, parents))
     }
 
-    /// Those that name a parent of ours, by kind, namespace and name.
+    /// Those that name a managed parent, by kind, namespace and name.
     fn translate(&mut self, context: &mut Context, report: &mut Report) -> Vec<Arc<Translated>> {
         let (store, known) = (context.store, self.routes.len());
         let mut previous = std::mem::replace(&mut self.routes, HashMap::with_capacity(known));
-        let mut ours = Vec::with_capacity(known);
+        let mut managed = Vec::with_capacity(known);
         report.lookups.reserve(known);
         let resources = || Kind::ROUTES.into_iter().flat_map(|kind| store.resources(kind));
         let mut costly = Vec::new();
@@ -159,9 +159,9 @@ impl Memo {
             report.diagnostics.extend_from_slice(&route.diagnostics);
             report.lookups.extend(&route.reads);
             self.routes.insert(address, route.clone());
-            ours.push(route);
+            managed.push(route);
         }
-        ours
+        managed
     }
 }
 

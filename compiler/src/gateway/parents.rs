@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use postern_core::spec::{BindId, Certificate, Socket};
 
-use super::fault::{Fault, item};
+use super::error::{ConditionError, item};
 use super::grants::Grants;
 use super::listeners::{self, Listener};
 use super::ports::{self, ServiceWish};
@@ -19,7 +19,7 @@ use crate::{Code, Field, NamespacedName, Provenance};
 
 pub(super) struct Classes<'a> {
     /// Each with the reason why it is not accepted.
-    pub ours: Vec<(&'a Arc<Resource>, Option<Fault>)>,
+    pub managed: Vec<(&'a Arc<Resource>, Option<ConditionError>)>,
     /// Files often hold an application's manifests and nothing of the controller's.
     takes_every_gateway: bool,
 }
@@ -37,20 +37,20 @@ pub(super) struct Parent {
     /// The position of its Gateway, which for a Gateway is its own.
     pub gateway: usize,
     /// Why none of it is served.
-    pub refusal: Option<Fault>,
+    pub refusal: Option<ConditionError>,
     pub listeners: Vec<Listener>,
     /// It has an annotation that restricts access, so its routes are closed.
     pub is_closed: bool,
     /// What a Gateway shows to backends, and why it cannot.
     pub client_certificate: Option<Arc<Certificate>>,
-    pub unresolved: Option<Fault>,
+    pub unresolved: Option<ConditionError>,
     /// A Gateway without one is at the Ingress address.
     pub service: Option<ServiceWish>,
 }
 
 pub(super) fn classes<'a>(context: &Context<'a>, report: &mut Report) -> Classes<'a> {
     let (store, options) = (context.store, &context.options.gateways);
-    let ours = store.resources(Kind::GatewayClass).filter_map(|resource| {
+    let managed = store.resources(Kind::GatewayClass).filter_map(|resource| {
         let Body::Class(class) = &resource.body else { return None };
         let refuse = |_| no_parameters(resource, "spec.parametersRef").reported(report);
         (*class.controller_name == *options.controller())
@@ -59,17 +59,17 @@ pub(super) fn classes<'a>(context: &Context<'a>, report: &mut Report) -> Classes
     let takes_every_gateway = store.provenance() == Provenance::Files
         && options.controller.is_none()
         && !store.has_any(Kind::GatewayClass);
-    Classes { ours: ours.collect(), takes_every_gateway }
+    Classes { managed: managed.collect(), takes_every_gateway }
 }
 
 impl Classes<'_> {
     pub fn is_empty(&self) -> bool {
-        self.ours.is_empty() && !self.takes_every_gateway
+        self.managed.is_empty() && !self.takes_every_gateway
     }
 
-    /// Whether the Gateway's class is accepted, if it is ours.
+    /// Whether the Gateway's class is accepted, if it is managed.
     fn accepts(&self, gateway: &Gateway) -> Option<bool> {
-        let class = self.ours.iter().find(|(class, _)| class.metadata.name == gateway.gateway_class_name);
+        let class = self.managed.iter().find(|(class, _)| class.metadata.name == gateway.gateway_class_name);
         class.map(|(_, refusal)| refusal.is_none()).or(self.takes_every_gateway.then_some(true))
     }
 }
@@ -107,7 +107,7 @@ impl Parents {
             gateway.listeners = builder.build(resource, &spec.listeners, report);
             if let Some(reference) = &spec.tls.backend.client_certificate_ref {
                 let world = (grants, context.store);
-                let (served, fault) = certificates::certificate(
+                let (served, error) = certificates::certificate(
                     resource,
                     reference,
                     "InvalidClientCertificateRef",
@@ -116,7 +116,7 @@ impl Parents {
                 );
                 let field = Field::Other("spec.tls.backend.clientCertificateRef".into());
                 gateway.client_certificate = served.map(|served| served.certificate);
-                gateway.unresolved = fault.map(|fault| fault.of(resource, field).reported(report));
+                gateway.unresolved = error.map(|error| error.of(resource, field).reported(report));
             }
             let (position, is_accepted) = (gateway.gateway, gateway.refusal.is_none());
             all.push(gateway);
@@ -168,13 +168,18 @@ impl Parents {
 }
 
 impl Parent {
-    fn new(resource: &Arc<Resource>, gateway: usize, refusal: Option<Fault>, report: &mut Report) -> Self {
-        report.diagnostics.extend(annotations::ignored(resource).map(|fault| fault.diagnostic));
+    fn new(
+        resource: &Arc<Resource>,
+        gateway: usize,
+        refusal: Option<ConditionError>,
+        report: &mut Report,
+    ) -> Self {
+        report.diagnostics.extend(annotations::ignored(resource).map(|error| error.diagnostic));
         Self {
-            is_closed: annotations::access_rule(resource).map(|fault| fault.reported(report)).is_some(),
+            is_closed: annotations::access_rule(resource).map(|error| error.reported(report)).is_some(),
             resource: resource.clone(),
             gateway,
-            refusal: refusal.map(|fault| fault.reported(report)),
+            refusal: refusal.map(|error| error.reported(report)),
             listeners: Vec::new(),
             client_certificate: None,
             unresolved: None,
@@ -183,15 +188,15 @@ impl Parent {
     }
 }
 
-fn refusal(resource: &Resource, gateway: &Gateway, has_class: bool) -> Option<Fault> {
+fn refusal(resource: &Resource, gateway: &Gateway, has_class: bool) -> Option<ConditionError> {
     if !has_class {
-        let fault = Fault::new(
+        let error = ConditionError::new(
             "Invalid",
             Code::GatewayRefused,
             "its class is not accepted",
             "see the class's status",
         );
-        return Some(fault.of(resource, Field::Other("spec.gatewayClassName".into())));
+        return Some(error.of(resource, Field::Other("spec.gatewayClassName".into())));
     }
     if gateway.infrastructure.parameters_ref.is_some() {
         return Some(no_parameters(resource, "spec.infrastructure.parametersRef"));
@@ -199,13 +204,17 @@ fn refusal(resource: &Resource, gateway: &Gateway, has_class: bool) -> Option<Fa
     gateway.addresses.iter().enumerate().find_map(|(position, address)| {
         let unknown = address.r#type.as_deref().filter(|kind| !["IPAddress", "Hostname"].contains(kind))?;
         let cause = format!("the type of address {} is not supported", quoted(unknown));
-        let fault =
-            Fault::new("UnsupportedAddress", Code::GatewayRefused, cause, "use IPAddress or Hostname");
-        Some(fault.of(resource, item("addresses", position)))
+        let error = ConditionError::new(
+            "UnsupportedAddress",
+            Code::GatewayRefused,
+            cause,
+            "use IPAddress or Hostname",
+        );
+        Some(error.of(resource, item("addresses", position)))
     })
 }
 
-fn set_refusal(set: &Resource, is_allowed: bool, is_accepted: bool) -> Option<Fault> {
+fn set_refusal(set: &Resource, is_allowed: bool, is_accepted: bool) -> Option<ConditionError> {
     let (reason, cause, fix) = match (is_allowed, is_accepted) {
         (true, true) => return None,
         (false, _) => (
@@ -215,11 +224,14 @@ fn set_refusal(set: &Resource, is_allowed: bool, is_accepted: bool) -> Option<Fa
         ),
         (true, false) => ("ParentNotAccepted", "the Gateway is not accepted", "see the Gateway's status"),
     };
-    Some(Fault::new(reason, Code::GatewayRefused, cause, fix).of(set, Field::Other("spec.parentRef".into())))
+    Some(
+        ConditionError::new(reason, Code::GatewayRefused, cause, fix)
+            .of(set, Field::Other("spec.parentRef".into())),
+    )
 }
 
-fn no_parameters(resource: &Resource, field: &str) -> Fault {
+fn no_parameters(resource: &Resource, field: &str) -> ConditionError {
     let cause = "there are no parameters of any kind, so it is not accepted";
-    Fault::new("InvalidParameters", Code::GatewayRefused, cause, "remove the reference")
+    ConditionError::new("InvalidParameters", Code::GatewayRefused, cause, "remove the reference")
         .of(resource, Field::Other(field.into()))
 }

@@ -12,7 +12,7 @@ use postern_core::request::PublicPorts;
 use postern_core::spec::{BindId, HostPattern, ServicePort, Socket};
 
 use super::ListenerId;
-use super::fault::{Fault, item};
+use super::error::{ConditionError, item};
 use super::listeners::{Listener, conflict};
 use super::parents::Parent;
 use crate::context::Report;
@@ -70,7 +70,7 @@ pub(super) fn assign(
         for own in 0..parents[position].listeners.len() {
             let (id, listener) = ((position, own), &parents[position].listeners[own]);
             let outcome = match claims.of_port(id, parents) {
-                Some(fault) => Err(fault),
+                Some(error) => Err(error),
                 None if !listener.holds_its_name() => continue,
                 None => plan
                     .bind(listener, options, &reserved, &mut taken)
@@ -78,7 +78,8 @@ pub(super) fn assign(
             };
             let Parent { resource, listeners, .. } = &mut parents[position];
             let listener = &mut listeners[own];
-            let mut blame = |fault: Fault| Some(fault.of(resource, item("listeners", own)).reported(report));
+            let mut blame =
+                |error: ConditionError| Some(error.of(resource, item("listeners", own)).reported(report));
             match outcome {
                 Ok(bind @ BindId::Port(port)) if reader.store.unbound_ports().contains(&port) => {
                     let (cause, fix) = (
@@ -87,11 +88,11 @@ pub(super) fn assign(
                     );
                     listener.bind = Some(bind);
                     listener.unbound =
-                        blame(Fault::new("PortUnavailable", Code::ListenerRefused, cause, fix));
+                        blame(ConditionError::new("PortUnavailable", Code::ListenerRefused, cause, fix));
                 }
                 Ok(bind) => listener.bind = Some(bind),
                 Err(_) if listener.is_conflicted() => {}
-                Err(fault) => listener.refusal = blame(fault),
+                Err(error) => listener.refusal = blame(error),
             }
         }
     }
@@ -119,7 +120,7 @@ impl Plan {
                 Some(_) => report.add(only_kept(&gateway.resource)),
                 None if is_named => {}
                 None => {
-                    gateway.refusal = needs_listing(&gateway.resource).map(|fault| fault.reported(report))
+                    gateway.refusal = needs_listing(&gateway.resource).map(|error| error.reported(report))
                 }
             }
         }
@@ -129,8 +130,10 @@ impl Plan {
         service.take_if(|_| stays_shared);
         let ports = existing.into_iter().flat_map(|it| &it.spec.ports);
         let recorded = ports.filter_map(|port| match (port.number?, port.target.as_ref()?) {
-            (public, ServicePort::Number(ours)) if PRIVATE_PORTS.contains(ours) && taken.insert(*ours) => {
-                Some((public, *ours))
+            (public, ServicePort::Number(target_port))
+                if PRIVATE_PORTS.contains(target_port) && taken.insert(*target_port) =>
+            {
+                Some((public, *target_port))
             }
             _ => None,
         });
@@ -144,10 +147,10 @@ impl Plan {
         options: &GatewayOptions,
         reserved: &BTreeSet<u16>,
         taken: &mut BTreeSet<u16>,
-    ) -> Result<BindId, Fault> {
+    ) -> Result<BindId, ConditionError> {
         let (port, is_tls) = (listener.port, listener.is_tls == Some(true));
         let unavailable = |cause: String, fix: &str| {
-            Fault::new("PortUnavailable", Code::ListenerRefused, cause, fix).so("it is not served")
+            ConditionError::new("PortUnavailable", Code::ListenerRefused, cause, fix).so("it is not served")
         };
         let is_shared_port = |secure| {
             self.shares
@@ -177,7 +180,7 @@ impl Plan {
                 .ok_or_else(|| unavailable(format!("we already listen on the port {port}"), fix));
         };
         let known = self.chosen.get(&port).or(self.recorded.get(&port)).copied();
-        let ours = known.or_else(|| {
+        let target_port = known.or_else(|| {
             let start = fingerprint(&format!("{service}:{port}")) as usize % PRIVATE_PORTS.len();
             PRIVATE_PORTS
                 .cycle()
@@ -185,16 +188,17 @@ impl Plan {
                 .take(PRIVATE_PORTS.len())
                 .find(|candidate| taken.insert(*candidate))
         });
-        let ours = ours
+        let target_port = target_port
             .ok_or_else(|| unavailable("all of our ports are taken".to_owned(), "remove other listeners"))?;
-        self.chosen.insert(port, ours);
-        Ok(BindId::Port(ours))
+        self.chosen.insert(port, target_port);
+        Ok(BindId::Port(target_port))
     }
 
     /// A Gateway that has only shared sockets needs no Service.
     fn wish(self, options: &GatewayOptions) -> Option<ServiceWish> {
-        let is_shared =
-            |ours: &u16| options.listening.is_some_and(|ports| [ports.http, ports.https].contains(ours));
+        let is_shared = |target_port: &u16| {
+            options.listening.is_some_and(|ports| [ports.http, ports.https].contains(target_port))
+        };
         let key = self.service.filter(|_| !self.shares || !self.chosen.values().all(is_shared))?;
         Some(ServiceWish { key, ports: self.chosen, follows_gateway: self.is_listed })
     }
@@ -211,7 +215,7 @@ struct Claims {
 
 impl Claims {
     /// A ListenerSet's listener of another protocol conflicts, even if we would not have served that protocol.
-    fn of_port(&self, (parent, own): ListenerId, parents: &[Parent]) -> Option<Fault> {
+    fn of_port(&self, (parent, own): ListenerId, parents: &[Parent]) -> Option<ConditionError> {
         let listener = &parents[parent].listeners[own];
         let &(first, its_own) = self.ports.get(&(parents[parent].gateway, listener.port))?;
         let competitor = &parents[first].listeners[its_own];
@@ -225,23 +229,23 @@ impl Claims {
         id: ListenerId,
         parents: &[Parent],
         options: &GatewayOptions,
-    ) -> Result<BindId, Fault> {
+    ) -> Result<BindId, ConditionError> {
         let (listener, name) =
             (&parents[id.0].listeners[id.1], (bind, parents[id.0].listeners[id.1].hostname.clone()));
         for &(parent, own) in self.binds.get(&bind).into_iter().chain(self.names.get(&name)) {
             let competitor = &parents[parent].listeners[own];
             if let Some(reason) = listener.conflict_with(competitor) {
-                let mut fault = conflict(reason, &parents[parent].resource, competitor);
+                let mut error = conflict(reason, &parents[parent].resource, competitor);
                 if parents[parent].gateway != parents[id.0].gateway {
                     let flag = if options.services.is_some() {
                         "--gateway-service-namespaces"
                     } else {
                         "--gateway-services"
                     };
-                    Arc::make_mut(&mut fault.diagnostic).fix +=
+                    Arc::make_mut(&mut error.diagnostic).fix +=
                         &format!(", or each Gateway an address of its own with `{flag}`");
                 }
-                return Err(fault);
+                return Err(error);
             }
         }
         self.ports.entry((parents[id.0].gateway, listener.port)).or_insert(id);
@@ -257,14 +261,14 @@ fn exposed_ports(template: &NamespacedName, reader: &mut Reader) -> Option<BTree
         return (reader.store.provenance() == Provenance::Cluster).then(BTreeMap::new);
     };
     let ports = service.spec.ports.iter().filter_map(|port| match (port.number?, &port.target) {
-        (public, Some(ServicePort::Number(ours))) => Some((public, *ours)),
+        (public, Some(ServicePort::Number(target_port))) => Some((public, *target_port)),
         (public, _) => Some((public, public)),
     });
     Some(ports.collect())
 }
 
 /// Why a Gateway whose namespace is not listed cannot share the Ingress address either.
-fn needs_listing(resource: &Resource) -> Option<Fault> {
+fn needs_listing(resource: &Resource) -> Option<ConditionError> {
     let Body::Gateway(gateway) = &resource.body else { return None };
     let (reason, field) = if !gateway.addresses.is_empty() {
         ("UnsupportedAddress", "addresses")
@@ -277,7 +281,7 @@ fn needs_listing(resource: &Resource) -> Option<Fault> {
         format!("`{field}` needs a load balancer, which this namespace may not order, so it is not served");
     let fix = format!("remove `{field}` to share the Ingress address, or {}", listing_fix(resource));
     Some(
-        Fault::new(reason, Code::GatewayRefused, cause, fix)
+        ConditionError::new(reason, Code::GatewayRefused, cause, fix)
             .of(resource, Field::Other(format!("spec.{field}").into())),
     )
 }

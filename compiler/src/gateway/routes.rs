@@ -11,7 +11,7 @@ use postern_core::spec::{
     TargetFilters, WeightedBackend,
 };
 
-use super::fault::{Fault, item};
+use super::error::{ConditionError, item};
 use super::matches::{self, Matcher, Rank};
 use super::parents::{Parent, Parents};
 use super::status::{Status, Verdict};
@@ -57,20 +57,20 @@ pub(super) struct Translator<'a> {
     pub policies: Vec<usize>,
     pool: &'a mut Pool,
     diagnostics: Vec<Arc<Diagnostic>>,
-    /// The first fault of each sort.
-    unresolved: Option<Fault>,
-    invalid: Option<Fault>,
+    /// The first error of each sort.
+    unresolved: Option<ConditionError>,
+    invalid: Option<ConditionError>,
     has_valid_rule: bool,
     /// Why no pattern may be built.
-    over_budget: Option<Fault>,
+    over_budget: Option<ConditionError>,
 }
 
-/// What the regular expressions of a route that may be ours count for.
+/// What the regular expressions of a route that may be managed count for.
 pub(super) fn pattern_count(resource: &Resource, parents: &Parents) -> usize {
     let Body::Route(spec) = &resource.body else { return 0 };
     let matches = spec.rules.iter().flatten().flat_map(|rule| &rule.matches);
-    let is_ours = parents.all.is_empty() || named_parents(resource, spec, parents).next().is_some();
-    matches.filter(|_| is_ours).flat_map(matches::patterns).map(pattern_cost).sum()
+    let is_managed = parents.all.is_empty() || named_parents(resource, spec, parents).next().is_some();
+    matches.filter(|_| is_managed).flat_map(matches::patterns).map(pattern_cost).sum()
 }
 
 /// Each with the position of its reference, and its own.
@@ -98,7 +98,7 @@ fn closed(routes: &Ranked, pool: &mut Pool) -> Ranked {
 }
 
 impl Translated {
-    /// `None` if it names no parent of ours.
+    /// `None` if it names no managed parent.
     pub fn new(
         resource: &Arc<Resource>,
         (patterns, is_over_budget): (usize, bool),
@@ -116,13 +116,15 @@ impl Translated {
         }
         let mut translator = Translator::new(resource, surroundings, context);
         if is_over_budget {
-            let fault =
-                Fault::from_diagnostic("UnsupportedValue", Limit::Patterns.diagnostic(translator.options));
-            translator.over_budget = Some(translator.report(fault, &Field::Other("spec.rules".into())));
+            let error = ConditionError::from_diagnostic(
+                "UnsupportedValue",
+                Limit::Patterns.diagnostic(translator.options),
+            );
+            translator.over_budget = Some(translator.report(error, &Field::Other("spec.rules".into())));
         }
         let access_rule = annotations::access_rule(resource);
         let annotated = access_rule.iter().cloned().chain(annotations::ignored(resource));
-        translator.diagnostics.extend(annotated.map(|fault| fault.diagnostic));
+        translator.diagnostics.extend(annotated.map(|error| error.diagnostic));
         let hostnames = translator.hostnames(spec);
         if is_alone {
             // For its diagnostics.
@@ -144,7 +146,7 @@ impl Translated {
             let routes = if is_closed { closed(&routes, translator.pool) } else { routes };
             let found =
                 attach::listeners(resource, hostnames.as_deref(), reference, parent, &mut translator.reader);
-            let found = found.map_err(|fault| translator.report(fault, &item("parentRefs", position)));
+            let found = found.map_err(|error| translator.report(error, &item("parentRefs", position)));
             verdicts.push(Verdict {
                 reference: position,
                 parent: parent_position,
@@ -182,7 +184,7 @@ impl Translated {
             patterns,
             is_over_budget,
             status: Arc::new(
-                refusal.map_or_else(|| status.clone(), |fault| status.refused(|_| true, &fault)),
+                refusal.map_or_else(|| status.clone(), |error| status.refused(|_| true, &error)),
             ),
             attachments: attachments.into(),
             names_hosts: hostnames.is_some(),
@@ -190,13 +192,13 @@ impl Translated {
             reads: reader.reads.into(),
             diagnostics: diagnostics.into(),
         };
-        let Some(fault) = over_budget else { return Some(translated) };
-        let refused = translated.without(|_| true, &fault);
+        let Some(error) = over_budget else { return Some(translated) };
+        let refused = translated.without(|_| true, &error);
         Some(Self { reads: translated.reads, diagnostics: translated.diagnostics, ..refused })
     }
 
     /// The same, refused by some listeners. Its closed rules stay there, so that their paths do not open.
-    pub fn without(&self, is_lost: impl Fn(ListenerId) -> bool, fault: &Fault) -> Self {
+    pub fn without(&self, is_lost: impl Fn(ListenerId) -> bool, error: &ConditionError) -> Self {
         let reduce = |Attachment { listener, hosts, routes, is_accepted }: &Attachment| {
             let kept = routes
                 .iter()
@@ -213,7 +215,7 @@ impl Translated {
         let has_none_left =
             |parent| self.attachments.iter().all(|it| it.listener.0 != parent || is_lost(it.listener));
         Self {
-            status: Arc::new(self.status.refused(has_none_left, fault)),
+            status: Arc::new(self.status.refused(has_none_left, error)),
             attachments: self.attachments.iter().filter_map(reduce).collect(),
             names_hosts: self.names_hosts,
             patterns: self.patterns,
@@ -251,24 +253,24 @@ impl<'a> Translator<'a> {
         }
     }
 
-    pub fn leave_unresolved(&mut self, fault: Fault, field: &Field) {
-        let fault = self.report(fault, field);
-        self.unresolved.get_or_insert(fault);
+    pub fn leave_unresolved(&mut self, error: ConditionError, field: &Field) {
+        let error = self.report(error, field);
+        self.unresolved.get_or_insert(error);
     }
 
-    fn invalidate(&mut self, fault: Fault, field: &Field) {
-        let fault = self.report(fault, field);
+    fn invalidate(&mut self, error: ConditionError, field: &Field) {
+        let error = self.report(error, field);
         // An ExtensionRef is a reference that does not resolve, and not a value that is refused.
-        if fault.reason == "InvalidKind" { &mut self.unresolved } else { &mut self.invalid }
-            .get_or_insert(fault);
+        if error.reason == "InvalidKind" { &mut self.unresolved } else { &mut self.invalid }
+            .get_or_insert(error);
     }
 
-    fn report(&mut self, fault: Fault, field: &Field) -> Fault {
-        let fault = fault.of(self.resource, field.clone());
-        if !self.diagnostics.contains(&fault.diagnostic) {
-            self.diagnostics.push(fault.diagnostic.clone());
+    fn report(&mut self, error: ConditionError, field: &Field) -> ConditionError {
+        let error = error.of(self.resource, field.clone());
+        if !self.diagnostics.contains(&error.diagnostic) {
+            self.diagnostics.push(error.diagnostic.clone());
         }
-        fault
+        error
     }
 
     /// `None` if it lists none. When all that it lists are invalid, it must not become a route for every host.
@@ -281,7 +283,7 @@ impl<'a> Translator<'a> {
                     let cause = format!("{} is not a host name, so it is skipped", quoted(name));
                     let fix = "write a DNS name, with or without `*.` before it";
                     self.invalidate(
-                        Fault::new("UnsupportedValue", Code::InvalidHost, cause, fix),
+                        ConditionError::new("UnsupportedValue", Code::InvalidHost, cause, fix),
                         &item("hostnames", position),
                     );
                 }
@@ -329,18 +331,18 @@ impl<'a> Translator<'a> {
 
         let policies = self.pool.share(policies);
         let mut routes = Vec::with_capacity(matchers.len());
-        for (position, (Matcher { rank, declared, path, predicates }, fault)) in matchers {
+        for (position, (Matcher { rank, declared, path, predicates }, error)) in matchers {
             let rule = Rule::Match { rule, position };
             let field = Field::Route(rule);
-            match fault {
+            match error {
                 None => self.has_valid_rule |= is_honoured,
                 // The whole route is refused, and only its closed rules stay.
                 Some(_) if !builds_patterns => {}
-                Some(fault) if policies.routing.closed.is_some() => {
-                    self.invalidate(fault.so("all that it might have matched is closed"), &field);
+                Some(error) if policies.routing.closed.is_some() => {
+                    self.invalidate(error.so("all that it might have matched is closed"), &field);
                 }
-                Some(fault) => {
-                    self.invalidate(fault.so("the match is dropped"), &field);
+                Some(error) => {
+                    self.invalidate(error.so("the match is dropped"), &field);
                     continue;
                 }
             }
@@ -374,21 +376,26 @@ impl<'a> Translator<'a> {
                     &mut policies,
                 ),
             };
-            if let Err(fault) = outcome {
+            if let Err(error) = outcome {
                 policies.routing.closed = Some(self.refusal(Reason::InvalidFilter));
-                self.invalidate(fault.so("the rule answers with an error"), &field);
+                self.invalidate(error.so("the rule answers with an error"), &field);
             }
         }
         let field = Field::Route(Rule::Match { rule, position: None });
         let timeouts = written.timeouts.as_ref().map(|timeouts| tuning::timeouts(timeouts, &mut policies));
         let retry = written.retry.as_ref().map(|retry| tuning::retry(retry, &mut policies));
-        for fault in [timeouts, retry].into_iter().filter_map(|outcome| outcome?.err()) {
-            self.invalidate(fault.so("the default holds"), &field);
+        for error in [timeouts, retry].into_iter().filter_map(|outcome| outcome?.err()) {
+            self.invalidate(error.so("the default holds"), &field);
         }
         if written.session_persistence.is_some() {
             let fix = "remove it, or keep the host on an Ingress with cookie affinity";
             self.report(
-                Fault::new("UnsupportedValue", Code::IgnoredField, "`sessionPersistence` has no effect", fix),
+                ConditionError::new(
+                    "UnsupportedValue",
+                    Code::IgnoredField,
+                    "`sessionPersistence` has no effect",
+                    fix,
+                ),
                 &field,
             );
         }
@@ -396,7 +403,7 @@ impl<'a> Translator<'a> {
     }
 
     /// The specification has a mirror whose backend cannot be used left out.
-    fn mirror(&mut self, filter: &Filter, field: &Field) -> Result<Option<Arc<Mirror>>, Fault> {
+    fn mirror(&mut self, filter: &Filter, field: &Field) -> Result<Option<Arc<Mirror>>, ConditionError> {
         let written = filters::settings(&filter.request_mirror, "requestMirror")?;
         let share = filters::share(written)?;
         let target = self.target(&written.backend_ref, field).ok();
@@ -411,9 +418,9 @@ impl<'a> Translator<'a> {
             *unusable
         });
         for (position, filter) in written.filters.iter().enumerate() {
-            if let Err(fault) = filters::apply_to_target(filter, &written.filters[..position], &mut own) {
+            if let Err(error) = filters::apply_to_target(filter, &written.filters[..position], &mut own) {
                 own.refusal = Some(self.refusal(Reason::InvalidFilter));
-                self.invalidate(fault.so("the backend's share answers with an error"), &field);
+                self.invalidate(error.so("the backend's share answers with an error"), &field);
             }
         }
         let weight = written.weight.unwrap_or(1).max(0).unsigned_abs();

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use postern_core::spec::{Name, Security, ServedCertificate};
 use serde_json::{Value, json};
 
-use super::fault::Fault;
+use super::error::ConditionError;
 use super::listeners::{self, Listener};
 use super::parents::{Parent, Parents};
 use super::ports::ServiceWish;
@@ -72,8 +72,8 @@ enum Detail {
     /// Routes are many, so theirs is written out only when it is needed.
     Route {
         parents: Box<[Verdict]>,
-        unresolved: Option<Fault>,
-        partly_invalid: Option<Fault>,
+        unresolved: Option<ConditionError>,
+        partly_invalid: Option<ConditionError>,
     },
     Written(Box<(Value, Option<ServiceWish>)>),
 }
@@ -84,7 +84,7 @@ pub(super) struct Verdict {
     /// Its position among those, and that of the parent among ours.
     pub reference: usize,
     pub parent: usize,
-    pub refusal: Option<Fault>,
+    pub refusal: Option<ConditionError>,
 }
 
 impl Status {
@@ -99,8 +99,8 @@ impl Status {
                     let mut conditions = Conditions::of(&self.resource);
                     conditions.unless("Accepted", refusal.as_ref());
                     conditions.unless("ResolvedRefs", unresolved.as_ref());
-                    if let Some(fault) = partly_invalid.as_ref().filter(|_| refusal.is_none()) {
-                        let message = format!("Dropped Rule: {}", fault.message());
+                    if let Some(error) = partly_invalid.as_ref().filter(|_| refusal.is_none()) {
+                        let message = format!("Dropped Rule: {}", error.message());
                         conditions.add("PartiallyInvalid", true, "UnsupportedValue", &message);
                     }
                     json!({"parentRef": echo(&references[*reference]), "conditions": conditions.all})
@@ -132,18 +132,18 @@ impl Status {
     pub(super) fn of_route(
         resource: &Arc<Resource>,
         parents: Vec<Verdict>,
-        unresolved: Option<Fault>,
-        partly_invalid: Option<Fault>,
+        unresolved: Option<ConditionError>,
+        partly_invalid: Option<ConditionError>,
     ) -> Self {
         Self::new(resource, Detail::Route { parents: parents.into(), unresolved, partly_invalid })
     }
 
     /// The same route's, with the parents at some positions refusing it.
-    pub(super) fn refused(&self, by: impl Fn(usize) -> bool, fault: &Fault) -> Self {
+    pub(super) fn refused(&self, by: impl Fn(usize) -> bool, error: &ConditionError) -> Self {
         let mut detail = self.detail.clone();
         if let Detail::Route { parents, .. } = &mut detail {
             for verdict in parents.iter_mut().filter(|verdict| by(verdict.parent)) {
-                verdict.refusal.get_or_insert_with(|| fault.clone());
+                verdict.refusal.get_or_insert_with(|| error.clone());
             }
         }
         Self::new(&self.resource, detail)
@@ -164,7 +164,7 @@ impl PartialEq for Status {
     }
 }
 
-pub(super) fn of_class(class: &Arc<Resource>, refusal: &Option<Fault>) -> Arc<Status> {
+pub(super) fn of_class(class: &Arc<Resource>, refusal: &Option<ConditionError>) -> Arc<Status> {
     let mut conditions = Conditions::of(class);
     conditions.unless("Accepted", refusal.as_ref());
     let features = Vec::from_iter(FEATURES.iter().map(|name| json!({"name": name})));
@@ -174,8 +174,8 @@ pub(super) fn of_class(class: &Arc<Resource>, refusal: &Option<Fault>) -> Arc<St
 pub(super) fn of_policy<'a>(
     policy: &Arc<Resource>,
     gateways: impl Iterator<Item = &'a Resource>,
-    refusal: Option<&Fault>,
-    unresolved: Option<&Fault>,
+    refusal: Option<&ConditionError>,
+    unresolved: Option<&ConditionError>,
 ) -> Arc<Status> {
     let mut conditions = Conditions::of(policy);
     conditions.unless("Accepted", refusal);
@@ -233,7 +233,7 @@ fn of_parent(parent: &Parent, has_served_set: bool) -> Conditions {
         refusal => conditions.unless("Accepted", refusal.as_ref()),
     }
     match (&parent.refusal, gateway) {
-        (Some(fault), Some(_)) => conditions.add("Programmed", false, "Invalid", &fault.message()),
+        (Some(error), Some(_)) => conditions.add("Programmed", false, "Invalid", &error.message()),
         (None, Some(_)) if !is_served => {
             conditions.add("Programmed", false, "Invalid", "no listener can be served")
         }
@@ -242,8 +242,8 @@ fn of_parent(parent: &Parent, has_served_set: bool) -> Conditions {
     }
     let Some(gateway) = gateway else { return conditions };
     match (&parent.unresolved, parent.listeners.iter().find_map(|it| it.unresolved.as_ref())) {
-        (None, Some(fault)) => {
-            conditions.add("ResolvedRefs", false, "ListenersNotResolved", &fault.message())
+        (None, Some(error)) => {
+            conditions.add("ResolvedRefs", false, "ListenersNotResolved", &error.message())
         }
         (own, _) => conditions.unless("ResolvedRefs", own.as_ref()),
     }
@@ -296,19 +296,19 @@ fn of_listener(
     let mut conditions = Conditions::of(&parent.resource);
     conditions.unless("Accepted", listener.refusal.as_ref().or(listener.unbound.as_ref()));
     conditions.unless("ResolvedRefs", listener.unresolved.as_ref());
-    let fault = listener.refusal.as_ref().or(parent.refusal.as_ref()).or(listener.unresolved.as_ref());
-    match fault.filter(|_| !listener.is_served()).or(listener.unbound.as_ref()) {
-        Some(fault) if listener.is_conflicted() => {
-            conditions.add("Programmed", false, fault.reason, &fault.message());
-            conditions.add("Conflicted", true, fault.reason, &fault.message());
+    let error = listener.refusal.as_ref().or(parent.refusal.as_ref()).or(listener.unresolved.as_ref());
+    match error.filter(|_| !listener.is_served()).or(listener.unbound.as_ref()) {
+        Some(error) if listener.is_conflicted() => {
+            conditions.add("Programmed", false, error.reason, &error.message());
+            conditions.add("Conflicted", true, error.reason, &error.message());
         }
-        fault => {
-            let reason = if fault.is_some() { "Invalid" } else { "Programmed" };
+        error => {
+            let reason = if error.is_some() { "Invalid" } else { "Programmed" };
             conditions.add(
                 "Programmed",
-                fault.is_none(),
+                error.is_none(),
                 reason,
-                &fault.map(Fault::message).unwrap_or_default(),
+                &error.map(ConditionError::message).unwrap_or_default(),
             );
             conditions.add("Conflicted", false, "NoConflicts", "");
         }
@@ -347,10 +347,10 @@ impl Conditions {
         Self { generation: resource.metadata.generation, all: Vec::new() }
     }
 
-    /// A condition that holds unless there is a fault. Its reason is then its own name.
-    fn unless(&mut self, name: &str, fault: Option<&Fault>) {
-        let reason = fault.map_or(name, |fault| fault.reason);
-        self.add(name, fault.is_none(), reason, &fault.map(Fault::message).unwrap_or_default());
+    /// A condition that holds unless there is an error. Its reason is then its own name.
+    fn unless(&mut self, name: &str, error: Option<&ConditionError>) {
+        let reason = error.map_or(name, |error| error.reason);
+        self.add(name, error.is_none(), reason, &error.map(ConditionError::message).unwrap_or_default());
     }
 
     fn add(&mut self, name: &str, holds: bool, reason: &str, message: &str) {

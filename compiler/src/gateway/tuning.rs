@@ -1,4 +1,4 @@
-//! A rule's timeouts and retries. After a fault, the defaults hold.
+//! A rule's timeouts and retries. After an error, the defaults hold.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::StatusCode;
 use postern_core::spec::{Deadlines, Name, Policies, Retry};
 
-use super::fault::Fault;
+use super::error::ConditionError;
 use crate::diagnostic::quoted;
 use crate::objects::gateway::{RetryRule, Timeouts};
 
@@ -16,7 +16,7 @@ const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
 const LEAST_SILENCE: Duration = Duration::from_secs(3600);
 const USUAL_RETRIES: i32 = 2;
 
-pub(super) fn timeouts(written: &Timeouts, policies: &mut Policies) -> Result<(), Fault> {
+pub(super) fn timeouts(written: &Timeouts, policies: &mut Policies) -> Result<(), ConditionError> {
     let [request, attempt] = [duration(&written.request)?, duration(&written.backend_request)?];
     let deadlines = Deadlines {
         request: request.filter(|it| !it.is_zero()),
@@ -29,12 +29,12 @@ pub(super) fn timeouts(written: &Timeouts, policies: &mut Policies) -> Result<()
     Ok(())
 }
 
-pub(super) fn retry(written: &RetryRule, policies: &mut Policies) -> Result<(), Fault> {
+pub(super) fn retry(written: &RetryRule, policies: &mut Policies) -> Result<(), ConditionError> {
     let status = |code: &i32| {
         let status =
             u16::try_from(*code).ok().filter(|code| (400..600).contains(code)).map(StatusCode::from_u16);
         status.and_then(Result::ok).ok_or_else(|| {
-            Fault::unsupported(format!("{code} is not an error's status"), "use one from 400 to 599")
+            ConditionError::unsupported(format!("{code} is not an error's status"), "use one from 400 to 599")
         })
     };
     policies.upstream.retry = Some(Arc::new(Retry {
@@ -52,15 +52,15 @@ pub(super) fn retry(written: &RetryRule, policies: &mut Policies) -> Result<(), 
     Ok(())
 }
 
-fn duration(written: &Option<Name>) -> Result<Option<Duration>, Fault> {
+fn duration(written: &Option<Name>) -> Result<Option<Duration>, ConditionError> {
     let parse = |text: &str| {
-        let fault = |_| {
-            Fault::unsupported(
+        let error = |_| {
+            ConditionError::unsupported(
                 format!("{} is not a duration", quoted(text)),
                 "write one such as `1m30s` or `500ms`",
             )
         };
-        humantime::parse_duration(text).map(|duration| duration.min(FOREVER)).map_err(fault)
+        humantime::parse_duration(text).map(|duration| duration.min(FOREVER)).map_err(error)
     };
     written.as_deref().map(parse).transpose()
 }

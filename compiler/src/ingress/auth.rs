@@ -9,7 +9,7 @@ use postern_core::spec::{
 };
 
 use super::globals;
-use super::references::{Fault, unusable};
+use super::references::{RuleError, unusable};
 use super::translate::Translator;
 use crate::annotations::External;
 use crate::configmap::Globals;
@@ -19,7 +19,7 @@ use crate::{Code, Diagnostic};
 
 const STORE_USERS: &str = "store the output of `htpasswd` under the key `auth`";
 
-pub(crate) fn basic(translator: &mut Translator) -> Result<Option<BasicAuth>, Fault> {
+pub(crate) fn basic(translator: &mut Translator) -> Result<Option<BasicAuth>, RuleError> {
     let asked = translator.settings.basic_auth.clone();
     let reference = match (asked.is_on, &asked.secret) {
         (true, Some(reference)) => reference,
@@ -28,26 +28,26 @@ pub(crate) fn basic(translator: &mut Translator) -> Result<Option<BasicAuth>, Fa
         _ if translator.settings.closure.is_some() => return Ok(None),
         _ => {
             let cause = "basic auth needs both `auth-type` and `auth-secret`".to_owned();
-            return Err(Fault { cause, fix: "set both, or neither" });
+            return Err(RuleError { cause, fix: "set both, or neither" });
         }
     };
     let secret = translator.secret(reference)?;
     let mut users = BTreeMap::new();
     let entries = entries(secret, asked.is_map).map_err(|error| unusable(secret, &error, STORE_USERS))?;
-    let mut first_fault = None;
+    let mut first_error = None;
     for (position, (user, hash)) in entries.iter().enumerate() {
         match PasswordHash::parse(hash) {
             Ok(hash) => drop(users.entry(user.clone()).or_insert(hash)),
-            Err(error) => drop(first_fault.get_or_insert((position + 1, error))),
+            Err(error) => drop(first_error.get_or_insert((position + 1, error))),
         }
     }
-    if let Some((number, error)) = first_fault {
+    if let Some((number, error)) = first_error {
         let cause = format!("user number {number} in the Secret `{}` cannot sign in: {error}", secret.key);
         let diagnostic = Diagnostic::new(Code::InvalidAnnotation, cause, "make the hash with `htpasswd -B`");
         translator.report_annotation("auth-secret", diagnostic);
     }
     if users.is_empty() {
-        return Err(Fault {
+        return Err(RuleError {
             cause: format!("the Secret `{}` has no usable user", secret.key),
             fix: STORE_USERS,
         });
@@ -56,7 +56,7 @@ pub(crate) fn basic(translator: &mut Translator) -> Result<Option<BasicAuth>, Fa
     Ok(Some(BasicAuth { challenge, users }))
 }
 
-pub(crate) fn external(translator: &mut Translator) -> Result<Option<ExternalAuth>, Fault> {
+pub(crate) fn external(translator: &mut Translator) -> Result<Option<ExternalAuth>, RuleError> {
     let (own, global) = (translator.settings.external_auth.clone(), &translator.globals.auth.external_auth);
     let (asked, snippet) = match own.url.is_none() && own.use_global.unwrap_or(true) {
         true => (global, translator.globals.snippets.auth.clone()),
@@ -139,7 +139,7 @@ fn entries(secret: &Secret, is_map: bool) -> Result<Vec<(Name, String)>, SecretE
         .collect())
 }
 
-/// An empty value removes the client's header, which the service might otherwise take for ours.
+/// An empty value removes the client's header, which the service might otherwise take for postern's.
 fn request_edits(asked: &External) -> Vec<HeaderEdit> {
     let with_method = |text| fixed(if asked.method.is_some() { text } else { "" });
     let edits = [

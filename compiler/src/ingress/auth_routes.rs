@@ -134,7 +134,7 @@ fn unserved(host: &HostPattern, path: &[u8], newcomer: Option<&Route>) -> Diagno
     };
     let cause = format!(
         "the auth URL asks `{host}` for {path}, and {why}. Any 200 from that would admit everyone, so the routes \
-         that ask it answer 503"
+         that ask it return 503"
     );
     Diagnostic::new(Code::RouteClosed, cause, fix)
 }

@@ -15,7 +15,7 @@ use crate::objects::{Backend, Service};
 use crate::store::lookups::Reader;
 use crate::{Code, Diagnostic, Dialect, Field, NamespacedName, Options};
 
-/// A backend whose Service is missing is still forwarded to, so that it answers 503 and can recover.
+/// A backend whose Service is missing is still forwarded to, so that it returns 503 and can recover.
 pub(crate) fn action(
     translator: &mut Translator,
     rule: Rule,
@@ -28,7 +28,7 @@ pub(crate) fn action(
         Err(cause) => {
             let fix = "give `service.name`, and either `service.port.number` or `service.port.name`";
             let diagnostic =
-                Diagnostic::new(Code::InvalidBackend, format!("{cause}, so the route answers 503"), fix);
+                Diagnostic::new(Code::InvalidBackend, format!("{cause}, so the route returns 503"), fix);
             translator.report(Field::Route(rule), diagnostic);
             return Action::Respond(Reason::UnsupportedBackend);
         }
@@ -76,7 +76,7 @@ pub(crate) fn first_port(reader: &mut Reader, key: &NamespacedName) -> Option<We
     Some(plain_target(key, service.port_by_target(&ServicePort::Number(number)).unwrap_or(number)))
 }
 
-/// `--default-backend-service`. While its Service is missing it answers 503, as any backend does.
+/// `--default-backend-service`. While its Service is missing it returns 503, as any backend does.
 pub(crate) fn global_default(reader: &mut Reader, options: &Options) -> Option<WeightedBackend> {
     let key = options.default_backend.as_ref()?;
     first_port(reader, key).or_else(|| Some(plain_target(key, 80)))
@@ -123,8 +123,8 @@ fn check(
     service: Option<&Arc<Service>>,
     dialect: Dialect,
 ) -> Option<Diagnostic> {
-    let report = |code, fault: &str, fix: &str| {
-        let cause = format!("the Service {} {fault}, so the route answers 503", quoted(&id.service));
+    let report = |code, error: &str, fix: &str| {
+        let cause = format!("the Service {} {error}, so the route returns 503", quoted(&id.service));
         Some(Diagnostic::new(code, cause, fix))
     };
     let Some(service) = service else {

@@ -49,7 +49,7 @@ pub(crate) fn apply(
         if chosen.is_none() && !verifies {
             continue;
         }
-        let (object, mut fault) = (author.ingress.reference(), None);
+        let (object, mut error) = (author.ingress.reference(), None);
         for route in host.routes.iter_mut().filter(|route| route.origin.object == object) {
             let Some(target) = route.targets().first().filter(|it| it.transport.tls.is_some()) else {
                 continue;
@@ -78,13 +78,13 @@ pub(crate) fn apply(
             if unmet.is_some() {
                 route.policies =
                     pool.share(Policies::clone(&route.policies).with_closure(Reason::RouteClosed));
-                fault = unmet;
+                error = unmet;
             } else if let (Action::Forward(targets), Some(tls)) = (&mut route.action, inherited) {
                 targets[0].transport.tls = Some(Arc::new(tls));
             }
         }
-        if let Some((cause, fix)) = fault {
-            let cause = format!("{cause}, so the routes to backends with TLS answer 503");
+        if let Some((cause, fix)) = error {
+            let cause = format!("{cause}, so the routes to backends with TLS return 503");
             let annotation = if verifies { "proxy-ssl-verify" } else { "backend-protocol" };
             diagnostics.push(author.blame(annotation, Diagnostic::new(Code::RouteClosed, cause, fix)));
         }

@@ -11,7 +11,7 @@ use k8s_openapi::jiff::Timestamp;
 use postern_core::spec::{Certificate, HostPattern, Name, ServedCertificate, Spec};
 
 use super::aliases::Certificates;
-use super::facts::wildcard_over;
+use super::host_index::wildcard_over;
 use super::ownership::{Owners, Rights, created, how_to_share};
 use super::translate::{TlsEntry, Translated, host_pattern};
 use crate::context::Report;
@@ -163,9 +163,9 @@ fn narrowed(
 
 pub(crate) fn default(options: &Options, store: &Store, report: &mut Report) -> Option<ServedCertificate> {
     let key = options.default_certificate.as_ref()?;
-    let (served, fault) = look_up(key, store, report);
-    if let Some(fault) = fault {
-        let diagnostic = fault.diagnostic(key, served.is_some(), "a self-signed certificate");
+    let (served, error) = look_up(key, store, report);
+    if let Some(error) = error {
+        let diagnostic = error.diagnostic(key, served.is_some(), "a self-signed certificate");
         report.add(
             diagnostic
                 .about(key.of_kind(Kind::Secret.name()))
@@ -207,11 +207,11 @@ fn as_nginx_chooses(
         return found;
     };
     let key = secret(entry);
-    let (served, fault) = look_up(&key, store, report);
+    let (served, error) = look_up(&key, store, report);
     let served = served.or_else(|| previous(translated, host, store, report));
     let served = served.filter(|served| covers(&served.certificate, host));
-    let diagnostic = match fault {
-        Some(fault) => fault.diagnostic(&key, served.is_some(), "the default certificate"),
+    let diagnostic = match error {
+        Some(error) => error.diagnostic(&key, served.is_some(), "the default certificate"),
         None if served.is_some() => return served,
         None => {
             let cause = format!(
@@ -233,7 +233,7 @@ fn offers(
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Vec<(HostPattern, ServedCertificate)> {
     let key = translated.ingress.key().sibling(&entry.secret);
-    let (served, fault) = look_up(&key, store, report);
+    let (served, error) = look_up(&key, store, report);
     let rule_hosts = translated.rules.iter().map(|rule| &rule.host).filter(|host| **host != HostPattern::Any);
     let hosts: Vec<_> =
         entry.hosts.as_ref().map_or_else(|| rule_hosts.collect(), |hosts| hosts.iter().collect());
@@ -254,8 +254,8 @@ fn offers(
         }
         offers.push((host.clone(), served));
     }
-    if let Some(fault) = fault {
-        diagnostics.push(fault.diagnostic(&key, !offers.is_empty(), "the default certificate"));
+    if let Some(error) = error {
+        diagnostics.push(error.diagnostic(&key, !offers.is_empty(), "the default certificate"));
     } else if offers.is_empty() && entry.hosts.is_none() {
         let cause = format!(
             "the certificate in the Secret `{key}` covers none of this Ingress's hosts, so it is unused"
@@ -283,23 +283,25 @@ fn previous(
     })
 }
 
-/// With a fault, the certificate is the Secret's last good one.
+/// With an error, the certificate is the Secret's last good one.
 pub(crate) fn look_up(
     key: &NamespacedName,
     store: &Store,
     report: &mut Report,
-) -> (Option<ServedCertificate>, Option<Fault>) {
+) -> (Option<ServedCertificate>, Option<CertificateError>) {
     report.lookups.insert(Kind::Secret, key.clone());
-    let (certificate, fault) = match store.secret(key).map(|secret| secret.certificate()) {
+    let (certificate, error) = match store.secret(key).map(|secret| secret.certificate()) {
         Some(Ok(certificate)) => (Some(certificate), None),
-        Some(Err(error)) => (store.last_good().certificate(key), Some(Fault::Unusable(error.clone()))),
-        None => (None, Some(Fault::Missing)),
+        Some(Err(error)) => {
+            (store.last_good().certificate(key), Some(CertificateError::Unusable(error.clone())))
+        }
+        None => (None, Some(CertificateError::Missing)),
     };
     let serve = |certificate: &Arc<Certificate>| ServedCertificate {
         secret: key.of_kind(Kind::Secret.name()),
         certificate: certificate.clone(),
     };
-    (certificate.map(serve), fault)
+    (certificate.map(serve), error)
 }
 
 pub(crate) fn covers(certificate: &Certificate, host: &HostPattern) -> bool {
@@ -321,14 +323,14 @@ fn contested(
     })
 }
 
-pub(crate) enum Fault {
+pub(crate) enum CertificateError {
     Missing,
     Unusable(SecretError),
 }
 
-impl Fault {
+impl CertificateError {
     pub fn diagnostic(&self, secret: &NamespacedName, has_last_good: bool, otherwise: &str) -> Diagnostic {
-        let (code, fault, fix) = match self {
+        let (code, error, fix) = match self {
             Self::Missing => {
                 (Code::MissingSecret, "does not exist".to_owned(), "create it, or wait for its issuer")
             }
@@ -346,7 +348,7 @@ impl Fault {
             (code, otherwise)
         };
         let is_lacking = matches!(self, Self::Missing | Self::Unusable(SecretError::Unreadable(_)));
-        Diagnostic::new(code, format!("the Secret `{secret}` {fault}, so {served} is served"), fix)
+        Diagnostic::new(code, format!("the Secret `{secret}` {error}, so {served} is served"), fix)
             .lacking(is_lacking.then(|| secret.of_kind(Kind::Secret.name())))
     }
 }

@@ -1,4 +1,4 @@
-//! Which Ingresses are ours.
+//! Which Ingresses are managed.
 
 use crate::annotations::{DEFAULT_CLASS, LEGACY_CLASS};
 use crate::context::Report;
@@ -11,7 +11,7 @@ pub(crate) struct Classes<'a> {
     names: Vec<&'a str>,
     controllers: Vec<&'a str>,
     /// The IngressClasses that name one of our controllers.
-    ours: Vec<&'a IngressClass>,
+    managed: Vec<&'a IngressClass>,
     /// Files often hold an application's manifests and nothing of the controller's.
     files_without_classes: bool,
     options: &'a Options,
@@ -26,12 +26,12 @@ impl<'a> Classes<'a> {
         let usual = options.dialect.unwrap_or(Dialect::Standard);
         let names = or_default(&options.ingress_classes, usual.class());
         let controllers = or_default(&options.controller_classes, usual.controller());
-        let is_ours = |class: &&IngressClass| {
+        let is_managed = |class: &&IngressClass| {
             controllers.contains(&&*class.spec.controller)
                 || (options.class_by_name && names.contains(&&*class.metadata.name))
         };
-        let ours: Vec<_> = store.classes().map(|class| &**class).filter(is_ours).collect();
-        for class in ours.iter().filter(|class| class.spec.parameters.is_some()) {
+        let managed: Vec<_> = store.classes().map(|class| &**class).filter(is_managed).collect();
+        for class in managed.iter().filter(|class| class.spec.parameters.is_some()) {
             let diagnostic =
                 Diagnostic::new(Code::ClassParameters, "a class's parameters are ignored", "remove them");
             let diagnostic = diagnostic.about(class.key().of_kind(Kind::IngressClass.name()));
@@ -39,10 +39,10 @@ impl<'a> Classes<'a> {
         }
         let files_without_classes =
             store.provenance() == Provenance::Files && store.classes().next().is_none();
-        Self { names, controllers, ours, files_without_classes, options }
+        Self { names, controllers, managed, files_without_classes, options }
     }
 
-    /// The Ingress's dialect, if it is ours.
+    /// The Ingress's dialect, if it is managed.
     pub fn dialect_of(&self, ingress: &Ingress, report: &mut Report) -> Option<Dialect> {
         let options = self.options;
         let unnamed = options.dialect.unwrap_or(Dialect::Standard);
@@ -53,7 +53,7 @@ impl<'a> Classes<'a> {
             return Some(unnamed);
         }
         let object = |name: &str| {
-            self.ours.iter().find(|class| &*class.metadata.name == name).map(|class| self.dialect(class))
+            self.managed.iter().find(|class| &*class.metadata.name == name).map(|class| self.dialect(class))
         };
         let field = ingress.spec.ingress_class_name.as_deref().filter(|name| !name.is_empty());
         let annotation = ingress.metadata.annotations.get(LEGACY_CLASS).filter(|name| !name.is_empty());
@@ -71,7 +71,7 @@ impl<'a> Classes<'a> {
             (None, Some(name)) => object(name).filter(is_standard),
             (None, None) => {
                 let defaults = self
-                    .ours
+                    .managed
                     .iter()
                     .filter(|class| class.metadata.annotations.get(DEFAULT_CLASS) == Some("true"));
                 let by_default = defaults.map(|class| self.dialect(class)).find(is_standard);

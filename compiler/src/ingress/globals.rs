@@ -46,7 +46,7 @@ pub(crate) fn load(store: &Store, options: &Options, report: &mut Report) -> Glo
 }
 
 pub(crate) fn proxy_settings(globals: &Globals, options: &Options) -> Settings {
-    let by_header = globals.proxy.believe_every_peer || (globals.real_address && !globals.proxy_protocol);
+    let by_header = globals.proxy.trust_every_peer || (globals.real_address && !globals.proxy_protocol);
     let real_address = (by_header || globals.proxy_protocol || globals.trusted_peers.is_some()).then(|| {
         let header = globals.address_header.clone().unwrap_or(HeaderName::from_static("x-forwarded-for"));
         RealAddress {
@@ -82,7 +82,7 @@ fn look_up<'a>(key: &NamespacedName, store: &'a Store, report: &mut Report) -> O
     })
 }
 
-/// A request header that cannot be written is removed, because the backend takes it for ours.
+/// A request header that cannot be written is removed, because the backend takes it for postern's.
 fn edits(
     key: Option<&NamespacedName>,
     of_requests: bool,

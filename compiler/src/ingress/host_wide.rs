@@ -117,7 +117,7 @@ pub(crate) fn apply(
         unmet.push(lender);
         // Once, though it may be lent to every host.
         if host.pattern == HostPattern::Any {
-            let cause = "it does not hold on the hosts that the Ingress does not name, so its default backend answers 503 there";
+            let cause = "it does not hold on the hosts that the Ingress does not name, so its default backend returns 503 there";
             let fix = "name each host in a rule, and leave the others to another Ingress's default backend";
             diagnostics.push(lender.blame(annotation, Diagnostic::new(Code::RouteClosed, cause, fix)));
         }
@@ -165,9 +165,9 @@ pub(crate) fn apply(
     if let Some((_, prefer)) = setters.first(|wide| wide.asked.prefer_our_order) {
         tls.prefer_our_order = prefer;
     }
-    let is_guarded = server.steps().iter().any(Step::may_deny);
+    let is_restricted = server.steps().iter().any(Step::may_deny);
     let passthrough =
-        passthrough(host, is_guarded, &setters, &guests, context, diagnostics).map(HostTls::Passthrough);
+        passthrough(host, is_restricted, &setters, &guests, context, diagnostics).map(HostTls::Passthrough);
     host.tls = passthrough.or_else(|| (tls != *usual).then_some(HostTls::Terminate(tls))).map(Arc::new);
 }
 
@@ -192,7 +192,7 @@ fn announce_closure(
     for HostRuleRef { ingress, rule } in
         claims.iter().filter(|claim| claim.ingress.ingress.reference() != *culprit)
     {
-        let cause = format!("{why}, so every path of that host answers 503");
+        let cause = format!("{why}, so every path of that host returns 503");
         let diagnostic = Diagnostic::new(
             Code::RouteClosed,
             cause,
@@ -200,7 +200,7 @@ fn announce_closure(
         );
         diagnostics.push(Arc::new(ingress.ingress.blame(Field::Host { rule: rule.position }, diagnostic)));
     }
-    host.remark = Some(format!("every path answers 503, because {why}").into());
+    host.note = Some(format!("every path returns 503, because {why}").into());
 }
 
 /// A guest's access rule for the whole host was meant for its namespace's other paths there too.
@@ -221,7 +221,7 @@ fn siblings<'a>(
         let rule = claims.iter().find(|it| std::ptr::eq(&**it.ingress, *guest))?.rule.position;
         let cause = format!(
             "{culprit} has an access rule for all of `{host}` that cannot be honoured, so its namespace's paths \
-             there answer 503"
+             there return 503"
         );
         let diagnostic = Diagnostic::new(Code::RouteClosed, cause, format!("mend {culprit}"));
         diagnostics.push(Arc::new(guest.ingress.blame(Field::Host { rule }, diagnostic)));
@@ -282,7 +282,7 @@ fn left_behind(
     in_force: Option<&ClientAuth>,
 ) -> Option<&'static str> {
     let chosen = claimants.iter().find_map(|author| author.snippets.server.as_deref());
-    if lender.snippets.server.as_deref().is_some_and(|own| own.may_turn_away() && Some(own) != chosen) {
+    if lender.snippets.server.as_deref().is_some_and(|own| own.may_deny_or_divert() && Some(own) != chosen) {
         return Some("server-snippet");
     }
     let wide = lender.host_wide.as_deref()?;
@@ -311,7 +311,7 @@ fn app_root(setters: &Setters) -> Option<Step> {
 
 fn passthrough(
     host: &Host,
-    is_guarded: bool,
+    is_restricted: bool,
     setters: &Setters,
     guests: &[&Translated],
     context: &Context,
@@ -322,14 +322,14 @@ fn passthrough(
     let is_own =
         |route: &&Arc<Route>| guests.iter().all(|it| *it.namespace() != route.origin.object.namespace);
     let root = host.routes.iter().filter(is_own).filter(is_root).find_map(|route| route.targets().first());
-    let is_guarded =
-        is_guarded || host.routes.iter().filter(is_own).any(|route| route.policies.restricts_access());
+    let is_restricted =
+        is_restricted || host.routes.iter().filter(is_own).any(|route| route.policies.restricts_access());
     let (cause, fix) = match root {
         _ if !context.options.ssl_passthrough => ("passthrough is off", "pass `--enable-ssl-passthrough`"),
         _ if !matches!(host.pattern, HostPattern::Exact(_)) => {
             ("the host is not an exact name", "name it in full")
         }
-        _ if is_guarded => (
+        _ if is_restricted => (
             "the host has access rules, which passthrough would skip",
             "remove either them or this annotation",
         ),

@@ -11,7 +11,7 @@ use postern_core::spec::{
 };
 
 use super::default_backends::DefaultBackends;
-use super::facts::HostFacts;
+use super::host_index::HostInfo;
 use super::nginx::{self, CatchAll};
 use super::ownership::{Owners, Rights};
 use super::sharing::Sharing;
@@ -204,7 +204,7 @@ impl Merged {
         };
         routes.shrink_to_fit();
         let mut host = Host::new(pattern.clone(), routes);
-        host.remark = (dialect == Dialect::IngressNginx).then(|| nginx::regex_mode_remark(claims)).flatten();
+        host.note = (dialect == Dialect::IngressNginx).then(|| nginx::regex_mode_note(claims)).flatten();
         host_wide::apply(&mut host, dialect, claims, lender.map(Arc::as_ref), context, &mut diagnostics);
         let own = before.filter(|before| **before == host).unwrap_or_else(|| Arc::new(host));
         Self {
@@ -269,8 +269,8 @@ fn nginx_catch_all(
     let mut reader = Reader::new(store);
     let target = backend::global_default(&mut reader, options);
     report.lookups.extend(&reader.reads);
-    let facts = HostFacts { dialect: Dialect::IngressNginx, has_tls: false };
-    let mut policies = policies::build(&Settings::default(), facts, globals, options);
+    let host_info = HostInfo { dialect: Dialect::IngressNginx, has_tls: false };
+    let mut policies = policies::build(&Settings::default(), host_info, globals, options);
     policies.response.unlogged |= !globals.log_unrouted;
     let object = ObjectRef { kind: "Catch-all", namespace: Name::default(), name: Name::default() };
     let origin = Origin { object, rule: Rule::Implied, declared_path: "/".into(), place: None };

@@ -256,7 +256,7 @@ fn settle_contests(
 }
 
 /// Says who put the host in regex mode, if anyone did.
-pub(crate) fn regex_mode_remark(claims: &[HostRuleRef]) -> Option<Name> {
+pub(crate) fn regex_mode_note(claims: &[HostRuleRef]) -> Option<Name> {
     let is_pattern = |route: &Arc<Route>| matches!(route.path, PathMatch::Pattern(_));
     let cause = claims
         .iter()

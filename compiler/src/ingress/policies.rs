@@ -10,7 +10,7 @@ use postern_core::spec::{
     Rewrite, RouteTimeouts, RoutingPolicies, Shared, UpstreamPolicies,
 };
 
-use super::facts::HostFacts;
+use super::host_index::HostInfo;
 use crate::annotations::Settings;
 use crate::configmap::Globals;
 use crate::{Dialect, Options};
@@ -30,14 +30,19 @@ const NGINX_HIDDEN: [&str; 6] = [
 ];
 
 /// All that needs no other object and does not depend on the path.
-pub(crate) fn build(settings: &Settings, facts: HostFacts, globals: &Globals, options: &Options) -> Policies {
-    let is_nginx = facts.dialect == Dialect::IngressNginx;
+pub(crate) fn build(
+    settings: &Settings,
+    host_info: HostInfo,
+    globals: &Globals,
+    options: &Options,
+) -> Policies {
+    let is_nginx = host_info.dialect == Dialect::IngressNginx;
     let Settings { requests, responses, backends, access, .. } = settings;
     let unavailable = |status: Option<StatusCode>| status.unwrap_or(StatusCode::SERVICE_UNAVAILABLE);
     let host_edit = requests.host.clone().map(|host| HeaderEdit::set(HOST, host));
     let memory_bytes = requests.memory_bytes.map_or(MEMORY_BYTES, |bytes| bytes.min(MAX_MEMORY_BYTES));
     let forwarding = Forwarding::Lenient {
-        full_chain: globals.full_chain && globals.proxy.believe_every_peer,
+        full_chain: globals.full_chain && globals.proxy.trust_every_peer,
         make_request_id: globals.make_request_id.unwrap_or(true),
     };
     let routing = RoutingPolicies {
@@ -49,7 +54,7 @@ pub(crate) fn build(settings: &Settings, facts: HostFacts, globals: &Globals, op
         cors: settings.cors.policy().map(Arc::new),
         script: settings.redirects.step().into_iter().collect(),
         redirects: settings.redirects.form,
-        https_redirect: https_redirect(settings, facts, globals),
+        https_redirect: https_redirect(settings, host_info, globals),
         rewrite: settings.replace_prefix.clone().map(Rewrite::ReplacePrefix),
         redirect: None,
         client_auth: None,
@@ -88,10 +93,10 @@ pub(crate) fn build(settings: &Settings, facts: HostFacts, globals: &Globals, op
         compression: globals.compression.clone(),
         throttle: responses.throttle().filter(|_| responses.is_buffered || !is_nginx),
         unlogged: globals.unlogged || responses.is_logged == Some(false),
-        ..for_every_response(facts.dialect, globals)
+        ..for_every_response(host_info.dialect, globals)
     };
     Policies {
-        dialect: Some(facts.dialect),
+        dialect: Some(host_info.dialect),
         routing: routing.into(),
         access: rules.into(),
         backend: Shared::default(),
@@ -121,11 +126,11 @@ fn for_every_response(dialect: Dialect, globals: &Globals) -> ResponsePolicies {
     }
 }
 
-fn https_redirect(settings: &Settings, facts: HostFacts, globals: &Globals) -> Option<HttpsRedirect> {
-    let (redirects, is_nginx) = (&settings.redirects, facts.dialect == Dialect::IngressNginx);
+fn https_redirect(settings: &Settings, host_info: HostInfo, globals: &Globals) -> Option<HttpsRedirect> {
+    let (redirects, is_nginx) = (&settings.redirects, host_info.dialect == Dialect::IngressNginx);
     let (status, trim_slash) = match settings.https_redirect {
-        Some(ours) => (ours?, false),
-        None if redirects.is_forced || (facts.has_tls && redirects.with_tls.unwrap_or(is_nginx)) => (
+        Some(own) => (own?, false),
+        None if redirects.is_forced || (host_info.has_tls && redirects.with_tls.unwrap_or(is_nginx)) => (
             globals.redirect_status.unwrap_or(StatusCode::PERMANENT_REDIRECT),
             is_nginx && !redirects.keep_slash,
         ),

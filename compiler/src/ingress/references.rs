@@ -25,21 +25,21 @@ pub(crate) struct Resolved {
     pub backend_tls: Option<BackendTls>,
     basic_auth: Option<Arc<BasicAuth>>,
     external_auth: Option<Arc<ExternalAuth>>,
-    standby: Option<WeightedBackend>,
+    fallback_backend: Option<WeightedBackend>,
     error_pages: Option<Arc<ErrorPages>>,
     mirror: Option<Arc<Mirror>>,
     response_edits: Vec<HeaderEdit>,
 }
 
 /// Why a rule cannot be honoured.
-pub(crate) struct Fault {
+pub(crate) struct RuleError {
     pub cause: String,
     pub fix: &'static str,
 }
 
 impl Resolved {
     pub fn new(translator: &mut Translator) -> Self {
-        let standby = standby(translator);
+        let fallback_backend = fallback_backend(translator);
         translator.honour("auth-url", Closure::Authenticated, |translator| {
             check_host(translator.settings.external_auth.url.as_ref(), translator.options)
                 .map(|()| None::<()>)
@@ -51,8 +51,8 @@ impl Resolved {
             external_auth: translator
                 .honour("auth-proxy-set-headers", Closure::Authenticated, auth::external)
                 .map(Arc::new),
-            error_pages: error_pages(translator, standby.as_ref()).map(Arc::new),
-            standby,
+            error_pages: error_pages(translator, fallback_backend.as_ref()).map(Arc::new),
+            fallback_backend,
             mirror: mirror(translator).map(Arc::new),
             response_edits: translator
                 .honour("custom-headers", Closure::Routes, custom_headers)
@@ -64,7 +64,7 @@ impl Resolved {
         policies.routing.client_auth = self.client_auth.clone();
         policies.access.basic_auth = self.basic_auth.clone();
         policies.access.external_auth = self.external_auth.clone();
-        policies.backend.standby = self.standby.clone().map(Box::new);
+        policies.backend.fallback_backend = self.fallback_backend.clone().map(Box::new);
         policies.upstream.error_pages = self.error_pages.clone();
         policies.body.mirrors = Vec::from_iter(self.mirror.clone());
         policies.response.response_edits.extend_from_slice(&self.response_edits);
@@ -72,7 +72,7 @@ impl Resolved {
 }
 
 impl<'a> Translator<'a> {
-    pub fn secret(&mut self, reference: &Reference) -> Result<&'a Secret, Fault> {
+    pub fn secret(&mut self, reference: &Reference) -> Result<&'a Secret, RuleError> {
         let key = self.resolve(reference)?;
         self.reader.secret(&key).map(|secret| &**secret).ok_or_else(|| missing("Secret", &key))
     }
@@ -82,26 +82,26 @@ impl<'a> Translator<'a> {
         &mut self,
         reference: &Reference,
         edit: impl Fn(&str, &str) -> Parsed<HeaderEdit>,
-    ) -> Result<Vec<HeaderEdit>, Fault> {
+    ) -> Result<Vec<HeaderEdit>, RuleError> {
         let key = self.resolve(reference)?;
         let map: &ConfigMap = self.reader.config_map(&key).ok_or_else(|| missing("ConfigMap", &key))?;
-        let fault = |name: &str, refusal| {
+        let error = |name: &str, refusal| {
             let why =
                 if let Refusal::Invalid(why) = refusal { why } else { "it is not supported".to_owned() };
             let cause = format!("the key {} of the ConfigMap `{key}` is unusable: {why}", quoted(name));
-            Fault { cause, fix: "correct or remove that key" }
+            RuleError { cause, fix: "correct or remove that key" }
         };
-        map.iter().map(|(name, value)| edit(name, value).map_err(|refusal| fault(name, refusal))).collect()
+        map.iter().map(|(name, value)| edit(name, value).map_err(|refusal| error(name, refusal))).collect()
     }
 
     fn honour<T>(
         &mut self,
         annotation: &str,
         closure: Closure,
-        make: fn(&mut Self) -> Result<Option<T>, Fault>,
+        make: fn(&mut Self) -> Result<Option<T>, RuleError>,
     ) -> Option<T> {
         let earlier = self.reader.reads.len();
-        make(self).unwrap_or_else(|Fault { cause, fix }| {
+        make(self).unwrap_or_else(|RuleError { cause, fix }| {
             let lacked = self.reader.reads[earlier..].last().and_then(Read::lacked);
             self.settings.close(closure);
             let cause = format!("{cause}, so {}", closure.effect());
@@ -113,31 +113,31 @@ impl<'a> Translator<'a> {
         })
     }
 
-    fn resolve(&self, reference: &Reference) -> Result<NamespacedName, Fault> {
+    fn resolve(&self, reference: &Reference) -> Result<NamespacedName, RuleError> {
         let own = &self.ingress.metadata.namespace;
         let key =
             NamespacedName::new(reference.namespace.as_ref().unwrap_or(own).clone(), reference.name.clone());
         if key.namespace == *own || self.globals.allow_cross_namespace {
             return Ok(key);
         }
-        Err(Fault {
+        Err(RuleError {
             cause: format!("`{key}` is in another namespace"),
             fix: "copy it into the Ingress's, or set `allow-cross-namespace-resources` in the ConfigMap",
         })
     }
 }
 
-pub(crate) fn unusable(secret: &Secret, error: &SecretError, fix: &'static str) -> Fault {
-    Fault { cause: format!("the Secret `{}` is unusable: {error}", secret.key), fix }
+pub(crate) fn unusable(secret: &Secret, error: &SecretError, fix: &'static str) -> RuleError {
+    RuleError { cause: format!("the Secret `{}` is unusable: {error}", secret.key), fix }
 }
 
-fn missing(kind: &str, key: &NamespacedName) -> Fault {
-    Fault { cause: format!("the {kind} `{key}` does not exist"), fix: "create it, or correct the name" }
+fn missing(kind: &str, key: &NamespacedName) -> RuleError {
+    RuleError { cause: format!("the {kind} `{key}` does not exist"), fix: "create it, or correct the name" }
 }
 
 const STORE_AUTHORITIES: &str = "store the authorities' certificates as PEM under `ca.crt`";
 
-fn client_auth(translator: &mut Translator) -> Result<Option<ClientAuth>, Fault> {
+fn client_auth(translator: &mut Translator) -> Result<Option<ClientAuth>, RuleError> {
     let hosts = translator.settings.hosts.clone();
     let (Some(reference), Some(demand)) =
         (&hosts.authorities, hosts.demand.unwrap_or(Some(Demand::Required)))
@@ -157,7 +157,7 @@ fn client_auth(translator: &mut Translator) -> Result<Option<ClientAuth>, Fault>
 }
 
 /// Without `proxy-ssl-name`, the name is left for each backend to fill in.
-fn backend_tls(translator: &mut Translator) -> Result<Option<BackendTls>, Fault> {
+fn backend_tls(translator: &mut Translator) -> Result<Option<BackendTls>, RuleError> {
     let asked = translator.settings.backends.clone();
     let Some(reference) = &asked.tls_secret else {
         if asked.send_name {
@@ -183,7 +183,7 @@ fn backend_tls(translator: &mut Translator) -> Result<Option<BackendTls>, Fault>
         Some([Piece::Text(name)]) => (Some(name.clone()), false),
         Some([Piece::Variable(Variable::Builtin(Builtin::Host))]) => (None, true),
         Some(_) => {
-            return Err(Fault {
+            return Err(RuleError {
                 cause: "`proxy-ssl-name` has a variable".to_owned(),
                 fix: "write a name, or `$host` alone",
             });
@@ -201,7 +201,7 @@ fn backend_tls(translator: &mut Translator) -> Result<Option<BackendTls>, Fault>
     }))
 }
 
-fn custom_headers(translator: &mut Translator) -> Result<Option<Vec<HeaderEdit>>, Fault> {
+fn custom_headers(translator: &mut Translator) -> Result<Option<Vec<HeaderEdit>>, RuleError> {
     let allowed = &translator.globals.allowed_response_headers;
     let edit = |name: &str, value: &str| {
         let name = Some(header_name(name)?).filter(|name| allowed.contains(name));
@@ -212,7 +212,7 @@ fn custom_headers(translator: &mut Translator) -> Result<Option<Vec<HeaderEdit>>
     reference.map(|reference| translator.header_edits(&reference, edit)).transpose()
 }
 
-fn standby(translator: &mut Translator) -> Option<WeightedBackend> {
+fn fallback_backend(translator: &mut Translator) -> Option<WeightedBackend> {
     let key = translator.ingress.key().sibling(translator.settings.responses.default_backend.as_ref()?);
     let may_be_external = translator.allows_external_names(translator.standing.dialect);
     let is_refused = translator
@@ -238,7 +238,7 @@ fn error_pages(translator: &mut Translator, own: Option<&WeightedBackend>) -> Op
     })
 }
 
-fn check_host(url: Option<&Url>, options: &Options) -> Result<(), Fault> {
+fn check_host(url: Option<&Url>, options: &Options) -> Result<(), RuleError> {
     if url
         .and_then(|url| url.authority.as_ref())
         .is_none_or(|authority| authority.is_among(&options.url_hosts))
@@ -246,11 +246,11 @@ fn check_host(url: Option<&Url>, options: &Options) -> Result<(), Fault> {
         return Ok(());
     }
     let cause = "the URL's host is not among `--allow-url-hosts`".to_owned();
-    Err(Fault { cause, fix: "use a host that is, or have the operator add this one" })
+    Err(RuleError { cause, fix: "use a host that is, or have the operator add this one" })
 }
 
 fn mirror(translator: &mut Translator) -> Option<Mirror> {
-    if let Err(Fault { cause, fix }) =
+    if let Err(RuleError { cause, fix }) =
         check_host(translator.settings.requests.mirror.as_ref(), translator.options)
     {
         let diagnostic =

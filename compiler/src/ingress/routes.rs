@@ -7,7 +7,7 @@ use postern_core::spec::{
     Action, Encoding, HeaderEdit, Name, Origin, PathMatch, Policies, Reason, Route, Rule, Step,
 };
 
-use super::facts::{HostFacts, Standing};
+use super::host_index::{HostInfo, Standing};
 use super::translate::Translator;
 use super::{backend, nginx, policies, standard};
 use crate::annotations::Closure;
@@ -16,17 +16,17 @@ use crate::{Code, Diagnostic, Dialect, Field, literal};
 
 impl Translator<'_> {
     /// None for an invalid path, and seldom two.
-    pub fn routes(&mut self, rule: Rule, declared: &HttpPath, facts: HostFacts) -> Vec<Route> {
+    pub fn routes(&mut self, rule: Rule, declared: &HttpPath, host_info: HostInfo) -> Vec<Route> {
         let origin = self.origin(rule, declared.path.clone());
         if self.standing.over_limit.is_some() {
-            return vec![self.closed_route(origin, declared, facts.dialect)];
+            return vec![self.closed_route(origin, declared, host_info.dialect)];
         }
         if declared.path_type.is_none() {
             let cause = "`pathType` is missing, so it is read as ImplementationSpecific";
             let fix = "add `pathType: Prefix` or `pathType: Exact`";
             self.report(Field::Route(rule), Diagnostic::new(Code::MissingPathType, cause, fix));
         }
-        let matches = match facts.dialect {
+        let matches = match host_info.dialect {
             Dialect::IngressNginx => nginx::path_matches(declared, &self.settings),
             Dialect::Standard => standard::path_match(declared, &self.settings)
                 .map(|path| vec![(path, nginx::declared_text(&declared.path).to_owned())]),
@@ -34,10 +34,10 @@ impl Translator<'_> {
         let matches = match matches {
             Ok(matches) => matches,
             Err(invalid) => {
-                let protected = self.is_protected();
+                let protected = self.is_restricted();
                 self.report(Field::Route(rule), invalid.diagnostic(&declared.path, protected));
                 return protected
-                    .then(|| self.closed_route(origin, declared, facts.dialect))
+                    .then(|| self.closed_route(origin, declared, host_info.dialect))
                     .into_iter()
                     .collect();
             }
@@ -50,9 +50,9 @@ impl Translator<'_> {
                 Diagnostic::new(Code::InvalidAnnotation, cause, "use a Prefix path"),
             );
         }
-        let action = backend::action(self, rule, &declared.path, &declared.backend, facts.dialect);
+        let action = backend::action(self, rule, &declared.path, &declared.backend, host_info.dialect);
         let route = |(path, source): (PathMatch, String)| {
-            let policies = self.policies_of(&path, &source, facts);
+            let policies = self.policies_of(&path, &source, host_info);
             Route {
                 origin: origin.clone(),
                 path,
@@ -67,10 +67,11 @@ impl Translator<'_> {
     /// The route that serves a default backend, but for ingress-nginx's implied `/`.
     pub fn default_route(&mut self, backend: &Backend) -> Option<Arc<Route>> {
         let Standing { dialect, hosts, .. } = self.standing;
-        let standard = || hosts.iter().map(|(facts, _)| facts.dialect).find(|it| *it == Dialect::Standard);
+        let standard =
+            || hosts.iter().map(|(host_info, _)| host_info.dialect).find(|it| *it == Dialect::Standard);
         let dialect = if hosts.is_empty() { *dialect } else { standard()? };
-        let has_tls = !hosts.is_empty() && hosts.iter().all(|(facts, _)| facts.has_tls);
-        let mut policies = self.base_policies(HostFacts { dialect, has_tls });
+        let has_tls = !hosts.is_empty() && hosts.iter().all(|(host_info, _)| host_info.has_tls);
+        let mut policies = self.base_policies(HostInfo { dialect, has_tls });
         policies.routing.rewrite = None;
         if dialect == Dialect::IngressNginx {
             policies.routing.script.retain(|step| !matches!(step, Step::Redirect { .. }));
@@ -86,15 +87,16 @@ impl Translator<'_> {
     }
 
     /// ingress-nginx's `/` for a host that declares none. It has the Ingress's annotations.
-    pub fn implied_root(&mut self, rule: u32, facts: HostFacts) -> Route {
+    pub fn implied_root(&mut self, rule: u32, host_info: HostInfo) -> Route {
         let root =
             HttpPath { path: "/".into(), path_type: Some(PathType::Prefix), backend: Backend::default() };
         let path = nginx::path_matches(&root, &self.settings).ok().and_then(|mut matches| matches.pop());
         let path = path.map_or(PathMatch::Prefix(Box::default()), |(path, _)| path);
         let (origin, action) = match &self.ingress.spec.default_backend {
-            Some(backend) => {
-                (self.origin(Rule::DefaultBackend, root.path), self.default_action(backend, facts.dialect))
-            }
+            Some(backend) => (
+                self.origin(Rule::DefaultBackend, root.path),
+                self.default_action(backend, host_info.dialect),
+            ),
             None => {
                 let origin = Origin {
                     place: self.ingress.place(&Field::Host { rule }),
@@ -103,15 +105,15 @@ impl Translator<'_> {
                 (origin, backend::or_not_found(backend::global_default(&mut self.reader, self.options)))
             }
         };
-        let mut policies = self.policies_of(&path, "/", facts);
+        let mut policies = self.policies_of(&path, "/", host_info);
         policies.routing.rewrite = None;
         Route { origin, policies: self.pool.share(policies), path, action, predicates: None }
     }
 
-    pub fn is_protected(&self) -> bool {
+    pub fn is_restricted(&self) -> bool {
         !self.settings.snippets.is_empty()
             || self
-                .base_policies(HostFacts { dialect: self.standing.dialect, has_tls: false })
+                .base_policies(HostInfo { dialect: self.standing.dialect, has_tls: false })
                 .restricts_access()
     }
 
@@ -132,18 +134,18 @@ impl Translator<'_> {
         standard::closed_route(origin, cover)
     }
 
-    fn base_policies(&self, facts: HostFacts) -> Policies {
-        let mut policies = policies::build(&self.settings, facts, self.globals, self.options);
+    fn base_policies(&self, host_info: HostInfo) -> Policies {
+        let mut policies = policies::build(&self.settings, host_info, self.globals, self.options);
         self.resolved.add_to(&mut policies);
         policies
     }
 
     /// The Ingress's own, with what depends on the path. `source` is the text that `path` was made from.
-    fn policies_of(&self, path: &PathMatch, source: &str, facts: HostFacts) -> Policies {
-        let mut policies = self.base_policies(facts);
+    fn policies_of(&self, path: &PathMatch, source: &str, host_info: HostInfo) -> Policies {
+        let mut policies = self.base_policies(host_info);
         let mut is_rewritten = policies.routing.rewrite.is_some();
         if let PathMatch::Pattern(pattern) = path {
-            let step = self.settings.rewrite_of(source).map(|target| match facts.dialect {
+            let step = self.settings.rewrite_of(source).map(|target| match host_info.dialect {
                 Dialect::IngressNginx => {
                     target.step(nginx::rewrite_pattern(pattern, source), Encoding::Minimal)
                 }

@@ -94,8 +94,8 @@ impl<'a> Sharing<'a> {
                     }
                     Some((primary, dialect)) => sharing.attach(primary, *dialect, route, translated),
                 };
-                if let Some((code, fault)) = refusal {
-                    let cause = format!("{} {fault}, so this canary gets no traffic", quoted(address.1));
+                if let Some((code, error)) = refusal {
+                    let cause = format!("{} {error}, so this canary gets no traffic", quoted(address.1));
                     let fix = match code {
                         Code::HostNotOwned => format!("move it there, or {}", how_to_share(translated.namespace())),
                         _ => "give each path one canary, with the primary's host, path and type and another Service".to_owned(),

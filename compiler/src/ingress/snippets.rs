@@ -13,7 +13,7 @@ use super::policies;
 use super::translate::Translated;
 use crate::annotations::{Closure, Snippets};
 use crate::context::Context;
-use crate::snippets::{Existing, Ranking, Remark, Snippet};
+use crate::snippets::{Existing, Ranking, Snippet, SnippetDiagnostic};
 use crate::{Code, Diagnostic, Dialect, Field};
 
 const PATH: &str = "nginx.ingress.kubernetes.io/configuration-snippet";
@@ -115,7 +115,7 @@ pub(crate) fn unmet_by_guests<'a>(
     let (chosen, mut unmet) = (owners.iter().find_map(|owner| owner.snippets.server.as_deref()), Vec::new());
     for guest in guests {
         let Some(own) = guest.snippets.server.as_deref().filter(|own| Some(*own) != chosen) else { continue };
-        let (code, effect) = match own.may_turn_away() {
+        let (code, effect) = match own.may_deny_or_divert() {
             true => (Code::RouteClosed, Closure::Authenticated.effect()),
             false => (Code::HostRuleIgnored, "it has no effect"),
         };
@@ -201,7 +201,7 @@ fn captures(path: &PathMatch, variable: &str) -> bool {
     pattern.named_groups().iter().any(|(_, name)| name.eq_ignore_ascii_case(variable))
 }
 
-fn closing(error: &Remark, closure: Closure) -> Diagnostic {
+fn closing(error: &SnippetDiagnostic, closure: Closure) -> Diagnostic {
     Diagnostic::new(Code::RouteClosed, format!("{error}, so {}", closure.effect()), &error.fix)
 }
 

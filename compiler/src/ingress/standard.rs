@@ -42,8 +42,8 @@ impl InvalidPath {
         }
     }
 
-    pub fn diagnostic(self, path: &str, is_protected: bool) -> Diagnostic {
-        let effect = if is_protected { "what it starts with answers 503" } else { "it is dropped" };
+    pub fn diagnostic(self, path: &str, is_restricted: bool) -> Diagnostic {
+        let effect = if is_restricted { "what it starts with returns 503" } else { "it is dropped" };
         Diagnostic::new(Code::InvalidPath, format!("{} {}, so {effect}", quoted(path), self.cause), self.fix)
     }
 }
@@ -73,7 +73,7 @@ pub(crate) fn is_cover(route: &Route) -> bool {
     route.action == Action::Respond(Reason::RouteClosed)
 }
 
-/// What to close in place of a protected path that cannot be served. It needs no valid pattern.
+/// What to close in place of a restricted path that cannot be served. It needs no valid pattern.
 pub(crate) fn literal_cover(declared: &HttpPath, settings: &Settings) -> PathMatch {
     match read(declared, settings) {
         // As a Prefix it would lose to an older Prefix of the same path, which it outranked.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use postern_core::spec::{HostPattern, Name, Route, Rule};
 
-use super::facts::{HostFacts, Standing};
+use super::host_index::{HostInfo, Standing};
 use super::host_wide::HostWide;
 use super::ownership::Rights;
 use super::quota::Usage;
@@ -98,11 +98,13 @@ impl Translated {
         let mut translator = Translator::new(ingress, &standing, context);
         let is_canary = translator.settings.canary.is_on;
         let served = translator.admit();
-        // Without its routes, a protected Ingress's paths would fall through to broader ones.
-        let has_routes = served || (!is_canary && translator.is_protected());
+        // Without its routes, a restricted Ingress's paths would fall through to broader ones.
+        let has_routes = served || (!is_canary && translator.is_restricted());
         let rules = (0..).zip(&ingress.spec.rules).zip(&standing.hosts).filter(|_| has_routes);
         let rules = rules
-            .filter_map(|((position, rule), facts)| translator.rule(position, rule, facts.0, facts.1))
+            .filter_map(|((position, rule), host_info)| {
+                translator.rule(position, rule, host_info.0, host_info.1)
+            })
             .collect();
         let default_backend = ingress.spec.default_backend.as_ref().filter(|_| has_routes);
         let default_backend = default_backend.and_then(|backend| translator.default_route(backend));
@@ -146,7 +148,7 @@ impl Translated {
 }
 
 impl<'a> Translator<'a> {
-    /// One path may become two routes, which must not report a fault twice.
+    /// One path may become two routes, which must not report an error twice.
     pub fn report(&mut self, field: Field, diagnostic: Diagnostic) {
         let diagnostic = self.ingress.blame(field, diagnostic);
         if self.diagnostics.last().is_none_or(|last| **last != diagnostic) {
@@ -221,7 +223,7 @@ impl<'a> Translator<'a> {
         &mut self,
         position: u32,
         rule: &IngressRule,
-        facts: HostFacts,
+        host_info: HostInfo,
         rights: Rights,
     ) -> Option<HostRule> {
         let host = match rule.host.as_ref().filter(|host| !host.is_empty()) {
@@ -229,20 +231,21 @@ impl<'a> Translator<'a> {
             None => HostPattern::Any,
         };
         let routes = (0..).zip(&rule.paths);
-        let routes = routes
-            .flat_map(|(path, declared)| self.routes(Rule::Path { rule: position, path }, declared, facts));
+        let routes = routes.flat_map(|(path, declared)| {
+            self.routes(Rule::Path { rule: position, path }, declared, host_info)
+        });
         let routes: Box<[_]> = routes.map(Arc::new).collect();
         let is_root = |route: &Arc<Route>| {
             let Rule::Path { path, .. } = route.origin.rule else { return false };
             matches!(&*route.origin.declared_path, "" | "/")
                 && rule.paths[path as usize].path_type != Some(PathType::Exact)
         };
-        let implies_root = facts.dialect == Dialect::IngressNginx
+        let implies_root = host_info.dialect == Dialect::IngressNginx
             && host != HostPattern::Any
             && !self.settings.canary.is_on
             && !routes.iter().any(is_root);
-        let root = implies_root.then(|| Arc::new(self.implied_root(position, facts)));
-        Some(HostRule { position, host, dialect: facts.dialect, rights, routes, root })
+        let root = implies_root.then(|| Arc::new(self.implied_root(position, host_info)));
+        Some(HostRule { position, host, dialect: host_info.dialect, rights, routes, root })
     }
 
     fn host(&mut self, host: &Name, field: Field) -> Option<HostPattern> {

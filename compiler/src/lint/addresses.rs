@@ -1,4 +1,4 @@
-//! Where the ConfigMap believes every peer about the client's address, and access rules and limits do not.
+//! Where the ConfigMap trusts every peer about the client's address, and access rules and limits do not.
 
 use postern_core::spec::{AccessRule, Builtin, Host, ObjectRef, Policies, Spec, Step, Template, Variable};
 
@@ -21,7 +21,7 @@ pub(super) fn analyse(spec: &Spec, options: &Options, found: &mut Vec<Diagnostic
              judged the first address in `{header}`. Behind a CDN, that hop is the CDN"
         ),
         None if real.proxy_protocol => {
-            "no proxy is listed, so its address rules and limits believe a PROXY header only from a private \
+            "no proxy is listed, so its address rules and limits trust a PROXY header only from a private \
              address. Behind a balancer with a public one, they judge the balancer"
                 .to_owned()
         }
@@ -43,7 +43,7 @@ pub(super) fn analyse(spec: &Spec, options: &Options, found: &mut Vec<Diagnostic
 fn unlisted_ports(spec: &Spec, options: &Options) -> impl Iterator<Item = Diagnostic> {
     let ports = spec.streams().filter(|(_, it)| it.expects_proxy_header && it.sends_proxy_header);
     ports.filter_map(|(port, _)| {
-        let cause = "unless the peer is listed, this port believes a PROXY header only from a private address";
+        let cause = "unless the peer is listed, this port trusts a PROXY header only from a private address";
         let fix = "if the balancer has a public address, list it in `--trusted-proxies` or `proxy-real-ip-cidr`, \
                    without `0.0.0.0/0` or `::/0`";
         let map = options.tcp_services.as_ref()?.of_kind(Kind::ConfigMap.name());

@@ -13,9 +13,9 @@ use crate::{Code, Diagnostic, NamespacedName, Store};
 pub(super) fn analyse(spec: &Spec, store: &Store, found: &mut Vec<Diagnostic>) {
     let mut reported = HashSet::default();
     for route in spec.hosts().flat_map(|host| &host.routes) {
-        // A canary without endpoints merely gets no traffic, and a standby serves in the backend's place.
+        // A canary without endpoints merely gets no traffic, and a fallback backend serves in the backend's place.
         let targets = route.targets().iter().filter(|it| {
-            it.canary.is_none() && it.refusal().is_none() && route.policies.backend.standby.is_none()
+            it.canary.is_none() && it.refusal().is_none() && route.policies.backend.fallback_backend.is_none()
         });
         for id in targets.map(|target| &target.backend) {
             let is_empty = spec.backends.get(id) == Some(&Destination::Unavailable(Reason::NoEndpoints));
@@ -30,7 +30,7 @@ fn why_empty(id: &BackendId, route: &Route, store: &Store) -> Diagnostic {
     let slices = store.slices_of(&NamespacedName::new(id.namespace.clone(), id.service.clone()));
     let has_endpoints = slices.iter().any(|slice| slice.endpoints.len() + slice.unready.len() > 0);
     let (service, port) = (quoted(&id.service), quoted(&id.port.to_string()));
-    let (code, fault, fix) = match listed_endpoints(id, store).len() {
+    let (code, error, fix) = match listed_endpoints(id, store).len() {
         0 if has_endpoints => (
             Code::PortNotOffered,
             format!("has endpoints, but none offers its port {port}"),
@@ -48,8 +48,8 @@ fn why_empty(id: &BackendId, route: &Route, store: &Store) -> Diagnostic {
     };
     let effect = match route.targets().iter().filter(|it| it.canary.is_none()).count() {
         _ if route.origin.object.kind == Kind::TlsRoute.name() => "its connections are closed",
-        1 => "the route answers 503",
+        1 => "the route returns 503",
         _ => "its share of the requests gets 503",
     };
-    Diagnostic::new(code, format!("the Service {service} {fault}, so {effect}"), fix)
+    Diagnostic::new(code, format!("the Service {service} {error}, so {effect}"), fix)
 }

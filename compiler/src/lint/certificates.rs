@@ -19,7 +19,7 @@ const NOTICE_SECONDS: i64 = 14 * 24 * 60 * 60;
 pub(super) fn analyse(
     spec: &Spec,
     declared: &[Declared],
-    ours: &Managed,
+    managed: &Managed,
     now: i64,
     found: &mut Vec<Diagnostic>,
 ) {
@@ -44,7 +44,7 @@ pub(super) fn analyse(
             places.entry(secret).or_insert_with(|| ingress.place(&Field::Tls(position)));
         }
     }
-    for parent in ours.iter() {
+    for parent in managed.iter() {
         let listeners = match &parent.body {
             Body::Gateway(gateway) => &gateway.listeners,
             Body::ListenerSet(set) => &set.listeners,

@@ -1,4 +1,4 @@
-//! The Ingresses that were not checked, because they are not ours.
+//! The Ingresses that were not checked, because they are not managed.
 
 use std::collections::BTreeMap;
 
@@ -13,8 +13,8 @@ use crate::{Code, Diagnostic, Field, Provenance, Store};
 /// A warning for each that no controller claims, and one note for those that another does.
 pub(super) fn left_out(pass: &Pass, store: &Store) -> (Vec<Diagnostic>, Option<Note>) {
     let told = pass.diagnostics.iter().filter(|found| found.code == Code::MissingClass);
-    let ours = pass.declared.iter().map(|it| it.ingress.reference());
-    let known: HashSet<_> = ours.chain(told.filter_map(|found| found.object.clone())).collect();
+    let managed = pass.declared.iter().map(|it| it.ingress.reference());
+    let known: HashSet<_> = managed.chain(told.filter_map(|found| found.object.clone())).collect();
     let knows_classes = store.provenance() == Provenance::Cluster || store.classes().next().is_some();
     let (mut found, mut others) = (Vec::new(), BTreeMap::<&str, usize>::new());
     for ingress in store.ingresses().filter(|ingress| !known.contains(&ingress.reference())) {
@@ -25,16 +25,16 @@ pub(super) fn left_out(pass: &Pass, store: &Store) -> (Vec<Diagnostic>, Option<N
             None => *others.entry(class_name(ingress, store).unwrap_or("none")).or_default() += 1,
         }
     }
-    if pass.declared.is_empty() && pass.ours.gateways() + pass.ours.routes().count() == 0 {
+    if pass.declared.is_empty() && pass.managed.gateways() + pass.managed.routes().count() == 0 {
         let has_resources = Kind::ALL.into_iter().any(|kind| kind.is_custom() && store.has_any(kind));
         let (cause, fix) = match store.ingresses().next() {
             None if has_resources => (
-                "no Gateway is ours",
+                "no Gateway is managed",
                 "include the Gateway and its class, or pass `--gateway-controller`, as to `serve`",
             ),
             None => ("there is no Ingress or Gateway", "check the path, or the context and namespace"),
             Some(_) => (
-                "no Ingress is ours",
+                "no Ingress is managed",
                 "pass `--dialect`, `--ingress-class` or `--controller-class`, as to `serve`",
             ),
         };

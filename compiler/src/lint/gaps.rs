@@ -1,5 +1,5 @@
 //! What we were not shown. An application's files seldom hold its Secrets or endpoints, and a reader's account
-//! may not see Secrets. That is one note, not a fault in every route.
+//! may not see Secrets. That is one note, not an error in every route.
 
 use std::collections::BTreeSet;
 

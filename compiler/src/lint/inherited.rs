@@ -6,12 +6,18 @@ use postern_core::spec::{AccessRule, Host, ObjectRef, Route, Satisfy, Spec, Verd
 
 use super::Note;
 use crate::annotations::NGINX;
+use crate::objects::Kind;
 use crate::{NamespacedName, Store};
 
 pub(super) fn notes(spec: &Spec, store: &Store) -> Vec<Note> {
     let of_gateways = spec.gateway_listeners().flat_map(|listener| listener.hosts());
-    let guarded = objects(of_gateways.map(AsRef::as_ref), |host, route| {
-        host.policies.is_some() || route.policies.access_rules().any(is_global)
+    // A `location` of the global snippet is a route of the ConfigMap's.
+    let is_location = |route: &Route| route.origin.object.kind == Kind::ConfigMap.name();
+    let restricted = objects(of_gateways.map(AsRef::as_ref), |host, route| {
+        !is_location(route)
+            && (host.policies.is_some()
+                || route.policies.access_rules().any(is_global)
+                || host.routes.iter().any(|other| is_location(other)))
     });
     let of_ingresses = || spec.ingress().hosts().iter().map(AsRef::as_ref);
     let verified = objects(of_ingresses(), |_, route| {
@@ -25,7 +31,7 @@ pub(super) fn notes(spec: &Spec, store: &Store) -> Vec<Note> {
         route.policies.access.satisfy == Satisfy::Any && route.policies.access_rules().any(overrides_satisfy)
     });
     let all = [
-        ("global_access_rules", "the ConfigMap's access rules also guard", guarded),
+        ("global_access_rules", "the ConfigMap's access rules also apply to", restricted),
         (
             "host_wide_backend_tls",
             "another Ingress's `proxy-ssl-secret` on the same host verifies the backends of",

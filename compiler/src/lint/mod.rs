@@ -31,7 +31,7 @@ use crate::{Compiler, Diagnostic, Field, Loaded, Lookups, Options, Status, Store
 
 #[derive(Default)]
 pub struct Report {
-    /// How many were ours, and so were checked.
+    /// How many were managed, and so were checked.
     pub ingresses: usize,
     pub gateways: usize,
     /// HTTPRoutes, GRPCRoutes and TLSRoutes.
@@ -57,19 +57,19 @@ pub fn check(loaded: &Loaded, options: &Options, now: i64) -> Report {
     let migration = migration::summarise(&pass, store, fetched, now);
     let (unclaimed, others) = classes::left_out(&pass, store);
     pass.diagnostics.extend(unclaimed.into_iter().map(Arc::new));
-    pass.notes.extend(others.into_iter().chain(pass.ours.left_out(store)));
+    pass.notes.extend(others.into_iter().chain(pass.managed.left_out(store)));
     sort(&mut pass.diagnostics);
     Report {
         ingresses: pass.declared.len(),
-        gateways: pass.ours.gateways(),
-        routes: pass.ours.routes().count(),
+        gateways: pass.managed.gateways(),
+        routes: pass.managed.routes().count(),
         diagnostics: pass.diagnostics,
         notes: pass.notes,
         migration,
     }
 }
 
-/// The same for a live table, where an object that is absent is a fault and not a gap in what we were shown.
+/// The same for a live table, where an object that is absent is an error and not a gap in what we were shown.
 pub fn live(
     known: &[Arc<Diagnostic>],
     spec: &Spec,
@@ -79,9 +79,9 @@ pub fn live(
     now: i64,
 ) -> Vec<Arc<Diagnostic>> {
     let timeless = known.iter().filter(|found| found.code != crate::Code::CertificateExpired).cloned();
-    let ours = Managed::new(statuses);
+    let managed = Managed::new(statuses);
     let mut all: Vec<_> = timeless
-        .chain(analyse(spec, &compiler.declared(), &ours, (store, compiler.options()), now).0)
+        .chain(analyse(spec, &compiler.declared(), &managed, (store, compiler.options()), now).0)
         .collect();
     sort(&mut all);
     all
@@ -91,7 +91,7 @@ pub fn live(
 struct Pass {
     options: Options,
     declared: Vec<Declared>,
-    ours: Managed,
+    managed: Managed,
     diagnostics: Vec<Arc<Diagnostic>>,
     notes: Vec<Note>,
     regex_hosts: Vec<RegexHost>,
@@ -101,21 +101,21 @@ impl Pass {
     fn new(store: &Store, options: Options, fetched: &Lookups, now: i64) -> Self {
         let mut compiler = Compiler::new(options.clone());
         let compiled = compiler.compile(store);
-        let (declared, ours) = (compiler.declared(), Managed::new(&compiled.statuses));
-        let (found, regex_hosts) = analyse(&compiled.spec, &declared, &ours, (store, &options), now);
+        let (declared, managed) = (compiler.declared(), Managed::new(&compiled.statuses));
+        let (found, regex_hosts) = analyse(&compiled.spec, &declared, &managed, (store, &options), now);
         let mut gaps = Gaps::new(store, fetched);
         let refused = Refusals::of(&compiled.spec, store, &options).diagnostics(&compiled.spec);
         let all = compiled.diagnostics.into_iter().chain(found).chain(refused.into_iter().map(Arc::new));
         let diagnostics = all.filter(|found| !gaps.explains(found)).collect();
         let notes = [gaps.notes(), inherited::notes(&compiled.spec, store)].concat();
-        Self { options, declared, ours, diagnostics, notes, regex_hosts }
+        Self { options, declared, managed, diagnostics, notes, regex_hosts }
     }
 }
 
 fn analyse(
     spec: &Spec,
     declared: &[Declared],
-    ours: &Managed,
+    managed: &Managed,
     (store, options): (&Store, &Options),
     now: i64,
 ) -> (Vec<Arc<Diagnostic>>, Vec<RegexHost>) {
@@ -123,10 +123,10 @@ fn analyse(
     let regex_hosts = patterns::analyse(spec, declared, &mut found);
     shadows::analyse(spec, declared, &mut found);
     backends::analyse(spec, store, &mut found);
-    certificates::analyse(spec, declared, ours, now, &mut found);
+    certificates::analyse(spec, declared, managed, now, &mut found);
     found.extend(unusable_authorities(spec, now));
     addresses::analyse(spec, options, &mut found);
-    gateway::analyse(spec, ours, store, &mut found);
+    gateway::analyse(spec, managed, store, &mut found);
     (found.into_iter().map(Arc::new).collect(), regex_hosts)
 }
 

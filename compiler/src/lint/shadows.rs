@@ -16,22 +16,24 @@ const ANYTHING: &[u8] = b"\n\x01";
 
 pub(super) fn analyse(spec: &Spec, declared: &[Declared], found: &mut Vec<Diagnostic>) {
     let router = Router::new(spec.ingress().hosts());
-    let sites: HashMap<_, _> = router.sites().map(|site| (&site.host.pattern, &**site)).collect();
-    // From the Ingresses, because a protected rule that lost a contest is not in the table.
+    let virtual_hosts: HashMap<_, _> =
+        router.virtual_hosts().map(|virtual_host| (&virtual_host.host.pattern, &**virtual_host)).collect();
+    // From the Ingresses, because a restricted rule that lost a contest is not in the table.
     let mut protected = HashMap::<_, Vec<&Route>>::default();
     for (rule, route) in declared.iter().flat_map(Declared::routes) {
         if route.policies.restricts_access() {
             protected.entry(&rule.host).or_default().push(route);
         }
     }
-    for (host, site) in &sites {
-        unreachable(site, found);
-        let mut taken = protected.get(host).map_or_else(Vec::new, |protected| taken_within(site, protected));
+    for (host, virtual_host) in &virtual_hosts {
+        unreachable(virtual_host, found);
+        let mut taken =
+            protected.get(host).map_or_else(Vec::new, |protected| taken_within(virtual_host, protected));
         if let HostPattern::Exact(name) = host
             && let Some((_, parent)) = name.split_once('.')
-            && let Some(wildcard) = sites.get(&HostPattern::OneLabel(parent.into()))
+            && let Some(wildcard) = virtual_hosts.get(&HostPattern::OneLabel(parent.into()))
         {
-            taken.extend(taken_from_wildcard(site, wildcard));
+            taken.extend(taken_from_wildcard(virtual_host, wildcard));
         }
         let mut told = HashSet::default();
         for (taker, victim) in taken.into_iter().filter(|(taker, victim)| bypasses(taker, victim)) {
@@ -43,10 +45,11 @@ pub(super) fn analyse(spec: &Spec, declared: &[Declared], found: &mut Vec<Diagno
 }
 
 /// Only what is certain is reported: one earlier route matches everything that the rule does.
-fn unreachable(site: &VirtualHost, found: &mut Vec<Diagnostic>) {
+fn unreachable(virtual_host: &VirtualHost, found: &mut Vec<Diagnostic>) {
     let mut rules = HashMap::default();
-    for (position, route) in site.routes().iter().enumerate().filter(|(_, route)| is_declared(route)) {
-        let cover = covering(site, position);
+    for (position, route) in virtual_host.routes().iter().enumerate().filter(|(_, route)| is_declared(route))
+    {
+        let cover = covering(virtual_host, position);
         // A rule may be two routes, and is alive if either is. One that covers the other has no say.
         if cover.is_none_or(|cover| cover.origin != route.origin) {
             let known = rules.entry((&route.origin.object, route.origin.rule)).or_insert((route, cover));
@@ -58,7 +61,7 @@ fn unreachable(site: &VirtualHost, found: &mut Vec<Diagnostic>) {
         let cause = format!(
             "{} is never reached on `{}`: {} of {} comes first, and matches all that it does",
             quoted(&route.origin.declared_path),
-            site.host.pattern,
+            virtual_host.host.pattern,
             quoted(&cover.origin.declared_path),
             cover.origin.object,
         );
@@ -67,10 +70,10 @@ fn unreachable(site: &VirtualHost, found: &mut Vec<Diagnostic>) {
     }
 }
 
-fn covering(site: &VirtualHost, position: usize) -> Option<&Route> {
+fn covering(virtual_host: &VirtualHost, position: usize) -> Option<&Route> {
     let earlier = |path: &[u8]| {
-        let winner = site.first_match(path).ok()?.filter(|winner| *winner < position)?;
-        Some(&*site.routes()[winner])
+        let winner = virtual_host.first_match(path).ok()?.filter(|winner| *winner < position)?;
+        Some(&*virtual_host.routes()[winner])
     };
     let all_from = |start: &[u8], case| {
         let probe = [start, ANYTHING].concat();
@@ -79,7 +82,7 @@ fn covering(site: &VirtualHost, position: usize) -> Option<&Route> {
             _ => false,
         })
     };
-    let route = &site.routes()[position];
+    let route = &virtual_host.routes()[position];
     match &route.path {
         PathMatch::Exact(path) => earlier(path),
         PathMatch::Prefix(path) if !path.is_empty() => {
@@ -101,10 +104,11 @@ fn ends_within(pattern: &Pattern, probe: &[u8], length: usize, case: Case) -> bo
         && end.is_some_and(|end| end <= length)
 }
 
-/// Pairs of a route and the protected one whose requests it gets.
-fn taken_within<'a>(site: &'a VirtualHost, protected: &[&'a Route]) -> Vec<(&'a Route, &'a Route)> {
-    let routes = site.routes();
-    let own_paths = protected.iter().filter_map(|victim| Some((winner(site, sample(victim))?, *victim)));
+/// Pairs of a route and the restricted one whose requests it gets.
+fn taken_within<'a>(virtual_host: &'a VirtualHost, protected: &[&'a Route]) -> Vec<(&'a Route, &'a Route)> {
+    let routes = virtual_host.routes();
+    let own_paths =
+        protected.iter().filter_map(|victim| Some((winner(virtual_host, sample(victim))?, *victim)));
     // A rule does not lose what it never matched.
     let mut taken: Vec<_> = own_paths.filter(|(_, victim)| matches(victim, sample(victim))).collect();
     // Only a route whose required start begins a path can match it, so this need not try every pair.
@@ -127,9 +131,16 @@ fn taken_within<'a>(site: &'a VirtualHost, protected: &[&'a Route]) -> Vec<(&'a 
 }
 
 /// An exact host takes all of a wildcard's requests for that name.
-fn taken_from_wildcard<'a>(site: &'a VirtualHost, wildcard: &'a VirtualHost) -> Vec<(&'a Route, &'a Route)> {
-    let from = site.routes().iter().filter_map(|taker| Some((&**taker, winner(wildcard, sample(taker))?)));
-    let to = wildcard.routes().iter().filter_map(|victim| Some((winner(site, sample(victim))?, &**victim)));
+fn taken_from_wildcard<'a>(
+    virtual_host: &'a VirtualHost,
+    wildcard: &'a VirtualHost,
+) -> Vec<(&'a Route, &'a Route)> {
+    let from =
+        virtual_host.routes().iter().filter_map(|taker| Some((&**taker, winner(wildcard, sample(taker))?)));
+    let to = wildcard
+        .routes()
+        .iter()
+        .filter_map(|victim| Some((winner(virtual_host, sample(victim))?, &**victim)));
     from.chain(to).collect()
 }
 
@@ -187,6 +198,6 @@ fn matches(route: &Route, path: &[u8]) -> bool {
     route.path.matches(path) == Ok(true)
 }
 
-fn winner<'a>(site: &'a VirtualHost, path: &[u8]) -> Option<&'a Route> {
-    Some(&site.routes()[site.first_match(path).ok()??])
+fn winner<'a>(virtual_host: &'a VirtualHost, path: &[u8]) -> Option<&'a Route> {
+    Some(&virtual_host.routes()[virtual_host.first_match(path).ok()??])
 }

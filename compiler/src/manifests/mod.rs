@@ -1,4 +1,4 @@
-//! Manifest files as people have them: YAML or JSON, in any usual encoding, among kinds that aren't ours.
+//! Manifest files as people have them: YAML or JSON, in any usual encoding, among kinds that aren't managed.
 //!
 //! A file is taken whole or not at all. Only one object's tree is in memory at a time, even in a `List`.
 
@@ -28,7 +28,7 @@ pub struct Manifest {
     pub file: Name,
     /// Each with its line.
     pub objects: Vec<(Object, u32)>,
-    /// Faults that spoil no more than one object.
+    /// Errors that spoil no more than one object.
     pub diagnostics: Vec<Arc<Diagnostic>>,
 }
 

@@ -47,28 +47,30 @@ pub(super) fn read(node: &Node, implied: Option<Type>, manifest: &mut Manifest) 
         let items = node.get("items").map_or(&[][..], Node::items);
         return items.iter().try_for_each(|item| read(item, item_type(node), manifest));
     }
-    let is_named = |ours: &Kind| ours.name().eq_ignore_ascii_case(kind) && !ours.only_holds_addresses();
-    let Some(ours) = Kind::ALL.into_iter().find(is_named) else {
+    let is_named = |known_kind: &Kind| {
+        known_kind.name().eq_ignore_ascii_case(kind) && !known_kind.only_holds_addresses()
+    };
+    let Some(known_kind) = Kind::ALL.into_iter().find(is_named) else {
         return Ok(());
     };
     let place = SourceLocation { file: manifest.file.clone(), line: node.line };
     let (group, number) = version.split_once('/').unwrap_or(("", version));
-    let is_twin = ours.is_custom()
-        && group == ours.group()
+    let is_twin = known_kind.is_custom()
+        && group == known_kind.group()
         && (TWIN_VERSIONS.contains(&number)
-            || ours.is_read_in_any_version()
-            || ours.api_versions().any(|known| known == version));
-    if version != ours.api_version() && !is_twin {
+            || known_kind.is_read_in_any_version()
+            || known_kind.api_versions().any(|known| known == version));
+    if version != known_kind.api_version() && !is_twin {
         // Other groups have kinds with the same names, such as Knative's Service and Istio's Gateway.
-        if ["", "extensions", "networking.k8s.io", "discovery.k8s.io", ours.group()].contains(&group) {
-            manifest.diagnostics.push(Arc::new(old_version(node, ours, version).at(Some(place))));
+        if ["", "extensions", "networking.k8s.io", "discovery.k8s.io", known_kind.group()].contains(&group) {
+            manifest.diagnostics.push(Arc::new(old_version(node, known_kind, version).at(Some(place))));
         }
         return Ok(());
     }
-    if ours == Kind::Secret && text(node, "type") == Some("helm.sh/release.v1") {
+    if known_kind == Kind::Secret && text(node, "type") == Some("helm.sh/release.v1") {
         return Ok(());
     }
-    let mut object = ours.decode(Decoder(node)).map_err(|error| error.broken(ours, node))?;
+    let mut object = known_kind.decode(Decoder(node)).map_err(|error| error.broken(known_kind, node))?;
     check_name(&object, node)?;
     match &mut object {
         Object::Ingress(ingress) => {
@@ -109,7 +111,7 @@ fn declared_type<'a>(node: &'a Node, implied: Option<Type<'a>>) -> Result<Option
         (Some(version), Some(_))
             if node.pairs().len() == 2
                 && !is_list(node)
-                && Kind::ALL.iter().any(|ours| ours.api_version() == version) =>
+                && Kind::ALL.iter().any(|known_kind| known_kind.api_version() == version) =>
         {
             broken(node.line, "this object ends after its `kind`, so it may be cut short", "complete it")
         }

@@ -131,8 +131,8 @@ impl Ingress {
 
     /// Whether the two differ only in what cannot affect a table, such as status.
     pub fn routes_like(&self, other: &Self) -> bool {
-        let (ours, theirs) = (&self.metadata, &other.metadata);
-        (&ours.uid, ours.created, &ours.annotations, &self.spec, &self.lines)
+        let (own, theirs) = (&self.metadata, &other.metadata);
+        (&own.uid, own.created, &own.annotations, &self.spec, &self.lines)
             == (&theirs.uid, theirs.created, &theirs.annotations, &other.spec, &other.lines)
     }
 }

@@ -34,10 +34,12 @@ impl Snippet {
         steps(&self.block, false)
     }
 
-    /// Whether it turns some requests away, itself or in a `location`.
-    pub fn may_turn_away(&self) -> bool {
+    /// Whether it denies some requests, itself or in a `location`.
+    pub fn may_deny_or_divert(&self) -> bool {
         let mut blocks = self.locations.iter().map(|location| &location.block).chain([&self.block]);
-        blocks.any(|block| !block.addresses.is_empty() || steps(block, false).iter().any(Step::may_turn_away))
+        blocks.any(|block| {
+            !block.addresses.is_empty() || steps(block, false).iter().any(Step::may_deny_or_divert)
+        })
     }
 
     /// What a server snippet does to the responses that no route makes.
@@ -77,8 +79,8 @@ impl Snippet {
     }
 
     pub fn apply_to_auth(&self, auth: &mut ExternalAuth) {
-        let is_ours = |name: &HeaderName| matches!(name.as_str(), "x-real-ip" | "x-forwarded-for");
-        set_headers(&self.block.http.headers, is_ours, &mut auth.request_edits);
+        let is_managed = |name: &HeaderName| matches!(name.as_str(), "x-real-ip" | "x-forwarded-for");
+        set_headers(&self.block.http.headers, is_managed, &mut auth.request_edits);
         auth.method = self.block.auth_method.clone().unwrap_or(auth.method.clone());
         auth.cache.take_if(|_| self.block.skips_auth_cache);
         if let RemoteHost::Named { target, .. } = &mut auth.service.host {
@@ -171,18 +173,22 @@ fn edit_requests(outer: &Block, inner: &Block, upstream: &Upstream, policies: &m
     }
     // These edit what the client sent, so whatever else writes a header has the last word.
     incoming.retain(|edit| !copied.contains(&edit.name));
-    let is_ours = |name: &HeaderName| is_forwarding_header(name) || copied.contains(name);
-    set_headers(&upstream.headers, is_ours, &mut policies.upstream.request_edits);
+    let is_managed = |name: &HeaderName| is_forwarding_header(name) || copied.contains(name);
+    set_headers(&upstream.headers, is_managed, &mut policies.upstream.request_edits);
     policies.upstream.request_edits.splice(0..0, incoming);
 }
 
 /// `proxy_set_header` replaces the client's value, but is sent beside any that the proxy writes. Replacing ours
 /// with `$proxy_add_x_forwarded_for` would put the client's claim first. Only Host cannot be sent twice.
-fn set_headers(headers: &[HeaderEdit], is_ours: impl Fn(&HeaderName) -> bool, edits: &mut Vec<HeaderEdit>) {
+fn set_headers(
+    headers: &[HeaderEdit],
+    is_managed: impl Fn(&HeaderName) -> bool,
+    edits: &mut Vec<HeaderEdit>,
+) {
     for edit in headers {
         let is_written =
             edits.iter().any(|earlier| earlier.name == edit.name && earlier.conditions.is_empty());
-        let append = edit.name != header::HOST && (is_written || is_ours(&edit.name));
+        let append = edit.name != header::HOST && (is_written || is_managed(&edit.name));
         edits.push(HeaderEdit { append, ..edit.clone() });
     }
 }

@@ -1,4 +1,4 @@
-//! The directives that edit headers, in nginx's spelling and in the headers-more module's.
+//! The directives that edit headers, in nginx's syntax and in the headers-more module's.
 
 use http::{HeaderName, HeaderValue, StatusCode, header};
 use postern_core::spec::{
@@ -7,14 +7,14 @@ use postern_core::spec::{
 
 use super::interpret::{Interpreter, MAX_OF_A_KIND};
 use super::syntax::Directive;
-use super::{Block, Remark, precedence, upstream};
+use super::{Block, SnippetDiagnostic, precedence, upstream};
 use crate::diagnostic::quoted;
 
 /// The statuses that get `expires`, and `add_header` without `always`.
 const SUCCESSES: [&str; 10] = ["200", "201", "204", "206", "301", "302", "303", "304", "307", "308"];
 
 impl Interpreter {
-    pub fn add_header(&mut self, directive: &Directive, block: &mut Block) -> Result<(), Remark> {
+    pub fn add_header(&mut self, directive: &Directive, block: &mut Block) -> Result<(), SnippetDiagnostic> {
         let (name, value, conditions) = match directive.words()[..] {
             [name, value] => (name, value, vec![status_in(SUCCESSES)]),
             [name, value, "always"] => (name, value, Vec::new()),
@@ -29,7 +29,7 @@ impl Interpreter {
     }
 
     /// `more_set_headers`, `more_clear_headers` and their `input` forms.
-    pub fn more(&mut self, directive: &Directive) -> Result<Vec<HeaderEdit>, Remark> {
+    pub fn more(&mut self, directive: &Directive) -> Result<Vec<HeaderEdit>, SnippetDiagnostic> {
         let (is_input, clears) = (directive.name.contains("input"), directive.name.contains("clear"));
         let misused = || directive.misused(if clears { "NAME..." } else { "\"NAME: VALUE\"..." });
         let (mut edits, mut statuses, mut types) = (Vec::new(), Vec::new(), Vec::new());
@@ -85,7 +85,7 @@ impl Interpreter {
         directive: &Directive,
         name: &str,
         value: &str,
-    ) -> Result<Option<HeaderEdit>, Remark> {
+    ) -> Result<Option<HeaderEdit>, SnippetDiagnostic> {
         self.count(directive, "header rules")?;
         let name = header_name(directive, name)?;
         if is_reserved_header(&name) {
@@ -98,7 +98,7 @@ impl Interpreter {
 }
 
 /// A lifetime goes in Cache-Control alone, which caches prefer to Expires.
-pub(super) fn expires(directive: &Directive) -> Result<Vec<HeaderEdit>, Remark> {
+pub(super) fn expires(directive: &Directive) -> Result<Vec<HeaderEdit>, SnippetDiagnostic> {
     let values = directive.value("1h|-1|max|epoch|off", |word| {
         let seconds = |text| upstream::duration(text).map(|duration| duration.as_secs());
         Some(match word {
@@ -122,23 +122,24 @@ pub(super) fn expires(directive: &Directive) -> Result<Vec<HeaderEdit>, Remark> 
     Ok(edits.into_iter().flatten().collect())
 }
 
-pub(super) fn header_name(directive: &Directive, name: &str) -> Result<HeaderName, Remark> {
+pub(super) fn header_name(directive: &Directive, name: &str) -> Result<HeaderName, SnippetDiagnostic> {
     if name.contains(['*', '$']) {
-        return Err(directive.remark("a header's name has a wildcard or a variable", "name each header"));
+        return Err(directive.diagnostic("a header's name has a wildcard or a variable", "name each header"));
     }
     // A bad name is often a name and its value run together, so it is not quoted.
-    name.parse().map_err(|_| directive.remark("a header's name is not valid", "check its colon and quotes"))
+    name.parse()
+        .map_err(|_| directive.diagnostic("a header's name is not valid", "check its colon and quotes"))
 }
 
 /// The template, if its own text may stand in a header. A value that is folded over lines becomes one line.
-pub(super) fn checked(directive: &Directive, template: Template) -> Result<Template, Remark> {
+pub(super) fn checked(directive: &Directive, template: Template) -> Result<Template, SnippetDiagnostic> {
     let unfolded = |piece: &Piece| {
         let Piece::Text(text) = piece else { return Ok(piece.clone()) };
         let text = text.replace("\r\n", "\n").replace("\n ", " ").replace("\n\t", " ");
         match HeaderValue::from_bytes(text.as_bytes()) {
             Ok(_) => Ok(Piece::Text(text.into())),
             Err(_) => {
-                Err(directive.remark("its value has a line break or a control character", "remove that"))
+                Err(directive.diagnostic("its value has a line break or a control character", "remove that"))
             }
         }
     };

@@ -8,7 +8,7 @@ use postern_core::spec::{
 };
 
 use super::syntax::Directive;
-use super::{Block, Context, Remark, Snippet, unsupported, upstream};
+use super::{Block, Context, Snippet, SnippetDiagnostic, unsupported, upstream};
 use crate::diagnostic::quoted;
 use crate::values::size;
 
@@ -34,7 +34,7 @@ pub(super) struct Interpreter {
     counts: BTreeMap<&'static str, usize>,
 }
 
-pub(super) fn snippet(directives: &[Directive], context: Context) -> Result<Snippet, Remark> {
+pub(super) fn snippet(directives: &[Directive], context: Context) -> Result<Snippet, SnippetDiagnostic> {
     let scope = match context {
         Context::Server => Scope::Server,
         Context::Location => Scope::Path,
@@ -48,7 +48,7 @@ pub(super) fn snippet(directives: &[Directive], context: Context) -> Result<Snip
 }
 
 impl Interpreter {
-    pub fn block(&mut self, directives: &[Directive], scope: Scope) -> Result<Block, Remark> {
+    pub fn block(&mut self, directives: &[Directive], scope: Scope) -> Result<Block, SnippetDiagnostic> {
         let mut block = Block::default();
         for directive in directives {
             scope.admit(directive)?;
@@ -57,7 +57,7 @@ impl Interpreter {
         Ok(block)
     }
 
-    pub fn template(&mut self, directive: &Directive, text: &str) -> Result<Template, Remark> {
+    pub fn template(&mut self, directive: &Directive, text: &str) -> Result<Template, SnippetDiagnostic> {
         let borrowed = RefCell::new(Vec::<Name>::new());
         let is_own = |name: &str| {
             let is_foreign = !self.snippet.defines(name) && !is_known(name);
@@ -65,15 +65,17 @@ impl Interpreter {
             is_foreign || self.snippet.defines(name)
         };
         let template = Template::parse(text, is_own)
-            .map_err(|error| directive.remark(error.to_string(), "write `$name` or `${name}`"))?;
+            .map_err(|error| directive.diagnostic(error.to_string(), "write `$name` or `${name}`"))?;
         for name in borrowed.into_inner() {
             let cause = format!("no snippet sets {}, and it is not built in", quoted(&format!("${name}")));
-            self.snippet.borrowed.push((name, directive.remark(cause, "`set` it, or use another variable")));
+            self.snippet
+                .borrowed
+                .push((name, directive.diagnostic(cause, "`set` it, or use another variable")));
         }
         if let Some(variable) = template.variables().find(|variable| is_only_logged(variable)) {
             let cause = format!("`{variable}` is known only to the access log");
             if matches!(&*directive.name, "if" | "set" | "rewrite") {
-                return Err(directive.remark(cause, "use another variable"));
+                return Err(directive.diagnostic(cause, "use another variable"));
             }
             self.notice(directive, format!("{cause}, and is empty here"), "read it there");
         }
@@ -81,13 +83,13 @@ impl Interpreter {
     }
 
     /// Takes a name without its `$`.
-    pub fn define(&mut self, directive: &Directive, name: &str) -> Result<Name, Remark> {
+    pub fn define(&mut self, directive: &Directive, name: &str) -> Result<Name, SnippetDiagnostic> {
         let name = name.to_ascii_lowercase();
         let is_valid = name.starts_with(|first: char| !first.is_ascii_digit())
             && name.chars().all(|next| next.is_ascii_alphanumeric() || next == '_');
         if !is_valid || is_known(&name) || name == "limit_rate" {
             let cause = format!("{} cannot be set", quoted(&format!("${name}")));
-            return Err(directive.remark(cause, "use a name of your own"));
+            return Err(directive.diagnostic(cause, "use a name of your own"));
         }
         if self.snippet.defined.insert(name.as_str().into()) {
             self.count(directive, "variables")?;
@@ -95,10 +97,15 @@ impl Interpreter {
         Ok(name.into())
     }
 
-    pub fn pattern(&mut self, directive: &Directive, source: &str, case: Case) -> Result<Pattern, Remark> {
+    pub fn pattern(
+        &mut self,
+        directive: &Directive,
+        source: &str,
+        case: Case,
+    ) -> Result<Pattern, SnippetDiagnostic> {
         self.count(directive, "patterns")?;
         let pattern = Pattern::new(source, Anchor::Anywhere, case).map_err(|error| {
-            directive.remark(format!("its pattern is invalid: {error}"), "correct the pattern")
+            directive.diagnostic(format!("its pattern is invalid: {error}"), "correct the pattern")
         })?;
         for (_, name) in pattern.named_groups() {
             self.define(directive, name)?;
@@ -106,22 +113,26 @@ impl Interpreter {
         Ok(pattern)
     }
 
-    pub fn count(&mut self, directive: &Directive, kind: &'static str) -> Result<(), Remark> {
+    pub fn count(&mut self, directive: &Directive, kind: &'static str) -> Result<(), SnippetDiagnostic> {
         let count = self.counts.entry(kind).or_default();
         *count += 1;
         if *count > MAX_OF_A_KIND {
-            return Err(
-                directive.remark(format!("the snippet has more than {MAX_OF_A_KIND} {kind}"), "shorten it")
-            );
+            return Err(directive
+                .diagnostic(format!("the snippet has more than {MAX_OF_A_KIND} {kind}"), "shorten it"));
         }
         Ok(())
     }
 
     pub fn notice(&mut self, directive: &Directive, cause: impl Into<String>, fix: impl Into<String>) {
-        self.snippet.notices.push(directive.remark(cause, fix));
+        self.snippet.notices.push(directive.diagnostic(cause, fix));
     }
 
-    fn directive(&mut self, directive: &Directive, scope: Scope, block: &mut Block) -> Result<(), Remark> {
+    fn directive(
+        &mut self,
+        directive: &Directive,
+        scope: Scope,
+        block: &mut Block,
+    ) -> Result<(), SnippetDiagnostic> {
         let name = directive.name.as_str();
         if unsupported::ignore(directive).is_some()
             || name == "access_log"
@@ -194,7 +205,7 @@ impl Interpreter {
 }
 
 impl Scope {
-    fn admit(self, directive: &Directive) -> Result<(), Remark> {
+    fn admit(self, directive: &Directive) -> Result<(), SnippetDiagnostic> {
         let name = directive.name.as_str();
         let is_step = matches!(name, "return" | "rewrite" | "set" | "break");
         let edits_headers = matches!(name, "add_header" | "expires") || name.starts_with("more_");
@@ -215,7 +226,7 @@ impl Scope {
             Self::Server | Self::Path if name == "internal" => ("outside a `location`", "write `return 404`"),
             _ => return Ok(()),
         };
-        Err(directive.remark(format!("it is not supported {place}"), fix))
+        Err(directive.diagnostic(format!("it is not supported {place}"), fix))
     }
 }
 
@@ -243,7 +254,7 @@ fn is_known(variable: &str) -> bool {
     Template::parse(&format!("${{{variable}}}"), |_| false).is_ok()
 }
 
-fn address_rule(directive: &Directive, verdict: Verdict) -> Result<AddressRule, Remark> {
+fn address_rule(directive: &Directive, verdict: Verdict) -> Result<AddressRule, SnippetDiagnostic> {
     let read = |word: &str| if word == "all" { Some(None) } else { parse_network(word).map(Some) };
     Ok(AddressRule { verdict, network: directive.value("ADDRESS|CIDR|all", read)? })
 }

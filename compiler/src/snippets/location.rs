@@ -6,7 +6,7 @@ use postern_core::spec::{Case, Name, PathMatch, Step, Template, Verdict};
 use super::block::Statement;
 use super::interpret::{Interpreter, Scope};
 use super::syntax::Directive;
-use super::{Block, Remark};
+use super::{Block, SnippetDiagnostic};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Location {
@@ -21,7 +21,7 @@ pub(super) struct Location {
 }
 
 impl Interpreter {
-    pub fn location(&mut self, directive: &Directive) -> Result<(), Remark> {
+    pub fn location(&mut self, directive: &Directive) -> Result<(), SnippetDiagnostic> {
         self.count(directive, "locations")?;
         let misused = || directive.misused("[=|^~|~|~*] PATH { ... }");
         let (modifier, text) = match directive.words()[..] {
@@ -38,7 +38,7 @@ impl Interpreter {
                 PathMatch::Pattern(self.pattern(directive, text, case)?)
             }
             _ if !text.starts_with('/') => {
-                return Err(directive.remark("no request's path can match it", "start its path with `/`"));
+                return Err(directive.diagnostic("no request's path can match it", "start its path with `/`"));
             }
             "=" => PathMatch::Exact(text.as_bytes().into()),
             "" | "^~" => PathMatch::StartsWith(text.as_bytes().into()),
@@ -46,7 +46,7 @@ impl Interpreter {
         };
         let is_repeat = self.snippet.locations.iter().any(|earlier| earlier.path == path);
         if is_repeat && !matches!(path, PathMatch::Pattern(_)) {
-            return Err(directive.remark("an earlier location has the same path", "join the two"));
+            return Err(directive.diagnostic("an earlier location has the same path", "join the two"));
         }
 
         let block = self.block(directive.block.as_ref().ok_or_else(misused)?, Scope::Location)?;
@@ -67,8 +67,8 @@ impl Interpreter {
 }
 
 impl Location {
-    pub fn remark(&self, cause: impl Into<String>, fix: impl Into<String>) -> Remark {
-        Remark {
+    pub fn diagnostic(&self, cause: impl Into<String>, fix: impl Into<String>) -> SnippetDiagnostic {
+        SnippetDiagnostic {
             line: self.line,
             directive: Some("location".to_owned()),
             cause: cause.into(),
@@ -91,7 +91,7 @@ impl Location {
     }
 }
 
-/// `internal` answers 404 before anything else. Unlike nginx's, it does so after a rewrite too.
+/// `internal` returns 404 before anything else. Unlike nginx's, it does so after a rewrite too.
 pub(super) fn make_internal(block: &mut Block) {
     block.statements.insert(0, Statement::Step(Step::Respond(StatusCode::NOT_FOUND, None)));
 }

@@ -33,12 +33,12 @@ use crate::diagnostic::quoted;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Snippet {
     /// What is left out, or may surprise its author.
-    pub notices: Vec<Remark>,
+    pub notices: Vec<SnippetDiagnostic>,
     block: Block,
     locations: Vec<Location>,
     defined: BTreeSet<Name>,
     /// Variables that it reads and does not set, each with the error for when no other snippet does.
-    borrowed: Vec<(Name, Remark)>,
+    borrowed: Vec<(Name, SnippetDiagnostic)>,
 }
 
 /// The nginx block that a snippet was written for.
@@ -52,7 +52,7 @@ pub enum Context {
 
 /// An error or a notice about one line. It never holds a header's value, which may be a credential.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Remark {
+pub struct SnippetDiagnostic {
     /// From 1, within the snippet.
     pub line: u32,
     pub directive: Option<String>,
@@ -61,7 +61,7 @@ pub struct Remark {
 }
 
 impl Snippet {
-    pub fn parse(text: &str, context: Context) -> Result<Self, Remark> {
+    pub fn parse(text: &str, context: Context) -> Result<Self, SnippetDiagnostic> {
         interpret::snippet(&syntax::parse(text)?, context)
     }
 
@@ -77,13 +77,13 @@ impl Snippet {
     }
 
     /// Fails if it reads a variable that nothing sets. Left empty, one could turn an access rule off.
-    pub fn check_variables(&self, is_set_elsewhere: impl Fn(&str) -> bool) -> Result<(), &Remark> {
+    pub fn check_variables(&self, is_set_elsewhere: impl Fn(&str) -> bool) -> Result<(), &SnippetDiagnostic> {
         self.borrowed.iter().find(|(name, _)| !is_set_elsewhere(name)).map_or(Ok(()), |(_, error)| Err(error))
     }
 }
 
 /// The place and the cause, without the fix.
-impl fmt::Display for Remark {
+impl fmt::Display for SnippetDiagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.directive {
             Some(directive) => write!(f, "line {}, {}: {}", self.line, quoted(directive), self.cause),

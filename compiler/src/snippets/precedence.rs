@@ -11,7 +11,7 @@ use postern_core::spec::{
     Action, Anchor, Case, Origin, PathMatch, Pattern, PatternError, Policies, Reason, Route,
 };
 
-use super::{Location, Remark, Snippet};
+use super::{Location, Snippet, SnippetDiagnostic};
 
 /// How a host's own routes stand against a location.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,8 +23,8 @@ pub enum Ranking {
     AsNginx,
 }
 
-/// A remark, and the source that it is about.
-type Blamed<'a> = (&'a Origin, Remark);
+/// A note, and the source that it is about.
+type Blamed<'a> = (&'a Origin, SnippetDiagnostic);
 
 impl Snippet {
     /// Adds the locations of `sources`, which inherit from `self` and start from `base`. Gives a notice for each
@@ -71,7 +71,7 @@ impl Snippet {
             let hides = |own: &Arc<Route>| prefix_of(own).is_none() && own.path.matches(start) == Ok(true);
             if ranking == Ranking::AsNginx && rest.iter().any(hides) {
                 let cause = "the host's paths are patterns, which beat a plain location, as in ingress-nginx";
-                notices.push((origin, location.remark(cause, "put `^~` before its path")));
+                notices.push((origin, location.diagnostic(cause, "put `^~` before its path")));
             }
             let yields = |own: &Arc<Route>| match prefix_of(own) {
                 Some(shorter) => start.starts_with(&shorter),
@@ -80,8 +80,9 @@ impl Snippet {
             rest.insert(rest.iter().position(yields).unwrap_or(rest.len()), route(entry, &location.path));
         }
         for (start, entry @ (location, origin)) in stopping {
-            let path = unless_longer(start, &rest)
-                .map_err(|_| (origin, location.remark("too many paths lie under it", "remove its `^~`")))?;
+            let path = unless_longer(start, &rest).map_err(|_| {
+                (origin, location.diagnostic("too many paths lie under it", "remove its `^~`"))
+            })?;
             exact.push(route(entry, &path));
         }
         *routes = [exact, patterns, rest].concat();

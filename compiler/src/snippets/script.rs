@@ -9,10 +9,10 @@ use postern_core::spec::{
 use super::block::Statement;
 use super::interpret::{Interpreter, Scope};
 use super::syntax::Directive;
-use super::{Block, Remark, headers};
+use super::{Block, SnippetDiagnostic, headers};
 
 impl Interpreter {
-    pub fn response(&mut self, directive: &Directive) -> Result<Step, Remark> {
+    pub fn response(&mut self, directive: &Directive) -> Result<Step, SnippetDiagnostic> {
         let misused = || directive.misused("STATUS [URL|TEXT]");
         let (status, text) = match directive.words()[..] {
             [url] if is_url(url) => ("302", url),
@@ -35,7 +35,7 @@ impl Interpreter {
         })
     }
 
-    pub fn rewrite(&mut self, directive: &Directive) -> Result<Step, Remark> {
+    pub fn rewrite(&mut self, directive: &Directive) -> Result<Step, SnippetDiagnostic> {
         let misused = || directive.misused("PATTERN TARGET [last|break|redirect|permanent]");
         let (source, target, flag) = match directive.words()[..] {
             [_, ""] | [_, "", _] => return Err(misused()),
@@ -66,7 +66,7 @@ impl Interpreter {
         Ok(Step::Rewrite(Box::new(rewrite)))
     }
 
-    pub fn assignment(&mut self, directive: &Directive) -> Result<(Name, Template), Remark> {
+    pub fn assignment(&mut self, directive: &Directive) -> Result<(Name, Template), SnippetDiagnostic> {
         match directive.words()[..] {
             [name, value] if name.starts_with('$') => {
                 Ok((self.define(directive, &name[1..])?, self.template(directive, value)?))
@@ -75,7 +75,12 @@ impl Interpreter {
         }
     }
 
-    pub fn branch(&mut self, directive: &Directive, scope: Scope, block: &mut Block) -> Result<(), Remark> {
+    pub fn branch(
+        &mut self,
+        directive: &Directive,
+        scope: Scope,
+        block: &mut Block,
+    ) -> Result<(), SnippetDiagnostic> {
         let misused = || directive.misused("($VARIABLE [=|!=|~|~*|!~|!~* VALUE]) { ... }");
         let (words, body) =
             parenthesised(directive.words()).zip(directive.block.as_ref()).ok_or_else(misused)?;

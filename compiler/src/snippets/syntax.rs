@@ -3,7 +3,7 @@
 use std::iter::Peekable;
 use std::str::Chars;
 
-use super::{Remark, unsupported};
+use super::{SnippetDiagnostic, unsupported};
 
 const MAX_BYTES: usize = 64 << 10;
 const MAX_DIRECTIVES: usize = 1024;
@@ -18,22 +18,27 @@ pub(super) struct Directive {
     pub block: Option<Vec<Directive>>,
 }
 
-pub(super) fn parse(text: &str) -> Result<Vec<Directive>, Remark> {
+pub(super) fn parse(text: &str) -> Result<Vec<Directive>, SnippetDiagnostic> {
     let mut reader = Reader { rest: text.chars().peekable(), line: 1, directives: 0 };
     if text.len() > MAX_BYTES {
-        return Err(reader.remark(format!("the snippet is longer than {MAX_BYTES} bytes"), "shorten it"));
+        return Err(reader.diagnostic(format!("the snippet is longer than {MAX_BYTES} bytes"), "shorten it"));
     }
     reader.block(0)
 }
 
 impl Directive {
-    pub fn remark(&self, cause: impl Into<String>, fix: impl Into<String>) -> Remark {
-        Remark { line: self.line, directive: Some(self.name.clone()), cause: cause.into(), fix: fix.into() }
+    pub fn diagnostic(&self, cause: impl Into<String>, fix: impl Into<String>) -> SnippetDiagnostic {
+        SnippetDiagnostic {
+            line: self.line,
+            directive: Some(self.name.clone()),
+            cause: cause.into(),
+            fix: fix.into(),
+        }
     }
 
     /// `form` is what should follow the name.
-    pub fn misused(&self, form: &str) -> Remark {
-        self.remark("its arguments are not understood", format!("write `{} {form}`", self.name))
+    pub fn misused(&self, form: &str) -> SnippetDiagnostic {
+        self.diagnostic("its arguments are not understood", format!("write `{} {form}`", self.name))
     }
 
     pub fn words(&self) -> Vec<&str> {
@@ -41,12 +46,12 @@ impl Directive {
     }
 
     /// Its only argument, as `read` takes it.
-    pub fn value<T>(&self, form: &str, read: impl FnOnce(&str) -> Option<T>) -> Result<T, Remark> {
+    pub fn value<T>(&self, form: &str, read: impl FnOnce(&str) -> Option<T>) -> Result<T, SnippetDiagnostic> {
         let value = if let [only] = &self.arguments[..] { read(only) } else { None };
         value.ok_or_else(|| self.misused(form))
     }
 
-    pub fn switch(&self) -> Result<bool, Remark> {
+    pub fn switch(&self) -> Result<bool, SnippetDiagnostic> {
         self.value("on|off", |word| match word.to_ascii_lowercase().as_str() {
             "on" => Some(true),
             "off" => Some(false),
@@ -71,7 +76,7 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     /// Reads up to the `}` that ends the block, or at depth 0 to the end of the text.
-    fn block(&mut self, depth: usize) -> Result<Vec<Directive>, Remark> {
+    fn block(&mut self, depth: usize) -> Result<Vec<Directive>, SnippetDiagnostic> {
         let mut directives = Vec::new();
         loop {
             self.skip_blanks();
@@ -82,21 +87,21 @@ impl Reader<'_> {
                     directives.push(self.finish(directive, depth)?);
                 }
                 (Token::End, 0) | (Token::Close, 1..) => return Ok(directives),
-                (Token::End, _) => return Err(self.remark("a block is not closed", "add its `}`")),
-                (Token::Close, _) => return Err(self.remark("this `}` closes no block", "remove it")),
-                _ => return Err(self.remark("a `;` or `{` follows no directive", "remove it")),
+                (Token::End, _) => return Err(self.diagnostic("a block is not closed", "add its `}`")),
+                (Token::Close, _) => return Err(self.diagnostic("this `}` closes no block", "remove it")),
+                _ => return Err(self.diagnostic("a `;` or `{` follows no directive", "remove it")),
             }
         }
     }
 
-    fn finish(&mut self, mut directive: Directive, depth: usize) -> Result<Directive, Remark> {
+    fn finish(&mut self, mut directive: Directive, depth: usize) -> Result<Directive, SnippetDiagnostic> {
         self.directives += 1;
         if self.directives > MAX_DIRECTIVES {
             let cause = format!("the snippet has more than {MAX_DIRECTIVES} directives");
-            return Err(directive.remark(cause, "shorten it"));
+            return Err(directive.diagnostic(cause, "shorten it"));
         }
         loop {
-            match self.token().map_err(|remark| directive.remark(remark.cause, remark.fix))? {
+            match self.token().map_err(|diagnostic| directive.diagnostic(diagnostic.cause, diagnostic.fix))? {
                 Token::Word(word) => directive.arguments.push(word),
                 Token::Semicolon => return Ok(directive),
                 // Any other block may hold another language, which would only give a misleading error.
@@ -104,15 +109,15 @@ impl Reader<'_> {
                     return Err(unsupported::refuse(&directive));
                 }
                 Token::Open if depth == MAX_DEPTH => {
-                    return Err(directive.remark("it is nested too deeply", "move it out of its block"));
+                    return Err(directive.diagnostic("it is nested too deeply", "move it out of its block"));
                 }
                 Token::Open => return Ok(Directive { block: Some(self.block(depth + 1)?), ..directive }),
-                Token::Close | Token::End => return Err(directive.remark("it has no end", "add a `;`")),
+                Token::Close | Token::End => return Err(directive.diagnostic("it has no end", "add a `;`")),
             }
         }
     }
 
-    fn token(&mut self) -> Result<Token, Remark> {
+    fn token(&mut self) -> Result<Token, SnippetDiagnostic> {
         self.skip_blanks();
         Ok(match self.rest.next_if(|next| matches!(next, ';' | '{' | '}' | '"' | '\'')) {
             Some(';') => Token::Semicolon,
@@ -142,17 +147,17 @@ impl Reader<'_> {
         word
     }
 
-    fn quoted(&mut self, quote: char) -> Result<String, Remark> {
+    fn quoted(&mut self, quote: char) -> Result<String, SnippetDiagnostic> {
         let mut word = String::new();
         while let Some(next) = self.take_if(|next| next != quote) {
             self.push(next, &mut word);
         }
         if self.rest.next().is_none() {
-            return Err(self.remark("a quote is not closed", format!("add the closing {quote}")));
+            return Err(self.diagnostic("a quote is not closed", format!("add the closing {quote}")));
         }
         match self.rest.peek() {
             Some(&next) if !is_blank(next) && !matches!(next, ';' | '{' | ')') => {
-                Err(self.remark("text follows a closing quote", "escape the inner quote with `\\`"))
+                Err(self.diagnostic("text follows a closing quote", "escape the inner quote with `\\`"))
             }
             _ => Ok(word),
         }
@@ -176,8 +181,8 @@ impl Reader<'_> {
         Some(taken)
     }
 
-    fn remark(&self, cause: impl Into<String>, fix: impl Into<String>) -> Remark {
-        Remark { line: self.line, directive: None, cause: cause.into(), fix: fix.into() }
+    fn diagnostic(&self, cause: impl Into<String>, fix: impl Into<String>) -> SnippetDiagnostic {
+        SnippetDiagnostic { line: self.line, directive: None, cause: cause.into(), fix: fix.into() }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Directives that we do not carry out: those that are safe to leave out, and what to do about the rest.
 
-use super::Remark;
+use super::SnippetDiagnostic;
 use super::syntax::Directive;
 use crate::diagnostic::quoted;
 
@@ -60,26 +60,28 @@ const ACCESS: &[(&str, &str)] = &[(
 
 /// For a directive whose arguments are not read. After a missing `;` they hold the next one, which nginx would
 /// have refused to load, and which may be the access rule.
-pub(super) fn check_unread(directive: &Directive) -> Result<(), Remark> {
+pub(super) fn check_unread(directive: &Directive) -> Result<(), SnippetDiagnostic> {
     match directive.words().into_iter().find_map(|word| Some((word, find(ACCESS, word)?))) {
-        Some((word, fix)) => Err(directive.remark(format!("it runs on into {}", quoted(word)), fix)),
-        None if directive.block.is_some() => Err(directive.remark("it takes no block", "end it with `;`")),
+        Some((word, fix)) => Err(directive.diagnostic(format!("it runs on into {}", quoted(word)), fix)),
+        None if directive.block.is_some() => {
+            Err(directive.diagnostic("it takes no block", "end it with `;`"))
+        }
         None => Ok(()),
     }
 }
 
 /// The notice for a directive that is safe to leave out.
-pub(super) fn ignore(directive: &Directive) -> Option<Remark> {
+pub(super) fn ignore(directive: &Directive) -> Option<SnippetDiagnostic> {
     let fix = find(TUNING, &directive.name).filter(|_| !directive.name.contains("_by_lua"))?;
-    Some(directive.remark("it only tunes nginx, and is ignored", fix))
+    Some(directive.diagnostic("it only tunes nginx, and is ignored", fix))
 }
 
-pub(super) fn refuse(directive: &Directive) -> Remark {
+pub(super) fn refuse(directive: &Directive) -> SnippetDiagnostic {
     if directive.name.contains("_by_lua") {
-        return directive.remark("code is never run", "move the logic to a service behind `auth-url`");
+        return directive.diagnostic("code is never run", "move the logic to a service behind `auth-url`");
     }
     let fix = find(ALTERNATIVES, &directive.name);
-    directive.remark("it is not supported", fix.unwrap_or("check its spelling, or do its job elsewhere"))
+    directive.diagnostic("it is not supported", fix.unwrap_or("check its spelling, or do its job elsewhere"))
 }
 
 fn find(table: &[(&str, &'static str)], name: &str) -> Option<&'static str> {

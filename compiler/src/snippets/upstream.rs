@@ -9,7 +9,7 @@ use super::block::TlsName;
 use super::headers::{checked, header_name};
 use super::interpret::{Interpreter, Scope};
 use super::syntax::Directive;
-use super::{Block, Remark};
+use super::{Block, SnippetDiagnostic};
 use crate::values::tls_versions;
 
 impl Interpreter {
@@ -19,7 +19,7 @@ impl Interpreter {
         directive: &Directive,
         scope: Scope,
         block: &mut Block,
-    ) -> Result<bool, Remark> {
+    ) -> Result<bool, SnippetDiagnostic> {
         let (upstream, setting, is_grpc) = match directive.name.split_once('_') {
             Some(("proxy", setting)) => (&mut block.http, setting, false),
             Some(("grpc", setting)) => (&mut block.grpc, setting, true),
@@ -31,7 +31,7 @@ impl Interpreter {
                 if scope == Scope::Path && edit.as_ref().is_some_and(|edit| is_forwarding_header(&edit.name))
                 {
                     let cause = "the backend gets this value after our own, as it did from ingress-nginx";
-                    self.notice(directive, cause, "remove it, or replace ours with `request-headers`");
+                    self.notice(directive, cause, "remove it, or replace postern's with `request-headers`");
                 }
                 upstream.headers.extend(edit);
                 self.note_overridden(directive, scope, "a `configuration-snippet`");
@@ -84,7 +84,11 @@ impl Interpreter {
         Ok(true)
     }
 
-    fn swap(&mut self, directive: &Directive, setting: &str) -> Result<ResponseHeaderRewrite, Remark> {
+    fn swap(
+        &mut self,
+        directive: &Directive,
+        setting: &str,
+    ) -> Result<ResponseHeaderRewrite, SnippetDiagnostic> {
         let misused = || directive.misused("TEXT REPLACEMENT");
         let [from, to] = directive.words()[..] else { return Err(misused()) };
         let mut template = |text| checked(directive, self.template(directive, text)?);

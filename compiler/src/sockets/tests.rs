@@ -36,7 +36,7 @@ impl<'a> Reference<'a> {
 
     fn contestants(&self, name: &str) -> (Found<'a>, Option<&'a ListenerRouter>) {
         (
-            self.ingress.and_then(|it| it.router.site(name).unwrap()),
+            self.ingress.and_then(|it| it.router.virtual_host(name).unwrap()),
             self.listeners.covering(name).next().copied(),
         )
     }

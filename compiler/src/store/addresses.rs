@@ -38,7 +38,7 @@ pub enum Owner<'a> {
     Outside,
 }
 
-/// In the order in which they are believed.
+/// In the order in which they are trusted.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Role {
     Pod,
@@ -64,14 +64,14 @@ impl Addresses {
                 self.sees_one_namespace && sees_pods && ranges.any(|it| it.contains(&address));
             return if is_unseen_pod { Owner::OtherPod } else { Owner::Outside };
         };
-        let mut believed = holders.filter(|(_, other, _)| other == role || *other == Role::HostNetworkPod);
+        let mut trusted = holders.filter(|(_, other, _)| other == role || *other == Role::HostNetworkPod);
         match role {
             Role::Service => Owner::Service(key),
             Role::LoadBalancer => Owner::LoadBalancer,
             Role::ExternalIp => Owner::Outside,
             // Without Pods, one on the host's network cannot be told from its node.
             Role::Node if !sees_pods => Owner::Outside,
-            _ if believed.any(|(.., holder)| *holder.namespace == *namespace) => Owner::OwnPod,
+            _ if trusted.any(|(.., holder)| *holder.namespace == *namespace) => Owner::OwnPod,
             Role::Pod | Role::TerminatingPod => Owner::OtherPod,
             Role::HostNetworkPod | Role::Node => Owner::Node,
         }

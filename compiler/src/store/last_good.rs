@@ -53,7 +53,7 @@ impl LastGood {
         new: Option<&ConfigMap>,
     ) {
         let kept = self.config_maps.remove(key);
-        if new.is_none_or(|new| configmap::invalid_guards(new).next().is_some()) {
+        if new.is_none_or(|new| configmap::invalid_fail_closed_keys(new).next().is_some()) {
             let in_force = old.map_or(kept.clone(), |old| configmap::in_force(old, kept.as_ref()));
             self.config_maps.extend(in_force.map(|map| (key.clone(), map)));
         }

@@ -13,7 +13,7 @@ use crate::{NamespacedName, Store};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Lookups {
     objects: HashSet<(Kind, NamespacedName)>,
-    /// Whether a GatewayClass is ours. Until one is, a cluster's other Gateway API kinds are not even watched.
+    /// Whether a GatewayClass is managed. Until one is, a cluster's other Gateway API kinds are not even watched.
     pub gateway_api: bool,
 }
 

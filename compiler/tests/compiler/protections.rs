@@ -23,7 +23,7 @@ fn authority(name: &str) -> Value {
     secret(name, json!({"ca.crt": issued.cert.pem()}))
 }
 
-fn protections(policies: &Policies) -> [bool; 6] {
+fn access_rule_findings(policies: &Policies) -> [bool; 6] {
     [
         !policies.access.addresses.is_empty(),
         policies.access.basic_auth.is_some(),
@@ -54,9 +54,9 @@ fn no_invalid_value_of_any_annotation_opens_a_protected_route() {
         let damaged = ["", " ", "\u{1}?", "é\n é", "-1", "$unknown/"].map(String::from).into_iter();
         let damaged = damaged.chain([",", "\r\nx"].map(|end| format!("{}{end}", annotation.example)));
         let invalid = damaged.filter(|value| (annotation.parse)(value, &mut Settings::default()).is_err());
-        let (invalid, is_guard): (Vec<_>, _) =
+        let (invalid, fails_closed): (Vec<_>, _) =
             (invalid.collect(), annotation.on_invalid != OnInvalid::UseDefault);
-        assert!(!is_guard || !invalid.is_empty(), "{} refuses nothing", annotation.key());
+        assert!(!fails_closed || !invalid.is_empty(), "{} refuses nothing", annotation.key());
         for (value, dialect) in invalid.iter().flat_map(|value| DIALECTS.map(|dialect| (value, dialect))) {
             world.options.dialect = dialect;
             world.set(
@@ -65,8 +65,8 @@ fn no_invalid_value_of_any_annotation_opens_a_protected_route() {
             );
             let route = world.route("a.test", "/app").unwrap();
             let case = format!("{}: {value:?}", annotation.key());
-            assert_eq!(route.policies.routing.closed.is_some(), is_guard, "{case}");
-            assert!(is_guard || protections(&route.policies) == [true; 6], "{case}");
+            assert_eq!(route.policies.routing.closed.is_some(), fails_closed, "{case}");
+            assert!(fails_closed || access_rule_findings(&route.policies) == [true; 6], "{case}");
         }
     }
 }

@@ -61,7 +61,7 @@ enum Outcome {
     Failed(Note),
 }
 
-/// The hostnames that lack a route for some protection, and whether that is more than a write under way.
+/// The hostnames that lack a route for some access rule, and whether that is more than a write under way.
 type Exposed<'a> = BTreeMap<&'a Option<Name>, bool>;
 
 /// Never returns.
@@ -163,7 +163,7 @@ impl Applier {
         for (position, entry) in plan.entries.iter().enumerate() {
             let outcome = self.apply(entry, &exposed);
             if outcome != Outcome::Written || !entry.can_attach {
-                for host in &entry.guarded {
+                for host in &entry.restricted {
                     *exposed.entry(host).or_default() |= outcome != Outcome::Pending;
                 }
             }

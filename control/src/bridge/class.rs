@@ -1,7 +1,7 @@
 //! Translates each class's Ingresses together, since the paths on a host affect each other.
 //!
 //! An invalid Ingress must not take a path from a valid one, so the others are translated beside its last valid
-//! version, or without it. One that has a protection stays, because its hosts must honour that.
+//! version, or without it. One that has an access rule stays, because its hosts must honour that.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use postern_core::spec::Name;
 
 use super::Setup;
 use super::config::Binding;
-use super::draft::{Draft, Guards, Pass};
+use super::draft::{Draft, Pass, Restrictions};
 use super::screen::{class_of, screen};
 use crate::Metrics;
 
@@ -26,13 +26,13 @@ pub(super) struct Classes(pub BTreeMap<Name, Class>);
 #[derive(Default)]
 pub(super) struct Class {
     pub drafts: BTreeMap<NamespacedName, Draft>,
-    pub guards: Guards,
+    pub restrictions: Restrictions,
     withholds: bool,
     /// As they were when the drafts were made.
     members: Vec<Arc<Ingress>>,
     last_valid: HashMap<NamespacedName, Arc<Ingress>>,
     lookups: Lookups,
-    global_faults: Vec<Arc<Diagnostic>>,
+    global_errors: Vec<Arc<Diagnostic>>,
 }
 
 impl Classes {
@@ -69,14 +69,14 @@ impl Classes {
     }
 
     /// What is wrong with the operator's own objects.
-    pub fn global_faults(&self) -> impl Iterator<Item = &Arc<Diagnostic>> {
-        self.0.values().flat_map(|class| &class.global_faults)
+    pub fn global_errors(&self) -> impl Iterator<Item = &Arc<Diagnostic>> {
+        self.0.values().flat_map(|class| &class.global_errors)
     }
 
-    /// Not without the operator's own access rules. A missing ConfigMap of headers must not hold up a new protection.
+    /// Not without the operator's own access rules. A missing ConfigMap of headers must not hold up a new access rule.
     pub fn may_start(&self, options: &Options) -> bool {
         let settings = options.config_map.as_ref().map(|key| key.of_kind(Kind::ConfigMap.name()));
-        self.global_faults().all(|found| found.code != Code::UnusableConfigMap || found.object != settings)
+        self.global_errors().all(|found| found.code != Code::UnusableConfigMap || found.object != settings)
     }
 }
 
@@ -106,15 +106,15 @@ impl Class {
         let (mut stand_ins, mut present) = (Vec::new(), Vec::new());
         for (member, draft) in screened.iter().zip(self.drafts.values_mut()) {
             let (key, uid) = (member.ingress.key(), &member.ingress.metadata.uid);
-            let valid = match draft.faults.is_empty() {
+            let valid = match draft.errors.is_empty() {
                 true => Some(member.ingress.clone()),
                 false => last_valid.remove(&key).filter(|valid| valid.metadata.uid == *uid),
             };
-            match draft.faults.is_empty() || draft.is_protected {
+            match draft.errors.is_empty() || draft.is_restricted {
                 true => present.push(member),
                 false => stand_ins.extend(valid.clone()),
             }
-            draft.is_kept_canary = !draft.faults.is_empty()
+            draft.is_kept_canary = !draft.errors.is_empty()
                 && valid.as_ref().is_some_and(|it| Canary::is_asked_by(&it.metadata.annotations));
             self.last_valid.extend(valid.map(|valid| (key, valid)));
         }
@@ -124,6 +124,6 @@ impl Class {
             self.lookups.include(&pass.lookups);
             self.drafts.extend(present.iter().map(|it| (it.ingress.key(), pass.draft(it, binding))));
         }
-        (self.guards, self.global_faults) = (pass.guards, pass.global_faults);
+        (self.restrictions, self.global_errors) = (pass.restrictions, pass.global_errors);
     }
 }

@@ -20,27 +20,27 @@ use super::{Setup, shape};
 pub(super) struct Draft {
     pub routes: Vec<Route>,
     /// Why the Ingress is invalid.
-    pub faults: Vec<Note>,
+    pub errors: Vec<Note>,
     /// What it waits for.
     pub obstacles: Vec<Note>,
-    pub remarks: Vec<Note>,
-    /// Some of its rules are closed for the sake of a protection.
-    pub is_protected: bool,
+    pub notes: Vec<Note>,
+    /// Some of its rules are closed for the sake of an access rule.
+    pub is_restricted: bool,
     /// It is an invalid canary, and its primary's routes still have its last valid version.
     pub is_kept_canary: bool,
 }
 
 #[derive(Default)]
-pub(super) struct Guards {
-    /// The hostnames that have a protection, each with the gravest kind.
+pub(super) struct Restrictions {
+    /// The hostnames that have an access rule, each with the gravest kind.
     pub kinds: BTreeMap<Option<Name>, convert::Kind>,
     pub shields: BTreeMap<Option<Name>, Shield>,
 }
 
 pub(super) struct Pass {
-    pub guards: Guards,
+    pub restrictions: Restrictions,
     pub lookups: Lookups,
-    pub global_faults: Vec<Arc<Diagnostic>>,
+    pub global_errors: Vec<Arc<Diagnostic>>,
     shares: HashMap<ObjectRef, Share>,
 }
 
@@ -80,7 +80,7 @@ impl Pass {
         let translation = convert::translate(&compiled.spec, &store, &options, &settings);
 
         let mut shares = HashMap::<_, Share>::default();
-        let mut guards = Guards { shields: translation.shields, ..Guards::default() };
+        let mut restrictions = Restrictions { shields: translation.shields, ..Restrictions::default() };
         for set in translation.rule_sets {
             shares.entry(set.owner.clone()).or_default().sets.push(set);
         }
@@ -88,46 +88,46 @@ impl Pass {
             shares.entry(owner).or_default().needs_policy = true;
         }
         for finding in translation.findings {
-            if finding.kind.is_protection() {
+            if finding.kind.is_access_rule() {
                 let hostname = finding.host.as_ref().map(|host| host.replace("**", "*").into());
-                guards.kinds.entry(hostname).or_insert(finding.kind);
+                restrictions.kinds.entry(hostname).or_insert(finding.kind);
             }
             shares.entry(finding.object.clone()).or_default().findings.push(finding);
         }
-        let mut global_faults = Vec::new();
+        let mut global_errors = Vec::new();
         for diagnostic in compiled.diagnostics {
             match diagnostic.object.clone().filter(|object| object.kind == Kind::Ingress.name()) {
                 Some(ingress) => shares.entry(ingress).or_default().diagnostics.push(diagnostic),
-                None => global_faults.push(diagnostic),
+                None => global_errors.push(diagnostic),
             }
         }
-        Self { guards, lookups: compiled.lookups, global_faults, shares }
+        Self { restrictions, lookups: compiled.lookups, global_errors, shares }
     }
 
     /// Once for each Ingress.
-    pub fn draft(&mut self, Screened { ingress, faults }: &Screened, binding: &Binding) -> Draft {
+    pub fn draft(&mut self, Screened { ingress, errors }: &Screened, binding: &Binding) -> Draft {
         let share = self.shares.remove(&ingress.reference()).unwrap_or_default();
-        let is_protected = share.findings.iter().any(|finding| finding.kind.is_protection());
-        let (routes, remarks) = shape::routes(ingress, &share.sets, binding, is_protected);
-        let mut draft = Draft { routes, remarks, is_protected, faults: faults.clone(), ..Draft::default() };
+        let is_restricted = share.findings.iter().any(|finding| finding.kind.is_access_rule());
+        let (routes, notes) = shape::routes(ingress, &share.sets, binding, is_restricted);
+        let mut draft = Draft { routes, notes, is_restricted, errors: errors.clone(), ..Draft::default() };
         for diagnostic in &share.diagnostics {
             draft.add(diagnostic, ingress);
         }
         for finding in &share.findings {
             let waits = finding.kind == convert::Kind::UnknownPort;
-            if waits { &mut draft.obstacles } else { &mut draft.remarks }.push(Note::of_finding(finding));
+            if waits { &mut draft.obstacles } else { &mut draft.notes }.push(Note::of_finding(finding));
         }
         if share.needs_policy {
             let cause = "a backend expects TLS, and the bridge writes only HTTPRoutes";
             let fix = "create the BackendTLSPolicy that `postern convert` prints";
-            draft.remarks.push(Note::warning("Manual", cause, fix));
+            draft.notes.push(Note::warning("Manual", cause, fix));
         }
-        for host in ingress.spec.rules.iter().filter(|_| !is_protected).map(|rule| &rule.host) {
-            if self.guards.kinds.get(host) == Some(&convert::Kind::Withheld) {
+        for host in ingress.spec.rules.iter().filter(|_| !is_restricted).map(|rule| &rule.host) {
+            if self.restrictions.kinds.get(host) == Some(&convert::Kind::Withheld) {
                 let host = host.as_deref().unwrap_or("*");
                 let cause =
-                    format!("{host}: the whole host is withheld, for a protection of another Ingress");
-                draft.remarks.push(Note::warning(
+                    format!("{host}: the whole host is withheld, for an access rule of another Ingress");
+                draft.notes.push(Note::warning(
                     "Withheld",
                     cause,
                     "see the Events of the host's other Ingresses",
@@ -146,24 +146,24 @@ impl Draft {
         match diagnostic.code {
             // The Gateway has the certificates.
             Code::MissingSecret => {}
-            Code::RouteClosed if lacks_secret => self.remarks.push(Note::warning(
+            Code::RouteClosed if lacks_secret => self.notes.push(Note::warning(
                 "RouteClosed",
                 format!("`{key}` needs a Secret, and the bridge reads none, so the paths are closed"),
                 "set this up on the Gateway, then remove the annotation",
             )),
-            _ if key.strip_prefix(NGINX) == Some("ssl-passthrough") => self.remarks.push(Note::warning(
+            _ if key.strip_prefix(NGINX) == Some("ssl-passthrough") => self.notes.push(Note::warning(
                 "Manual",
                 "TLS is not passed through, since the bridge writes only HTTPRoutes",
                 "create the TLSRoute that `postern convert --enable-ssl-passthrough` prints",
             )),
-            Code::RouteClosed => self.remarks.push(note),
+            Code::RouteClosed => self.notes.push(note),
             Code::UnknownAnnotation | Code::InvalidAnnotation
                 if key.starts_with(BRIDGE) || key.starts_with(POSTERN) =>
             {
-                self.faults.push(note)
+                self.errors.push(note)
             }
-            _ if diagnostic.severity() == Severity::Error => self.faults.push(note),
-            _ => self.remarks.push(note),
+            _ if diagnostic.severity() == Severity::Error => self.errors.push(note),
+            _ => self.notes.push(note),
         }
     }
 }

@@ -132,7 +132,7 @@ impl Planner {
         };
         let cluster = Cluster::start_on(source, &metrics.control, is_wanted).await?;
         let controller = setup.config.controller_name.clone();
-        let if_ours = move |route| Existing::new(route, &controller);
+        let if_managed = move |route| Existing::new(route, &controller);
         let options = setup.options.clone();
         let is_postern = move |class: Value| {
             convert::is_postern(class["spec"]["controllerName"].as_str().unwrap_or_default(), &options)
@@ -142,7 +142,7 @@ impl Planner {
             gateway_classes: setup.withhold_protected.is_none().then(gateway_classes),
             started: Instant::now(),
             gateways: Mirror::start(&cluster, Kind::Gateway, None, Gateway::new),
-            routes: Mirror::start(&cluster, Kind::HttpRoute, source.watch_namespace.clone(), if_ours),
+            routes: Mirror::start(&cluster, Kind::HttpRoute, source.watch_namespace.clone(), if_managed),
             store: Store::new(Provenance::Cluster),
             logged: HashSet::default(),
             cluster,
@@ -179,7 +179,7 @@ impl Planner {
             && self.started.elapsed() < CLASSES_TIMEOUT
     }
 
-    /// The IngressClasses whose protected hosts are withheld. A Gateway that is missing serves nothing.
+    /// The IngressClasses whose restricted hosts are withheld. A Gateway that is missing serves nothing.
     fn withheld_classes(&self) -> Vec<Name> {
         let classes = self.gateway_classes.as_ref().and_then(|it| it.objects.as_ref());
         let is_foreign = |parent: &Parent| {
@@ -211,7 +211,7 @@ impl Planner {
         if !self.cluster.is_complete() {
             return None;
         }
-        let mut warnings = Vec::from_iter(classes.global_faults().map(ToString::to_string));
+        let mut warnings = Vec::from_iter(classes.global_errors().map(ToString::to_string));
         let installation = &self.setup.election.installation(self.cluster.api());
         let known = self.gateways.objects.as_ref().zip(self.routes.objects.as_ref());
         let plan = known.filter(|_| classes.may_start(&self.setup.options)).map(|(gateways, routes)| {

@@ -1,7 +1,7 @@
 //! Compares the drafts with the routes that exist, and decides every write. It does no I/O.
 //!
 //! An Ingress that is invalid, or waits for something, keeps the routes that it has. They gain the closed rules of a
-//! neighbour's new protection. If they would leave its own open, all of its paths are closed instead.
+//! neighbour's new access rule. If they would leave its own open, all of its paths are closed instead.
 //!
 //! No step touches a route that names another installation, and an Ingress that has one gets no route from us.
 
@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use super::class::Classes;
 use super::config::{Binding, Config, Parent};
-use super::draft::{Draft, Guards};
+use super::draft::{Draft, Restrictions};
 use super::listeners::{self, Gateways};
 use super::note::Note;
 use super::orphans::Orphan;
@@ -27,11 +27,11 @@ use crate::cluster::publish::{Addresses, Seen, in_status};
 
 #[derive(Default)]
 pub(super) struct Plan {
-    /// Those with protections first, so that no neighbour's route takes their requests for a moment.
+    /// Those with access rules first, so that no neighbour's route takes their requests for a moment.
     pub entries: Vec<Entry>,
-    /// For the routes whose Ingress is gone or no longer ours.
+    /// For the routes whose Ingress is gone or no longer managed.
     pub orphans: Vec<Orphan>,
-    /// The Ingresses whose status is wrong, each with what it should be if it is ours.
+    /// The Ingresses whose status is wrong, each with what it should be if it is managed.
     pub statuses: Vec<(Seen, Addresses)>,
     /// Of each of our routes.
     pub acceptances: Vec<Acceptance>,
@@ -43,8 +43,8 @@ pub(super) struct Entry {
     /// In order. The deletions are last, so that a path which moves is never unrouted.
     pub steps: Vec<Arc<Step>>,
     pub notes: Vec<Note>,
-    /// The hostnames on which its routes stand for a protection.
-    pub guarded: BTreeSet<Option<Name>>,
+    /// The hostnames on which its routes stand for an access rule.
+    pub restricted: BTreeSet<Option<Name>>,
     /// Whether those routes can be written, and the listeners would take them.
     pub can_attach: bool,
 }
@@ -65,7 +65,7 @@ pub(super) struct Step {
     /// The same for as long as the step has the same aim, whichever version of the route it starts from.
     pub aim: u64,
     pub forwards: bool,
-    /// The route, as it is, leaves a protected path open. So the step waits for nothing.
+    /// The route, as it is, leaves a restricted path open. So the step waits for nothing.
     pub is_urgent: bool,
     /// The route's deletion, for when an urgent update is refused.
     pub last_resort: Option<Arc<Step>>,
@@ -108,7 +108,8 @@ impl World<'_> {
                     (by_owner.remove(&owner).unwrap_or_default(), other_bridges.get(&owner));
                 // The other bridge is adopting the rest.
                 owned.retain(|_, route| other.is_none() || route.installation().is_some());
-                let mut entry = self.entry(ingress, draft, binding, &class.guards, &owned, other.copied());
+                let mut entry =
+                    self.entry(ingress, draft, binding, &class.restrictions, &owned, other.copied());
                 plan.acceptances.extend(owned.values().map(|route| route.acceptance(&mut entry.notes)));
                 if !owned.is_empty() || entry.state == State::Current {
                     served.insert(ingress.key(), binding);
@@ -117,7 +118,7 @@ impl World<'_> {
             }
         }
         plan.entries
-            .sort_by_key(|entry| (entry.guarded.is_empty(), !entry.steps.iter().any(|it| it.is_urgent)));
+            .sort_by_key(|entry| (entry.restricted.is_empty(), !entry.steps.iter().any(|it| it.is_urgent)));
         let everywhere = self.addresses(self.config.classes.values().flat_map(|it| &it.parent_refs));
         for ingress in self.store.ingresses() {
             let (written, binding) = (in_status(&ingress.addresses), served.get(&ingress.key()));
@@ -131,7 +132,8 @@ impl World<'_> {
                 && !other_bridges.contains_key(&owner)
                 && !left.values().any(|route| self.is_another_bridges(route, Some(ingress)))
             {
-                plan.statuses.push((Seen { ingress: ingress.clone(), is_ours: binding.is_some() }, wanted));
+                plan.statuses
+                    .push((Seen { ingress: ingress.clone(), is_managed: binding.is_some() }, wanted));
             }
             plan.orphans
                 .extend(left.into_iter().filter_map(|(key, route)| self.orphan(key, route, Some(ingress))));
@@ -146,7 +148,7 @@ impl World<'_> {
         ingress: &Arc<Ingress>,
         draft: &Draft,
         binding: &Binding,
-        guards: &Guards,
+        restrictions: &Restrictions,
         owned: &Owned,
         other_bridge: Option<&str>,
     ) -> Entry {
@@ -165,16 +167,16 @@ impl World<'_> {
         let can_attach = obstacles.is_empty();
         obstacles.extend_from_slice(&draft.obstacles);
 
-        let (state, mut steps, notes) = if draft.faults.is_empty() && obstacles.is_empty() {
+        let (state, mut steps, notes) = if draft.errors.is_empty() && obstacles.is_empty() {
             let steps = self.steps(ingress, draft.routes.iter(), owned);
-            (if steps.is_empty() { State::Current } else { State::Pending }, steps, draft.remarks.clone())
+            (if steps.is_empty() { State::Current } else { State::Pending }, steps, draft.notes.clone())
         } else {
             let sealed = Vec::from_iter(draft.routes.iter().filter(|it| !is_taken(it)).map(Route::sealed));
-            let steps = match leaves_open(owned, draft, guards) {
+            let steps = match leaves_open(owned, draft, restrictions) {
                 true => self.steps(ingress, sealed.iter(), owned),
                 false => owned
                     .iter()
-                    .filter_map(|(key, route)| self.keep(ingress, key, route, binding, guards))
+                    .filter_map(|(key, route)| self.keep(ingress, key, route, binding, restrictions))
                     .collect(),
             };
             let outcome = match owned.values().any(|route| route.spec.forwarded().next().is_some()) {
@@ -185,18 +187,19 @@ impl World<'_> {
                 }
                 false => "nothing is forwarded for it",
             };
-            let causes = draft.faults.iter().chain(&obstacles);
+            let causes = draft.errors.iter().chain(&obstacles);
             let causes = causes
                 .map(|note| Note { text: format!("{}. Until then, {outcome}", note.text), ..note.clone() });
-            let state = if draft.faults.is_empty() { State::Waiting } else { State::Invalid };
+            let state = if draft.errors.is_empty() { State::Waiting } else { State::Invalid };
             (
                 state,
                 steps,
-                causes.chain(draft.remarks.iter().filter(|_| draft.is_protected).cloned()).collect(),
+                causes.chain(draft.notes.iter().filter(|_| draft.is_restricted).cloned()).collect(),
             )
         };
         for step in &mut steps {
-            let Some(route) = owned.get(&step.route).filter(|route| exposes(route, draft, guards)) else {
+            let Some(route) = owned.get(&step.route).filter(|route| exposes(route, draft, restrictions))
+            else {
                 continue;
             };
             step.is_urgent = true;
@@ -208,10 +211,10 @@ impl World<'_> {
             steps.extend(owned.iter().filter_map(|(key, route)| Step::release(key, route)));
         }
         let closing =
-            draft.routes.iter().filter(|route| draft.is_protected && route.spec.closed().next().is_some());
-        let guarded = closing.map(|route| route.spec.hostname()).collect();
+            draft.routes.iter().filter(|route| draft.is_restricted && route.spec.closed().next().is_some());
+        let restricted = closing.map(|route| route.spec.hostname()).collect();
         let steps = steps.into_iter().map(Arc::new).collect();
-        Entry { ingress: ingress.clone(), state, steps, notes, guarded, can_attach }
+        Entry { ingress: ingress.clone(), state, steps, notes, restricted, can_attach }
     }
 
     /// What leaves the Ingress with exactly the routes `wanted`.
@@ -257,12 +260,12 @@ impl World<'_> {
         key: &NamespacedName,
         route: &Existing,
         binding: &Binding,
-        guards: &Guards,
+        restrictions: &Restrictions,
     ) -> Option<Step> {
         if self.is_of_other_class(route, binding) {
             return Step::delete(key, route);
         }
-        match route.spec.shielded(unmet_shield(route, guards)?) {
+        match route.spec.shielded(unmet_shield(route, restrictions)?) {
             Some(spec) => {
                 self.write(ingress, &Route { key: key.clone(), spec, upgrades: false }, Some(route))
             }
@@ -337,30 +340,30 @@ fn clash(other: &str, own: &str) -> Note {
 }
 
 /// Whether the routes that exist lack a closed rule of the draft, or could take requests from a neighbour's.
-fn leaves_open(owned: &Owned, draft: &Draft, guards: &Guards) -> bool {
+fn leaves_open(owned: &Owned, draft: &Draft, restrictions: &Restrictions) -> bool {
     let lacks = |route: &Route| {
         let has =
             |wanted| owned.get(&route.key).is_some_and(|it| it.spec.closed().any(|found| found == wanted));
         !route.spec.closed().all(has)
     };
-    (draft.is_protected && draft.routes.iter().any(lacks))
-        || owned.values().any(|it| overrides(it, draft, guards))
+    (draft.is_restricted && draft.routes.iter().any(lacks))
+        || owned.values().any(|it| overrides(it, draft, restrictions))
 }
 
-/// Whether the route, as it is, may forward what is now protected.
-fn exposes(route: &Existing, draft: &Draft, guards: &Guards) -> bool {
-    unmet_shield(route, guards).is_some()
-        || overrides(route, draft, guards)
-        || (draft.is_protected && unplaced(route, draft).next().is_some())
+/// Whether the route, as it is, may forward what is now restricted.
+fn exposes(route: &Existing, draft: &Draft, restrictions: &Restrictions) -> bool {
+    unmet_shield(route, restrictions).is_some()
+        || overrides(route, draft, restrictions)
+        || (draft.is_restricted && unplaced(route, draft).next().is_some())
 }
 
-fn unmet_shield<'g>(route: &Existing, guards: &'g Guards) -> Option<&'g Shield> {
-    guards.shields.get(&route.spec.hostname()).filter(|shield| !route.spec.missing(shield).is_empty())
+fn unmet_shield<'g>(route: &Existing, restrictions: &'g Restrictions) -> Option<&'g Shield> {
+    restrictions.shields.get(&route.spec.hostname()).filter(|shield| !route.spec.missing(shield).is_empty())
 }
 
 /// Whether no closed rule beside its own could make the route safe.
-fn overrides(route: &Existing, draft: &Draft, guards: &Guards) -> bool {
-    match guards.kinds.get(&route.spec.hostname()) {
+fn overrides(route: &Existing, draft: &Draft, restrictions: &Restrictions) -> bool {
+    match restrictions.kinds.get(&route.spec.hostname()) {
         Some(convert::Kind::Withheld) => route.spec.forwarded().next().is_some(),
         // A regex has no precedence that can be relied on, outside the translation that placed it.
         Some(_) => unplaced(route, draft).any(|found| found["path"]["type"] == "RegularExpression"),

@@ -3,8 +3,8 @@
 
 use compiler::NamespacedName;
 use compiler::annotations::BRIDGE;
-use compiler::convert::api::{GROUP, Match};
-use compiler::convert::{RuleSet, Shield, fits_a_route};
+use compiler::convert::{RuleSet, Shield, fits_a_route, to_json};
+use compiler::objects::gateway::{GROUP, Match};
 use compiler::objects::{Ingress, Kind};
 use postern_core::spec::Name;
 use serde::Deserialize;
@@ -47,7 +47,7 @@ pub(super) enum Acceptance {
 
 impl Route {
     pub fn new(key: NamespacedName, set: &RuleSet, parents: &[Parent]) -> Self {
-        let mut spec = json!({"parentRefs": parents, "rules": set.rules});
+        let mut spec = json!({"parentRefs": parents, "rules": to_json(&set.rules)});
         if let Some(hostname) = &set.hostname {
             spec["hostnames"] = json!([hostname]);
         }
@@ -130,13 +130,13 @@ impl Spec {
         let read = |found| Match::deserialize(found).ok();
         let forwarded = Vec::from_iter(self.forwarded().filter_map(read));
         let closed = Vec::from_iter(self.closed().filter_map(read));
-        shield.missing(&forwarded, &closed).iter().map(|rule| json!(rule)).collect()
+        shield.missing(&forwarded, &closed).iter().map(to_json).collect()
     }
 
     /// With those rules, if there is room for them.
     pub fn shielded(&self, shield: &Shield) -> Option<Self> {
         let mut spec = self.clone();
-        // Only an earlier list of protected hosts is closed by a header.
+        // Only an earlier list of restricted hosts is closed by a header.
         let is_outdated = |rule: &Value| refuses(&rule) && !rule["matches"][0]["headers"].is_null();
         spec.0["rules"].as_array_mut()?.retain(|rule| !is_outdated(rule));
         let missing = spec.missing(shield);
@@ -155,11 +155,11 @@ impl Existing {
         let mut metadata = route.get_mut("metadata")?.take();
         metadata.as_object_mut()?.remove("managedFields");
         let owner = items(&metadata["ownerReferences"]).find(|owner| owner["controller"] == true)?;
-        let is_ours = owner["apiVersion"] == Kind::Ingress.api_version()
+        let is_managed = owner["apiVersion"] == Kind::Ingress.api_version()
             && owner["kind"] == Kind::Ingress.name()
             && metadata["annotations"][format!("{BRIDGE}controller")] == controller;
         let owner = (owner["name"].as_str()?.into(), owner["uid"].as_str()?.into());
-        is_ours.then(|| Self {
+        is_managed.then(|| Self {
             owner,
             spec: Spec(route["spec"].take()),
             status: route["status"].take(),

@@ -1,4 +1,4 @@
-//! Which Ingresses are ours, and what makes one invalid before it is even compiled.
+//! Which Ingresses are managed, and what makes one invalid before it is even compiled.
 
 use std::sync::Arc;
 
@@ -12,9 +12,9 @@ use super::config::{Binding, TlsPolicy};
 use super::note::Note;
 
 pub(super) struct Screened {
-    /// Without its invalid header rules. A compile would close its paths for those, which looks like a protection.
+    /// Without its invalid header rules. A compile would close its paths for those, which looks like an access rule.
     pub ingress: Arc<Ingress>,
-    pub faults: Vec<Note>,
+    pub errors: Vec<Note>,
 }
 
 /// There is no default class.
@@ -24,12 +24,12 @@ pub(super) fn class_of(ingress: &Ingress) -> Option<&str> {
 
 pub(super) fn screen(ingress: &Arc<Ingress>, binding: &Binding, wildcards: bool) -> Screened {
     let checks = [class(ingress), tls(ingress, binding), redirect(ingress, binding), repeated_path(ingress)];
-    let mut faults =
+    let mut errors =
         Vec::from_iter(checks.into_iter().chain([wildcard(ingress).filter(|_| !wildcards)]).flatten());
     let (mut kept, mut ingress) = (Vec::new(), ingress.clone());
     for (key, value) in ingress.metadata.annotations.iter() {
         match needs_last_valid(key, value) {
-            Some(found) => faults
+            Some(found) => errors
                 .push(Note::of_diagnostic(&ingress.blame(Field::Annotation(key.clone()), found), &ingress)),
             None => kept.push((key.clone(), value)),
         }
@@ -38,7 +38,7 @@ pub(super) fn screen(ingress: &Arc<Ingress>, binding: &Binding, wildcards: bool)
     if annotations != ingress.metadata.annotations {
         Arc::make_mut(&mut ingress).metadata.annotations = annotations;
     }
-    Screened { ingress, faults }
+    Screened { ingress, errors }
 }
 
 fn legacy_class(ingress: &Ingress) -> Option<&str> {

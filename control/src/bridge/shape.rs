@@ -3,9 +3,9 @@
 //! The names are ingress-gateway-bridge's, so either program can take over from the other.
 
 use aws_lc_rs::digest::{SHA256, digest};
-use compiler::convert::api::{Filter, Redirect, Rule};
 use compiler::convert::{RuleSet, Schemes, Shield};
 use compiler::objects::Ingress;
+use compiler::objects::gateway::{RouteRule, UrlChange};
 use postern_core::spec::Name;
 
 use super::config::Binding;
@@ -19,7 +19,7 @@ pub(super) fn routes(
     ingress: &Ingress,
     sets: &[RuleSet],
     binding: &Binding,
-    is_protected: bool,
+    is_restricted: bool,
 ) -> (Vec<Route>, Vec<Note>) {
     let make = |set: &RuleSet, is_plain, parents| {
         Route::new(ingress.key().sibling(&name(ingress, set, is_plain)), set, parents)
@@ -36,7 +36,7 @@ pub(super) fn routes(
 
     // The listeners may be of either scheme, and cannot be told apart.
     let fix = "give the class `httpRedirectParentRefs`";
-    let closed = |sets: &[&RuleSet], counts: &dyn Fn(&Rule) -> bool| {
+    let closed = |sets: &[&RuleSet], counts: &dyn Fn(&RouteRule) -> bool| {
         let of_set = |set: &&RuleSet| {
             let rules = set.rules.iter().filter(|rule| rule.refuses() && counts(rule));
             Vec::from_iter(rules.flat_map(|rule| &rule.matches).map(|it| (set.hostname.clone(), it.clone())))
@@ -44,10 +44,12 @@ pub(super) fn routes(
         Vec::from_iter(sets.iter().flat_map(of_set))
     };
     let closed_anyway = closed(&main, &|_| true);
-    if closed(&plain, &|rule| is_protected || Shield::made(rule)).iter().any(|it| !closed_anyway.contains(it))
+    if closed(&plain, &|rule| is_restricted || Shield::made(rule))
+        .iter()
+        .any(|it| !closed_anyway.contains(it))
     {
         routes.extend(plain.iter().map(|set| make(set, true, &binding.parent_refs)));
-        let cause = "a protection differs between HTTP and HTTPS, so every path is closed";
+        let cause = "an access rule differs between HTTP and HTTPS, so every path is closed";
         return (routes.iter().map(Route::sealed).collect(), vec![Note::warning("Closed", cause, fix)]);
     }
     let upgrades = plain.iter().flat_map(|set| &set.rules).any(is_upgrade);
@@ -55,18 +57,19 @@ pub(super) fn routes(
     (routes, Vec::from_iter(upgrades.then(|| Note::warning("Dropped", cause, fix))))
 }
 
-/// What the set has to say there, if anything. Its closed rules come along, to guard what a challenge forwards.
+/// What the set has to say there, if anything. Its closed rules come along, to restrict what a challenge forwards.
 fn for_redirect_listeners(set: &RuleSet) -> Option<RuleSet> {
     let with = |rules| RuleSet { rules, owner: set.owner.clone(), hostname: set.hostname.clone(), ..*set };
-    let is_challenge = |rule: &Rule| {
-        let alone = |found| with(vec![Rule { matches: vec![found], ..Rule::default() }]);
+    let is_challenge = |rule: &RouteRule| {
+        let alone = |found| with(vec![RouteRule { matches: [found].into(), ..RouteRule::default() }]);
         !rule.matches.is_empty() && rule.matches.iter().cloned().map(alone).all(|it| it.has_challenge())
     };
     let rules = set.rules.iter().filter(|rule| rule.backend_refs.is_empty() || is_challenge(rule));
     let mut rules = Vec::from_iter(rules.cloned());
     for rule in rules.iter_mut().filter(|rule| is_upgrade(rule)) {
-        rule.filters.retain(|filter| !matches!(filter, Filter::ResponseHeaderModifier { .. }));
-        if let Some(Filter::RequestRedirect { request_redirect }) = rule.filters.first_mut() {
+        rule.filters =
+            rule.filters.iter().filter(|it| it.response_header_modifier.is_none()).cloned().collect();
+        if let Some(request_redirect) = &mut rule.filters[0].request_redirect {
             // Some Gateways would keep the plain listener's port.
             request_redirect.port.get_or_insert(443);
         }
@@ -79,13 +82,8 @@ fn for_redirect_listeners(set: &RuleSet) -> Option<RuleSet> {
     is_needed.then(|| with(rules))
 }
 
-fn is_upgrade(rule: &Rule) -> bool {
-    matches!(
-        rule.filters.first(),
-        Some(Filter::RequestRedirect {
-            request_redirect: Redirect { scheme: Some("https"), hostname: None, .. }
-        })
-    )
+fn is_upgrade(rule: &RouteRule) -> bool {
+    rule.redirect().is_some_and(UrlChange::is_upgrade)
 }
 
 fn name(ingress: &Ingress, set: &RuleSet, is_plain: bool) -> Name {

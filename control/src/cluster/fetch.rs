@@ -14,7 +14,7 @@ use super::{Event, item};
 
 const CONCURRENT_FETCHES: usize = 16;
 /// A server error that comes this often for one object is about the object, such as one that cannot be decrypted.
-const ERRORS_BELIEVED: u32 = 5;
+const ERROR_THRESHOLD: u32 = 5;
 
 /// What every fetch shares.
 pub(super) struct Fetcher {
@@ -89,7 +89,7 @@ impl Fetcher {
 fn judge(error: &ApiError, failures: u32) -> Fetched {
     let is_about_the_object =
         error.is(StatusCode::INTERNAL_SERVER_ERROR) || matches!(error, ApiError::Malformed);
-    if error.is(StatusCode::FORBIDDEN) || (is_about_the_object && failures >= ERRORS_BELIEVED) {
+    if error.is(StatusCode::FORBIDDEN) || (is_about_the_object && failures >= ERROR_THRESHOLD) {
         Fetched::Refused(error.to_string())
     } else {
         Fetched::Failed(error.to_string())

@@ -24,8 +24,8 @@ const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=met
 
 /// How long after a watch should have ended we stop waiting for it, at most.
 const GRACE: Duration = Duration::from_secs(5);
-/// A new RoleBinding takes a moment to work, so a denial is believed only when it has been repeated.
-const DENIALS_BELIEVED: u32 = 3;
+/// A new RoleBinding takes a moment to work, so a denial is trusted only when it has been repeated.
+const DENIAL_THRESHOLD: u32 = 3;
 /// How often to look for a kind whose CRD is not installed, at least.
 const ABSENCE_POLL: Duration = Duration::from_secs(5);
 
@@ -108,7 +108,7 @@ impl Watch {
                     );
                 }
                 tracing::warn!("{why}; trying again in {:.1}s", wait.as_secs_f64());
-                let denied = error.is(StatusCode::FORBIDDEN) && self.backoff.failures >= DENIALS_BELIEVED;
+                let denied = error.is(StatusCode::FORBIDDEN) && self.backoff.failures >= DENIAL_THRESHOLD;
                 self.send(Event::Failed { kind: self.kind, why, denied }).await;
             }
             sleep(wait).await;
@@ -131,7 +131,7 @@ impl Watch {
         // list can miss every version while the CRD is upgraded.
         let was_served = self.has_listed && self.absence.is_none();
         if self.version.take().is_some()
-            || ((is_denied || was_served) && self.backoff.failures < DENIALS_BELIEVED)
+            || ((is_denied || was_served) && self.backoff.failures < DENIAL_THRESHOLD)
         {
             return sleep(wait).await;
         }
@@ -262,7 +262,7 @@ impl Watch {
         if line.trim_ascii().is_empty() {
             return Ok(());
         }
-        // Resuming might bring the same fault again, so after one we list.
+        // Resuming might bring the same error again, so after one we list.
         let resume = self.version.take();
         let notice: Notice = serde_json::from_slice(line).map_err(|_| ApiError::Malformed)?;
         let event = match notice.r#type {

@@ -87,7 +87,7 @@ impl Follower {
         let is_standard_input = path.as_os_str() == STANDARD_INPUT;
         let name = if is_standard_input { "<stdin>".into() } else { path.to_string_lossy() };
         let broken =
-            |fault: &str, fix| Box::new(Diagnostic::new(Code::BrokenFile, format!("{name} {fault}"), fix));
+            |error: &str, fix| Box::new(Diagnostic::new(Code::BrokenFile, format!("{name} {error}"), fix));
         let too_large = || broken(&format!("is larger than {} MiB", MAX_FILE_BYTES >> 20), "split it");
 
         let length = if let Stamp::File { length, .. } = stamp { length } else { 0 };

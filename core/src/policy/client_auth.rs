@@ -21,7 +21,7 @@ pub fn check(
     };
     let is_acceptable = match certificate {
         None => auth.demand != Demand::Required,
-        Some(certificate) => certificate.fault().is_none() || auth.demand == Demand::Unchecked,
+        Some(certificate) => certificate.error().is_none() || auth.demand == Demand::Unchecked,
     };
     if !is_acceptable {
         let Some(page) = &auth.error_page else { return Err(Reason::ClientCertificate.into()) };
@@ -37,7 +37,7 @@ pub fn check(
     if let Some(pattern) = &auth.subject {
         // Anyone can write any subject into a certificate that nobody vouches for.
         let subject = certificate
-            .filter(|certificate| certificate.fault().is_none())
+            .filter(|certificate| certificate.error().is_none())
             .map(|found| found.subject.as_bytes());
         if !subject.map_or(Ok(false), |subject| pattern.is_match(subject)).map_err(Reason::from)? {
             return Err(LocalResponse { status: StatusCode::FORBIDDEN, ..Reason::ClientCertificate.into() });

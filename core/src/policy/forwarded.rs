@@ -20,10 +20,10 @@ const X_FORWARDED_FOR_PROXY_PROTOCOL: HeaderName = HeaderName::from_static("x-fo
 /// position.
 pub fn prepare_headers(route: &Route, target: usize, request: &mut Request) -> Result<(), Reason> {
     let policies = &*route.policies;
-    let facts = Variables { target, ..Variables::new(request, Some(route)) };
-    let edits = facts.evaluate(&policies.upstream.request_edits)?;
+    let variables = Variables { target, ..Variables::new(request, Some(route)) };
+    let edits = variables.evaluate(&policies.upstream.request_edits)?;
     // Settled while the incoming one is still there.
-    facts.request_id();
+    variables.request_id();
     let edits_headers = policies.access.basic_auth.is_some()
         || policies.access.external_auth.is_some()
         || policies.upstream.request_headers.is_some()
@@ -100,7 +100,7 @@ fn describe_client(forwarding: Forwarding, request: &mut Request) {
     };
     added.insert(Added::Proto);
     added.insert(Added::RealIp);
-    // If it is still here, it is believed.
+    // If it is still here, it is trusted.
     if !(has_claims && request.headers.contains_key(X_FORWARDED_PORT)) {
         match request.ports.of(request.client.secure) {
             80 => added.insert(Added::Port80),
@@ -116,10 +116,10 @@ fn strict(Request { headers, client, peer, .. }: &mut Request, has_claims: bool)
     let mut added = AddedSet::default();
     if client.behind_proxy {
         if has_claims && !client.is_subrequest {
-            let is_believed = |name: &HeaderName| {
+            let is_trusted = |name: &HeaderName| {
                 is_vouched_for(name) || (name == X_FORWARDED_HOST && client.forwarded_host.is_some())
             };
-            remove_where(headers, |name| claims_identity(name) && !is_believed(name));
+            remove_where(headers, |name| claims_identity(name) && !is_trusted(name));
         }
         headers.insert(X_FORWARDED_FOR, chain(headers, peer));
     } else {
@@ -149,7 +149,7 @@ fn lenient(request: &mut Request, has_claims: bool, full_chain: bool, make_reque
                 incoming => headers.insert(original, incoming),
             };
         }
-        if !client.believed {
+        if !client.trusted {
             headers.remove(X_FORWARDED_PORT);
         }
         if !client.is_subrequest {

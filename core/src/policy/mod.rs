@@ -4,11 +4,11 @@
 mod client_auth;
 mod cors;
 pub mod forwarded;
+mod header_rewrite;
 mod redirect;
 mod response;
 mod rewrite;
 mod script;
-mod swap;
 mod variables;
 
 use bytes::Bytes;
@@ -51,17 +51,19 @@ pub struct Decision {
 }
 
 /// Takes a checked request through its host, up to the access phase. Rewrites are left in `request`.
-pub fn decide<S>(site: &VirtualHost<S>, request: &mut Request) -> Decision {
+pub fn decide<S>(virtual_host: &VirtualHost<S>, request: &mut Request) -> Decision {
     let mut route = None;
     let outcome = (|| {
-        if request.peer.tls.is_some() && matches!(site.host.tls.as_deref(), Some(HostTls::Passthrough(_))) {
+        if request.peer.tls.is_some()
+            && matches!(virtual_host.host.tls.as_deref(), Some(HostTls::Passthrough(_)))
+        {
             return Err(Reason::Misdirected.into());
         }
-        if let Some(policies) = &site.host.policies {
+        if let Some(policies) = &virtual_host.host.policies {
             enter_host(&policies.routing, request)?;
         }
         for _ in 0..=MAX_REROUTES {
-            let chosen = &site.routes()[*route.insert(site.route(request)?)];
+            let chosen = &virtual_host.routes()[*route.insert(virtual_host.route(request)?)];
             if !enter_route(chosen, request)? {
                 return Ok(());
             }
@@ -73,10 +75,10 @@ pub fn decide<S>(site: &VirtualHost<S>, request: &mut Request) -> Decision {
 
 /// The position of the canary that the request asks for or refuses, or else `None` for the weights to decide.
 pub fn steer(route: &Route, request: &Request) -> Result<Option<usize>, Reason> {
-    let facts = Variables::new(request, Some(route));
+    let variables = Variables::new(request, Some(route));
     for (position, target) in route.targets().iter().enumerate() {
         for rule in target.canary.iter().flatten() {
-            if facts.holds(&rule.condition)? {
+            if variables.holds(&rule.condition)? {
                 return Ok(Some(if rule.to_canary { position } else { 0 }));
             }
         }

@@ -3,7 +3,7 @@
 use http::header::{SERVER, SET_COOKIE, STRICT_TRANSPORT_SECURITY};
 use http::{HeaderMap, HeaderValue, StatusCode};
 
-use super::{Variables, cors, swap};
+use super::{Variables, cors, header_rewrite};
 use crate::request::remove_where;
 use crate::spec::{Policies, Reason};
 
@@ -17,7 +17,7 @@ pub enum Author {
 /// since a header that protects it may be missing.
 pub fn finish_response(
     policies: Option<&Policies>,
-    facts: &Variables<'_>,
+    variables: &Variables<'_>,
     author: Author,
     status: StatusCode,
     headers: &mut HeaderMap,
@@ -30,24 +30,28 @@ pub fn finish_response(
         return Ok(());
     };
     // First, so that their variables see the headers that are about to be hidden.
-    let edits = Variables { response: Some((status, headers)), ..*facts }
+    let edits = Variables { response: Some((status, headers)), ..*variables }
         .evaluate(&policies.response.response_edits)?;
     if author == Author::Backend {
         if !policies.response.hidden_headers.is_empty() {
             remove_where(headers, |name| policies.response.hidden_headers.contains(name));
         }
-        policies.response.swaps.iter().try_for_each(|swap| swap::apply(swap, facts, headers))?;
+        policies
+            .response
+            .swaps
+            .iter()
+            .try_for_each(|swap| header_rewrite::apply(swap, variables, headers))?;
     }
     if !policies.response.anonymous {
         sign(headers);
     }
-    if let Some(hsts) = policies.response.hsts.as_ref().filter(|_| facts.request.peer.secure) {
+    if let Some(hsts) = policies.response.hsts.as_ref().filter(|_| variables.request.peer.secure) {
         headers.insert(STRICT_TRANSPORT_SECURITY, hsts.clone());
     }
     if let Some(cors) = &policies.routing.cors {
-        cors::add_headers(cors, facts.request, headers);
+        cors::add_headers(cors, variables.request, headers);
     }
-    if let (Some(auth), Some(scope)) = (&policies.access.external_auth, facts.request.scope())
+    if let (Some(auth), Some(scope)) = (&policies.access.external_auth, variables.request.scope())
         && (auth.always_set_cookie
             || matches!(status.as_u16(), 200 | 201 | 204 | 206 | 301..=304 | 307 | 308))
     {
@@ -59,7 +63,7 @@ pub fn finish_response(
     if let Some(rules) = &policies.response.response_headers {
         rules.apply(headers);
     }
-    let filters = facts.route.and_then(|route| route.filters_of(facts.target));
+    let filters = variables.route.and_then(|route| route.filters_of(variables.target));
     if let Some(rules) =
         filters.and_then(|it| it.response_headers.as_ref()).filter(|_| author == Author::Backend)
     {

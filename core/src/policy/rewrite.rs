@@ -37,9 +37,9 @@ pub fn replace(rewrite: &Rewrite, matched: &PathMatch, request: &Request) -> Res
 }
 
 /// The new path and query, or the location of a redirect.
-pub fn expand(rule: &PathRewrite, facts: &Variables<'_>) -> Result<Vec<u8>, Reason> {
+pub fn expand(rule: &PathRewrite, variables: &Variables<'_>) -> Result<Vec<u8>, Reason> {
     // nginx escapes captures only when the path that they came from may have been decoded.
-    let was_escaped = facts.request.target.path().iter().any(|byte| matches!(byte, b'%' | b'+'));
+    let was_escaped = variables.request.target.path().iter().any(|byte| matches!(byte, b'%' | b'+'));
     let when_escaped = |set: fn(u8) -> bool| if was_escaped { set } else { is_never_in_target };
     let path_sets = match (rule.then, rule.encoding) {
         (AfterRewrite::Redirect(_), _) => {
@@ -51,7 +51,7 @@ pub fn expand(rule: &PathRewrite, facts: &Variables<'_>) -> Result<Vec<u8>, Reas
         }
     };
     let mut out = Vec::new();
-    push(&rule.path, rule.encoding, path_sets, facts, &mut out)?;
+    push(&rule.path, rule.encoding, path_sets, variables, &mut out)?;
     if !matches!(rule.then, AfterRewrite::Redirect(_)) {
         match out.first() {
             None => return Err(Reason::RewriteFailed),
@@ -66,10 +66,10 @@ pub fn expand(rule: &PathRewrite, facts: &Variables<'_>) -> Result<Vec<u8>, Reas
     let mut query = Vec::new();
     if let Some(template) = &rule.query {
         let sets = Sets { capture: when_escaped(is_unsafe_in_query), other: is_never_in_target };
-        push(template, Encoding::Minimal, sets, facts, &mut query)?;
+        push(template, Encoding::Minimal, sets, variables, &mut query)?;
     }
     let kept =
-        facts.request.current_target().query().get(1..).filter(|_| rule.keep_query).unwrap_or_default();
+        variables.request.current_target().query().get(1..).filter(|_| rule.keep_query).unwrap_or_default();
     let parts = [&query[..], kept].into_iter().filter(|part| !part.is_empty());
     for (separator, part) in b"?&".iter().zip(parts) {
         out.push(*separator);
@@ -88,21 +88,21 @@ fn push(
     template: &Template,
     encoding: Encoding,
     sets: Sets,
-    facts: &Variables<'_>,
+    variables: &Variables<'_>,
     out: &mut Vec<u8>,
 ) -> Result<(), Reason> {
     for piece in template.pieces() {
         match piece {
             Piece::Text(text) => push_escaped(text.as_bytes(), sets.other, out),
             Piece::Variable(Variable::Capture(number)) => {
-                let Some(capture) = facts.capture(*number) else { continue };
+                let Some(capture) = variables.capture(*number) else { continue };
                 match capture.as_sent.filter(|_| encoding == Encoding::AsSent) {
                     Some(as_sent) => out.extend_from_slice(&as_sent),
                     None => push_escaped(&capture.decoded, sets.capture, out),
                 }
             }
             Piece::Variable(variable) => {
-                push_escaped(&facts.expand(&variable.clone().into())?, sets.other, out)
+                push_escaped(&variables.expand(&variable.clone().into())?, sets.other, out)
             }
         }
         if out.len() > usize::from(u16::MAX) {

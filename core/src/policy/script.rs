@@ -39,7 +39,7 @@ impl Script<'_> {
     fn step(&mut self, step: &Step) -> Result<ControlFlow<()>, LocalResponse> {
         match step {
             Step::Set(name, value) => {
-                let value = self.facts().expand_for_access(value)?;
+                let value = self.variables().expand_for_access(value)?;
                 self.request.scope_mut().set(name, value);
             }
             Step::If(condition, steps) => {
@@ -48,11 +48,11 @@ impl Script<'_> {
                 }
             }
             Step::Redirect { status, location, trim_slash } => {
-                let location = self.facts().expand(location)?;
+                let location = self.variables().expand(location)?;
                 return Err(redirect::to(*status, location, *trim_slash, self.policies, self.request));
             }
             Step::Respond(status, text) => {
-                let body = text.as_ref().map(|text| self.facts().expand(text)).transpose()?;
+                let body = text.as_ref().map(|text| self.variables().expand(text)).transpose()?;
                 return Err(LocalResponse {
                     status: *status,
                     body: body.map(Into::into),
@@ -60,11 +60,11 @@ impl Script<'_> {
                 });
             }
             Step::Rewrite(rule) => {
-                let Some(captures) = self.facts().capture_path(&rule.pattern)? else {
+                let Some(captures) = self.variables().capture_path(&rule.pattern)? else {
                     return Ok(ControlFlow::Continue(()));
                 };
                 self.keep(&rule.pattern, captures);
-                let result = rewrite::expand(rule, &self.facts())?;
+                let result = rewrite::expand(rule, &self.variables())?;
                 if let AfterRewrite::Redirect(status) = rule.then {
                     return Err(redirect::to(status, result, false, self.policies, self.request));
                 }
@@ -85,12 +85,12 @@ impl Script<'_> {
     fn test(&mut self, condition: &Condition) -> Result<bool, Reason> {
         let pattern = match &condition.test {
             Test::Matches(pattern) if pattern.groups() > 0 => pattern,
-            _ => return self.facts().holds(condition),
+            _ => return self.variables().holds(condition),
         };
         let captures = if condition.subject.pieces() == [Piece::Variable(Variable::Builtin(Builtin::Uri))] {
-            self.facts().capture_path(pattern)?
+            self.variables().capture_path(pattern)?
         } else {
-            let subject = self.facts().expand_for_access(&condition.subject)?;
+            let subject = self.variables().expand_for_access(&condition.subject)?;
             let capture =
                 |group: std::ops::Range<usize>| Capture { decoded: subject[group].to_vec(), as_sent: None };
             pattern.captures(&subject)?.map(|groups| groups.into_iter().skip(1).map(capture).collect())
@@ -107,7 +107,7 @@ impl Script<'_> {
         scope.captures = Some(captures);
     }
 
-    fn facts(&self) -> Variables<'_> {
+    fn variables(&self) -> Variables<'_> {
         Variables::new(self.request, self.route)
     }
 }

@@ -104,11 +104,11 @@ pub struct Client {
     pub secure: bool,
     /// Whether the peer is a trusted proxy, which vouches for the address, the scheme and the port.
     pub behind_proxy: bool,
-    /// Whether its word on the scheme and port is believed, which the table may grant to any peer.
-    pub believed: bool,
-    /// We wrote the headers ourselves, so all of them are believed.
+    /// Whether its word on the scheme and port is trusted, which the table may grant to any peer.
+    pub trusted: bool,
+    /// We wrote the headers ourselves, so all of them are trusted.
     pub is_subrequest: bool,
-    /// Only the table can have it believed: most balancers pass on what the client sent.
+    /// Only the table can have it trusted: most balancers pass on what the client sent.
     pub forwarded_host: Option<Box<HostName>>,
 }
 
@@ -120,21 +120,21 @@ impl Client {
             text: peer.text.clone(),
             secure: peer.secure,
             behind_proxy,
-            believed: behind_proxy || settings.believe_every_peer,
+            trusted: behind_proxy || settings.trust_every_peer,
             is_subrequest: false,
             forwarded_host: None,
         };
         if behind_proxy || peer.balancer.is_some() || settings.real_address.is_some() {
             client.follow_proxies(peer, headers, edge, settings);
         }
-        if client.believed {
+        if client.trusted {
             let first =
                 |name| Some(headers.get(name)?.as_bytes().split(|byte| *byte == b',').next()?.trim_ascii());
             let proto = first(names::X_FORWARDED_PROTO).unwrap_or_default();
             let is_any =
                 |schemes: [&[u8]; 2]| schemes.iter().any(|scheme| proto.eq_ignore_ascii_case(scheme));
             client.secure = is_any([b"https", b"wss"]) || (peer.secure && !is_any([b"http", b"ws"]));
-            if settings.believe_every_peer {
+            if settings.trust_every_peer {
                 let host = first(names::X_FORWARDED_HOST).and_then(|host| HeaderValue::from_bytes(host).ok());
                 client.forwarded_host = host.and_then(|host| HostName::parse(host).ok()).map(Box::new);
             }
@@ -222,7 +222,7 @@ mod tests {
         assert_eq!(client("10.0.0.1", &["198.51.100.1, unknown, 10.0.0.2"]), "10.0.0.2");
     }
 
-    /// What access rules judge and what headers name, when the table believes a header from `peers`.
+    /// What access rules judge and what headers name, when the table trusts a header from `peers`.
     fn by_table(peers: Option<&str>, connection: &str, chain: &str) -> String {
         let peers = peers.map(|list| list.split(',').map(|item| item.parse().unwrap()).collect());
         let real = RealAddress { peers, header: Some(names::X_FORWARDED_FOR), proxy_protocol: true };

@@ -155,16 +155,16 @@ impl Request {
         self.rewrite(target)
     }
 
-    /// The host that a believed proxy forwarded, or else the request's own.
+    /// The host that a trusted proxy forwarded, or else the request's own.
     pub fn best_host(&self) -> &HostName {
         self.client.forwarded_host.as_deref().unwrap_or(&self.host)
     }
 
-    /// The incoming X-Request-ID if it is believed, or else 32 random hexadecimal digits. It is no secret.
-    pub fn id(&self, believe_anyone: bool) -> &HeaderValue {
+    /// The incoming X-Request-ID if it is trusted, or else 32 random hexadecimal digits. It is no secret.
+    pub fn id(&self, trust_anyone: bool) -> &HeaderValue {
         self.id.get_or_init(|| {
             let incoming =
-                (believe_anyone || self.client.behind_proxy).then(|| self.headers.get(names::X_REQUEST_ID));
+                (trust_anyone || self.client.behind_proxy).then(|| self.headers.get(names::X_REQUEST_ID));
             incoming.flatten().filter(|id| !id.is_empty()).cloned().unwrap_or_else(|| {
                 let bits = fastrand::u128(..).to_le_bytes();
                 let digit =

@@ -20,7 +20,7 @@ pub struct TlsSession {
 #[derive(Debug, Default)]
 pub struct ClientCertificate {
     /// Why it was not valid under the session's policy, if it was not.
-    pub handshake_fault: Option<&'static str>,
+    pub handshake_error: Option<&'static str>,
     /// When the first of its chain's revocation lists expires, in seconds since the Unix epoch.
     pub lists_expire: Option<i64>,
     pub subject: String,
@@ -35,19 +35,19 @@ impl ClientCertificate {
     pub const LIST_EXPIRED: &str = "CRL has expired";
 
     /// Why it is not valid now, if it is not. A connection may outlast a revocation list.
-    pub fn fault(&self) -> Option<&'static str> {
+    pub fn error(&self) -> Option<&'static str> {
         let is_past = |time: i64| time < UnixTime::now().as_secs().cast_signed();
-        self.handshake_fault.or(self.lists_expire.is_some_and(is_past).then_some(Self::LIST_EXPIRED))
+        self.handshake_error.or(self.lists_expire.is_some_and(is_past).then_some(Self::LIST_EXPIRED))
     }
 }
 
 impl TlsSession {
     /// The value of `ssl-client-verify`.
     pub fn verdict(&self) -> String {
-        match self.certificate.as_ref().map(|certificate| certificate.fault()) {
+        match self.certificate.as_ref().map(|certificate| certificate.error()) {
             None => "NONE".to_owned(),
             Some(None) => "SUCCESS".to_owned(),
-            Some(Some(fault)) => format!("FAILED:{fault}"),
+            Some(Some(error)) => format!("FAILED:{error}"),
         }
     }
 }

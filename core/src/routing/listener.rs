@@ -31,8 +31,8 @@ impl<S> ListenerRouter<S> {
     }
 
     /// What tells it from the other listeners of its socket, and stays the same from table to table.
-    pub(super) fn key(listener: &Listener) -> (&HostPattern, std::mem::Discriminant<Security>) {
-        (&listener.hostname, std::mem::discriminant(&listener.security))
+    pub(super) fn key(listener: &Listener) -> (&HostPattern, bool) {
+        (&listener.hostname, listener.is_of_gateway())
     }
 
     /// The certificate that it has for this very name, or for a wildcard over it.
@@ -45,7 +45,7 @@ impl<S> ListenerRouter<S> {
 
     /// The exact, suffix and catch-all hosts that cover a name, the most specific first.
     pub fn covering<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Arc<VirtualHost<S>>> {
-        self.router.sites.covering(name)
+        self.router.virtual_hosts.covering(name)
     }
 
     /// The route of a connection that is passed through, and its host.

@@ -20,7 +20,7 @@ use crate::spec::{Host, HostPattern, Predicates, Reason, Route};
 
 /// An index over hosts. `S` is whatever its user keeps for each of them.
 pub struct Router<S = ()> {
-    sites: HostMap<Arc<VirtualHost<S>>>,
+    virtual_hosts: HostMap<Arc<VirtualHost<S>>>,
 }
 
 /// One host, indexed.
@@ -28,7 +28,7 @@ pub struct VirtualHost<S = ()> {
     pub host: Arc<Host>,
     pub state: S,
     paths: PathIndex,
-    has_protected_route: bool,
+    has_restricted_route: bool,
 }
 
 impl Router {
@@ -39,44 +39,44 @@ impl Router {
 
 impl<S> Default for Router<S> {
     fn default() -> Self {
-        Self { sites: HostMap::default() }
+        Self { virtual_hosts: HostMap::default() }
     }
 }
 
 impl<S> Router<S> {
     /// A router for `hosts` that shares the unchanged ones with this. `state` is called for the others, with
-    /// the site that each replaces.
+    /// the virtual host that each replaces.
     pub fn updated(
         &self,
         hosts: &[Arc<Host>],
         mut state: impl FnMut(&Host, Option<&VirtualHost<S>>) -> S,
     ) -> Self {
-        let sites = hosts.iter().map(|host| {
-            let site = match self.sites.get(&host.pattern) {
-                Some(site) if Arc::ptr_eq(&site.host, host) => site.clone(),
+        let virtual_hosts = hosts.iter().map(|host| {
+            let virtual_host = match self.virtual_hosts.get(&host.pattern) {
+                Some(virtual_host) if Arc::ptr_eq(&virtual_host.host, host) => virtual_host.clone(),
                 before => Arc::new(VirtualHost {
                     state: state(host, before.map(Arc::as_ref)),
                     paths: PathIndex::new(&host.routes),
-                    has_protected_route: host.routes.iter().any(|route| route.policies.restricts_access()),
+                    has_restricted_route: host.routes.iter().any(|route| route.policies.restricts_access()),
                     host: host.clone(),
                 }),
             };
-            (&host.pattern, site)
+            (&host.pattern, virtual_host)
         });
-        Self { sites: sites.collect() }
+        Self { virtual_hosts: virtual_hosts.collect() }
     }
 
-    pub fn sites(&self) -> impl Iterator<Item = &Arc<VirtualHost<S>>> {
-        self.sites.values()
+    pub fn virtual_hosts(&self) -> impl Iterator<Item = &Arc<VirtualHost<S>>> {
+        self.virtual_hosts.values()
     }
 
     pub fn get(&self, pattern: &HostPattern) -> Option<&Arc<VirtualHost<S>>> {
-        self.sites.get(pattern)
+        self.virtual_hosts.get(pattern)
     }
 
     /// `name` is in its normal form.
-    pub fn site(&self, name: &str) -> Result<Option<&Arc<VirtualHost<S>>>, Reason> {
-        self.sites.find(name).map_err(Reason::from)
+    pub fn virtual_host(&self, name: &str) -> Result<Option<&Arc<VirtualHost<S>>>, Reason> {
+        self.virtual_hosts.find(name).map_err(Reason::from)
     }
 }
 
@@ -88,7 +88,7 @@ impl<S> VirtualHost<S> {
             predicates.hold(&request.method, &request.headers, query)
         };
         let chosen = self.paths.first_match(self.routes(), request.path(), holds)?;
-        if self.has_protected_route {
+        if self.has_restricted_route {
             for reading in other_readings(request.current_target().path()) {
                 let other = self.paths.first_match(self.routes(), &reading, holds)?;
                 if other != chosen

@@ -1,5 +1,6 @@
 //! Finds a connection's listener and a request's host, by the rules of their socket.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{HostMap, ListenerRouter, VirtualHost};
@@ -57,8 +58,7 @@ impl<S> RouteTable<S> {
         let mut indexed: Vec<SocketRouter<S>> = Vec::with_capacity(sockets.len());
         for socket in sockets {
             let known = self.entry(socket.bind).into_iter().flat_map(|known| &known.listeners);
-            let known =
-                foldhash::HashMap::from_iter(known.map(|it| (ListenerRouter::<S>::key(&it.listener), &**it)));
+            let known = BTreeMap::from_iter(known.map(|it| (ListenerRouter::<S>::key(&it.listener), &**it)));
             let listeners = socket.listeners.iter().map(|listener| {
                 // The shared sockets have one default listener between them.
                 let shared = indexed.first().and_then(SocketRouter::default_listener);
@@ -160,7 +160,7 @@ impl<S> SocketRouter<S> {
         if let Some(rule @ NameRule { names: HostPattern::Exact(_), .. }) = rule {
             return Ok(NameMatch::Rule(rule));
         }
-        let host = self.default_listener().map_or(Ok(None), |default| default.router.site(name))?;
+        let host = self.default_listener().map_or(Ok(None), |default| default.router.virtual_host(name))?;
         let rule = rule.filter(|_| host.is_none_or(|it| it.host.pattern == HostPattern::Any));
         Ok(rule.map_or(NameMatch::DefaultListener(host), NameMatch::Rule))
     }

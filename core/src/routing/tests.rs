@@ -100,7 +100,7 @@ proptest! {
         let references: Vec<_> = routes.iter().map(Declared::reference).collect();
         for path in paths {
             let expected = references.iter().position(|matches| matches(&path)).ok_or(Reason::NoRoute);
-            prop_assert_eq!(router.site("a").unwrap().unwrap().route(&request("a", &path)), expected, "{}", path);
+            prop_assert_eq!(router.virtual_host("a").unwrap().unwrap().route(&request("a", &path)), expected, "{}", path);
         }
     }
 
@@ -119,8 +119,8 @@ proptest! {
             let name = sent.trim_end_matches(":80").trim_end_matches('.').to_lowercase();
             let wildcard = name.split_once('.').map(|(_, parent)| format!("*.{parent}"));
             let expected = [Some(name.clone()), wildcard, Some("*".to_owned())].into_iter().flatten().find(|host| hosts.contains(host));
-            let found = router.site(request(&sent, "/").host.name()).unwrap();
-            prop_assert_eq!(found.map(|site| site.host.pattern.to_string()), expected);
+            let found = router.virtual_host(request(&sent, "/").host.name()).unwrap();
+            prop_assert_eq!(found.map(|virtual_host| virtual_host.host.pattern.to_string()), expected);
         }
     }
 }
@@ -132,6 +132,10 @@ fn a_dollar_matches_before_a_final_newline_however_many_routes_there_are() {
             (0..count).map(|end| Declared::Regex(format!("/[a-z]+{end}$"), Anchor::Start, Case::Sensitive));
         let routes = ends.chain([Declared::Prefix("/".into())]).map(|declared| declared.route());
         let router = Router::new(&[Arc::new(Host::new(HostPattern::Any, routes.collect()))]);
-        assert_eq!(router.site("a").unwrap().unwrap().route(&request("a", "/x0%0A")), Ok(0), "{count}");
+        assert_eq!(
+            router.virtual_host("a").unwrap().unwrap().route(&request("a", "/x0%0A")),
+            Ok(0),
+            "{count}"
+        );
     }
 }

@@ -48,7 +48,7 @@ pub struct Steer {
 /// How an endpoint is chosen.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Balance {
-    /// In turn while they are alike, and a slow one less often.
+    /// Round-robin while they are alike, and a slow one less often.
     #[default]
     Adaptive,
     RoundRobin,

@@ -160,8 +160,8 @@ impl TrustRoots {
         // The peer may have sent the root too.
         let sent = sent.iter().filter(|sent| !self.certificates.contains(sent)).take(depth).cloned();
         let is_intermediate = |position| self.rules.as_ref().is_some_and(|rules| !rules.is_root(position));
-        let ours = self.certificates.iter().enumerate().filter(|(position, _)| is_intermediate(*position));
-        sent.chain(ours.map(|(_, certificate)| certificate.clone())).collect()
+        let own = self.certificates.iter().enumerate().filter(|(position, _)| is_intermediate(*position));
+        sent.chain(own.map(|(_, certificate)| certificate.clone())).collect()
     }
 
     /// For a chain whose signatures hold. Gives the time until which it is known not to be revoked.

@@ -16,7 +16,7 @@ pub struct Host {
     pub policies: Option<Arc<Policies>>,
     pub tls: Option<Arc<HostTls>>,
     /// For people: why paths here match other than as they were written.
-    pub remark: Option<Name>,
+    pub note: Option<Name>,
 }
 
 /// This lets an `Arc` that is compared with itself skip the fields.
@@ -24,7 +24,7 @@ impl Eq for Host {}
 
 impl Host {
     pub fn new(pattern: HostPattern, routes: Vec<Arc<Route>>) -> Self {
-        Self { pattern, routes, policies: None, tls: None, remark: None }
+        Self { pattern, routes, policies: None, tls: None, note: None }
     }
 
     /// Every backend that a request or connection for this host may reach.

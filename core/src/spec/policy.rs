@@ -59,7 +59,7 @@ pub struct BackendPolicies {
     /// The status for a Service or port that does not exist, in place of 503.
     pub missing_backend_status: Option<StatusCode>,
     /// Serves in place of a backend that has no endpoints.
-    pub standby: Option<Box<WeightedBackend>>,
+    pub fallback_backend: Option<Box<WeightedBackend>>,
 }
 
 /// What is done with a request's body before it is forwarded.
@@ -78,7 +78,7 @@ pub struct UpstreamPolicies {
     /// Their variables see the client's headers, not the edited ones.
     pub request_edits: Vec<HeaderEdit>,
     pub request_headers: Option<HeaderRules>,
-    /// Keep the spelling of HTTP/1 header names in both directions.
+    /// Keep the case of HTTP/1 header names in both directions.
     pub preserve_header_case: bool,
     pub timeouts: RouteTimeouts,
     pub deadlines: Option<Box<Deadlines>>,
@@ -146,7 +146,7 @@ impl Policies {
         });
         let errors = self.upstream.error_pages.as_ref().and_then(|pages| pages.target.as_ref());
         let mirrors = self.body.mirrors.iter().map(|mirror| &mirror.target);
-        [self.backend.standby.as_deref(), auth, errors].into_iter().flatten().chain(mirrors)
+        [self.backend.fallback_backend.as_deref(), auth, errors].into_iter().flatten().chain(mirrors)
     }
 }
 
@@ -161,7 +161,7 @@ pub struct HttpsRedirect {
     pub status: StatusCode,
     /// Drop one final slash from the path and query.
     pub trim_slash: bool,
-    /// A believed X-Forwarded-Host takes the place of the Host.
+    /// A trusted X-Forwarded-Host takes the place of the Host.
     pub use_forwarded_host: bool,
 }
 
@@ -196,11 +196,11 @@ pub enum Rewrite {
 /// Which headers tell the backend about the client.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Forwarding {
-    /// A stranger's forwarding headers are all removed, and a trusted proxy's chain is extended.
+    /// An untrusted peer's forwarding headers are all removed, and a trusted proxy's chain is extended.
     #[default]
     Strict,
     /// Ours replace the client's, which move to X-Original-Forwarded-For and -Host. X-Scheme and
-    /// X-Forwarded-Scheme are added, a believed X-Forwarded-Host also becomes the Host, and the client's
+    /// X-Forwarded-Scheme are added, a trusted X-Forwarded-Host also becomes the Host, and the client's
     /// X-Request-ID and other forwarding headers pass.
     Lenient {
         /// X-Forwarded-For is the incoming chain and the peer, not the client's address alone.

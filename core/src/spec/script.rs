@@ -33,7 +33,7 @@ impl Step {
     }
 
     /// Also counts a conditional rewrite and a redirect of some requests, which may well lead to a page for signing in.
-    pub fn may_turn_away(&self) -> bool {
+    pub fn may_deny_or_divert(&self) -> bool {
         let diverts = |step: &Self| matches!(step, Self::Redirect { .. } | Self::Rewrite(_) | Self::If(..));
         match self {
             Self::If(_, steps) => self.may_deny() || steps.iter().any(diverts),

@@ -11,8 +11,8 @@ use super::{Template, is_private_address};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
     pub real_address: Option<RealAddress>,
-    /// Believe X-Forwarded-Proto, -Host and -Port from every peer.
-    pub believe_every_peer: bool,
+    /// Trust X-Forwarded-Proto, -Host and -Port from every peer.
+    pub trust_every_peer: bool,
     /// Pass on header names with `_`, but for those that could be read as one of ours.
     pub allow_underscores: bool,
     pub refuse_http2: bool,
@@ -35,7 +35,7 @@ pub struct RealAddress {
     /// `None` when the operator lists none.
     pub peers: Option<Vec<IpNet>>,
     pub header: Option<HeaderName>,
-    /// Every connection starts with a PROXY protocol header, whether or not its peer is believed.
+    /// Every connection starts with a PROXY protocol header, whether or not its peer is trusted.
     pub proxy_protocol: bool,
 }
 

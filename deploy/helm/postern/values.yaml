@@ -77,7 +77,7 @@ watchNamespace: ""
 allowCrossNamespaceEndpoints: []
 # NAMESPACE/NAME of the TLS Secret for names that have none. Default: a self-signed certificate.
 defaultCertificate: ""
-# The ranges of the balancers in front, whose forwarding headers are believed.
+# The ranges of the balancers in front, whose forwarding headers are trusted.
 trustedProxies: []
 # Expect the PROXY protocol from trustedProxies.
 proxyProtocol: false

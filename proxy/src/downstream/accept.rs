@@ -145,8 +145,8 @@ fn dispatch(here: &Rc<WorkerContext>, accepted: Accepted) -> bool {
         return false;
     };
     // Ties rotate, so that short connections do not all land on one worker.
-    let (turn, count) = (shared.counters.accepted.fetch_add(1, Relaxed) as usize, shared.workers.len());
-    let rotation = (0..count).map(|step| turn.wrapping_add(step) % count);
+    let (first, count) = (shared.counters.accepted.fetch_add(1, Relaxed) as usize, shared.workers.len());
+    let rotation = (0..count).map(|step| first.wrapping_add(step) % count);
     let index = rotation
         .min_by_key(|index| shared.workers[*index].connections.load(Relaxed))
         .unwrap_or(here.worker.index);

@@ -43,7 +43,7 @@ impl Judge {
         let (leaf, roots, now) = (parse(der).ok()?, &self.auth.roots, UnixTime::now());
         let is_version_1 = leaf.version() == X509Version::V1;
         let intermediates = roots.intermediates(sent, if is_version_1 { 0 } else { self.auth.depth.into() });
-        let fault = match &self.chains {
+        let error = match &self.chains {
             None => Some(UNTRUSTED),
             Some(_) if is_version_1 => judge_version_1(&leaf, roots),
             Some(chains) => {
@@ -64,9 +64,9 @@ impl Judge {
                 ChainError::Revoked => "certificate revoked",
             })
         };
-        let checked = fault.map_or_else(check, Err);
+        let checked = error.map_or_else(check, Err);
         Some(ClientCertificate {
-            handshake_fault: checked.err(),
+            handshake_error: checked.err(),
             lists_expire: checked.ok().filter(|time| *time < i64::MAX),
             subject: distinguished_name(leaf.subject()),
             issuer: distinguished_name(leaf.issuer()),
@@ -95,7 +95,7 @@ impl ClientCertVerifier for Judge {
     ) -> Result<ClientCertVerified, Error> {
         if self.client_auth_mandatory() {
             let chain = Vec::from_iter([leaf].into_iter().chain(intermediates).cloned());
-            match self.judge(&chain).map(|judged| judged.fault()) {
+            match self.judge(&chain).map(|judged| judged.error()) {
                 Some(None) => {}
                 Some(Some(EXPIRED)) => return Err(CertificateError::Expired.into()),
                 _ => return Err(CertificateError::UnknownIssuer.into()),

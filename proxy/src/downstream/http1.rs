@@ -27,7 +27,7 @@ use super::socket::ClientSocket;
 use super::{http2, tunnel};
 use crate::net::body::RequestBody;
 use crate::net::timer::Timer;
-use crate::net::turn;
+use crate::net::yielding;
 use crate::service;
 use crate::service::exchange::{Exchange, ResponseBody};
 use crate::telemetry::Dropped;
@@ -209,11 +209,11 @@ fn respond(connection: Rc<Connection>, outcome: Rc<Outcome>, request: http::Requ
     }
     Box::pin(async move {
         let mut response = service::handle(exchange).await;
-        turn::after_the_others().await;
+        yielding::yield_before_write().await;
         let exchange = &mut response.body_mut().exchange;
         let activity = &connection.activity;
         if activity.blocked_since.get().is_none() {
-            activity.response_case.set(exchange.trace.spelling.take());
+            activity.response_case.set(exchange.trace.header_case.take());
         }
         outcome.has_unread_body.set(!exchange.body.is_received());
         let must_close = outcome.has_unread_body.get()

@@ -127,7 +127,7 @@ impl Flow {
             }
         }
         if self.state == State::Closing {
-            // The other side may have closed already, which is no fault.
+            // The other side may have closed already, which is no error.
             let _ = ready!(Pin::new(sink).poll_shutdown(cx));
             (self.state, self.held) = (State::Closed, BytesMut::new());
         }

@@ -1,4 +1,4 @@
-//! Runs slow work beside the workers, in fair turns: among namespaces, then a namespace's hosts, then a host's
+//! Runs slow work beside the workers, in a fair queue: among namespaces, then a namespace's hosts, then a host's
 //! clients, then a client's users.
 //!
 //! A job cannot be interrupted. So a host with none running gets a spare thread, and does not wait for another's.
@@ -203,7 +203,7 @@ impl Group {
     }
 }
 
-/// Seeded, so that nobody can choose a name that shares another's turns.
+/// Seeded, so that nobody can choose a name that shares another's place in the queue.
 fn key(name: impl Hash) -> u64 {
     static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     HASHER.hash_one(name)

@@ -1,4 +1,4 @@
-//! Restores the spelling of HTTP/1 header names, which a `HeaderMap` folds to lower case.
+//! Restores the case of HTTP/1 header names, which a `HeaderMap` folds to lower case.
 //!
 //! Only the case of letters changes, so a head keeps its length and its meaning.
 

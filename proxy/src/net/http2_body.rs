@@ -16,7 +16,7 @@ pub struct Http2Reader {
 
 impl Http2Reader {
     /// For h2's count of unread small frames, past which it closes the whole connection. This allows one
-    /// stream's window of gRPC's smallest messages to arrive before we have had a turn to take any.
+    /// stream's window of gRPC's smallest messages to arrive before we have had time to take any.
     pub const SMALL_FRAME_BUDGET: usize = 16 << 20;
 
     pub fn new(stream: h2::RecvStream) -> Self {

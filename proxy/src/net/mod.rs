@@ -10,4 +10,4 @@ pub mod limits;
 pub mod spool;
 pub mod stream;
 pub mod timer;
-pub mod turn;
+pub mod yielding;

@@ -30,16 +30,16 @@ pub struct Session {
 }
 
 /// Whether the request has a cookie that this target issued.
-pub fn is_named(target: &WeightedBackend, facts: &Variables<'_>) -> bool {
+pub fn is_named(target: &WeightedBackend, variables: &Variables<'_>) -> bool {
     let Balance::Cookie(affinity) = &target.balance else { return false };
-    let named = facts.cookie(&affinity.name).and_then(|value| value.split(|byte| *byte == b'|').nth(1));
+    let named = variables.cookie(&affinity.name).and_then(|value| value.split(|byte| *byte == b'|').nth(1));
     named.is_some_and(|named| named == backend_key(&target.backend).as_bytes())
 }
 
 impl Session {
-    pub fn find(affinity: &Arc<Affinity>, backend: &Arc<Backend>, facts: &Variables<'_>) -> Self {
+    pub fn find(affinity: &Arc<Affinity>, backend: &Arc<Backend>, variables: &Variables<'_>) -> Self {
         let presented =
-            facts.cookie(&affinity.name).and_then(|value| value.split(|byte| *byte == b'|').next());
+            variables.cookie(&affinity.name).and_then(|value| value.split(|byte| *byte == b'|').next());
         let presented = presented.filter(|key| !key.is_empty());
         let key = presented.map_or_else(random_key, <[u8]>::to_vec);
         let members = backend.members();

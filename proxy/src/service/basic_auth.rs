@@ -1,4 +1,4 @@
-//! Checks passwords. Slow hashes run off the request threads, in fair turns, and a success is remembered.
+//! Checks passwords. Slow hashes run off the request threads, in a fair queue, and a success is remembered.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -77,17 +77,17 @@ fn route(exchange: &mut Exchange) -> Result<(), LocalResponse> {
         return Err(Reason::HeadTooLarge.into());
     }
     let table = shared.table.load();
-    let Some(site) = table.route_table.virtual_host(&exchange.request)? else {
+    let Some(virtual_host) = table.route_table.virtual_host(&exchange.request)? else {
         return Err(if table.version == 0 { Reason::NotReady } else { Reason::NoRoute }.into());
     };
     if table.log_reads_client_headers {
         exchange.request.keep_client_headers();
     }
     let checkpoint = exchange.request.checkpoint();
-    let decision = policy::decide(site, &mut exchange.request);
+    let decision = policy::decide(virtual_host, &mut exchange.request);
     exchange.route_match = match decision.route {
-        Some(position) => RouteMatch::Route(site.state.routes[position].clone()),
-        None => RouteMatch::Host(site.clone()),
+        Some(position) => RouteMatch::Route(virtual_host.state.routes[position].clone()),
+        None => RouteMatch::Host(virtual_host.clone()),
     };
     if let RouteMatch::Route(route) = &exchange.route_match {
         matching::settle_captures(&route.spec, &mut exchange.request);

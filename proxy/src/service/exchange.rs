@@ -106,12 +106,12 @@ impl Exchange {
     pub fn policies(&self) -> Option<&Policies> {
         match &self.route_match {
             RouteMatch::Nowhere => None,
-            RouteMatch::Host(site) => site.host.policies.as_deref(),
+            RouteMatch::Host(virtual_host) => virtual_host.host.policies.as_deref(),
             RouteMatch::Route(route) => Some(&route.spec.policies),
         }
     }
 
-    pub fn facts(&self) -> Variables<'_> {
+    pub fn variables(&self) -> Variables<'_> {
         Variables {
             target: self.target,
             ..Variables::new(&self.request, self.route().map(|route| &*route.spec))
@@ -164,11 +164,11 @@ impl Exchange {
         };
         let series = match &self.route_match {
             RouteMatch::Nowhere => &worker.shared.unrouted,
-            RouteMatch::Host(site) => &site.state.unrouted,
+            RouteMatch::Host(virtual_host) => &virtual_host.state.unrouted,
             RouteMatch::Route(route) => {
                 let counters = &route.counters[self.target];
                 counters.nginx.iter().for_each(|nginx| nginx.lock(worker.index).record(&record));
-                &counters.ours
+                &counters.native
             }
         };
         series.lock(worker.index).record(&record);

@@ -34,9 +34,9 @@ pub async fn check(
         tracing::debug!(%cause, ingress = %route.spec.origin.object, "the auth service did not answer");
         Reason::AuthFailed
     })?;
-    let facts = Variables { response: Some((answer.status, &answer.headers)), ..exchange.facts() };
+    let variables = Variables { response: Some((answer.status, &answer.headers)), ..exchange.variables() };
     let values: Vec<_> =
-        auth.variables.iter().map(|(_, value)| facts.expand(value)).collect::<Result<_, _>>()?;
+        auth.variables.iter().map(|(_, value)| variables.expand(value)).collect::<Result<_, _>>()?;
     let scope = exchange.request.scope_mut();
     auth.variables.iter().zip(values).for_each(|((name, _), value)| scope.set(name, value));
     scope.auth_cookies = answer.headers.get_all(SET_COOKIE).iter().cloned().collect();
@@ -50,7 +50,7 @@ pub async fn check(
             Ok(())
         }
         (StatusCode::UNAUTHORIZED, Some(location)) => {
-            let location = exchange.facts().expand(location)?;
+            let location = exchange.variables().expand(location)?;
             let redirect = redirect_to(
                 StatusCode::FOUND,
                 location,
@@ -80,11 +80,11 @@ async fn answer(
     };
     let Some(cache) = &auth.cache else { return ask(request_headers(auth, route, exchange)?).await };
 
-    let (origin, facts, verdicts) = (&route.spec.origin, exchange.facts(), &shared.access.verdicts);
+    let (origin, variables, verdicts) = (&route.spec.origin, exchange.variables(), &shared.access.verdicts);
     let place =
         [exchange.request.host.name(), &origin.object.namespace, &origin.object.name, &origin.declared_path];
     // Both addresses count, so that naming another client's does not fetch that client's verdict.
-    let values = [facts.expand(&cache.key)?, facts.expand_for_access(&cache.key)?];
+    let values = [variables.expand(&cache.key)?, variables.expand_for_access(&cache.key)?];
     let key = Key::new(place.map(str::as_bytes).into_iter().chain(values.iter().map(Vec::as_slice)));
     let entry = verdicts.get(&key, auth);
     if let Some(Entry::Answer(known)) = entry {
@@ -107,7 +107,7 @@ async fn answer(
 }
 
 fn request_headers(auth: &ExternalAuth, route: &LiveRoute, exchange: &Exchange) -> Result<HeaderMap, Reason> {
-    let (request, facts) = (&exchange.request, exchange.facts());
+    let (request, variables) = (&exchange.request, exchange.variables());
     let host = match &auth.service.host {
         RemoteHost::Named { name, .. } => name.clone(),
         RemoteHost::Same => header_value(request.host.name().as_bytes()),
@@ -115,9 +115,9 @@ fn request_headers(auth: &ExternalAuth, route: &LiveRoute, exchange: &Exchange) 
     let mut headers = subrequest_headers(request, host);
     headers.insert(X_REAL_IP, request.client.text.clone());
     headers.insert(X_FORWARDED_FOR, request.client.text.clone());
-    headers.insert(X_REQUEST_ID, facts.request_id().clone());
+    headers.insert(X_REQUEST_ID, variables.request_id().clone());
     forwarded::describe_certificate(&route.spec.policies.routing, &request.peer, &mut headers);
-    facts.evaluate(&auth.request_edits)?.apply(&mut headers);
+    variables.evaluate(&auth.request_edits)?.apply(&mut headers);
     Ok(headers)
 }
 
@@ -127,7 +127,8 @@ async fn ask(
     route: &LiveRoute,
     exchange: &Exchange,
 ) -> Result<Answer, Reason> {
-    let (request, target) = (&exchange.request, subrequest_target(&auth.service.target, &exchange.facts())?);
+    let (request, target) =
+        (&exchange.request, subrequest_target(&auth.service.target, &exchange.variables())?);
     let head = match &auth.service.host {
         RemoteHost::Named { name, target: service }
             if !matching::run(exchange, || is_served_here(name, &target, route, exchange)).await? =>
@@ -158,13 +159,16 @@ fn is_served_here(
     let table = exchange.connection.worker.shared.table.load();
     // With a port, the URL names some other listener.
     let name = HostName::parse(host.clone()).ok().filter(|_| !host.as_bytes().contains(&b':'));
-    let site = name.and_then(|name| table.route_table.ingress().router.site(name.name()).ok()?);
-    site.filter(|site| site.host.pattern != HostPattern::Any).is_some_and(|site| {
-        let found = site.route_of(target).map(|position| &site.routes()[position].origin);
-        found.is_some_and(|found| {
-            !found.rule.is_fallback() && found.object.namespace == caller.spec.origin.object.namespace
-        })
-    })
+    let virtual_host =
+        name.and_then(|name| table.route_table.ingress().router.virtual_host(name.name()).ok()?);
+    virtual_host.filter(|virtual_host| virtual_host.host.pattern != HostPattern::Any).is_some_and(
+        |virtual_host| {
+            let found = virtual_host.route_of(target).map(|position| &virtual_host.routes()[position].origin);
+            found.is_some_and(|found| {
+                !found.rule.is_fallback() && found.object.namespace == caller.spec.origin.object.namespace
+            })
+        },
+    )
 }
 
 fn ask_here(
@@ -180,7 +184,7 @@ fn ask_here(
     (head.method, head.headers) = (auth.method.clone(), headers);
     let mut inner = outer.begin_subrequest(head);
     inner.request.target = target;
-    // The headers are ours, so they are believed.
+    // The headers are managed, so they are trusted.
     inner.request.client = Client {
         secure: auth.service.is_https,
         behind_proxy: true,

@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use super::exchange::Exchange;
 use crate::net::body::{Next, Part};
 use crate::net::timer::Timer;
-use crate::net::turn::Slices;
+use crate::net::yielding::Slices;
 use crate::upstream::UpstreamBody;
 
 /// A throttled response goes out in this many pieces a second.

@@ -44,7 +44,7 @@ pub async fn take(exchange: &mut Exchange, mut outcome: Outcome) -> Outcome {
             }
         }
     }
-    // An auth service's refusal must not be replaced by a page that answers 200.
+    // An auth service's refusal must not be replaced by a page that returns 200.
     match exchange
         .policies()
         .filter(|_| !exchange.is_subrequest)
@@ -56,8 +56,8 @@ pub async fn take(exchange: &mut Exchange, mut outcome: Outcome) -> Outcome {
 }
 
 /// The headers that tell an error service what happened.
-pub fn describe_error(status: StatusCode, facts: &Variables<'_>) -> Vec<(HeaderName, HeaderValue)> {
-    let variables = [
+pub fn describe_error(status: StatusCode, variables: &Variables<'_>) -> Vec<(HeaderName, HeaderValue)> {
+    let described = [
         ("x-format", Variable::Header(ACCEPT)),
         ("x-original-uri", Builtin::RequestUri.into()),
         ("x-namespace", Builtin::Namespace.into()),
@@ -65,9 +65,9 @@ pub fn describe_error(status: StatusCode, facts: &Variables<'_>) -> Vec<(HeaderN
         ("x-service-name", Builtin::Service.into()),
         ("x-service-port", Builtin::ServicePort.into()),
     ];
-    let known = variables.into_iter().filter_map(|(name, variable)| {
+    let known = described.into_iter().filter_map(|(name, variable)| {
         let mut value = Vec::new();
-        facts.push(&variable, &mut value).map(|()| (HeaderName::from_static(name), header_value(&value)))
+        variables.push(&variable, &mut value).map(|()| (HeaderName::from_static(name), header_value(&value)))
     });
     known.chain([(HeaderName::from_static("x-code"), status.as_u16().into())]).collect()
 }
@@ -96,9 +96,9 @@ async fn error_page(exchange: &mut Exchange, status: StatusCode, original: Outco
         return Err(LocalResponse { status: StatusCode::NOT_FOUND, ..reason.into() });
     };
     let mut headers = public_subrequest_headers(policies, request, request.host.as_sent().clone());
-    headers.extend(describe_error(status, &exchange.facts()).into_iter().collect::<http::HeaderMap>());
+    headers.extend(describe_error(status, &exchange.variables()).into_iter().collect::<http::HeaderMap>());
     headers.insert(X_FORWARDED_FOR, request.client.text.clone());
-    headers.insert(X_REQUEST_ID, exchange.facts().request_id().clone());
+    headers.insert(X_REQUEST_ID, exchange.variables().request_id().clone());
     let subrequest = Subrequest {
         backend: route.helper(target)?.clone(),
         transport: target.transport.clone(),

@@ -81,8 +81,8 @@ pub fn settle_captures(route: &Route, request: &mut Request) {
 /// Who waits when this exchange has slow work. A host is its pattern, since a client can invent names.
 pub fn party(exchange: &Exchange) -> Party {
     let (route, series) = match &exchange.route_match {
-        RouteMatch::Route(route) => (Some(&route.spec), &route.counters[0].ours),
-        RouteMatch::Host(site) => (site.routes().first(), &site.state.unrouted),
+        RouteMatch::Route(route) => (Some(&route.spec), &route.counters[0].native),
+        RouteMatch::Host(virtual_host) => (virtual_host.routes().first(), &virtual_host.state.unrouted),
         RouteMatch::Nowhere => (None, &exchange.connection.worker.shared.unrouted),
     };
     let namespace = route.map_or("", |route| &route.origin.object.namespace);

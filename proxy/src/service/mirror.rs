@@ -43,7 +43,7 @@ pub async fn spool_and_mirror(exchange: &mut Exchange, must_spool: bool) -> Resu
 fn subrequest(mirror: &Mirror, route: &LiveRoute, exchange: &Exchange) -> Result<Subrequest, Reason> {
     let (policies, request) = (&route.spec.policies, &exchange.request);
     let (host, target) = match &mirror.url {
-        Some((host, path)) => (host, subrequest_target(path, &exchange.facts())?),
+        Some((host, path)) => (host, subrequest_target(path, &exchange.variables())?),
         None => (request.host.as_sent(), request.current_target().clone()),
     };
     let mut headers = public_subrequest_headers(policies, request, host.clone());

@@ -66,14 +66,14 @@ fn finish(exchange: &mut Exchange, outcome: Outcome) -> Response<UpstreamBody> {
             (render(exchange, own), Author::Proxy)
         }
     };
-    let (status, facts): (_, Variables<'_>) = (response.status(), exchange.facts());
-    match policy::finish_response(exchange.policies(), &facts, author, status, response.headers_mut()) {
+    let (status, variables): (_, Variables<'_>) = (response.status(), exchange.variables());
+    match policy::finish_response(exchange.policies(), &variables, author, status, response.headers_mut()) {
         Ok(()) => response,
         Err(reason) => render(exchange, reason.into()),
     }
 }
 
-/// The usual body says only the status. The reason would tell a stranger about the cluster.
+/// The usual body says only the status. The reason would tell an untrusted peer about the cluster.
 fn render(exchange: &mut Exchange, own: LocalResponse) -> Response<UpstreamBody> {
     exchange.reason = Some(own.reason);
     let mut headers: HeaderMap = exchange.connection.worker.spare_headers();

@@ -28,13 +28,13 @@ pub fn choose(route: &LiveRoute, exchange: &Exchange) -> Result<usize, Reason> {
         let is_up = |position: usize| !route.backends[position].is_down();
         targets[*position].canary.is_none() || (is_up(0) && is_up(*position))
     };
-    let facts = Variables::new(request, Some(&route.spec));
+    let variables = Variables::new(request, Some(&route.spec));
     let is_signed_in = |position: &usize| {
         targets[*position].weight > 0
             && exchange.caller().private_endpoint(&route.backends[*position]).is_some()
     };
     let weighted = || (0..targets.len()).find(is_signed_in).unwrap_or_else(|| by_weight(targets));
-    let chosen = match targets.iter().position(|target| affinity::is_named(target, &facts)) {
+    let chosen = match targets.iter().position(|target| affinity::is_named(target, &variables)) {
         Some(sticky) => sticky,
         None => policy::steer(&route.spec, request)?.unwrap_or_else(weighted),
     };
@@ -59,23 +59,24 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<UpstreamBody>, 
     };
     let (worker, policies) = (&connection.worker, &*route.spec.policies);
     let (mut target, mut backend) = (&route.spec.targets()[*chosen], &route.backends[*chosen]);
-    let standby = policies.backend.standby.as_deref().filter(|_| may_stand_by && backend.is_down());
-    if let Some(standby) = standby {
-        (target, backend) = (standby, route.helper(standby)?);
+    let fallback_backend =
+        policies.backend.fallback_backend.as_deref().filter(|_| may_stand_by && backend.is_down());
+    if let Some(fallback_backend) = fallback_backend {
+        (target, backend) = (fallback_backend, route.helper(fallback_backend)?);
     }
 
-    let facts = Variables::new(request, Some(&route.spec));
+    let variables = Variables::new(request, Some(&route.spec));
     let mut session = None;
     let choice = match &target.balance {
         Balance::Adaptive => Choice::Adaptive,
         Balance::RoundRobin => Choice::RoundRobin,
-        Balance::Hash { key, subset } => Choice::hashed(&facts.expand(key)?, *subset),
+        Balance::Hash { key, subset } => Choice::hashed(&variables.expand(key)?, *subset),
         Balance::Cookie(affinity) => {
-            session.insert(Box::new(affinity::Session::find(affinity, backend, &facts))).choice()
+            session.insert(Box::new(affinity::Session::find(affinity, backend, &variables))).choice()
         }
     };
     policy::prepare_headers(&route.spec, *chosen, request)?;
-    if standby.is_some() {
+    if fallback_backend.is_some() {
         internal_redirect::describe_error(
             Reason::NoEndpoints.status(),
             &Variables::new(request, Some(&route.spec)),
@@ -84,8 +85,8 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<UpstreamBody>, 
         .for_each(|(name, value)| drop(request.headers.insert(name, value)));
     }
 
-    let spelling = policies.upstream.preserve_header_case.then(|| connection.activity.raw_head());
-    trace.spelling = spelling.as_ref().map(|_| Bytes::new());
+    let header_case = policies.upstream.preserve_header_case.then(|| connection.activity.raw_head());
+    trace.header_case = header_case.as_ref().map(|_| Bytes::new());
     let call = Call {
         caller: Caller { address: request.client.address, private: &connection.private },
         backend,
@@ -97,7 +98,7 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<UpstreamBody>, 
         added_by: Some(request),
         upgrade: request.upgrade.as_ref(),
         accepts_trailers: request.accepts_trailers,
-        spelling: spelling.as_deref(),
+        header_case: header_case.as_deref(),
         timeouts: timeouts(policies.upstream.timeouts, &worker.shared.config.timeouts),
         deadlines: policies.upstream.deadlines.as_deref().map(|deadlines| (deadlines, *started)),
         retry: policies.upstream.retry.as_deref(),
@@ -141,7 +142,7 @@ impl Subrequest {
             upgrade: None,
             // gRPC servers insist on it.
             accepts_trailers: self.transport.version == HttpVersion::Http2,
-            spelling: Some(&[]),
+            header_case: Some(&[]),
             timeouts: timeouts(RouteTimeouts::default(), &config.timeouts),
             deadlines: None,
             retry: None,
@@ -166,8 +167,8 @@ pub fn public_subrequest_headers(policies: &Policies, request: &Request, host: H
     headers
 }
 
-pub fn subrequest_target(template: &Template, facts: &Variables<'_>) -> Result<RequestTarget, Reason> {
-    let expanded = facts.expand(template)?;
+pub fn subrequest_target(template: &Template, variables: &Variables<'_>) -> Result<RequestTarget, Reason> {
+    let expanded = variables.expand(template)?;
     let mut target = if expanded.starts_with(b"/") { Vec::new() } else { vec![b'/'] };
     push_escaped(&expanded, is_never_in_target, &mut target);
     Ok(RequestTarget::Raw(target.into()))

@@ -40,7 +40,7 @@ impl Shared {
         let log_sink = config.access_log.as_ref().map(|_| LogSink::spawn("access-log", count, io::stdout()));
         Ok(Self {
             table: Arc::new(ArcSwap::from_pointee(Table::default())),
-            unrouted: series.ours.get(SeriesKey::default()),
+            unrouted: series.native.get(SeriesKey::default()),
             series: Mutex::new(series),
             counters: Counters::default(),
             workers: (0..count).map(|_| WorkerStatus::default()).collect(),

@@ -47,7 +47,7 @@ pub struct LiveRoute {
 }
 
 pub struct TargetCounters {
-    pub ours: Arc<Series>,
+    pub native: Arc<Series>,
     pub nginx: Option<Arc<NginxSeries>>,
 }
 
@@ -109,7 +109,9 @@ impl LiveHost {
     ) -> Self {
         // A route in both tables has the same backends in both, so it need not be bound again.
         let known: HashMap<_, _> = before
-            .map(|site| site.routes().iter().map(Arc::as_ptr).zip(&site.state.routes).collect())
+            .map(|virtual_host| {
+                virtual_host.routes().iter().map(Arc::as_ptr).zip(&virtual_host.state.routes).collect()
+            })
             .unwrap_or_default();
         let label = host.pattern.label();
         let bind = |route| match known.get(&Arc::as_ptr(route)) {
@@ -117,7 +119,7 @@ impl LiveHost {
             None => Arc::new(LiveRoute::new(route, &label, backends, series)),
         };
         let routes = host.routes.iter().map(bind).collect();
-        Self { routes, unrouted: series.ours.get(SeriesKey { host: label, ..SeriesKey::default() }) }
+        Self { routes, unrouted: series.native.get(SeriesKey { host: label, ..SeriesKey::default() }) }
     }
 }
 
@@ -142,7 +144,7 @@ impl LiveRoute {
             service: target.map(|target| target.backend.service.clone()).unwrap_or_default(),
         };
         let counters = |target: Option<&WeightedBackend>| TargetCounters {
-            ours: series.ours.get(key(target)),
+            native: series.native.get(key(target)),
             nginx: series.nginx.as_mut().map(|registry| {
                 let canary = target
                     .filter(|target| target.canary.is_some())

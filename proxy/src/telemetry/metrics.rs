@@ -42,7 +42,7 @@ metrics! {
     ACCEPTED COUNTER "postern_connections_total" []
         "Accepted client connections.",
     DROPPED COUNTER "postern_connections_dropped_total" [reason]
-        "Client connections that were refused or closed for a limit, a deadline or a fault.",
+        "Client connections that were refused or closed for a limit, a deadline or an error.",
     STREAM_LIMIT COUNTER "postern_stream_limit_reached_total" []
         "Times that a request took the last stream that its HTTP/2 connection may have.",
     HANDSHAKES COUNTER "postern_tls_handshakes_total" [kind]
@@ -73,7 +73,7 @@ pub fn gather(
 }
 
 fn requests(readings: &Readings<'_>, scrape: &mut Scrape) {
-    let active = readings.series.lock().ours.active();
+    let active = readings.series.lock().native.active();
     for series in active {
         let totals = Totals::of(&series);
         let key = &series.key;

@@ -124,15 +124,15 @@ pub fn gather(
         ("controller_namespace", &identity.namespace),
         ("controller_pod", &identity.pod),
     ]);
-    let (ours, theirs) = {
+    let (native, theirs) = {
         let mut series = readings.series.lock();
-        (series.ours.active(), series.nginx.as_mut().map(|registry| registry.active()))
+        (series.native.active(), series.nginx.as_mut().map(|registry| registry.active()))
     };
     theirs.iter().flatten().for_each(|series| requests(series, &mut scrape));
     scrape.add(
         ALL_REQUESTS,
         &[],
-        ours.iter().map(|series| Totals::of(series).duration.count()).sum::<u64>() as f64,
+        native.iter().map(|series| Totals::of(series).duration.count()).sum::<u64>() as f64,
     );
     scrape.add(CONNECTIONS, &["active"], readings.open_connections() as f64);
     scrape.add(ACCEPTED, &["accepted"], readings.counters.accepted.load(Relaxed) as f64);

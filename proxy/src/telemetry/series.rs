@@ -20,7 +20,7 @@ pub const LATENCY: Scale = Scale {
 pub type Series = Sharded<SeriesKey, Totals>;
 
 pub struct SeriesSet {
-    pub ours: Registry<SeriesKey, Totals>,
+    pub native: Registry<SeriesKey, Totals>,
     /// Only when ingress-nginx's metrics are exported too.
     pub nginx: Option<Registry<NginxKey, NginxTotals>>,
 }
@@ -49,11 +49,11 @@ type Outcome = (StatusCode, Option<Reason>);
 
 impl SeriesSet {
     pub fn new(workers: usize, with_nginx: bool) -> Self {
-        Self { ours: Registry::new(workers), nginx: with_nginx.then(|| Registry::new(workers)) }
+        Self { native: Registry::new(workers), nginx: with_nginx.then(|| Registry::new(workers)) }
     }
 
     pub fn forget_unused(&mut self) {
-        self.ours.forget_unused();
+        self.native.forget_unused();
         self.nginx.iter_mut().for_each(Registry::forget_unused);
     }
 }

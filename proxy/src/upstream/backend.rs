@@ -27,7 +27,7 @@ pub struct Backend {
     pub retries: AtomicU64,
     pub ejections: AtomicU64,
     pub(super) members: ArcSwap<EndpointSet>,
-    turn: AtomicUsize,
+    cursor: AtomicUsize,
     /// The requests that wait for a response.
     places: Ledger<1>,
     namespace: Holder,
@@ -57,7 +57,7 @@ impl Backend {
             retries: AtomicU64::new(0),
             ejections: AtomicU64::new(0),
             members: ArcSwap::from_pointee(none.moved_to(destination)),
-            turn: AtomicUsize::new(0),
+            cursor: AtomicUsize::new(0),
             places: Ledger::new(Unit::Request),
             tokens: AtomicU32::new(MAX_TOKENS),
         }
@@ -94,7 +94,7 @@ impl Backend {
                 Err(members.lookups.as_deref().map_or(Reason::DnsFailed, Lookups::failure))
             }
             ([], Destination::Endpoints(_)) => Err(Reason::NoEndpoints),
-            (endpoints, _) => Ok(balance::pick(choice, endpoints, &self.turn, tried).clone()),
+            (endpoints, _) => Ok(balance::pick(choice, endpoints, &self.cursor, tried).clone()),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Chooses an endpoint. By default: each in turn while they are alike, and a slow one less often.
+//! Chooses an endpoint. By default: round-robin while they are alike, and a slow one less often.
 
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU16;
@@ -10,7 +10,7 @@ use super::endpoint::Endpoint;
 
 /// An endpoint is slow when it costs more than this many times another.
 const ALIKE_RATIO: u64 = 3;
-/// A slow endpoint keeps at least one turn in this many, so that we notice when it recovers.
+/// A slow endpoint keeps at least one request in this many, so that we notice when it recovers.
 const RAREST_TURN: u64 = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,7 +44,7 @@ pub fn owner<'a>(endpoints: &'a [Arc<Endpoint>], key: &[u8]) -> Option<&'a Arc<E
 pub fn pick<'a>(
     choice: Choice,
     endpoints: &'a [Arc<Endpoint>],
-    turn: &AtomicUsize,
+    cursor: &AtomicUsize,
     tried: &[Arc<Endpoint>],
 ) -> &'a Arc<Endpoint> {
     let untried = |endpoint: &Arc<Endpoint>| !tried.iter().any(|tried| Arc::ptr_eq(tried, endpoint));
@@ -70,13 +70,13 @@ pub fn pick<'a>(
         return endpoint;
     }
 
-    let start = turn.fetch_add(1, Relaxed);
+    let start = cursor.fetch_add(1, Relaxed);
     let Some((skipped, next)) = from(start).enumerate().find(|(_, endpoint)| usable(endpoint)) else {
         return from(start).find(|endpoint| untried(endpoint)).unwrap_or(&endpoints[start % endpoints.len()]);
     };
     if skipped > 0 {
-        // Otherwise the neighbour of an ejected endpoint would take both turns.
-        turn.fetch_add(skipped, Relaxed);
+        // Otherwise the neighbour of an ejected endpoint would take both shares.
+        cursor.fetch_add(skipped, Relaxed);
     }
     if choice == Choice::RoundRobin {
         return next;
@@ -124,8 +124,8 @@ mod tests {
     }
 
     fn picks(endpoints: &[Arc<Endpoint>], tried: &[Arc<Endpoint>], count: usize) -> Vec<u16> {
-        let turn = AtomicUsize::new(0);
-        (0..count).map(|_| pick(Choice::Adaptive, endpoints, &turn, tried).address.port()).collect()
+        let cursor = AtomicUsize::new(0);
+        (0..count).map(|_| pick(Choice::Adaptive, endpoints, &cursor, tried).address.port()).collect()
     }
 
     fn eject(endpoint: &Endpoint) {
@@ -133,7 +133,7 @@ mod tests {
     }
 
     #[test]
-    fn endpoints_that_are_alike_take_turns() {
+    fn endpoints_that_are_alike_get_round_robin() {
         let all = endpoints(3);
         all[1].answered(Duration::from_millis(40));
         assert_eq!(picks(&all, &[], 6), [0, 1, 2, 0, 1, 2]);

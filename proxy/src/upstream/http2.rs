@@ -225,7 +225,7 @@ impl Transfer {
 
 /// The sending half of a stream. Dropping it unfinished resets the stream.
 struct Upload {
-    /// `None` once the backend wants no more. Whether that is a fault shows in its response.
+    /// `None` once the backend wants no more. Whether that is an error shows in its response.
     writer: Option<Http2Writer>,
     silence: Silence,
     timeouts: UpstreamTimeouts,
@@ -237,7 +237,7 @@ impl Upload {
         self.writer.as_ref().is_some_and(|writer| !writer.is_done() && !writer.is_blocked())
     }
 
-    /// Goes as far as it can. It fails only for the client's faults.
+    /// Goes as far as it can. It fails only for the client's errors.
     fn advance(&mut self, cx: &mut Context<'_>, body: &mut RequestBody) -> Result<(), Reason> {
         while let Some(writer) = self.writer.as_mut().filter(|writer| !writer.is_done()) {
             let step = match writer.is_blocked() {

@@ -55,8 +55,8 @@ pub struct Call<'a> {
     pub added_by: Option<&'a Request>,
     pub upgrade: Option<&'a HeaderValue>,
     pub accepts_trailers: bool,
-    /// A head whose spelling of header names to follow.
-    pub spelling: Option<&'a [u8]>,
+    /// A head whose case of header names to follow.
+    pub header_case: Option<&'a [u8]>,
     pub timeouts: UpstreamTimeouts,
     /// With the time when the request began.
     pub deadlines: Option<(&'a Deadlines, Instant)>,
@@ -96,8 +96,8 @@ pub struct Trace {
     pub status: Option<StatusCode>,
     /// From the start of the last attempt to the response's head.
     pub latency: Option<Duration>,
-    /// When the call had a spelling: an HTTP/1 response's head as it arrived, or else empty.
-    pub spelling: Option<Bytes>,
+    /// When the call kept header case: an HTTP/1 response's head as it arrived, or else empty.
+    pub header_case: Option<Bytes>,
 }
 
 pub struct EarlierAttempt {
@@ -211,9 +211,9 @@ async fn try_endpoints(
         let leg = Leg { pool, lane, endpoint: &endpoint, holders, signs_in, fresh, started, connecting };
         let due = call.deadlines.and_then(|(deadlines, began)| deadlines.due(began, started));
         let outcome = match (due, call.transport.version) {
-            (Some(due), _) => Box::pin(send_by(due, leg, call, body, &mut trace.spelling)).await,
+            (Some(due), _) => Box::pin(send_by(due, leg, call, body, &mut trace.header_case)).await,
             (None, HttpVersion::Http1 | HttpVersion::Http10) => {
-                http1::send(leg, call, body, spare, &mut trace.spelling).await
+                http1::send(leg, call, body, spare, &mut trace.header_case).await
             }
             (None, HttpVersion::Http2) => Box::pin(http2::send(leg, call, body)).await,
         };
@@ -246,12 +246,12 @@ async fn send_by(
     leg: Leg<'_>,
     call: &Call<'_>,
     body: &mut RequestBody,
-    spelling: &mut Option<Bytes>,
+    header_case: &mut Option<Bytes>,
 ) -> Result<Response<UpstreamBody>, Failure> {
     let attempt = async {
         match call.transport.version {
             HttpVersion::Http2 => http2::send(leg, call, body).await,
-            _ => http1::send(leg, call, body, &mut HeaderMap::new(), spelling).await,
+            _ => http1::send(leg, call, body, &mut HeaderMap::new(), header_case).await,
         }
     };
     let late = Failure { reason: Reason::BackendTimeout, stage: Stage::Responding };

@@ -59,11 +59,11 @@ impl LiveFlags {
             words::list(addresses)
         );
         let mut progress = Progress::new("Asking", planned.len() as u64);
-        let mut turns = interval((Duration::from_secs(1) / self.rate.get()).max(Duration::from_micros(1)));
-        turns.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut ticks = interval((Duration::from_secs(1) / self.rate.get()).max(Duration::from_micros(1)));
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut failures = 0;
         for &(request, count, address) in &planned {
-            turns.tick().await;
+            ticks.tick().await;
             let answer = send(request, address, &names).await;
             failures = if answer.is_ok() { 0 } else { failures + 1 };
             let answer = match answer {

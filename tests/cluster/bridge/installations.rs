@@ -104,7 +104,8 @@ async fn second_installation(first: &Rig, name: &'static str) -> Rig {
     let parents = json!([{"namespace": "infra", "name": first.name, "sectionName": "http"}]);
     let controller = format!("bridge.test/{}", first.name);
     let config = json!({"controllerName": controller, "classes": {first.name: {"parentRefs": parents}}});
-    let values = json!({"bridge": {"enabled": true, "config": config}, "ingressClass": {"create": false}});
+    let class = json!({"create": false, "controller": controller});
+    let values = json!({"bridge": {"enabled": true, "config": config}, "ingressClass": class});
     Rig {
         name,
         cluster: first.cluster.clone(),

@@ -137,8 +137,8 @@ async fn a_routes_host_is_safe_from_another_namespaces_gateway_at_the_same_addre
         let fallback = ingress("fallback").default_backend("thief");
         let others = (narrow, thief, fallback).in_namespace("zulu");
         let proxy = super::serve((super::edge(), &route, others)).await;
-        proxy.expect(["http://a.test/ -> route", "http://b.test/ -> thief"]).await;
-        assert!(proxy.get("https://a.test/").try_send().await.is_err(), "it has no HTTPS listener");
+        // The route has no HTTPS listener, so that answer is the one that it had before the other namespace came.
+        proxy.expect(["http://a.test/ -> route", "http://b.test/ -> thief", "https://a.test/ -> 404"]).await;
     }
 }
 

@@ -79,7 +79,7 @@ fn it_refuses_to_print_nothing() {
         documents(ingress("site").class("other").default_backend("web")),
     );
     for (flags, cause) in [
-        ("--manifests site.yaml --ingress-class mine", "no Ingress of ours"),
+        ("--manifests site.yaml --ingress-class mine", "no managed Ingress"),
         ("--manifests - --requests -", "only once"),
         ("--manifests site.yaml --http-listener web", "--gateway"),
     ] {

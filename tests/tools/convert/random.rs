@@ -151,7 +151,7 @@ fn could_be_pinned(found: &Value, converted: &Converted) -> bool {
         list(&found["changes"]).any(|change| matches!(text(&change["kind"]), "backend" | "status"));
     let is_withheld = converted.findings().iter().any(|finding| finding.starts_with("withheld"));
     let is_detour =
-        list(&converted.json["findings"]).any(|it| text(&it["cause"]).contains("may be protected"));
+        list(&converted.json["findings"]).any(|it| text(&it["cause"]).contains("may be restricted"));
     has_moved && found["old"]["outcome"] == "forward" && !was_refused(found) && !is_withheld && !is_detour
 }
 

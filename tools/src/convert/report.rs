@@ -1,9 +1,9 @@
-//! What a conversion changes: the protections first, then what else could not be carried, then the requests that
+//! What a conversion changes: the access rules first, then what else could not be carried, then the requests that
 //! differ. Its JSON is released behaviour, and is also a List that can be applied.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use compiler::convert::api::Object;
+use compiler::convert::Manifest;
 use compiler::convert::{Finding, Kind};
 use serde::Serialize;
 
@@ -18,7 +18,7 @@ pub struct Conversion<'a> {
     #[serde(rename = "apiVersion")]
     pub api_version: &'static str,
     pub kind: &'static str,
-    pub items: &'a [Object],
+    pub items: &'a [Manifest],
     pub findings: &'a BTreeSet<Finding>,
     pub log: Option<Report<'a>>,
     pub probes: Report<'a>,
@@ -74,7 +74,7 @@ fn render_findings(findings: &[&Finding], text: &mut Text) {
 fn heading(kind: Kind) -> (Style, &'static str) {
     match kind {
         Kind::Withheld | Kind::Closed => {
-            (Style::Bad, "CLOSED, because Gateway API cannot say the protection")
+            (Style::Bad, "CLOSED, because Gateway API cannot say the access rule")
         }
         Kind::Unserved | Kind::UnknownPort => (Style::Bad, "Not served"),
         Kind::Manual => (Style::Warning, "To do by hand"),

@@ -51,7 +51,7 @@ fn services(translation: &Translation) -> BTreeMap<NamespacedName, BTreeSet<u16>
             services
                 .entry(NamespacedName::new(namespace.clone(), service.name.clone()))
                 .or_default()
-                .insert(service.port);
+                .extend(service.port.and_then(|port| u16::try_from(port).ok()));
         }
     }
     for through in &translation.passthroughs {

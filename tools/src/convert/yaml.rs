@@ -1,6 +1,6 @@
 //! Objects as YAML, with comments on their rules. No text can leave its scalar or its comment.
 
-use compiler::convert::api::Object;
+use compiler::convert::Manifest;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::Value;
 use serde_saphyr::{CommentPosition, Commented, ser_options};
@@ -26,13 +26,13 @@ const FIRST: [&str; 15] = [
 /// No field of the API has this name.
 const COMMENT: &str = "#";
 
-pub fn documents(objects: &[Object]) -> anyhow::Result<String> {
+pub fn documents(objects: &[Manifest]) -> anyhow::Result<String> {
     let mut out = String::new();
     for object in objects {
         let mut value = serde_json::to_value(object)?;
         for (position, rule) in object.rules().iter().enumerate() {
             if let Some(comment) = &rule.comment {
-                value["spec"]["rules"][position][COMMENT] = comment.as_str().into();
+                value["spec"]["rules"][position][COMMENT] = (**comment).into();
             }
         }
         out += "---\n";

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use compiler::convert::api::HeaderMatch;
 use compiler::convert::{header_match, mirrored_service};
+use compiler::objects::gateway::NamedValue;
 use http::header::{ACCESS_CONTROL_ALLOW_CREDENTIALS, HOST};
 use postern_core::spec::{
     AllowedOrigin, BackendId, Builtin, Condition, Cors, Name, Route, ServicePort, Step, Test, ValueMatch,
@@ -14,8 +14,8 @@ use super::probes::samples;
 use super::simulation::SimulatedRequest;
 
 /// The headers that choose another backend for the same path, in order: a canary's, or those of other rules.
-pub fn steering(course: &SimulatedRequest) -> Vec<(Option<HeaderMatch>, Name)> {
-    let Some(route) = course.route() else { return Vec::new() };
+pub fn steering(simulated: &SimulatedRequest) -> Vec<(Option<NamedValue>, Name)> {
+    let Some(route) = simulated.route() else { return Vec::new() };
     let targets = route.targets();
     let of_canaries = targets.iter().flat_map(|target| {
         target.canary.iter().flatten().map(move |steer| {
@@ -25,16 +25,14 @@ pub fn steering(course: &SimulatedRequest) -> Vec<(Option<HeaderMatch>, Name)> {
     });
     let of_rule = |other: &Route| {
         let (name, value) = other.predicates.as_ref()?.headers.iter().find(|(name, _)| name != HOST)?;
-        let header = match (name.to_string(), value) {
-            (name, ValueMatch::Exact(value)) => HeaderMatch::Exact { name, value: value.to_string() },
-            (name, ValueMatch::Pattern(it)) => {
-                HeaderMatch::RegularExpression { name, value: it.source().to_owned() }
-            }
+        let header = match value {
+            ValueMatch::Exact(value) => NamedValue::matching("Exact", name.as_str(), value),
+            ValueMatch::Pattern(it) => NamedValue::matching("RegularExpression", name.as_str(), it.source()),
         };
         Some((Some(header), other.targets().first()?.backend.service.clone()))
     };
     let siblings =
-        course.host().into_iter().flat_map(|host| &host.routes).filter(|other| other.path == route.path);
+        simulated.host().into_iter().flat_map(|host| &host.routes).filter(|other| other.path == route.path);
     of_canaries.chain(siblings.filter_map(|other| of_rule(other))).collect()
 }
 
@@ -65,9 +63,9 @@ pub fn paths_of(step: &Step) -> Vec<Vec<u8>> {
 }
 
 /// The Service of each mirror that gets every request as it is. The others are `None`.
-pub fn mirrors(course: &SimulatedRequest) -> Vec<Option<(Name, Name, ServicePort)>> {
-    let services = course.policies().body.mirrors.iter().map(|mirror| {
-        let BackendId { namespace, service, port, .. } = mirrored_service(mirror, course.table.store())?;
+pub fn mirrors(simulated: &SimulatedRequest) -> Vec<Option<(Name, Name, ServicePort)>> {
+    let services = simulated.policies().body.mirrors.iter().map(|mirror| {
+        let BackendId { namespace, service, port, .. } = mirrored_service(mirror, simulated.table.store())?;
         (mirror.share.0 == mirror.share.1).then_some((namespace, service, port))
     });
     services.collect()

@@ -33,12 +33,13 @@ pub fn compare<'a>(old: &'a Table, new: &'a Table, requests: &'a Requests) -> Re
         let query = query(request);
         let courses @ [before, after] =
             [&SimulatedRequest::new(old, &query), &SimulatedRequest::new(new, &query)];
-        let identities =
-            courses.map(|course| (course.host().map(ptr::from_ref), course.route().map(ptr::from_ref)));
+        let identities = courses
+            .map(|simulated| (simulated.host().map(ptr::from_ref), simulated.route().map(ptr::from_ref)));
         let key = (identities, query.port, query.is_https, before.is_forwarded() && after.is_forwarded());
         let pair = pairs.entry(key).or_insert_with(|| {
-            let forwards =
-                |course: &SimulatedRequest| course.route().is_some_and(|route| !route.targets().is_empty());
+            let forwards = |simulated: &SimulatedRequest| {
+                simulated.route().is_some_and(|route| !route.targets().is_empty())
+            };
             // Between two Gateways, timeouts and retries are what a rule says and no dialect's default.
             if courses.into_iter().all(forwards) && !courses.into_iter().all(SimulatedRequest::is_gateway) {
                 transport.observe(before.policies(), after.policies());
@@ -153,7 +154,7 @@ impl<'a> Pair<'a> {
             {
                 Some("what a snippet refused is open")
             }
-            Some(Reason::AmbiguousPath) => Some("a path that also reads as a protected one is let through"),
+            Some(Reason::AmbiguousPath) => Some("a path that also reads as a restricted one is let through"),
             _ => None,
         };
         let found = match refusal {

@@ -33,7 +33,7 @@ pub fn changes(old: &SimulatedRequest, new: &SimulatedRequest) -> Vec<(Kind, Str
     let [was, is] =
         [old, new].map(|it| policies::timeouts(it.policies()).unwrap_or("the defaults".to_owned()));
     all.extend((was != is).then(|| (Kind::Delivery, format!("the timeouts were {was}, and are now {is}"))));
-    let [was, is] = [old, new].map(|course| course.policies().upstream.retry.as_ref());
+    let [was, is] = [old, new].map(|simulated| simulated.policies().upstream.retry.as_ref());
     all.extend(
         (was != is)
             .then(|| (Kind::Delivery, format!("the rule for retries {}", how(was.is_some(), is.is_some())))),
@@ -56,6 +56,6 @@ pub fn addresses(old: &Table, new: &Table) -> Option<String> {
 /// A rule may name one Service several times, each with its own filters.
 fn counterpart<'a>(target: &WeightedBackend, own: &Route, other: &'a Route) -> Option<&'a WeightedBackend> {
     let is_alike = |it: &&WeightedBackend| it.backend == target.backend && it.refusal().is_none();
-    let turn = own.targets().iter().filter(is_alike).position(|it| std::ptr::eq(it, target))?;
-    other.targets().iter().filter(is_alike).nth(turn)
+    let position = own.targets().iter().filter(is_alike).position(|it| std::ptr::eq(it, target))?;
+    other.targets().iter().filter(is_alike).nth(position)
 }

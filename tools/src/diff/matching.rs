@@ -51,19 +51,19 @@ impl<'a> Kinship<'a> {
     }
 
     /// `None` when it is the same rule.
-    pub fn cause(&self, course: &SimulatedRequest) -> Option<String> {
+    pub fn cause(&self, simulated: &SimulatedRequest) -> Option<String> {
         let (old, new) = match self {
             Self::Same => return None,
             Self::OtherHost(cause) => return Some(cause.clone()),
             Self::OtherRule { old, new } => (old, new),
         };
-        let sent = course.trace.request.target.path();
+        let sent = simulated.trace.request.target.path();
         let normal = NormalPath::of(sent).ok().flatten();
         let path = normal.as_ref().map_or(sent, NormalPath::as_bytes);
         let unmatched = old
             .iter()
             .chain(new)
-            .find_map(|winner| winner.why_not_on_other_side(path, &course.trace.request));
+            .find_map(|winner| winner.why_not_on_other_side(path, &simulated.trace.request));
         unmatched.or_else(|| Some(order(old.as_ref()?, new.as_ref()?)))
     }
 }
@@ -142,7 +142,7 @@ impl<'a> Winner<'a> {
         Some(Self { route, is_old, twin, absence, regex_by })
     }
 
-    /// `None` if its twin matches too, and only lost its turn.
+    /// `None` if its twin matches too, and only lost on precedence.
     fn why_not_on_other_side(&self, path: &[u8], request: &Request) -> Option<String> {
         let Some(twin) = self.twin else { return Some(self.absence.clone()) };
         if twin.path.matches(path) == Ok(true) {
@@ -231,7 +231,7 @@ fn likeness(route: &Route, other: &Route) -> Option<impl Ord + use<>> {
 
 fn other_host(old: &SimulatedRequest, new: &SimulatedRequest) -> Option<String> {
     let [before, after] =
-        [old, new].map(|course| course.host().filter(|host| host.pattern != HostPattern::Any));
+        [old, new].map(|simulated| simulated.host().filter(|host| host.pattern != HostPattern::Any));
     let only_on = |host: &Host, own: &SimulatedRequest, other: &SimulatedRequest, is_old| {
         let subject = format!("the host {}", host.pattern);
         match own.route().or(host.routes.first().map(|route| &**route)) {
@@ -282,7 +282,7 @@ fn other_host(old: &SimulatedRequest, new: &SimulatedRequest) -> Option<String> 
 /// Why `subject`, which `object` declares, is missing on the `other` side.
 fn absence(subject: String, object: &ObjectRef, other: &SimulatedRequest, is_old: bool) -> String {
     let (state, side) = if is_old { ("is gone", "new") } else { ("is new", "old") };
-    let faults = [
+    let errors = [
         Code::InvalidPath,
         Code::InvalidHost,
         Code::HostNotOwned,
@@ -291,8 +291,8 @@ fn absence(subject: String, object: &ObjectRef, other: &SimulatedRequest, is_old
         Code::RouteNotAttached,
         Code::InvalidRule,
     ];
-    match other.table.fault(object, &faults) {
-        Some(fault) => format!("{subject} {state}; on the {side} side, {fault}"),
+    match other.table.error(object, &errors) {
+        Some(error) => format!("{subject} {state}; on the {side} side, {error}"),
         None if other.table.leaves_out(object) => {
             format!(
                 "{subject} {state}: the {side} side has the Ingress, but serves none of it; check its class"

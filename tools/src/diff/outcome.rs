@@ -23,8 +23,8 @@ pub fn subject(old: &SimulatedRequest, new: &SimulatedRequest) -> String {
 
 /// The objects that give the request its policies.
 pub fn owners(old: &SimulatedRequest, new: &SimulatedRequest) -> String {
-    let owner = |course: &SimulatedRequest| {
-        let object = course.route().map(|route| &route.origin.object);
+    let owner = |simulated: &SimulatedRequest| {
+        let object = simulated.route().map(|route| &route.origin.object);
         object.filter(|object| !object.namespace.is_empty()).map(name)
     };
     match (owner(old), owner(new)) {
@@ -65,12 +65,13 @@ pub fn target(old: &SimulatedRequest, new: &SimulatedRequest) -> String {
 /// When the redirect to HTTPS is itself what changed.
 pub fn https_redirect(old: &SimulatedRequest, new: &SimulatedRequest) -> Option<String> {
     let redirects = SimulatedRequest::is_sent_to_https;
-    let is_default = |course: &SimulatedRequest, other: &SimulatedRequest| {
-        let asks = |route| course.table.annotation(route, &["ssl-redirect", "force-ssl-redirect"]).is_some();
-        course.is_nginx() && !course.route().is_some_and(asks) && !other.is_nginx()
+    let is_default = |simulated: &SimulatedRequest, other: &SimulatedRequest| {
+        let asks =
+            |route| simulated.table.annotation(route, &["ssl-redirect", "force-ssl-redirect"]).is_some();
+        simulated.is_nginx() && !simulated.route().is_some_and(asks) && !other.is_nginx()
     };
-    let trims = |course: &SimulatedRequest| {
-        course.policies().routing.https_redirect.as_ref().is_some_and(|it| it.trim_slash)
+    let trims = |simulated: &SimulatedRequest| {
+        simulated.policies().routing.https_redirect.as_ref().is_some_and(|it| it.trim_slash)
     };
     let cause = match (old.https_redirect(), new.https_redirect()) {
         _ if !redirects(old) && !redirects(new) => return None,
@@ -135,7 +136,7 @@ pub fn response(old: &SimulatedRequest, new: &SimulatedRequest) -> String {
     if let Some(cause) = old.route().into_iter().chain(new.route()).find_map(slash_redirect) {
         return cause;
     }
-    let is_closed = [old, new].iter().any(|course| course.reason() == Some(Reason::RouteClosed));
+    let is_closed = [old, new].iter().any(|simulated| simulated.reason() == Some(Reason::RouteClosed));
     fallback(old, new).filter(|_| !is_closed).unwrap_or_else(|| {
         format!("for {}, the answer was {}, and is now {}", subject(old, new), answer(old), answer(new))
     })
@@ -144,18 +145,18 @@ pub fn response(old: &SimulatedRequest, new: &SimulatedRequest) -> String {
 /// What differs in how the same backends are used. Each is a clause.
 pub fn delivery(old: &SimulatedRequest, new: &SimulatedRequest) -> Vec<String> {
     let mut clauses = Vec::new();
-    let protocol = |course: &SimulatedRequest| match course.route().and_then(|route| route.targets().first())
-    {
-        Some(target) if !course.trace.passes_through => words::protocol(target),
-        _ => words::PASSTHROUGH.to_owned(),
-    };
+    let protocol =
+        |simulated: &SimulatedRequest| match simulated.route().and_then(|route| route.targets().first()) {
+            Some(target) if !simulated.trace.passes_through => words::protocol(target),
+            _ => words::PASSTHROUGH.to_owned(),
+        };
     if protocol(old) != protocol(new) {
         clauses.push(format!("the backend was reached by {}, and now by {}", protocol(old), protocol(new)));
     }
     let mut compare = |name: &str, was: bool, is: bool, is_same: bool| {
         clauses.extend((!is_same).then(|| format!("{name} {}", how(was, is))));
     };
-    let [before, after] = [old, new].map(|course| course.route().map_or(&[][..], Route::targets));
+    let [before, after] = [old, new].map(|simulated| simulated.route().map_or(&[][..], Route::targets));
     let [was, is] =
         [before, after].map(|all| Vec::from_iter(all.iter().flat_map(|it| it.canary.iter().flatten())));
     let is_across = old.is_gateway() != new.is_gateway();
@@ -167,8 +168,8 @@ pub fn delivery(old: &SimulatedRequest, new: &SimulatedRequest) -> Vec<String> {
     }
     let [was, is] = [before, after].map(affinity);
     compare("session affinity", was.is_some(), is.is_some(), was == is);
-    let [was, is] = [old, new].map(|course| {
-        let copies = course.policies().body.mirrors.iter().map(|it| {
+    let [was, is] = [old, new].map(|simulated| {
+        let copies = simulated.policies().body.mirrors.iter().map(|it| {
             let share = f64::from(it.share.0) / f64::from(it.share.1);
             (&it.url, it.url.is_none().then_some(&it.target.backend), share)
         });
@@ -176,14 +177,14 @@ pub fn delivery(old: &SimulatedRequest, new: &SimulatedRequest) -> Vec<String> {
     });
     let is_same = if is_across { across::mirrors(old) == across::mirrors(new) } else { was == is };
     compare("the mirror", !was.is_empty(), !is.is_empty(), is_same);
-    let [was, is] = [old, new].map(|course| {
-        let pages = course.policies().upstream.error_pages.as_ref();
+    let [was, is] = [old, new].map(|simulated| {
+        let pages = simulated.policies().upstream.error_pages.as_ref();
         pages.map(|it| (&it.statuses, it.target.as_ref().map(|target| &target.backend)))
     });
     compare("the backend for errors", was.is_some(), is.is_some(), was == is);
     // They may depend on a header, which these requests lack.
-    let [was, is] = [old, new].map(|course| {
-        let steps = course.rules().both().flat_map(|policies| &policies.routing.script);
+    let [was, is] = [old, new].map(|simulated| {
+        let steps = simulated.rules().both().flat_map(|policies| &policies.routing.script);
         let is_hidden = |step: &&Step| !is_across || !across::is_seen_by_requests(step);
         Vec::from_iter(
             steps.filter(|step| matches!(step, Step::If(..)) && !step.may_deny()).filter(is_hidden),
@@ -200,47 +201,49 @@ fn affinity(targets: &[WeightedBackend]) -> Option<&Balance> {
 
 /// When no declared path matches on either side.
 fn fallback(old: &SimulatedRequest, new: &SimulatedRequest) -> Option<String> {
-    let name = |course: &SimulatedRequest| match course.route() {
+    let name = |simulated: &SimulatedRequest| match simulated.route() {
         Some(route) if matches!(route.origin.rule, Rule::DefaultBackend | Rule::Implied) => Some(rule(route)),
-        None if course.reason() == Some(Reason::NoRoute) => Some("a 404".to_owned()),
+        None if simulated.reason() == Some(Reason::NoRoute) => Some("a 404".to_owned()),
         _ => None,
     };
     let (before, after) = (name(old)?, name(new)?);
     (before != after).then(|| format!("what no path matches fell to {before}, and now falls to {after}"))
 }
 
-fn answer(course: &SimulatedRequest) -> String {
-    let Some(response) = &course.trace.response else { return format!("from {}", course.backend_names()) };
-    let (status, route) = (response.status.as_str(), course.route());
-    let declared = || course.host()?.routes.first().map(|route| &**route);
-    let fault = route
-        .or_else(declared)
-        .and_then(|route| course.table.fault(&route.origin.object, &[Code::RouteClosed, Code::InvalidRule]));
-    let location = course.policies().routing.script.iter().find_map(|step| match step {
+fn answer(simulated: &SimulatedRequest) -> String {
+    let Some(response) = &simulated.trace.response else {
+        return format!("from {}", simulated.backend_names());
+    };
+    let (status, route) = (response.status.as_str(), simulated.route());
+    let declared = || simulated.host()?.routes.first().map(|route| &**route);
+    let error = route.or_else(declared).and_then(|route| {
+        simulated.table.error(&route.origin.object, &[Code::RouteClosed, Code::InvalidRule])
+    });
+    let location = simulated.policies().routing.script.iter().find_map(|step| match step {
         Step::Redirect { location, .. } => Some(location),
         Step::Rewrite(rewrite) if matches!(rewrite.then, AfterRewrite::Redirect(_)) => Some(&rewrite.path),
         _ => None,
     });
-    match (response.reason, fault, location) {
-        (Reason::Redirect, ..) if let Some(redirect) = &course.policies().routing.redirect => {
+    match (response.reason, error, location) {
+        (Reason::Redirect, ..) if let Some(redirect) = &simulated.policies().routing.redirect => {
             format!("a {}", words::redirect(redirect))
         }
-        (Reason::RouteClosed | Reason::InvalidFilter, Some(fault), _) => format!("a {status} ({fault})"),
+        (Reason::RouteClosed | Reason::InvalidFilter, Some(error), _) => format!("a {status} ({error})"),
         (Reason::Redirect, _, Some(location)) => format!("a {status} to `{location}`"),
         (reason, ..) => format!("a {status} ({reason})"),
     }
 }
 
-fn rewriting(course: &SimulatedRequest) -> String {
-    if let Some(rewrite) = course.route().and_then(path_rewrite) {
+fn rewriting(simulated: &SimulatedRequest) -> String {
+    if let Some(rewrite) = simulated.route().and_then(path_rewrite) {
         let is_missing = |it: &Variable| matches!(it, Variable::Capture(group) if usize::from(*group) > rewrite.pattern.groups());
-        let remark = match rewrite.path.variables().find(|variable| is_missing(variable)) {
+        let note = match rewrite.path.variables().find(|variable| is_missing(variable)) {
             Some(capture) => format!(", in which `{capture}` is empty for want of a group"),
             None => String::new(),
         };
-        return format!("a rewrite to `{}`{remark}", rewrite.path);
+        return format!("a rewrite to `{}`{note}", rewrite.path);
     }
-    match &course.policies().routing.rewrite {
+    match &simulated.policies().routing.rewrite {
         Some(Rewrite::ReplacePrefix(prefix)) => format!("its prefix replaced by `{prefix}`"),
         Some(Rewrite::ReplacePath(path))
             if path.split('$').skip(1).any(|it| it.starts_with(|next: char| next.is_ascii_digit())) =>
@@ -248,7 +251,7 @@ fn rewriting(course: &SimulatedRequest) -> String {
             format!("its path replaced by the text `{path}`, since ReplaceFullPath has no captures")
         }
         Some(Rewrite::ReplacePath(path)) => format!("its path replaced by `{path}`"),
-        None if course.target() != course.trace.request.target.as_bytes() => {
+        None if simulated.target() != simulated.trace.request.target.as_bytes() => {
             "a rewrite by a snippet".to_owned()
         }
         None => "no rewrite".to_owned(),

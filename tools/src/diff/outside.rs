@@ -79,15 +79,16 @@ fn common_headers<'a>(old: Seen<'a>, new: Seen<'a>, notes: &mut Vec<String>) -> 
     old.headers.iter().filter(is_common).collect()
 }
 
-/// What a table would answer a stranger, where no backend has a say in that.
+/// What a table would answer an untrusted peer, where no backend has a say in that.
 fn predict(view: View, request: &Request) -> Option<Answer> {
     let View::Table(table) = view else { return None };
-    let course = SimulatedRequest::new(table, &query(request));
+    let simulated = SimulatedRequest::new(table, &query(request));
     // An address list comes before a password, and may or may not admit whoever runs this.
-    let is_certain =
-        |reason: &Reason| *reason == Reason::AddressDenied || course.policies().access.addresses.is_empty();
-    let refusal = course.trace.refusal.filter(is_certain).map(|reason| (reason.status(), None));
-    let (status, location) = course.response().or(refusal)?;
+    let is_certain = |reason: &Reason| {
+        *reason == Reason::AddressDenied || simulated.policies().access.addresses.is_empty()
+    };
+    let refusal = simulated.trace.refusal.filter(is_certain).map(|reason| (reason.status(), None));
+    let (status, location) = simulated.response().or(refusal)?;
     let location = location.map(|location| words::bytes(location.as_bytes()));
     Some(Answer { status: Some(status.as_u16()), location, ..Answer::default() })
 }

@@ -1,4 +1,4 @@
-//! Requests made from the routes themselves, for when there is no log: each path, and the near spellings of it
+//! Requests made from the routes themselves, for when there is no log: each path, and the near variants of it
 //! on which routers disagree.
 
 use std::collections::BTreeSet;
@@ -63,7 +63,7 @@ fn meeting(route: &Route, scheme: Scheme, host: &str) -> Vec<Request> {
         Some("GET") => vec!["GET", "POST"],
         Some(method) => vec![method, "GET"],
     };
-    let targets = Vec::from_iter(paths(route).iter().flat_map(|path| spellings(path).into_iter().take(2)));
+    let targets = Vec::from_iter(paths(route).iter().flat_map(|path| variants(path).into_iter().take(2)));
     let mut probes = Vec::new();
     // A pattern's first and last samples, so that one which is narrowed is noticed.
     for is_last in [false, true] {
@@ -129,7 +129,7 @@ fn targets<'a>(hosts: impl Iterator<Item = &'a Host>) -> BTreeSet<Vec<u8>> {
         let policies = host.routes.iter().map(|route| &route.policies).chain(&host.policies);
         all.extend(policies.flat_map(|policies| &policies.routing.script).flat_map(across::paths_of));
     }
-    all.iter().flat_map(|path| spellings(path)).collect()
+    all.iter().flat_map(|path| variants(path)).collect()
 }
 
 /// Paths that the route is meant for.
@@ -141,7 +141,7 @@ fn paths(route: &Route) -> Vec<Vec<u8>> {
     paths
 }
 
-fn spellings(path: &[u8]) -> Vec<Vec<u8>> {
+fn variants(path: &[u8]) -> Vec<Vec<u8>> {
     let path = path.strip_prefix(b"/").unwrap_or(path);
     let bare = path.strip_suffix(b"/").unwrap_or(path);
     if bare.is_empty() {

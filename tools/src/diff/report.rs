@@ -21,7 +21,7 @@ pub struct Report<'a> {
     pub distinct: u64,
     /// Whether the requests were made from the routes.
     pub probes: bool,
-    /// Lost protections first, then the most frequent.
+    /// Lost access rules first, then the most frequent.
     pub differences: Vec<Difference<'a>>,
     pub unreadable: Vec<&'a Unreadable>,
     pub notes: Vec<String>,
@@ -103,13 +103,13 @@ impl<'a> Report<'a> {
     }
 
     pub(super) fn sorted(mut self) -> Self {
-        self.differences.sort_by_key(|found| (!found.loses_protection(), Reverse(found.count)));
+        self.differences.sort_by_key(|found| (!found.loses_access_rule(), Reverse(found.count)));
         self
     }
 }
 
 impl Difference<'_> {
-    pub fn loses_protection(&self) -> bool {
+    pub fn loses_access_rule(&self) -> bool {
         self.changes[0].kind == Kind::LostProtection
     }
 }
@@ -125,9 +125,9 @@ impl View<'_> {
     pub fn summary(self, request: &Request) -> (String, Option<String>) {
         match self {
             Self::Table(table) => {
-                let course = SimulatedRequest::new(table, &query(request));
-                let place = course.route().and_then(|route| route.origin.place.as_ref());
-                (course.to_string(), place.map(ToString::to_string))
+                let simulated = SimulatedRequest::new(table, &query(request));
+                let place = simulated.route().and_then(|route| route.origin.place.as_ref());
+                (simulated.to_string(), place.map(ToString::to_string))
             }
             Self::Answer(answer) => (answer.to_string(), None),
         }
@@ -164,7 +164,7 @@ impl Serialize for Difference<'_> {
         }
         let Self { request, count, views, changes } = self;
         let ([old, new], lost_protection) =
-            (views.map(|view| view.explanation(request)), self.loses_protection());
+            (views.map(|view| view.explanation(request)), self.loses_access_rule());
         Written {
             request: request.line(),
             headers: request.shown_headers().collect(),

@@ -41,7 +41,7 @@ impl<'a> SimulatedRequest<'a> {
     }
 
     pub fn host(&self) -> Option<&'a Host> {
-        self.trace.site.map(|site| &*site.host)
+        self.trace.virtual_host.map(|virtual_host| &*virtual_host.host)
     }
 
     pub fn route(&self) -> Option<&'a Route> {

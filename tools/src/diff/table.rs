@@ -43,7 +43,7 @@ impl Table {
 
     pub(super) fn host_of(&self, name: &str) -> Option<&Host> {
         let request = Request::new("GET", Scheme::Http, name, b"/")?;
-        self.model.trace(&query(&request)).site.map(|site| &*site.host)
+        self.model.trace(&query(&request)).virtual_host.map(|virtual_host| &*virtual_host.host)
     }
 
     /// Whether it is meant to be reached over HTTPS, even if its Secret is not among the files.
@@ -93,10 +93,10 @@ impl Table {
         service.port(&backend.port)?.number
     }
 
-    /// The cause that the compiler gave for one of these faults in an object.
-    pub(super) fn fault(&self, object: &ObjectRef, codes: &[Code]) -> Option<&str> {
-        let mut faults = self.diagnostics.iter().filter(|found| codes.contains(&found.code));
-        faults.find(|found| found.object.as_ref() == Some(object)).map(|found| &*found.cause)
+    /// The cause that the compiler gave for one of these errors in an object.
+    pub(super) fn error(&self, object: &ObjectRef, codes: &[Code]) -> Option<&str> {
+        let mut errors = self.diagnostics.iter().filter(|found| codes.contains(&found.code));
+        errors.find(|found| found.object.as_ref() == Some(object)).map(|found| &*found.cause)
     }
 
     pub(super) fn errors(&self) -> impl Iterator<Item = &Diagnostic> {

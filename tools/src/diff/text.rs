@@ -1,4 +1,4 @@
-//! A report for a person: lost protections, then the other causes from the most frequent, each with an example.
+//! A report for a person: lost access rules, then the other causes from the most frequent, each with an example.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -49,14 +49,14 @@ pub fn render(report: &Report, text: &mut Text) {
             .filter(|found| wanted(found))
             .fold(0, |sum, found| found.count.saturating_add(sum))
     };
-    let (all, lost) = (total(|_| true), total(|found| found.loses_protection()));
+    let (all, lost) = (total(|_| true), total(|found| found.loses_access_rule()));
     let verb = if all == 1 { "differs" } else { "differ" };
     text.styled(
         Style::Strong,
         format_args!("{all} of {compared} {verb}, for {}.", counted(groups.len() as u64, "cause")),
     );
     if lost > 0 {
-        text.styled(Style::Bad, format_args!(" {} lost a protection.", counted(lost, noun)));
+        text.styled(Style::Bad, format_args!(" {} lost an access rule.", counted(lost, noun)));
     }
     text.end();
 }

@@ -43,12 +43,12 @@ impl Model {
     /// The Gateways' hosts that cover a name, on any port.
     pub fn gateway_hosts<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (&'a Socket, &'a Host)> {
         self.spec.gateway_sockets().flat_map(move |socket| {
-            let sites = self
+            let virtual_hosts = self
                 .route_table
                 .listener(socket.bind, name)
                 .into_iter()
-                .flat_map(move |branch| branch.covering(name));
-            sites.map(move |site| (socket, &*site.host))
+                .flat_map(move |router| router.covering(name));
+            virtual_hosts.map(move |virtual_host| (socket, &*virtual_host.host))
         })
     }
 
@@ -93,10 +93,10 @@ impl Model {
     /// The most specific host that covers a name on a socket.
     fn nearest(&self, bind: BindId, name: &str) -> Option<&HostPattern> {
         let of_ingress =
-            self.route_table.ingress().router.site(name).ok().flatten().filter(|_| bind.is_shared());
+            self.route_table.ingress().router.virtual_host(name).ok().flatten().filter(|_| bind.is_shared());
         let of_gateway =
-            self.route_table.listener(bind, name).and_then(|branch| branch.covering(name).next());
-        of_ingress.into_iter().chain(of_gateway).map(|site| &site.host.pattern).min()
+            self.route_table.listener(bind, name).and_then(|router| router.covering(name).next());
+        of_ingress.into_iter().chain(of_gateway).map(|virtual_host| &virtual_host.host.pattern).min()
     }
 }
 

@@ -72,11 +72,11 @@ pub fn precedence(winner: &Route, loser: &Route) -> String {
 /// The Gateways' hosts that might have been expected to get the request, each with why it did not.
 pub fn hosts<'a>(model: &'a Model, trace: &'a Trace<'a>) -> impl Iterator<Item = (&'a Host, String)> {
     let name = trace.request.host.name();
-    model.route_table.gateway_listeners().flat_map(move |(socket, branch)| {
-        let covering = branch
-            .covering(name)
-            .filter_map(move |site| Some((&*site.host, passed_over(model, socket, branch, trace)?)));
-        let hosts = branch.listener.hosts().iter().filter(move |_| socket.bind == trace.request.peer.bind());
+    model.route_table.gateway_listeners().flat_map(move |(socket, router)| {
+        let covering = router.covering(name).filter_map(move |virtual_host| {
+            Some((&*virtual_host.host, passed_over(model, socket, router, trace)?))
+        });
+        let hosts = router.listener.hosts().iter().filter(move |_| socket.bind == trace.request.peer.bind());
         covering.chain(hosts.filter_map(move |host| Some((&**host, misspelt(&host.pattern, name)?))))
     })
 }
@@ -96,8 +96,8 @@ pub fn misspelt(pattern: &HostPattern, name: &str) -> Option<String> {
     }
 }
 
-fn passed_over(model: &Model, socket: &Socket, branch: &ListenerRouter, trace: &Trace<'_>) -> Option<String> {
-    let (listener, bind) = (&branch.listener, trace.request.peer.bind());
+fn passed_over(model: &Model, socket: &Socket, router: &ListenerRouter, trace: &Trace<'_>) -> Option<String> {
+    let (listener, bind) = (&router.listener, trace.request.peer.bind());
     if socket.bind != bind {
         // Most routes are on several ports, so that is news only when nothing here has a rule.
         let is_unserved = trace.route.is_none_or(|route| route.origin.rule.is_fallback());
@@ -112,8 +112,8 @@ fn passed_over(model: &Model, socket: &Socket, branch: &ListenerRouter, trace: &
             listener.origin.name, chosen.origin.name
         ));
     }
-    let host = &trace.site?.host.pattern;
-    Some(match trace.branch {
+    let host = &trace.virtual_host?.host.pattern;
+    Some(match trace.router {
         Some(_) => format!("it also matches, but `{host}` is the more specific host"),
         None => format!(
             "an Ingress has `{host}` on the shared socket, and wins unless a Gateway's host is more specific"

@@ -12,11 +12,12 @@ use postern_core::spec::{Action, AddressRule, Reason, Route, WeightedBackend};
 use super::{Query, Trace};
 
 pub fn simulate<'a>(
-    site: &'a VirtualHost,
+    virtual_host: &'a VirtualHost,
     query: &Query,
     trace: &mut Trace<'a>,
 ) -> Result<(), LocalResponse> {
-    let outcome = pipeline::simulate(&mut Tracer { site, knows_client: query.client.is_some(), trace });
+    let outcome =
+        pipeline::simulate(&mut Tracer { virtual_host, knows_client: query.client.is_some(), trace });
     // With no backend to show, a denial is the response, since it comes before the route's own.
     match trace.refusal {
         Some(reason) if trace.route.is_some_and(|route| own_answer(route).is_some()) => Err(reason.into()),
@@ -35,7 +36,7 @@ pub fn own_answer(route: &Route) -> Option<Reason> {
 }
 
 struct Tracer<'a, 't> {
-    site: &'a VirtualHost,
+    virtual_host: &'a VirtualHost,
     knows_client: bool,
     trace: &'t mut Trace<'a>,
 }
@@ -44,8 +45,8 @@ impl Driver for Tracer<'_, '_> {
     type Response = ();
 
     async fn find_route(&mut self) -> Result<(), LocalResponse> {
-        let decision = policy::decide(self.site, &mut self.trace.request);
-        self.trace.route = decision.route.map(|position| &self.site.routes()[position]);
+        let decision = policy::decide(self.virtual_host, &mut self.trace.request);
+        self.trace.route = decision.route.map(|position| &self.virtual_host.routes()[position]);
         decision.outcome
     }
 

@@ -72,9 +72,9 @@ impl Model {
         let name = host.name();
         let mut found = Explanation {
             request: query.to_string(),
-            listener: (self.route_table.socket(bind).zip(trace.branch))
-                .map(|(socket, branch)| ListenerView::of(socket, &branch.listener)),
-            host: trace.site.map(|site| host_view(site, &trace, name)),
+            listener: (self.route_table.socket(bind).zip(trace.router))
+                .map(|(socket, router)| ListenerView::of(socket, &router.listener)),
+            host: trace.virtual_host.map(|virtual_host| host_view(virtual_host, &trace, name)),
             rule: trace.route.map(|route| RuleView::of(route, self.secrecy)),
             ..Explanation::default()
         };
@@ -87,7 +87,7 @@ impl Model {
             };
         }
         found.notes.extend(self.doubts(query, name, bind));
-        if trace.branch.is_some_and(|branch| branch.listener.security == Security::Closed) {
+        if trace.router.is_some_and(|router| router.listener.security == Security::Closed) {
             found.notes.push("the listener cannot be served, and keeps its name from the others".to_owned());
         }
         let sent = trace.request.target.path();
@@ -108,18 +108,19 @@ impl Model {
 
     fn answer(&self, mut trace: Trace<'_>, found: &mut Explanation) {
         let route = trace.route.map(|route| &**route);
-        let policies =
-            route.map(|route| &*route.policies).or(trace.site.and_then(|it| it.host.policies.as_deref()));
+        let policies = route
+            .map(|route| &*route.policies)
+            .or(trace.virtual_host.and_then(|it| it.host.policies.as_deref()));
         let usable = || route?.targets().iter().position(|target| target.refusal().is_none());
         let target = trace.steered.or_else(usable).unwrap_or(0);
         found.backends = self.backend_views(&trace);
 
         let own = trace.response.take().or_else(|| self.forward(&mut trace, target, found).err());
         let mut headers: HeaderMap = own.iter().flat_map(|own| own.headers.clone()).collect();
-        let facts = Variables { target, ..Variables::new(&trace.request, route) };
+        let variables = Variables { target, ..Variables::new(&trace.request, route) };
         let (author, status) =
             own.as_ref().map_or((Author::Backend, StatusCode::OK), |own| (Author::Proxy, own.status));
-        let own = policy::finish_response(policies, &facts, author, status, &mut headers)
+        let own = policy::finish_response(policies, &variables, author, status, &mut headers)
             .map_or_else(|reason| Some(reason.into()), |()| own);
         found.location = headers
             .remove(LOCATION)
@@ -189,7 +190,9 @@ impl Model {
 
     fn relayed_to(&self, trace: &Trace<'_>) -> Vec<BackendView> {
         let mut views = self.backend_views(trace);
-        if let Some(HostTls::Passthrough(backend)) = trace.site.and_then(|site| site.host.tls.as_deref()) {
+        if let Some(HostTls::Passthrough(backend)) =
+            trace.virtual_host.and_then(|virtual_host| virtual_host.host.tls.as_deref())
+        {
             views.push(BackendView::of(
                 &WeightedBackend::new(backend.clone(), Transport::default()),
                 None,
@@ -238,24 +241,26 @@ impl Model {
     }
 }
 
-fn host_view(site: &VirtualHost, trace: &Trace<'_>, name: &str) -> HostView {
-    let pattern = &site.host.pattern;
-    let why = match trace.branch {
+fn host_view(virtual_host: &VirtualHost, trace: &Trace<'_>, name: &str) -> HostView {
+    let pattern = &virtual_host.host.pattern;
+    let why = match trace.router {
         None => words::host_choice(pattern).to_owned(),
-        Some(branch) => {
-            let tried =
-                branch.covering(name).map(|site| &site.host.pattern).take_while(|tried| *tried != pattern);
+        Some(router) => {
+            let tried = router
+                .covering(name)
+                .map(|virtual_host| &virtual_host.host.pattern)
+                .take_while(|tried| *tried != pattern);
             words::gateway_host_choice(pattern, tried)
         }
     };
-    HostView { pattern: pattern.to_string(), why, remark: site.host.remark.as_deref().map(str::to_owned) }
+    HostView { pattern: pattern.to_string(), why, note: virtual_host.host.note.as_deref().map(str::to_owned) }
 }
 
 /// The listener's come first, and then the host's own, but for those that every route repeats.
 fn describe(trace: &Trace<'_>, query: &Query) -> Vec<Policy> {
-    let host = trace.site.and_then(|site| site.host.policies.as_deref());
+    let host = trace.virtual_host.and_then(|virtual_host| virtual_host.host.policies.as_deref());
     let route = trace.route.map(|route| &*route.policies);
-    let of_listener = trace.branch.map(|branch| policies::of_listener(&branch.listener));
+    let of_listener = trace.router.map(|router| policies::of_listener(&router.listener));
     let of_host = host.map(|host| match route {
         Some(_) => policies::describe(&Policies::from(RoutingPolicies {
             script: host.routing.script.clone(),

@@ -38,10 +38,10 @@ pub struct Trace<'a> {
     /// Why there is no connection to send it on. `response` then says only that it has no route.
     pub hang_up: Option<String>,
     /// The Gateway's listener that has the request, unless Ingress does.
-    pub branch: Option<&'a ListenerRouter>,
+    pub router: Option<&'a ListenerRouter>,
     /// The connection goes to a backend as it is, and never becomes HTTP.
     pub passes_through: bool,
-    pub site: Option<&'a VirtualHost>,
+    pub virtual_host: Option<&'a VirtualHost>,
     /// The last one that it reached.
     pub route: Option<&'a Arc<Route>>,
     /// Our own response, from before the route's address list and authentication, or from its action.
@@ -55,7 +55,7 @@ pub struct Trace<'a> {
 impl<'a> Trace<'a> {
     /// What its listener asks of a client's certificate.
     pub fn client_validation(&self) -> Option<&'a Arc<ClientAuth>> {
-        self.branch?.listener.client_auth()
+        self.router?.listener.client_auth()
     }
 }
 
@@ -86,9 +86,9 @@ impl Model {
         let mut trace = Trace {
             request: self.request(query, open, session),
             hang_up: bind.err(),
-            branch: None,
+            router: None,
             passes_through: false,
-            site: None,
+            virtual_host: None,
             route: None,
             response: None,
             refusal: None,
@@ -98,11 +98,11 @@ impl Model {
             Some(None) => {
                 trace.hang_up = Some(format!("no listener on the port {} has this host name", query.port));
             }
-            Some(Some(branch)) if branch.listener.security == Security::Passthrough => {
-                pass_through(branch, host.name(), &mut trace);
+            Some(Some(router)) if router.listener.security == Security::Passthrough => {
+                pass_through(router, host.name(), &mut trace);
             }
-            Some(Some(branch)) if branch.listener.security == Security::Closed => {
-                let name = &branch.listener.origin.name;
+            Some(Some(router)) if router.listener.security == Security::Closed => {
+                let name = &router.listener.origin.name;
                 trace.hang_up =
                     Some(format!("the listener `{name}` has this host name, and cannot be served"));
             }
@@ -121,18 +121,21 @@ impl Model {
 
     fn follow<'a>(&'a self, query: &Query, trace: &mut Trace<'a>) -> Result<(), LocalResponse> {
         trace.request.check()?;
-        trace.site = self.route_table.virtual_host(&trace.request)?.map(|site| &**site);
+        trace.virtual_host =
+            self.route_table.virtual_host(&trace.request)?.map(|virtual_host| &**virtual_host);
         let name = trace.request.host.name();
-        trace.branch = self.route_table.listener(trace.request.peer.bind(), name).filter(|branch| {
-            trace.site.is_none_or(|site| branch.covering(name).any(|own| std::ptr::eq(&**own, site)))
+        trace.router = self.route_table.listener(trace.request.peer.bind(), name).filter(|router| {
+            trace.virtual_host.is_none_or(|virtual_host| {
+                router.covering(name).any(|own| std::ptr::eq(&**own, virtual_host))
+            })
         });
-        let site = trace.site.ok_or(Reason::NoRoute)?;
+        let virtual_host = trace.virtual_host.ok_or(Reason::NoRoute)?;
         trace.passes_through =
-            query.is_https && matches!(site.host.tls.as_deref(), Some(HostTls::Passthrough(_)));
+            query.is_https && matches!(virtual_host.host.tls.as_deref(), Some(HostTls::Passthrough(_)));
         if trace.passes_through {
             return Ok(());
         }
-        driver::simulate(site, query, trace)
+        driver::simulate(virtual_host, query, trace)
     }
 
     fn request(&self, query: &Query, bind: Option<BindId>, tls: Option<TlsSession>) -> Request {
@@ -169,9 +172,10 @@ fn session(query: &Query, name: &str, sni_match: Option<&SniMatch<()>>) -> TlsSe
     }
 }
 
-fn pass_through<'a>(branch: &'a ListenerRouter, name: &str, trace: &mut Trace<'a>) {
-    (trace.branch, trace.passes_through) = (Some(branch), true);
-    (trace.site, trace.route) = branch.passthrough(name).map(|(site, route)| (&**site, route)).unzip();
+fn pass_through<'a>(router: &'a ListenerRouter, name: &str, trace: &mut Trace<'a>) {
+    (trace.router, trace.passes_through) = (Some(router), true);
+    (trace.virtual_host, trace.route) =
+        router.passthrough(name).map(|(virtual_host, route)| (&**virtual_host, route)).unzip();
     trace.hang_up = match trace.route {
         None => Some("the listener passes TLS through, and no TLSRoute has this host name".to_owned()),
         Some(route) => own_answer(route).map(|_| "the TLSRoute has no backend that may be used".to_owned()),

@@ -31,15 +31,15 @@ pub fn find(model: &Model, trace: &Trace<'_>, path: &[u8]) -> Vec<NearMiss> {
     let (request, name) = (&trace.request, trace.request.host.name());
     let (mut almost, mut beaten) = (Vec::new(), Vec::new());
     let tried = tried(trace);
-    for site in &tried {
-        for route in site.routes().iter().map(|route| &**route).filter(is_other) {
+    for virtual_host in &tried {
+        for route in virtual_host.routes().iter().map(|route| &**route).filter(is_other) {
             let (list, why) = match (route.path.matches(path), competitors::unmet(route, request)) {
                 (Ok(true), None) => (&mut beaten, trace.route.map(|winner| why_beaten(route, winner, path))),
                 (Ok(true), unmet) => (&mut almost, unmet),
                 (Ok(false), _) => (&mut almost, why_not(route, path)),
                 (Err(_), _) => continue,
             };
-            list.extend(why.map(|why| miss(&site.host, route, why)));
+            list.extend(why.map(|why| miss(&virtual_host.host, route, why)));
         }
     }
 
@@ -52,7 +52,8 @@ pub fn find(model: &Model, trace: &Trace<'_>, path: &[u8]) -> Vec<NearMiss> {
         .filter(|_| is_shared)
         .filter_map(|host| Some((&**host, why_another_host(&host.pattern, name, trace)?)));
     let others = of_ingress.chain(competitors::hosts(model, trace));
-    let others = others.filter(|(host, _)| tried.iter().all(|site| !std::ptr::eq(&*site.host, *host)));
+    let others =
+        others.filter(|(host, _)| tried.iter().all(|virtual_host| !std::ptr::eq(&*virtual_host.host, *host)));
     let elsewhere = others.filter_map(|(host, why)| {
         let route = host.routes.iter().map(|route| &**route).find(|route| takes(route, path, request));
         route.filter(is_other).map(|route| miss(host, route, why))
@@ -72,12 +73,14 @@ pub fn find(model: &Model, trace: &Trace<'_>, path: &[u8]) -> Vec<NearMiss> {
 
 /// The hosts whose routes the request was held against, in order.
 fn tried<'a>(trace: &Trace<'a>) -> Vec<&'a VirtualHost> {
-    let Some(branch) = trace.branch else { return Vec::from_iter(trace.site) };
-    let mut sites = Vec::from_iter(branch.covering(trace.request.host.name()).map(|site| &**site));
-    let is_winners =
-        |site: &&VirtualHost| trace.route.and(trace.site).is_some_and(|won| std::ptr::eq(won, *site));
-    sites.truncate(sites.iter().position(is_winners).map_or(usize::MAX, |last| last + 1));
-    sites
+    let Some(router) = trace.router else { return Vec::from_iter(trace.virtual_host) };
+    let mut virtual_hosts =
+        Vec::from_iter(router.covering(trace.request.host.name()).map(|virtual_host| &**virtual_host));
+    let is_winners = |virtual_host: &&VirtualHost| {
+        trace.route.and(trace.virtual_host).is_some_and(|won| std::ptr::eq(won, *virtual_host))
+    };
+    virtual_hosts.truncate(virtual_hosts.iter().position(is_winners).map_or(usize::MAX, |last| last + 1));
+    virtual_hosts
 }
 
 fn takes(route: &Route, path: &[u8], request: &Request) -> bool {
@@ -154,12 +157,12 @@ fn why_beaten(loser: &Route, winner: &Route, path: &[u8]) -> String {
 /// For one of Ingress's hosts.
 fn why_another_host(pattern: &HostPattern, name: &str, trace: &Trace<'_>) -> Option<String> {
     let passed_over = || {
-        let chosen = &trace.site?.host.pattern;
-        Some(match trace.branch {
+        let chosen = &trace.virtual_host?.host.pattern;
+        Some(match trace.router {
             None => format!("`{chosen}` was chosen, and another host's paths are never tried"),
-            Some(branch) => format!(
+            Some(router) => format!(
                 "{} has `{chosen}` on the shared socket, where Ingress has nothing as specific",
-                branch.listener.origin.owner
+                router.listener.origin.owner
             ),
         })
     };

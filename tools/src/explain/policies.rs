@@ -218,7 +218,7 @@ fn to_backend(policies: &Policies, all: &mut Lines) {
         "standby",
         policies
             .backend
-            .standby
+            .fallback_backend
             .as_ref()
             .map(|it| format!("{} serves when there is no endpoint", it.backend)),
     );

@@ -24,8 +24,8 @@ pub fn render(found: &Explanation, text: &mut Text) {
                 .plain(&host.pattern)
                 .styled(Style::Faint, format_args!("  ({})", host.why))
                 .end();
-            if let Some(remark) = &host.remark {
-                label(text, "").styled(Style::Warning, remark).end();
+            if let Some(note) = &host.note {
+                label(text, "").styled(Style::Warning, note).end();
             }
         }
         None => drop(label(text, "Host").plain("none matches").end()),

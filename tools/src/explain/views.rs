@@ -50,7 +50,8 @@ pub struct ListenerView {
 pub struct HostView {
     pub pattern: String,
     pub why: String,
-    pub remark: Option<String>,
+    #[serde(rename = "remark")]
+    pub note: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -177,8 +177,8 @@ pub fn protocol(target: &WeightedBackend) -> String {
 
 pub fn balance(target: &WeightedBackend) -> String {
     match &target.balance {
-        Balance::Adaptive => "in turn, and a slow one less often".to_owned(),
-        Balance::RoundRobin => "in turn".to_owned(),
+        Balance::Adaptive => "round-robin, and a slow one less often".to_owned(),
+        Balance::RoundRobin => "round-robin".to_owned(),
         Balance::Hash { key, .. } => format!("by a hash of `{key}`"),
         Balance::Cookie(affinity) => format!("by the cookie `{}`", affinity.name),
     }

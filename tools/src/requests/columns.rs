@@ -2,7 +2,7 @@
 
 use csv_core::{ReadFieldResult, Reader, ReaderBuilder};
 
-use super::line::{self, Fault, Line};
+use super::line::{self, Line, ParseError};
 use super::request::{Parts, Scheme};
 
 /// Reads a file's lines as a list or a log, and as rows once it has accepted a header.
@@ -42,12 +42,14 @@ impl LineReader {
         let cells = cells(&mut self.readers[columns.reader], text);
         let cell =
             |column: Option<usize>| cells.get(column?).map(Vec::as_slice).filter(|cell| !cell.is_empty());
-        let parts = cell(Some(columns.url)).ok_or(Fault::Unknown).and_then(line::listed).map(|parts| Parts {
-            method: cell(columns.method).map_or(parts.method, |method| method.to_ascii_uppercase().into()),
-            scheme: parts.scheme.or(cell(columns.scheme).and_then(Scheme::named)),
-            host: parts.host.or(cell(columns.host).map(Into::into)),
-            target: parts.target,
-        });
+        let parts =
+            cell(Some(columns.url)).ok_or(ParseError::Unknown).and_then(line::listed).map(|parts| Parts {
+                method: cell(columns.method)
+                    .map_or(parts.method, |method| method.to_ascii_uppercase().into()),
+                scheme: parts.scheme.or(cell(columns.scheme).and_then(Scheme::named)),
+                host: parts.host.or(cell(columns.host).map(Into::into)),
+                target: parts.target,
+            });
         parts.map(Parts::into_owned).into()
     }
 

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::line::{self, Fault, Line};
+use super::line::{self, Line, ParseError};
 use super::request::{Parts, Scheme};
 
 /// Declares the fields that we look at. They are raw, since another program's may be of any type.
@@ -25,16 +25,18 @@ fields! {
 }
 
 pub fn read(text: &[u8]) -> Line<'_> {
-    let Ok(fields) = serde_json::from_slice::<Fields>(text) else { return Line::Unreadable(Fault::BadJson) };
+    let Ok(fields) = serde_json::from_slice::<Fields>(text) else {
+        return Line::Unreadable(ParseError::BadJson);
+    };
     match (parts(&fields), first(&[fields.log])) {
         (Some(parts), _) => parts.into(),
         (None, Some(wrapped)) => line::read(wrapped.as_bytes()).into_owned(),
         (None, None) if fields.level.is_some() => Line::Ignored,
-        (None, None) => Line::Unreadable(Fault::NoTarget),
+        (None, None) => Line::Unreadable(ParseError::NoTarget),
     }
 }
 
-fn parts(fields: &Fields) -> Option<Result<Parts<'static>, Fault>> {
+fn parts(fields: &Fields) -> Option<Result<Parts<'static>, ParseError>> {
     let method = first(&[fields.method, fields.request_method]).unwrap_or("GET".into());
     let own = |url: &str| Parts::of(method.as_bytes(), url.as_bytes()).map(Parts::into_owned);
     let parts = if let Some(target) = first(&[fields.target, fields.request_uri, fields.url]) {

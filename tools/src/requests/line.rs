@@ -40,11 +40,11 @@ pub enum Line<'a> {
     Request(Parts<'a>),
     /// Blank, a comment, or a controller's own.
     Ignored,
-    Unreadable(Fault),
+    Unreadable(ParseError),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fault {
+pub enum ParseError {
     Unknown,
     NotHttp,
     NoPath,
@@ -59,7 +59,7 @@ pub enum Fault {
     TooLong,
 }
 
-impl Fault {
+impl ParseError {
     pub fn cause(self) -> &'static str {
         match self {
             Self::Unknown => "neither a URL, a path, nor an access log line in a known format",
@@ -83,13 +83,13 @@ impl Line<'_> {
         match self {
             Self::Request(parts) => Line::Request(parts.into_owned()),
             Self::Ignored => Line::Ignored,
-            Self::Unreadable(fault) => Line::Unreadable(fault),
+            Self::Unreadable(error) => Line::Unreadable(error),
         }
     }
 }
 
-impl<'a> From<Result<Parts<'a>, Fault>> for Line<'a> {
-    fn from(read: Result<Parts<'a>, Fault>) -> Self {
+impl<'a> From<Result<Parts<'a>, ParseError>> for Line<'a> {
+    fn from(read: Result<Parts<'a>, ParseError>) -> Self {
         read.map_or_else(Self::Unreadable, Self::Request)
     }
 }
@@ -110,27 +110,27 @@ pub fn read(text: &[u8]) -> Line<'_> {
     }
     match (listed(text), memmem::find(text, b" {\"")) {
         // Behind a prefix that we don't know, such as a pod's name.
-        (Err(Fault::Unknown), Some(start)) => json::read(&text[start + 1..]),
+        (Err(ParseError::Unknown), Some(start)) => json::read(&text[start + 1..]),
         (listed, _) => listed.into(),
     }
 }
 
 /// `METHOD TARGET PROTOCOL`. nginx logs what it refused too, so the target may hold spaces.
-pub fn request_line(text: &[u8]) -> Result<Parts<'_>, Fault> {
+pub fn request_line(text: &[u8]) -> Result<Parts<'_>, ParseError> {
     let (method, rest) = first_word(text);
     if !is_method(method) || rest.is_empty() {
-        return Err(Fault::NotHttp);
+        return Err(ParseError::NotHttp);
     }
     Parts::of(method, rest[..memmem::rfind(rest, b" HTTP/").unwrap_or(rest.len())].trim_ascii())
 }
 
 /// The common log format and all that extend it: `CLIENT - USER [TIME] "REQUEST"`.
-fn logged(text: &[u8]) -> Option<Result<Parts<'_>, Fault>> {
+fn logged(text: &[u8]) -> Option<Result<Parts<'_>, ParseError>> {
     let quote = memchr(b'"', text)?;
     let before = text[..quote].trim_ascii_end().strip_suffix(b"]")?;
     let rest = &text[quote + 1..];
     let Some(end) = memchr::memchr_iter(b'"', rest).find(|&end| !is_escaped(&rest[..end])) else {
-        return Some(Err(Fault::CutShort));
+        return Some(Err(ParseError::CutShort));
     };
     let parts = match memchr(b'\\', &rest[..end]) {
         None => request_line(&rest[..end]),
@@ -148,7 +148,7 @@ fn virtual_host(before_request: &[u8]) -> Option<&[u8]> {
 }
 
 /// `[METHOD] URL`, as people and spreadsheets write it.
-pub fn listed(text: &[u8]) -> Result<Parts<'_>, Fault> {
+pub fn listed(text: &[u8]) -> Result<Parts<'_>, ParseError> {
     let text = unquoted(text.strip_prefix(b"- ").or(text.strip_prefix(b"* ")).unwrap_or(text));
     let end = text.iter().position(|byte| b" \t,;".contains(byte)).unwrap_or(text.len());
     let word = unquoted(&text[..end]);
@@ -163,19 +163,19 @@ pub fn listed(text: &[u8]) -> Result<Parts<'_>, Fault> {
     let (url, rest) = first_word(rest);
     let last_cell = url.iter().rposition(|byte| b",;".contains(byte)).map(|end| &url[end + 1..]);
     if last_cell.is_some_and(|cell| METHODS.iter().any(|name| name.as_bytes() == unquoted(cell))) {
-        return Err(Fault::MethodLast);
+        return Err(ParseError::MethodLast);
     }
     let url = unquoted(url);
-    let host = &url[..memchr(b'/', url).ok_or(Fault::Unknown)?];
+    let host = &url[..memchr(b'/', url).ok_or(ParseError::Unknown)?];
     let parts = match host {
         [] | [.., b':'] => Parts::of(method, url)?,
         _ if host.contains(&b'.') && is_host(host) => Parts::at_host(method, None, url),
-        _ => return Err(Fault::Unknown),
+        _ => return Err(ParseError::Unknown),
     };
     if !(rest.is_empty() || rest.starts_with(b"#") || rest.starts_with(b"HTTP/")) {
-        return Err(Fault::ExtraWords);
+        return Err(ParseError::ExtraWords);
     }
-    str::from_utf8(url).map(|_| parts).map_err(|_| Fault::NotUtf8)
+    str::from_utf8(url).map(|_| parts).map_err(|_| ParseError::NotUtf8)
 }
 
 fn first_cell(text: &[u8], separator: u8) -> &[u8] {

@@ -17,7 +17,7 @@ use foldhash::HashMap;
 use serde::Serialize;
 
 use self::columns::LineReader;
-use self::line::{Fault, Line};
+use self::line::{Line, ParseError};
 pub use self::progress::Progress;
 use self::request::Parts;
 pub use self::request::{Request, Scheme};
@@ -44,7 +44,7 @@ pub struct Requests {
     /// They were made up, not read.
     pub are_probes: bool,
     counts: HashMap<Request, u64>,
-    unreadable: BTreeMap<Fault, Unreadable>,
+    unreadable: BTreeMap<ParseError, Unreadable>,
 }
 
 /// The lines that could not be read for one cause.
@@ -115,7 +115,7 @@ impl Requests {
         let earlier = self.unreadable.clone();
         let mut has_request = false;
         while let Some((number, text)) = lines.next().with_context(|| format!("cannot read {name}"))? {
-            let line = text.map_or(Line::Unreadable(Fault::TooLong), |text| reader.read(text));
+            let line = text.map_or(Line::Unreadable(ParseError::TooLong), |text| reader.read(text));
             let outcome = match line {
                 Line::Ignored => continue,
                 // All that stands above a table's column names is its title.
@@ -126,8 +126,8 @@ impl Requests {
                     self.unreadable.clone_from(&earlier);
                     continue;
                 }
-                Line::Unreadable(Fault::Unknown) if std::mem::take(&mut may_be_title) => continue,
-                Line::Unreadable(fault) => Err(fault),
+                Line::Unreadable(ParseError::Unknown) if std::mem::take(&mut may_be_title) => continue,
+                Line::Unreadable(error) => Err(error),
                 Line::Request(Parts { host: None, .. }) if flags.host.is_empty() => bail!(
                     "{name}:{number}: the line names no host. Fix: say which host it was for, such as \
                      `--host shop.example.com`"
@@ -135,17 +135,17 @@ impl Requests {
                 Line::Request(parts) => self.count(&parts, flags, &mut key),
             };
             (may_be_title, has_request) = (false, has_request || outcome.is_ok());
-            if let Err(fault) = outcome {
+            if let Err(error) = outcome {
                 let first =
-                    || Unreadable { cause: fault.cause(), lines: 0, first: format!("{name}:{number}") };
-                self.unreadable.entry(fault).or_insert_with(first).lines += 1;
+                    || Unreadable { cause: error.cause(), lines: 0, first: format!("{name}:{number}") };
+                self.unreadable.entry(error).or_insert_with(first).lines += 1;
             }
         }
         Ok(())
     }
 
     /// `key` is scratch space, so that a repeated request allocates nothing.
-    fn count(&mut self, parts: &Parts, flags: &RequestFlags, key: &mut String) -> Result<(), Fault> {
+    fn count(&mut self, parts: &Parts, flags: &RequestFlags, key: &mut String) -> Result<(), ParseError> {
         let assumed = flags.host.iter().map(String::as_bytes).filter(|_| parts.host.is_none());
         for host in parts.host.as_deref().into_iter().chain(assumed) {
             key.clear();

@@ -1,4 +1,4 @@
-//! One request in one spelling, whichever format it came from.
+//! One request in one form, whichever format it came from.
 
 use std::borrow::{Borrow, Cow};
 use std::fmt::{self, Write};
@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use http::{HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 
-use super::line::Fault;
+use super::line::ParseError;
 use crate::explain::words::{HIDDEN, Secrecy};
 
 /// `METHOD scheme://host/target`, in visible ASCII. The host is in lower case, without the scheme's own port.
@@ -120,12 +120,12 @@ impl Scheme {
 
 impl<'a> Parts<'a> {
     /// `url` is a path or a whole URL.
-    pub fn of(method: &'a [u8], url: &'a [u8]) -> Result<Self, Fault> {
+    pub fn of(method: &'a [u8], url: &'a [u8]) -> Result<Self, ParseError> {
         if url.starts_with(b"/") {
             return Ok(Self { method: method.into(), scheme: None, host: None, target: url.into() });
         }
-        let end = memchr::memmem::find(url, b"://").ok_or(Fault::NoPath)?;
-        let scheme = Scheme::named(&url[..end]).ok_or(Fault::OtherScheme)?;
+        let end = memchr::memmem::find(url, b"://").ok_or(ParseError::NoPath)?;
+        let scheme = Scheme::named(&url[..end]).ok_or(ParseError::OtherScheme)?;
         Ok(Self::at_host(method, Some(scheme), &url[end + 3..]))
     }
 
@@ -154,13 +154,13 @@ pub(super) fn write(
     host: &[u8],
     target: &[u8],
     out: &mut String,
-) -> Result<(), Fault> {
+) -> Result<(), ParseError> {
     let host = host.strip_suffix(scheme.own_port()).unwrap_or(host);
     if !is_method(method) {
-        return Err(Fault::NotHttp);
+        return Err(ParseError::NotHttp);
     }
     if !is_host(host) {
-        return Err(Fault::BadHost);
+        return Err(ParseError::BadHost);
     }
     out.extend(method.iter().copied().map(char::from));
     out.extend([" ", scheme.name(), "://"]);

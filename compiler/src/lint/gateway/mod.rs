@@ -14,13 +14,13 @@ use crate::objects::Kind;
 use crate::objects::gateway::{Body, Resource, RouteSpec};
 use crate::{Diagnostic, NamespacedName, Status, Store};
 
-/// The resources that the compiler took for ours.
+/// The resources that the compiler took for postern's.
 pub(super) struct Managed(BTreeMap<(Kind, NamespacedName), Arc<Resource>>);
 
-pub(super) fn analyse(spec: &Spec, ours: &Managed, store: &Store, found: &mut Vec<Diagnostic>) {
-    ours.routes().for_each(|(resource, route)| habits::analyse(resource, route, found));
+pub(super) fn analyse(spec: &Spec, managed: &Managed, store: &Store, found: &mut Vec<Diagnostic>) {
+    managed.routes().for_each(|(resource, route)| habits::analyse(resource, route, found));
     overlaps::analyse(spec, found);
-    parents::analyse(ours, store, found);
+    parents::analyse(managed, store, found);
 }
 
 impl Managed {

@@ -17,26 +17,26 @@ pub(super) fn analyse(spec: &Spec, found: &mut Vec<Diagnostic>) {
     }
     let route_table = RouteTable::new(spec);
     let mut told = HashSet::default();
-    for (socket, branch) in route_table.gateway_listeners() {
-        let mut sites = Vec::from_iter(branch.router.sites());
-        sites.sort_by_key(|site| &site.host.pattern);
-        for site in sites {
+    for (socket, router) in route_table.gateway_listeners() {
+        let mut virtual_hosts = Vec::from_iter(router.router.virtual_hosts());
+        virtual_hosts.sort_by_key(|virtual_host| &virtual_host.host.pattern);
+        for virtual_host in virtual_hosts {
             // A rule is reported once, on the first of its listeners and hosts.
-            let lost = unreachable(site).into_iter();
+            let lost = unreachable(virtual_host).into_iter();
             for (route, senior) in lost.filter(|(it, _)| told.insert((&it.origin.object, it.origin.rule))) {
-                found.push(blame(&route.origin, shadowed(route, senior, site, branch)));
+                found.push(blame(&route.origin, shadowed(route, senior, virtual_host, router)));
             }
             if socket.bind.is_shared() {
-                against_ingress(&route_table, socket.bind, site, found);
+                against_ingress(&route_table, socket.bind, virtual_host, found);
             }
         }
     }
 }
 
 /// Pairs of a route, and an earlier one that is certain to match all that it does.
-fn unreachable(site: &VirtualHost) -> Vec<(&Route, &Route)> {
+fn unreachable(virtual_host: &VirtualHost) -> Vec<(&Route, &Route)> {
     let (mut by_start, mut lost) = (HashMap::<_, Vec<&Route>>::default(), Vec::new());
-    for (position, route) in site.routes().iter().enumerate() {
+    for (position, route) in virtual_host.routes().iter().enumerate() {
         let earlier = by_start.entry(route.path.required_start()).or_default();
         let twin =
             earlier.iter().copied().find(|other| other.path == route.path && asks_the_same(other, route));
@@ -45,7 +45,8 @@ fn unreachable(site: &VirtualHost) -> Vec<(&Route, &Route)> {
         let is_upgrade = |senior: &&Route| {
             senior.policies.routing.redirect.as_ref().is_some_and(|it| it.to_https == Some(true))
         };
-        let senior = twin.or_else(|| covering_pattern(site, position)).filter(|senior| !is_upgrade(senior));
+        let senior =
+            twin.or_else(|| covering_pattern(virtual_host, position)).filter(|senior| !is_upgrade(senior));
         // A rule may say one thing twice without harm, and so may two routes that both close a path.
         let is_own = |senior: &&Route| {
             (senior.origin.object == route.origin.object || route.targets().is_empty())
@@ -69,10 +70,11 @@ fn asks_the_same(one: &Route, other: &Route) -> bool {
 }
 
 /// A regex comes before every prefix, however long, and one that ends in `.*` may leave it nothing.
-fn covering_pattern(site: &VirtualHost, position: usize) -> Option<&Route> {
-    let PathMatch::Prefix(prefix) = &site.routes()[position].path else { return None };
-    let winner = site.first_match(&[prefix, ANY_REST].concat()).ok()?.filter(|winner| *winner < position)?;
-    let senior = &*site.routes()[winner];
+fn covering_pattern(virtual_host: &VirtualHost, position: usize) -> Option<&Route> {
+    let PathMatch::Prefix(prefix) = &virtual_host.routes()[position].path else { return None };
+    let winner =
+        virtual_host.first_match(&[prefix, ANY_REST].concat()).ok()?.filter(|winner| *winner < position)?;
+    let senior = &*virtual_host.routes()[winner];
     let PathMatch::Pattern(pattern) = &senior.path else { return None };
     let is_open = pattern.source().trim_end_matches([')', '?', '$']).ends_with(".*")
         && !pattern.source().contains("(?!");
@@ -81,7 +83,12 @@ fn covering_pattern(site: &VirtualHost, position: usize) -> Option<&Route> {
         .then_some(senior)
 }
 
-fn shadowed(route: &Route, senior: &Route, site: &VirtualHost, branch: &ListenerRouter) -> Diagnostic {
+fn shadowed(
+    route: &Route,
+    senior: &Route,
+    virtual_host: &VirtualHost,
+    router: &ListenerRouter,
+) -> Diagnostic {
     let (how, fix) = match senior.path == route.path {
         true => ("has the same match, and comes first", "remove one of the two, or tell them apart"),
         false => (
@@ -92,8 +99,8 @@ fn shadowed(route: &Route, senior: &Route, site: &VirtualHost, branch: &Listener
     let cause = format!(
         "{} is never reached for `{}` on the listener {}: {} of {} {how}",
         quoted(&route.origin.declared_path),
-        site.host.pattern,
-        quoted(&branch.listener.origin.name),
+        virtual_host.host.pattern,
+        quoted(&router.listener.origin.name),
         senior.origin.rule,
         senior.origin.object,
     );
@@ -101,14 +108,19 @@ fn shadowed(route: &Route, senior: &Route, site: &VirtualHost, branch: &Listener
 }
 
 /// On a shared socket one of the two has a name, whatever the path.
-fn against_ingress(route_table: &RouteTable, bind: BindId, site: &VirtualHost, found: &mut Vec<Diagnostic>) {
-    let host = &site.host.pattern;
+fn against_ingress(
+    route_table: &RouteTable,
+    bind: BindId,
+    virtual_host: &VirtualHost,
+    found: &mut Vec<Diagnostic>,
+) {
+    let host = &virtual_host.host.pattern;
     let name = match host {
         HostPattern::Exact(name) => name.to_string(),
         HostPattern::Suffix(parent) => format!("any-name.{parent}"),
         _ => return,
     };
-    let Ok(Some(competitor)) = route_table.ingress().router.site(&name) else { return };
+    let Ok(Some(competitor)) = route_table.ingress().router.virtual_host(&name) else { return };
     let Some(first) = competitor.routes().first().filter(|_| competitor.host.pattern != HostPattern::Any)
     else {
         return;
@@ -117,7 +129,7 @@ fn against_ingress(route_table: &RouteTable, bind: BindId, site: &VirtualHost, f
         (&competitor.host.pattern, competitor.routes().iter().find(|it| it.policies.restricts_access()));
     let is_lost = matches!(route_table.sni_match(bind, &name), Ok(Some(found)) if !found.listener.listener.is_of_gateway());
     let mut told = HashSet::default();
-    for route in site.routes().iter().filter(|route| told.insert(&route.origin.object)) {
+    for route in virtual_host.routes().iter().filter(|route| told.insert(&route.origin.object)) {
         let diagnostic = match protected.map(|it| &it.origin.object) {
             _ if is_lost => Diagnostic::new(
                 Code::ContestedHost,
@@ -127,13 +139,15 @@ fn against_ingress(route_table: &RouteTable, bind: BindId, site: &VirtualHost, f
                 ),
                 "remove the host from every Ingress once this route should serve it",
             ),
-            Some(guard) if guard.namespace != route.origin.object.namespace => Diagnostic::new(
-                Code::ShadowedProtection,
-                format!(
-                    "it takes `{host}` from `{pattern}` of {guard}, in another namespace, whose access rules do not apply to it"
-                ),
-                "make sure that the host needs none, or keep it on an Ingress that has them",
-            ),
+            Some(restricted_route) if restricted_route.namespace != route.origin.object.namespace => {
+                Diagnostic::new(
+                    Code::ShadowedProtection,
+                    format!(
+                        "it takes `{host}` from `{pattern}` of {restricted_route}, in another namespace, whose access rules do not apply to it"
+                    ),
+                    "make sure that the host needs none, or keep it on an Ingress that has them",
+                )
+            }
             _ => continue,
         };
         found.push(blame(&route.origin, diagnostic));

@@ -15,8 +15,8 @@ use crate::{Code, Diagnostic, Field, Loaded, NamespacedName, Provenance, Severit
 
 const MAX_OBSTACLES: usize = 5;
 
-pub(super) fn analyse(ours: &Managed, store: &Store, found: &mut Vec<Diagnostic>) {
-    let theirs = store.resources(Kind::Gateway).filter(|gateway| !ours.has(gateway));
+pub(super) fn analyse(managed: &Managed, store: &Store, found: &mut Vec<Diagnostic>) {
+    let theirs = store.resources(Kind::Gateway).filter(|gateway| !managed.has(gateway));
     found.extend(theirs.filter_map(|gateway| unclaimed(gateway, store)));
     if hides_gateways(store) {
         return;
@@ -71,22 +71,22 @@ impl Managed {
 
 /// For `explain`: what keeps the routes that list a host, or parts of them, out of the table.
 pub fn obstacles(Loaded { store, compiled }: &Loaded, name: &str) -> Vec<String> {
-    let ours = Managed::new(&compiled.statuses);
+    let managed = Managed::new(&compiled.statuses);
     let mut all = Vec::new();
     for route in Kind::ROUTES.into_iter().flat_map(|kind| store.resources(kind)).filter(|it| lists(it, name))
     {
         let mut objects = vec![route.reference()];
         for (_, kind, key) in parents(route) {
-            let fault = match store.resource(kind, &key) {
+            let error = match store.resource(kind, &key) {
                 None if store.provenance() == Provenance::Files => "is not among the files",
                 None => "does not exist",
-                Some(parent) if !ours.has(parent) => "is not of our class",
+                Some(parent) if !managed.has(parent) => "is not of our class",
                 Some(parent) => {
                     objects.push(parent.reference());
                     continue;
                 }
             };
-            all.push(format!("{} is for this host, but its {} {key} {fault}", objects[0], kind.name()));
+            all.push(format!("{} is for this host, but its {} {key} {error}", objects[0], kind.name()));
         }
         for found in compiled.diagnostics.iter().filter(|found| is_obstacle(found, store)) {
             let note = found.object.as_ref().filter(|object| objects.contains(object)).map(|object| {

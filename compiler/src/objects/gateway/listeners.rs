@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use postern_core::spec::Name;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Reference, Word};
 
@@ -19,7 +19,7 @@ pub struct GatewayClass {
     pub parameters_ref: Option<Reference>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Gateway {
     pub gateway_class_name: Name,
@@ -37,7 +37,7 @@ pub struct ListenerSet {
     pub listeners: Box<[Listener]>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Listener {
     pub name: Name,
@@ -48,7 +48,7 @@ pub struct Listener {
     pub allowed_routes: Allowed,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ListenerTls {
     pub mode: Option<Word>,
@@ -57,28 +57,28 @@ pub struct ListenerTls {
 }
 
 /// Whose routes a listener takes, or whose ListenerSets a Gateway does.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Allowed {
     pub namespaces: Namespaces,
     pub kinds: Box<[Reference]>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Namespaces {
     pub from: Option<Word>,
     pub selector: Option<Selector>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Selector {
     pub match_labels: Labels,
     pub match_expressions: Box<[Requirement]>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Requirement {
     pub key: Name,
@@ -86,14 +86,14 @@ pub struct Requirement {
     pub values: Box<[Name]>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RequestedAddress {
     pub r#type: Option<Word>,
     pub value: Name,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Infrastructure {
     pub labels: Labels,
@@ -101,40 +101,40 @@ pub struct Infrastructure {
     pub parameters_ref: Option<Reference>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct GatewayTls {
     pub backend: BackendSide,
     pub frontend: FrontendSide,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BackendSide {
     pub client_certificate_ref: Option<Reference>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct FrontendSide {
     pub default: FrontendTls,
     pub per_port: Box<[PortTls]>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PortTls {
     pub port: i32,
     pub tls: FrontendTls,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct FrontendTls {
     pub validation: Option<ClientValidation>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClientValidation {
     pub ca_certificate_refs: Box<[Reference]>,

@@ -1,5 +1,7 @@
 //! Gateway API's kinds. They share one envelope, a [`Resource`], which holds no status: an update to that
 //! alone compares equal.
+//!
+//! The compiler reads these types, and `convert` and the bridge write them.
 
 mod listeners;
 mod policies;
@@ -13,7 +15,7 @@ pub use listeners::*;
 pub use policies::*;
 use postern_core::spec::{Name, ObjectRef, SourceLocation};
 pub use routes::*;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 pub use status::{StatusPrint, entries_field};
 
 use super::metadata::{default_namespace, namespace, nginx_annotations, seconds};
@@ -60,19 +62,20 @@ pub enum Body {
 }
 
 /// Another object. What is absent has a default that depends on the field.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Reference {
     pub group: Option<Word>,
     pub kind: Option<Word>,
     pub namespace: Option<Name>,
+    #[serde(skip_serializing_if = "str::is_empty")]
     pub name: Name,
     pub section_name: Option<Name>,
     pub port: Option<i32>,
 }
 
 /// Text from a small vocabulary. The API server writes the defaults into every object, so those share memory.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Word(Name);
 
 impl Resource {
@@ -98,8 +101,8 @@ impl Resource {
         fn path(stamp: &Stamp) -> impl Iterator<Item = u8> {
             stamp.namespace.bytes().chain([b'/']).chain(stamp.name.bytes())
         }
-        let [ours, theirs] = [self, other].map(|it| it.metadata.created.unwrap_or(i64::MAX));
-        ours.cmp(&theirs).then_with(|| match self.metadata.namespace == other.metadata.namespace {
+        let [own, theirs] = [self, other].map(|it| it.metadata.created.unwrap_or(i64::MAX));
+        own.cmp(&theirs).then_with(|| match self.metadata.namespace == other.metadata.namespace {
             true => self.metadata.name.cmp(&other.metadata.name),
             false => path(&self.metadata).cmp(path(&other.metadata)),
         })
@@ -124,6 +127,11 @@ impl Resource {
 }
 
 impl Reference {
+    /// To an object of the core group, in the same namespace.
+    pub fn local(kind: &str, name: Name) -> Self {
+        Self { group: Some("".into()), kind: Some(kind.into()), name, ..Self::default() }
+    }
+
     /// The kind that it names, if we know it. `usual` stands for what it leaves out.
     pub fn kind_or(&self, usual: Kind) -> Option<Kind> {
         let group = self.group.as_deref().unwrap_or(usual.group());
@@ -133,6 +141,14 @@ impl Reference {
     /// `namespace` is that of the object that makes the reference.
     pub fn key(&self, namespace: &Name) -> NamespacedName {
         NamespacedName::new(self.namespace.as_ref().unwrap_or(namespace).clone(), self.name.clone())
+    }
+}
+
+impl From<&str> for Word {
+    fn from(word: &str) -> Self {
+        static COMMON: LazyLock<[Name; 6]> =
+            LazyLock::new(|| ["", GROUP, "Gateway", "Service", "PathPrefix", "Exact"].map(Name::from));
+        Self(COMMON.iter().find(|common| ***common == *word).cloned().unwrap_or_else(|| word.into()))
     }
 }
 
@@ -146,9 +162,6 @@ impl Deref for Word {
 
 impl<'de> Deserialize<'de> for Word {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        static COMMON: LazyLock<[Name; 6]> =
-            LazyLock::new(|| ["", GROUP, "Gateway", "Service", "PathPrefix", "Exact"].map(Name::from));
-        let word = Name::deserialize(input)?;
-        Ok(Self(COMMON.iter().find(|common| **common == word).cloned().unwrap_or(word)))
+        Ok(Self::from(&*String::deserialize(input)?))
     }
 }

@@ -1,11 +1,11 @@
 //! ReferenceGrant and BackendTLSPolicy.
 
 use postern_core::spec::Name;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Labels, Reference, Word};
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReferenceGrant {
     pub from: Box<[Reference]>,
@@ -13,15 +13,15 @@ pub struct ReferenceGrant {
     pub to: Box<[Reference]>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(from = "WrittenPolicy")]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(from = "WrittenPolicy", rename_all = "camelCase")]
 pub struct BackendTlsPolicy {
     pub target_refs: Box<[Reference]>,
     pub validation: BackendValidation,
     pub options: Labels,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BackendValidation {
     #[serde(alias = "caCertRefs")]
@@ -32,7 +32,7 @@ pub struct BackendValidation {
     pub subject_alt_names: Box<[SubjectAltName]>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SubjectAltName {
     pub r#type: Word,

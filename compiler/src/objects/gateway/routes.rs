@@ -3,12 +3,12 @@
 use std::fmt;
 
 use postern_core::spec::Name;
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 
 use super::{Reference, Word};
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RouteSpec {
     pub parent_refs: Box<[Reference]>,
@@ -17,7 +17,7 @@ pub struct RouteSpec {
     pub rules: Option<Box<[RouteRule]>>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RouteRule {
     pub name: Option<Name>,
@@ -26,10 +26,14 @@ pub struct RouteRule {
     pub backend_refs: Box<[BackendRef]>,
     pub timeouts: Option<Box<Timeouts>>,
     pub retry: Option<Box<RetryRule>>,
+    #[serde(skip_serializing)]
     pub session_persistence: Option<IgnoredAny>,
+    /// Why `convert` wrote the rule, where that is not plain. It may hold a client's text.
+    #[serde(skip)]
+    pub comment: Option<Name>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Match {
     pub path: PathValue,
@@ -38,14 +42,14 @@ pub struct Match {
     pub query_params: Box<[NamedValue]>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PathValue {
     pub r#type: Option<Word>,
     pub value: Option<Name>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(untagged, expecting = "an HTTP method, or a gRPC `service` and `method`")]
 pub enum MethodMatch {
     Http(Name),
@@ -53,7 +57,7 @@ pub enum MethodMatch {
 }
 
 /// A header or a query parameter, to match or to set.
-#[derive(Clone, Default, PartialEq, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct NamedValue {
     pub r#type: Option<Word>,
@@ -61,7 +65,7 @@ pub struct NamedValue {
     pub value: Name,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BackendRef {
     pub group: Option<Word>,
@@ -73,7 +77,7 @@ pub struct BackendRef {
     pub filters: Box<[Filter]>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Filter {
     pub r#type: Word,
@@ -85,7 +89,7 @@ pub struct Filter {
     pub cors: Option<Box<CorsFilter>>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct HeaderModifier {
     pub set: Box<[NamedValue]>,
@@ -94,7 +98,7 @@ pub struct HeaderModifier {
 }
 
 /// A redirect. A rewrite has only `hostname` and `path`.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct UrlChange {
     pub scheme: Option<Word>,
@@ -104,7 +108,7 @@ pub struct UrlChange {
     pub status_code: Option<i32>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PathModifier {
     pub r#type: Word,
@@ -112,7 +116,7 @@ pub struct PathModifier {
     pub replace_prefix_match: Option<Name>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct MirrorFilter {
     pub backend_ref: Reference,
@@ -120,14 +124,14 @@ pub struct MirrorFilter {
     pub fraction: Option<Fraction>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Fraction {
     pub numerator: i32,
     pub denominator: Option<i32>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct CorsFilter {
     pub allow_origins: Box<[Name]>,
@@ -138,19 +142,83 @@ pub struct CorsFilter {
     pub max_age: Option<i32>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Timeouts {
     pub request: Option<Name>,
     pub backend_request: Option<Name>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RetryRule {
     pub codes: Box<[i32]>,
     pub attempts: Option<i32>,
     pub backoff: Option<Name>,
+}
+
+impl RouteRule {
+    /// With neither a backend nor a filter, it refuses what it matches.
+    pub fn refuses(&self) -> bool {
+        self.backend_refs.is_empty() && self.filters.is_empty()
+    }
+
+    /// Its backends and mirrors.
+    pub fn services(&self) -> impl Iterator<Item = Reference> {
+        let mirrors =
+            self.filters.iter().filter_map(|it| Some(it.request_mirror.as_ref()?.backend_ref.clone()));
+        self.backend_refs.iter().map(BackendRef::reference).chain(mirrors)
+    }
+
+    /// The redirect that it starts with.
+    pub fn redirect(&self) -> Option<&UrlChange> {
+        self.filters.first()?.request_redirect.as_deref()
+    }
+}
+
+impl PathValue {
+    pub fn new(r#type: &str, value: &str) -> Self {
+        Self { r#type: Some(r#type.into()), value: Some(value.into()) }
+    }
+
+    /// Its type and value, if both are written.
+    pub fn parts(&self) -> Option<(&str, &str)> {
+        self.r#type.as_deref().zip(self.value.as_deref())
+    }
+}
+
+impl NamedValue {
+    pub fn matching(r#type: &str, name: &str, value: &str) -> Self {
+        Self { r#type: Some(r#type.into()), name: name.into(), value: value.into() }
+    }
+}
+
+impl Filter {
+    /// Without its settings.
+    pub fn of_type(r#type: &str) -> Self {
+        Self { r#type: r#type.into(), ..Self::default() }
+    }
+}
+
+impl UrlChange {
+    /// Whether it leads to HTTPS on the same host.
+    pub fn is_upgrade(&self) -> bool {
+        self.scheme.as_deref() == Some("https") && self.hostname.is_none()
+    }
+}
+
+impl PathModifier {
+    pub fn full_path(path: &str) -> Self {
+        Self { r#type: "ReplaceFullPath".into(), replace_full_path: Some(path.into()), ..Self::default() }
+    }
+
+    pub fn prefix(prefix: &str) -> Self {
+        Self {
+            r#type: "ReplacePrefixMatch".into(),
+            replace_prefix_match: Some(prefix.into()),
+            ..Self::default()
+        }
+    }
 }
 
 impl BackendRef {

@@ -53,7 +53,7 @@ impl Versions {
     }
 }
 
-/// It reads nothing until a class is ours.
+/// It reads nothing until a class is managed.
 pub(super) async fn follow(api: &Api, mut views: watch::Receiver<Arc<View>>, found: watch::Sender<Versions>) {
     let has_class = |view: &Arc<View>| {
         view.resources.iter().any(|seen| seen.resource.kind == Kind::GatewayClass && seen.status.is_some())

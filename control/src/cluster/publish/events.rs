@@ -1,4 +1,4 @@
-//! Shows each diagnostic, or other remark on an object, as one Event for as long as it applies.
+//! Shows each diagnostic, or other note on an object, as one Event for as long as it applies.
 //!
 //! An Event's name is a digest of its object and its text, so a new leader finds its predecessor's Event and
 //! adds no second one.
@@ -134,7 +134,7 @@ impl Event {
             // What cannot be decoded may be another controller's.
             let seen = view
                 .ingress(object)
-                .filter(|seen| seen.is_ours || diagnostic.code != Code::UndecodableObject);
+                .filter(|seen| seen.is_managed || diagnostic.code != Code::UndecodableObject);
             return Vec::from_iter(seen.map(|seen| on(&seen.ingress)));
         }
         if let Some(resource) = view.resource(object) {
@@ -142,7 +142,7 @@ impl Event {
         }
         let users = view.ingresses_in(&object.namespace).iter().filter(|seen| {
             let mut secrets = seen.ingress.spec.tls.iter().filter_map(|tls| tls.secret_name.as_ref());
-            seen.is_ours && object.kind == Kind::Secret.name() && secrets.any(|name| *name == object.name)
+            seen.is_managed && object.kind == Kind::Secret.name() && secrets.any(|name| *name == object.name)
         });
         let events: Vec<_> = users.map(|seen| on(&seen.ingress)).collect();
         if !events.is_empty() {

@@ -242,7 +242,7 @@ impl Keeper {
         annotations.insert(KEYS_ANNOTATION.to_owned(), keys.join(" ").into());
         annotations.insert(GATEWAY_ANNOTATION.to_owned(), resource.key().to_string().into());
         labels.insert(OWNER_LABEL.to_owned(), json!(self.template.name));
-        let port = |(public, ours)| json!({"name": format!("port-{public}"), "port": public, "targetPort": ours, "protocol": "TCP"});
+        let port = |(public, target_port)| json!({"name": format!("port-{public}"), "port": public, "targetPort": target_port, "protocol": "TCP"});
         spec.insert("ports".to_owned(), wish.ports.iter().map(port).collect());
         let owner = json!({"apiVersion": "v1", "kind": "Service", "name": self.template.name, "uid": model["metadata"]["uid"]});
         json!({

@@ -202,8 +202,9 @@ impl Write for Correction {
         {
             return Ok(());
         }
-        let ours = self.completed.clone().or_else(|| Some(self.status.as_ref()?.to_json(&self.controller)));
-        let status = merged(*kind, ours.unwrap_or_default(), &current["status"], &self.controller);
+        let desired =
+            self.completed.clone().or_else(|| Some(self.status.as_ref()?.to_json(&self.controller)));
+        let status = merged(*kind, desired.unwrap_or_default(), &current["status"], &self.controller);
         if status.as_object().into_iter().flatten().all(|(field, value)| current["status"][field] == *value) {
             return Ok(());
         }
@@ -213,11 +214,11 @@ impl Write for Correction {
 }
 
 /// The fields of `status` to write.
-fn merged(kind: Kind, mut ours: Value, current: &Value, controller: &str) -> Value {
+fn merged(kind: Kind, mut desired: Value, current: &Value, controller: &str) -> Value {
     if let Some(field) = entries_field(kind) {
         let (reference, limit) =
             if kind == Kind::BackendTlsPolicy { ("ancestorRef", 16_usize) } else { ("parentRef", 32) };
-        let mut fresh = Vec::from_iter(items(&ours[field]).cloned());
+        let mut fresh = Vec::from_iter(items(&desired[field]).cloned());
         let mut entries = Vec::new();
         // Each of ours stays in its place, so that two controllers never reorder each other's.
         for old in items(&current[field]) {
@@ -235,11 +236,11 @@ fn merged(kind: Kind, mut ours: Value, current: &Value, controller: &str) -> Val
         );
         return json!({field: entries});
     }
-    for listener in ours.get_mut("listeners").and_then(Value::as_array_mut).into_iter().flatten() {
+    for listener in desired.get_mut("listeners").and_then(Value::as_array_mut).into_iter().flatten() {
         let old = items(&current["listeners"]).find(|old| old["name"] == listener["name"]);
         *listener = dated(listener.take(), old.unwrap_or(&Value::Null));
     }
-    dated(ours, current)
+    dated(desired, current)
 }
 
 /// Gives each condition the time at which it came to hold, or ceased to. Those that `old` has keep their places,
@@ -254,9 +255,9 @@ fn dated(mut holder: Value, old: &Value) -> Value {
             same.map_or_else(|| format!("{:.0}", Timestamp::now()).into(), |old| old[TIME].clone());
     }
     for old in items(&old["conditions"]) {
-        let is_ours = PASSING_CONDITIONS.iter().any(|name| old["type"] == *name)
+        let is_managed = PASSING_CONDITIONS.iter().any(|name| old["type"] == *name)
             || conditions.iter().any(|it| it["type"] == old["type"]);
-        conditions.extend((!is_ours).then(|| old.clone()));
+        conditions.extend((!is_managed).then(|| old.clone()));
     }
     conditions.sort_by_key(|it| {
         items(&old["conditions"]).position(|old| old["type"] == it["type"]).unwrap_or(usize::MAX)

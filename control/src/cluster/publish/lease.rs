@@ -1,6 +1,6 @@
 //! Leader election on a Lease.
 //!
-//! Every update names the resource version that it replaces, so only one of two rivals succeeds. No clock is
+//! Every update names the resource version that it replaces, so only one of two candidates succeeds. No clock is
 //! compared with another's: a follower times the Lease from when it last saw it change, and the leader gives up
 //! at two thirds of the duration from before it sent its last good renewal.
 

@@ -1,7 +1,7 @@
 //! Keeps our addresses in the status of our Ingresses, and out of the others.
 //!
 //! A write names the resource version that it was decided on, so it cannot land on an Ingress that has changed
-//! class since. The API server's record of who wrote each field says which statuses are ours to clear, even
+//! class since. The API server's record of who wrote each field says which statuses are managed to clear, even
 //! after a restart, and even if another controller publishes the same addresses.
 
 use std::sync::Arc;
@@ -86,7 +86,7 @@ impl Statuses {
         Self { manager: manager.into(), reconciler: Reconciler::new(writer) }
     }
 
-    /// Corrects the Ingresses that are `wrong`, and says when to come back. Only one that is ours gets its addresses.
+    /// Corrects the Ingresses that are `wrong`, and says when to come back. Only one that is managed gets its addresses.
     pub async fn correct_all(&mut self, wrong: Vec<(&Seen, &Addresses)>) -> Option<Instant> {
         self.plan(wrong);
         while !self.reconciler.is_idle() {
@@ -101,9 +101,9 @@ impl Statuses {
         current: &Addresses,
         former: &Addresses,
     ) {
-        let is_wrong = |Seen { ingress, is_ours }: &&Seen| {
+        let is_wrong = |Seen { ingress, is_managed }: &&Seen| {
             let written = in_status(&ingress.addresses);
-            match is_ours {
+            match is_managed {
                 true => written != *current,
                 false => !written.is_disjoint(current) || !written.is_disjoint(former),
             }
@@ -125,7 +125,7 @@ impl Statuses {
 
     fn plan(&mut self, wrong: Vec<(&Seen, &Addresses)>) {
         self.reconciler.plan(wrong.into_iter().map(|(seen, addresses)| Correction {
-            seen: Seen { ingress: seen.ingress.clone(), is_ours: seen.is_ours },
+            seen: Seen { ingress: seen.ingress.clone(), is_managed: seen.is_managed },
             addresses: addresses.clone(),
             manager: self.manager.clone(),
         }));
@@ -134,7 +134,7 @@ impl Statuses {
     async fn write_next(&mut self) {
         let Some((Correction { seen, .. }, ())) = self.reconciler.next().await else { return };
         let key = seen.ingress.key();
-        if seen.is_ours && self.reconciler.successes(&key) == REWRITES_TOLERATED + 1 {
+        if seen.is_managed && self.reconciler.successes(&key) == REWRITES_TOLERATED + 1 {
             tracing::warn!(
                 "another controller keeps overwriting the status of Ingress {key}. Fix: give each its own class, \
                  or pass `--update-status=false` to one of them"
@@ -161,7 +161,7 @@ impl Write for Correction {
     }
 
     async fn send(&self, writer: &Writer) -> Result<(), ApiError> {
-        match self.seen.is_ours {
+        match self.seen.is_managed {
             true => self.write(writer, &self.addresses).await,
             false => self.withdraw(writer).await,
         }
@@ -169,7 +169,7 @@ impl Write for Correction {
 
     /// An Ingress can change hands without a new version, when its class does.
     fn aim(&self) -> u64 {
-        hash((&self.addresses, self.seen.is_ours))
+        hash((&self.addresses, self.seen.is_managed))
     }
 
     fn revision(&self) -> Option<u64> {

@@ -17,7 +17,7 @@ pub(crate) struct View {
     /// The Gateway API resources that have a status of ours or should, by kind, namespace and name.
     pub(super) resources: Vec<SeenResource>,
     pub(super) gateways: GatewayOptions,
-    /// Whether the store has every Gateway that is ours.
+    /// Whether the store has every Gateway that is managed.
     knows_gateways: bool,
     /// The Gateways whose class does not exist. It may be back in a moment, so they keep their Services.
     pub(super) classless: BTreeSet<String>,
@@ -34,7 +34,7 @@ pub(super) struct SeenResource {
 
 pub(crate) struct Seen {
     pub ingress: Arc<Ingress>,
-    pub is_ours: bool,
+    pub is_managed: bool,
 }
 
 impl View {
@@ -48,7 +48,7 @@ impl View {
         let has_class = |name| store.resource(Kind::GatewayClass, &NamespacedName::new("", name)).is_some();
         let gateways = compiler.options().gateways.clone();
         let see = |ingress: &Arc<Ingress>| Seen {
-            is_ours: compiler.serves(&ingress.key()),
+            is_managed: compiler.serves(&ingress.key()),
             ingress: ingress.clone(),
         };
         Self {

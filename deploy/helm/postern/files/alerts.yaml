@@ -22,7 +22,7 @@ groups:
           summary: 404s have jumped on {{ or $labels.host "hosts that no Ingress names" }}.
           action: >-
             Read `reason` in the access log. With `no_route`, an Ingress was changed, deleted or moved to another
-            class, so restore it. With none, the application itself answers 404, so check its paths and any rewrite.
+            class, so restore it. With none, the application itself returns 404, so check its paths and any rewrite.
       - alert: PosternServerErrors
         expr: |
           sum by (job, namespace, ingress) (rate(postern_requests_total{status=~"5.."}[5m])) > 0.1

@@ -15,7 +15,7 @@ use crate::service::exchange::ResponseBody;
 pub enum Sending {
     Body(ResponseBody),
     Tended(Rc<RefCell<ResponseBody>>),
-    /// On an error hyper discards what it has not written yet, so it first gets a turn to write. A close with
+    /// On an error hyper discards what it has not written yet, so it first gets to write. A close with
     /// no response at all would look like a stale connection, and the client would send its request again.
     Failing(Reason),
     Done,

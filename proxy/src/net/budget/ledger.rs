@@ -354,7 +354,7 @@ impl<const DEPTH: usize> Search<'_, DEPTH> {
             return Some(oldest);
         }
         let own = newcomer.and_then(|holders| account.within.get(&holders[level]));
-        // Equals do not take turns at shedding each other.
+        // Equals do not shed each other.
         if newcomer.is_none() || *most > own.map_or(0, |own| own.numbers.len()) + 1 {
             return self.victim(account.within.get(largest)?, level + 1, None);
         }

@@ -56,7 +56,7 @@ pub(super) fn write(call: &Call<'_>, length: Option<u64>, out: &mut BytesMut) {
         push_field(out, "connection", b"te");
     }
     out.extend_from_slice(b"\r\n");
-    if let Some(model) = call.spelling {
+    if let Some(model) = call.header_case {
         respell(out, model);
     }
 }

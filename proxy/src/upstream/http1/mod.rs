@@ -29,7 +29,7 @@ use crate::net::body::{Next, Part, RequestBody};
 use crate::net::budget::{BackendPermit, Descriptor};
 use crate::net::stream::Stream;
 use crate::net::timer::Silence;
-use crate::net::turn;
+use crate::net::yielding;
 
 const SMALL_READ: usize = 4 << 10;
 const LARGE_READ: usize = 128 << 10;
@@ -71,7 +71,7 @@ impl Connection {
     /// For an idle connection. Unless the socket has signalled something, this makes no system call.
     pub(super) fn is_usable(&mut self, now: Instant, idle_limit: Duration) -> bool {
         let mut cx = Context::from_waker(Waker::noop());
-        // A task that has used up its turn would find every socket pending, even a closed one.
+        // A task that has used up its budget would find every socket pending, even a closed one.
         now.saturating_duration_since(self.idle_since) < idle_limit
             && pin!(unconstrained(self.stream.read(&mut [0]))).poll(&mut cx).is_pending()
     }
@@ -102,7 +102,7 @@ pub(super) async fn send(
     call: &Call<'_>,
     body: &mut RequestBody,
     spare: &mut HeaderMap,
-    spelling: &mut Option<Bytes>,
+    header_case: &mut Option<Bytes>,
 ) -> Result<Response<UpstreamBody>, Failure> {
     let permit = leg.permit()?;
     let pooled = if leg.fresh { None } else { take_idle(&leg, call) };
@@ -113,7 +113,7 @@ pub(super) async fn send(
     };
     connection.permit = Some(permit);
     head::write(call, body.length(), &mut connection.output);
-    turn::after_the_others().await;
+    yielding::yield_before_write().await;
     let mut upload = Upload::new(body);
     let mut reader = HeadReader::new(call.method, call.upgrade);
     let head =
@@ -127,7 +127,7 @@ pub(super) async fn send(
         };
         Failure { reason, stage }
     })?;
-    *spelling = call.spelling.map(|_| raw);
+    *header_case = call.header_case.map(|_| raw);
     let keep_alive = keep_alive && !head::asks_to_close(call);
     connection.permit.iter().for_each(BackendPermit::set_busy);
     let is_challenged = private::challenges(&response);

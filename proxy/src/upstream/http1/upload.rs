@@ -46,7 +46,7 @@ impl Upload {
         !self.body_ended && self.is_drained(connection)
     }
 
-    /// Goes as far as it can. It fails only for the client's faults.
+    /// Goes as far as it can. It fails only for the client's errors.
     pub fn advance(
         &mut self,
         cx: &mut Context<'_>,

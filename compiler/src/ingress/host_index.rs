@@ -14,7 +14,7 @@ use crate::objects::Ingress;
 use crate::{Dialect, Options};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct HostFacts {
+pub(crate) struct HostInfo {
     pub dialect: Dialect,
     pub has_tls: bool,
 }
@@ -26,11 +26,11 @@ pub(crate) struct Standing {
     pub dialect: Dialect,
     pub over_limit: Option<Limit>,
     /// One for each rule.
-    pub hosts: Box<[(HostFacts, Rights)]>,
+    pub hosts: Box<[(HostInfo, Rights)]>,
 }
 
 pub(crate) struct HostIndex<'a> {
-    hosts: HashMap<HostPattern, HostFacts>,
+    hosts: HashMap<HostPattern, HostInfo>,
     owners: &'a Owners<'a>,
     has_wildcards: bool,
     default_dialect: Dialect,
@@ -50,8 +50,8 @@ impl<'a> HostIndex<'a> {
             let catch_all =
                 (spec.rules.is_empty() && spec.default_backend.is_some()).then_some(HostPattern::Any);
             for host in named.chain(catch_all) {
-                let facts = hosts.entry(host.clone()).or_insert(HostFacts { dialect, has_tls: false });
-                facts.has_tls |= asks_for_tls(ingress, &host, facts.dialect);
+                let host_info = hosts.entry(host.clone()).or_insert(HostInfo { dialect, has_tls: false });
+                host_info.has_tls |= asks_for_tls(ingress, &host, host_info.dialect);
             }
         }
         let has_wildcards = hosts.keys().any(|host| matches!(host, HostPattern::OneLabel(_)));
@@ -59,27 +59,27 @@ impl<'a> HostIndex<'a> {
     }
 
     pub fn standing(&self, ingress: &Ingress, dialect: Dialect, over_limit: Option<Limit>) -> Standing {
-        let usual = HostFacts { dialect, has_tls: false };
+        let usual = HostInfo { dialect, has_tls: false };
         let hosts = ingress.spec.rules.iter().map(|rule| {
             let Some(host) = rule_host(rule) else { return (usual, Rights::Full) };
-            let mut facts = self.hosts.get(&host).copied().unwrap_or(usual);
+            let mut host_info = self.hosts.get(&host).copied().unwrap_or(usual);
             let rights = self.owners.rights(&host, &ingress.metadata.namespace);
             // Its certificate is not served, but its own paths must not fall back to plain HTTP.
-            facts.has_tls |= rights == Rights::Paths && asks_for_tls(ingress, &host, facts.dialect);
-            if self.has_wildcards && !facts.has_tls {
-                facts.has_tls = wildcard_over(&host).is_some_and(|wildcard| {
+            host_info.has_tls |= rights == Rights::Paths && asks_for_tls(ingress, &host, host_info.dialect);
+            if self.has_wildcards && !host_info.has_tls {
+                host_info.has_tls = wildcard_over(&host).is_some_and(|wildcard| {
                     self.hosts.get(&wildcard).is_some_and(|it| it.has_tls)
                         && self.owners.admits_wildcard(&host, &wildcard)
                 });
             }
-            (facts, rights)
+            (host_info, rights)
         });
         Standing { dialect, over_limit, hosts: hosts.collect() }
     }
 
     /// The dialect of the names that no rule has.
     pub fn catch_all(&self) -> Dialect {
-        self.hosts.get(&HostPattern::Any).map_or(self.default_dialect, |facts| facts.dialect)
+        self.hosts.get(&HostPattern::Any).map_or(self.default_dialect, |host_info| host_info.dialect)
     }
 }
 

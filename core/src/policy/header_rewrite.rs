@@ -8,12 +8,12 @@ use crate::spec::{Reason, ResponseHeaderRewrite};
 
 pub fn apply(
     swap: &ResponseHeaderRewrite,
-    facts: &Variables<'_>,
+    variables: &Variables<'_>,
     headers: &mut HeaderMap,
 ) -> Result<(), Reason> {
     match swap {
         ResponseHeaderRewrite::Location { from, to } => {
-            let (from, to) = (facts.expand(from)?, facts.expand(to)?);
+            let (from, to) = (variables.expand(from)?, variables.expand(to)?);
             let swap = |url: &[u8]| url.strip_prefix(&from[..]).map(|rest| [&to[..], rest].concat());
             edit(headers, LOCATION, swap);
             edit(headers, REFRESH, |value| {

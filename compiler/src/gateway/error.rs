@@ -9,13 +9,13 @@ use crate::objects::gateway::Resource;
 use crate::{Code, Diagnostic, Field};
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Fault {
+pub(super) struct ConditionError {
     /// The specification's name for it, in a condition.
     pub reason: &'static str,
     pub diagnostic: Arc<Diagnostic>,
 }
 
-impl Fault {
+impl ConditionError {
     pub fn new(reason: &'static str, code: Code, cause: impl Into<String>, fix: impl Into<String>) -> Self {
         Self::from_diagnostic(reason, Diagnostic::new(code, cause, fix))
     }

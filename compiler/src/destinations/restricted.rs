@@ -17,25 +17,25 @@ use crate::{NamespacedName, Store};
 const MAX_PATTERN_STATES: usize = 4096;
 
 #[derive(Default)]
-pub(super) struct Protected {
+pub(super) struct RestrictedServices {
     services: HashSet<Name>,
     /// Their endpoints, which another Service may select too.
     addresses: HashSet<IpAddr>,
     sockets: HashSet<(IpAddr, u16)>,
 }
 
-impl Protected {
+impl RestrictedServices {
     pub fn of(namespace: &Name, store: &Store) -> Self {
-        let mut protected = Self::default();
-        protected.add_of_ingresses(namespace, store);
-        protected.add_of_routes(namespace, store);
-        for name in &protected.services {
+        let mut restricted = Self::default();
+        restricted.add_of_ingresses(namespace, store);
+        restricted.add_of_routes(namespace, store);
+        for name in &restricted.services {
             for slice in store.slices_of(&NamespacedName::new(namespace.clone(), name.clone())) {
-                protected.addresses.extend(slice.endpoints.iter().map(|endpoint| endpoint.address));
-                protected.sockets.extend(sockets(slice));
+                restricted.addresses.extend(slice.endpoints.iter().map(|endpoint| endpoint.address));
+                restricted.sockets.extend(sockets(slice));
             }
         }
-        protected
+        restricted
     }
 
     pub fn covers(&self, key: &NamespacedName, store: &Store) -> bool {

@@ -1,4 +1,4 @@
-//! Shares the turns of a worker's event loop: gathers their writes, and spreads long work over many.
+//! Cooperative scheduling on a worker: gathers its tasks' writes, and cuts long work into slices.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -20,7 +20,7 @@ thread_local! {
 /// follow each other, so that the peer is woken once for all of them and not once for each.
 ///
 /// Unlike tokio's `yield_now`, it does not wait for another poll of the sockets, which is a system call.
-pub async fn after_the_others() {
+pub async fn yield_before_write() {
     let mut has_waited = false;
     poll_fn(|cx| {
         if std::mem::replace(&mut has_waited, true) {

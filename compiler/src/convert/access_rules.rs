@@ -1,4 +1,4 @@
-//! What counts as a protection, and the regexes that close the other readings of a protected path.
+//! What counts as an access rule, and the regexes that close the other readings of a restricted path.
 
 use std::fmt;
 
@@ -13,7 +13,7 @@ pub const ANY_READING: &str = r"(?s).*([\\\n]|/\.{0,2};).*";
 
 /// A reason to refuse some requests, which Gateway API has no field for. Of several, the first is reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Guard {
+pub enum AccessRuleKind {
     Closed,
     ClientCertificate,
     Addresses,
@@ -24,7 +24,7 @@ pub enum Guard {
 }
 
 /// Completes a sentence about a path or a host.
-impl fmt::Display for Guard {
+impl fmt::Display for AccessRuleKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Closed => "has a rule that cannot be honoured (see `postern check`)",
@@ -33,42 +33,42 @@ impl fmt::Display for Guard {
             Self::BasicAuth => "has basic auth",
             Self::ExternalAuth => "has external auth",
             Self::Snippet => "has a rule that refuses or diverts some requests",
-            Self::InternalRedirect => "is rewritten to a path that may be protected",
+            Self::InternalRedirect => "is rewritten to a path that may be restricted",
         })
     }
 }
 
-pub fn of_host(policies: &Policies, is_secure: bool) -> Option<Guard> {
-    let covers_host = |guard: &Guard| match guard {
+pub fn of_host(policies: &Policies, is_secure: bool) -> Option<AccessRuleKind> {
+    let covers_host = |access_rule: &AccessRuleKind| match access_rule {
         // Without TLS each route decides, since it may be an ACME challenge.
-        Guard::ClientCertificate => is_secure,
+        AccessRuleKind::ClientCertificate => is_secure,
         // Each step is judged by itself, since it may cover only some paths.
-        Guard::Snippet => false,
+        AccessRuleKind::Snippet => false,
         _ => true,
     };
     policies.routing.rules().filter_map(of_rule).filter(covers_host).min()
 }
 
-pub fn of_route(policies: &Policies) -> Option<Guard> {
+pub fn of_route(policies: &Policies) -> Option<AccessRuleKind> {
     policies.access_rules().filter_map(of_rule).min()
 }
 
-fn of_rule(rule: AccessRule) -> Option<Guard> {
+fn of_rule(rule: AccessRule) -> Option<AccessRuleKind> {
     match rule {
-        AccessRule::Closed(_) => Some(Guard::Closed),
-        AccessRule::ClientCertificate(_) => Some(Guard::ClientCertificate),
-        AccessRule::Script(_) => Some(Guard::Snippet),
+        AccessRule::Closed(_) => Some(AccessRuleKind::Closed),
+        AccessRule::ClientCertificate(_) => Some(AccessRuleKind::ClientCertificate),
+        AccessRule::Script(_) => Some(AccessRuleKind::Snippet),
         // It keeps nobody out, so the route is converted without it.
         AccessRule::Limits(_) => None,
-        AccessRule::Addresses(rules) => (!admits_everyone(rules)).then_some(Guard::Addresses),
-        AccessRule::BasicAuth(_) => Some(Guard::BasicAuth),
-        AccessRule::ExternalAuth(_) => Some(Guard::ExternalAuth),
+        AccessRule::Addresses(rules) => (!admits_everyone(rules)).then_some(AccessRuleKind::Addresses),
+        AccessRule::BasicAuth(_) => Some(AccessRuleKind::BasicAuth),
+        AccessRule::ExternalAuth(_) => Some(AccessRuleKind::ExternalAuth),
     }
 }
 
 /// For a step that depends on more than the path.
-pub fn of_step(step: &Step) -> Option<Guard> {
-    (matches!(step, Step::If(..)) && step.may_turn_away()).then_some(Guard::Snippet)
+pub fn of_step(step: &Step) -> Option<AccessRuleKind> {
+    (matches!(step, Step::If(..)) && step.may_deny_or_divert()).then_some(AccessRuleKind::Snippet)
 }
 
 /// A regex for the paths that would match if their `;parameters` were dropped, beside [`ANY_READING`].

@@ -12,7 +12,7 @@ use postern_core::request::HostName;
 /// Istio's and Kuma's sidecars deliver outside traffic from here. Their `::6` is not loopback to begin with.
 const SIDECAR: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 6);
 
-pub struct Guard {
+pub struct AdminAccess {
     pub networks: Vec<IpNet>,
     pub hosts: Vec<String>,
 }
@@ -24,7 +24,7 @@ pub struct Ends {
     pub local: IpAddr,
 }
 
-impl Guard {
+impl AdminAccess {
     /// The error is for the client.
     pub fn check(&self, ends: Ends, headers: &HeaderMap) -> Result<(), &'static str> {
         let client = ends.client.to_canonical();
@@ -33,7 +33,7 @@ impl Guard {
             return Err("this is for loopback clients; use `kubectl port-forward`, or pass --admin-allow\n");
         }
         let host = headers.get(HOST).and_then(|host| HostName::parse(host.clone()).ok()).unwrap_or_default();
-        let is_ours = match host.name().trim_matches(['[', ']']).parse::<IpAddr>() {
+        let is_managed = match host.name().trim_matches(['[', ']']).parse::<IpAddr>() {
             Ok(address) if address.is_loopback() || address.to_canonical() == ends.local.to_canonical() => {
                 true
             }
@@ -42,7 +42,7 @@ impl Guard {
                     || self.hosts.iter().any(|name| name.eq_ignore_ascii_case(host.name()))
             }
         };
-        if is_ours {
+        if is_managed {
             Ok(())
         } else {
             Err("this Host is not the admin port's own; use `localhost`, or pass --admin-host\n")
