@@ -4,13 +4,20 @@ ARG RUST_IMAGE=docker.io/library/rust:1.95-slim-bookworm
 
 FROM ${RUST_IMAGE} AS build
 ARG TARGETARCH
+ARG BUILDARCH
+# A .profdata file in the build's context, to use in place of training. An emulated build without one is plain.
+ARG PROFILE
+RUN apt-get update -qq \
+    && apt-get install -y -qq --no-install-recommends curl iproute2 nghttp2-client wrk \
+    && rustup component add llvm-tools
 WORKDIR /source
 COPY . .
 # The caches keep dependencies downloaded and compiled from one build to the next.
 RUN --mount=type=cache,id=postern-registry,target=/usr/local/cargo/registry,sharing=locked \
     --mount=type=cache,id=postern-target-${TARGETARCH},target=/source/target,sharing=locked \
-    cargo build --release --locked --bin postern \
-    && install -D target/release/postern /image/usr/local/bin/postern
+    if [ -n "$PROFILE" ]; then set -- --profile "$PROFILE"; elif [ "$TARGETARCH" != "$BUILDARCH" ]; then set -- --plain; fi \
+    && binary=$(scripts/build-release "$@") \
+    && install -D "$binary" /image/usr/local/bin/postern
 
 # The package records let a vulnerability scanner see which glibc this is.
 RUN set -eu; \

@@ -17,9 +17,9 @@ impl Comparison {
         let other = self.entries[1..].iter().find(|entry| entry.name.starts_with(Program::Postern.name()));
         let line = |(at, entry): (usize, &Entry)| {
             let title = if at == 0 { self.row.title() } else { "" };
-            let cell = |rival: Option<&Entry>| match rival.filter(|rival| rival.name != entry.name) {
-                Some(rival) => {
-                    let ([low, ratio, high], bold) = (entry.ratio(rival), if at == 0 { "**" } else { "" });
+            let cell = |peer: Option<&Entry>| match peer.filter(|peer| peer.name != entry.name) {
+                Some(peer) => {
+                    let ([low, ratio, high], bold) = (entry.ratio(peer), if at == 0 { "**" } else { "" });
                     format!("{bold}{ratio:.2}{bold} ({low:.2} to {high:.2})")
                 }
                 None => String::new(),
@@ -42,9 +42,9 @@ impl Comparison {
 
 impl Entry {
     /// The quartiles of the ratio within each round.
-    pub fn ratio(&self, rival: &Self) -> [f64; 3] {
-        let pairs = self.rounds.iter().zip(&rival.rounds);
-        quartiles(pairs.map(|(ours, theirs)| ours.per_cpu_second / theirs.per_cpu_second))
+    pub fn ratio(&self, peer: &Self) -> [f64; 3] {
+        let pairs = self.rounds.iter().zip(&peer.rounds);
+        quartiles(pairs.map(|(own, theirs)| own.per_cpu_second / theirs.per_cpu_second))
     }
 
     fn rate(&self) -> f64 {

@@ -41,11 +41,11 @@ async fn lines(rig: &Rig, row: Row) -> Result<String> {
             }
         }
         Row::Stalled | Row::Paused | Row::IdleH2 => {
-            let ours = held::kib_for_each(rig, row, Program::Postern).await?;
+            let own = held::kib_for_each(rig, row, Program::Postern).await?;
             let nginx = held::kib_for_each(rig, row, Program::Nginx).await?;
             line(
                 "",
-                ours,
+                own,
                 if row == Row::IdleH2 { 20.0 } else { 96.0 },
                 "KiB",
                 format!("nginx {nginx:.1} KiB"),

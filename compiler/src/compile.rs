@@ -1,32 +1,25 @@
 //! A store in, a Spec and diagnostics out.
 //!
 //! The result depends only on the store's contents and the options: there is no I/O, no clock, and no trace
-//! of the order in which objects arrived. A [`Compiler`] remembers its work on each Ingress and each host, and
+//! of the order in which objects arrived. A [`Compiler`] compiles again only what a change touches, and
 //! gives exactly what a new one would.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashMapExt};
-use postern_core::spec::{BackendId, Destination, HostCertificates, Listener, Security, Spec};
+use postern_core::spec::{BackendId, Destination, HostCertificates, Listener, Security, SortedMap, Spec};
 
 use crate::annotations::LEGACY_CLASS;
 use crate::configmap::Globals;
 use crate::context::{Context, Pool, Report};
 use crate::destinations::destination;
 use crate::gateway::{self, Status, reservations};
-use crate::ingress::aliases::AliasMemo;
+use crate::ingress::batch::{Batch, Inputs};
 use crate::ingress::class::Classes;
-use crate::ingress::host_index::HostIndex;
-use crate::ingress::hosts::{HostMemo, OlderCatchAlls};
-use crate::ingress::ownership::{self, Owners};
-use crate::ingress::quota::{Quotas, Usage};
-use crate::ingress::sharing::Sharing;
-use crate::ingress::translate::Translated;
+use crate::ingress::memo::IngressMemo;
 use crate::ingress::{certificates, globals, tcp};
 use crate::objects::Ingress;
-use crate::{Code, Diagnostic, Dialect, Lookups, NamespacedName, Options, Store, sockets};
+use crate::{Code, Diagnostic, Lookups, NamespacedName, Options, Store, sockets};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Compiled {
@@ -48,9 +41,7 @@ pub struct Compiler {
     /// What the memories below were made with.
     globals: Globals,
     pool: Pool,
-    pub(crate) ingresses: HashMap<NamespacedName, Arc<Translated>>,
-    hosts: HostMemo,
-    aliases: AliasMemo,
+    pub(crate) ingresses: IngressMemo,
     gateways: gateway::Memo,
 }
 
@@ -60,7 +51,7 @@ pub fn compile(store: &Store, options: &Options) -> Compiled {
 
 /// The Ingresses that are not managed, each with the class that it names.
 pub fn of_other_classes<'a>(store: &'a Store, options: &Options) -> Vec<(&'a Ingress, Option<&'a str>)> {
-    let mut report = Report { diagnostics: Vec::new(), lookups: Lookups::default() };
+    let mut report = Report::default();
     let classes = Classes::new(store, options, &mut report);
     let others = store.ingresses().filter(|ingress| classes.dialect_of(ingress, &mut report).is_none());
     let class = |ingress: &'a Ingress| {
@@ -78,17 +69,22 @@ impl Compiled {
 
 impl Compiler {
     pub fn new(options: Options) -> Self {
-        let (globals, pool, ingresses, hosts, aliases, gateways) = Default::default();
-        Self { options, globals, pool, ingresses, hosts, aliases, gateways }
+        let (globals, pool, ingresses, gateways) = Default::default();
+        Self { options, globals, pool, ingresses, gateways }
     }
 
     pub fn options(&self) -> &Options {
         &self.options
     }
 
-    /// Whether the last compile found this Ingress to be of our class.
-    pub fn serves(&self, ingress: &NamespacedName) -> bool {
-        self.ingresses.contains_key(ingress)
+    /// The Ingresses that the last compile found to be of another class. A copy of it is cheap.
+    pub fn unmanaged(&self) -> &SortedMap<(NamespacedName, ())> {
+        &self.ingresses.unmanaged
+    }
+
+    /// How many Ingresses the last compile had to look at.
+    pub fn batch_size(&self) -> usize {
+        self.ingresses.batch_size
     }
 
     /// Every call must be given the same store, as it changes over time.
@@ -104,45 +100,36 @@ impl Compiler {
             Report { diagnostics: store.source_diagnostics().to_vec(), lookups: Lookups::default() };
         let globals = globals::load(store, &self.options, &mut report);
         if globals != self.globals {
-            (self.globals, self.ingresses, self.hosts) = (globals, HashMap::new(), HostMemo::default());
-            self.gateways = gateway::Memo::default();
+            self.globals = globals;
+            (self.ingresses, self.gateways) = Default::default();
         }
         let (options, globals) = (&self.options, &self.globals);
         self.pool.forget_unused();
         let context = &mut Context { store, options, globals, pool: &mut self.pool };
 
-        let managed = managed(store, options, &mut report);
         let streams = tcp::services(store, options, &mut report);
-        let (mut gateways, statuses, routed) = self.gateways.compile(&streams, context, &mut report);
-        let owners = Owners::new(&managed, &routed, options, &mut report);
-        let host_index = HostIndex::new(&managed, &owners, options);
-        let translated = translate(&mut self.ingresses, &managed, &host_index, context, &mut report);
-        let (canaries, ingresses): (Vec<_>, Vec<_>) =
-            translated.into_iter().partition(|known| known.is_canary);
-        let sharing = Sharing::new(&ingresses, &canaries, &owners, &mut report);
-        let mut hosts =
-            self.hosts.compile(&ingresses, host_index.catch_all(), &owners, &sharing, context, &mut report);
-        let mut certificates = certificates::by_host(&ingresses, &owners, store, &mut report);
-        self.aliases.add(&mut hosts, &mut certificates, &ingresses, &owners, context, &mut report);
-        let default_hosts = certificates::withheld_wildcards(&certificates, &ingresses, &owners, &mut report);
-        let mut catch_alls = OlderCatchAlls::new(&ingresses, &sharing);
-        let older_hosts = reservations::apply(
-            &mut gateways,
-            &routed,
-            &hosts,
-            &owners,
-            &mut catch_alls,
-            context,
-            &mut report,
-        );
+        let (unreserved, statuses, routed) = self.gateways.compile(&streams, context, &mut report);
+        let mut gateways = Vec::new();
+        let mut compile = |ingresses: Vec<&Arc<Ingress>>, inputs: &Inputs, context: &mut Context| {
+            gateways.clone_from(&unreserved);
+            Batch::compile(
+                ingresses.into_iter(),
+                inputs,
+                context,
+                |hosts, owners, catch_alls, context, report| {
+                    reservations::apply(&mut gateways, &routed, hosts, owners, catch_alls, context, report)
+                },
+            )
+        };
+        let older_hosts = self.ingresses.update(&routed, &mut compile, context, &mut report);
 
         let certificates = HostCertificates {
-            named: certificates.into_iter().collect(),
-            default_hosts,
+            named: self.ingresses.certificates.clone(),
+            default_hosts: self.ingresses.default_hosts.clone(),
             default: certificates::default(options, store, &mut report),
             settings: globals.tls.clone(),
         };
-        let ingress = Listener::of_ingresses(hosts, Security::PerHost(certificates));
+        let ingress = Listener::of_ingresses(self.ingresses.hosts.clone(), Security::PerHost(certificates));
         let spec = Spec {
             sockets: sockets::assemble(
                 ingress,
@@ -156,50 +143,6 @@ impl Compiler {
         };
         Compiled { spec, diagnostics: report.diagnostics, lookups: report.lookups, statuses }
     }
-}
-
-/// Our Ingresses, oldest first, each with its class's dialect.
-fn managed<'a>(store: &'a Store, options: &Options, report: &mut Report) -> Vec<(&'a Arc<Ingress>, Dialect)> {
-    let classes = Classes::new(store, options, report);
-    let mut managed: Vec<_> = store
-        .ingresses()
-        .filter_map(|ingress| Some((ingress, classes.dialect_of(ingress, report)?)))
-        .collect();
-    // The sort is stable, so ties stay in order of namespace and name, except that ingress-nginx puts the
-    // greater `namespace/name` first. What has no time is not yet created.
-    managed.sort_by_cached_key(|(ingress, dialect)| {
-        let name = (*dialect == Dialect::IngressNginx).then(|| Reverse(ingress.key().to_string()));
-        (ownership::created(ingress), name)
-    });
-    managed
-}
-
-fn translate(
-    memory: &mut HashMap<NamespacedName, Arc<Translated>>,
-    managed: &[(&Arc<Ingress>, Dialect)],
-    host_index: &HostIndex,
-    context: &mut Context,
-    report: &mut Report,
-) -> Vec<Arc<Translated>> {
-    let mut previous = std::mem::replace(memory, HashMap::with_capacity(managed.len()));
-    let mut quotas = Quotas::default();
-    let mut translations = Vec::with_capacity(managed.len());
-    report.lookups.reserve(managed.len());
-    for &(ingress, dialect) in managed {
-        let key = ingress.key();
-        let known = previous.remove(&key).filter(|known| Arc::ptr_eq(&known.ingress, ingress));
-        let usage = known.as_ref().map_or_else(|| Usage::of(ingress), |known| known.usage);
-        let over_limit = quotas.take(&ingress.metadata.namespace, usage, context.options);
-        let standing = host_index.standing(ingress, dialect, over_limit);
-        let translated = known.filter(|known| known.is_current(&standing, context.store));
-        let translated =
-            translated.unwrap_or_else(|| Arc::new(Translated::new(ingress, standing, usage, context)));
-        report.diagnostics.extend_from_slice(&translated.diagnostics);
-        report.lookups.extend(&translated.reads);
-        memory.insert(key, translated.clone());
-        translations.push(translated);
-    }
-    translations
 }
 
 pub fn backends(spec: &Spec, store: &Store, options: &Options) -> BTreeMap<BackendId, Destination> {

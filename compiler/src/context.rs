@@ -14,6 +14,7 @@ pub(crate) struct Context<'a> {
     pub pool: &'a mut Pool,
 }
 
+#[derive(Default)]
 pub(crate) struct Report {
     pub diagnostics: Vec<Arc<Diagnostic>>,
     pub lookups: Lookups,

@@ -31,7 +31,8 @@ pub type Reviewer = mpsc::Sender<(Resolution, oneshot::Sender<Vec<SocketAddr>>)>
 
 /// Where tables go. The first `apply` is of a complete table, and no two in a row are equal.
 pub trait Sink {
-    fn apply(&self, spec: &Spec);
+    /// `changed` are the backends that came, left or moved since the sink was last told of them.
+    fn apply(&self, spec: &Spec, changed: &[BackendId]);
     fn set_destination(&self, id: &BackendId, destination: Destination);
 
     /// Each Service's external name must be sent here once it is resolved. The answer is the addresses that may be dialled.
@@ -125,6 +126,7 @@ impl Controller {
             sink,
             spec: None,
             destinations: Destinations::default(),
+            verifying: lint::VerifyingHosts::default(),
             lookups: Lookups::default(),
             diagnostics: Vec::new(),
             statuses: Vec::new(),
@@ -178,17 +180,18 @@ impl Controller {
             }
             let unbound = live.sink.unbound_ports(store.unbound_ports().to_vec());
             tokio::select! {
-                            () = feed.update(&mut store) => {}
-                            ports = unbound => store.set_unbound_ports(ports),
-                            Some(question) = self.questions.recv() => live.answer(question, &compiler, &store),
-                            Some((resolution, permitted)) = resolutions.recv() => {
-                                // The look-up may have timed out.
-            let _ = permitted.send(live.destinations.refusals.answer(resolution, &store, compiler.options()));
-                            }
-                            () = publisher.wants_view(), if !is_stale => {
-                                publisher.show(View::new(&store, &compiler, &live.diagnostics, &live.statuses));
-                            }
-                        }
+                () = feed.update(&mut store) => {}
+                ports = unbound => store.set_unbound_ports(ports),
+                Some(question) = self.questions.recv() => live.answer(question, &compiler, &store),
+                Some((resolution, permitted)) = resolutions.recv() => {
+                    let addresses = live.destinations.refusals.answer(resolution, &store, compiler.options());
+                    // The look-up may have timed out.
+                    let _ = permitted.send(addresses);
+                }
+                () = publisher.wants_view(), if !is_stale => {
+                    publisher.show(View::new(&store, &compiler, &live.diagnostics, &live.statuses));
+                }
+            }
         }
     }
 }
@@ -198,6 +201,7 @@ struct Live<S> {
     sink: S,
     spec: Option<Spec>,
     destinations: Destinations,
+    verifying: lint::VerifyingHosts,
     lookups: Lookups,
     diagnostics: Vec<Arc<Diagnostic>>,
     statuses: Vec<Arc<Status>>,
@@ -211,21 +215,25 @@ impl<S: Sink> Live<S> {
         let Compiled { mut spec, mut diagnostics, lookups, statuses } = compiled;
         let now = Timestamp::now().as_second();
         diagnostics.extend(expired_certificates(&spec, now));
-        diagnostics.extend(lint::unusable_authorities(&spec, now).into_iter().map(Arc::new));
+        diagnostics.extend(
+            lint::unusable_authorities(self.verifying.update(spec.ingress().hosts()), now)
+                .into_iter()
+                .map(Arc::new),
+        );
         if is_held_back {
             self.report(diagnostics, metrics);
             return false;
         }
         let (is_first, mut old) = (self.spec.is_none(), self.spec.take().unwrap_or_default());
-        let has_moved = self.destinations.carry_over(&mut old, &mut spec, (store, options));
+        let changed = self.destinations.carry_over(&mut old, &mut spec, (store, options));
         debug_assert!(spec.backends == backends(&spec, store, options), "the backends have drifted");
         self.destinations.refusals.take_news();
         diagnostics.extend(self.destinations.refusals.diagnostics(&spec).into_iter().map(Arc::new));
         // Before the table, so that whoever sees it live can also see what is wrong with it.
         self.report(diagnostics, metrics);
         let routes_differ = is_first || !spec.routes_like(&old);
-        if routes_differ || has_moved {
-            self.sink.apply(&spec);
+        if routes_differ || !changed.is_empty() {
+            self.sink.apply(&spec, &changed);
         }
         if routes_differ {
             let backends = std::mem::take(&mut spec.backends);

@@ -27,7 +27,7 @@ const TIMEOUT: Duration = Duration::from_secs(20);
 struct Recorder(UnboundedSender<String>);
 
 impl Sink for Recorder {
-    fn apply(&self, spec: &Spec) {
+    fn apply(&self, spec: &Spec, _: &[BackendId]) {
         self.0.send(spec.ingress().hosts().iter().map(|host| host.pattern.to_string()).collect()).unwrap();
     }
 
@@ -126,7 +126,7 @@ async fn a_backend_stays_while_any_route_names_it_and_follows_its_service() {
     struct Backends(UnboundedSender<String>);
 
     impl Sink for Backends {
-        fn apply(&self, spec: &Spec) {
+        fn apply(&self, spec: &Spec, _: &[BackendId]) {
             let lines =
                 spec.backends.iter().map(|(id, destination)| format!("{} {destination:?}", id.service));
             self.0.send(Vec::from_iter(lines).join(", ")).unwrap();

@@ -29,9 +29,8 @@ pub fn tap(input: &[u8]) -> bool {
         shown.chunks_mut(step).for_each(|piece| tap.observe(piece));
         (tap, shown)
     };
-    let (tap, shown) = observe(usize::MAX);
+    let (mut tap, shown) = observe(usize::MAX);
     assert!(STEPS.iter().all(|step| observe(*step).1 == shown));
-    assert!(input.starts_with(tap.head()));
 
     let start = input.iter().position(|byte| *byte == b' ').map_or(input.len(), |space| space + 1);
     let length = input[start..].iter().take_while(|byte| **byte > b' ' && **byte != b'#').count();
@@ -41,6 +40,7 @@ pub fn tap(input: &[u8]) -> bool {
     }
     let original = tap.original_target(&shown[target.clone()]);
     assert_eq!(original.as_deref(), (shown != input).then_some(&input[target]));
+    assert!(input.starts_with(tap.head()));
     original.is_some()
 }
 

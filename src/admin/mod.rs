@@ -44,12 +44,7 @@ impl Admin {
         access: AdminAccess,
     ) -> prometheus::Result<Self> {
         let (figures, measured) = (Figures::new(controller.metrics(), log)?, proxy.clone());
-        let scrapes = Scrapes::new(move || {
-            let others = figures.gather();
-            let mut families = measured.metrics(&others);
-            families.extend(others);
-            families
-        });
+        let scrapes = Scrapes::new(move |out| measured.write_metrics(&figures.write(out)?, out));
         let (inspector, lock) = (controller.inspector(), Arc::default());
         Ok(Self { proxy, inspector, lock, scrapes, leaving: AtomicBool::new(false), access })
     }
@@ -67,7 +62,7 @@ impl Admin {
         match request.uri().path() {
             "/healthz" => text(StatusCode::OK, "ok\n"),
             "/readyz" => self.readiness(),
-            "/metrics" => self.scrapes.answer().await,
+            "/metrics" => self.scrapes.answer(request.headers()).await,
             _ => match self.access.check(ends, request.headers()) {
                 Ok(()) => self.reveal(request.uri().clone()).await,
                 Err(refusal) => text(StatusCode::FORBIDDEN, refusal),

@@ -3,19 +3,21 @@
 //! It always accepts, and a probe shares no limit with the requests that take time or have long responses.
 
 use std::convert::Infallible;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{ALLOW, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, Method, Request, StatusCode};
-use http_body_util::Full;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
-use prometheus::{IntCounter, IntGauge, Opts, Registry};
+use prometheus::{Encoder, IntCounter, IntGauge, Opts, Registry, TextEncoder};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 
@@ -27,7 +29,7 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
 /// Each connection carries one request, so this bounds a client that never reads its response.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub type Response = http::Response<Full<Bytes>>;
+pub type Response = http::Response<UnsyncBoxBody<Bytes, io::Error>>;
 
 /// Every metric but the proxy's.
 pub struct Figures {
@@ -98,9 +100,12 @@ impl Figures {
         Ok(Self { registry, log, log_dropped })
     }
 
-    pub fn gather(&self) -> Vec<MetricFamily> {
+    /// Gives what it wrote.
+    pub fn write(&self, mut out: &mut dyn io::Write) -> io::Result<Vec<MetricFamily>> {
         self.log_dropped.inc_by(self.log.dropped() - self.log_dropped.get());
-        self.registry.gather()
+        let families = self.registry.gather();
+        TextEncoder::new().encode(&families, &mut out).map_err(io::Error::other)?;
+        Ok(families)
     }
 }
 
@@ -130,7 +135,7 @@ pub fn text(status: StatusCode, body: impl Into<Bytes>) -> Response {
 }
 
 pub fn response(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
-    let mut response = Response::new(Full::new(body.into()));
+    let mut response = Response::new(Full::new(body.into()).map_err(io::Error::other).boxed_unsync());
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));

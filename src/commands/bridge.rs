@@ -9,7 +9,8 @@ use anyhow::Context;
 use clap::Args;
 use compiler::{Dialect, NamespacedName, Options};
 use control::bridge::{Bridge, BridgeMetrics, Config, Setup};
-use http::{StatusCode, Uri};
+use http::StatusCode;
+use http::request::Parts;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -125,7 +126,7 @@ pub async fn run(flags: BridgeFlags, log: &Log) -> anyhow::Result<ExitCode> {
     tracing::info!(admin = %socket.local_addr()?, "postern {} starting as a bridge", env!("CARGO_PKG_VERSION"));
     let (bridge, step_down_sender) = Bridge::new(flags.cluster.cluster(), flags.setup(config));
     let figures = Figures::new(bridge.metrics(), log.clone())?;
-    spawn_admin(socket, bridge.metrics(), Scrapes::new(move || figures.gather()))?;
+    spawn_admin(socket, bridge.metrics(), Scrapes::new(move |out| figures.write(out).map(drop)))?;
     tokio::spawn(memory::keep_giving_back());
     let leave = async {
         tokio::select! {
@@ -177,17 +178,21 @@ fn spawn_admin(
         TcpListener::from_std(socket)?
     };
     let serving = port::serve(socket, move |request, _| {
-        answer(request.uri().clone(), metrics.clone(), scrapes.clone())
+        answer(request.into_parts().0, metrics.clone(), scrapes.clone())
     });
     std::thread::Builder::new().name("admin".to_owned()).spawn(move || runtime.block_on(serving)).map(drop)
 }
 
-async fn answer(uri: Uri, metrics: BridgeMetrics, scrapes: Scrapes) -> port::Response {
+async fn answer(
+    Parts { uri, headers, .. }: Parts,
+    metrics: BridgeMetrics,
+    scrapes: Scrapes,
+) -> port::Response {
     match uri.path() {
         "/healthz" => text(StatusCode::OK, "ok\n"),
         "/readyz" if metrics.is_ready() => text(StatusCode::OK, "ready\n"),
         "/readyz" => text(StatusCode::SERVICE_UNAVAILABLE, "waiting for a complete view of the cluster\n"),
-        "/metrics" => scrapes.answer().await,
+        "/metrics" => scrapes.answer(&headers).await,
         _ => text(StatusCode::NOT_FOUND, "a bridge serves /healthz, /readyz and /metrics\n"),
     }
 }

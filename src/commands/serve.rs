@@ -124,9 +124,10 @@ fn check_gateway_services(source: &Source, options: &Options) -> anyhow::Result<
 struct Tables(Proxy);
 
 impl control::Sink for Tables {
-    fn apply(&self, spec: &Spec) {
-        let (hosts, backends) = (spec.hosts().count(), spec.backends.len());
-        let version = self.0.apply(spec);
+    fn apply(&self, spec: &Spec, changed: &[BackendId]) {
+        let version = self.0.apply(spec, changed);
+        let hosts: usize = spec.listeners().map(|listener| listener.hosts().len()).sum();
+        let backends = spec.backends.len();
         tracing::info!(version, hosts, backends, "table applied");
     }
 

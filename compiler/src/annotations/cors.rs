@@ -56,9 +56,11 @@ impl CrossOrigin {
                 (ACCESS_CONTROL_ALLOW_METHODS, or(&self.methods, METHODS)),
                 (ACCESS_CONTROL_ALLOW_HEADERS, or(&self.headers, HEADERS)),
                 (ACCESS_CONTROL_EXPOSE_HEADERS, self.exposed.clone()),
-                (ACCESS_CONTROL_MAX_AGE, Some(self.max_age.unwrap_or(1_728_000).into())),
+                (ACCESS_CONTROL_MAX_AGE, or(&self.max_age.map(HeaderValue::from), "1728000")),
             ];
-            let headers = headers.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
+            let mut headers =
+                Vec::from_iter(headers.into_iter().filter_map(|(name, value)| Some((name, value?))));
+            headers.shrink_to_fit();
             Cors { origins: self.origins.clone(), headers, preflight: Preflight::AnyOptions }
         })
     }

@@ -85,7 +85,7 @@ impl Snippets {
                 fix: fix.to_owned(),
             });
         }
-        Ok(Some(Arc::new(Snippet::parse(text, context)?)))
+        Ok(Some(Snippet::shared(text, context)?))
     }
 }
 

@@ -210,7 +210,7 @@ fn exposes(broad: &Host, narrow: &Host) -> bool {
 /// The normalised paths of the log, by the host that served them.
 fn used_paths(source: &Source) -> BTreeMap<HostPattern, BTreeSet<Vec<u8>>> {
     let (mut paths, used) = (BTreeMap::<_, BTreeSet<_>>::new(), &source.settings.used);
-    let router = Router::new(if used.is_empty() { &[] } else { source.spec.ingress().hosts() });
+    let router = if used.is_empty() { Router::default() } else { Router::new(source.spec.ingress().hosts()) };
     let locate = |(host, target): &(String, String)| {
         let host = HostName::parse(host.try_into().ok()?).ok()?;
         let sent = target.split('?').next()?.as_bytes();

@@ -20,6 +20,7 @@ mod language;
 mod leftovers;
 mod manifest;
 mod order;
+mod overlaps;
 mod paths;
 mod plan;
 mod rules;

@@ -10,6 +10,7 @@ use postern_core::spec::{ObjectRef, PathMatch, Route};
 use super::claims::MatchCandidate;
 use super::effect::Effect;
 use super::language::Language;
+use super::overlaps::{Outline, Overlaps};
 use super::paths::Matcher;
 use crate::objects::gateway::RouteRule;
 
@@ -23,6 +24,7 @@ pub struct Entry<'a> {
     pub rules: Vec<RouteRule>,
     pub comment: Option<String>,
     pub about: About<'a>,
+    pub outline: Outline,
     compiled: PathMatch,
     language: OnceCell<Language>,
 }
@@ -61,7 +63,11 @@ impl<'a> Entry<'a> {
     /// `None` if the API would refuse the match.
     pub fn new(matcher: Matcher, rules: Vec<RouteRule>, about: About<'a>) -> Option<Self> {
         let (compiled, language) = (matcher.compile()?, OnceCell::new());
-        Some(Self { matcher, rules, comment: None, about, compiled, language })
+        let outline = match &matcher {
+            Matcher::Exact(start) | Matcher::Prefix(start) => Outline::of_start(start),
+            Matcher::Regex(regex) => Outline::of_regex(regex),
+        };
+        Some(Self { matcher, rules, comment: None, about, outline, compiled, language })
     }
 
     pub fn refusal(matcher: Matcher, about: About<'a>, comment: String) -> Option<Self> {
@@ -108,19 +114,31 @@ impl<'a> Entry<'a> {
 
 /// Gives the entries in the same order, and those that a later regex takes requests from all the same.
 pub fn settle(entries: Vec<Entry>) -> (Vec<Entry>, Vec<About>) {
-    let mut reached = Vec::<Entry>::with_capacity(entries.len());
+    let (mut reached, mut overlaps) = (Vec::<Entry>::with_capacity(entries.len()), Overlaps::default());
     for entry in entries {
-        if !reached.iter().any(|earlier| earlier.hides(&entry)) {
+        if !overlaps.near(&entry.outline).into_iter().any(|earlier| reached[earlier].hides(&entry)) {
+            overlaps.insert(&entry.outline, reached.len());
             reached.push(entry);
         }
     }
     let (mut settled, mut outranked) = (Vec::<Entry>::with_capacity(reached.len()), Vec::new());
+    let (mut regexes, mut indexed) = (Overlaps::default(), 0);
     for mut entry in reached.into_iter().rev() {
-        let is_competitor = |later: &&Entry| {
-            matches!(later.matcher, Matcher::Regex(_)) && !entry.acts_like(later) && entry.may_overlap(later)
+        for (later, position) in settled[indexed..].iter().zip(indexed..) {
+            if matches!(later.matcher, Matcher::Regex(_)) {
+                regexes.insert(&later.outline, position);
+            }
+        }
+        indexed = settled.len();
+        let near = if matches!(entry.matcher, Matcher::Exact(_)) {
+            Vec::new()
+        } else {
+            regexes.near(&entry.outline)
         };
-        let competitors =
-            settled.iter().take_while(|_| !matches!(entry.matcher, Matcher::Exact(_))).filter(is_competitor);
+        let competitors = near
+            .into_iter()
+            .map(|later| &settled[later])
+            .filter(|later| !entry.acts_like(later) && entry.may_overlap(later));
         let strongest = competitors.map(|competitor| competitor.matcher.rank()).max();
         if let Some((_, length)) = strongest.filter(|rank| *rank >= entry.matcher.rank()) {
             match lengthened(&entry, length) {

@@ -12,6 +12,7 @@ use super::claims::{self, MatchCandidate};
 use super::effect::{self, Effect};
 use super::language::Language;
 use super::order::{self, About, Entry};
+use super::overlaps::{Outline, Overlaps};
 use super::paths::{self, Loss, Matcher, encode};
 use super::rules::{Note, Writer};
 use super::simulator::HostSimulator;
@@ -46,6 +47,9 @@ impl<'a> Planner<'_, 'a> {
             Some(_) => Vec::new(),
         }));
         let forwards = open.iter().flatten().any(Entry::forwards);
+        let regexes =
+            Vec::from_iter(open.iter().flatten().filter(|it| matches!(it.matcher, Matcher::Regex(_))));
+        let overlaps = Overlaps::from_iter(regexes.iter().map(|entry| &entry.outline));
         let (mut readings, mut closures) = (Vec::new(), Vec::new());
         for claim in &claims {
             let Some(access_rule) = claim.access_rule else {
@@ -53,10 +57,9 @@ impl<'a> Planner<'_, 'a> {
                 continue;
             };
             let closure = self.closed(claim, access_rule, forwards)?;
-            let is_regex = |entry: &&Entry| matches!(entry.matcher, Matcher::Regex(_));
-            let mut regexes = open.iter().flatten().filter(is_regex);
-            let is_contested = regexes.any(|open| closure.iter().any(|closed| closed.may_overlap(open)))
-                || !paths::is_its_start(&claim.path);
+            let is_contested = (closure.iter()).any(|closed| {
+                overlaps.near(&closed.outline).into_iter().any(|open| closed.may_overlap(regexes[open]))
+            }) || !paths::is_its_start(&claim.path);
             let first = readings.is_empty().then(|| ANY_READING.to_owned());
             for regex in first.into_iter().chain(access_rules::with_parameters(&claim.path, is_contested)) {
                 let comment = "Closed: a backend may read these as a restricted path.".to_owned();
@@ -90,7 +93,8 @@ impl<'a> Planner<'_, 'a> {
         }
         order::drop_repeats_of_root(&mut entries);
         let pins = self.pins(&claims, &entries, used);
-        entries.retain(|entry| pins.iter().all(|pin| pin.matcher != entry.matcher));
+        let pinned = BTreeSet::from_iter(pins.iter().map(|pin| &pin.matcher));
+        entries.retain(|entry| !pinned.contains(&entry.matcher));
         entries.extend(pins);
         Ok(entries)
     }
@@ -229,13 +233,17 @@ impl<'a> Planner<'_, 'a> {
         });
         let edges = BTreeSet::from_iter(edges.flatten().filter(|path| !path.is_empty()));
         let is_restricted = claims.iter().any(|claim| claim.access_rule.is_some());
+        let outlines =
+            Vec::from_iter(claims.iter().map(|claim| Outline::of_regex(&paths::faithful(&claim.path))));
+        let of_claims = Overlaps::from_iter(&outlines);
+        let of_entries = Overlaps::from_iter(entries.iter().map(|entry| &entry.outline));
         let mut pins = Vec::new();
         for path in edges.union(used) {
-            let Some(claim) = claims.iter().find(|claim| claim.path.matches(path) != Ok(false)) else {
-                continue;
-            };
-            let winner =
-                entries.iter().rev().filter(|entry| entry.matches(path)).max_by_key(|it| it.matcher.rank());
+            let outline = Outline::of_start(path);
+            let mut near = of_claims.near(&outline).into_iter().map(|position| &claims[position]);
+            let Some(claim) = near.find(|claim| claim.path.matches(path) != Ok(false)) else { continue };
+            let near = of_entries.near(&outline).into_iter().map(|position| &entries[position]);
+            let winner = near.rev().filter(|entry| entry.matches(path)).max_by_key(|it| it.matcher.rank());
             let exact = Matcher::Exact(path.clone());
             if let Some(access_rule) = claim.access_rule {
                 let comment = format!("Closed: {} {access_rule}, and took this path.", claim.label);

@@ -11,8 +11,8 @@ use postern_core::request::names::X_FORWARDED_PROTO;
 use postern_core::request::{ForwardingConfig, Peer, Request, RequestTarget};
 use postern_core::routing::{Router, VirtualHost};
 use postern_core::spec::{
-    AddressRule, Builtin, Host, HostPattern, ObjectRef, PathMatch, Policies, Reason, Route, Step, Template,
-    Test, Variable,
+    AddressRule, Builtin, Host, HostPattern, Hosts, ObjectRef, PathMatch, Policies, Reason, Route, Step,
+    Template, Test, Variable,
 };
 
 use super::Source;
@@ -45,7 +45,14 @@ impl<'a> HostSimulator<'a> {
     pub fn new(source: &'a Source<'a>, host: &'a Arc<Host>, owner: ObjectRef, is_secure: bool) -> Self {
         let name = if let HostPattern::Exact(name) = &host.pattern { name } else { "any.invalid" };
         let any = Host { pattern: HostPattern::Any, ..Host::clone(host) };
-        Self { source, host, is_secure, owner, name: name.to_owned(), router: Router::new(&[any.into()]) }
+        Self {
+            source,
+            host,
+            is_secure,
+            owner,
+            name: name.to_owned(),
+            router: Router::new(&Hosts::from_iter([any.into()])),
+        }
     }
 
     /// What the claim does to a request, had no earlier claim taken it. `target` is encoded.
@@ -59,7 +66,7 @@ impl<'a> HostSimulator<'a> {
             alone.path = PathMatch::Prefix(Box::default());
         }
         let host = Host::new(HostPattern::Any, vec![alone.into()]);
-        self.follow(&Router::new(&[host.into()]), std::slice::from_ref(route), target)
+        self.follow(&Router::new(&Hosts::from_iter([host.into()])), std::slice::from_ref(route), target)
     }
 
     /// Whether a claim that routes its requests again always sends them to the same unprotected place.

@@ -23,8 +23,8 @@ type Backends = BTreeMap<BackendId, Destination>;
 /// Every call must be given the table that the last [`Destinations::carry_over`] filled in.
 #[derive(Default)]
 pub struct Destinations {
-    /// How many times the table names each backend.
-    uses: HashMap<BackendId, u32>,
+    /// How many more times than once the table names a backend.
+    repeats: HashMap<BackendId, u32>,
     /// The Services in the table that have changed since they were resolved.
     stale: HashSet<NamespacedName>,
     pub refusals: Refusals,
@@ -60,47 +60,52 @@ impl Destinations {
         }
     }
 
-    /// Moves `old`'s backends to `new`, and makes them what a whole compile would give. Says whether any that
-    /// stayed has moved.
+    /// Moves `old`'s backends to `new`, and makes them what a whole compile would give. Gives those that came,
+    /// left or moved.
     pub fn carry_over(
         &mut self,
         old: &mut Spec,
         new: &mut Spec,
         (store, options): (&Store, &Options),
-    ) -> bool {
+    ) -> Vec<BackendId> {
         let (mut backends, mut isolation) =
             (std::mem::take(&mut old.backends), Isolation::new(store, options));
-        for id in named_only_by(new, old) {
-            let uses = self.uses.entry(id.clone()).or_default();
-            if *uses == 0 {
-                backends.insert(id.clone(), destination(id, store, options));
-                if let Some(service) = refusals::service_of(id) {
-                    self.refusals.review(&service, &mut isolation);
-                }
+        let (hosts, mut changed) = (Vec::from_iter(new.changed_hosts(old)), Vec::new());
+        for id in named_only_by(new, hosts.iter().map(|host| (host.new, host.old))) {
+            if backends.contains_key(id) {
+                *self.repeats.entry(id.clone()).or_default() += 1;
+                continue;
             }
-            *uses += 1;
+            backends.insert(id.clone(), destination(id, store, options));
+            changed.push(id.clone());
+            if let Some(service) = refusals::service_of(id) {
+                self.refusals.review(&service, &mut isolation);
+            }
         }
-        for id in named_only_by(old, new) {
-            match self.uses.get_mut(id) {
-                Some(uses @ 2..) => *uses -= 1,
-                _ => drop((self.uses.remove(id), backends.remove(id))),
+        for id in named_only_by(old, hosts.iter().map(|host| (host.old, host.new))) {
+            match self.repeats.remove_entry(id) {
+                Some((id, repeats)) => self.repeats.extend((repeats > 1).then_some((id, repeats - 1))),
+                None => changed.extend(backends.remove_entry(id).map(|(id, _)| id)),
             }
         }
         self.refusals.retain(|service| ports_of(&mut backends, service).any(|(id, _)| id.via != Via::Dns));
         new.backends = backends;
-        let mut has_moved = false;
         for service in std::mem::take(&mut self.stale) {
-            self.refresh(new, &service, (store, options), |_, _| has_moved = true);
+            self.refresh(new, &service, (store, options), |id, _| changed.push(id.clone()));
         }
-        has_moved
+        changed
     }
 }
 
-/// The backends of `table`'s TCP services, and of each host that it does not share with `other`.
-fn named_only_by<'a>(table: &'a Spec, other: &Spec) -> impl Iterator<Item = &'a BackendId> + use<'a> {
-    let mut seen: HashSet<*const Host> = other.hosts().map(Arc::as_ptr).collect();
-    let hosts = table.hosts().filter(move |host| seen.insert(Arc::as_ptr(host)));
-    hosts.flat_map(|host| host.backends()).chain(table.streams().map(|(_, route)| &route.backend))
+/// The backends of `table`'s TCP services, and of what each of its changed hosts does not share with its other version.
+fn named_only_by<'a>(
+    table: &'a Spec,
+    hosts: impl Iterator<Item = (Option<&'a Arc<Host>>, Option<&'a Arc<Host>>)>,
+) -> impl Iterator<Item = &'a BackendId> {
+    let of_hosts = hosts.filter_map(|(own, other)| Some((own?, other))).flat_map(|(own, other)| {
+        own.routes_not_in(other.map(Arc::as_ref)).flat_map(|route| route.backends()).chain(own.passthrough())
+    });
+    of_hosts.chain(table.streams().map(|(_, route)| &route.backend))
 }
 
 fn ports_of<'a>(

@@ -64,7 +64,7 @@ struct Surroundings {
 type ListenerId = (usize, usize);
 
 /// The Gateways' part of a socket.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct GatewaySocket {
     pub bind: BindId,
     pub public_port: u16,
@@ -213,7 +213,7 @@ fn sockets(parents: &Parents, mut hosts: BTreeMap<ListenerId, Vec<Arc<Host>>>) -
             },
             hostname: listener.hostname.clone(),
             security,
-            traffic: Traffic::Hosts(hosts.remove(&id).unwrap_or_default()),
+            traffic: Traffic::Hosts(hosts.remove(&id).into_iter().flatten().collect()),
         };
         served.push((bind, listener.port, Arc::new(built)));
     }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use postern_core::routing::HostMap;
-use postern_core::spec::{Host, HostPattern, Listener, Name, ObjectRef, Route};
+use postern_core::spec::{Host, HostPattern, Hosts, Listener, Name, ObjectRef, Route};
 
 use super::{GatewaySocket, intersection};
 use crate::context::{Context, Report};
@@ -30,11 +30,10 @@ struct Claimed<'a> {
     options: &'a Options,
 }
 
-/// `ingress_hosts` are sorted.
 pub(crate) fn apply(
     sockets: &mut [GatewaySocket],
     claims: &RouteClaims,
-    ingress_hosts: &[Arc<Host>],
+    ingress_hosts: &Hosts,
     owners: &Owners,
     catch_alls: &mut OlderCatchAlls,
     context: &mut Context,
@@ -108,7 +107,7 @@ impl Claimed<'_> {
             self.report(listener, report);
         }
         // A wildcard that is already reserved would hide a broader listener.
-        let mut wildcards = socket.reserved.range(HostPattern::Suffix(Name::default())..);
+        let mut wildcards = socket.reserved.range(HostPattern::first_broad()..);
         if is_contested || (kept.is_some() && wildcards.any(|(it, _)| intersection(it, &self.host).is_some()))
         {
             socket.reserved.insert(self.host.clone(), kept.cloned());
@@ -151,15 +150,14 @@ impl Claimed<'_> {
     /// Those that have a name in common with it, sorted.
     fn hosts_on<'a>(&'a self, listener: &'a Listener) -> impl Iterator<Item = &'a Arc<Host>> {
         let hosts = listener.hosts();
-        let (exact, broad) =
-            hosts.split_at(hosts.partition_point(|it| matches!(it.pattern, HostPattern::Exact(_))));
-        let exact = match exact.binary_search_by(|it| it.pattern.cmp(&self.host)) {
-            Ok(position) => &exact[position..=position],
-            Err(_) if self.is_wildcard() => exact,
-            Err(_) => &[],
-        };
+        let start =
+            if self.is_wildcard() { HostPattern::Exact(Name::default()) } else { HostPattern::first_broad() };
         let covers = |host: &&Arc<Host>| intersection(&host.pattern, &self.host).is_some();
-        exact.iter().chain(broad).filter(covers)
+        hosts
+            .get(&self.host)
+            .filter(|_| !self.is_wildcard())
+            .into_iter()
+            .chain(hosts.iter_from(&start).filter(covers))
     }
 
     /// Only a listener that asked for this very name is told.

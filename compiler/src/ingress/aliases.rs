@@ -7,12 +7,13 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use http::StatusCode;
 use postern_core::spec::{
-    Action, Host, HostPattern, HostTls, Name, Origin, PathMatch, Piece, Reason, Route, Rule,
+    Action, Host, HostPattern, HostTls, Hosts, Name, Origin, PathMatch, Piece, Reason, Route, Rule,
     ServedCertificate, Step,
 };
 
 use super::auth::fixed;
 use super::certificates::covers;
+use super::hosts::unless_unchanged;
 use super::ownership::{Owners, Rights};
 use super::policies;
 use super::translate::{HostRule, Translated};
@@ -24,55 +25,41 @@ const TWIN: &str = "nginx.ingress.kubernetes.io/from-to-www-redirect";
 
 pub(crate) type Certificates = BTreeMap<HostPattern, ServedCertificate>;
 
-/// The hosts that were added last time, so that an unchanged one stays the same `Arc`.
-#[derive(Default)]
-pub(crate) struct AliasMemo(BTreeMap<HostPattern, Arc<Host>>);
-
-impl AliasMemo {
-    /// `ingresses` are oldest first, and `hosts` are and stay sorted.
-    pub fn add(
-        &mut self,
-        hosts: &mut Vec<Arc<Host>>,
-        certificates: &mut Certificates,
-        ingresses: &[Arc<Translated>],
-        owners: &Owners,
-        context: &Context,
-        report: &mut Report,
-    ) {
-        let previous = std::mem::take(&mut self.0);
-        let declared = |pattern: &HostPattern| hosts.binary_search_by(|host| host.pattern.cmp(pattern)).ok();
-        let mut aliased = HashSet::default();
-        for translated in ingresses {
-            let Some(wide) = &translated.host_wide else { continue };
-            for rule in translated.rules.iter().filter(|rule| rule.rights == Rights::Full) {
-                let Some(host) = declared(&rule.host).map(|position| &hosts[position]) else { continue };
-                let is_first = !wide.asked.aliases.is_empty() && aliased.insert(&rule.host);
-                let aliases =
-                    wide.asked.aliases.iter().filter(|_| is_first).map(|alias| (ranked(alias, host), ALIAS));
-                let twin = twin_of(&rule.host).filter(|_| wide.asked.www_twin).map(|twin| (twin, TWIN));
-                for (pattern, key) in aliases.chain(twin) {
-                    if declared(&pattern).is_some() || self.0.contains_key(&pattern) {
-                        continue;
-                    }
-                    if let Some(taken) = owners.taken_by(&pattern, &translated.ingress) {
-                        let cause = format!("{}, so `{pattern}` is refused", owners.describe(taken));
-                        let diagnostic = Diagnostic::new(Code::HostNotOwned, cause, "use a narrower name");
-                        report.add(translated.ingress.blame(Field::Annotation(key.into()), diagnostic));
-                        continue;
-                    }
-                    let has_certificate = share_certificate(certificates, &rule.host, &pattern);
-                    let added = match key {
-                        ALIAS => alias(host, pattern.clone(), has_certificate, ingresses),
-                        _ => twin_host(translated, rule, pattern.clone(), context),
-                    };
-                    let known = previous.get(&pattern).filter(|known| ***known == added).cloned();
-                    self.0.insert(pattern, known.unwrap_or_else(|| Arc::new(added)));
+/// `ingresses` are oldest first. A host that equals the one in `previous` is taken from there.
+pub(crate) fn add(
+    (hosts, previous): (&mut Hosts, &Hosts),
+    certificates: &mut Certificates,
+    ingresses: &[Arc<Translated>],
+    owners: &Owners,
+    context: &Context,
+    report: &mut Report,
+) {
+    let (declared, mut aliased) = (hosts.clone(), HashSet::default());
+    for translated in ingresses {
+        let Some(wide) = &translated.host_wide else { continue };
+        for rule in translated.rules.iter().filter(|rule| rule.rights == Rights::Full) {
+            let Some(host) = declared.get(&rule.host) else { continue };
+            let is_first = !wide.asked.aliases.is_empty() && aliased.insert(&rule.host);
+            let aliases =
+                wide.asked.aliases.iter().filter(|_| is_first).map(|alias| (ranked(alias, host), ALIAS));
+            let twin = twin_of(&rule.host).filter(|_| wide.asked.www_twin).map(|twin| (twin, TWIN));
+            for (pattern, key) in aliases.chain(twin) {
+                if hosts.get(&pattern).is_some() {
+                    continue;
                 }
+                if let Some(taken) = owners.taken_by(&pattern, &translated.ingress) {
+                    let cause = format!("{}, so `{pattern}` is refused", owners.describe(taken));
+                    let diagnostic = Diagnostic::new(Code::HostNotOwned, cause, "use a narrower name");
+                    report.add(translated.ingress.blame(Field::Annotation(key.into()), diagnostic));
+                    continue;
+                }
+                let has_certificate = share_certificate(certificates, &rule.host, &pattern);
+                let added = match key {
+                    ALIAS => alias(host, pattern, has_certificate, ingresses),
+                    _ => twin_host(translated, rule, pattern, context),
+                };
+                hosts.insert(unless_unchanged(added, previous));
             }
-        }
-        if !self.0.is_empty() {
-            hosts.extend(self.0.values().cloned());
-            hosts.sort_by(|a, b| a.pattern.cmp(&b.pattern));
         }
     }
 }

@@ -4,26 +4,27 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use postern_core::routing::HostMap;
-use postern_core::spec::{Host, HostPattern};
+use postern_core::spec::{Host, HostPattern, Hosts};
 
 /// For names that belong to a route: the Ingress host that covers each, if younger tenants are left out.
 pub(crate) type OlderHosts = BTreeMap<HostPattern, Option<Arc<Host>>>;
 
 /// Finds the Ingress host of a name, without an index over the exact ones.
 pub(crate) struct IngressHosts<'a> {
-    all: &'a [Arc<Host>],
+    all: &'a Hosts,
     broad: HostMap<&'a Arc<Host>>,
 }
 
 impl<'a> IngressHosts<'a> {
-    /// `all` are sorted.
-    pub fn new(all: &'a [Arc<Host>]) -> Self {
-        let broad = &all[all.partition_point(|host| matches!(host.pattern, HostPattern::Exact(_)))..];
-        Self { all, broad: broad.iter().map(|host| (&host.pattern, host)).collect() }
+    pub fn new(all: &'a Hosts) -> Self {
+        Self {
+            all,
+            broad: all.iter_from(&HostPattern::first_broad()).map(|host| (&host.pattern, host)).collect(),
+        }
     }
 
     pub fn get(&self, pattern: &HostPattern) -> Option<&'a Arc<Host>> {
-        Some(&self.all[self.all.binary_search_by(|host| host.pattern.cmp(pattern)).ok()?])
+        self.all.get(pattern)
     }
 
     /// All but the exact ones, in no particular order.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use k8s_openapi::jiff::Timestamp;
 use postern_core::spec::{Certificate, HostPattern, Name, ServedCertificate, Spec};
 
@@ -38,13 +38,26 @@ pub fn expired_certificates(spec: &Spec, now: i64) -> Vec<Arc<Diagnostic>> {
     report.map(Arc::new).collect()
 }
 
+/// Which Ingresses the choice of certificates depended on.
+#[derive(Default)]
+pub(crate) struct Sources {
+    /// The Secrets that were looked up for each.
+    pub secrets: HashMap<NamespacedName, Box<[NamespacedName]>>,
+    /// Those that decide for a wildcard.
+    pub wildcard_authors: Vec<NamespacedName>,
+    /// For each wildcard, the first host that it is withheld from. Its Ingress is told of that one only.
+    pub withheld: Vec<HostPattern>,
+}
+
 /// `ingresses` are oldest first, and the oldest with a usable certificate keeps a host.
 pub(crate) fn by_host(
     ingresses: &[Arc<Translated>],
     owners: &Owners,
     store: &Store,
+    sources: &mut Sources,
     report: &mut Report,
 ) -> Certificates {
+    let others = std::mem::take(&mut report.lookups);
     let (mut chosen, mut decided) = (BTreeMap::new(), HashSet::default());
     let rules = ingresses.iter().flat_map(|translated| &translated.rules);
     let nginx_rules =
@@ -72,6 +85,9 @@ pub(crate) fn by_host(
                 match chosen.entry(host) {
                     entry if nginx_hosts.contains(entry.key()) => {}
                     Entry::Vacant(free) if may_certify(free.key(), translated, owners) => {
+                        if free.key().exact_name().is_none() {
+                            sources.wildcard_authors.push(translated.ingress.key());
+                        }
                         free.insert(served);
                     }
                     Entry::Occupied(taken) if may_certify(taken.key(), translated, owners) => {
@@ -84,7 +100,10 @@ pub(crate) fn by_host(
                 report.add(translated.ingress.blame(Field::Tls(entry.position), diagnostic));
             }
         }
+        let secrets = std::mem::take(&mut report.lookups).of_kind(Kind::Secret).cloned().collect();
+        sources.secrets.insert(translated.ingress.key(), secrets);
     }
+    report.lookups = others;
     for (guest, host) in guests.into_iter().filter(|(_, host)| !decided.contains(host)) {
         let cause = format!(
             "{}, which has no `tls` for it, so this certificate is not served",
@@ -102,6 +121,7 @@ pub(crate) fn withheld_wildcards(
     certificates: &Certificates,
     ingresses: &[Arc<Translated>],
     owners: &Owners,
+    sources: &mut Sources,
     report: &mut Report,
 ) -> Vec<Name> {
     let wildcards = certificates.range(HostPattern::OneLabel(Name::default())..);
@@ -112,6 +132,7 @@ pub(crate) fn withheld_wildcards(
         };
         Some((wildcard, ingresses.iter().find(uses)?))
     }));
+    sources.wildcard_authors.extend(authors.values().map(|author| author.ingress.key()));
     let withheld = owners.hosts().take_while(|_| !authors.is_empty()).filter_map(|host| {
         let (wildcard, author) = authors.get_key_value(&wildcard_over(host)?)?;
         let is_served = certificates.contains_key(host)
@@ -121,6 +142,7 @@ pub(crate) fn withheld_wildcards(
     let (withheld, mut told) = (BTreeMap::from_iter(withheld), HashSet::default());
     for (host, (wildcard, author)) in &withheld {
         if told.insert(wildcard) {
+            sources.withheld.push(HostPattern::clone(host));
             let cause = format!(
                 "{}, so the certificate for `{wildcard}` serves neither it nor other namespaces' older hosts",
                 owners.describe(host)

@@ -1,13 +1,13 @@
 //! Merges the rules that name each host into one ordered list of routes.
 //!
-//! A host whose Ingresses are unchanged stays the same `Arc`, so the proxy need not index it again.
+//! A host that comes out unchanged stays the same `Arc`, so the proxy need not index it again.
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashMapExt};
 use postern_core::spec::{
-    Action, Anchor, Case, Host, HostPattern, Name, ObjectRef, Origin, PathMatch, Route, Rule, WeightedBackend,
+    Action, Anchor, Case, Host, HostPattern, Hosts, Name, ObjectRef, Origin, PathMatch, Route, Rule,
 };
 
 use super::default_backends::DefaultBackends;
@@ -36,20 +36,15 @@ impl HostRuleRef<'_> {
     }
 }
 
-/// Sorted by pattern.
+/// The hosts of some Ingresses.
 #[derive(Default)]
-pub(crate) struct HostMemo(Vec<Merged>);
-
-/// A host, and all that it was made from.
-struct Merged {
-    /// Those that name it, and then one whose snippets or host-wide rules come with its default backend.
-    ingresses: Box<[Arc<Translated>]>,
-    fallback: Fallback,
-    /// Before other Ingresses changed its targets. It is `host` itself if none did.
-    own: Arc<Host>,
-    retargets: Vec<(usize, Vec<WeightedBackend>)>,
-    host: Arc<Host>,
-    diagnostics: Box<[Arc<Diagnostic>]>,
+pub(crate) struct MergedHosts {
+    pub hosts: Hosts,
+    pub diagnostics: Vec<(HostPattern, Vec<Arc<Diagnostic>>)>,
+    /// The first host that a default backend may not serve. Its Ingress is told of that one only.
+    pub withheld: Option<HostPattern>,
+    /// The Ingress whose default backend has the names that no rule has.
+    pub fallback: Option<ObjectRef>,
 }
 
 /// The routes that a host has beside those of its rules, which depend on its dialect.
@@ -59,23 +54,28 @@ enum Fallback {
     Nginx(Option<Box<CatchAll>>),
 }
 
-impl HostMemo {
-    /// `ingresses` are oldest first. The hosts come out sorted.
-    pub fn compile(
-        &mut self,
+/// The rules that name each host, sorted by host. `ingresses` are oldest first, and so are each host's rules.
+pub(crate) fn claims(ingresses: &[Arc<Translated>]) -> Vec<HostRuleRef<'_>> {
+    let claims = ingresses
+        .iter()
+        .flat_map(|ingress| ingress.rules.iter().map(move |rule| HostRuleRef { ingress, rule }));
+    let mut claims = Vec::from_iter(claims);
+    claims.sort_by_key(|claim| &claim.rule.host);
+    claims
+}
+
+impl MergedHosts {
+    /// `ingresses` are oldest first. A host that equals the one in `previous` is taken from there.
+    pub fn new(
         ingresses: &[Arc<Translated>],
         catch_all: Dialect,
-        owners: &Owners,
-        sharing: &Sharing,
+        (owners, sharing): (&Owners, &Sharing),
+        previous: &Hosts,
         context: &mut Context,
         report: &mut Report,
-    ) -> Vec<Arc<Host>> {
-        let claims = ingresses
-            .iter()
-            .flat_map(|ingress| ingress.rules.iter().map(move |rule| HostRuleRef { ingress, rule }));
-        let mut claims: Vec<_> = claims.filter(|claim| claim.rule.rights != Rights::None).collect();
-        claims.sort_by_key(|claim| &claim.rule.host);
-
+    ) -> Self {
+        let mut claims = claims(ingresses);
+        claims.retain(|claim| claim.rule.rights != Rights::None);
         let mut groups: Vec<(&HostPattern, &[HostRuleRef])> = claims
             .chunk_by(|a, b| a.rule.host == b.rule.host)
             .map(|claims| (&claims[0].rule.host, claims))
@@ -84,18 +84,19 @@ impl HostMemo {
             groups.push((&HostPattern::Any, &[]));
         }
 
-        let (fallbacks, mut withheld) = (DefaultBackends::new(ingresses, owners), None);
+        let (fallbacks, mut merged) = (DefaultBackends::new(ingresses, owners), Self::default());
         let lenders = ingresses.iter().filter(|known| known.lends_rules());
         let lenders = HashMap::from_iter(
             lenders.filter_map(|known| Some((Arc::as_ptr(known.default_backend.as_ref()?), known))),
         );
-        let mut previous =
-            std::mem::replace(&mut self.0, Vec::with_capacity(groups.len())).into_iter().peekable();
-        let mut hosts = Vec::with_capacity(groups.len());
         for (pattern, claims) in groups {
             let dialect = claims.first().map_or(catch_all, |claim| claim.rule.dialect);
-            if dialect == Dialect::Standard || *pattern == HostPattern::Any {
-                withheld = withheld.or_else(|| fallbacks.withheld_from(pattern, claims));
+            if merged.withheld.is_none()
+                && (dialect == Dialect::Standard || *pattern == HostPattern::Any)
+                && let Some(diagnostic) = fallbacks.withheld_from(pattern, claims)
+            {
+                merged.withheld = Some(pattern.clone());
+                report.add(diagnostic);
             }
             let fallback = match dialect {
                 Dialect::Standard => Fallback::Standard(fallbacks.for_host(pattern, claims).cloned()),
@@ -104,35 +105,25 @@ impl HostMemo {
                     Fallback::Nginx(Some(nginx_catch_all(fallbacks.without_rules(pattern), context, report)))
                 }
             };
+            if *pattern == HostPattern::Any {
+                merged.fallback = fallback.route().map(|route| route.origin.object.clone());
+            }
             if claims.is_empty() && fallback == Fallback::Standard(None) {
                 continue;
             }
             let lender = fallback.route().and_then(|route| lenders.get(&Arc::as_ptr(route))).copied();
             let lender =
                 lender.filter(|lender| !claims.iter().any(|claim| Arc::ptr_eq(claim.ingress, lender)));
-            while previous
-                .next_if(|known| known.own.pattern != *pattern && known.own.pattern < *pattern)
-                .is_some()
-            {}
-            let mut merged = match previous.next_if(|known| known.own.pattern == *pattern) {
-                Some(known) if known.is_made_from(claims, lender, &fallback) => known,
-                known => Merged::new(
-                    pattern,
-                    dialect,
-                    claims,
-                    (fallback, lender),
-                    known.map(|known| known.own),
-                    context,
-                ),
-            };
-            merged.retarget(sharing.retargets(&merged.own, dialect));
-            report.diagnostics.extend_from_slice(&merged.diagnostics);
-            hosts.push(merged.host.clone());
-            self.0.push(merged);
+            let (host, diagnostics) = merge((pattern, dialect), claims, (fallback, lender), sharing, context);
+            merged.hosts.insert(unless_unchanged(host, previous));
+            merged.diagnostics.extend((!diagnostics.is_empty()).then(|| (pattern.clone(), diagnostics)));
         }
-        report.diagnostics.extend(withheld.map(Arc::new));
-        hosts
+        merged
     }
+}
+
+pub(crate) fn unless_unchanged(host: Host, previous: &Hosts) -> Arc<Host> {
+    previous.get(&host.pattern).filter(|known| ***known == host).cloned().unwrap_or_else(|| Arc::new(host))
 }
 
 /// The host for unknown names, as it would be with no rule that lacks a host and with only some default backends.
@@ -171,9 +162,9 @@ impl<'a> OlderCatchAlls<'a> {
                 }
             };
             let lender = author.filter(|author| fallback.route().is_some() && author.lends_rules());
-            let mut merged = Merged::new(&HostPattern::Any, dialect, &[], (fallback, lender), None, context);
-            merged.retarget(self.sharing.retargets(&merged.own, dialect));
-            Some(merged.host)
+            Some(Arc::new(
+                merge((&HostPattern::Any, dialect), &[], (fallback, lender), self.sharing, context).0,
+            ))
         };
         self.made.entry(position).or_insert_with(make).clone()
     }
@@ -188,60 +179,27 @@ impl Fallback {
     }
 }
 
-impl Merged {
-    fn new(
-        pattern: &HostPattern,
-        dialect: Dialect,
-        claims: &[HostRuleRef],
-        (fallback, lender): (Fallback, Option<&Arc<Translated>>),
-        before: Option<Arc<Host>>,
-        context: &mut Context,
-    ) -> Self {
-        let mut diagnostics = Vec::new();
-        let mut routes = match &fallback {
-            Fallback::Standard(last) => standard_routes(claims, last.as_ref(), &mut diagnostics),
-            Fallback::Nginx(catch_all) => nginx::routes(claims, catch_all.as_deref(), &mut diagnostics),
-        };
-        routes.shrink_to_fit();
-        let mut host = Host::new(pattern.clone(), routes);
-        host.note = (dialect == Dialect::IngressNginx).then(|| nginx::regex_mode_note(claims)).flatten();
-        host_wide::apply(&mut host, dialect, claims, lender.map(Arc::as_ref), context, &mut diagnostics);
-        let own = before.filter(|before| **before == host).unwrap_or_else(|| Arc::new(host));
-        Self {
-            ingresses: claims.iter().map(|claim| claim.ingress).chain(lender).cloned().collect(),
-            fallback,
-            host: own.clone(),
-            own,
-            retargets: Vec::new(),
-            diagnostics: diagnostics.into(),
-        }
+/// The lender is an Ingress whose snippets or host-wide rules come with its default backend.
+fn merge(
+    (pattern, dialect): (&HostPattern, Dialect),
+    claims: &[HostRuleRef],
+    (fallback, lender): (Fallback, Option<&Arc<Translated>>),
+    sharing: &Sharing,
+    context: &mut Context,
+) -> (Host, Vec<Arc<Diagnostic>>) {
+    let mut diagnostics = Vec::new();
+    let mut routes = match &fallback {
+        Fallback::Standard(last) => standard_routes(claims, last.as_ref(), &mut diagnostics),
+        Fallback::Nginx(catch_all) => nginx::routes(claims, catch_all.as_deref(), &mut diagnostics),
+    };
+    routes.shrink_to_fit();
+    let mut host = Host::new(pattern.clone(), routes);
+    host.note = (dialect == Dialect::IngressNginx).then(|| nginx::regex_mode_note(claims)).flatten();
+    host_wide::apply(&mut host, dialect, claims, lender.map(Arc::as_ref), context, &mut diagnostics);
+    for (position, targets) in sharing.retargets(&host, dialect) {
+        Arc::make_mut(&mut host.routes[position]).action = Action::Forward(targets);
     }
-
-    fn is_made_from(
-        &self,
-        claims: &[HostRuleRef],
-        lender: Option<&Arc<Translated>>,
-        fallback: &Fallback,
-    ) -> bool {
-        self.ingresses.iter().map(Arc::as_ptr).eq(claims
-            .iter()
-            .map(|claim| claim.ingress)
-            .chain(lender)
-            .map(Arc::as_ptr))
-            && self.fallback == *fallback
-    }
-
-    fn retarget(&mut self, retargets: Vec<(usize, Vec<WeightedBackend>)>) {
-        if retargets == self.retargets {
-            return;
-        }
-        self.host = self.own.clone();
-        for (position, targets) in &retargets {
-            Arc::make_mut(&mut Arc::make_mut(&mut self.host).routes[*position]).action =
-                Action::Forward(targets.clone());
-        }
-        self.retargets = retargets;
-    }
+    (host, diagnostics)
 }
 
 fn standard_routes(
@@ -250,7 +208,7 @@ fn standard_routes(
     diagnostics: &mut Vec<Arc<Diagnostic>>,
 ) -> Vec<Arc<Route>> {
     let mut routes = settle_contests(claims, diagnostics);
-    routes.sort_by_key(standard::precedence);
+    routes.sort_by_key(|route| standard::precedence(route));
     if !routes.iter().any(|route| matches!(&route.path, PathMatch::Prefix(path) if path.is_empty())) {
         let closer =
             claims.iter().find(|claim| claim.ingress.host_wide.as_ref().is_some_and(|wide| wide.closes));

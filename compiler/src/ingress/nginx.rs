@@ -132,13 +132,18 @@ pub(crate) fn routes(
         Vec::from_iter(locations.extract_if(.., |it| namespaces.contains(&it.route.origin.object.namespace)));
     let redirects = slash_redirects(&locations, diagnostics);
     locations.extend(catch_all.iter().flat_map(|catch_all| &catch_all.reserved).map(implied));
-    // A Prefix `/foo` ranks as the `/foo/` that it stands for, and the oldest of the two wins.
-    locations.sort_by_key(|location| {
-        let slash = usize::from(matches!(location.route.path, PathMatch::Prefix(_)));
-        (!location.is_exact, Reverse(location.route.path.required_start().len() + slash))
-    });
+    locations.sort_by_key(|location| (!location.is_exact, Reverse(plain_length(&location.route))));
     let routes = Vec::from_iter(redirects.into_iter().chain(locations.into_iter().map(|it| it.route)));
     if guests.is_empty() { routes } else { interleave(routes, in_regex_mode(guests, diagnostics)) }
+}
+
+/// A Prefix `/foo` ranks as the `/foo/` that it stands for, and the oldest of the two wins.
+pub(crate) fn plain_length(route: &Route) -> usize {
+    route.path.required_start().len() + usize::from(matches!(route.path, PathMatch::Prefix(_)))
+}
+
+pub(crate) fn is_slash_redirect(route: &Route) -> bool {
+    matches!(&route.path, PathMatch::Exact(bare) if bare.len() + 1 == route.origin.declared_path.len())
 }
 
 /// Orders guests' `patterns` among the `plain` routes by length, as in regex mode. Each list keeps its own order

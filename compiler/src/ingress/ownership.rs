@@ -1,6 +1,7 @@
 //! Host ownership. A host belongs to the namespace that named it first: in an Ingress, or in a route or listener
 //! at the Ingress address. No other namespace has a say in it, unless the owner or the operator shares it.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashMapExt};
@@ -31,6 +32,7 @@ pub(crate) struct Owners<'a> {
 /// Who named each host first among routes and listeners, by the host as an Ingress would write it.
 pub(crate) type RouteClaims = HashMap<HostPattern, RouteClaim>;
 
+#[derive(Clone, PartialEq)]
 pub(crate) struct RouteClaim {
     pub namespace: Name,
     pub created: i64,
@@ -48,6 +50,13 @@ struct Owner<'a> {
 /// What has no time is not yet created.
 pub(crate) fn created(ingress: &Ingress) -> i64 {
     ingress.metadata.created.unwrap_or(i64::MAX)
+}
+
+/// Sorts the oldest first. Ties go by namespace and name, except that ingress-nginx puts the greater
+/// `namespace/name` first.
+pub(crate) fn seniority(ingress: &Ingress, dialect: Dialect) -> impl Ord + use<> {
+    let reversed = (dialect == Dialect::IngressNginx).then(|| Reverse(ingress.key().to_string()));
+    (created(ingress), reversed, ingress.key())
 }
 
 /// How to let `namespace` use a host.

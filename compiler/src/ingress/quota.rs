@@ -46,6 +46,10 @@ impl<'a> Quotas<'a> {
 }
 
 impl Usage {
+    pub fn exceeds(self, options: &Options) -> bool {
+        self.routes > options.max_routes_per_namespace || self.patterns > options.max_patterns_per_namespace
+    }
+
     /// Any path may become a regex, since another Ingress can put its host in regex mode. A host without paths
     /// still takes room.
     pub fn of(ingress: &Ingress) -> Self {

@@ -113,7 +113,7 @@ fn is_under(declared: &str, path: &PathMatch, start: &str) -> bool {
 }
 
 /// The longest first, then Exact, Prefix and patterns. A stable sort leaves the rest to age.
-pub(crate) fn precedence(route: &Arc<Route>) -> impl Ord + use<> {
+pub(crate) fn precedence(route: &Route) -> (Reverse<usize>, u8) {
     match &route.path {
         PathMatch::Exact(path) => (Reverse(path.len()), 0),
         PathMatch::Prefix(path) => (Reverse(path.len()), 1),

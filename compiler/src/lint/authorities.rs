@@ -4,20 +4,38 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use k8s_openapi::jiff::Timestamp;
-use postern_core::spec::{ChainError, ChainOwner, Demand, Spec, TrustRoots};
+use postern_core::spec::{ChainError, ChainOwner, Demand, Host, HostChange, Hosts, Route, TrustRoots};
 
 use super::blame;
 use crate::{Code, Diagnostic};
 
+/// The hosts whose routes may verify certificates, so that a new table need not be searched whole.
+#[derive(Default)]
+pub struct VerifyingHosts {
+    all: Hosts,
+    verifying: Hosts,
+}
+
+impl VerifyingHosts {
+    pub fn update(&mut self, hosts: &Hosts) -> &Hosts {
+        for HostChange { old, new } in HostChange::all(hosts, &self.all) {
+            let did_verify = old.is_some_and(|old| self.verifying.remove(&old.pattern).is_some());
+            let verifies = |new: &&Arc<Host>| {
+                did_verify
+                    || new.routes_not_in(old.map(Arc::as_ref)).any(|route| roots_of(route).next().is_some())
+            };
+            self.verifying.extend(new.filter(verifies).cloned());
+        }
+        self.all = hosts.clone();
+        &self.verifying
+    }
+}
+
 /// `now` is in seconds since the Unix epoch.
-pub fn unusable_authorities(spec: &Spec, now: i64) -> Vec<Diagnostic> {
+pub fn unusable_authorities(hosts: &Hosts, now: i64) -> Vec<Diagnostic> {
     let (mut judged, mut named, mut found) = (HashMap::default(), HashSet::default(), Vec::new());
-    for route in spec.ingress().hosts().iter().flat_map(|host| &host.routes) {
-        let asked = route.policies.routing.client_auth.iter().filter(|auth| auth.demand != Demand::Unchecked);
-        let of_clients = asked.map(|auth| (&auth.roots, ChainOwner::Client));
-        let of_backends =
-            route.targets().iter().filter_map(|target| target.transport.tls.as_ref()?.roots.as_ref());
-        for (roots, owner) in of_clients.chain(of_backends.map(|roots| (roots, ChainOwner::Backend))) {
+    for route in hosts.iter().flat_map(|host| &host.routes) {
+        for (roots, owner) in roots_of(route) {
             let key = (Arc::as_ptr(roots), owner == ChainOwner::Client);
             if let Some(diagnostic) = judged.entry(key).or_insert_with(|| judge(roots, owner, now))
                 && named.insert((&route.origin.object, key))
@@ -27,6 +45,15 @@ pub fn unusable_authorities(spec: &Spec, now: i64) -> Vec<Diagnostic> {
         }
     }
     found
+}
+
+fn roots_of(route: &Route) -> impl Iterator<Item = (&Arc<TrustRoots>, ChainOwner)> {
+    let asked = route.policies.routing.client_auth.iter().filter(|auth| auth.demand != Demand::Unchecked);
+    let of_backends =
+        route.targets().iter().filter_map(|target| target.transport.tls.as_ref()?.roots.as_ref());
+    asked
+        .map(|auth| (&auth.roots, ChainOwner::Client))
+        .chain(of_backends.map(|roots| (roots, ChainOwner::Backend)))
 }
 
 fn judge(roots: &TrustRoots, owner: ChainOwner, now: i64) -> Option<Diagnostic> {

@@ -25,7 +25,7 @@ pub(crate) struct DeclaredRule {
 impl Compiler {
     /// Our Ingresses in the last compile, by namespace and name.
     pub(crate) fn declared(&self) -> Vec<Declared> {
-        let declared = self.ingresses.values().map(|translated| {
+        let declared = self.ingresses.ingresses().map(|translated| {
             let rules = translated.rules.iter().map(|rule| DeclaredRule {
                 host: rule.host.clone(),
                 dialect: rule.dialect,
@@ -37,9 +37,7 @@ impl Compiler {
                 rules: rules.collect(),
             }
         });
-        let mut declared = Vec::from_iter(declared);
-        declared.sort_by_cached_key(|it| it.ingress.key());
-        declared
+        declared.collect()
     }
 }
 

@@ -16,7 +16,7 @@ mod shadows;
 
 use std::sync::Arc;
 
-pub use authorities::unusable_authorities;
+pub use authorities::{VerifyingHosts, unusable_authorities};
 pub use gateway::obstacles;
 pub use migration::{Migration, Need};
 pub use patterns::RegexHost;
@@ -124,7 +124,7 @@ fn analyse(
     shadows::analyse(spec, declared, &mut found);
     backends::analyse(spec, store, &mut found);
     certificates::analyse(spec, declared, managed, now, &mut found);
-    found.extend(unusable_authorities(spec, now));
+    found.extend(unusable_authorities(spec.ingress().hosts(), now));
     addresses::analyse(spec, options, &mut found);
     gateway::analyse(spec, managed, store, &mut found);
     (found.into_iter().map(Arc::new).collect(), regex_hosts)

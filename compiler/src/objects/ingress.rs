@@ -26,7 +26,7 @@ pub struct IngressSpec {
     pub rules: Box<[IngressRule]>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct IngressTls {
     pub hosts: Box<[Name]>,

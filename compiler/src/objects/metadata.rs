@@ -1,5 +1,6 @@
 //! The parts of `metadata` that we keep.
 
+use std::cell::RefCell;
 use std::sync::LazyLock;
 
 use k8s_openapi::jiff::Timestamp;
@@ -54,7 +55,18 @@ pub(super) fn default_namespace() -> Name {
 }
 
 pub(super) fn namespace<'de, D: Deserializer<'de>>(input: D) -> Result<Name, D::Error> {
-    Ok(Option::<Name>::deserialize(input)?.filter(|name| !name.is_empty()).unwrap_or_else(default_namespace))
+    thread_local! {
+        /// A list comes sorted by namespace, so most objects can share the name of the one before.
+        static LAST: RefCell<Name> = RefCell::new(default_namespace());
+    }
+    let name =
+        Option::<Name>::deserialize(input)?.filter(|name| !name.is_empty()).unwrap_or_else(default_namespace);
+    Ok(LAST.with_borrow_mut(|last| {
+        if *last != name {
+            *last = name;
+        }
+        last.clone()
+    }))
 }
 
 pub(super) fn seconds<'de, D: Deserializer<'de>>(input: D) -> Result<Option<i64>, D::Error> {

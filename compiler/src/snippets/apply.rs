@@ -106,6 +106,7 @@ impl Location {
 fn nest(outer: &Block, inner: &Block, existing: Existing, policies: &mut Policies) {
     let tracks_branches = inner.branches().any(Block::edits_headers);
     policies.routing.script.splice(0..0, steps(inner, tracks_branches));
+    policies.routing.script.shrink_to_fit();
     policies.access.addresses.extend(inner.addresses.iter().cloned());
     if policies.access.addresses.len() <= existing.global_rules {
         policies.access.addresses.extend(outer.addresses.iter().cloned());

@@ -18,8 +18,10 @@ mod tests;
 mod unsupported;
 mod upstream;
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::{Arc, Weak};
 
 pub use apply::Existing;
 use block::Block;
@@ -63,6 +65,24 @@ pub struct SnippetDiagnostic {
 impl Snippet {
     pub fn parse(text: &str, context: Context) -> Result<Self, SnippetDiagnostic> {
         interpret::snippet(&syntax::parse(text)?, context)
+    }
+
+    /// The same, held once: charts give many Ingresses the same text.
+    pub fn shared(text: &str, context: Context) -> Result<Arc<Self>, SnippetDiagnostic> {
+        const REMEMBERED: usize = 32;
+        thread_local! {
+            static RECENT: RefCell<Vec<(String, Context, Weak<Snippet>)>> = const { RefCell::new(Vec::new()) };
+        }
+        RECENT.with_borrow_mut(|recent| {
+            let mut equal = recent.iter().filter(|(known, of, _)| known == text && *of == context);
+            if let Some(snippet) = equal.find_map(|(.., snippet)| snippet.upgrade()) {
+                return Ok(snippet);
+            }
+            let snippet = Arc::new(Self::parse(text, context)?);
+            recent.truncate(REMEMBERED - 1);
+            recent.insert(0, (text.to_owned(), context, Arc::downgrade(&snippet)));
+            Ok(snippet)
+        })
     }
 
     /// Adds what `later` says, as if it were written at the end. Its locations stay its own.

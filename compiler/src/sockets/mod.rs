@@ -12,7 +12,8 @@ use foldhash::HashMap;
 use postern_core::request::PublicPorts;
 use postern_core::routing::HostMap;
 use postern_core::spec::{
-    BindId, Candidate, HandshakeOwner, Host, HostPattern, Listener, ListenerIndex, NameRule, Security, Socket,
+    BindId, Candidate, HandshakeOwner, Host, HostPattern, Hosts, Listener, ListenerIndex, NameRule, Security,
+    Socket,
 };
 
 use crate::gateway::GatewaySocket;
@@ -38,7 +39,12 @@ pub(crate) fn assemble(
         let GatewaySocket { bind, public_port, .. } = of_gateways;
         let socket =
             Socket { bind, public_port, listeners: Vec::new(), default_listener: None, names: Vec::new() };
-        sockets.push(with_gateways(socket, of_gateways, &IngressHosts::new(&[]), &OlderHosts::new()));
+        sockets.push(with_gateways(
+            socket,
+            of_gateways,
+            &IngressHosts::new(&Hosts::new()),
+            &OlderHosts::new(),
+        ));
     }
     sockets.sort_by_key(|socket| socket.bind);
     sockets
@@ -136,9 +142,11 @@ fn listener_of(host: &Arc<Host>, ingress: &IngressHosts, socket: &mut Socket) ->
     if let Some(default) = socket.default_listener.filter(|_| ingress.get(&host.pattern).is_some_and(is_it)) {
         return default;
     }
-    let has_it = |listener: &Arc<Listener>| listener.hosts().first().is_some_and(is_it);
+    let has_it = |listener: &Arc<Listener>| listener.hosts().iter().next().is_some_and(is_it);
     socket.listeners.iter().rposition(has_it).unwrap_or_else(|| {
-        socket.listeners.push(Arc::new(Listener::of_ingresses(vec![host.clone()], Security::Plain)));
+        socket
+            .listeners
+            .push(Arc::new(Listener::of_ingresses(Hosts::from_iter([host.clone()]), Security::Plain)));
         socket.listeners.len() - 1
     })
 }

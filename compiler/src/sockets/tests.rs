@@ -167,7 +167,12 @@ fn gateway_socket(bind: BindId) -> impl Strategy<Value = GatewaySocket> {
                 parent: object("Gateway"),
                 name: hostname.label(),
             };
-            Arc::new(Listener { origin, hostname, security, traffic: Traffic::Hosts(hosts) })
+            Arc::new(Listener {
+                origin,
+                hostname,
+                security,
+                traffic: Traffic::Hosts(hosts.into_iter().collect()),
+            })
         });
         GatewaySocket { listeners: listeners.collect(), ..GatewaySocket::new(bind, 1) }
     })
@@ -197,7 +202,7 @@ proptest! {
     ) {
         let named = certified.into_iter().map(|host| (host, certificate())).collect();
         let security = Security::PerHost(HostCertificates { named, ..HostCertificates::default() });
-        let ingress = Listener::of_ingresses(ingress_hosts, security);
+        let ingress = Listener::of_ingresses(ingress_hosts.into_iter().collect(), security);
         let sockets = assemble(ingress, &BTreeMap::new(), gateways.into(), Vec::new(), PublicPorts::default());
         let table = RouteTable::new(&Spec { sockets, ..Spec::default() });
         let address = |host: Found| host.map(Arc::as_ptr);

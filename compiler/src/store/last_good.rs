@@ -1,7 +1,6 @@
 //! Values that stay in use because their replacements are unusable. Each goes when its object is mended
 //! or deleted, except that a deleted ConfigMap counts as unusable. None survives a restart.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -91,13 +90,9 @@ impl LastGood {
         }
     }
 
-    pub(super) fn forget_replaced_tls(
-        &mut self,
-        ingresses: &BTreeMap<NamespacedName, Arc<Ingress>>,
-        secrets: &Secrets,
-    ) {
+    pub(super) fn forget_replaced_tls(&mut self, ingresses: &super::Ingresses, secrets: &Secrets) {
         self.tls.retain(|key, _| {
-            ingresses.get(key).is_some_and(|ingress| !has_its_certificates(ingress, secrets))
+            ingresses.value(key).is_some_and(|ingress| !has_its_certificates(ingress, secrets))
         });
     }
 

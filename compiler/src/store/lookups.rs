@@ -4,15 +4,19 @@
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use postern_core::spec::{Name, ObjectRef};
+use postern_core::spec::{Name, ObjectRef, SortedMap};
 
 use crate::objects::gateway::Namespace;
 use crate::objects::{ConfigMap, Kind, Secret, Service};
 use crate::{NamespacedName, Store};
 
+pub(crate) type Lookup = (Kind, NamespacedName);
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Lookups {
-    objects: HashSet<(Kind, NamespacedName)>,
+    objects: HashSet<Lookup>,
+    /// Each with the number of Ingresses that made it. It is carried from one compile to the next.
+    pub(crate) of_ingresses: SortedMap<(Lookup, u32)>,
     /// Whether a GatewayClass is managed. Until one is, a cluster's other Gateway API kinds are not even watched.
     pub gateway_api: bool,
 }
@@ -33,15 +37,21 @@ pub(crate) struct Reader<'a> {
 
 impl Lookups {
     pub fn contains(&self, kind: Kind, key: &NamespacedName) -> bool {
-        self.objects.contains(&(kind, key.clone()))
+        let lookup = (kind, key.clone());
+        self.objects.contains(&lookup) || self.of_ingresses.get(&lookup).is_some()
     }
 
+    /// A key may come twice.
     pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &NamespacedName> {
-        self.objects.iter().filter(move |(other, _)| *other == kind).map(|(_, key)| key)
+        let is_of_kind = move |(other, _): &&Lookup| *other == kind;
+        let of_ingresses =
+            self.of_ingresses.iter_from(&(kind, NamespacedName::new("", ""))).map(|(lookup, _)| lookup);
+        self.objects.iter().filter(is_of_kind).chain(of_ingresses.take_while(is_of_kind)).map(|(_, key)| key)
     }
 
     pub fn include(&mut self, other: &Self) {
-        self.objects.extend(other.objects.iter().cloned());
+        self.objects
+            .extend(other.objects.iter().chain(other.of_ingresses.iter().map(|(lookup, _)| lookup)).cloned());
     }
 
     pub(crate) fn reserve(&mut self, more: usize) {
@@ -53,16 +63,20 @@ impl Lookups {
     }
 
     pub(crate) fn extend(&mut self, reads: &[Read]) {
-        self.objects.extend(reads.iter().map(|read| match read {
-            Read::Service(key, _) => (Kind::Service, key.clone()),
-            Read::Secret(key, _) => (Kind::Secret, key.clone()),
-            Read::ConfigMap(key, _) => (Kind::ConfigMap, key.clone()),
-            Read::Namespace(key, _) => (Kind::Namespace, key.clone()),
-        }));
+        self.objects.extend(reads.iter().map(Read::lookup));
     }
 }
 
 impl Read {
+    pub fn lookup(&self) -> Lookup {
+        match self {
+            Self::Service(key, _) => (Kind::Service, key.clone()),
+            Self::Secret(key, _) => (Kind::Secret, key.clone()),
+            Self::ConfigMap(key, _) => (Kind::ConfigMap, key.clone()),
+            Self::Namespace(key, _) => (Kind::Namespace, key.clone()),
+        }
+    }
+
     /// The Secret or ConfigMap, if it was absent or kept from us.
     pub fn lacked(&self) -> Option<ObjectRef> {
         match self {

@@ -3,6 +3,7 @@
 //! An update that leaves a trimmed object as it was is no change.
 
 mod addresses;
+mod journal;
 mod last_good;
 pub(crate) mod lookups;
 mod resources;
@@ -12,8 +13,9 @@ use std::sync::Arc;
 
 pub use addresses::{Addresses, Owner};
 use foldhash::{HashMap, HashSet};
+use journal::Journal;
 pub(crate) use last_good::LastGood;
-use postern_core::spec::ObjectRef;
+use postern_core::spec::{ObjectRef, SortedMap};
 use resources::Resources;
 
 use crate::objects::gateway::{Namespace, Resource, StatusPrint};
@@ -28,10 +30,12 @@ pub enum Provenance {
     Cluster,
 }
 
+pub type Ingresses = SortedMap<(NamespacedName, Arc<Ingress>)>;
+
 #[derive(Default)]
 pub struct Store {
     provenance: Provenance,
-    ingresses: BTreeMap<NamespacedName, Arc<Ingress>>,
+    ingresses: Ingresses,
     classes: BTreeMap<NamespacedName, Arc<IngressClass>>,
     services: HashMap<NamespacedName, Arc<Service>>,
     slices: HashMap<NamespacedName, Arc<EndpointSlice>>,
@@ -49,6 +53,7 @@ pub struct Store {
     last_good: LastGood,
     source_diagnostics: Vec<Arc<Diagnostic>>,
     changes: Changes,
+    pub(crate) journal: Journal,
 }
 
 /// What has changed since it was last asked.
@@ -93,11 +98,16 @@ impl Store {
     }
 
     pub fn ingress(&self, key: &NamespacedName) -> Option<&Arc<Ingress>> {
-        self.ingresses.get(key)
+        self.ingresses.value(key)
+    }
+
+    /// A copy of it is cheap.
+    pub fn ingresses_by_key(&self) -> &Ingresses {
+        &self.ingresses
     }
 
     pub(crate) fn ingresses_in(&self, namespace: &str) -> impl Iterator<Item = &Arc<Ingress>> + Clone {
-        let rest = self.ingresses.range(NamespacedName::new(namespace, "")..);
+        let rest = self.ingresses.iter_from(&NamespacedName::new(namespace, ""));
         rest.take_while(move |(key, _)| *key.namespace == *namespace).map(|(_, ingress)| ingress)
     }
 
@@ -196,8 +206,9 @@ impl Store {
         match object {
             Object::Ingress(ingress) => self.insert_ingress(key, ingress),
             Object::IngressClass(class) => {
-                self.changes.roots |= self.classes.get(&key) != Some(&class);
-                self.classes.insert(key, class);
+                if self.classes.insert(key.clone(), class.clone()) != Some(class) {
+                    self.note_root(Kind::IngressClass, key);
+                }
             }
             Object::Service(service) => self.insert_service(key, service),
             Object::EndpointSlice(slice) => self.insert_slice(key, slice),
@@ -207,7 +218,7 @@ impl Store {
             Object::Node(node) => self.addresses.set_node(&key, Some(&node)),
             Object::Namespace(namespace) if self.namespaces.get(&key) == Some(&namespace) => {}
             Object::Namespace(namespace) => {
-                self.changes.referable.push((Kind::Namespace, key.clone()));
+                self.note_referable(Kind::Namespace, key.clone());
                 self.namespaces.insert(key, namespace);
             }
             Object::Resource(resource) => self.changes.roots |= self.resources.insert(key, resource),
@@ -217,22 +228,26 @@ impl Store {
     pub fn remove(&mut self, kind: Kind, key: &NamespacedName) {
         self.last_good.forget(kind, key);
         match kind {
-            Kind::Ingress => self.changes.roots |= self.ingresses.remove(key).is_some(),
-            Kind::IngressClass => self.changes.roots |= self.classes.remove(key).is_some(),
+            Kind::Ingress => {
+                self.ingresses.remove(key).into_iter().for_each(|_| self.note_root(kind, key.clone()))
+            }
+            Kind::IngressClass => {
+                self.classes.remove(key).into_iter().for_each(|_| self.note_root(kind, key.clone()))
+            }
             Kind::Service => {
                 let Some(old) = self.services.remove(key) else { return };
                 self.addresses.set_service(key, Some(&old), None);
-                self.changes.referable.push((kind, key.clone()));
+                self.note_referable(kind, key.clone());
             }
             Kind::Pod => self.addresses.set_pod(key, None),
             Kind::Node => self.addresses.set_node(key, None),
             Kind::Secret => {
-                self.changes.referable.extend(self.secrets.remove(key).map(|_| (kind, key.clone())))
+                self.secrets.remove(key).into_iter().for_each(|_| self.note_referable(kind, key.clone()))
             }
             Kind::EndpointSlice => self.remove_slice(key),
             Kind::ConfigMap => self.replace_config_map(key.clone(), None),
             Kind::Namespace => {
-                self.changes.referable.extend(self.namespaces.remove(key).map(|_| (kind, key.clone())))
+                self.namespaces.remove(key).into_iter().for_each(|_| self.note_referable(kind, key.clone()))
             }
             _ => self.changes.roots |= self.resources.remove(kind, key),
         }
@@ -278,7 +293,7 @@ impl Store {
 
     fn keys(&self, kind: Kind) -> Box<dyn Iterator<Item = &NamespacedName> + '_> {
         match kind {
-            Kind::Ingress => Box::new(self.ingresses.keys()),
+            Kind::Ingress => Box::new(self.ingresses.iter().map(|(key, _)| key)),
             Kind::IngressClass => Box::new(self.classes.keys()),
             Kind::Service => Box::new(self.services.keys()),
             Kind::EndpointSlice => Box::new(self.slices.keys()),
@@ -291,8 +306,18 @@ impl Store {
         }
     }
 
+    fn note_root(&mut self, kind: Kind, key: NamespacedName) {
+        self.changes.roots = true;
+        self.journal.push(kind, key);
+    }
+
+    fn note_referable(&mut self, kind: Kind, key: NamespacedName) {
+        self.changes.referable.push((kind, key.clone()));
+        self.journal.push(kind, key);
+    }
+
     fn insert_ingress(&mut self, key: NamespacedName, ingress: Arc<Ingress>) {
-        match self.ingresses.get(&key) {
+        match self.ingresses.value(&key) {
             Some(old) if *old == ingress => return,
             Some(old) if old.routes_like(&ingress) => self.changes.statuses = true,
             Some(old) => {
@@ -301,7 +326,8 @@ impl Store {
             }
             None => self.changes.roots = true,
         }
-        self.ingresses.insert(key, ingress);
+        self.journal.push(Kind::Ingress, key.clone());
+        self.ingresses.insert((key, ingress));
     }
 
     fn insert_service(&mut self, key: NamespacedName, mut service: Arc<Service>) {
@@ -316,7 +342,7 @@ impl Store {
         if self.provenance == Provenance::Cluster {
             self.addresses.set_service(&key, self.services.get(&key).map(Arc::as_ref), Some(&service));
         }
-        self.changes.referable.push((Kind::Service, key.clone()));
+        self.note_referable(Kind::Service, key.clone());
         self.services.insert(key, service);
     }
 
@@ -353,7 +379,7 @@ impl Store {
             return;
         }
         self.last_good.replace_config_map(&key, self.config_maps.remove(&key).as_ref(), new.as_deref());
-        self.changes.referable.push((Kind::ConfigMap, key.clone()));
+        self.note_referable(Kind::ConfigMap, key.clone());
         self.config_maps.extend(new.map(|new| (key, new)));
     }
 
@@ -363,7 +389,7 @@ impl Store {
             Some(old) => self.last_good.replace_secret(old, &secret),
             None => {}
         }
-        self.changes.referable.push((Kind::Secret, key.clone()));
+        self.note_referable(Kind::Secret, key.clone());
         self.secrets.insert(key, secret);
         self.last_good.forget_replaced_tls(&self.ingresses, &self.secrets);
     }

@@ -205,7 +205,7 @@ fn a_canary_splits_a_backend_in_this_dialect_and_a_route_in_the_standard_one() {
 fn equal_policies_are_one_allocation() {
     let world =
         World::nginx(&[ingress("a", "a.test", &["Prefix /a a"]), ingress("b", "b.test", &["Prefix / b"])]);
-    let hosts = world.compile().spec.ingress().hosts().to_vec();
+    let hosts = world.compile().spec.ingress().hosts().iter().cloned().collect::<Vec<_>>();
     assert!(std::sync::Arc::ptr_eq(&hosts[0].routes[0].policies, &hosts[1].routes[0].policies));
 }
 

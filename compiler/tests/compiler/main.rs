@@ -4,6 +4,7 @@
 mod annotations;
 mod backends;
 mod certificates;
+mod changes;
 mod config_map;
 mod dialect;
 mod files;

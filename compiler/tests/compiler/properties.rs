@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::world::SITE;
 use crate::world::{Edit, World, backend, ingress, manifest, object, service, slice};
 
-const DIALECTS: [Dialect; 2] = [Dialect::Standard, Dialect::IngressNginx];
+pub const DIALECTS: [Dialect; 2] = [Dialect::Standard, Dialect::IngressNginx];
 
 fn any_object() -> impl Strategy<Value = Value> {
     let name = || select(&["x/a", "x/b", "x/c", "y/a", "y/b"][..]);
@@ -171,7 +171,7 @@ fn any_objects(most: usize) -> impl Strategy<Value = Vec<Value>> {
 }
 
 /// A store with a class for each dialect, and the options that serve both.
-fn both_dialects() -> (Store, Options) {
+pub fn both_dialects() -> (Store, Options) {
     let class = |dialect: Dialect| {
         object("networking.k8s.io/v1", "IngressClass", dialect.class())
             .with("spec.controller", dialect.controller())
@@ -252,8 +252,8 @@ fn the_generated_gateways_often_serve_routes() {
 fn a_host_that_did_not_change_is_the_same_allocation() {
     let with = |path| [ingress("a", "a.test", &["Prefix / a"]), ingress("b", "b.test", &[path])];
     let (mut world, mut compiler) = (World::of(&with("Prefix / b")), Compiler::new(Options::default()));
-    let before = compiler.compile(&world.store).spec.ingress().hosts().to_vec();
+    let before = compiler.compile(&world.store).spec.ingress().hosts().iter().cloned().collect::<Vec<_>>();
     world.set(&with("Exact / b"));
-    let after = compiler.compile(&world.store).spec.ingress().hosts().to_vec();
+    let after = compiler.compile(&world.store).spec.ingress().hosts().iter().cloned().collect::<Vec<_>>();
     assert!(Arc::ptr_eq(&before[0], &after[0]) && before[1] != after[1]);
 }

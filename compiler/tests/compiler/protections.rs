@@ -160,7 +160,10 @@ fn client_certificates_cover_the_host_and_a_rival_authority_closes_its_own_route
 fn passthrough_needs_its_flag_and_never_skips_an_access_rule() {
     let passing = ingress("a", "a.test", &["Prefix / app"]).annotated(NGINX, "ssl-passthrough", "true");
     let passes = |world: &World| {
-        matches!(world.compile().spec.ingress().hosts()[0].tls.as_deref(), Some(HostTls::Passthrough(_)))
+        matches!(
+            world.compile().spec.ingress().hosts().iter().next().unwrap().tls.as_deref(),
+            Some(HostTls::Passthrough(_))
+        )
     };
     let mut world = World::nginx(std::slice::from_ref(&passing));
     assert!(!passes(&world));

@@ -54,7 +54,7 @@ impl World {
 
     /// The first route that matches in the table of exactly this host pattern.
     pub fn route(&self, host: &str, path: &str) -> Option<Arc<Route>> {
-        let hosts = self.compile().spec.ingress().hosts().to_vec();
+        let hosts = self.compile().spec.ingress().hosts().iter().cloned().collect::<Vec<_>>();
         let named = |pattern: &HostPattern| pattern.to_string() == host;
         let host = hosts.iter().find(|known| named(&known.pattern))?;
         host.routes.iter().find(|route| route.path.matches(path.as_bytes()).unwrap()).cloned()

@@ -186,7 +186,7 @@ impl<'a> Variables<'a> {
             Builtin::DeclaredPath => put(self.route?.origin.declared_path.as_bytes()),
             Builtin::Service => put(primary()?.service.as_bytes()),
             Builtin::ServicePort => put(primary()?.port.to_string().as_bytes()),
-            Builtin::BackendName => put(primary()?.dashed().as_bytes()),
+            Builtin::BackendName => primary()?.for_dashed_parts(|part| put(part.as_bytes())),
             Builtin::CanaryName => {
                 put(self.canary().map(|canary| canary.backend.dashed()).unwrap_or_default().as_bytes())
             }

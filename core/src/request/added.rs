@@ -47,7 +47,7 @@ impl AddedSet {
     }
 
     pub fn has_name(self, name: &HeaderName) -> bool {
-        self.iter().any(|(_, added)| added == name)
+        name.as_str().starts_with("x-") && self.iter().any(|(_, added)| added == name)
     }
 
     fn contains(self, header: Added) -> bool {

@@ -1,6 +1,6 @@
 //! Removes the headers that must stop at the proxy.
 
-use http::header::{CONNECTION, COOKIE, EXPECT, HOST, TE, UPGRADE};
+use http::header::{CONNECTION, COOKIE, HOST, TE, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue, Version};
 
 use super::Request;
@@ -137,9 +137,17 @@ fn is_connection_header(name: &HeaderName) -> bool {
 /// CGI-style backends read `X_Real_IP` as `X-Real-IP`, and `Proxy` as the variable `HTTP_PROXY`. We answer
 /// Expect ourselves.
 fn is_unsafe(name: &HeaderName) -> bool {
-    name == EXPECT
-        || name == "proxy"
-        || !name.as_str().bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+    // A `HeaderName` is in lower case.
+    static IS_PLAIN: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0);
+        while byte < 256 {
+            table[byte] = matches!(byte as u8, b'a'..=b'z' | b'0'..=b'9' | b'-');
+            byte += 1;
+        }
+        table
+    };
+    matches!(name.as_str(), "expect" | "proxy")
+        || !name.as_str().bytes().all(|byte| IS_PLAIN[usize::from(byte)])
 }
 
 /// HTTP/2 may split Cookie into fields, and HTTP/1 allows only one.
@@ -150,6 +158,15 @@ fn join_cookies(headers: &mut HeaderMap) {
             HeaderValue::try_from(parts.join(&b"; "[..])).expect("joined header values are a header value");
         headers.insert(COOKIE, joined);
     }
+}
+
+pub fn accepts_gzip(headers: &HeaderMap) -> bool {
+    let lines = headers.get_all(http::header::ACCEPT_ENCODING).iter().filter_map(|line| line.to_str().ok());
+    lines.flat_map(|line| line.split(',')).any(|item| {
+        let (coding, weight) = item.split_once(';').unwrap_or((item, ""));
+        let weight = weight.trim().get(2..).and_then(|weight| weight.parse::<f32>().ok());
+        coding.trim().eq_ignore_ascii_case("gzip") && weight.is_none_or(|weight| weight > 0.0)
+    })
 }
 
 pub fn declared_length(headers: &HeaderMap) -> Option<u64> {

@@ -20,7 +20,7 @@ pub(crate) use added::{Added, AddedSet};
 pub use client::{Client, ForwardingConfig, OwnPort, Peer, PublicPorts};
 pub use headers::declared_length;
 pub use headers::names;
-pub use headers::{has_token, remove_where, strip_connection_headers, strip_trailers};
+pub use headers::{accepts_gzip, has_token, remove_where, strip_connection_headers, strip_trailers};
 pub use host::HostName;
 pub use path::{NormalPath, has_dot_segment, other_readings};
 pub use scope::{Capture, Scope};

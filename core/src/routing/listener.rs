@@ -8,8 +8,8 @@ use crate::spec::{Host, HostPattern, Listener, Route, Security, ServedCertificat
 pub struct ListenerRouter<S = ()> {
     pub listener: Arc<Listener>,
     pub router: Router<S>,
-    /// Positions in [`HostCertificates::named`](crate::spec::HostCertificates::named).
-    certificates: HostMap<usize>,
+    /// Those for other than an exact name.
+    wildcard_certificates: HostMap<ServedCertificate>,
 }
 
 impl<S> ListenerRouter<S> {
@@ -19,33 +19,34 @@ impl<S> ListenerRouter<S> {
         before: Option<&Self>,
         state: impl FnMut(&Host, Option<&VirtualHost<S>>) -> S,
     ) -> Self {
-        let named =
-            if let Security::PerHost(per_host) = &listener.security { &per_host.named[..] } else { &[] };
+        let per_host =
+            if let Security::PerHost(per_host) = &listener.security { Some(per_host) } else { None };
+        let wildcards = per_host.into_iter().flat_map(|it| it.named.iter_from(&HostPattern::first_broad()));
         Self {
             router: before
                 .map_or(&Router::default(), |before| &before.router)
                 .updated(listener.hosts(), state),
-            certificates: named.iter().map(|(host, _)| host).zip(0..).collect(),
+            wildcard_certificates: wildcards.map(|(host, served)| (host, served.clone())).collect(),
             listener: listener.clone(),
         }
     }
 
     /// What tells it from the other listeners of its socket, and stays the same from table to table.
     pub(super) fn key(listener: &Listener) -> (&HostPattern, bool) {
-        (&listener.hostname, listener.is_of_gateway())
+        (&listener.hostname, matches!(listener.security, Security::PerHost(_)))
     }
 
     /// The certificate that it has for this very name, or for a wildcard over it.
     pub fn certificate(&self, name: &str) -> Option<&ServedCertificate> {
         let Security::PerHost(per_host) = &self.listener.security else { return None };
-        let position = *self.certificates.find(name).ok()??;
-        let is_withheld = per_host.default_hosts.binary_search_by(|host| (**host).cmp(name)).is_ok();
-        (!is_withheld).then(|| &per_host.named[position].1)
+        let exact = per_host.named.value(&HostPattern::Exact(name.into()));
+        let served = exact.or_else(|| self.wildcard_certificates.find(name).ok()?);
+        served.filter(|_| per_host.default_hosts.get(name).is_none())
     }
 
     /// The exact, suffix and catch-all hosts that cover a name, the most specific first.
     pub fn covering<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Arc<VirtualHost<S>>> {
-        self.router.virtual_hosts.covering(name)
+        self.router.covering(name)
     }
 
     /// The route of a connection that is passed through, and its host.

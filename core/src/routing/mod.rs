@@ -1,5 +1,6 @@
 //! Finds the route for a host and path. The server and the offline commands share this one matcher.
 
+mod exact_hosts;
 mod hosts;
 mod listener;
 mod paths;
@@ -10,17 +11,20 @@ mod tests;
 
 use std::sync::Arc;
 
+use exact_hosts::ExactHosts;
 pub use hosts::HostMap;
 pub use listener::ListenerRouter;
 use paths::PathIndex;
 pub use route_table::{RouteTable, SniMatch};
 
 use crate::request::{NormalPath, Request, RequestTarget, other_readings};
-use crate::spec::{Host, HostPattern, Predicates, Reason, Route};
+use crate::spec::{Host, HostChange, HostPattern, Hosts, Predicates, Reason, Route};
 
 /// An index over hosts. `S` is whatever its user keeps for each of them.
 pub struct Router<S = ()> {
-    virtual_hosts: HostMap<Arc<VirtualHost<S>>>,
+    hosts: Hosts,
+    exact: ExactHosts<S>,
+    broad: HostMap<Arc<VirtualHost<S>>>,
 }
 
 /// One host, indexed.
@@ -32,55 +36,70 @@ pub struct VirtualHost<S = ()> {
 }
 
 impl Router {
-    pub fn new(hosts: &[Arc<Host>]) -> Self {
+    pub fn new(hosts: &Hosts) -> Self {
         Self::default().updated(hosts, |_, _| ())
     }
 }
 
 impl<S> Default for Router<S> {
     fn default() -> Self {
-        Self { virtual_hosts: HostMap::default() }
+        Self { hosts: Hosts::new(), exact: ExactHosts::default(), broad: HostMap::default() }
     }
 }
 
 impl<S> Router<S> {
     /// A router for `hosts` that shares the unchanged ones with this. `state` is called for the others, with
     /// the virtual host that each replaces.
-    pub fn updated(
-        &self,
-        hosts: &[Arc<Host>],
-        mut state: impl FnMut(&Host, Option<&VirtualHost<S>>) -> S,
-    ) -> Self {
-        let virtual_hosts = hosts.iter().map(|host| {
-            let virtual_host = match self.virtual_hosts.get(&host.pattern) {
-                Some(virtual_host) if Arc::ptr_eq(&virtual_host.host, host) => virtual_host.clone(),
-                before => Arc::new(VirtualHost {
-                    state: state(host, before.map(Arc::as_ref)),
-                    paths: PathIndex::new(&host.routes),
-                    has_restricted_route: host.routes.iter().any(|route| route.policies.restricts_access()),
-                    host: host.clone(),
-                }),
-            };
-            (&host.pattern, virtual_host)
-        });
-        Self { virtual_hosts: virtual_hosts.collect() }
+    pub fn updated(&self, hosts: &Hosts, mut state: impl FnMut(&Host, Option<&VirtualHost<S>>) -> S) -> Self {
+        let mut index = |host: &Arc<Host>| match self.get(&host.pattern) {
+            Some(known) if Arc::ptr_eq(&known.host, host) => known.clone(),
+            before => Arc::new(VirtualHost::new(host, before.map(Arc::as_ref), &mut state)),
+        };
+        let mut exact = self.exact.clone();
+        for HostChange { old, new } in HostChange::all(hosts, &self.hosts) {
+            if let Some(name) = new.or(old).and_then(|host| host.pattern.exact_name()) {
+                exact.set(name, new.map(&mut index));
+            }
+        }
+        let broad = hosts.iter_from(&HostPattern::first_broad()).map(|host| (&host.pattern, index(host)));
+        Self { hosts: hosts.clone(), exact, broad: broad.collect() }
     }
 
     pub fn virtual_hosts(&self) -> impl Iterator<Item = &Arc<VirtualHost<S>>> {
-        self.virtual_hosts.values()
+        self.exact.values().chain(self.broad.values())
     }
 
     pub fn get(&self, pattern: &HostPattern) -> Option<&Arc<VirtualHost<S>>> {
-        self.virtual_hosts.get(pattern)
+        pattern.exact_name().map_or_else(|| self.broad.get(pattern), |name| self.exact.get(name))
     }
 
     /// `name` is in its normal form.
     pub fn virtual_host(&self, name: &str) -> Result<Option<&Arc<VirtualHost<S>>>, Reason> {
-        self.virtual_hosts.find(name).map_err(Reason::from)
+        self.exact
+            .get(name)
+            .map_or_else(|| self.broad.find(name).map_err(Reason::from), |host| Ok(Some(host)))
+    }
+
+    /// The exact, suffix and catch-all hosts that cover a name, the most specific first.
+    pub fn covering<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Arc<VirtualHost<S>>> {
+        self.exact.get(name).into_iter().chain(self.broad.covering(name))
     }
 }
 
 impl<S> VirtualHost<S> {
+    fn new(host: &Arc<Host>, before: Option<&Self>, state: impl FnOnce(&Host, Option<&Self>) -> S) -> Self {
+        let positions = host.positions_in(before.map(|before| &*before.host));
+        let was_open = before.is_some_and(|before| !before.has_restricted_route);
+        let mut unchecked =
+            host.routes.iter().zip(&positions).filter(|(_, known)| !was_open || known.is_none());
+        Self {
+            has_restricted_route: unchecked.any(|(route, _)| route.policies.restricts_access()),
+            paths: PathIndex::new(&host.routes, before.map(|before| &before.paths), &positions),
+            state: state(host, before),
+            host: host.clone(),
+        }
+    }
+
     /// The position of the request's route in [`Host::routes`].
     pub fn route(&self, request: &Request) -> Result<usize, Reason> {
         let holds = |predicates: &Predicates| {

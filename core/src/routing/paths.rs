@@ -20,42 +20,48 @@ struct Starts {
     lengths: Vec<usize>,
     /// By the fingerprint of a required start.
     groups: HashMap<u64, Group>,
+    /// Each route's fingerprint and the length of its start, so that the next index need not read the route.
+    of_routes: Box<[(u64, usize)]>,
 }
 
 /// The routes that share a required start.
 enum Group {
     /// Nearly all are, and then they take no memory of their own.
     One(u32),
-    Many(Box<(Vec<u32>, Option<RegexPrefilter>)>),
+    Many(Box<(Vec<u32>, Vec<RegexPrefilter>)>),
 }
 
 impl PathIndex {
-    pub fn new(routes: &[Arc<Route>]) -> Self {
+    /// `positions` are those that the routes have in the host that `before` indexes.
+    pub fn new(routes: &[Arc<Route>], before: Option<&Self>, positions: &[Option<usize>]) -> Self {
         if routes.len() <= SCAN_LIMIT || u32::try_from(routes.len()).is_err() {
             return Self(None);
         }
-        let mut starts = Starts { lengths: Vec::new(), groups: HashMap::with_capacity(routes.len()) };
-        for (position, route) in (0..).zip(routes) {
-            let start = route.path.required_start();
-            if let Err(gap) = starts.lengths.binary_search(&start.len()) {
-                starts.lengths.insert(gap, start.len());
+        let before = before.and_then(|before| before.0.as_deref());
+        let start = |(route, known): (&Arc<Route>, &Option<usize>)| match before.zip(*known) {
+            Some((before, position)) => before.of_routes[position],
+            None => (fingerprint(FNV_OFFSET, route.path.required_start()), route.path.required_start().len()),
+        };
+        let of_routes = Box::from_iter(routes.iter().zip(positions).map(start));
+        let (mut lengths, mut groups) = (Vec::new(), HashMap::with_capacity(routes.len()));
+        for (position, &(print, length)) in (0..).zip(&of_routes) {
+            if let Err(gap) = lengths.binary_search(&length) {
+                lengths.insert(gap, length);
             }
             let join = |group: &mut Group| match group {
-                Group::One(first) => *group = Group::Many(Box::new((vec![*first, position], None))),
+                Group::One(first) => *group = Group::Many(Box::new((vec![*first, position], Vec::new()))),
                 Group::Many(many) => many.0.push(position),
             };
-            starts
-                .groups
-                .entry(fingerprint(FNV_OFFSET, start))
-                .and_modify(join)
-                .or_insert(Group::One(position));
+            groups.entry(print).and_modify(join).or_insert(Group::One(position));
         }
-        for group in starts.groups.values_mut() {
+        for (print, group) in &mut groups {
             if let Group::Many(many) = group {
-                many.1 = RegexPrefilter::take_from(&mut many.0, routes);
+                let known = before.and_then(|before| before.groups.get(print));
+                let known = if let Some(Group::Many(known)) = known { &known.1[..] } else { &[] };
+                many.1 = RegexPrefilter::take_from(&mut many.0, routes, known);
             }
         }
-        Self(Some(Box::new(starts)))
+        Self(Some(Box::new(Starts { lengths, groups, of_routes })))
     }
 
     /// A pattern's step limit is an error only when no earlier route matches.
@@ -81,15 +87,16 @@ impl PathIndex {
                 for &length in starts.lengths.iter().take_while(|length| **length <= path.len()) {
                     print = fingerprint(print, &path[read..length]);
                     read = length;
-                    let (candidates, prefilter) = match starts.groups.get(&print) {
+                    let (candidates, prefilters) = match starts.groups.get(&print) {
                         None => continue,
-                        Some(Group::One(only)) => (std::slice::from_ref(only), None),
-                        Some(Group::Many(many)) => (&many.0[..], many.1.as_ref()),
+                        Some(Group::One(only)) => (std::slice::from_ref(only), &[][..]),
+                        Some(Group::Many(many)) => (&many.0[..], &many.1[..]),
                     };
                     let is_earlier = |best: Option<(usize, _)>, position: &usize| {
                         best.is_none_or(|(known, _)| *position < known)
                     };
-                    let prefiltered = prefilter.and_then(|prefilter| prefilter.first_match(routes, path));
+                    let prefiltered =
+                        prefilters.iter().find_map(|prefilter| prefilter.first_match(routes, path));
                     best = prefiltered.filter(|(position, _)| is_earlier(best, position)).or(best);
                     let candidates = candidates.iter().map(|position| *position as usize);
                     best = candidates

@@ -8,15 +8,16 @@ use regex_automata::util::syntax;
 use regex_automata::{Anchored, Input};
 
 use crate::meter;
-use crate::spec::{PathMatch, Route, StepLimit};
+use crate::spec::{PathMatch, Pattern, Route, StepLimit};
 
 /// Fewer than this are as fast one by one.
 const MIN_PATTERNS: usize = 4;
-/// Bounds the time to build one. Any beyond it are tried one by one.
+/// Bounds the size of one automaton.
 const MAX_PATTERNS: usize = 1024;
 
 pub struct RegexPrefilter {
     regex: Regex,
+    patterns: Box<[Pattern]>,
     /// The route of each of its patterns, ascending.
     positions: Box<[u32]>,
     /// For each byte of a path.
@@ -24,32 +25,37 @@ pub struct RegexPrefilter {
 }
 
 impl RegexPrefilter {
-    /// Moves the routes that it can take out of `candidates`, which are ascending.
-    pub fn take_from(candidates: &mut Vec<u32>, routes: &[Arc<Route>]) -> Option<Self> {
-        if candidates.len() < MIN_PATTERNS {
-            return None;
-        }
-        let source = |position: &u32| match &*routes[*position as usize] {
-            Route { path: PathMatch::Pattern(pattern), predicates: None, .. } => {
-                Some((*position, pattern.linear_source()?))
+    /// Moves the routes that they can take out of `candidates`, which are ascending. An automaton in `known` is
+    /// used again if its patterns are unchanged.
+    pub fn take_from(candidates: &mut Vec<u32>, routes: &[Arc<Route>], known: &[Self]) -> Vec<Self> {
+        let pattern = |position: &u32| match &*routes[*position as usize] {
+            Route { path: PathMatch::Pattern(pattern), predicates: None, .. }
+                if pattern.is_linear_at_start() =>
+            {
+                Some((*position, pattern.clone()))
             }
             _ => None,
         };
-        let (positions, sources): (Vec<u32>, Vec<String>) =
-            candidates.iter().filter_map(source).take(MAX_PATTERNS).unzip();
-        if positions.len() < MIN_PATTERNS {
-            return None;
-        }
-        let config =
-            Config::new().utf8_empty(false).auto_prefilter(false).which_captures(WhichCaptures::Implicit);
-        let syntax = syntax::Config::new().unicode(false).utf8(false);
-        let regex = Regex::builder().configure(config).syntax(syntax).build_many(&sources).ok()?;
-        candidates.retain(|position| positions.binary_search(position).is_err());
-        let cost = |position: &u32| match &routes[*position as usize].path {
-            PathMatch::Pattern(pattern) => pattern.cost(0, meter::Wanted::Match),
-            _ => 0,
+        let patterns = Vec::from_iter(candidates.iter().filter_map(pattern));
+        let batches = patterns.chunks(MAX_PATTERNS).filter(|batch| batch.len() >= MIN_PATTERNS);
+        let all = Vec::from_iter(batches.filter_map(|batch| Self::new(batch, known)));
+        candidates.retain(|position| all.iter().all(|it| it.positions.binary_search(position).is_err()));
+        all
+    }
+
+    fn new(batch: &[(u32, Pattern)], known: &[Self]) -> Option<Self> {
+        let (positions, patterns): (Vec<u32>, Vec<Pattern>) = batch.iter().cloned().unzip();
+        let build = || {
+            let config =
+                Config::new().utf8_empty(false).auto_prefilter(false).which_captures(WhichCaptures::Implicit);
+            let syntax = syntax::Config::new().unicode(false).utf8(false);
+            let sources = Vec::from_iter(patterns.iter().map(Pattern::with_options));
+            Regex::builder().configure(config).syntax(syntax).build_many(&sources).ok()
         };
-        Some(Self { regex, cost: positions.iter().map(cost).sum(), positions: positions.into() })
+        let regex =
+            known.iter().find(|it| *it.patterns == patterns).map(|it| it.regex.clone()).or_else(build)?;
+        let cost = patterns.iter().map(Pattern::states).sum();
+        Some(Self { regex, patterns: patterns.into(), positions: positions.into(), cost })
     }
 
     /// All its patterns start where the path does, so the engine's leftmost-first match is the earliest route.

@@ -96,7 +96,7 @@ proptest! {
         routes in prop_oneof![prop::collection::vec(declared(), 0..40), prop::collection::vec(pattern("/[ab]\\[abB/\\]"), 9..30)],
         paths in prop::collection::vec(PATH, 30),
     ) {
-        let router = Router::new(&[Arc::new(Host::new(HostPattern::Any, routes.iter().map(Declared::route).collect()))]);
+        let router = Router::new(&Hosts::from_iter([Arc::new(Host::new(HostPattern::Any, routes.iter().map(Declared::route).collect()))]));
         let references: Vec<_> = routes.iter().map(Declared::reference).collect();
         for path in paths {
             let expected = references.iter().position(|matches| matches(&path)).ok_or(Reason::NoRoute);
@@ -114,7 +114,7 @@ proptest! {
             None if host == "*" => HostPattern::Any,
             None => HostPattern::Exact(host.as_str().into()),
         };
-        let router = Router::new(&hosts.iter().map(|host| Arc::new(Host::new(pattern(host), Vec::new()))).collect::<Vec<_>>());
+        let router = Router::new(&hosts.iter().map(|host| Arc::new(Host::new(pattern(host), Vec::new()))).collect());
         for sent in names {
             let name = sent.trim_end_matches(":80").trim_end_matches('.').to_lowercase();
             let wildcard = name.split_once('.').map(|(_, parent)| format!("*.{parent}"));
@@ -131,7 +131,8 @@ fn a_dollar_matches_before_a_final_newline_however_many_routes_there_are() {
         let ends =
             (0..count).map(|end| Declared::Regex(format!("/[a-z]+{end}$"), Anchor::Start, Case::Sensitive));
         let routes = ends.chain([Declared::Prefix("/".into())]).map(|declared| declared.route());
-        let router = Router::new(&[Arc::new(Host::new(HostPattern::Any, routes.collect()))]);
+        let router =
+            Router::new(&Hosts::from_iter([Arc::new(Host::new(HostPattern::Any, routes.collect()))]));
         assert_eq!(
             router.virtual_host("a").unwrap().unwrap().route(&request("a", "/x0%0A")),
             Ok(0),

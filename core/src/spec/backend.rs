@@ -100,7 +100,19 @@ pub enum Via {
 impl BackendId {
     /// As ingress-nginx's logs, metrics and cookies have it.
     pub fn dashed(&self) -> String {
-        format!("{}-{}-{}", self.namespace, self.service, self.port)
+        let mut dashed = String::new();
+        self.for_dashed_parts(|part| dashed.push_str(part));
+        dashed
+    }
+
+    /// The same in pieces, for a log line.
+    pub fn for_dashed_parts(&self, put: impl FnMut(&str)) {
+        let mut digits = itoa::Buffer::new();
+        let port = match &self.port {
+            ServicePort::Number(number) => digits.format(*number),
+            ServicePort::Name(name) => name,
+        };
+        [&self.namespace, "-", &self.service, "-", port].into_iter().for_each(put);
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use base64::Engine;
 use rustls::RootCertStore;
+use rustls::crypto::aws_lc_rs::sign::any_supported_type;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer, UnixTime};
 use rustls::sign::CertifiedKey;
@@ -15,7 +16,11 @@ use super::{ChainError, ChainOwner, ChainRules};
 
 /// A chain and the private key of its leaf. Compared by its chain.
 pub struct Certificate {
-    pub key: Arc<CertifiedKey>,
+    /// The leaf comes first.
+    chain: Box<[CertificateDer<'static>]>,
+    private_key: PrivateKeyDer<'static>,
+    /// A parsed RSA key takes several times the memory, and many hosts never see a handshake.
+    parsed: OnceLock<Arc<CertifiedKey>>,
     /// The leaf's DNS names in lower case, or its common name when it has none.
     pub names: Vec<String>,
     /// Seconds since the Unix epoch.
@@ -53,9 +58,9 @@ impl Certificate {
     pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self, CertificateError> {
         let (chain_pem, key_pem) = (normalize(chain)?, normalize(key)?);
         let mut chain = certificates(&chain_pem)?;
-        let key = private_key(&key_pem).or_else(|error| private_key(&chain_pem).map_err(|_| error))?;
-        let key = rustls::crypto::aws_lc_rs::sign::any_supported_type(&key)
-            .map_err(|_| CertificateError::UnsupportedKey)?;
+        let private_key =
+            private_key(&key_pem).or_else(|error| private_key(&chain_pem).map_err(|_| error))?;
+        let key = any_supported_type(&private_key).map_err(|_| CertificateError::UnsupportedKey)?;
         let public = key.public_key().ok_or(CertificateError::UnsupportedKey)?;
 
         let mut leaf = None;
@@ -69,10 +74,19 @@ impl Certificate {
         let (position, names, not_before, not_after) = leaf.ok_or(CertificateError::KeyMismatch)?;
         chain[..=position].rotate_right(1);
         Ok(Self {
-            key: Arc::new(CertifiedKey::new(chain, key)),
+            chain: chain.into(),
+            private_key,
+            parsed: OnceLock::new(),
             names,
             not_before: not_before.timestamp(),
             not_after: not_after.timestamp(),
+        })
+    }
+
+    pub fn key(&self) -> &Arc<CertifiedKey> {
+        self.parsed.get_or_init(|| {
+            let key = any_supported_type(&self.private_key).expect("`from_pem` has parsed this key");
+            Arc::new(CertifiedKey::new(self.chain.to_vec(), key))
         })
     }
 
@@ -85,7 +99,7 @@ impl Certificate {
 
 impl PartialEq for Certificate {
     fn eq(&self, other: &Self) -> bool {
-        self.key.cert == other.key.cert
+        self.chain == other.chain
     }
 }
 
@@ -93,7 +107,7 @@ impl Eq for Certificate {}
 
 impl Hash for Certificate {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.key.cert.hash(state);
+        self.chain.hash(state);
     }
 }
 

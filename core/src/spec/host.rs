@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{BackendId, HostTls, Name, Pattern, Policies, Route};
+use super::{BackendId, HostTls, Keyed, Name, Pattern, Policies, Route, SortedMap};
+
+pub type Hosts = SortedMap<Arc<Host>>;
 
 /// The routes of one host pattern.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,13 +31,57 @@ impl Host {
 
     /// Every backend that a request or connection for this host may reach.
     pub fn backends(&self) -> impl Iterator<Item = &BackendId> {
-        let targets =
-            self.routes.iter().flat_map(|route| route.targets().iter().chain(route.policies.targets()));
-        let passthrough = self.tls.as_deref().and_then(|tls| match tls {
+        self.routes.iter().flat_map(|route| route.backends()).chain(self.passthrough())
+    }
+
+    pub fn passthrough(&self) -> Option<&BackendId> {
+        match self.tls.as_deref()? {
             HostTls::Passthrough(backend) => Some(backend),
             HostTls::Terminate(_) => None,
-        });
-        targets.filter(|target| target.refusal().is_none()).map(|target| &target.backend).chain(passthrough)
+        }
+    }
+
+    /// For each route, the position of the same `Arc` in `other`. It reads no route, so it is quick on a large host.
+    pub fn positions_in(&self, other: Option<&Self>) -> Vec<Option<usize>> {
+        let (own, theirs) = (&self.routes[..], other.map_or(&[][..], |other| &other.routes));
+        let is_same = |(own, theirs): &(&Arc<Route>, &Arc<Route>)| Arc::ptr_eq(own, theirs);
+        let start = own.iter().zip(theirs).take_while(is_same).count();
+        let end = own[start..].iter().rev().zip(theirs[start..].iter().rev()).take_while(is_same).count();
+        let (own_end, their_end) = (own.len() - end, theirs.len() - end);
+        let mut middle =
+            foldhash::HashMap::from_iter(theirs[start..their_end].iter().map(Arc::as_ptr).zip(start..));
+        let moved = own[start..own_end].iter().map(|route| middle.remove(&Arc::as_ptr(route)));
+        (0..start).map(Some).chain(moved).chain((their_end..theirs.len()).map(Some)).collect()
+    }
+
+    /// The routes that `other` does not share.
+    pub fn routes_not_in(&self, other: Option<&Self>) -> impl Iterator<Item = &Arc<Route>> + use<'_> {
+        self.routes
+            .iter()
+            .zip(self.positions_in(other))
+            .filter_map(|(route, known)| known.is_none().then_some(route))
+    }
+}
+
+impl Keyed for Arc<Host> {
+    type Key = HostPattern;
+
+    fn key(&self) -> &HostPattern {
+        &self.pattern
+    }
+}
+
+/// One host in two tables. At least one of them has it.
+#[derive(Clone, Copy)]
+pub struct HostChange<'a> {
+    pub old: Option<&'a Arc<Host>>,
+    pub new: Option<&'a Arc<Host>>,
+}
+
+impl<'a> HostChange<'a> {
+    pub fn all(hosts: &'a Hosts, before: &'a Hosts) -> impl Iterator<Item = Self> {
+        let changes = hosts.changes(before).filter(|(old, new)| old.map(Arc::as_ptr) != new.map(Arc::as_ptr));
+        changes.map(|(old, new)| Self { old, new })
     }
 }
 
@@ -59,6 +105,15 @@ pub enum HostPattern {
 }
 
 impl HostPattern {
+    /// It sorts after every exact name, and before every other pattern.
+    pub fn first_broad() -> Self {
+        Self::Suffix(Name::default())
+    }
+
+    pub fn exact_name(&self) -> Option<&Name> {
+        if let Self::Exact(name) = self { Some(name) } else { None }
+    }
+
     /// As it prints, sharing the name where it can.
     pub fn label(&self) -> Name {
         if let Self::Exact(name) = self { name.clone() } else { self.to_string().into() }

@@ -270,6 +270,7 @@ mod tests {
     #[test]
     fn a_worker_that_has_lost_its_share_defers_middling_matches_but_not_small_ones() {
         let pattern = pattern("/[a-z]+/x");
+        assert_eq!(pattern.is_match(b"/"), Ok(false), "the engine is built");
         PAID_AT.set(Some(Instant::now() + Duration::from_secs(3600)));
         assert_eq!(settle(|| pattern.is_match(b"/a/x")), (Ok(true), 0));
         assert_eq!(settle(|| (0..5000).all(|_| pattern.is_match(b"/a/x") == Ok(true))), (true, 1));

@@ -14,6 +14,7 @@ pub mod meter;
 mod network;
 mod password;
 mod pattern;
+mod pattern_engine;
 mod pattern_size;
 mod policy;
 mod predicate;
@@ -24,6 +25,7 @@ mod script;
 mod settings;
 mod shared;
 mod socket;
+mod sorted_map;
 mod template;
 mod tls;
 mod trust;
@@ -51,6 +53,7 @@ pub use script::*;
 pub use settings::*;
 pub use shared::Shared;
 pub use socket::*;
+pub use sorted_map::{Keyed, SortedMap};
 pub use template::*;
 pub use tls::*;
 pub use trust::*;
@@ -109,6 +112,19 @@ impl Spec {
         self.listeners().flat_map(Listener::hosts)
     }
 
+    /// The old and the new version of each host that is not the same `Arc` as in `before`. A Gateway's host that has
+    /// changed counts as one that left and one that came.
+    pub fn changed_hosts<'a>(&'a self, before: &'a Self) -> impl Iterator<Item = HostChange<'a>> {
+        let others = |spec: &'a Self| spec.listeners().skip(1).flat_map(Listener::hosts);
+        let only_in = move |spec: &'a Self, other: &'a Self| {
+            let mut seen = foldhash::HashSet::from_iter(others(other).map(Arc::as_ptr));
+            others(spec).filter(move |host| seen.insert(Arc::as_ptr(host)))
+        };
+        HostChange::all(self.ingress().hosts(), before.ingress().hosts())
+            .chain(only_in(before, self).map(|old| HostChange { old: Some(old), new: None }))
+            .chain(only_in(self, before).map(|new| HostChange { old: None, new: Some(new) }))
+    }
+
     /// Whether the two are equal but for their backends' destinations.
     pub fn routes_like(&self, other: &Self) -> bool {
         let Self { sockets, settings, backends: _ } = self;
@@ -124,7 +140,7 @@ impl Spec {
 impl Default for Spec {
     fn default() -> Self {
         let ingress =
-            Arc::new(Listener::of_ingresses(Vec::new(), Security::PerHost(HostCertificates::default())));
+            Arc::new(Listener::of_ingresses(Hosts::new(), Security::PerHost(HostCertificates::default())));
         let shared = [(BindId::Http, 80), (BindId::Https, 443)];
         let sockets = shared.map(|(bind, port)| Socket::new(bind, port, ingress.clone())).into();
         Self { sockets, settings: Settings::default(), backends: BTreeMap::new() }

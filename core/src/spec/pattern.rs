@@ -6,16 +6,14 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use regex_syntax::ast::{self, AssertionKind, Ast};
 use regex_syntax::hir::{Class, Hir, HirKind};
 
 use super::meter::{self, Effort, Found, Wanted};
+use super::pattern_engine::{Engine, anchored};
 use super::pattern_states;
 
 pub(super) const MAX_SOURCE_BYTES: usize = 4096;
-const MAX_COMPILED_BYTES: usize = 1 << 20;
-const MAX_CACHE_BYTES: usize = 256 << 10;
-const MAX_BACKTRACKS: usize = 100_000;
-const BRIEF_BACKTRACKS: usize = 300;
 /// A brief search is taken to read its text this often, or once from each byte, as a look-ahead in a loop does.
 const BRIEF_PASSES: usize = 64;
 
@@ -38,7 +36,7 @@ pub enum Case {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct PatternError(String);
+pub struct PatternError(pub(super) String);
 
 /// The match was abandoned. This is never the same as "no match".
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,32 +48,23 @@ impl Pattern {
             return Err(PatternError(format!("it is longer than {MAX_SOURCE_BYTES} bytes")));
         }
         let translated = from_pcre(source);
-        // Parsing the bare source first keeps `a)(b` from pairing up with the anchoring group.
-        let parsed = regex_syntax::ParserBuilder::new().unicode(false).utf8(false).build().parse(&translated);
-        let anchored = match anchor {
-            Anchor::Start => format!("^(?:{translated})"),
-            Anchor::Anywhere => translated.clone(),
-            Anchor::Whole => format!("^(?:{translated})$"),
-        };
-        let mut start = Vec::new();
-        let engine = match &parsed {
-            Ok(hir) => {
-                if anchor != Anchor::Anywhere {
-                    literal_start(hir, &mut start);
-                }
-                match hir.kind() {
-                    HirKind::Literal(_) if anchor == Anchor::Start => Engine::Literal,
-                    _ => linear(&anchored, case)?,
-                }
-            }
-            Err(_) => backtracking(&translated, &anchored, case)?,
-        };
-        let states = if matches!(engine, Engine::Literal) { 0 } else { pattern_states(source) as u32 };
+        let hir = regex_syntax::ParserBuilder::new().unicode(false).utf8(false).build().parse(&translated);
+        let (mut start, hir) = (Vec::new(), hir.ok().filter(|_| anchor != Anchor::Anywhere));
+        let is_literal = hir.as_ref().is_some_and(|hir| {
+            literal_start(hir, &mut start)
+                && anchor == Anchor::Start
+                && matches!(hir.kind(), HirKind::Literal(_))
+        });
+        let (skipped, rest) = hir.and_then(|_| split_literal(&translated)).unwrap_or((0, &translated));
+        let engine = (!is_literal).then(|| Engine::shared(rest, anchor, case)).transpose()?;
+        let (states, skipped) =
+            if is_literal { (0, start.len()) } else { (pattern_states(source) as u32, skipped) };
         Ok(Self(Arc::new(Compiled {
             source: source.into(),
             anchor,
             case,
             start: start.into(),
+            skipped,
             states,
             engine,
         })))
@@ -100,26 +89,18 @@ impl Pattern {
 
     /// Whether a match can hit the step limit.
     pub fn backtracks(&self) -> bool {
-        matches!(self.0.engine, Engine::Backtracking(_))
+        self.0.engine.as_ref().is_some_and(|engine| engine.backtracks())
     }
 
     /// The number of capture groups, not counting the whole match.
     pub fn groups(&self) -> usize {
-        match &self.0.engine {
-            Engine::Literal => 0,
-            Engine::Linear(regex) => regex.captures_len() - 1,
-            Engine::Backtracking(engine) => engine.full.captures_len() - 1,
-        }
+        self.0.engine.as_ref().map_or(0, |engine| engine.names.len())
     }
 
     /// The number and name of each named group.
     pub fn named_groups(&self) -> Vec<(usize, &str)> {
-        let names: Vec<Option<&str>> = match &self.0.engine {
-            Engine::Literal => Vec::new(),
-            Engine::Linear(regex) => regex.capture_names().collect(),
-            Engine::Backtracking(engine) => engine.full.capture_names().collect(),
-        };
-        names.into_iter().enumerate().filter_map(|(number, name)| Some((number, name?))).collect()
+        let names = self.0.engine.iter().flat_map(|engine| &engine.names);
+        (1..).zip(names).filter_map(|(number, name)| Some((number, name.as_deref()?))).collect()
     }
 
     /// Bytes that every match starts with, ignoring case. May be empty.
@@ -128,9 +109,9 @@ impl Pattern {
     }
 
     pub fn is_match(&self, text: &[u8]) -> Result<bool, StepLimit> {
-        match self.0.engine {
-            Engine::Literal => Ok(self.starts(text)),
-            _ => meter::search(self, text, Wanted::Match).map(|found| found.is_some()),
+        match self.starts(text) && self.0.engine.is_some() {
+            true => meter::search(self, text, Wanted::Match).map(|found| found.is_some()),
+            false => Ok(self.starts(text)),
         }
     }
 
@@ -143,11 +124,16 @@ impl Pattern {
     pub fn cost(&self, length: usize, wanted: Wanted) -> u64 {
         // Each state carries the groups' positions along.
         let weight = if wanted == Wanted::Groups { 1 + self.groups() as u64 / 8 } else { 1 };
-        let pass = u64::from(self.0.states) * (length as u64 + 1) * weight;
-        match self.0.engine {
-            Engine::Backtracking(_) => meter::FREE_COST + pass * length.max(BRIEF_PASSES) as u64,
-            Engine::Literal | Engine::Linear(_) => pass,
+        let pass = self.states() * (length as u64 + 1) * weight;
+        match &self.0.engine {
+            Some(engine) if engine.backtracks() => meter::FREE_COST + pass * length.max(BRIEF_PASSES) as u64,
+            Some(engine) if !engine.is_built() => meter::FREE_COST + pass,
+            _ => pass,
         }
+    }
+
+    pub(crate) fn states(&self) -> u64 {
+        self.0.states.into()
     }
 
     pub(crate) fn search(&self, text: &[u8], wanted: Wanted, effort: Effort) -> Found {
@@ -162,39 +148,37 @@ impl Pattern {
         text.strip_suffix(b"\n").filter(|_| self.0.source.contains('$'))
     }
 
+    /// Whether the text has the literal start that the engine does not see.
     fn starts(&self, text: &[u8]) -> bool {
-        text.get(..self.0.start.len()).is_some_and(|start| match self.0.case {
-            Case::Sensitive => start == &*self.0.start,
-            Case::Insensitive => start.eq_ignore_ascii_case(&self.0.start),
+        let wanted = &self.0.start[..self.0.skipped];
+        text.get(..wanted.len()).is_some_and(|start| match self.0.case {
+            Case::Sensitive => start == wanted,
+            Case::Insensitive => start.eq_ignore_ascii_case(wanted),
         })
     }
 
     fn search_as_it_is(&self, text: &[u8], wanted: Wanted, effort: Effort) -> Found {
-        Ok(match (&self.0.engine, wanted) {
-            (Engine::Literal, _) => {
-                self.starts(text).then(|| std::iter::once(0..self.0.start.len()).collect())
-            }
-            (Engine::Linear(regex), Wanted::Match) => regex.is_match(text).then(Vec::new),
-            (Engine::Linear(regex), Wanted::Groups) => regex
-                .captures(text)
-                .map(|found| found.iter().map(|group| group.map_or(0..0, |group| group.range())).collect()),
-            (Engine::Backtracking(engine), _) => {
-                let regex = if effort == Effort::Brief { &engine.brief } else { &engine.full };
-                match wanted {
-                    Wanted::Match => regex.is_match(text).map_err(|_| StepLimit)?.then(Vec::new),
-                    Wanted::Groups => regex.captures(text).map_err(|_| StepLimit)?.map(|found| {
-                        found.iter().map(|group| group.map_or(0..0, |group| group.range())).collect()
-                    }),
-                }
-            }
-        })
+        let skipped = self.0.skipped;
+        let mut found = match &self.0.engine {
+            _ if !self.starts(text) => None,
+            None => Some(std::iter::once(skipped..skipped).collect()),
+            Some(engine) => engine.search(text, skipped, wanted, effort)?,
+        };
+        if let Some(whole) = found.as_mut().and_then(|groups| groups.first_mut()) {
+            whole.start -= skipped;
+        }
+        Ok(found)
     }
 
-    /// As the `regex` crate would take it, if that is its engine and it matches only at the start.
-    pub(crate) fn linear_source(&self) -> Option<String> {
-        let Engine::Linear(regex) = &self.0.engine else { return None };
+    /// Whether it has an automaton, and matches only at the start.
+    pub(crate) fn is_linear_at_start(&self) -> bool {
+        self.0.engine.is_some() && !self.backtracks() && self.0.anchor != Anchor::Anywhere
+    }
+
+    /// As the `regex` crate would take it, with its anchor and its case.
+    pub(crate) fn with_options(&self) -> String {
         let flags = if self.0.case == Case::Insensitive { "(?i)" } else { "" };
-        (self.0.anchor != Anchor::Anywhere).then(|| format!("{flags}{}", regex.as_str()))
+        format!("{flags}{}", anchored(&self.respelt(), self.0.anchor))
     }
 
     fn key(&self) -> (&str, Anchor, Case) {
@@ -239,55 +223,20 @@ struct Compiled {
     anchor: Anchor,
     case: Case,
     start: Box<[u8]>,
+    /// How much of `start` is compared here, before the engine runs. Patterns that differ only in that share an engine.
+    skipped: usize,
     states: u32,
-    engine: Engine,
+    /// None if the pattern is only `start`, as most paths on a host in regex mode are.
+    engine: Option<Arc<Engine>>,
 }
 
-enum Engine {
-    /// The pattern is only `start`. Most paths on a host in regex mode are, and a regex costs kilobytes.
-    Literal,
-    Linear(regex::bytes::Regex),
-    Backtracking(Box<Backtracking>),
-}
-
-/// The limit on steps is fixed when a regex is built.
-struct Backtracking {
-    brief: fancy_regex::Regex,
-    full: fancy_regex::Regex,
-}
-
-fn linear(anchored: &str, case: Case) -> Result<Engine, PatternError> {
-    regex::bytes::RegexBuilder::new(anchored)
-        .unicode(false)
-        .case_insensitive(case == Case::Insensitive)
-        .size_limit(MAX_COMPILED_BYTES)
-        .dfa_size_limit(MAX_CACHE_BYTES)
-        .build()
-        .map(Engine::Linear)
-        .map_err(|error| describe(&error))
-}
-
-fn backtracking(bare: &str, anchored: &str, case: Case) -> Result<Engine, PatternError> {
-    fancy_regex::Expr::parse_tree(bare).map_err(|error| describe(&error))?;
-    let build = |backtracks| {
-        fancy_regex::RegexBuilder::new(anchored)
-            .bytes_mode(fancy_regex::BytesMode::Ascii)
-            .case_insensitive(case == Case::Insensitive)
-            .backtrack_limit(backtracks)
-            .delegate_size_limit(MAX_COMPILED_BYTES)
-            .delegate_dfa_size_limit(MAX_CACHE_BYTES)
-            .build()
-            .map_err(|error| describe(&error))
-    };
-    let (full, brief) = (build(MAX_BACKTRACKS)?, build(BRIEF_BACKTRACKS)?);
-    Ok(Engine::Backtracking(Box::new(Backtracking { brief, full })))
-}
-
-/// The engines draw the pattern and a caret over several lines. The cause is the last.
-fn describe(error: &dyn std::error::Error) -> PatternError {
-    let text = error.to_string();
-    let cause = text.lines().last().unwrap_or_default();
-    PatternError(cause.trim_start_matches("error: ").to_owned())
+/// The number of plain characters that a valid pattern starts with, and the source of what follows them.
+fn split_literal(source: &str) -> Option<(usize, &str)> {
+    let Ast::Concat(concat) = &ast::parse::Parser::new().parse(source).ok()? else { return None };
+    let is_caret = |part: &&Ast| matches!(part, Ast::Assertion(it) if it.kind == AssertionKind::StartLine);
+    let is_plain = |part: &&Ast| matches!(part, Ast::Literal(it) if it.c.is_ascii());
+    let (position, last) = concat.asts.iter().skip_while(is_caret).take_while(is_plain).enumerate().last()?;
+    Some((position + 1, &source[last.span().end.offset..]))
 }
 
 /// Respells what PCRE and the `regex` crate both accept but read differently: `\<` and `\>`, and `[`, `&&`
@@ -367,6 +316,56 @@ mod tests {
             let texts = ["/x.php\n", "/x.php\n\n", "/x.php\nx"];
             assert_eq!(texts.map(|text| pattern.is_match(text.as_bytes()).unwrap()), [true, false, false]);
         }
+    }
+
+    #[test]
+    fn a_split_pattern_finds_what_one_regex_would() {
+        let starts = ["", "/", "/ab", "^/a", r"/a\.b", "/aB"];
+        let ends = [
+            "",
+            "(.*)",
+            "(/|$)(.*)",
+            "/?",
+            "b+(b)",
+            r"\b(.*)",
+            "$",
+            "|/b",
+            "^b",
+            "(?i)B",
+            "([^a]*)/?(x)?",
+            "(a){0}(b)",
+        ];
+        let texts =
+            ["", "/", "/a", "/ab", "/AB/x", "/abb/", "/a.b/c\nd", "/a/\n", "/b", "x/ab", "/aab", "/ab\n/"];
+        for source in starts.iter().flat_map(|start| ends.map(|end| format!("{start}{end}"))) {
+            for (anchor, case) in [Anchor::Start, Anchor::Whole, Anchor::Anywhere]
+                .into_iter()
+                .flat_map(|anchor| [(anchor, Case::Sensitive), (anchor, Case::Insensitive)])
+            {
+                let pattern = Pattern::new(&source, anchor, case).unwrap();
+                let regex = regex::bytes::Regex::new(&format!("(?-u){}", pattern.with_options())).unwrap();
+                assert_eq!(pattern.groups() + 1, regex.captures_len(), "{pattern:?}");
+                for text in texts.map(str::as_bytes) {
+                    let groups = |text| {
+                        Some(Vec::from_iter(
+                            regex.captures(text)?.iter().map(|it| it.map_or(0..0, |it| it.range())),
+                        ))
+                    };
+                    let wanted = groups(text).or_else(|| groups(pattern.before_final_newline(text)?));
+                    assert_eq!(pattern.is_match(text), Ok(wanted.is_some()), "{pattern:?} {text:?}");
+                    assert_eq!(pattern.captures(text), Ok(wanted), "{pattern:?} {text:?}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn patterns_that_differ_only_in_their_start_share_an_engine_that_is_built_at_first_use() {
+        let [one, other] = ["/one/([0-9]{2})x", "/other/([0-9]{2})x"]
+            .map(|it| Pattern::new(it, Anchor::Start, Case::Sensitive).unwrap());
+        let is_built = || other.0.engine.as_ref().unwrap().is_built();
+        assert!(one.is_match(b"/two/12x") == Ok(false) && !is_built());
+        assert!(one.is_match(b"/one/12x") == Ok(true) && is_built());
     }
 
     #[test]

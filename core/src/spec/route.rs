@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Name, Pattern, Policies, Predicates, Reason, StepLimit, TargetFilters, WeightedBackend};
+use super::{
+    BackendId, Name, Pattern, Policies, Predicates, Reason, StepLimit, TargetFilters, WeightedBackend,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Route {
@@ -21,6 +23,12 @@ impl Eq for Route {}
 impl Route {
     pub fn targets(&self) -> &[WeightedBackend] {
         if let Action::Forward(targets) = &self.action { targets } else { &[] }
+    }
+
+    /// Every backend that its requests may reach, its policies' included.
+    pub fn backends(&self) -> impl Iterator<Item = &BackendId> {
+        let targets = self.targets().iter().chain(self.policies.targets());
+        targets.filter(|target| target.refusal().is_none()).map(|target| &target.backend)
     }
 
     pub fn filters_of(&self, target: usize) -> Option<&TargetFilters> {

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{BackendId, Certificate, ClientAuth, Host, HostPattern, Name, ObjectRef, ServerTls};
+use super::{BackendId, Certificate, ClientAuth, HostPattern, Hosts, Name, ObjectRef, ServerTls, SortedMap};
 
 /// Which of our sockets a connection came through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -53,8 +53,8 @@ pub struct ListenerOrigin {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Traffic {
-    /// Sorted by pattern, each once. A host that is the same `Arc` as in the previous table is not indexed again.
-    Hosts(Vec<Arc<Host>>),
+    /// A host that is the same `Arc` as in the previous table is not indexed again.
+    Hosts(Hosts),
     Stream(StreamRoute),
 }
 
@@ -84,10 +84,10 @@ pub enum Security {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct HostCertificates {
-    /// Chosen by SNI: an exact name, then a wildcard. Sorted by pattern, each pattern once.
-    pub named: Vec<(HostPattern, ServedCertificate)>,
-    /// Names that get the default certificate, though a wildcard in `named` covers them. Sorted.
-    pub default_hosts: Vec<Name>,
+    /// Chosen by SNI: an exact name, then a wildcard.
+    pub named: SortedMap<(HostPattern, ServedCertificate)>,
+    /// Names that get the default certificate, though a wildcard in `named` covers them.
+    pub default_hosts: SortedMap<(Name, ())>,
     /// For any other name, or none. Without it the proxy uses a self-signed one.
     pub default: Option<ServedCertificate>,
     /// For the hosts that have no settings of their own.
@@ -163,7 +163,7 @@ impl Socket {
 
 impl Listener {
     /// The implicit one that Ingresses form.
-    pub fn of_ingresses(hosts: Vec<Arc<Host>>, security: Security) -> Self {
+    pub fn of_ingresses(hosts: Hosts, security: Security) -> Self {
         let owner = ObjectRef { kind: "Ingress", namespace: Name::default(), name: Name::default() };
         let origin = ListenerOrigin { parent: owner.clone(), owner, name: Name::default() };
         Self { origin, hostname: HostPattern::Any, security, traffic: Traffic::Hosts(hosts) }
@@ -173,8 +173,9 @@ impl Listener {
         self.origin.owner.kind == "Gateway"
     }
 
-    pub fn hosts(&self) -> &[Arc<Host>] {
-        if let Traffic::Hosts(hosts) = &self.traffic { hosts } else { &[] }
+    pub fn hosts(&self) -> &Hosts {
+        static NONE: Hosts = Hosts::new();
+        if let Traffic::Hosts(hosts) = &self.traffic { hosts } else { &NONE }
     }
 
     /// What it asks of every client, whatever the host.
@@ -189,12 +190,12 @@ impl Listener {
     /// Each with the names that it is served for. The default certificate has none.
     pub fn certificates(&self) -> impl Iterator<Item = (Option<&HostPattern>, &ServedCertificate)> {
         let (listed, named, default) = match &self.security {
-            Security::Terminated { certificates, .. } => (&certificates[..], &[][..], None),
-            Security::PerHost(per_host) => (&[][..], &per_host.named[..], per_host.default.as_ref()),
-            Security::Plain | Security::Passthrough | Security::Closed => (&[][..], &[][..], None),
+            Security::Terminated { certificates, .. } => (&certificates[..], None, None),
+            Security::PerHost(per_host) => (&[][..], Some(&per_host.named), per_host.default.as_ref()),
+            Security::Plain | Security::Passthrough | Security::Closed => (&[][..], None, None),
         };
         (listed.iter().map(|served| (Some(&self.hostname), served)))
-            .chain(named.iter().map(|(host, served)| (Some(host), served)))
+            .chain(named.into_iter().flatten().map(|(host, served)| (Some(host), served)))
             .chain(default.map(|served| (None, served)))
     }
 }

@@ -1,6 +1,7 @@
 //! What a client's connection is doing. Its socket and its exchanges report here, and its deadlines follow.
 
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -22,6 +23,8 @@ pub struct Activity {
     pub(super) blocked_since: Cell<Option<Instant>>,
     /// Whether the last read was as large as those of an upload.
     pub(super) has_read_much: Cell<bool>,
+    /// The bytes of response bodies that hyper has taken since the socket was last flushed.
+    pub(super) unflushed: Rc<Cell<usize>>,
     timed_out: Cell<bool>,
     /// For HTTP/2, whose requests end in tasks of their own.
     pub(super) wake_when_idle: RefCell<Option<Waker>>,
@@ -39,6 +42,7 @@ impl Activity {
             head_since: Cell::new(None),
             blocked_since: Cell::new(None),
             has_read_much: Cell::new(false),
+            unflushed: Rc::default(),
             timed_out: Cell::new(false),
             wake_when_idle: RefCell::new(None),
             raw_head: RefCell::default(),
@@ -80,12 +84,8 @@ impl ConnectionActivity for Activity {
         }
     }
 
-    fn raw_head(&self) -> Vec<u8> {
-        self.raw_head.borrow().head().to_vec()
-    }
-
-    fn raw_head_length(&self) -> usize {
-        self.raw_head.borrow().head().len()
+    fn raw_head(&self) -> Bytes {
+        self.raw_head.borrow_mut().head().clone()
     }
 
     fn has_timed_out(&self) -> bool {

@@ -22,6 +22,7 @@ use tokio::io::{AsyncWriteExt, sink};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::connection::{Connection, Ending};
+use super::hyper_workarounds::read_limit::ReadLimit;
 use super::hyper_workarounds::sending::Sending;
 use super::socket::ClientSocket;
 use super::{http2, tunnel};
@@ -68,6 +69,7 @@ pub async fn serve(mut socket: ClientSocket) -> Ending {
         let connection = &socket.connection;
         let (since, idle) = (connection.activity.idle_since(), connection.worker.idle_timeout());
         connection.activity.raw_head.take();
+        socket.read_limit = ReadLimit::default();
         if socket.unread().is_empty() {
             let woken = wait(&mut socket, since.unwrap_or_else(Instant::now), idle).await;
             if woken != Some(true) {
@@ -223,14 +225,15 @@ fn respond(connection: Rc<Connection>, outcome: Rc<Outcome>, request: http::Requ
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("upgrade"));
             return Ok(response.map(|body| {
                 outcome.upgraded.set(Some(body));
-                Sending::Done
+                Sending::empty(activity.unflushed.clone())
             }));
         }
         // So that what is left of a body can never be read as a request.
         if must_close {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        Ok(response.map(|body| Sending::new(body, &mut outcome.tended.borrow_mut())))
+        Ok(response
+            .map(|body| Sending::new(activity.unflushed.clone(), body, &mut outcome.tended.borrow_mut())))
     })
 }
 

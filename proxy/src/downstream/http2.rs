@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
@@ -17,6 +17,7 @@ use postern_core::spec::Reason;
 use tokio::time::{Instant, timeout_at};
 
 use super::connection::{Connection, Ending};
+use super::cork::Corked;
 use super::socket::ClientSocket;
 use crate::net::body::RequestBody;
 use crate::net::http2_body::{Http2Reader, Http2Writer};
@@ -45,14 +46,23 @@ pub async fn serve(socket: ClientSocket, handshake_deadline: Instant) -> Ending 
     let connection = socket.connection.clone();
     let (worker, activity) = (&connection.worker, &connection.activity);
     let (limits, timeouts) = (worker.shared.config.limits, worker.shared.config.timeouts);
-    let handshake = h2::server::Builder::new()
+    let socket = Corked::new(socket);
+    let mut handshake = h2::server::Builder::new()
         .max_concurrent_streams(limits.streams)
         .max_header_list_size(u32::try_from(limits.head_bytes).unwrap_or(u32::MAX))
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .data_frame_budget(Http2Reader::SMALL_FRAME_BUDGET)
         .max_send_buffer_size(SEND_BUFFER_BYTES)
-        .handshake::<_, Bytes>(socket);
+        .handshake::<_, Bytes>(socket.clone());
+    let handshake = poll_fn(|cx| {
+        let poll = Pin::new(&mut handshake).poll(cx);
+        if poll.is_pending() {
+            // If the socket is broken, h2's read will say so.
+            let _ = socket.poll_uncork(cx);
+        }
+        poll
+    });
     let mut h2 =
         match timeout_at(handshake_deadline, handshake).await.map_err(|_| Dropped::HandshakeTimeout)? {
             Ok(h2) => h2,
@@ -87,6 +97,9 @@ pub async fn serve(socket: ClientSocket, handshake_deadline: Instant) -> Ending 
                 if activity.requests() == limits.streams {
                     worker.shared.counters.stream_limit_reached.fetch_add(1, Relaxed);
                 }
+            }
+            if let Poll::Ready(Err(_)) = socket.poll_uncork(cx) {
+                return Poll::Ready(Ok(()));
             }
 
             if let Some(since) = activity.blocked_since.get() {

@@ -4,6 +4,7 @@ mod accept;
 mod activity;
 mod client_certificate;
 mod connection;
+mod cork;
 mod http1;
 mod http2;
 pub mod hyper_workarounds;
@@ -123,10 +124,11 @@ impl Proxy {
         self.0.addresses
     }
 
-    /// Makes `spec` the table for every request from now on, and gives its version.
-    pub fn apply(&self, spec: &Spec) -> u64 {
+    /// Makes `spec` the table for every request from now on, and gives its version. `changed` are the backends
+    /// that came, left or moved since the last table.
+    pub fn apply(&self, spec: &Spec, changed: &[BackendId]) -> u64 {
         let mut series = self.0.shared.series.lock();
-        let table = Arc::new(self.0.shared.table.load().succeeded_by(spec, &mut series));
+        let table = Arc::new(self.0.shared.table.load().succeeded_by(spec, changed, &mut series));
         let ports = table.route_table.sockets().filter_map(|socket| match socket.bind {
             BindId::Port(port) => Some(port),
             BindId::Http | BindId::Https => None,
@@ -141,7 +143,7 @@ impl Proxy {
         self.0.shared.table.store(table);
         self.0.shared.budget.set_ports(ports.len());
         self.0.ports.send_if_modified(|known| known.replace(ports) != *known);
-        series.forget_unused();
+        series.tidy();
         version
     }
 
@@ -184,8 +186,8 @@ impl Proxy {
     }
 
     /// `process` holds the usual `process_*` metrics, some of which ingress-nginx has other names for.
-    pub fn metrics(&self, process: &[MetricFamily]) -> Vec<MetricFamily> {
-        self.0.shared.metrics(process)
+    pub fn write_metrics(&self, process: &[MetricFamily], out: &mut dyn io::Write) -> io::Result<()> {
+        self.0.shared.write_metrics(process, out)
     }
 
     /// Waits until the table's ports that cannot be bound are other than `known`, and gives them.

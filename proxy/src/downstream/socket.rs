@@ -2,16 +2,18 @@
 
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use bytes::{BufMut, Bytes};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
 use super::connection::Connection;
 use super::hyper_workarounds::header_case::HeaderCaseWriter;
+use super::hyper_workarounds::read_limit::ReadLimit;
+use super::hyper_workarounds::sending::UNFLUSHED_BYTES;
 use crate::net::stream::Stream;
 
 const LARGE_READ_BYTES: usize = 4096;
@@ -21,6 +23,7 @@ pub struct ClientSocket {
     pub connection: Rc<Connection>,
     /// Whether bytes that arrive between requests are an HTTP/1 head.
     pub is_http1: bool,
+    pub read_limit: ReadLimit,
     /// Read from the stream, and not yet given to anyone.
     unread: Bytes,
     header_case: HeaderCaseWriter,
@@ -32,6 +35,7 @@ impl ClientSocket {
             stream,
             connection,
             is_http1: false,
+            read_limit: ReadLimit::default(),
             unread: Bytes::new(),
             header_case: HeaderCaseWriter::default(),
         }
@@ -68,10 +72,14 @@ impl ClientSocket {
 impl AsyncRead for ClientSocket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let (this, before) = (self.get_mut(), buf.filled().len());
-        if this.unread.is_empty() {
-            ready!(Pin::new(&mut this.stream).poll_read(cx, buf))?;
-        } else {
+        if !this.unread.is_empty() {
             buf.put_slice(&this.unread.split_to(this.unread.len().min(buf.remaining())));
+        } else if this.is_http1 && buf.remaining() > this.read_limit.bytes() {
+            let mut limited = (&mut *buf).limit(this.read_limit.bytes());
+            let read = ready!(pin!(this.stream.read_buf(&mut limited)).poll(cx))?;
+            this.read_limit.note_read(read);
+        } else {
+            ready!(Pin::new(&mut this.stream).poll_read(cx, buf))?;
         }
         let (activity, arrived) = (&this.connection.activity, &mut buf.filled_mut()[before..]);
         activity.has_read_much.set(arrived.len() >= LARGE_READ_BYTES);
@@ -106,6 +114,9 @@ impl AsyncWrite for ClientSocket {
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let poll = Pin::new(&mut self.stream).poll_flush(cx);
+        if poll.is_ready() && self.connection.activity.unflushed.take() >= UNFLUSHED_BYTES {
+            cx.waker().wake_by_ref();
+        }
         // Plain TCP always flushes at once, which says nothing about a blocked write.
         if matches!(self.stream, Stream::Tls(_)) { self.note_blocking(poll) } else { poll }
     }

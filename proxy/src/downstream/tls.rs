@@ -29,7 +29,7 @@ use tokio_rustls::server::StartHandshake;
 use super::client_certificate::Judge;
 use super::worker::WorkerContext;
 use crate::net::fair_queue::Party;
-use crate::net::stream::Stream;
+use crate::net::stream::{Stream, UnderTls};
 use crate::service::by_weight;
 use crate::state::table::Table;
 use crate::telemetry::Dropped;
@@ -113,7 +113,10 @@ async fn shake_hands(
     };
     drop(seen);
 
-    let tls = StartHandshake::from_parts(accepted, tcp).into_stream(config.rustls).await.map_err(failed)?;
+    let tls = StartHandshake::from_parts(accepted, UnderTls(tcp))
+        .into_stream(config.rustls)
+        .await
+        .map_err(failed)?;
     let state = tls.get_ref().1;
     match state.handshake_kind() {
         Some(HandshakeKind::Resumed) => counters.resumed_handshakes.fetch_add(1, Relaxed),
@@ -195,7 +198,7 @@ impl Keys {
     pub fn new(table: Arc<ArcSwap<Table>>) -> Result<Self, Box<dyn std::error::Error>> {
         Ok(Self {
             table,
-            self_signed: self_signed()?.key,
+            self_signed: self_signed()?.key().clone(),
             ticketer: rustls::crypto::aws_lc_rs::Ticketer::new()?,
         })
     }
@@ -264,7 +267,7 @@ impl ResolvesServerCert for Resolver {
             Security::Terminated { certificates, .. } => Some(best(certificates, name, &hello)?),
             Security::Passthrough | Security::Plain | Security::Closed => return None,
         };
-        Some(served.map_or(&self.self_signed, |served| &served.certificate.key).clone())
+        Some(served.map_or(&self.self_signed, |served| served.certificate.key()).clone())
     }
 }
 
@@ -278,7 +281,7 @@ fn best<'a>(
         return Some(only);
     }
     all.iter().min_by_key(|ServedCertificate { certificate, .. }| {
-        (certificate.key.key.choose_scheme(hello.signature_schemes()).is_none(), !certificate.covers(name))
+        (certificate.key().key.choose_scheme(hello.signature_schemes()).is_none(), !certificate.covers(name))
     })
 }
 

@@ -6,6 +6,7 @@ pub mod budget;
 pub mod fair_queue;
 pub mod header_case;
 pub mod http2_body;
+pub mod input;
 pub mod limits;
 pub mod spool;
 pub mod stream;

@@ -15,15 +15,18 @@ const FLAT_WRITE_BYTES: usize = 1024;
 
 pub enum Stream {
     Plain(TcpStream),
-    Tls(Box<TlsStream<TcpStream>>),
+    Tls(Box<TlsStream<UnderTls>>),
 }
+
+/// rustls always writes in slices, though most often it has only one.
+pub struct UnderTls(pub TcpStream);
 
 impl Stream {
     /// Makes the close a reset, which discards unsent data and cannot be taken for the end of a message.
     pub fn reset_on_close(&self) {
         let tcp = match self {
             Self::Plain(tcp) => tcp,
-            Self::Tls(tls) => tls.get_ref().0,
+            Self::Tls(tls) => &tls.get_ref().0.0,
         };
         // This fails only on a socket that is already dead.
         let _ = SockRef::from(tcp).set_linger(Some(Duration::ZERO));
@@ -64,19 +67,10 @@ impl AsyncWrite for Stream {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let tcp = match self.get_mut() {
-            Self::Plain(tcp) => Pin::new(tcp),
-            Self::Tls(tls) => return Pin::new(tls).poll_write_vectored(cx, bufs),
-        };
-        if bufs.iter().map(|buf| buf.len()).sum::<usize>() > FLAT_WRITE_BYTES {
-            return tcp.poll_write_vectored(cx, bufs);
+        match self.get_mut() {
+            Self::Plain(tcp) => poll_write_slices(Pin::new(tcp), cx, bufs),
+            Self::Tls(tls) => Pin::new(tls).poll_write_vectored(cx, bufs),
         }
-        let (mut flat, mut length) = ([0; FLAT_WRITE_BYTES], 0);
-        for buf in bufs {
-            flat[length..length + buf.len()].copy_from_slice(buf);
-            length += buf.len();
-        }
-        tcp.poll_write(cx, &flat[..length])
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -96,6 +90,62 @@ impl AsyncWrite for Stream {
             Self::Tls(tls) => Pin::new(tls).poll_shutdown(cx),
         }
     }
+}
+
+impl AsyncRead for UnderTls {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_read(cx, buf)
+    }
+}
+
+impl AsyncWrite for UnderTls {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(cx, buf)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        poll_write_slices(Pin::new(&mut self.0), cx, bufs)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(cx)
+    }
+}
+
+/// A plain write is `send`, which skips the file layer that `writev` goes through.
+fn poll_write_slices(
+    tcp: Pin<&mut TcpStream>,
+    cx: &mut Context<'_>,
+    bufs: &[IoSlice<'_>],
+) -> Poll<io::Result<usize>> {
+    if let [only] = bufs {
+        return tcp.poll_write(cx, only);
+    }
+    if bufs.iter().map(|buf| buf.len()).sum::<usize>() > FLAT_WRITE_BYTES {
+        return tcp.poll_write_vectored(cx, bufs);
+    }
+    let (mut flat, mut length) = ([0; FLAT_WRITE_BYTES], 0);
+    for buf in bufs {
+        flat[length..length + buf.len()].copy_from_slice(buf);
+        length += buf.len();
+    }
+    tcp.poll_write(cx, &flat[..length])
 }
 
 #[cfg(test)]

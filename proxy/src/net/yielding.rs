@@ -1,6 +1,6 @@
 //! Cooperative scheduling on a worker: gathers its tasks' writes, and cuts long work into slices.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -10,8 +10,13 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 const SLICE: Duration = Duration::from_micros(500);
+/// After this many yields in a row that gathered nothing, only one write in `RETRY_EVERY` yields.
+const LONELY_YIELDS: u32 = 8;
+const RETRY_EVERY: u32 = 16;
 
 thread_local! {
+    static WRITES: Cell<u32> = const { Cell::new(0) };
+    static LONELY: Cell<u32> = const { Cell::new(0) };
     /// The tasks that wait for a slice. One task serves it for as long as it is not empty.
     static QUEUE: RefCell<VecDeque<oneshot::Sender<()>>> = const { RefCell::new(VecDeque::new()) };
 }
@@ -21,6 +26,11 @@ thread_local! {
 ///
 /// Unlike tokio's `yield_now`, it does not wait for another poll of the sockets, which is a system call.
 pub async fn yield_before_write() {
+    let write = WRITES.get().wrapping_add(1);
+    WRITES.set(write);
+    if LONELY.get() == LONELY_YIELDS && !write.is_multiple_of(RETRY_EVERY) {
+        return;
+    }
     let mut has_waited = false;
     poll_fn(|cx| {
         if std::mem::replace(&mut has_waited, true) {
@@ -29,7 +39,8 @@ pub async fn yield_before_write() {
         cx.waker().wake_by_ref();
         Poll::Pending
     })
-    .await
+    .await;
+    LONELY.set(if WRITES.get() == write { LONELY_YIELDS.min(LONELY.get() + 1) } else { 0 });
 }
 
 /// Cuts one task's long work into slices. The first is free. For each other, the task queues with the worker's other

@@ -12,7 +12,7 @@ use postern_core::policy::{Variables, header_value};
 use postern_core::request::Request;
 use postern_core::spec::{Affinity, Anchor, BackendId, Balance, Case, Pattern, WeightedBackend};
 
-use crate::upstream::{Backend, Choice, owner};
+use crate::upstream::{Backend, Choice};
 
 /// Browsers that refuse a cookie with `SameSite=None`, or read it as `Strict`.
 static OLD_BROWSERS: LazyLock<Pattern> = LazyLock::new(|| {
@@ -44,12 +44,9 @@ impl Session {
         let key = presented.map_or_else(random_key, <[u8]>::to_vec);
         let members = backend.members();
         let endpoint = if affinity.persistent {
-            let mut endpoints = members.endpoints.iter();
-            endpoints.find(|endpoint| {
-                endpoint.session_key(|| endpoint_key(&backend.id, endpoint.address)).as_bytes() == key
-            })
+            members.named(&key, |address| endpoint_key(&backend.id, address))
         } else {
-            owner(&members.endpoints, &key)
+            members.owner(&key)
         };
         let endpoint = endpoint.map(|endpoint| endpoint.address);
         Self {
@@ -75,7 +72,7 @@ impl Session {
             false => {
                 let members = self.backend.members();
                 let leads_there =
-                    |key: &Vec<u8>| owner(&members.endpoints, key).is_some_and(|owner| owner.address == used);
+                    |key: &Vec<u8>| members.owner(key).is_some_and(|owner| owner.address == used);
                 std::iter::repeat_with(random_key)
                     .take(16 * members.endpoints.len().min(256))
                     .find(leads_there)?

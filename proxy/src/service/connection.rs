@@ -4,6 +4,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use postern_core::request::Peer;
 use tokio::time::Instant;
 
@@ -33,9 +34,7 @@ pub trait ConnectionActivity {
 
     /// The current request's head as it arrived. Empty where the protocol's heads are not text, and for a request
     /// that was pipelined behind another.
-    fn raw_head(&self) -> Vec<u8>;
-
-    fn raw_head_length(&self) -> usize;
+    fn raw_head(&self) -> Bytes;
 }
 
 impl<A: ConnectionActivity> Connection<A> {

@@ -160,7 +160,7 @@ impl Exchange {
             duration: now - self.started,
             received_bytes: self.body.received(),
             sent_bytes: self.sent_bytes,
-            raw_head_length: &|| self.connection.activity.raw_head_length(),
+            raw_head_length: &|| self.connection.activity.raw_head().len(),
         };
         let series = match &self.route_match {
             RouteMatch::Nowhere => &worker.shared.unrouted,

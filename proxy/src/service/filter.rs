@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use flate2::write::GzEncoder;
-use http::header::{
-    ACCEPT_ENCODING, ACCEPT_RANGES, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG, VARY,
-};
-use http::{HeaderMap, HeaderValue, Response};
+use http::header::{ACCEPT_RANGES, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG, VARY};
+use http::{HeaderValue, Response};
+use postern_core::request::accepts_gzip;
 use postern_core::request::{Request, declared_length, has_token};
 use postern_core::spec::{Compression, Policies, Reason, Throttle};
 use tokio::time::Instant;
@@ -169,15 +168,6 @@ impl Gzip {
         }
         Poll::Ready(Ok(Some(Part::Data(std::mem::take(self.encoder.get_mut()).into()))))
     }
-}
-
-fn accepts_gzip(headers: &HeaderMap) -> bool {
-    let lines = headers.get_all(ACCEPT_ENCODING).iter().filter_map(|line| line.to_str().ok());
-    lines.flat_map(|line| line.split(',')).any(|item| {
-        let (coding, weight) = item.split_once(';').unwrap_or((item, ""));
-        let weight = weight.trim().get(2..).and_then(|weight| weight.parse::<f32>().ok());
-        coding.trim().eq_ignore_ascii_case("gzip") && weight.is_none_or(|weight| weight > 0.0)
-    })
 }
 
 struct Pace {

@@ -57,7 +57,7 @@ impl Shared {
         self.workers.iter().map(|worker| worker.connections.load(Relaxed)).sum()
     }
 
-    pub fn metrics(&self, process: &[MetricFamily]) -> Vec<MetricFamily> {
+    pub fn write_metrics(&self, process: &[MetricFamily], out: &mut dyn io::Write) -> io::Result<()> {
         let table = self.table.load_full();
         let runtimes = self.workers.iter().filter_map(|worker| worker.runtime.get());
         let readings = Readings {
@@ -69,6 +69,6 @@ impl Shared {
             tasks: runtimes.map(|runtime| runtime.num_alive_tasks()).sum(),
             dropped_log_lines: self.log_sink.as_ref().map_or(0, |sink| sink.dropped()),
         };
-        telemetry::gather(&readings, self.config.nginx_metrics.as_ref(), process)
+        telemetry::write_metrics(&readings, self.config.nginx_metrics.as_ref(), process, out)
     }
 }

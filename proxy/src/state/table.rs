@@ -3,18 +3,19 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use foldhash::HashMap;
 use postern_core::routing::{RouteTable, VirtualHost};
 use postern_core::spec::{
-    BackendId, Destination, Host, Name, Reason, Route, Settings, Spec, Template, WeightedBackend,
+    BackendId, Destination, Host, Name, Reason, Route, Settings, SortedMap, Spec, Template, WeightedBackend,
 };
 use smallvec::SmallVec;
 
 use crate::telemetry::{NginxKey, NginxSeries, Series, SeriesKey, SeriesSet};
-use crate::upstream::Backend;
+use crate::upstream::{Backend, KeyedBackend};
 
 /// Most have one item. Held in place it costs no cache miss, and a large table is mostly out of the cache.
 type Few<T> = SmallVec<[T; 1]>;
+
+type Backends = SortedMap<KeyedBackend>;
 
 /// Immutable, and swapped whole. A request keeps its route, not the table.
 #[derive(Default)]
@@ -25,8 +26,7 @@ pub struct Table {
     pub route_table: RouteTable<LiveHost>,
     pub settings: Settings,
     pub log_reads_client_headers: bool,
-    /// Sorted by id.
-    pub backends: Vec<Arc<Backend>>,
+    pub backends: Backends,
 }
 
 pub struct LiveHost {
@@ -60,29 +60,26 @@ impl Table {
             backends: self
                 .backends
                 .iter()
-                .map(|backend| (backend.id.clone(), backend.members().destination.clone()))
+                .map(|KeyedBackend(backend)| (backend.id.clone(), backend.members().destination.clone()))
                 .collect(),
         }
     }
 
     pub fn backend(&self, id: &BackendId) -> Option<&Arc<Backend>> {
-        find(&self.backends, id)
+        self.backends.get(id).map(|backend| &backend.0)
     }
 
-    pub fn succeeded_by(&self, spec: &Spec, series: &mut SeriesSet) -> Self {
-        // Both are sorted, so one walk pairs them up.
-        let mut known = self.backends.iter().peekable();
-        let bind_backend = |(id, destination): (&BackendId, &Destination)| {
-            while known.next_if(|other| other.id != *id && other.id < *id).is_some() {}
-            match known.next_if(|other| other.id == *id) {
-                Some(backend) => {
-                    backend.set_destination(destination);
-                    backend.clone()
+    pub fn succeeded_by(&self, spec: &Spec, changed: &[BackendId], series: &mut SeriesSet) -> Self {
+        let mut backends = self.backends.clone();
+        for id in changed {
+            match (spec.backends.get(id), backends.get(id)) {
+                (None, _) => drop(backends.remove(id)),
+                (Some(destination), Some(known)) => known.0.set_destination(destination),
+                (Some(destination), None) => {
+                    backends.insert(KeyedBackend(Arc::new(Backend::new(id.clone(), destination.clone()))));
                 }
-                None => Arc::new(Backend::new(id.clone(), destination.clone())),
             }
-        };
-        let backends = Vec::from_iter(spec.backends.iter().map(bind_backend));
+        }
         Self {
             version: self.version + 1,
             applied: Some(SystemTime::now()),
@@ -104,21 +101,17 @@ impl LiveHost {
     fn new(
         host: &Host,
         before: Option<&VirtualHost<Self>>,
-        backends: &[Arc<Backend>],
+        backends: &Backends,
         series: &mut SeriesSet,
     ) -> Self {
         // A route in both tables has the same backends in both, so it need not be bound again.
-        let known: HashMap<_, _> = before
-            .map(|virtual_host| {
-                virtual_host.routes().iter().map(Arc::as_ptr).zip(&virtual_host.state.routes).collect()
-            })
-            .unwrap_or_default();
+        let positions = host.positions_in(before.map(|before| &*before.host));
         let label = host.pattern.label();
-        let bind = |route| match known.get(&Arc::as_ptr(route)) {
-            Some(live) => Arc::clone(live),
+        let bind = |(route, known): (_, Option<usize>)| match before.zip(known) {
+            Some((before, position)) => before.state.routes[position].clone(),
             None => Arc::new(LiveRoute::new(route, &label, backends, series)),
         };
-        let routes = host.routes.iter().map(bind).collect();
+        let routes = host.routes.iter().zip(positions).map(bind).collect();
         Self { routes, unrouted: series.native.get(SeriesKey { host: label, ..SeriesKey::default() }) }
     }
 }
@@ -129,9 +122,9 @@ impl LiveRoute {
         self.helpers.iter().find(|backend| backend.id == target.backend).ok_or(Reason::NoService)
     }
 
-    fn new(route: &Arc<Route>, host: &Name, backends: &[Arc<Backend>], series: &mut SeriesSet) -> Self {
-        let backend = |target: &WeightedBackend| match find(backends, &target.backend) {
-            Some(backend) => backend.clone(),
+    fn new(route: &Arc<Route>, host: &Name, backends: &Backends, series: &mut SeriesSet) -> Self {
+        let backend = |target: &WeightedBackend| match backends.get(&target.backend) {
+            Some(backend) => backend.0.clone(),
             None => {
                 Arc::new(Backend::new(target.backend.clone(), Destination::Unavailable(Reason::NoService)))
             }
@@ -166,8 +159,4 @@ impl LiveRoute {
             helpers: route.policies.targets().map(backend).collect(),
         }
     }
-}
-
-fn find<'a>(backends: &'a [Arc<Backend>], id: &BackendId) -> Option<&'a Arc<Backend>> {
-    backends.binary_search_by(|backend| backend.id.cmp(id)).ok().map(|position| &backends[position])
 }

@@ -3,6 +3,7 @@
 //! Series are made from live state on each scrape, so they go when their object goes.
 
 use std::collections::BTreeMap;
+use std::io::{self, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
 use prometheus::proto::MetricFamily;
@@ -11,7 +12,8 @@ use prometheus::proto::MetricType::{COUNTER, GAUGE, HISTOGRAM};
 use super::nginx_metrics::{self, NginxIdentity};
 use super::readings::Readings;
 use super::scrape::{Metric, Scrape, metrics};
-use super::series::{LATENCY, Totals};
+use super::series::{LATENCY, SeriesKey, Totals};
+use crate::upstream::{Backend, KeyedBackend};
 
 metrics! {
     METRICS:
@@ -59,80 +61,85 @@ metrics! {
         "Access log lines that were dropped because their reader fell behind.",
 }
 
-pub fn gather(
+pub fn write_metrics(
     readings: &Readings<'_>,
     nginx: Option<&NginxIdentity>,
     process: &[MetricFamily],
-) -> Vec<MetricFamily> {
-    let mut scrape = Scrape::default();
-    requests(readings, &mut scrape);
-    table(readings, &mut scrape);
-    connections(readings, &mut scrape);
-    let nginx = nginx.into_iter().flat_map(|identity| nginx_metrics::gather(readings, identity, process));
-    scrape.finish().into_iter().chain(nginx).collect()
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let mut scrape = Scrape::new(out, &[]);
+    requests(readings, &mut scrape)?;
+    table(readings, &mut scrape)?;
+    connections(readings, &mut scrape)?;
+    nginx.map_or(Ok(()), |identity| nginx_metrics::write(readings, identity, process, out))
 }
 
-fn requests(readings: &Readings<'_>, scrape: &mut Scrape) {
+fn requests(readings: &Readings<'_>, scrape: &mut Scrape<'_>) -> io::Result<()> {
     let active = readings.series.lock().native.active();
-    for series in active {
-        let totals = Totals::of(&series);
-        let key = &series.key;
-        let labels = [&*key.namespace, &key.ingress, &key.service, &key.host];
+    // Read anew for each metric, so that a scrape holds no copy.
+    let all = || {
+        active.iter().map(|series| {
+            let SeriesKey { namespace, ingress, service, host } = &series.key;
+            ([&**namespace, ingress, service, host], Totals::of(series))
+        })
+    };
+    for (labels, totals) in all() {
         for ((status, reason), count) in totals.requests {
             let outcome = [status.as_str(), reason.map_or("", |reason| reason.name())];
-            scrape.add(REQUESTS, &[&labels[..], &outcome].concat(), count as f64);
+            scrape.add(REQUESTS, &[&labels[..], &outcome].concat(), count)?;
         }
-        scrape.add_histogram(DURATION, &labels, &LATENCY, &totals.duration);
-        if !key.service.is_empty() {
-            scrape.add_histogram(UPSTREAM, &labels, &LATENCY, &totals.upstream);
-        }
-        scrape.add(REQUEST_BYTES, &labels, totals.request_bytes as f64);
-        scrape.add(RESPONSE_BYTES, &labels, totals.response_bytes as f64);
     }
+    all().try_for_each(|(labels, totals)| {
+        scrape.add_histogram(DURATION, &labels, &LATENCY, &totals.duration)
+    })?;
+    for (labels, totals) in all().filter(|([_, _, service, _], _)| !service.is_empty()) {
+        scrape.add_histogram(UPSTREAM, &labels, &LATENCY, &totals.upstream)?;
+    }
+    all().try_for_each(|(labels, totals)| scrape.add(REQUEST_BYTES, &labels, totals.request_bytes))?;
+    all().try_for_each(|(labels, totals)| scrape.add(RESPONSE_BYTES, &labels, totals.response_bytes))
 }
 
-fn table(readings: &Readings<'_>, scrape: &mut Scrape) {
+fn table(readings: &Readings<'_>, scrape: &mut Scrape<'_>) -> io::Result<()> {
     let table = &readings.table;
-    scrape.add(VERSION, &[], table.version as f64);
-    scrape.add(ROUTES, &[], table.routes as f64);
+    scrape.add(VERSION, &[], table.version)?;
+    scrape.add(ROUTES, &[], table.routes)?;
     // A Service's own address would repeat the labels of its endpoints.
-    let mut backends: Vec<_> = table.backends.iter().map(|backend| (&backend.id, backend)).collect();
-    backends.dedup_by_key(|(id, _)| (&id.namespace, &id.service, &id.port));
-    for (id, backend) in backends {
-        let (labels, members) = ([&*id.namespace, &id.service, &id.port.to_string()], backend.members());
-        // An external name has no addresses until its first request, and must not look like an outage.
-        if !members.is_unresolved() {
-            scrape.add(ENDPOINTS, &labels, members.endpoints.len() as f64);
-        }
-        scrape.add(
-            EJECTED,
-            &labels,
-            members.endpoints.iter().filter(|endpoint| endpoint.is_ejected()).count() as f64,
-        );
-        scrape.add(RETRIES, &labels, backend.retries.load(Relaxed) as f64);
-        scrape.add(EJECTIONS, &labels, backend.ejections.load(Relaxed) as f64);
-    }
+    let mut backends: Vec<&Backend> = table.backends.iter().map(|KeyedBackend(backend)| &**backend).collect();
+    backends.dedup_by_key(|Backend { id, .. }| (&id.namespace, &id.service, &id.port));
+    let mut add = |metric: &Metric, value: fn(&Backend) -> Option<u64>| {
+        let mut values = backends.iter().filter_map(|backend| Some((&backend.id, value(backend)?)));
+        values.try_for_each(|(id, value)| {
+            scrape.add(metric, &[&id.namespace, &id.service, &id.port.to_string()], value)
+        })
+    };
+    // An external name has no addresses until its first request, and must not look like an outage.
+    add(ENDPOINTS, |it| {
+        Some(it.members()).filter(|it| !it.is_unresolved()).map(|it| it.endpoints.len() as u64)
+    })?;
+    add(EJECTED, |it| Some(it.members().endpoints.iter().filter(|it| it.is_ejected()).count() as u64))?;
+    add(RETRIES, |it| Some(it.retries.load(Relaxed)))?;
+    add(EJECTIONS, |it| Some(it.ejections.load(Relaxed)))?;
     let expiries: BTreeMap<_, _> =
         table.certificates.iter().map(|(_, served)| (&served.secret, served.certificate.not_after)).collect();
-    for (secret, expiry) in expiries {
-        scrape.add(EXPIRY, &[&secret.namespace, &secret.name], expiry as f64);
-    }
+    expiries
+        .into_iter()
+        .try_for_each(|(secret, expiry)| scrape.add(EXPIRY, &[&secret.namespace, &secret.name], expiry))
 }
 
-fn connections(readings: &Readings<'_>, scrape: &mut Scrape) {
+fn connections(readings: &Readings<'_>, scrape: &mut Scrape<'_>) -> io::Result<()> {
     let counters = readings.counters;
-    scrape.add(CONNECTIONS, &[], readings.open_connections() as f64);
+    scrape.add(CONNECTIONS, &[], readings.open_connections())?;
     for (index, open) in readings.connections.iter().enumerate() {
-        scrape.add(WORKER_CONNECTIONS, &[&index.to_string()], *open as f64);
+        scrape.add(WORKER_CONNECTIONS, &[&index.to_string()], open)?;
     }
-    scrape.add(CONNECTION_LIMIT, &[], readings.connection_limit as f64);
-    scrape.add(ACCEPTED, &[], counters.accepted.load(Relaxed) as f64);
+    scrape.add(CONNECTION_LIMIT, &[], readings.connection_limit)?;
+    scrape.add(ACCEPTED, &[], counters.accepted.load(Relaxed))?;
     for (reason, count) in counters.dropped() {
-        scrape.add(DROPPED, &[reason], count as f64);
+        scrape.add(DROPPED, &[reason], count)?;
     }
-    scrape.add(STREAM_LIMIT, &[], counters.stream_limit_reached.load(Relaxed) as f64);
-    scrape.add(HANDSHAKES, &["full"], counters.full_handshakes.load(Relaxed) as f64);
-    scrape.add(HANDSHAKES, &["resumed"], counters.resumed_handshakes.load(Relaxed) as f64);
-    scrape.add(TASKS, &[], readings.tasks as f64);
-    scrape.add(LOG_DROPPED, &[], readings.dropped_log_lines as f64);
+    scrape.add(STREAM_LIMIT, &[], counters.stream_limit_reached.load(Relaxed))?;
+    scrape.add(HANDSHAKES, &["full"], counters.full_handshakes.load(Relaxed))?;
+    scrape.add(HANDSHAKES, &["resumed"], counters.resumed_handshakes.load(Relaxed))?;
+    scrape.add(TASKS, &[], readings.tasks)?;
+    scrape.add(LOG_DROPPED, &[], readings.dropped_log_lines)
 }

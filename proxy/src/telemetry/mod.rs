@@ -19,7 +19,7 @@ pub use access_log::{AccessLogConfig, Field, LogFormat};
 pub(crate) use clock::Clock;
 pub(crate) use counters::{Counters, Dropped};
 pub use metrics::METRICS;
-pub(crate) use metrics::gather;
+pub(crate) use metrics::write_metrics;
 pub use nginx_metrics::{NGINX_METRICS, NginxIdentity};
 pub(crate) use nginx_metrics::{NginxKey, NginxSeries};
 pub(crate) use readings::{Readings, TableReadings};

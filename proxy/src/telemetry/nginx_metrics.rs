@@ -1,6 +1,8 @@
 //! ingress-nginx's metric names and labels, for the dashboards, alerts and Flagger checks written against them.
 
 use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::UNIX_EPOCH;
 
@@ -42,7 +44,9 @@ pub struct NginxKey {
 
 /// By method and status. The histograms are in the order of `HISTOGRAMS`.
 #[derive(Clone, Default)]
-pub struct NginxTotals(BTreeMap<(&'static str, StatusCode), Box<[Histogram; HISTOGRAMS.len()]>>);
+pub struct NginxTotals(Vec<(Outcome, [Histogram; HISTOGRAMS.len()])>);
+
+type Outcome = (&'static str, StatusCode);
 
 metrics! {
     NGINX_METRICS:
@@ -97,8 +101,14 @@ const HISTOGRAMS: [(&Metric, &Scale); 7] = [
 impl NginxTotals {
     pub fn record(&mut self, record: &Record<'_>) {
         let (trace, key) = (record.trace, (method_label(&record.request.method), record.status));
-        let [request, response, header, connect, request_size, response_size, sent] =
-            &mut **self.0.entry(key).or_default();
+        let position =
+            self.0.binary_search_by_key(&key, |(outcome, _)| *outcome).unwrap_or_else(|position| {
+                // Most routes have one or two, and each is large.
+                self.0.reserve_exact(1);
+                self.0.insert(position, (key, Default::default()));
+                position
+            });
+        let [request, response, header, connect, request_size, response_size, sent] = &mut self.0[position].1;
         request.observe_time(&TIME, record.duration);
         if let Some(started) = trace.started {
             response.observe_time(&TIME, record.duration.saturating_sub(started - record.started));
@@ -114,68 +124,83 @@ impl NginxTotals {
 }
 
 /// `process` holds the usual `process_*` metrics.
-pub fn gather(
+pub fn write(
     readings: &Readings<'_>,
     identity: &NginxIdentity,
     process: &[MetricFamily],
-) -> Vec<MetricFamily> {
-    let mut scrape = Scrape::with_labels([
-        ("controller_class", &identity.controller_class),
-        ("controller_namespace", &identity.namespace),
-        ("controller_pod", &identity.pod),
-    ]);
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let mut scrape = Scrape::new(
+        out,
+        &[
+            ("controller_class", &identity.controller_class),
+            ("controller_namespace", &identity.namespace),
+            ("controller_pod", &identity.pod),
+        ],
+    );
     let (native, theirs) = {
         let mut series = readings.series.lock();
         (series.native.active(), series.nginx.as_mut().map(|registry| registry.active()))
     };
-    theirs.iter().flatten().for_each(|series| requests(series, &mut scrape));
+    requests(&theirs.unwrap_or_default(), &mut scrape)?;
     scrape.add(
         ALL_REQUESTS,
         &[],
-        native.iter().map(|series| Totals::of(series).duration.count()).sum::<u64>() as f64,
-    );
-    scrape.add(CONNECTIONS, &["active"], readings.open_connections() as f64);
-    scrape.add(ACCEPTED, &["accepted"], readings.counters.accepted.load(Relaxed) as f64);
+        native.iter().map(|series| Totals::of(series).duration.count()).sum::<u64>(),
+    )?;
+    scrape.add(CONNECTIONS, &["active"], readings.open_connections())?;
+    scrape.add(ACCEPTED, &["accepted"], readings.counters.accepted.load(Relaxed))?;
 
     let sample = |name: &str| process.iter().find(|family| family.name() == name)?.get_metric().first();
     if let (Some(cpu), Some(memory)) =
         (sample("process_cpu_seconds_total"), sample("process_resident_memory_bytes"))
     {
-        scrape.add(CPU, &[], cpu.get_counter().get_value());
-        scrape.add(MEMORY, &[], memory.get_gauge().get_value());
+        scrape.add(CPU, &[], cpu.get_counter().get_value())?;
+        scrape.add(MEMORY, &[], memory.get_gauge().get_value())?;
     }
 
     let table = &readings.table;
-    scrape.add(RELOADS, &[], table.version as f64);
-    scrape.add(CONFIG_HASH, &[], table.version as f64);
-    scrape.add(RELOADED, &[], f64::from(table.applied.is_some()));
+    scrape.add(RELOADS, &[], table.version)?;
+    scrape.add(CONFIG_HASH, &[], table.version)?;
+    scrape.add(RELOADED, &[], f64::from(table.applied.is_some()))?;
     if let Some(applied) = table.applied.and_then(|applied| applied.duration_since(UNIX_EPOCH).ok()) {
-        scrape.add(RELOADED_AT, &[], applied.as_secs() as f64);
+        scrape.add(RELOADED_AT, &[], applied.as_secs())?;
     }
     // A series that came twice would fail the whole scrape.
     let expiries = (table.certificates.iter())
         .filter_map(|(host, it)| Some(((host.as_ref()?, &it.secret), it.certificate.not_after)));
     for ((host, secret), expiry) in BTreeMap::from_iter(expiries) {
-        scrape.add(EXPIRY, &[host, &secret.namespace, &secret.name], expiry as f64);
+        scrape.add(EXPIRY, &[host, &secret.namespace, &secret.name], expiry)?;
     }
-    scrape.finish()
+    Ok(())
 }
 
-fn requests(series: &NginxSeries, scrape: &mut Scrape) {
-    let mut sum = NginxTotals::default();
-    for (outcome, histograms) in series.copies().flat_map(|shard| shard.0) {
-        sum.0.entry(outcome).or_default().iter_mut().zip(&*histograms).for_each(|(sum, more)| sum.add(more));
-    }
-    let NginxKey { primary: SeriesKey { namespace, ingress, service, host }, path, canary } = &series.key;
-    for ((method, status), histograms) in sum.0 {
-        let labels = [&**namespace, ingress, service, host, path, canary, method, status.as_str()];
-        scrape.add(REQUESTS, &labels, histograms[0].count() as f64);
-        for ((metric, scale), histogram) in
-            HISTOGRAMS.iter().zip(&*histograms).filter(|(_, found)| found.count() > 0)
-        {
-            scrape.add_histogram(metric, &labels, scale, histogram);
+fn requests(active: &[Arc<NginxSeries>], scrape: &mut Scrape<'_>) -> io::Result<()> {
+    for_each_outcome(active, 0, |labels, histogram| scrape.add(REQUESTS, labels, histogram.count()))?;
+    HISTOGRAMS.into_iter().enumerate().try_for_each(|(position, (metric, scale))| {
+        for_each_outcome(active, position, |labels, histogram| {
+            scrape.add_histogram(metric, labels, scale, histogram)
+        })
+    })
+}
+
+/// With the histogram at this position of `HISTOGRAMS`, unless it is empty.
+fn for_each_outcome(
+    active: &[Arc<NginxSeries>],
+    position: usize,
+    mut add: impl FnMut(&[&str], &Histogram) -> io::Result<()>,
+) -> io::Result<()> {
+    for series in active {
+        let mut sums = BTreeMap::<_, Histogram>::new();
+        for (outcome, histograms) in series.copies().flat_map(|shard| shard.0) {
+            sums.entry(outcome).or_default().add(&histograms[position]);
+        }
+        let NginxKey { primary: SeriesKey { namespace, ingress, service, host }, path, canary } = &series.key;
+        for ((method, status), sum) in sums.iter().filter(|(_, sum)| sum.count() > 0) {
+            add(&[namespace, ingress, service, host, path, canary, method, status.as_str()], sum)?;
         }
     }
+    Ok(())
 }
 
 /// Clients choose the method, so only the usual ones become a label.

@@ -1,14 +1,13 @@
 //! The live state that one scrape reports.
 
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
-use postern_core::spec::ServedCertificate;
+use postern_core::spec::{ServedCertificate, SortedMap};
 
 use super::counters::Counters;
 use super::series::SeriesSet;
-use crate::upstream::Backend;
+use crate::upstream::KeyedBackend;
 
 pub struct Readings<'a> {
     pub table: TableReadings<'a>,
@@ -25,8 +24,7 @@ pub struct TableReadings<'a> {
     pub version: u64,
     pub applied: Option<SystemTime>,
     pub routes: usize,
-    /// Sorted by id.
-    pub backends: &'a [Arc<Backend>],
+    pub backends: &'a SortedMap<KeyedBackend>,
     /// Each with the label of its host. The default certificate has none.
     pub certificates: Vec<(Option<String>, &'a ServedCertificate)>,
 }

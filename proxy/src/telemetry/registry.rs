@@ -7,6 +7,8 @@ use std::sync::{Arc, OnceLock};
 use foldhash::HashSet;
 use parking_lot::{Mutex, MutexGuard};
 
+const SWEPT_FOR_EACH_CHANGE: usize = 64;
+
 /// It takes almost no memory until it is first written.
 pub struct Sharded<K, T> {
     pub key: K,
@@ -33,14 +35,17 @@ impl<K, T: Default + Clone> Sharded<K, T> {
 pub struct Registry<K, T> {
     workers: usize,
     all: HashSet<ByKey<K, T>>,
+    /// The counters asked for and the tables made, since unused counters were last forgotten.
+    changes: usize,
 }
 
 impl<K: Hash + Ord, T> Registry<K, T> {
     pub fn new(workers: usize) -> Self {
-        Self { workers, all: HashSet::default() }
+        Self { workers, all: HashSet::default(), changes: 0 }
     }
 
     pub fn get(&mut self, key: K) -> Arc<Sharded<K, T>> {
+        self.changes += 1;
         if let Some(known) = self.all.get(&key) {
             return known.0.clone();
         }
@@ -49,7 +54,16 @@ impl<K: Hash + Ord, T> Registry<K, T> {
         counter
     }
 
-    pub fn forget_unused(&mut self) {
+    /// For after a table. It reads every counter, so a large registry waits for several changes, or for a scrape.
+    pub fn tidy(&mut self) {
+        self.changes += 1;
+        if self.changes * SWEPT_FOR_EACH_CHANGE >= self.all.len() {
+            self.forget_unused();
+        }
+    }
+
+    fn forget_unused(&mut self) {
+        self.changes = 0;
         self.all.retain(|counter| Arc::strong_count(&counter.0) > 1);
     }
 

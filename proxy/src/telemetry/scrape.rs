@@ -1,9 +1,9 @@
-//! Metrics as declared data, and one scrape's worth of their series.
+//! Metrics as declared data, and their series written in Prometheus's text format as they are read.
 
-use std::collections::BTreeMap;
+use std::fmt::{Display, Write as _};
+use std::io::{self, Write};
 
-use prometheus::proto::MetricType::COUNTER;
-use prometheus::proto::{self, MetricFamily, MetricType};
+use prometheus::proto::MetricType::{self, COUNTER, HISTOGRAM};
 
 use super::histogram::{Histogram, Scale};
 
@@ -24,70 +24,100 @@ macro_rules! metrics {
 
 pub(super) use metrics;
 
-#[derive(Default)]
-pub struct Scrape {
-    families: BTreeMap<&'static str, MetricFamily>,
+/// The series of one metric must be added one after another.
+pub struct Scrape<'a> {
+    out: &'a mut dyn Write,
     /// On every series.
-    labels: Vec<proto::LabelPair>,
+    common: String,
+    /// Of the series that is being written.
+    labels: String,
+    described: &'static str,
 }
 
-impl Scrape {
-    pub fn with_labels<const N: usize>(labels: [(&str, &String); N]) -> Self {
-        Self { families: BTreeMap::new(), labels: labels.map(|(name, value)| label(name, value)).into() }
+impl<'a> Scrape<'a> {
+    pub fn new(out: &'a mut dyn Write, common: &[(&str, &str)]) -> Self {
+        let mut scrape = Self { out, common: String::new(), labels: String::new(), described: "" };
+        common.iter().for_each(|(name, value)| push_label(&mut scrape.common, name, value));
+        scrape
     }
 
-    pub fn finish(self) -> Vec<MetricFamily> {
-        self.families.into_values().collect()
+    pub fn add(&mut self, metric: &Metric, labels: &[&str], value: impl Display) -> io::Result<()> {
+        self.begin(metric, labels)?;
+        self.line(metric, "", value)
     }
 
-    pub fn add(&mut self, metric: &Metric, labels: &[&str], value: f64) {
-        let mut sample = proto::Metric::default();
-        if metric.kind == COUNTER {
-            let mut counter = proto::Counter::default();
-            counter.set_value(value);
-            sample.set_counter(counter);
-        } else {
-            let mut gauge = proto::Gauge::default();
-            gauge.set_value(value);
-            sample.set_gauge(gauge);
-        }
-        self.push(metric, labels, sample);
-    }
-
-    pub fn add_histogram(&mut self, metric: &Metric, labels: &[&str], scale: &Scale, values: &Histogram) {
-        let mut so_far = 0;
-        let buckets = scale.bounds.iter().zip(values.counts).map(|(bound, count)| {
+    pub fn add_histogram(
+        &mut self,
+        metric: &Metric,
+        labels: &[&str],
+        scale: &Scale,
+        values: &Histogram,
+    ) -> io::Result<()> {
+        self.begin(metric, labels)?;
+        let (name, labels, mut so_far) = (metric.name, &self.labels, 0);
+        for (bound, count) in scale.bounds.iter().zip(values.counts) {
             so_far += count;
-            let mut bucket = proto::Bucket::default();
-            bucket.set_upper_bound(*bound as f64 / scale.per_unit);
-            bucket.set_cumulative_count(so_far);
-            bucket
-        });
-        let (mut histogram, mut sample) = (proto::Histogram::default(), proto::Metric::default());
-        histogram.set_bucket(buckets.collect());
-        histogram.set_sample_count(values.count());
-        histogram.set_sample_sum(values.sum as f64 / scale.per_unit);
-        sample.set_histogram(histogram);
-        self.push(metric, labels, sample);
+            writeln!(
+                self.out,
+                "{name}_bucket{{{labels},le=\"{}\"}} {so_far}",
+                *bound as f64 / scale.per_unit
+            )?;
+        }
+        writeln!(self.out, "{name}_bucket{{{labels},le=\"+Inf\"}} {}", values.count())?;
+        self.line(metric, "_sum", values.sum as f64 / scale.per_unit)?;
+        self.line(metric, "_count", values.count())
     }
 
-    fn push(&mut self, metric: &Metric, labels: &[&str], mut sample: proto::Metric) {
-        let pairs = metric.labels.iter().zip(labels).map(|(name, value)| label(name, value));
-        sample.set_label(self.labels.iter().cloned().chain(pairs).collect());
-        let family = self.families.entry(metric.name).or_insert_with(|| {
-            let mut family = MetricFamily::default();
-            family.set_name(metric.name.to_owned());
-            family.set_help(metric.help.to_owned());
-            family.set_field_type(metric.kind);
-            family
-        });
-        family.mut_metric().push(sample);
+    fn begin(&mut self, Metric { name, kind, labels, help }: &Metric, values: &[&str]) -> io::Result<()> {
+        self.labels.clone_from(&self.common);
+        labels.iter().zip(values).for_each(|(name, value)| push_label(&mut self.labels, name, value));
+        if std::mem::replace(&mut self.described, name) == *name {
+            return Ok(());
+        }
+        let kind = match *kind {
+            COUNTER => "counter",
+            HISTOGRAM => "histogram",
+            _ => "gauge",
+        };
+        writeln!(self.out, "# HELP {name} {help}\n# TYPE {name} {kind}")
+    }
+
+    fn line(&mut self, metric: &Metric, suffix: &str, value: impl Display) -> io::Result<()> {
+        match self.labels.as_str() {
+            "" => writeln!(self.out, "{}{suffix} {value}", metric.name),
+            labels => writeln!(self.out, "{}{suffix}{{{labels}}} {value}", metric.name),
+        }
     }
 }
 
-fn label(name: &str, value: &str) -> proto::LabelPair {
-    let mut pair = proto::LabelPair::default();
-    pair.set_name(name.to_owned());
-    pair.set_value(value.to_owned());
-    pair
+fn push_label(labels: &mut String, name: &str, value: &str) {
+    let _ = write!(labels, "{}{name}=\"", if labels.is_empty() { "" } else { "," });
+    for character in value.chars() {
+        match character {
+            '\\' | '"' | '\n' => labels.extend(character.escape_default()),
+            _ => labels.push(character),
+        }
+    }
+    labels.push('"');
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_metric_is_described_once_and_a_label_stays_in_its_quotes() {
+        let (metric, mut page) =
+            (Metric { name: "m", kind: COUNTER, labels: &["path"], help: "Help." }, Vec::new());
+        let mut scrape = Scrape::new(&mut page, &[("pod", "p")]);
+        scrape.add(&metric, &["/é"], 1).unwrap();
+        scrape.add(&metric, &["\"} 1\n\\"], 2).unwrap();
+        let lines = [
+            "# HELP m Help.",
+            "# TYPE m counter",
+            r#"m{pod="p",path="/é"} 1"#,
+            r#"m{pod="p",path="\"} 1\n\\"} 2"#,
+        ];
+        assert_eq!(Vec::from_iter(str::from_utf8(&page).unwrap().lines()), lines);
+    }
 }

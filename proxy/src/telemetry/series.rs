@@ -52,9 +52,9 @@ impl SeriesSet {
         Self { native: Registry::new(workers), nginx: with_nginx.then(|| Registry::new(workers)) }
     }
 
-    pub fn forget_unused(&mut self) {
-        self.native.forget_unused();
-        self.nginx.iter_mut().for_each(Registry::forget_unused);
+    pub fn tidy(&mut self) {
+        self.native.tidy();
+        self.nginx.iter_mut().for_each(Registry::tidy);
     }
 }
 

@@ -4,12 +4,12 @@ use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use arc_swap::{ArcSwap, Guard};
-use postern_core::spec::{BackendId, Destination, Reason};
+use postern_core::spec::{BackendId, Destination, Keyed, Reason};
 
-use super::balance::{self, Choice};
+use super::balance::{self, Choice, Ring};
 use super::dns::Lookups;
 use super::endpoint::Endpoint;
 use crate::net::budget::{BackendHolders, Holder, Ledger, Permit, Unit};
@@ -35,12 +35,32 @@ pub struct Backend {
     tokens: AtomicU32,
 }
 
+/// For a map by id.
+#[derive(Clone)]
+pub struct KeyedBackend(pub Arc<Backend>);
+
+impl Keyed for KeyedBackend {
+    type Key = BackendId;
+
+    fn key(&self) -> &BackendId {
+        &self.0.id
+    }
+}
+
 pub struct EndpointSet {
     pub destination: Destination,
     /// Sorted by address.
     pub endpoints: Box<[Arc<Endpoint>]>,
     /// For an external name.
     pub(super) lookups: Option<Arc<Lookups>>,
+    indexes: OnceLock<Box<Indexes>>,
+}
+
+/// Each is made when a hash or a cookie first needs it.
+#[derive(Default)]
+struct Indexes {
+    ring: Ring,
+    by_session_key: OnceLock<Box<[Arc<Endpoint>]>>,
 }
 
 impl Backend {
@@ -49,6 +69,7 @@ impl Backend {
             destination: Destination::Unavailable(Reason::NoService),
             endpoints: [].into(),
             lookups: None,
+            indexes: OnceLock::new(),
         };
         Self {
             namespace: NAMES.hash_one(&id.namespace),
@@ -94,7 +115,9 @@ impl Backend {
                 Err(members.lookups.as_deref().map_or(Reason::DnsFailed, Lookups::failure))
             }
             ([], Destination::Endpoints(_)) => Err(Reason::NoEndpoints),
-            (endpoints, _) => Ok(balance::pick(choice, endpoints, &self.cursor, tried).clone()),
+            (endpoints, _) => {
+                Ok(balance::pick(choice, endpoints, &members.indexes().ring, &self.cursor, tried).clone())
+            }
         }
     }
 
@@ -122,6 +145,26 @@ impl EndpointSet {
         self.lookups.is_some() && self.endpoints.is_empty()
     }
 
+    /// The endpoint that a key hashes to.
+    pub(crate) fn owner(&self, key: &[u8]) -> Option<&Arc<Endpoint>> {
+        self.indexes().ring.owner(&self.endpoints, key)
+    }
+
+    /// The endpoint that a persistent session's key names. `key_of` runs once for each endpoint.
+    pub(crate) fn named(&self, key: &[u8], key_of: impl Fn(SocketAddr) -> String) -> Option<&Arc<Endpoint>> {
+        let compare = |endpoint: &Endpoint, key: &[u8]| endpoint.session_key(&key_of).cmp(key);
+        let sorted = self.indexes().by_session_key.get_or_init(|| {
+            let mut sorted = self.endpoints.clone();
+            sorted.sort_unstable_by(|a, b| compare(a, b.session_key(&key_of)));
+            sorted
+        });
+        sorted.binary_search_by(|endpoint| compare(endpoint, key)).ok().map(|position| &sorted[position])
+    }
+
+    fn indexes(&self) -> &Indexes {
+        self.indexes.get_or_init(Box::default)
+    }
+
     fn moved_to(&self, destination: Destination) -> Self {
         let addresses =
             if let Destination::Endpoints(addresses) = &destination { &addresses[..] } else { &[] };
@@ -129,11 +172,22 @@ impl EndpointSet {
             endpoints: self.endpoints_at(addresses),
             lookups: matches!(destination, Destination::External { .. }).then(Arc::default),
             destination,
+            indexes: OnceLock::new(),
+        }
+    }
+
+    /// The same external name, at these sorted addresses.
+    pub(super) fn resolved_to(&self, addresses: &[SocketAddr]) -> Self {
+        Self {
+            destination: self.destination.clone(),
+            endpoints: self.endpoints_at(addresses),
+            lookups: self.lookups.clone(),
+            indexes: OnceLock::new(),
         }
     }
 
     /// `addresses` are sorted.
-    pub(super) fn endpoints_at(&self, addresses: &[SocketAddr]) -> Box<[Arc<Endpoint>]> {
+    fn endpoints_at(&self, addresses: &[SocketAddr]) -> Box<[Arc<Endpoint>]> {
         let endpoint = |address: &SocketAddr| match self
             .endpoints
             .binary_search_by_key(address, |known| known.address)

@@ -2,9 +2,9 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU16;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use super::endpoint::Endpoint;
 
@@ -12,6 +12,8 @@ use super::endpoint::Endpoint;
 const ALIKE_RATIO: u64 = 3;
 /// A slow endpoint keeps at least one request in this many, so that we notice when it recovers.
 const RAREST_TURN: u64 = 32;
+/// How many endpoints a key is ranked against. Replicas of different releases must agree on it.
+const CANDIDATES: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Choice {
@@ -34,16 +36,50 @@ impl Choice {
     }
 }
 
-/// The endpoint that a key belongs to. Every replica agrees, and adding or removing one moves only its own keys.
-pub fn owner<'a>(endpoints: &'a [Arc<Endpoint>], key: &[u8]) -> Option<&'a Arc<Endpoint>> {
-    let key = digest(key);
-    endpoints.iter().max_by_key(|endpoint| rank(key, endpoint.address))
+/// A backend's endpoints in the order of their hashes, so that a key is ranked only against those that follow it.
+/// It is made when a key first needs it.
+#[derive(Default)]
+pub struct Ring(OnceLock<Box<[Point]>>);
+
+struct Point {
+    hash: u64,
+    address: SocketAddr,
+    position: usize,
 }
 
-/// `endpoints` is not empty. Ejected and tried ones are used only when nothing else is left, or when pinned.
+impl Ring {
+    /// The endpoint that a key belongs to. Every replica agrees, and adding or removing one moves its own keys. With
+    /// more than [`CANDIDATES`] endpoints, about as many other keys move too.
+    pub fn owner<'a>(&self, endpoints: &'a [Arc<Endpoint>], key: &[u8]) -> Option<&'a Arc<Endpoint>> {
+        let best = self.ranked(endpoints, digest(key), CANDIDATES).max();
+        best.map(|(_, position)| &endpoints[position])
+    }
+
+    /// The rank and the position of each of the key's candidates.
+    fn ranked(
+        &self,
+        endpoints: &[Arc<Endpoint>],
+        key: u64,
+        count: usize,
+    ) -> impl Iterator<Item = (u64, usize)> {
+        let points = self.0.get_or_init(|| {
+            let addresses = endpoints.iter().map(|endpoint| endpoint.address).enumerate();
+            let mut points: Box<[Point]> = addresses
+                .map(|(position, address)| Point { hash: rank(0, address), address, position })
+                .collect();
+            points.sort_unstable_by_key(|point| (point.hash, point.position));
+            points
+        });
+        let (before, after) = points.split_at(points.partition_point(|point| point.hash < key));
+        after.iter().chain(before).take(count).map(move |point| (rank(key, point.address), point.position))
+    }
+}
+
+/// `endpoints` is sorted and not empty. Ejected and tried ones are used only when nothing else is left, or when pinned.
 pub fn pick<'a>(
     choice: Choice,
     endpoints: &'a [Arc<Endpoint>],
+    ring: &Ring,
     cursor: &AtomicUsize,
     tried: &[Arc<Endpoint>],
 ) -> &'a Arc<Endpoint> {
@@ -55,15 +91,24 @@ pub fn pick<'a>(
 
     let bound = match choice {
         Choice::Adaptive | Choice::RoundRobin => None,
-        Choice::Pinned { address, may_move } => endpoints
-            .iter()
-            .find(|endpoint| endpoint.address == address)
-            .filter(|endpoint| !may_move || usable(endpoint)),
+        Choice::Pinned { address, may_move } => {
+            let position = endpoints.binary_search_by_key(&address, |endpoint| endpoint.address);
+            position
+                .ok()
+                .map(|position| &endpoints[position])
+                .filter(|endpoint| !may_move || usable(endpoint))
+        }
         Choice::Hashed { key, spread } => {
-            let mut ranked: Vec<_> = endpoints.iter().filter(|endpoint| usable(endpoint)).collect();
-            let place = fastrand::usize(..spread.min(ranked.len()).max(1));
-            let by_rank = |endpoint: &&Arc<Endpoint>| std::cmp::Reverse(rank(key, endpoint.address));
-            (!ranked.is_empty()).then(|| *ranked.select_nth_unstable_by_key(place, by_rank).1)
+            let ranked = || ring.ranked(endpoints, key, spread.max(CANDIDATES));
+            // Nearly always the best one will do, and then no other's health is read.
+            let best = ranked().filter(|_| spread == 1).max().map(|(_, position)| &endpoints[position]);
+            best.filter(|endpoint| usable(endpoint)).or_else(|| {
+                let mut ranked: Vec<_> =
+                    ranked().filter(|(_, position)| usable(&endpoints[*position])).collect();
+                let place =
+                    ranked.len().checked_sub(1 + fastrand::usize(..spread.min(ranked.len()).max(1)))?;
+                Some(&endpoints[ranked.select_nth_unstable(place).1.1])
+            })
         }
     };
     if let Some(endpoint) = bound {
@@ -125,7 +170,9 @@ mod tests {
 
     fn picks(endpoints: &[Arc<Endpoint>], tried: &[Arc<Endpoint>], count: usize) -> Vec<u16> {
         let cursor = AtomicUsize::new(0);
-        (0..count).map(|_| pick(Choice::Adaptive, endpoints, &cursor, tried).address.port()).collect()
+        (0..count)
+            .map(|_| pick(Choice::Adaptive, endpoints, &Ring::default(), &cursor, tried).address.port())
+            .collect()
     }
 
     fn eject(endpoint: &Endpoint) {
@@ -143,10 +190,30 @@ mod tests {
     fn keys_spread_evenly_and_only_a_removed_endpoints_keys_move() {
         let all = endpoints(4);
         let port = |endpoints: &[Arc<Endpoint>], key: u32| {
-            owner(endpoints, key.to_string().as_bytes()).unwrap().address.port()
+            Ring::default().owner(endpoints, key.to_string().as_bytes()).unwrap().address.port()
         };
         let moved = (0..4000).filter(|key| port(&all, *key) != port(&all[1..], *key));
         assert!((900..1100).contains(&moved.inspect(|key| assert_eq!(port(&all, *key), 0)).count()));
+    }
+
+    #[test]
+    fn among_many_endpoints_keys_spread_and_few_move() {
+        let ports = |endpoints: &[Arc<Endpoint>]| {
+            let (ring, cursor) = (Ring::default(), AtomicUsize::new(0));
+            Vec::from_iter((0..50_000).map(|key: u32| {
+                let key = key.to_string().into_bytes();
+                let picked = pick(Choice::hashed(&key, None), endpoints, &ring, &cursor, &[]);
+                assert_eq!(picked.address, ring.owner(endpoints, &key).unwrap().address);
+                picked.address.port()
+            }))
+        };
+        let all = endpoints(250);
+        let (before, after) = (ports(&all), ports(&all[1..]));
+        let mut shares = [0; 250];
+        before.iter().for_each(|port| shares[usize::from(*port)] += 1);
+        assert!(shares.iter().all(|share| (100..320).contains(share)), "{shares:?}");
+        let moved = before.iter().zip(&after).filter(|(before, after)| before != after).count();
+        assert!((shares[0]..shares[0] * 5 / 2).contains(&moved), "{moved}");
     }
 
     #[test]

@@ -123,12 +123,7 @@ async fn look_up(backend: Arc<Backend>, members: Arc<EndpointSet>, mut schedule:
     };
     schedule.due = Some(Instant::now() + wait);
     if is_refused || !(1..=FAILURES_TO_FORGET).contains(&schedule.failures) {
-        let resolved = EndpointSet {
-            destination: members.destination.clone(),
-            endpoints: members.endpoints_at(&addresses),
-            lookups: members.lookups.clone(),
-        };
         // If the destination changed meanwhile, this answer is for the old one.
-        backend.members.compare_and_swap(&members, Arc::new(resolved));
+        backend.members.compare_and_swap(&members, Arc::new(members.resolved_to(&addresses)));
     }
 }

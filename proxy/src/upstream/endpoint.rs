@@ -60,8 +60,8 @@ impl Endpoint {
     }
 
     /// What a persistent session cookie calls it. `make` runs once.
-    pub(crate) fn session_key(&self, make: impl FnOnce() -> String) -> &str {
-        self.session_key.get_or_init(|| make().into())
+    pub(super) fn session_key(&self, make: impl FnOnce(SocketAddr) -> String) -> &[u8] {
+        self.session_key.get_or_init(|| make(self.address).into()).as_bytes()
     }
 
     /// The expected wait, in no particular unit.

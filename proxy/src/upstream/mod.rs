@@ -22,8 +22,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-pub use backend::Backend;
-pub use balance::{Choice, owner};
+pub use backend::{Backend, KeyedBackend};
+pub use balance::Choice;
 use bytes::Bytes;
 pub use destination::DestinationCheck;
 pub use dns::review_external_names;

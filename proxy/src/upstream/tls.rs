@@ -19,7 +19,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
-use crate::net::stream::Stream;
+use crate::net::stream::{Stream, UnderTls};
 
 /// Read when a backend first needs them.
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
@@ -77,7 +77,7 @@ impl Connector {
             .with_custom_certificate_verifier(Arc::new(verifier));
         let mut config = match &tls.client_certificate {
             Some(client) => {
-                builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(client.key.clone())))
+                builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(client.key().clone())))
             }
             None => builder.with_no_client_auth(),
         };
@@ -101,7 +101,7 @@ impl Connector {
     }
 
     pub async fn connect(&self, tcp: TcpStream) -> std::io::Result<Stream> {
-        let tls = TlsConnector::from(self.config.clone()).connect(self.name.clone(), tcp).await?;
+        let tls = TlsConnector::from(self.config.clone()).connect(self.name.clone(), UnderTls(tcp)).await?;
         Ok(Stream::Tls(Box::new(tls.into())))
     }
 }

@@ -5,9 +5,10 @@ use compiler::Code;
 use compiler::objects::Kind;
 use http::header::HOST;
 use postern_core::request::{NormalPath, Request};
-use postern_core::spec::{Action, Case, Host, HostPattern, ObjectRef, PathMatch, Reason, Route, Rule};
+use postern_core::spec::{Case, Host, HostPattern, ObjectRef, PathMatch, Route, Rule};
 
 use super::simulation::SimulatedRequest;
+use super::twins::{asks_otherwise, is_fallback, is_slash_redirect, likeness};
 use crate::explain::unmet;
 use crate::explain::words::{self, name};
 
@@ -88,10 +89,8 @@ pub fn rule(route: &Route) -> String {
 
 /// The cause, if the route is one that ingress-nginx adds for a path's bare form.
 pub fn slash_redirect(route: &Route) -> Option<String> {
-    let is_added = route.action == Action::Respond(Reason::Redirect)
-        && route.origin.declared_path.ends_with('/')
-        && matches!(route.origin.rule, Rule::Path { .. });
-    is_added.then(|| format!("ingress-nginx redirects to {} when its final slash is missing", rule(route)))
+    is_slash_redirect(route)
+        .then(|| format!("ingress-nginx redirects to {} when its final slash is missing", rule(route)))
 }
 
 /// Such as `POST and the header x-version`. A value may be a credential, and a Host is told of as a host.
@@ -112,16 +111,18 @@ fn hang_up(old: &SimulatedRequest, new: &SimulatedRequest) -> Option<String> {
     }
 }
 
-/// Whether two of Gateway API's rules differ in what they ask beside the path.
-fn asks_otherwise(route: &Route, other: &Route) -> bool {
-    [route, other].iter().all(|it| matches!(it.origin.rule, Rule::Match { .. }))
-        && route.predicates != other.predicates
-}
-
 impl<'a> Winner<'a> {
     fn of(own: &SimulatedRequest<'a>, other: &SimulatedRequest<'a>, is_old: bool) -> Option<Self> {
         let route = own.route().filter(|route| !is_fallback(route))?;
-        let others = other.host().map_or(&[][..], |host| &host.routes).iter().map(|route| &**route);
+        let others = other.host().into_iter().flat_map(|host| {
+            other
+                .table
+                .index(host)
+                .twins
+                .candidates(route)
+                .into_iter()
+                .map(|position| &*host.routes[position])
+        });
         // One that has its like on this side is that rule, and not this one changed.
         let is_taken = |other: &Route| {
             let mut siblings = own.host().into_iter().flat_map(|host| &host.routes);
@@ -130,11 +131,9 @@ impl<'a> Winner<'a> {
         };
         let twin = others
             .chain(other.route())
-            .filter(|other| {
-                slash_redirect(other).is_none() && likeness(route, other).is_some() && !is_taken(other)
-            })
+            .filter(|other| likeness(route, other).is_some() && !is_taken(other))
             .max_by_key(|other| likeness(route, other));
-        let hosts_own = own.host().into_iter().flat_map(|host| &host.routes).map(|route| &**route);
+        let hosts_own = own.host().and_then(|host| Some(&*host.routes[own.table.index(host).first_regex?]));
         let regex_by =
             [route].into_iter().chain(hosts_own).find_map(|it| Some((it, own.table.regex_annotation(it)?)));
         let absence =
@@ -201,32 +200,6 @@ fn order(old: &Winner, new: &Winner) -> String {
         ),
         _ => cause,
     }
-}
-
-/// How sure it is that `other` is `route` on the other side. `None` if it is another rule.
-fn likeness(route: &Route, other: &Route) -> Option<impl Ord + use<>> {
-    let bare = |route| declared(route).trim_end_matches('/');
-    let service = |route: &Route| Some(route.targets().first()?.backend.service.clone());
-    let same_start = || {
-        let [own, others] = [route, other].map(|route| route.path.required_start());
-        own.strip_suffix(b"/")
-            .unwrap_or(own)
-            .eq_ignore_ascii_case(others.strip_suffix(b"/").unwrap_or(others))
-    };
-    let (same_text, same_service) = (bare(route) == bare(other), service(route) == service(other));
-    let same_object = route.origin.object == other.origin.object;
-    let is_exact = |route: &Route| matches!(route.path, PathMatch::Exact(_));
-    (!is_fallback(other) && (same_text || (same_service && same_start()))).then(|| {
-        let same_place = same_object && route.origin.rule == other.origin.rule;
-        (
-            same_text,
-            !asks_otherwise(route, other),
-            same_place,
-            same_service,
-            same_object,
-            is_exact(route) == is_exact(other),
-        )
-    })
 }
 
 fn other_host(old: &SimulatedRequest, new: &SimulatedRequest) -> Option<String> {
@@ -300,10 +273,6 @@ fn absence(subject: String, object: &ObjectRef, other: &SimulatedRequest, is_old
         }
         None => format!("{subject} {state}"),
     }
-}
-
-fn is_fallback(route: &Route) -> bool {
-    matches!(route.origin.rule, Rule::DefaultBackend | Rule::Implied)
 }
 
 fn declared(route: &Route) -> &str {

@@ -15,6 +15,7 @@ mod simulation;
 mod table;
 mod text;
 mod transport;
+mod twins;
 
 pub use compare::compare;
 pub use probes::probes;

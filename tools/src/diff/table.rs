@@ -1,5 +1,7 @@
 //! A compiled side, with the objects behind it, so that a cause can name who asked for what.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use compiler::annotations::NGINX;
@@ -10,6 +12,7 @@ use postern_core::request::ForwardingConfig;
 use postern_core::spec::{BackendId, Host, ObjectRef, PathMatch, Policies, Route, Security, ServicePort};
 
 use super::simulation::query;
+use super::twins::Twins;
 use crate::explain::Model;
 use crate::requests::{Request, Scheme};
 
@@ -20,6 +23,13 @@ pub struct Table {
     store: Store,
     diagnostics: Vec<Arc<Diagnostic>>,
     ingresses: HashMap<ObjectRef, Arc<Ingress>>,
+    indexes: RefCell<HashMap<*const Host, Rc<HostIndex>>>,
+}
+
+pub(super) struct HostIndex {
+    pub twins: Twins,
+    /// The position of the first route that an annotation of its own makes a regex.
+    pub first_regex: Option<usize>,
 }
 
 impl Table {
@@ -30,6 +40,7 @@ impl Table {
             ingresses: store.ingresses().map(|ingress| (ingress.reference(), ingress.clone())).collect(),
             store,
             diagnostics: compiled.diagnostics,
+            indexes: RefCell::default(),
         }
     }
 
@@ -39,6 +50,13 @@ impl Table {
 
     pub(super) fn hosts(&self) -> impl Iterator<Item = &Host> {
         self.model.spec.hosts().map(|host| &**host)
+    }
+
+    /// Of one of its own hosts.
+    pub(super) fn index(&self, host: &Host) -> Rc<HostIndex> {
+        let first_regex = || host.routes.iter().position(|route| self.regex_annotation(route).is_some());
+        let new = || Rc::new(HostIndex { twins: Twins::new(host), first_regex: first_regex() });
+        self.indexes.borrow_mut().entry(host).or_insert_with(new).clone()
     }
 
     pub(super) fn host_of(&self, name: &str) -> Option<&Host> {
@@ -56,7 +74,7 @@ impl Table {
                     .is_some_and(|ingress| !ingress.spec.tls.is_empty())
         };
         let is_certified = matches!(&self.model.spec.ingress().security, Security::PerHost(certificates)
-            if certificates.named.binary_search_by(|(pattern, _)| pattern.cmp(&host.pattern)).is_ok());
+            if certificates.named.get(&host.pattern).is_some());
         host.tls.is_some() || is_certified || host.routes.iter().any(asks)
     }
 
@@ -80,7 +98,7 @@ impl Table {
     /// The annotation by which the route's own object makes it a regex.
     pub(super) fn regex_annotation(&self, route: &Route) -> Option<&'static str> {
         let is_pattern = matches!(route.path, PathMatch::Pattern(_));
-        self.annotation(route, &["rewrite-target", "use-regex"]).filter(|_| is_pattern)
+        is_pattern.then(|| self.annotation(route, &["rewrite-target", "use-regex"])).flatten()
     }
 
     /// The number of a named port, where the Service is known.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use compiler::objects::{Ingress, Kind};
-use compiler::{Code, Diagnostic};
+use compiler::{Code, Diagnostic, NamespacedName};
 use foldhash::HashMap;
 use http::{Method, StatusCode};
 use k8s_openapi::jiff::Timestamp;
@@ -133,20 +133,22 @@ impl Event {
         if object.kind == Kind::Ingress.name() {
             // What cannot be decoded may be another controller's.
             let seen = view
-                .ingress(object)
+                .ingress(&NamespacedName::new(object.namespace.clone(), object.name.clone()))
                 .filter(|seen| seen.is_managed || diagnostic.code != Code::UndecodableObject);
             return Vec::from_iter(seen.map(|seen| on(&seen.ingress)));
         }
         if let Some(resource) = view.resource(object) {
             return vec![Self::of(object.clone(), resource.metadata.uid.as_deref(), diagnostic)];
         }
-        let users = view.ingresses_in(&object.namespace).iter().filter(|seen| {
-            let mut secrets = seen.ingress.spec.tls.iter().filter_map(|tls| tls.secret_name.as_ref());
-            seen.is_managed && object.kind == Kind::Secret.name() && secrets.any(|name| *name == object.name)
-        });
-        let events: Vec<_> = users.map(|seen| on(&seen.ingress)).collect();
-        if !events.is_empty() {
-            return events;
+        if object.kind == Kind::Secret.name() {
+            let users = view.ingresses_in(&object.namespace).filter(|seen| {
+                let mut secrets = seen.ingress.spec.tls.iter().filter_map(|tls| tls.secret_name.as_ref());
+                seen.is_managed && secrets.any(|name| *name == object.name)
+            });
+            let events: Vec<_> = users.map(|seen| on(&seen.ingress)).collect();
+            if !events.is_empty() {
+                return events;
+            }
         }
         let class =
             view.classes.iter().find(|class| class.key().of_kind(Kind::IngressClass.name()) == *object);
@@ -217,7 +219,6 @@ pub(crate) fn fitted(text: &str, bytes: usize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use compiler::NamespacedName;
 
     #[test]
     fn a_long_message_keeps_its_fix_and_has_no_control_character() {

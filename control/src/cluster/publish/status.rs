@@ -4,6 +4,7 @@
 //! class since. The API server's record of who wrote each field says which statuses are managed to clear, even
 //! after a restart, and even if another controller publishes the same addresses.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -101,18 +102,22 @@ impl Statuses {
         current: &Addresses,
         former: &Addresses,
     ) {
-        let is_wrong = |Seen { ingress, is_managed }: &&Seen| {
+        let is_wrong = |Seen { ingress, is_managed }: &Seen| {
             let written = in_status(&ingress.addresses);
             match is_managed {
                 true => written != *current,
                 false => !written.is_disjoint(current) || !written.is_disjoint(former),
             }
         };
+        let (mut examined, mut wrong) = (Arc::<View>::default(), BTreeMap::new());
         loop {
             let view = views.borrow_and_update().clone();
-            let wrong = view.ingresses.iter().filter(is_wrong).map(|seen| (seen, current)).collect();
-            self.plan(wrong);
-            drop(view);
+            for key in view.changed_ingresses(&examined) {
+                wrong.remove(key);
+                wrong.extend(view.ingress(key).filter(is_wrong).map(|seen| (key.clone(), seen)));
+            }
+            self.plan(wrong.values().map(|seen| (seen, current)).collect());
+            examined = view;
             loop {
                 let due = self.reconciler.due();
                 tokio::select! {

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use compiler::objects::gateway::{Body, Resource, entries_field};
 use compiler::objects::{Ingress, IngressClass, Kind};
+use compiler::store::Ingresses;
 use compiler::{Compiler, Diagnostic, GatewayOptions, NamespacedName, Status, Store};
-use postern_core::spec::ObjectRef;
+use postern_core::spec::{ObjectRef, SortedMap};
 
 #[derive(Default)]
 pub(crate) struct View {
-    /// By namespace, then name.
-    pub(super) ingresses: Vec<Seen>,
+    ingresses: Ingresses,
+    unmanaged: SortedMap<(NamespacedName, ())>,
     pub(super) classes: Vec<Arc<IngressClass>>,
     pub(super) diagnostics: Vec<Arc<Diagnostic>>,
     /// The Gateway API resources that have a status of ours or should, by kind, namespace and name.
@@ -47,12 +48,9 @@ impl View {
     ) -> Self {
         let has_class = |name| store.resource(Kind::GatewayClass, &NamespacedName::new("", name)).is_some();
         let gateways = compiler.options().gateways.clone();
-        let see = |ingress: &Arc<Ingress>| Seen {
-            is_managed: compiler.serves(&ingress.key()),
-            ingress: ingress.clone(),
-        };
         Self {
-            ingresses: store.ingresses().map(see).collect(),
+            ingresses: store.ingresses_by_key().clone(),
+unmanaged: compiler.unmanaged().clone(),
             classes: store.classes().cloned().collect(),
             diagnostics: diagnostics.to_vec(),
             resources: resources(store, statuses, gateways.controller()),
@@ -85,17 +83,28 @@ impl View {
         position.ok().map(|position| &*self.resources[position].resource)
     }
 
-    pub(super) fn ingresses_in(&self, namespace: &str) -> &[Seen] {
-        let rest = &self.ingresses
-            [self.ingresses.partition_point(|seen| *seen.ingress.metadata.namespace < *namespace)..];
-        &rest[..rest.partition_point(|seen| *seen.ingress.metadata.namespace == *namespace)]
+    pub(super) fn ingresses_in(&self, namespace: &str) -> impl Iterator<Item = Seen> {
+        let rest = self.ingresses.iter_from(&NamespacedName::new(namespace, ""));
+        rest.take_while(move |(key, _)| *key.namespace == *namespace).map(|entry| self.see(entry))
     }
 
-    pub(super) fn ingress(&self, object: &ObjectRef) -> Option<&Seen> {
-        let position = self.ingresses.binary_search_by(|Seen { ingress, .. }| {
-            (&ingress.metadata.namespace, &ingress.metadata.name).cmp(&(&object.namespace, &object.name))
-        });
-        position.ok().map(|position| &self.ingresses[position])
+    pub(super) fn ingress(&self, key: &NamespacedName) -> Option<Seen> {
+        self.ingresses.get(key).map(|entry| self.see(entry))
+    }
+
+    /// The Ingresses that may differ from those of `before`. Some come twice.
+    pub(super) fn changed_ingresses<'a>(
+        &'a self,
+        before: &'a Self,
+    ) -> impl Iterator<Item = &'a NamespacedName> {
+        let objects =
+            self.ingresses.changes(&before.ingresses).filter_map(|(old, new)| Some(&new.or(old)?.0));
+        objects
+            .chain(self.unmanaged.changes(&before.unmanaged).filter_map(|(old, new)| Some(&new.or(old)?.0)))
+    }
+
+    fn see(&self, (key, ingress): &(NamespacedName, Arc<Ingress>)) -> Seen {
+        Seen { ingress: ingress.clone(), is_managed: self.unmanaged.get(key).is_none() }
     }
 }
 

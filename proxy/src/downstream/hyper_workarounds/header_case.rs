@@ -6,10 +6,10 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, Bytes};
 use tokio::io::AsyncWrite;
 
-use crate::net::header_case::{head_length, respell};
+use crate::net::header_case::{Spellings, head_length};
 use crate::net::stream::Stream;
 
 #[derive(Default)]
@@ -50,9 +50,9 @@ impl HeaderCaseWriter {
     fn rewrite_head(&mut self, bytes: &[u8], model: &[u8]) {
         let start = if bytes.starts_with(b"HTTP/1.1 100 ") { head_length(bytes, 0).unwrap_or(0) } else { 0 };
         if let Some(end) = head_length(bytes, start).filter(|_| bytes[start..].starts_with(b"HTTP/1.")) {
-            let mut head = BytesMut::from(&bytes[..end]);
-            respell(&mut head[start..], model);
-            self.rewritten = head.freeze();
+            let mut head = bytes[..end].to_vec();
+            Spellings::of(model).apply_to_head(&mut head[start..]);
+            self.rewritten = head.into();
         }
     }
 }

@@ -4,14 +4,18 @@
 //! does not, such as `?filter={"a":1}`: hyper is shown stand-ins for those, and the request then gets the
 //! original. The capture never changes a length or a delimiter, so it has no say in framing.
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use postern_core::request::is_unusual_in_target;
+
+use crate::net::header_case::head_length;
 
 const STAND_IN: u8 = b'_';
 
 #[derive(Default)]
 pub struct RawHeadCapture {
-    copy: Vec<u8>,
+    copy: BytesMut,
+    /// Taken from `copy` when it is first asked for.
+    head: Option<Bytes>,
     stage: Stage,
     /// Where the target is in `copy`.
     target: std::ops::Range<usize>,
@@ -55,11 +59,13 @@ impl RawHeadCapture {
         shown.eq(parsed).then(|| Bytes::copy_from_slice(original))
     }
 
-    pub fn head(&self) -> &[u8] {
-        &self.copy[..crate::net::header_case::head_length(&self.copy, 0).unwrap_or(0)]
+    /// Empty unless a whole head was seen. Ask for [`Self::original_target`] first.
+    pub fn head(&mut self) -> &Bytes {
+        self.head.get_or_insert_with(|| self.copy.split_to(head_length(&self.copy, 0).unwrap_or(0)).freeze())
     }
 
     pub fn clear(&mut self) {
+        self.head = None;
         self.copy.clear();
         (self.stage, self.masked) = (Stage::Method, false);
     }

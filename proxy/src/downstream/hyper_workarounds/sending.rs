@@ -1,6 +1,6 @@
 //! A response's body as hyper takes it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::pin::Pin;
 use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, ready};
@@ -12,7 +12,16 @@ use postern_core::spec::Reason;
 use crate::net::body::Part;
 use crate::service::exchange::ResponseBody;
 
-pub enum Sending {
+/// hyper gets no more of a body while this much is unsent. By itself it takes as much as the largest head.
+pub const UNFLUSHED_BYTES: usize = 16 << 10;
+
+pub struct Sending {
+    state: State,
+    /// The bytes that hyper has taken since the socket was last flushed.
+    unflushed: Rc<Cell<usize>>,
+}
+
+enum State {
     Body(ResponseBody),
     Tended(Rc<RefCell<ResponseBody>>),
     /// On an error hyper discards what it has not written yet, so it first gets to write. A close with
@@ -23,13 +32,21 @@ pub enum Sending {
 
 impl Sending {
     /// Points `tended` at the body if it needs [`ResponseBody::while_blocked`].
-    pub fn new(body: ResponseBody, tended: &mut Weak<RefCell<ResponseBody>>) -> Self {
+    pub fn new(
+        unflushed: Rc<Cell<usize>>,
+        body: ResponseBody,
+        tended: &mut Weak<RefCell<ResponseBody>>,
+    ) -> Self {
         if !body.download.needs_tending(&body.exchange.body) {
-            return Self::Body(body);
+            return Self { state: State::Body(body), unflushed };
         }
         let body = Rc::new(RefCell::new(body));
         *tended = Rc::downgrade(&body);
-        Self::Tended(body)
+        Self { state: State::Tended(body), unflushed }
+    }
+
+    pub fn empty(unflushed: Rc<Cell<usize>>) -> Self {
+        Self { state: State::Done, unflushed }
     }
 }
 
@@ -37,24 +54,29 @@ impl Body for Sending {
     type Data = Bytes;
     type Error = Reason;
 
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Reason>>> {
-        let next = match &mut *self {
-            Self::Body(body) => ready!(body.poll_next(cx)),
-            Self::Tended(body) => ready!(body.borrow_mut().poll_next(cx)),
-            Self::Failing(reason) => return Poll::Ready(Some(Err(*reason))),
-            Self::Done => Ok(None),
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Reason>>> {
+        let Self { state, unflushed } = self.get_mut();
+        // The socket wakes this task when it has been flushed.
+        if unflushed.get() >= UNFLUSHED_BYTES {
+            return Poll::Pending;
+        }
+        let next = match state {
+            State::Body(body) => ready!(body.poll_next(cx)),
+            State::Tended(body) => ready!(body.borrow_mut().poll_next(cx)),
+            State::Failing(reason) => return Poll::Ready(Some(Err(*reason))),
+            State::Done => Ok(None),
         };
         let frame = |part| match part {
-            Part::Data(data) => Frame::data(data),
+            Part::Data(data) => {
+                unflushed.set(unflushed.get() + data.len());
+                Frame::data(data)
+            }
             Part::Trailers(trailers) => Frame::trailers(*trailers),
         };
         match next {
             Ok(part) => Poll::Ready(part.map(frame).map(Ok)),
             Err(reason) => {
-                *self = Self::Failing(reason);
+                *state = State::Failing(reason);
                 cx.waker().wake_by_ref();
                 Poll::Pending
             }
@@ -62,19 +84,19 @@ impl Body for Sending {
     }
 
     fn is_end_stream(&self) -> bool {
-        match self {
-            Self::Body(body) => body.is_exhausted(),
-            Self::Tended(body) => body.borrow().is_exhausted(),
-            Self::Failing(_) => false,
-            Self::Done => true,
+        match &self.state {
+            State::Body(body) => body.is_exhausted(),
+            State::Tended(body) => body.borrow().is_exhausted(),
+            State::Failing(_) => false,
+            State::Done => true,
         }
     }
 
     fn size_hint(&self) -> SizeHint {
-        let remaining = match self {
-            Self::Body(body) => body.remaining(),
-            Self::Tended(body) => body.borrow().remaining(),
-            Self::Failing(_) | Self::Done => None,
+        let remaining = match &self.state {
+            State::Body(body) => body.remaining(),
+            State::Tended(body) => body.borrow().remaining(),
+            State::Failing(_) | State::Done => None,
         };
         remaining.map_or_else(SizeHint::default, SizeHint::with_exact)
     }

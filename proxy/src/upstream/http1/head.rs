@@ -10,7 +10,7 @@ use postern_core::request::has_token;
 use postern_core::spec::{HttpVersion, Reason, Reuse, is_reserved_header};
 
 use super::decode::Decoder;
-use crate::net::header_case::{head_length, respell};
+use crate::net::header_case::{Spellings, head_length};
 use crate::upstream::Call;
 
 /// Sign-in flows send tens of kilobytes of Set-Cookie.
@@ -26,39 +26,44 @@ pub(super) fn write(call: &Call<'_>, length: Option<u64>, out: &mut BytesMut) {
     for part in [call.method.as_str().as_bytes(), b" ", call.target.as_bytes(), version] {
         out.extend_from_slice(part);
     }
-    push_field(out, "host", call.headers.get(HOST).map_or(b"", HeaderValue::as_bytes));
+    let spellings = call.header_case.map(Spellings::of);
+    let mut push = |name: &str, value: &[u8]| {
+        let start = out.len();
+        push_field(out, name, value);
+        if let Some(spellings) = &spellings {
+            spellings.apply(&mut out[start..start + name.len()]);
+        }
+    };
+    push("host", call.headers.get(HOST).map_or(b"", HeaderValue::as_bytes));
     let mut declared_length = false;
     for (name, value) in call.headers {
         if name == CONTENT_LENGTH {
             declared_length = true;
         } else if name != HOST {
-            push_field(out, name.as_str(), value.as_bytes());
+            push(name.as_str(), value.as_bytes());
         }
     }
     if let Some(request) = call.added_by {
-        request.added_headers().for_each(|(name, value)| push_field(out, name.as_str(), value.as_bytes()));
+        request.added_headers().for_each(|(name, value)| push(name.as_str(), value.as_bytes()));
     }
     match length {
-        None => push_field(out, "transfer-encoding", b"chunked"),
+        None => push("transfer-encoding", b"chunked"),
         Some(0)
             if !declared_length && !matches!(*call.method, Method::POST | Method::PUT | Method::PATCH) => {}
-        Some(length) => push_field(out, "content-length", itoa::Buffer::new().format(length).as_bytes()),
+        Some(length) => push("content-length", itoa::Buffer::new().format(length).as_bytes()),
     }
     if let Some(protocol) = call.upgrade {
-        push_field(out, "upgrade", protocol.as_bytes());
-        push_field(out, "connection", b"upgrade");
+        push("upgrade", protocol.as_bytes());
+        push("connection", b"upgrade");
     } else if asks_to_close(call) {
-        push_field(out, "connection", b"close");
+        push("connection", b"close");
     } else if call.transport.reuse == Reuse::KeepAlive {
-        push_field(out, "connection", b"keep-alive");
+        push("connection", b"keep-alive");
     } else if call.accepts_trailers {
-        push_field(out, "te", b"trailers");
-        push_field(out, "connection", b"te");
+        push("te", b"trailers");
+        push("connection", b"te");
     }
     out.extend_from_slice(b"\r\n");
-    if let Some(model) = call.header_case {
-        respell(out, model);
-    }
 }
 
 pub(super) fn asks_to_close(call: &Call<'_>) -> bool {

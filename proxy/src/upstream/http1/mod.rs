@@ -27,23 +27,19 @@ use super::pool::Lane;
 use super::{Call, Failure, Lease, Leg, Stage, UpstreamBody, UpstreamTimeouts, private};
 use crate::net::body::{Next, Part, RequestBody};
 use crate::net::budget::{BackendPermit, Descriptor};
+use crate::net::input::Input;
 use crate::net::stream::Stream;
 use crate::net::timer::Silence;
 use crate::net::yielding;
-
-const SMALL_READ: usize = 4 << 10;
-const LARGE_READ: usize = 128 << 10;
 
 pub struct Connection {
     stream: Stream,
     descriptor: Descriptor,
     /// `None` while idle.
     permit: Option<BackendPermit>,
-    input: BytesMut,
+    input: Input,
     output: BytesMut,
     silence: Silence,
-    /// Grows while reads fill the buffer.
-    read_size: usize,
     idle_since: Instant,
     /// The last response was a step of a sign-in, which another request must not interrupt.
     is_signing_in: bool,
@@ -55,10 +51,9 @@ impl Connection {
             stream,
             descriptor,
             permit: None,
-            input: BytesMut::new(),
+            input: Input::default(),
             output: BytesMut::new(),
             silence: Silence::default(),
-            read_size: SMALL_READ,
             idle_since: now,
             is_signing_in: false,
         })
@@ -83,15 +78,7 @@ impl Connection {
 
     /// False at the end of the stream.
     fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, Reason>> {
-        if self.input.capacity() - self.input.len() < self.read_size / 4 {
-            self.input.reserve(self.read_size);
-        }
-        let room = self.input.capacity() - self.input.len();
-        let read = ready!(pin!(self.stream.read_buf(&mut self.input)).poll(cx))
-            .map_err(|_| Reason::BackendClosed)?;
-        if read == room && read >= self.read_size / 2 {
-            self.read_size = (self.read_size * 8).min(LARGE_READ);
-        }
+        let read = ready!(self.input.poll_fill(cx, &mut self.stream)).map_err(|_| Reason::BackendClosed)?;
         self.silence.broken();
         Poll::Ready(Ok(read > 0))
     }
@@ -140,7 +127,7 @@ pub(super) async fn send(
             return Err(Failure { reason: Reason::BadResponse, stage: Stage::Responding });
         };
         let lease = Lease { _descriptor: descriptor, permit };
-        return Ok(response.map(|()| UpstreamBody::Tunnel(Box::new((stream, lease, input.freeze())))));
+        return Ok(response.map(|()| UpstreamBody::Tunnel(Box::new((stream, lease, input.bytes.freeze())))));
     }
     let mut transfer = Transfer {
         connection: Some(connection),
@@ -191,7 +178,7 @@ fn poll_head(
         if !open? {
             return Poll::Ready(Err(Reason::BackendClosed));
         }
-        if let Some(head) = reader.read(&mut connection.input, spare)? {
+        if let Some(head) = reader.read(&mut connection.input.bytes, spare)? {
             return Poll::Ready(Ok(head));
         }
     }
@@ -237,7 +224,7 @@ impl Transfer {
         connection.check_permit(cx)?;
         self.upload.advance(cx, connection, body)?;
         let part = loop {
-            match self.decoder.decode(&mut connection.input)? {
+            match self.decoder.decode(&mut connection.input.bytes)? {
                 Decoded::Data(data) => break Some(Part::Data(data)),
                 Decoded::End(trailers) => break trailers.map(Part::Trailers),
                 Decoded::NeedMore => match connection.poll_fill(cx)? {
@@ -250,6 +237,7 @@ impl Transfer {
                 },
             }
         };
+        connection.input.shrink();
         if self.decoder.remaining() == Some(0) {
             self.release();
         }
@@ -258,7 +246,7 @@ impl Transfer {
 
     /// Most responses arrive in one read, and then the connection is free before the client is answered.
     fn take_whole_body(&mut self) -> Option<Bytes> {
-        let input = &mut self.connection.as_mut()?.input;
+        let input = &mut self.connection.as_mut()?.input.bytes;
         let length =
             usize::try_from(self.decoder.remaining()?).ok().filter(|length| *length <= input.len())?;
         let whole = input.split_to(length).freeze();
@@ -268,10 +256,8 @@ impl Transfer {
 
     fn release(&mut self) {
         let Some(mut connection) = self.connection.take() else { return };
-        if self.keep_alive && connection.input.is_empty() && self.upload.is_complete(&connection) {
-            if connection.read_size > SMALL_READ {
-                (connection.input, connection.read_size) = (BytesMut::new(), SMALL_READ);
-            }
+        if self.keep_alive && connection.input.bytes.is_empty() && self.upload.is_complete(&connection) {
+            connection.input.shrink();
             (connection.idle_since, connection.permit) = (Instant::now(), None);
             connection.silence.broken();
             self.lane.http1.borrow_mut().push(connection);
