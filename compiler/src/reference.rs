@@ -44,7 +44,7 @@ pub fn reference_page() -> String {
             key.name,
             key.state().name(),
             key.meaning(),
-            converted(key.is_carried())
+            converted(key.is_convertible())
         )
     }));
     page
@@ -58,7 +58,7 @@ fn counts(title: &str, states: impl Iterator<Item = State>) -> String {
 }
 
 fn row(annotation: &Annotation) -> String {
-    let Annotation { prefix, name, doc, example, state, is_carried, on_invalid, .. } = annotation;
+    let Annotation { prefix, name, doc, example, state, is_convertible, on_invalid, .. } = annotation;
     let short = SHORT_PREFIXES.iter().find(|(long, _)| long == prefix).map_or(*prefix, |(_, short)| short);
     let invalid = match on_invalid {
         OnInvalid::UseDefault if *state != State::Supported => "no effect",
@@ -66,15 +66,15 @@ fn row(annotation: &Annotation) -> String {
         OnInvalid::KeepLastValid => {
             "the last valid value is used; with none, the Ingress's routes return 503"
         }
-        OnInvalid::Close(closure) => closure.effect(),
+        OnInvalid::Close(closed_scope) => closed_scope.effect(),
     };
     let (state, example) = (state.name(), example.replace('|', "\\|"));
     format!(
         "| {short} | `{name}` | {state} | {doc} | `{example}` | {invalid} | {} |\n",
-        converted(*is_carried)
+        converted(*is_convertible)
     )
 }
 
-fn converted(is_carried: bool) -> &'static str {
-    if is_carried { "yes" } else { "no" }
+fn converted(is_convertible: bool) -> &'static str {
+    if is_convertible { "yes" } else { "no" }
 }

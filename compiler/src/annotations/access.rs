@@ -7,7 +7,7 @@ use http::StatusCode;
 use ipnet::IpNet;
 use postern_core::spec::{AddressRule, ClientLimits, Rate, Satisfy, Verdict};
 
-use super::{Annotation, Closure, Group, Parser, fail_closed, set, tuning};
+use super::{Annotation, ClosedScope, Group, Parser, fail_closed, set, tuning};
 use crate::values::{choice, integer, networks};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -114,5 +114,5 @@ impl Access {
 }
 
 const fn rule(name: &'static str, example: &'static str, parse: Parser) -> Annotation {
-    fail_closed(Closure::Routes, name, example, parse)
+    fail_closed(ClosedScope::Routes, name, example, parse)
 }

@@ -6,7 +6,7 @@ use http::{HeaderName, HeaderValue, Method, StatusCode};
 use postern_core::spec::{Name, Template};
 
 use super::url::Url;
-use super::{Annotation, Closure, Group, Parser, fail_closed, not_needed, set, tuning};
+use super::{Annotation, ClosedScope, Group, Parser, fail_closed, not_needed, set, tuning};
 use crate::values::{
     Parsed, Reference, Refusal, boolean, choice, header_names, header_value, items, location, not_one_of,
     reference, status, template, token,
@@ -81,7 +81,7 @@ pub(super) const EXTERNAL: Group = Group {
             .doc("Turns on a cache of the auth service's responses, by host, route and this key."),
         rule("auth-cache-duration", "200 10m, 401 30s", set!(external_auth.cache_lifetimes = lifetimes))
             .doc("Statuses and how long each is cached (`200 202 401 5m`)."),
-        tuning("enable-global-auth", "false", set!(external_auth.use_global = boolean)).carried()
+        tuning("enable-global-auth", "false", set!(external_auth.use_global = boolean)).convertible()
             .doc("`false` opts out of the ConfigMap's `global-auth-url`."),
         not_needed("auth-keepalive", "10", POOLED),
         not_needed("auth-keepalive-requests", "1000", POOLED),
@@ -94,7 +94,7 @@ const POOLED: &str = "Connections to the service are always pooled.";
 const SECRET_TYPES: &[(&str, bool)] = &[("auth-file", false), ("auth-map", true)];
 
 const fn rule(name: &'static str, example: &'static str, parse: Parser) -> Annotation {
-    fail_closed(Closure::Authenticated, name, example, parse)
+    fail_closed(ClosedScope::Authenticated, name, example, parse)
 }
 
 fn kind(value: &str) -> Parsed<bool> {

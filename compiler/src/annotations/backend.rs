@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::StatusCode;
 use postern_core::spec::{Retry, Reuse, RouteTimeouts, Suites, Template};
 
-use super::{Closure, Group, fail_closed, set, tuning};
+use super::{ClosedScope, Group, fail_closed, set, tuning};
 use crate::values::{
     Parsed, Reference, choice, ciphers, integer, location, not_one_of, on_off, reference, seconds, timeout,
     tls_versions,
@@ -44,7 +44,7 @@ pub(super) const GROUP: Group = Group {
     introduction: "In the standard dialect, the Service port's `appProtocol` is the default protocol: see \
                    [routing](routing.md#backends). Timeouts are bare seconds, and bound silence.",
     annotations: &[
-        tuning("backend-protocol", "HTTPS", set!(backends.protocol = |value| choice(&value.to_ascii_uppercase(), PROTOCOLS))).carried()
+        tuning("backend-protocol", "HTTPS", set!(backends.protocol = |value| choice(&value.to_ascii_uppercase(), PROTOCOLS))).convertible()
             .doc("`HTTP`, `HTTPS`, `GRPC` (HTTP/2 in the clear), `GRPCS` or `AUTO_HTTP` (the client's scheme), in any \
                   case. `FCGI` is not supported. Without `proxy-ssl-secret`, TLS is not verified and has no SNI."),
         tuning("proxy-http-version", "1.0", set!(backends.is_http_10 = |value| choice(value, &[("1.0", true), ("1.1", false)])))
@@ -52,7 +52,7 @@ pub(super) const GROUP: Group = Group {
         tuning("connection-proxy-header", "close", set!(backends.reuse = |value| choice(value, REUSES)))
             .doc("`close` or `keep-alive`, sent as Connection."),
         tuning("proxy-connect-timeout", "15", set!(backends.timeouts.connect = timeout)).doc("For a connection (5)."),
-        tuning("proxy-read-timeout", "600", set!(backends.timeouts.read = timeout)).carried()
+        tuning("proxy-read-timeout", "600", set!(backends.timeouts.read = timeout)).convertible()
             .doc("For the backend to send anything, in a WebSocket too (60)."),
         tuning("proxy-send-timeout", "600", set!(backends.timeouts.send = timeout))
             .doc("For the backend to take more of the request (60)."),
@@ -71,14 +71,14 @@ pub(super) const TLS: Group = Group {
     introduction: "As in ingress-nginx, the others do nothing without `proxy-ssl-secret`. In that dialect, the oldest \
                    Ingress with a `proxy-ssl-secret` also decides for the Ingresses of its host that have none.",
     annotations: &[
-        fail_closed(Closure::Routes, "proxy-ssl-secret", "shop/ca", set!(backends.tls_secret = reference)).carried()
+        fail_closed(ClosedScope::Routes, "proxy-ssl-secret", "shop/ca", set!(backends.tls_secret = reference)).convertible()
             .doc("A Secret with `ca.crt`, and perhaps a client certificate as `tls.crt` and `tls.key`."),
-        fail_closed(Closure::Routes, "proxy-ssl-verify", "on", set!(backends.verify = on_off)).carried()
+        fail_closed(ClosedScope::Routes, "proxy-ssl-verify", "on", set!(backends.verify = on_off)).convertible()
             .doc("Verify the backend's chain and name. `off` by default. Without a Secret to verify with, routes to \
                   backends with TLS return 503."),
-        tuning("proxy-ssl-name", "app.shop.svc", set!(backends.tls_name = location)).carried()
+        tuning("proxy-ssl-name", "app.shop.svc", set!(backends.tls_name = location)).convertible()
             .doc("The name to verify, or `$host`. By default `NAMESPACE-SERVICE-PORT`."),
-        tuning("proxy-ssl-server-name", "on", set!(backends.send_name = on_off)).carried()
+        tuning("proxy-ssl-server-name", "on", set!(backends.send_name = on_off)).convertible()
             .doc("Send that name as SNI. `off` by default."),
         tuning("proxy-ssl-verify-depth", "2", set!(backends.depth = integer::<u8>))
             .doc("The most certificates between the backend's and a root (1)."),

@@ -24,28 +24,30 @@ pub(super) const GROUP: Group = Group {
                    takes. An affinity cookie decides first, then the header, the cookie and the weight. The oldest \
                    canary counts. In the ingress-nginx dialect it splits every route to the primary's Service port.",
     annotations: &[
-        tuning("canary", "true", set!(canary.is_on = boolean)).carried().doc("Makes the Ingress a canary."),
+        tuning("canary", "true", set!(canary.is_on = boolean))
+            .convertible()
+            .doc("Makes the Ingress a canary."),
         tuning("canary-weight", "20", set!(canary.weight = integer::<u32>))
-            .carried()
+            .convertible()
             .doc("Its share of the total (0)."),
         tuning("canary-weight-total", "1000", set!(canary.total = integer::<u32>))
-            .carried()
+            .convertible()
             .doc("The total, at least 100."),
         tuning("canary-by-header", "X-Canary", set!(canary.header = header_name))
-            .carried()
+            .convertible()
             .doc("A header whose value `always` or `never` decides."),
         tuning("canary-by-header-value", "beta", set!(canary.header_value = word))
-            .carried()
+            .convertible()
             .doc("Instead, this value chooses the canary."),
         tuning(
             "canary-by-header-pattern",
             "^beta-",
             set!(canary.header_pattern = |value| pattern(value.trim(), Case::Sensitive)),
         )
-        .carried()
+        .convertible()
         .doc("Without a value, a match of this regex chooses the canary."),
         tuning("canary-by-cookie", "beta", set!(canary.cookie = token))
-            .carried()
+            .convertible()
             .doc("A cookie whose value `always` or `never` decides."),
         tuning(
             "affinity-canary-behavior",

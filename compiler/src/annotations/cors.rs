@@ -7,7 +7,7 @@ use http::header::{
 };
 use postern_core::spec::{AllowedOrigin, Cors, Preflight};
 
-use super::{Closure, Group, fail_closed, set, tuning};
+use super::{ClosedScope, Group, fail_closed, set, tuning};
 use crate::values::{Parsed, boolean, header_value, integer, items, not_one_of};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -26,18 +26,18 @@ pub(super) const GROUP: Group = Group {
     introduction: "The headers go on every response to an allowed origin, and replace the backend's. Any OPTIONS request \
                    from one gets 204, before address lists and authentication.",
     annotations: &[
-        tuning("enable-cors", "true", set!(cors.is_on = boolean)).carried().doc("Turns it on."),
-        fail_closed(Closure::Routes, "cors-allow-origin", "https://example.com, https://*.example.org", set!(cors.origins = origins)).carried()
+        tuning("enable-cors", "true", set!(cors.is_on = boolean)).convertible().doc("Turns it on."),
+        fail_closed(ClosedScope::Routes, "cors-allow-origin", "https://example.com, https://*.example.org", set!(cors.origins = origins)).convertible()
             .doc("`*` (default), or a list of origins and `null`. A star in a host is one label. An item with no scheme is skipped."),
-        tuning("cors-allow-credentials", "false", set!(cors.credentials = boolean)).carried().doc("`true` by default."),
-        tuning("cors-allow-methods", "GET, POST", set!(cors.methods = names)).carried()
+        tuning("cors-allow-credentials", "false", set!(cors.credentials = boolean)).convertible().doc("`true` by default."),
+        tuning("cors-allow-methods", "GET, POST", set!(cors.methods = names)).convertible()
             .doc("By default GET, PUT, POST, DELETE, PATCH and OPTIONS. `*` is invalid."),
-        tuning("cors-allow-headers", "Content-Type, X-Token", set!(cors.headers = names)).carried()
+        tuning("cors-allow-headers", "Content-Type, X-Token", set!(cors.headers = names)).convertible()
             .doc("By default DNT, Keep-Alive, User-Agent, X-Requested-With, If-Modified-Since, Cache-Control, \
                   Content-Type, Range and Authorization. `*` is invalid."),
-        tuning("cors-expose-headers", "X-Total", set!(cors.exposed = |value| names(&value.replace('*', "x")).and(header_value(value)))).carried()
+        tuning("cors-expose-headers", "X-Total", set!(cors.exposed = |value| names(&value.replace('*', "x")).and(header_value(value)))).convertible()
             .doc("A list, or `*`. None by default."),
-        tuning("cors-max-age", "600", set!(cors.max_age = integer::<u32>)).carried().doc("Seconds (1728000)."),
+        tuning("cors-max-age", "600", set!(cors.max_age = integer::<u32>)).convertible().doc("Seconds (1728000)."),
     ],
 };
 

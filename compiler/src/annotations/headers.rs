@@ -34,7 +34,7 @@ const REQUEST: Annotation = Annotation {
     doc: "Edits the request. It runs after the forwarded headers are set, so it can override them.",
     example: r#"{"set":[{"name":"X-Env","value":"prod"}],"remove":["X-Debug"]}"#,
     state: State::Supported,
-    is_carried: true,
+    is_convertible: true,
     on_invalid: OnInvalid::KeepLastValid,
     parse: |value, settings| rules(value).map(|rules| settings.request_headers = Some(rules)),
 };
@@ -45,7 +45,7 @@ const RESPONSE: Annotation = Annotation {
     doc: "Edits the response.",
     example: r#"{"add":[{"name":"Vary","value":"Origin"}],"remove":["X-Powered-By"]}"#,
     state: State::Supported,
-    is_carried: true,
+    is_convertible: true,
     on_invalid: OnInvalid::KeepLastValid,
     parse: |value, settings| rules(value).map(|rules| settings.response_headers = Some(rules)),
 };

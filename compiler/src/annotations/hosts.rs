@@ -2,7 +2,7 @@
 
 use postern_core::spec::{Case, Cipher, Demand, HostPattern, Name, Pattern, Template};
 
-use super::{Annotation, Annotations, Closure, Group, NGINX, POSTERN, fail_closed, set, tuning};
+use super::{Annotation, Annotations, ClosedScope, Group, NGINX, POSTERN, fail_closed, set, tuning};
 use crate::diagnostic::quoted;
 use crate::key::is_dns_name;
 use crate::values::Refusal;
@@ -40,14 +40,14 @@ pub(super) const HOSTS: Group = Group {
                 .doc("These namespaces, or `*` for all, may use the Ingress's hosts as if they owned them. Only the owner \
                       can share a host.")
         },
-        tuning("app-root", "/ui", set!(hosts.app_root = app_root)).carried()
+        tuning("app-root", "/ui", set!(hosts.app_root = app_root)).convertible()
             .doc("`/` gets a 302 to this path, without its query."),
-        tuning("server-alias", "shop.example.org, *.example.net", set!(hosts.aliases = aliases)).carried()
+        tuning("server-alias", "shop.example.org, *.example.net", set!(hosts.aliases = aliases)).convertible()
             .doc("More names for the host: exact, `*.name` or `name.*` (any number of labels), or `~regex` without \
                   look-arounds or backreferences. Each shares the certificate if that covers it. A name that a rule declares is dropped."),
-        tuning("from-to-www-redirect", "true", set!(hosts.www_twin = boolean)).carried()
+        tuning("from-to-www-redirect", "true", set!(hosts.www_twin = boolean)).convertible()
             .doc("Redirects the host's twin, with or without `www.`, to the host, unless a rule declares the twin."),
-        tuning("ssl-passthrough", "true", set!(hosts.passthrough = boolean)).carried()
+        tuning("ssl-passthrough", "true", set!(hosts.passthrough = boolean)).convertible()
             .doc("With `--enable-ssl-passthrough`, TLS connections go as they are to the Service of the path `/`. A host \
                   with access rules is not passed through, because they could not be applied."),
         tuning("ssl-ciphers", "ECDHE+AESGCM:!AES128", set!(hosts.ciphers = ciphers))
@@ -62,10 +62,10 @@ pub(super) const CLIENT_CERTIFICATES: Group = Group {
     introduction: "These cover the whole host. The handshake completes, and a missing or bad certificate gets 400. The \
                    backend is told the outcome in `ssl-client-verify`, `-subject-dn` and `-issuer-dn`.",
     annotations: &[
-        fail_closed(Closure::Hosts, "auth-tls-secret", "shop/ca", set!(hosts.authorities = reference))
+        fail_closed(ClosedScope::Hosts, "auth-tls-secret", "shop/ca", set!(hosts.authorities = reference))
             .doc("A Secret with `ca.crt`, and perhaps `ca.crl`."),
         fail_closed(
-            Closure::Hosts,
+            ClosedScope::Hosts,
             "auth-tls-verify-client",
             "optional",
             set!(hosts.demand = |value| choice(value, DEMANDS)),
@@ -77,7 +77,7 @@ pub(super) const CLIENT_CERTIFICATES: Group = Group {
             .doc("Send it as URL-encoded PEM in `ssl-client-cert`."),
         tuning("auth-tls-error-page", "https://example.com/help", set!(hosts.error_page = location))
             .doc("Redirect there instead of answering 400."),
-        fail_closed(Closure::Hosts, "auth-tls-match-cn", "CN=(ann|bob)", set!(hosts.subject = subject))
+        fail_closed(ClosedScope::Hosts, "auth-tls-match-cn", "CN=(ann|bob)", set!(hosts.subject = subject))
             .doc("A regex that is searched for in the subject. Without a match the answer is 403."),
     ],
 };

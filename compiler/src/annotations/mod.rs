@@ -32,7 +32,7 @@ use foldhash::HashMap;
 pub(crate) use hosts::Hosts;
 pub(crate) use patterns::patterns_in;
 use postern_core::spec::Name;
-pub use settings::{Closure, Settings};
+pub use settings::{ClosedScope, Settings};
 pub(crate) use snippets::Snippets;
 pub(crate) use url::Url;
 
@@ -77,7 +77,7 @@ pub struct Annotation {
     pub example: &'static str,
     pub state: State,
     /// Whether `convert` carries its effect to Gateway API. Whatever of it cannot be said has a finding of its own.
-    pub is_carried: bool,
+    pub is_convertible: bool,
     pub on_invalid: OnInvalid,
     pub parse: Parser,
 }
@@ -99,7 +99,7 @@ pub enum OnInvalid {
     UseDefault,
     /// With no earlier valid value, the Ingress's routes are closed.
     KeepLastValid,
-    Close(Closure),
+    Close(ClosedScope),
 }
 
 /// A section of the reference page.
@@ -148,8 +148,8 @@ impl Annotation {
         Self { doc, ..self }
     }
 
-    const fn carried(self) -> Self {
-        Self { is_carried: true, ..self }
+    const fn convertible(self) -> Self {
+        Self { is_convertible: true, ..self }
     }
 
     fn accepts(&self, value: &str) -> bool {
@@ -170,16 +170,16 @@ pub fn parse(
     for (key, value) in annotations.iter() {
         let is_blocked = |word: &&Name| key.starts_with(NGINX) && value.contains(&***word);
         if let Some(word) = settings.blocked_words.iter().find(is_blocked) {
-            let closure = match declaration(key).map(|(_, annotation)| annotation.on_invalid) {
-                Some(OnInvalid::Close(own)) => own.max(Closure::Routes),
-                _ => Closure::Routes,
+            let closed_scope = match declaration(key).map(|(_, annotation)| annotation.on_invalid) {
+                Some(OnInvalid::Close(own)) => own.max(ClosedScope::Routes),
+                _ => ClosedScope::Routes,
             };
-            let (word, effect) = (crate::diagnostic::quoted(word), closure.effect());
+            let (word, effect) = (crate::diagnostic::quoted(word), closed_scope.effect());
             let cause =
                 format!("the ConfigMap's `annotation-value-word-blocklist` forbids {word}, so {effect}");
             diagnostics
                 .push((key.clone(), Diagnostic::new(Code::RouteClosed, cause, "do without that word")));
-            settings.close(closure);
+            settings.close(closed_scope);
             continue;
         }
         match declaration(key) {
@@ -278,7 +278,7 @@ fn recover(
         return Diagnostic::new(Code::UnsupportedAnnotation, cause, fix);
     }
     let (cause, fix) = explain(annotation, refusal);
-    let closure = match annotation.on_invalid {
+    let closed_scope = match annotation.on_invalid {
         OnInvalid::UseDefault => {
             return Diagnostic::new(Code::InvalidAnnotation, format!("{cause}, so the default is used"), fix);
         }
@@ -291,11 +291,11 @@ fn recover(
                 fix,
             );
         }
-        OnInvalid::KeepLastValid => Closure::Routes,
-        OnInvalid::Close(closure) => closure,
+        OnInvalid::KeepLastValid => ClosedScope::Routes,
+        OnInvalid::Close(closed_scope) => closed_scope,
     };
-    settings.close(closure);
-    Diagnostic::new(Code::RouteClosed, format!("{cause}, so {}", closure.effect()), fix)
+    settings.close(closed_scope);
+    Diagnostic::new(Code::RouteClosed, format!("{cause}, so {}", closed_scope.effect()), fix)
 }
 
 /// The cause and the fix.
@@ -313,17 +313,17 @@ fn explain(annotation: &Annotation, refusal: Refusal) -> (String, String) {
 /// An ingress-nginx annotation whose invalid value gives way to the default.
 const fn tuning(name: &'static str, example: &'static str, parse: Parser) -> Annotation {
     let (state, on_invalid) = (State::Supported, OnInvalid::UseDefault);
-    Annotation { prefix: NGINX, name, doc: "", example, state, is_carried: false, on_invalid, parse }
+    Annotation { prefix: NGINX, name, doc: "", example, state, is_convertible: false, on_invalid, parse }
 }
 
 /// An ingress-nginx annotation whose default would let in more than its author meant.
 const fn fail_closed(
-    closure: Closure,
+    closed_scope: ClosedScope,
     name: &'static str,
     example: &'static str,
     parse: Parser,
 ) -> Annotation {
-    Annotation { on_invalid: OnInvalid::Close(closure), ..tuning(name, example, parse) }
+    Annotation { on_invalid: OnInvalid::Close(closed_scope), ..tuning(name, example, parse) }
 }
 
 const fn not_needed(name: &'static str, example: &'static str, reason: &'static str) -> Annotation {

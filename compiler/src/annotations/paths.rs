@@ -26,7 +26,7 @@ pub(super) const GROUP: Group = Group {
                   are not rewritten.",
             example: "/v2",
             state: State::Supported,
-            is_carried: true,
+            is_convertible: true,
             on_invalid: OnInvalid::UseDefault,
             parse: replace_prefix,
         },
@@ -37,7 +37,7 @@ pub(super) const GROUP: Group = Group {
                   path, `anywhere` in it, or on the `whole` of it.",
             example: "whole",
             state: State::Supported,
-            is_carried: true,
+            is_convertible: true,
             on_invalid: OnInvalid::UseDefault,
             parse: |value, settings| {
                 settings.path_regex = Some(match value.trim() {
@@ -49,10 +49,10 @@ pub(super) const GROUP: Group = Group {
                 Ok(())
             },
         },
-        tuning("use-regex", "true", set!(use_regex = boolean)).carried()
+        tuning("use-regex", "true", set!(use_regex = boolean)).convertible()
             .doc("Makes the Ingress's paths caseless regexes, anchored at the start. In the ingress-nginx dialect it \
                   does so to every path of the host."),
-        tuning("rewrite-target", "/$2", set!(rewrite_target = RewriteTarget::parse)).carried()
+        tuning("rewrite-target", "/$2", set!(rewrite_target = RewriteTarget::parse)).convertible()
             .doc("Replaces the whole path, with `$1` to `$9` for captures, and implies `use-regex`. A target equal to \
                   the path does nothing, and one that starts with a scheme is a 302."),
     ],

@@ -4,7 +4,7 @@ use http::StatusCode;
 use postern_core::spec::{RedirectForm, Step, Template};
 
 use super::{
-    Annotation, BRIDGE, Closure, Group, OnInvalid, POSTERN, Settings, State, fail_closed, set, tuning,
+    Annotation, BRIDGE, ClosedScope, Group, OnInvalid, POSTERN, Settings, State, fail_closed, set, tuning,
 };
 use crate::values::{Parsed, Refusal, boolean, location, not_one_of, redirect_status, status};
 
@@ -33,14 +33,14 @@ pub(super) const HTTPS: Group = Group {
         REDIRECT,
         Annotation { prefix: BRIDGE, doc: "The same as postern's own annotation.", ..STATUS },
         STATUS,
-        tuning("ssl-redirect", "false", set!(redirects.with_tls = boolean)).carried().doc(
+        tuning("ssl-redirect", "false", set!(redirects.with_tls = boolean)).convertible().doc(
             "Redirects with 308 on the hosts that have TLS. `true` by default in the ingress-nginx dialect.",
         ),
         tuning("force-ssl-redirect", "true", set!(redirects.is_forced = boolean))
-            .carried()
+            .convertible()
             .doc("Redirects on any host."),
         tuning("preserve-trailing-slash", "true", set!(redirects.keep_slash = boolean))
-            .carried()
+            .convertible()
             .doc("Keeps the final slash that those two drop in the ingress-nginx dialect."),
     ],
 };
@@ -51,29 +51,29 @@ pub(super) const OTHERS: Group = Group {
                    such as `$request_uri`; nothing is appended to it.",
     annotations: &[
         fail_closed(
-            Closure::Routes,
+            ClosedScope::Routes,
             "permanent-redirect",
             "https://example.com$request_uri",
             set!(redirects.permanent = location),
         )
-        .carried()
+        .convertible()
         .doc("Every request gets a redirect to this URL."),
         tuning(
             "permanent-redirect-code",
             "308",
             set!(redirects.permanent_status = |value| status(value, 300, 308)),
         )
-        .carried()
+        .convertible()
         .doc("From 300 to 308 (301)."),
         tuning("temporal-redirect", "https://example.com/later", set!(redirects.temporary = web_url))
-            .carried()
+            .convertible()
             .doc("The same, and it wins."),
         tuning(
             "temporal-redirect-code",
             "307",
             set!(redirects.temporary_status = |value| status(value, 300, 307)),
         )
-        .carried()
+        .convertible()
         .doc("From 300 to 307 (302)."),
         tuning("relative-redirects", "true", set!(redirects.form.relative = boolean))
             .doc("A redirect to a path does not get the scheme and host."),
@@ -88,7 +88,7 @@ const REDIRECT: Annotation = Annotation {
     doc: "`true` or `false` (default). Redirects plain HTTP, keeping the host, path and query and dropping the port.",
     example: "true",
     state: State::Supported,
-    is_carried: true,
+    is_convertible: true,
     on_invalid: OnInvalid::UseDefault,
     parse: |value, settings| switch(value, StatusCode::PERMANENT_REDIRECT, settings),
 };
@@ -99,7 +99,7 @@ const STATUS: Annotation = Annotation {
     doc: "301, 302, 307 or 308 (default). It does not turn the redirect on.",
     example: "301",
     state: State::Supported,
-    is_carried: true,
+    is_convertible: true,
     on_invalid: OnInvalid::UseDefault,
     parse: set!(https_redirect_status = redirect_status),
 };

@@ -29,11 +29,11 @@ pub(super) const GROUP: Group = Group {
             .doc("Read a body whole before the backend is dialled, unless it is gRPC or too large for the spool. `on` in the ingress-nginx dialect."),
         tuning("client-body-buffer-size", "1m", set!(requests.memory_bytes = size))
             .doc("How much of such a body stays in memory (`8k`; at most `16m`). The rest goes to disk."),
-        tuning("upstream-vhost", "$service_name.$namespace.svc", set!(requests.host = location)).carried()
+        tuning("upstream-vhost", "$service_name.$namespace.svc", set!(requests.host = location)).convertible()
             .doc("Replaces Host, but not X-Forwarded-Host or SNI."),
-        tuning("x-forwarded-prefix", "/app", set!(requests.forwarded_prefix = location)).carried()
+        tuning("x-forwarded-prefix", "/app", set!(requests.forwarded_prefix = location)).convertible()
             .doc("Sent as X-Forwarded-Prefix on the paths that are rewritten. It may use captures."),
-        tuning("mirror-target", "https://test.example.com$request_uri", set!(requests.mirror = mirror)).carried()
+        tuning("mirror-target", "https://test.example.com$request_uri", set!(requests.mirror = mirror)).convertible()
             .doc("Gets a copy of each admitted request. Its response is discarded."),
         tuning("mirror-host", "test.example.com", set!(requests.mirror_host = |value| header_value(&word(value)?)))
             .doc("The copy's Host. By default the target's."),

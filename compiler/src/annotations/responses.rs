@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use http::StatusCode;
 use postern_core::spec::{Name, ResponseHeaderRewrite, Template, Throttle};
 
-use super::{Annotation, Closure, Group, State, fail_closed, not_needed, set, tuning};
+use super::{Annotation, ClosedScope, Group, State, fail_closed, not_needed, set, tuning};
 use crate::values::{
     Parsed, Reference, boolean, integer, items, location, not_one_of, on_off, reference, status, word,
 };
@@ -37,7 +37,7 @@ pub(super) const GROUP: Group = Group {
                   The client gets that response. With neither, it gets 404."),
         tuning("disable-proxy-intercept-errors", "true", set!(responses.only_own_errors = boolean))
             .doc("Divert only the proxy's own errors, not the backend's."),
-        fail_closed(Closure::Routes, "custom-headers", "shop/headers", set!(responses.headers = reference)).carried()
+        fail_closed(ClosedScope::Routes, "custom-headers", "shop/headers", set!(responses.headers = reference)).convertible()
             .doc("A ConfigMap of headers to set. Each must be in the `global-allowed-response-headers` key."),
         tuning("proxy-redirect-from", "http://app.internal/", set!(responses.location_from = swapped_location))
             .doc("A prefix of Location and Refresh to replace. `off` and `default` replace nothing."),
@@ -70,14 +70,14 @@ pub(super) const GROUP: Group = Group {
 const STREAMED: &str = "Responses are streamed, so there are no buffers to size.";
 
 impl Responses {
-    pub(crate) fn swaps(&self) -> Vec<ResponseHeaderRewrite> {
+    pub(crate) fn header_rewrites(&self) -> Vec<ResponseHeaderRewrite> {
         let location = self.location_from.clone().zip(self.location_to.clone());
-        let swaps = [
+        let header_rewrites = [
             location.map(|(from, to)| ResponseHeaderRewrite::Location { from, to }),
             self.cookie_path.clone().map(|(from, to)| ResponseHeaderRewrite::CookiePath { from, to }),
             self.cookie_domain.clone().map(|(from, to)| ResponseHeaderRewrite::CookieDomain { from, to }),
         ];
-        swaps.into_iter().flatten().collect()
+        header_rewrites.into_iter().flatten().collect()
     }
 
     pub(crate) fn throttle(&self) -> Option<Throttle> {

@@ -19,7 +19,7 @@ use super::snippets::Snippets;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
     /// The widest effect of any rule that could not be honoured.
-    pub closure: Option<Closure>,
+    pub closed_scope: Option<ClosedScope>,
     /// What the operator forbids in the value of any of ingress-nginx's annotations.
     pub blocked_words: Vec<Name>,
     /// Our own switch. When it is on, it holds the status that the redirect has by default.
@@ -48,7 +48,7 @@ pub struct Settings {
 
 /// What returns 503, from the least to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Closure {
+pub enum ClosedScope {
     /// The routes that would be authenticated: all but ACME challenges.
     Authenticated,
     Routes,
@@ -56,7 +56,7 @@ pub enum Closure {
     Hosts,
 }
 
-impl Closure {
+impl ClosedScope {
     pub fn effect(self) -> &'static str {
         match self {
             Self::Authenticated => "the Ingress's routes return 503, except ACME challenges",
@@ -69,15 +69,15 @@ impl Closure {
 }
 
 impl Settings {
-    pub(crate) fn close(&mut self, closure: Closure) {
-        self.closure = self.closure.max(Some(closure));
+    pub(crate) fn close(&mut self, closed_scope: ClosedScope) {
+        self.closed_scope = self.closed_scope.max(Some(closed_scope));
     }
 
     /// Whether it may refuse a client. A rule that cannot be honoured counts.
     pub(crate) fn restricts_access(&self) -> bool {
         // No `..`: whoever adds a field must say here whether it can refuse a client.
         let Self {
-            closure,
+            closed_scope,
             hosts,
             access,
             basic_auth,
@@ -101,7 +101,7 @@ impl Settings {
             cookie: _,
             canary: _,
         } = self;
-        closure.is_some()
+        closed_scope.is_some()
             || hosts.restricts_access()
             || access.restricts_access()
             || (basic_auth.is_on || basic_auth.secret.is_some() || external_auth.url.is_some())
@@ -110,7 +110,7 @@ impl Settings {
 
     /// The same, for the other Ingresses of its hosts.
     pub(crate) fn restricts_hosts(&self) -> bool {
-        self.closure == Some(Closure::Hosts)
+        self.closed_scope == Some(ClosedScope::Hosts)
             || self.hosts.restricts_access()
             || self.snippets.server.as_ref().is_some_and(|it| it.may_deny_or_divert())
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Closure, Group, fail_closed};
+use super::{ClosedScope, Group, fail_closed};
 use crate::snippets::{Context, Snippet, SnippetDiagnostic};
 use crate::values::{Parsed, Refusal};
 use crate::{Code, Diagnostic};
@@ -24,18 +24,18 @@ pub(super) const GROUP: Group = Group {
     introduction: "These need `--allow-snippets`, and are invalid without it. [Snippets](snippets.md) lists the \
                    directives that are understood.",
     annotations: &[
-        fail_closed(Closure::Routes, "configuration-snippet", "deny all;", |text, settings| {
+        fail_closed(ClosedScope::Routes, "configuration-snippet", "deny all;", |text, settings| {
             settings.snippets.read(text, Context::Location).map(|snippet| settings.snippets.path = snippet)
         })
-        .carried()
+        .convertible()
         .doc("Directives for each of the Ingress's paths."),
-        fail_closed(Closure::Hosts, "server-snippet", "deny all;", |text, settings| {
+        fail_closed(ClosedScope::Hosts, "server-snippet", "deny all;", |text, settings| {
             settings.snippets.read(text, Context::Server).map(|snippet| settings.snippets.server = snippet)
         })
-        .carried()
+        .convertible()
         .doc("Directives and locations for each of its hosts. The oldest Ingress that sets it decides."),
         fail_closed(
-            Closure::Authenticated,
+            ClosedScope::Authenticated,
             "auth-snippet",
             "proxy_set_header X-Method $request_method;",
             |text, settings| {

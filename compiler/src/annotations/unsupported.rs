@@ -1,6 +1,6 @@
 //! ingress-nginx annotations that we don't implement. Those that are not safe to ignore close their routes.
 
-use super::{Annotation, Closure, Group, Settings, State, fail_closed, tuning};
+use super::{Annotation, ClosedScope, Group, Settings, State, fail_closed, tuning};
 use crate::values::{Refusal, boolean};
 
 pub(super) const GROUP: Group = Group {
@@ -29,7 +29,7 @@ const fn ignored(name: &'static str, example: &'static str, doc: &'static str) -
 
 const fn firewall(name: &'static str) -> Annotation {
     let annotation =
-        fail_closed(Closure::Routes, name, "true", refuse_unless_off).doc("A web application firewall.");
+        fail_closed(ClosedScope::Routes, name, "true", refuse_unless_off).doc("A web application firewall.");
     Annotation { state: State::Unsupported, ..annotation }
 }
 
@@ -37,7 +37,7 @@ const fn snippet(name: &'static str) -> Annotation {
     let parse = |value: &str, _: &mut Settings| {
         if value.trim().is_empty() { Ok(()) } else { Err(Refusal::Unsupported) }
     };
-    let annotation = fail_closed(Closure::Routes, name, "deny all;", parse)
+    let annotation = fail_closed(ClosedScope::Routes, name, "deny all;", parse)
         .doc("nginx configuration, which may deny requests.");
     Annotation { state: State::Unsupported, ..annotation }
 }

@@ -28,17 +28,17 @@ pub(super) const KEYS: &[Key] = &[
     own("generate-request-id", set!(make_request_id = boolean), "Make an X-Request-ID when the client sends none (`true`)."),
 
     own("allow-snippet-annotations", set!(allow_snippets = boolean),
-        "With the risk level `Critical`, the same as `--allow-snippets`.").carried(),
+        "With the risk level `Critical`, the same as `--allow-snippets`.").convertible(),
     own("annotations-risk-level", set!(allow_critical = |value| choice(value, RISKS)),
-        "`Critical` lets snippets be allowed. No other annotation depends on it.").carried(),
+        "`Critical` lets snippets be allowed. No other annotation depends on it.").convertible(),
     own("annotation-value-word-blocklist", set!(defaults.blocked_words = |list| Ok(Vec::from_iter(items(list).map(Name::from)))),
         "An ingress-nginx annotation whose value has one of these words is not applied, and its Ingress returns 503."),
     own("allow-cross-namespace-resources", set!(allow_cross_namespace = boolean),
-        "Let annotations name Secrets and ConfigMaps in other namespaces.").carried(),
-    own("global-allowed-response-headers", set!(allowed_response_headers = header_names), "The names that `custom-headers` may set.").carried(),
+        "Let annotations name Secrets and ConfigMaps in other namespaces.").convertible(),
+    own("global-allowed-response-headers", set!(allowed_response_headers = header_names), "The names that `custom-headers` may set.").convertible(),
     fail_closed("server-snippet", set!(snippets.server = |text| Snippets::standalone(text, Context::Server)),
-        "A [snippet](snippets.md) for every host.").carried().restricts(Restricts::ByDirective),
-    fail_closed("location-snippet", set!(snippets.path = |text| Snippets::standalone(text, Context::Location)), "The same, for every path.").carried().restricts(Restricts::ByDirective),
+        "A [snippet](snippets.md) for every host.").convertible().restricts(Restricts::ByDirective),
+    fail_closed("location-snippet", set!(snippets.path = |text| Snippets::standalone(text, Context::Location)), "The same, for every path.").convertible().restricts(Restricts::ByDirective),
     fail_closed("global-auth-snippet", set!(snippets.auth = |text| Snippets::standalone(text, Context::Auth)),
         "The same, for the request to `global-auth-url`."),
     not_needed("strict-validate-path-type", "It is a rule of the admission webhook, and we have none."),
@@ -72,13 +72,13 @@ pub(super) const KEYS: &[Key] = &[
     default("relative-redirects"),
     default("preserve-trailing-slash"),
     own("http-redirect-code", set!(redirect_status = redirect_status),
-        "The status of the HTTPS and `www` redirects: 301, 302, 307 or 308 (default).").carried(),
+        "The status of the HTTPS and `www` redirects: 301, 302, 307 or 308 (default).").convertible(),
     own("no-tls-redirect-locations", set!(paths_without_redirect = paths),
-        "Declared paths that start with one of these skip the HTTPS redirect, as ACME challenges always do.").carried(),
-    own("hsts", set!(hsts = boolean), "Send Strict-Transport-Security over TLS. `true` by default in the ingress-nginx dialect.").carried(),
-    own("hsts-max-age", set!(hsts_seconds = integer::<u64>), "Seconds (31536000).").carried(),
-    own("hsts-include-subdomains", set!(hsts_subdomains = boolean), "`true` by default.").carried(),
-    own("hsts-preload", set!(hsts_preload = boolean), "`false` by default.").carried(),
+        "Declared paths that start with one of these skip the HTTPS redirect, as ACME challenges always do.").convertible(),
+    own("hsts", set!(hsts = boolean), "Send Strict-Transport-Security over TLS. `true` by default in the ingress-nginx dialect.").convertible(),
+    own("hsts-max-age", set!(hsts_seconds = integer::<u64>), "Seconds (31536000).").convertible(),
+    own("hsts-include-subdomains", set!(hsts_subdomains = boolean), "`true` by default.").convertible(),
+    own("hsts-preload", set!(hsts_preload = boolean), "`false` by default.").convertible(),
     own("ssl-protocols", set!(tls.suites.versions = tls_versions), "`TLSv1.2`, `TLSv1.3` or both (default). Older versions are never spoken."),
     own("ssl-ciphers", set!(tls.suites.ciphers = ciphers), "An OpenSSL list that narrows our TLS 1.2 suites."),
     fail_closed("ssl-reject-handshake", set!(proxy.refuse_unknown_names = boolean), "Fail the handshake for a name that no host has.").restricts(Restricts::WhenTrue),
@@ -115,10 +115,10 @@ pub(super) const KEYS: &[Key] = &[
     default("proxy-busy-buffers-size"),
     default("proxy-max-temp-file-size"),
 
-    fail_closed("proxy-set-headers", set!(request_headers = object), "`NS/NAME` of a ConfigMap of request headers. Values may have variables.").carried(),
-    own("add-headers", set!(response_headers = object), "The same, for responses.").carried(),
-    own("hide-headers", set!(hidden_headers = header_names), "Removed from backends' responses.").carried(),
-    own("server-tokens", set!(name_ourselves = boolean), "Send our own Server header."),
+    fail_closed("proxy-set-headers", set!(request_headers = object), "`NS/NAME` of a ConfigMap of request headers. Values may have variables.").convertible(),
+    own("add-headers", set!(response_headers = object), "The same, for responses.").convertible(),
+    own("hide-headers", set!(hidden_headers = header_names), "Removed from backends' responses.").convertible(),
+    own("server-tokens", set!(sends_server_header = boolean), "Send our own Server header."),
     own("allow-backend-server-header", set!(pass_server_header = boolean), "Pass the backend's Server header on."),
     own("enable-underscores-in-headers", set!(proxy.allow_underscores = boolean), "Pass on request headers with `_` in their names."),
     own("ignore-invalid-headers", only_on, "Headers with invalid names are always dropped, so `false` is not supported."),
@@ -186,15 +186,15 @@ const RISKS: &[(&str, bool)] = &[("Critical", true), ("High", false), ("Medium",
 
 impl Key {
     const fn new(name: &'static str, effect: Effect) -> Self {
-        Self { name, effect, restricts: Restricts::Never, is_carried: false }
+        Self { name, effect, restricts: Restricts::Never, is_convertible: false }
     }
 
     const fn restricts(self, restricts: Restricts) -> Self {
         Self { restricts, ..self }
     }
 
-    const fn carried(self) -> Self {
-        Self { is_carried: true, ..self }
+    const fn convertible(self) -> Self {
+        Self { is_convertible: true, ..self }
     }
 }
 

@@ -57,7 +57,7 @@ pub struct Globals {
     pub request_headers: Option<NamespacedName>,
     pub response_headers: Option<NamespacedName>,
     pub hidden_headers: Vec<HeaderName>,
-    pub name_ourselves: bool,
+    pub sends_server_header: bool,
     pub pass_server_header: bool,
 
     pub gzip: bool,
@@ -111,7 +111,7 @@ impl Globals {
             request_headers: _,
             response_headers: _,
             hidden_headers: _,
-            name_ourselves: _,
+            sends_server_header: _,
             pass_server_header: _,
             gzip: _,
             brotli: _,
@@ -134,7 +134,7 @@ pub struct Key {
     pub name: &'static str,
     effect: Effect,
     restricts: Restricts,
-    is_carried: bool,
+    is_convertible: bool,
 }
 
 /// The values of a key that may deny clients.
@@ -209,8 +209,8 @@ impl Key {
     }
 
     /// Whether `convert` carries its effect to Gateway API.
-    pub fn is_carried(&self) -> bool {
-        self.is_carried || self.annotation().is_some_and(|known| known.is_carried)
+    pub fn is_convertible(&self) -> bool {
+        self.is_convertible || self.annotation().is_some_and(|known| known.is_convertible)
     }
 
     /// Markdown, on one line.

@@ -20,7 +20,7 @@ pub fn find(source: &Source, findings: &mut BTreeSet<Finding>) {
         let names = ingress.metadata.annotations.iter().filter_map(|(key, _)| {
             [NGINX, POSTERN, BRIDGE].iter().find_map(|prefix| key.strip_prefix(prefix))
         });
-        if let Some(names) = listed(names.filter(|name| !is_carried(name))) {
+        if let Some(names) = listed(names.filter(|name| !is_convertible(name))) {
             dropped(object.clone(), format!("no field says {names}"));
         }
     }
@@ -36,7 +36,7 @@ pub fn find(source: &Source, findings: &mut BTreeSet<Finding>) {
                     conditional.any(|it| matches!(it, Step::If(_, steps) if steps.iter().any(answers))),
                     "a snippet's `if`",
                 ),
-                (!policies.response.swaps.is_empty(), "the rewriting of Location and cookies"),
+                (!policies.response.header_rewrites.is_empty(), "the rewriting of Location and cookies"),
                 (policies.upstream.error_pages.is_some(), "the backend for errors"),
                 (policies.response.compression.is_some(), "compression"),
                 (policies.response.throttle.is_some(), "the limit on a response's speed"),
@@ -111,7 +111,7 @@ fn settings(store: &Store, options: &Options) -> Option<Finding> {
     let is_lost = |key: &&Key| {
         key.state() == State::Supported
             && map.get(key.name).is_some_and(|value| !value.trim().is_empty())
-            && !key.is_carried()
+            && !key.is_convertible()
     };
     let cause = format!("no field says {}", listed(Key::all().filter(is_lost).map(|key| key.name))?);
     Some(Finding { kind: Kind::Dropped, object: map.reference(), host: None, cause })
@@ -142,6 +142,6 @@ fn scheme_tests<'a>(source: &'a Source) -> impl Iterator<Item = Finding> + 'a {
     })
 }
 
-fn is_carried(name: &str) -> bool {
-    Annotation::all().any(|known| known.is_carried && known.name == name)
+fn is_convertible(name: &str) -> bool {
+    Annotation::all().any(|known| known.is_convertible && known.name == name)
 }

@@ -50,14 +50,14 @@ impl<'a> Planner<'_, 'a> {
         let regexes =
             Vec::from_iter(open.iter().flatten().filter(|it| matches!(it.matcher, Matcher::Regex(_))));
         let overlaps = Overlaps::from_iter(regexes.iter().map(|entry| &entry.outline));
-        let (mut readings, mut closures) = (Vec::new(), Vec::new());
+        let (mut readings, mut all_refusals) = (Vec::new(), Vec::new());
         for claim in &claims {
             let Some(access_rule) = claim.access_rule else {
-                closures.push(Vec::new());
+                all_refusals.push(Vec::new());
                 continue;
             };
-            let closure = self.closed(claim, access_rule, forwards)?;
-            let is_contested = (closure.iter()).any(|closed| {
+            let refusals = self.closed(claim, access_rule, forwards)?;
+            let is_contested = (refusals.iter()).any(|closed| {
                 overlaps.near(&closed.outline).into_iter().any(|open| closed.may_overlap(regexes[open]))
             }) || !paths::is_its_start(&claim.path);
             let first = readings.is_empty().then(|| ANY_READING.to_owned());
@@ -68,10 +68,11 @@ impl<'a> Planner<'_, 'a> {
                         .ok_or_else(|| too_long(claim))?,
                 );
             }
-            closures.push(closure);
+            all_refusals.push(refusals);
         }
-        let mut entries =
-            Vec::from_iter(open.into_iter().zip(closures).flat_map(|(it, more)| it.into_iter().chain(more)));
+        let mut entries = Vec::from_iter(
+            open.into_iter().zip(all_refusals).flat_map(|(it, more)| it.into_iter().chain(more)),
+        );
         self.cover_with_redirect(&mut entries);
         if forwards || entries.iter().all(|entry| entry.matcher != Matcher::ROOT) {
             entries.splice(..0, readings);

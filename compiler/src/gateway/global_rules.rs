@@ -32,7 +32,9 @@ impl RestrictedHosts {
         report: &mut Report,
     ) {
         let globals = context.globals;
-        if !(globals.restricts_access() || has_access_snippet(globals) || globals.defaults.closure.is_some())
+        if !(globals.restricts_access()
+            || has_access_snippet(globals)
+            || globals.defaults.closed_scope.is_some())
         {
             return;
         }
@@ -88,7 +90,8 @@ fn with_rules(route: &Route, globals: &Globals) -> Policies {
     let (declared, own) = (&route.origin.declared_path, &*route.policies);
     let skips_auth = standard::is_exempt(declared, &route.path, &globals.paths_without_auth);
     let mut policies = own.clone();
-    policies.routing.closed = own.routing.closed.or(globals.defaults.closure.map(|_| Reason::RouteClosed));
+    policies.routing.closed =
+        own.routing.closed.or(globals.defaults.closed_scope.map(|_| Reason::RouteClosed));
     policies.access.addresses = globals.defaults.access.address_rules(&globals.blocked_networks);
     policies.access.external_auth =
         auth::global(globals, &route.origin.object.namespace).filter(|_| !skips_auth).map(Arc::new);

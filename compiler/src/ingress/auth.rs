@@ -25,7 +25,7 @@ pub(crate) fn basic(translator: &mut Translator) -> Result<Option<BasicAuth>, Ru
         (true, Some(reference)) => reference,
         (false, None) => return Ok(None),
         // An invalid half has been reported already.
-        _ if translator.settings.closure.is_some() => return Ok(None),
+        _ if translator.settings.closed_scope.is_some() => return Ok(None),
         _ => {
             let cause = "basic auth needs both `auth-type` and `auth-secret`".to_owned();
             return Err(RuleError { cause, fix: "set both, or neither" });
@@ -63,7 +63,7 @@ pub(crate) fn external(translator: &mut Translator) -> Result<Option<ExternalAut
         false => (&own, translator.settings.snippets.auth.clone()),
     };
     if asked.url.is_none() {
-        if own.sign_in.is_some() && translator.settings.closure.is_none() {
+        if own.sign_in.is_some() && translator.settings.closed_scope.is_none() {
             let cause = "there is no `auth-url`, so nobody is asked to sign in";
             translator.report_annotation(
                 "auth-signin",

@@ -90,8 +90,7 @@ impl AuthRoutes {
                     && self.asks(route, &path)
             };
             for route in host.routes.iter_mut().filter(is_unserved).map(Arc::make_mut) {
-                route.policies =
-                    pool.share(Policies::clone(&route.policies).with_closure(Reason::RouteClosed));
+                route.policies = pool.share(Policies::clone(&route.policies).closed_for(Reason::RouteClosed));
                 if !told.contains(&route.origin.object) {
                     told.push(route.origin.object.clone());
                     diagnostics.push(blame(route, unserved(&host.pattern, &path, server.as_deref())));

@@ -76,8 +76,7 @@ pub(crate) fn apply(
             };
             let route = Arc::make_mut(route);
             if unmet.is_some() {
-                route.policies =
-                    pool.share(Policies::clone(&route.policies).with_closure(Reason::RouteClosed));
+                route.policies = pool.share(Policies::clone(&route.policies).closed_for(Reason::RouteClosed));
                 error = unmet;
             } else if let (Action::Forward(targets), Some(tls)) = (&mut route.action, inherited) {
                 targets[0].transport.tls = Some(Arc::new(tls));

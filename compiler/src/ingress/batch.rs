@@ -29,14 +29,14 @@ pub(crate) struct Batch {
     /// Those that were looked up for each Ingress's certificates.
     pub secrets: HashMap<NamespacedName, Box<[NamespacedName]>>,
     pub older_hosts: OlderHosts,
-    pub broad: Broad,
+    pub broad: BroadRules,
     /// Without the hosts' diagnostics, or the Ingresses' look-ups.
     pub report: Report,
 }
 
 /// All that can affect an exact host without naming it. While this stays equal, such hosts stay as they are.
 #[derive(Default)]
-pub(crate) struct Broad {
+pub(crate) struct BroadRules {
     /// The Ingresses that decide anything for a wildcard, or for the names that no rule has.
     pub authors: Vec<Arc<Translated>>,
     /// The hosts that the authors' diagnostics give as examples.
@@ -92,13 +92,13 @@ impl Batch {
         let mut catch_alls = OlderCatchAlls::new(&ingresses, &sharing);
         let older_hosts = reserve(&merged.hosts, &owners, &mut catch_alls, context, &mut report);
 
-        let broad = Broad::new(&all, &merged, &certificates, &sources, inputs.routed);
+        let broad = BroadRules::new(&all, &merged, &certificates, &sources, inputs.routed);
         let secrets = sources.secrets;
         Self { ingresses: all, merged, certificates, default_hosts, secrets, older_hosts, broad, report }
     }
 }
 
-impl Broad {
+impl BroadRules {
     fn new(
         all: &[Arc<Translated>],
         merged: &MergedHosts,
@@ -133,7 +133,7 @@ impl Broad {
     }
 }
 
-impl PartialEq for Broad {
+impl PartialEq for BroadRules {
     fn eq(&self, other: &Self) -> bool {
         let Self { authors, examples, certificates, routed } = self;
         authors.iter().map(Arc::as_ptr).eq(other.authors.iter().map(Arc::as_ptr))

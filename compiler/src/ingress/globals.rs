@@ -6,7 +6,7 @@ use http::HeaderName;
 use http::header::HOST;
 use postern_core::spec::{Builtin, Compression, HeaderEdit, Name, RealAddress, Settings};
 
-use crate::annotations::Closure;
+use crate::annotations::ClosedScope;
 use crate::configmap::{self, Globals};
 use crate::context::Report;
 use crate::objects::{ConfigMap, Kind};
@@ -31,7 +31,7 @@ pub(crate) fn load(store: &Store, options: &Options, report: &mut Report) -> Glo
         }
         // A server applies no such table, but the offline commands show one.
         if report.diagnostics.iter().any(|found| found.code == Code::UnusableConfigMap) {
-            globals.defaults.close(Closure::Routes);
+            globals.defaults.close(ClosedScope::Routes);
         }
     }
     globals.allow_snippets = options.allow_snippets || (globals.allow_snippets && globals.allow_critical);

@@ -19,7 +19,7 @@ use super::ownership::how_to_share;
 use super::references::Resolved;
 use super::translate::Translated;
 use super::{policies, snippets, standard};
-use crate::annotations::{Closure, Hosts, Settings};
+use crate::annotations::{ClosedScope, Hosts, Settings};
 use crate::configmap::Globals;
 use crate::context::Context;
 use crate::{Code, Diagnostic, Dialect, Field};
@@ -42,7 +42,7 @@ impl HostWide {
             asked: settings.hosts.clone(),
             client_auth: resolved.client_auth,
             backend_tls: BackendTlsRule::new(settings, resolved.backend_tls),
-            closes: settings.closure == Some(Closure::Hosts),
+            closes: settings.closed_scope == Some(ClosedScope::Hosts),
             relative_redirects: settings.redirects.form.relative,
         };
         (wide != Self::default()).then(|| Box::new(wide))
@@ -126,7 +126,7 @@ pub(crate) fn apply(
         setters.first(|wide| wide.closes.then_some(())).map(|(author, ())| author.ingress.reference());
     let culprit = closer.or_else(|| server.as_ref().err().map(|closed| closed.by.clone()));
     if let Some(culprit) = &culprit {
-        announce_closure(host, culprit, claims, diagnostics);
+        announce_closing(host, culprit, claims, diagnostics);
     }
     let closed = culprit.map(|_| Reason::RouteClosed);
     if closed.is_some() || client_auth.is_some() || !unmet.is_empty() {
@@ -182,7 +182,7 @@ impl<'a> Setters<'a> {
 }
 
 /// Each Ingress is told, since only its own Events may be visible to its author.
-fn announce_closure(
+fn announce_closing(
     host: &mut Host,
     culprit: &ObjectRef,
     claims: &[HostRuleRef],
@@ -267,7 +267,7 @@ fn unmet_demands<'a>(
                 ),
                 None => ("client certificates are asked for, but no `auth-tls-secret` says whose", "add it"),
             };
-            let cause = format!("{cause}, so {}", Closure::Authenticated.effect());
+            let cause = format!("{cause}, so {}", ClosedScope::Authenticated.effect());
             diagnostics.push(author.blame("auth-tls-secret", Diagnostic::new(Code::RouteClosed, cause, fix)));
             unmet.push(*author);
         }

@@ -196,7 +196,7 @@ impl CatchAll {
     ) -> Self {
         let response = ResponsePolicies {
             unlogged: true,
-            anonymous: policies.response.anonymous,
+            omits_server_header: policies.response.omits_server_header,
             ..ResponsePolicies::default()
         };
         let unlogged = Arc::new(Policies {
@@ -380,7 +380,7 @@ fn slash_redirect(route: &Route, bare: &str) -> Route {
         ..RoutingPolicies::default()
     };
     let response = ResponsePolicies {
-        anonymous: own.response.anonymous,
+        omits_server_header: own.response.omits_server_header,
         hsts: own.response.hsts.clone(),
         response_edits: own.response.response_edits.clone(),
         unlogged: own.response.unlogged,

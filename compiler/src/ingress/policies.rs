@@ -46,7 +46,7 @@ pub(crate) fn build(
         make_request_id: globals.make_request_id.unwrap_or(true),
     };
     let routing = RoutingPolicies {
-        closed: settings.closure.map(|_| Reason::RouteClosed),
+        closed: settings.closed_scope.map(|_| Reason::RouteClosed),
         max_body_bytes: requests
             .max_body_bytes
             .or(is_nginx.then_some(NGINX_BODY_BYTES))
@@ -88,7 +88,7 @@ pub(crate) fn build(
     };
     let response = ResponsePolicies {
         hidden_headers: hidden_headers(is_nginx, globals),
-        swaps: responses.swaps(),
+        header_rewrites: responses.header_rewrites(),
         response_headers: settings.response_headers.clone(),
         compression: globals.compression.clone(),
         throttle: responses.throttle().filter(|_| responses.is_buffered || !is_nginx),
@@ -118,7 +118,7 @@ pub(crate) fn for_local_responses(dialect: Dialect, globals: &Globals) -> Polici
 fn for_every_response(dialect: Dialect, globals: &Globals) -> ResponsePolicies {
     let is_nginx = dialect == Dialect::IngressNginx;
     ResponsePolicies {
-        anonymous: is_nginx && !globals.name_ourselves,
+        omits_server_header: is_nginx && !globals.sends_server_header,
         hsts: globals.hsts.unwrap_or(is_nginx).then(|| hsts(globals)),
         response_edits: globals.response_edits.clone(),
         unlogged: globals.unlogged,

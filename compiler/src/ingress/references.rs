@@ -11,7 +11,7 @@ use postern_core::spec::{
 
 use super::translate::Translator;
 use super::{auth, backend};
-use crate::annotations::{Closure, Url};
+use crate::annotations::{ClosedScope, Url};
 use crate::diagnostic::quoted;
 use crate::objects::{ConfigMap, Secret, SecretError};
 use crate::store::lookups::Read;
@@ -40,22 +40,24 @@ pub(crate) struct RuleError {
 impl Resolved {
     pub fn new(translator: &mut Translator) -> Self {
         let fallback_backend = fallback_backend(translator);
-        translator.honour("auth-url", Closure::Authenticated, |translator| {
+        translator.honour("auth-url", ClosedScope::Authenticated, |translator| {
             check_host(translator.settings.external_auth.url.as_ref(), translator.options)
                 .map(|()| None::<()>)
         });
         Self {
-            client_auth: translator.honour("auth-tls-secret", Closure::Hosts, client_auth).map(Arc::new),
-            backend_tls: translator.honour("proxy-ssl-secret", Closure::Routes, backend_tls),
-            basic_auth: translator.honour("auth-secret", Closure::Authenticated, auth::basic).map(Arc::new),
+            client_auth: translator.honour("auth-tls-secret", ClosedScope::Hosts, client_auth).map(Arc::new),
+            backend_tls: translator.honour("proxy-ssl-secret", ClosedScope::Routes, backend_tls),
+            basic_auth: translator
+                .honour("auth-secret", ClosedScope::Authenticated, auth::basic)
+                .map(Arc::new),
             external_auth: translator
-                .honour("auth-proxy-set-headers", Closure::Authenticated, auth::external)
+                .honour("auth-proxy-set-headers", ClosedScope::Authenticated, auth::external)
                 .map(Arc::new),
             error_pages: error_pages(translator, fallback_backend.as_ref()).map(Arc::new),
             fallback_backend,
             mirror: mirror(translator).map(Arc::new),
             response_edits: translator
-                .honour("custom-headers", Closure::Routes, custom_headers)
+                .honour("custom-headers", ClosedScope::Routes, custom_headers)
                 .unwrap_or_default(),
         }
     }
@@ -97,14 +99,14 @@ impl<'a> Translator<'a> {
     fn honour<T>(
         &mut self,
         annotation: &str,
-        closure: Closure,
+        closed_scope: ClosedScope,
         make: fn(&mut Self) -> Result<Option<T>, RuleError>,
     ) -> Option<T> {
         let earlier = self.reader.reads.len();
         make(self).unwrap_or_else(|RuleError { cause, fix }| {
             let lacked = self.reader.reads[earlier..].last().and_then(Read::lacked);
-            self.settings.close(closure);
-            let cause = format!("{cause}, so {}", closure.effect());
+            self.settings.close(closed_scope);
+            let cause = format!("{cause}, so {}", closed_scope.effect());
             self.report_annotation(
                 annotation,
                 Diagnostic::new(Code::RouteClosed, cause, fix).lacking(lacked),

@@ -10,7 +10,7 @@ use postern_core::spec::{
 use super::host_index::{HostInfo, Standing};
 use super::translate::Translator;
 use super::{backend, nginx, policies, standard};
-use crate::annotations::Closure;
+use crate::annotations::ClosedScope;
 use crate::objects::{Backend, HttpPath, PathType};
 use crate::{Code, Diagnostic, Dialect, Field, literal};
 
@@ -168,7 +168,7 @@ impl Translator<'_> {
         }
         if is_exempt(&self.globals.paths_without_auth) {
             (policies.access.basic_auth, policies.access.external_auth) = (None, None);
-            if self.settings.closure == Some(Closure::Authenticated) {
+            if self.settings.closed_scope == Some(ClosedScope::Authenticated) {
                 policies.routing.closed = None;
             }
         }

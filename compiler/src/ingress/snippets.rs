@@ -11,7 +11,7 @@ use postern_core::spec::{
 use super::ownership::how_to_share;
 use super::policies;
 use super::translate::Translated;
-use crate::annotations::{Closure, Snippets};
+use crate::annotations::{ClosedScope, Snippets};
 use crate::context::Context;
 use crate::snippets::{Existing, Ranking, Snippet, SnippetDiagnostic};
 use crate::{Code, Diagnostic, Dialect, Field};
@@ -57,20 +57,20 @@ pub(crate) fn apply(
                 .iter()
                 .any(|route| captures(&route.path, name) && counts(&route.origin.object.namespace))
     };
-    let mut is_unmet = |author: &Translated, key: &str, snippet: Option<&Snippet>, closure| {
+    let mut is_unmet = |author: &Translated, key: &str, snippet: Option<&Snippet>, closed_scope| {
         let error = snippet.and_then(|snippet| snippet.check_variables(|name| is_set(author, name)).err());
-        diagnostics.extend(error.map(|error| blame(author, key, closing(error, closure))));
+        diagnostics.extend(error.map(|error| blame(author, key, closing(error, closed_scope))));
         error.is_some()
     };
     if let Some((author, _)) =
-        chosen.filter(|(author, it)| is_unmet(author, SERVER, Some(it), Closure::Hosts))
+        chosen.filter(|(author, it)| is_unmet(author, SERVER, Some(it), ClosedScope::Hosts))
     {
         return Err(Closed { by: author.ingress.reference() });
     }
     let by_object = authors().map(|author| {
         let Snippets { path, auth, .. } = &author.snippets;
-        let is_closed = is_unmet(author, PATH, path.as_deref(), Closure::Routes)
-            || is_unmet(author, AUTH, auth.as_deref(), Closure::Routes);
+        let is_closed = is_unmet(author, PATH, path.as_deref(), ClosedScope::Routes)
+            || is_unmet(author, AUTH, auth.as_deref(), ClosedScope::Routes);
         let sets_satisfy = author.ingress.metadata.annotations.get(SATISFY).is_some();
         let snippet = joined(path.as_deref(), global.path.as_deref());
         (author.ingress.reference(), Own { snippet, is_closed, sets_satisfy })
@@ -96,7 +96,7 @@ pub(crate) fn apply(
             .push(Arc::new(found.about(origin.object.clone()).in_field(field).at(origin.place.clone())));
     };
     let notices = outcome.map_err(|(origin, error)| {
-        report(origin, closing(&error, Closure::Hosts));
+        report(origin, closing(&error, ClosedScope::Hosts));
         Closed { by: origin.object.clone() }
     })?;
     for (origin, notice) in notices {
@@ -116,7 +116,7 @@ pub(crate) fn unmet_by_guests<'a>(
     for guest in guests {
         let Some(own) = guest.snippets.server.as_deref().filter(|own| Some(*own) != chosen) else { continue };
         let (code, effect) = match own.may_deny_or_divert() {
-            true => (Code::RouteClosed, Closure::Authenticated.effect()),
+            true => (Code::RouteClosed, ClosedScope::Authenticated.effect()),
             false => (Code::HostRuleIgnored, "it has no effect"),
         };
         let cause = format!("it is for all of `{host}`, which belongs to another namespace, so {effect}");
@@ -201,8 +201,8 @@ fn captures(path: &PathMatch, variable: &str) -> bool {
     pattern.named_groups().iter().any(|(_, name)| name.eq_ignore_ascii_case(variable))
 }
 
-fn closing(error: &SnippetDiagnostic, closure: Closure) -> Diagnostic {
-    Diagnostic::new(Code::RouteClosed, format!("{error}, so {}", closure.effect()), &error.fix)
+fn closing(error: &SnippetDiagnostic, closed_scope: ClosedScope) -> Diagnostic {
+    Diagnostic::new(Code::RouteClosed, format!("{error}, so {}", closed_scope.effect()), &error.fix)
 }
 
 fn blame(author: &Translated, key: &str, diagnostic: Diagnostic) -> Arc<Diagnostic> {

@@ -68,7 +68,7 @@ impl Snippet {
 
         let hiding = if upstream.hidden.is_empty() { outer_upstream } else { upstream };
         policies.response.hidden_headers.extend(hiding.hidden.iter().cloned());
-        policies.response.swaps.extend(inner.swaps.iter().cloned());
+        policies.response.header_rewrites.extend(inner.header_rewrites.iter().cloned());
         policies.body.spool_after_bytes.take_if(|_| inner.streams_bodies);
         if is_grpc {
             // Older manifests raise these for streams in a server snippet, and must not lower an annotation's.

@@ -27,7 +27,7 @@ pub(super) struct Block {
     pub default_type: Option<Template>,
     pub logged: Option<bool>,
     pub absolute_redirects: Option<bool>,
-    pub swaps: Vec<ResponseHeaderRewrite>,
+    pub header_rewrites: Vec<ResponseHeaderRewrite>,
     /// `proxy_*`, which a gRPC route ignores.
     pub http: Upstream,
     /// `grpc_*`, which only a gRPC route obeys.
@@ -77,7 +77,7 @@ impl Block {
         self.default_type = later.default_type.or(self.default_type.take());
         self.logged = later.logged.or(self.logged);
         self.absolute_redirects = later.absolute_redirects.or(self.absolute_redirects);
-        self.swaps.extend(later.swaps);
+        self.header_rewrites.extend(later.header_rewrites);
         self.http.extend(later.http);
         self.grpc.extend(later.grpc);
     }

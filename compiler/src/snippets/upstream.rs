@@ -75,7 +75,7 @@ impl Interpreter {
             ("redirect" | "cookie_path" | "cookie_domain", ["off"]) | ("pass_request_headers", ["on"]) => {}
             ("pass_request_body", ["off"]) if scope == Scope::Auth => {}
             ("redirect" | "cookie_path" | "cookie_domain", _) => {
-                block.swaps.push(self.swap(directive, setting)?);
+                block.header_rewrites.push(self.header_rewrite(directive, setting)?);
                 let instead = format!("the `{}` annotations", directive.name.replace('_', "-"));
                 self.note_overridden(directive, scope, &instead);
             }
@@ -84,7 +84,7 @@ impl Interpreter {
         Ok(true)
     }
 
-    fn swap(
+    fn header_rewrite(
         &mut self,
         directive: &Directive,
         setting: &str,

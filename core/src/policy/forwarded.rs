@@ -44,7 +44,7 @@ pub fn prepare_headers(route: &Route, target: usize, request: &mut Request) -> R
 
     let own_rules = route.filters_of(target).and_then(|filters| filters.request_headers.as_ref());
     // The variables of a swap read the headers that the backend got.
-    if !edits_headers && own_rules.is_none() && policies.response.swaps.is_empty() {
+    if !edits_headers && own_rules.is_none() && policies.response.header_rewrites.is_empty() {
         return Ok(());
     }
     request.merge_added_headers();

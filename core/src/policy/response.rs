@@ -38,11 +38,11 @@ pub fn finish_response(
         }
         policies
             .response
-            .swaps
+            .header_rewrites
             .iter()
             .try_for_each(|swap| header_rewrite::apply(swap, variables, headers))?;
     }
-    if !policies.response.anonymous {
+    if !policies.response.omits_server_header {
         sign(headers);
     }
     if let Some(hsts) = policies.response.hsts.as_ref().filter(|_| variables.request.peer.secure) {

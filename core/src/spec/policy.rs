@@ -94,9 +94,9 @@ pub struct UpstreamPolicies {
 pub struct ResponsePolicies {
     /// Removed from the backend's response.
     pub hidden_headers: Vec<HeaderName>,
-    pub swaps: Vec<ResponseHeaderRewrite>,
+    pub header_rewrites: Vec<ResponseHeaderRewrite>,
     /// Send no Server of our own.
-    pub anonymous: bool,
+    pub omits_server_header: bool,
     /// Strict-Transport-Security, for responses over our own TLS.
     pub hsts: Option<HeaderValue>,
     pub response_edits: Vec<HeaderEdit>,
@@ -119,10 +119,10 @@ shared_default!(
 impl Policies {
     /// For a route that only answers `reason`.
     pub fn closed(reason: Reason) -> Self {
-        Self::default().with_closure(reason)
+        Self::default().closed_for(reason)
     }
 
-    pub fn with_closure(mut self, reason: Reason) -> Self {
+    pub fn closed_for(mut self, reason: Reason) -> Self {
         self.routing.closed = Some(reason);
         self
     }

@@ -79,7 +79,7 @@ mod tests {
     #[test]
     fn a_write_reaches_no_other_holder() {
         let open = Policies::default();
-        let closed = open.clone().with_closure(Reason::RouteClosed);
+        let closed = open.clone().closed_for(Reason::RouteClosed);
         assert_eq!((open.routing.closed, closed.routing.closed), (None, Some(Reason::RouteClosed)));
         assert_eq!(Policies::default().routing.closed, None);
         assert!(ptr::eq(&*open.access, &*closed.access));

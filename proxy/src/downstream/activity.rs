@@ -9,13 +9,13 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::hyper_workarounds::raw_head::RawHeadCapture;
-use crate::net::budget::Status;
+use crate::net::budget::PermitState;
 use crate::service::ConnectionActivity;
 
 pub struct Activity {
     requests: Cell<u32>,
     /// Of its permit. A client's idle connections are shed before its busy ones.
-    pub status: Arc<Status>,
+    pub status: Arc<PermitState>,
     idle_since: Cell<Instant>,
     /// When the first byte of an HTTP/1 head that is still incomplete arrived.
     pub(super) head_since: Cell<Option<Instant>>,
@@ -34,7 +34,7 @@ pub struct Activity {
 }
 
 impl Activity {
-    pub(super) fn new(status: Arc<Status>) -> Self {
+    pub(super) fn new(status: Arc<PermitState>) -> Self {
         Self {
             status,
             requests: Cell::new(0),
@@ -92,7 +92,7 @@ impl ConnectionActivity for Activity {
         self.timed_out.get()
     }
 
-    fn status(&self) -> &Arc<Status> {
+    fn status(&self) -> &Arc<PermitState> {
         &self.status
     }
 }

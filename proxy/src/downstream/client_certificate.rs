@@ -21,7 +21,7 @@ const UNTRUSTED: &str = "unable to verify the first certificate";
 const EXPIRED: &str = "certificate has expired";
 
 #[derive(Debug)]
-pub struct Judge {
+pub struct ClientVerifier {
     auth: Arc<ClientAuth>,
     provider: Arc<CryptoProvider>,
     hints: Vec<DistinguishedName>,
@@ -29,7 +29,7 @@ pub struct Judge {
     chains: Option<Arc<dyn ClientCertVerifier>>,
 }
 
-impl Judge {
+impl ClientVerifier {
     pub fn new(auth: Arc<ClientAuth>, provider: Arc<CryptoProvider>) -> Self {
         let chains = WebPkiClientVerifier::builder_with_provider(auth.roots.store.clone(), provider.clone());
         let authorities = auth.roots.certificates.iter().flat_map(parse);
@@ -38,7 +38,7 @@ impl Judge {
     }
 
     /// `chain` is what the client sent, its own certificate first.
-    pub fn judge(&self, chain: &[CertificateDer<'_>]) -> Option<ClientCertificate> {
+    pub fn verify(&self, chain: &[CertificateDer<'_>]) -> Option<ClientCertificate> {
         let (der, sent) = chain.split_first()?;
         let (leaf, roots, now) = (parse(der).ok()?, &self.auth.roots, UnixTime::now());
         let is_version_1 = leaf.version() == X509Version::V1;
@@ -78,7 +78,7 @@ impl Judge {
 }
 
 /// The signatures are checked against the bare key, because the usual helpers refuse version 1 certificates.
-impl ClientCertVerifier for Judge {
+impl ClientCertVerifier for ClientVerifier {
     fn client_auth_mandatory(&self) -> bool {
         self.auth.per_connection && self.auth.demand == Demand::Required
     }
@@ -95,7 +95,7 @@ impl ClientCertVerifier for Judge {
     ) -> Result<ClientCertVerified, Error> {
         if self.client_auth_mandatory() {
             let chain = Vec::from_iter([leaf].into_iter().chain(intermediates).cloned());
-            match self.judge(&chain).map(|judged| judged.error()) {
+            match self.verify(&chain).map(|judged| judged.error()) {
                 Some(None) => {}
                 Some(Some(EXPIRED)) => return Err(CertificateError::Expired.into()),
                 _ => return Err(CertificateError::UnknownIssuer.into()),

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 use super::accept::{Accepted, BindProtocol};
 use super::activity::Activity;
 use super::socket::ClientSocket;
-use super::tls::{self, Greeted};
+use super::tls::{self, Handshake};
 use super::worker::WorkerContext;
 use super::{http1, http2, proxy_protocol, relay};
 use crate::net::budget::{ClientPermit, client_holder};
@@ -108,15 +108,15 @@ async fn establish(
 
     let mut peer = Peer { own_port, balancer, ..Peer::new(address, secure) };
     let stream = if is_tls {
-        let greeted = timeout_at(deadline, Box::pin(tls::greet(context, tcp, holder, peer.bind()))).await;
-        match greeted.map_err(|_| Dropped::HandshakeTimeout)?? {
-            Greeted::Nobody => return Ok(None),
-            Greeted::Passthrough(tcp, hello, backend) => {
+        let outcome = timeout_at(deadline, Box::pin(tls::handshake(context, tcp, holder, peer.bind()))).await;
+        match outcome.map_err(|_| Dropped::HandshakeTimeout)?? {
+            Handshake::Nobody => return Ok(None),
+            Handshake::Passthrough(tcp, hello, backend) => {
                 let limit = config.timeouts.tunnel;
                 let relayed = relay::to_backend(worker, tcp, permit, holder, hello, &backend, limit);
                 return Box::pin(relayed).await.map(|()| None);
             }
-            Greeted::Terminated(stream, session) => {
+            Handshake::Terminated(stream, session) => {
                 peer.tls = Some(session);
                 stream
             }

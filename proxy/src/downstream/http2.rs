@@ -21,7 +21,7 @@ use super::cork::Corked;
 use super::socket::ClientSocket;
 use crate::net::body::RequestBody;
 use crate::net::http2_body::{Http2Reader, Http2Writer};
-use crate::net::timer::{Silence, Timer};
+use crate::net::timer::{InactivityTimer, Timer};
 use crate::service;
 use crate::service::exchange::{Exchange, ResponseBody};
 use crate::telemetry::Dropped;
@@ -36,9 +36,9 @@ const STREAM_WINDOW: u32 = 256 << 10;
 const CONNECTION_WINDOW: u32 = 4 << 20;
 const SEND_BUFFER_BYTES: usize = 64 << 10;
 /// h2 bounds the streams that are reset before we see them. This bounds those reset just after: by how many
-/// the hasty resets may outnumber the other requests.
-const MAX_HASTY_RESETS: u32 = 500;
-const HASTY: Duration = Duration::from_secs(1);
+/// the rapid resets may outnumber the other requests.
+const MAX_RAPID_RESETS: u32 = 500;
+const RAPID: Duration = Duration::from_secs(1);
 
 type Responder = Rc<RefCell<SendResponse<Bytes>>>;
 
@@ -69,7 +69,7 @@ pub async fn serve(socket: ClientSocket, handshake_deadline: Instant) -> Ending 
             Err(error) => return ending(&error),
         };
 
-    let hasty_resets = Rc::new(Cell::new(0));
+    let rapid_resets = Rc::new(Cell::new(0));
     let (mut timer, mut draining) = (Timer::default(), pin!(worker.status().draining()));
     let idle_timeout = worker.idle_timeout();
     let mut idle_limit = (timeouts.head, Dropped::HeadTimeout);
@@ -87,13 +87,13 @@ pub async fn serve(socket: ClientSocket, handshake_deadline: Instant) -> Ending 
                     Some(Err(error)) => return Poll::Ready(ending(&error)),
                     None => return Poll::Ready(leaving.map_or(Ok(()), |(_, ending)| ending)),
                 };
-                if hasty_resets.get() > MAX_HASTY_RESETS {
+                if rapid_resets.get() > MAX_RAPID_RESETS {
                     h2.abrupt_shutdown(h2::Reason::ENHANCE_YOUR_CALM);
                     leaving = Some((Instant::now(), Err(Dropped::Http2Flood)));
                     continue;
                 }
                 idle_limit = (idle_timeout, Dropped::IdleTimeout);
-                spawn_stream(&connection, request, responder, hasty_resets.clone());
+                spawn_stream(&connection, request, responder, rapid_resets.clone());
                 if activity.requests() == limits.streams {
                     worker.shared.counters.stream_limit_reached.fetch_add(1, Relaxed);
                 }
@@ -141,7 +141,7 @@ fn spawn_stream(
     connection: &Rc<Connection>,
     request: http::Request<h2::RecvStream>,
     responder: SendResponse<Bytes>,
-    hasty_resets: Rc<Cell<u32>>,
+    rapid_resets: Rc<Cell<u32>>,
 ) {
     let responder: Responder = Rc::new(RefCell::new(responder));
     let (head, body) = request.into_parts();
@@ -159,11 +159,11 @@ fn spawn_stream(
     let started = exchange.started;
     tokio::task::spawn_local(async move {
         // Boxed, because the runtime copies a task's whole state several times.
-        let was_hasty = Box::pin(respond(exchange, &responder)).await.is_none() && started.elapsed() < HASTY;
-        hasty_resets.set(if was_hasty {
-            hasty_resets.get() + 1
+        let was_rapid = Box::pin(respond(exchange, &responder)).await.is_none() && started.elapsed() < RAPID;
+        rapid_resets.set(if was_rapid {
+            rapid_resets.get() + 1
         } else {
-            hasty_resets.get().saturating_sub(1)
+            rapid_resets.get().saturating_sub(1)
         });
     });
 }
@@ -185,8 +185,8 @@ async fn respond(exchange: Box<Exchange>, responder: &Responder) -> Option<()> {
 
     let is_empty = body.is_exhausted();
     let stream = responder.borrow_mut().send_response(Response::from_parts(head, ()), is_empty).ok()?;
-    let (mut writer, mut silence) = (Http2Writer::new(stream, is_empty), Silence::default());
-    if let Err(reason) = poll_fn(|cx| poll_send(cx, &mut body, &mut writer, &mut silence, stall)).await {
+    let (mut writer, mut inactivity) = (Http2Writer::new(stream, is_empty), InactivityTimer::default());
+    if let Err(reason) = poll_fn(|cx| poll_send(cx, &mut body, &mut writer, &mut inactivity, stall)).await {
         body.cut(reason);
         let by_client = matches!(reason, Reason::ClientClosed | Reason::ClientTimeout);
         writer.stream.send_reset(if by_client { h2::Reason::CANCEL } else { h2::Reason::INTERNAL_ERROR });
@@ -198,7 +198,7 @@ fn poll_send(
     cx: &mut Context<'_>,
     body: &mut ResponseBody,
     writer: &mut Http2Writer,
-    silence: &mut Silence,
+    inactivity: &mut InactivityTimer,
     stall: Duration,
 ) -> Poll<Result<(), Reason>> {
     while !writer.is_done() {
@@ -213,11 +213,11 @@ fn poll_send(
             }
             Poll::Pending if writer.is_blocked() => {
                 body.while_blocked(cx)?;
-                return silence.poll_exceeds(cx, stall).map(|()| Err(Reason::ClientTimeout));
+                return inactivity.poll_exceeds(cx, stall).map(|()| Err(Reason::ClientTimeout));
             }
             Poll::Pending => return Poll::Pending,
         }
-        silence.broken();
+        inactivity.reset();
     }
     Poll::Ready(Ok(()))
 }

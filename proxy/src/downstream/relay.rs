@@ -66,7 +66,7 @@ pub async fn to_backend(
 ) -> Ending {
     let backend = worker.shared.table.load().backend(backend).cloned().ok_or(Dropped::NoBackend)?;
     let (client, status) = (client_holder(client), permit.status().cloned().unwrap_or_default());
-    let _occupancy =
+    let _backend_wait =
         worker.shared.budget.occupy(backend.holders(client), &status).ok_or(Dropped::ConnectionLimit)?;
     permit.set_busy();
     let timeouts = worker.shared.config.timeouts.connect;

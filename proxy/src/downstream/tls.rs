@@ -26,7 +26,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio_rustls::server::StartHandshake;
 
-use super::client_certificate::Judge;
+use super::client_certificate::ClientVerifier;
 use super::worker::WorkerContext;
 use crate::net::fair_queue::Party;
 use crate::net::stream::{Stream, UnderTls};
@@ -56,10 +56,10 @@ struct Config {
     settings: ServerTls,
     refuse_http2: bool,
     rustls: Arc<ServerConfig>,
-    judge: Option<Arc<Judge>>,
+    verifier: Option<Arc<ClientVerifier>>,
 }
 
-pub enum Greeted {
+pub enum Handshake {
     /// The client left without a word, as health checks do.
     Nobody,
     Terminated(Stream, TlsSession),
@@ -67,15 +67,15 @@ pub enum Greeted {
     Passthrough(TcpStream, Vec<u8>, BackendId),
 }
 
-pub async fn greet(
+pub async fn handshake(
     context: &WorkerContext,
     tcp: TcpStream,
     client: IpAddr,
     bind: BindId,
-) -> Result<Greeted, Dropped> {
+) -> Result<Handshake, Dropped> {
     // A silent client holds no handshake's memory, and does not count against the limit.
     if !matches!(tcp.peek(&mut [0]).await, Ok(1)) {
-        return Ok(Greeted::Nobody);
+        return Ok(Handshake::Nobody);
     }
     let permit = context.worker.shared.budget.admit_handshake(client).ok_or(Dropped::HandshakeLimit)?;
     permit.unless_shed(pin!(shake_hands(context, tcp, client, bind))).await.ok_or(Dropped::HandshakeLimit)?
@@ -86,10 +86,10 @@ async fn shake_hands(
     mut tcp: TcpStream,
     client: IpAddr,
     bind: BindId,
-) -> Result<Greeted, Dropped> {
+) -> Result<Handshake, Dropped> {
     let (shared, counters) = (&context.worker.shared, &context.worker.shared.counters);
     let mut seen = Vec::new();
-    let Some(accepted) = read_hello(&mut tcp, &mut seen).await? else { return Ok(Greeted::Nobody) };
+    let Some(accepted) = read_hello(&mut tcp, &mut seen).await? else { return Ok(Handshake::Nobody) };
 
     let server_name: Option<Box<str>> =
         accepted.client_hello().server_name().map(|name| name.trim_end_matches('.').into());
@@ -98,7 +98,7 @@ async fn shake_hands(
         let planned = shared.slow_matches.run(|| Party::new("", "", client), || plan(&table, bind, name));
         let settings = match planned.await.map_err(failed)?? {
             Plan::Terminate(settings) => settings,
-            Plan::Passthrough(backend) => return Ok(Greeted::Passthrough(tcp, seen, backend.clone())),
+            Plan::Passthrough(backend) => return Ok(Handshake::Passthrough(tcp, seen, backend.clone())),
         };
         context
             .tls_configs
@@ -127,9 +127,12 @@ async fn shake_hands(
         cipher: state.negotiated_cipher_suite().map(|suite| suite.suite()),
         server_name,
         client_auth: config.settings.client_auth,
-        certificate: config.judge.and_then(|judge| judge.judge(state.peer_certificates()?)).map(Box::new),
+        certificate: config
+            .verifier
+            .and_then(|verifier| verifier.verify(state.peer_certificates()?))
+            .map(Box::new),
     };
-    Ok(Greeted::Terminated(Stream::Tls(Box::new(tls.into())), session))
+    Ok(Handshake::Terminated(Stream::Tls(Box::new(tls.into())), session))
 }
 
 enum Plan<'a> {
@@ -219,11 +222,12 @@ impl Configs {
         }) {
             return Ok(config.clone());
         }
-        let judge = settings.client_auth.clone().map(|auth| Arc::new(Judge::new(auth, provider.clone())));
+        let verifier =
+            settings.client_auth.clone().map(|auth| Arc::new(ClientVerifier::new(auth, provider.clone())));
         let mut rustls = ServerConfig::builder_with_provider(Arc::new(settings.suites.narrow(provider)))
             .with_protocol_versions(settings.suites.versions.list())?
-            .with_client_cert_verifier(match &judge {
-                Some(judge) => judge.clone(),
+            .with_client_cert_verifier(match &verifier {
+                Some(verifier) => verifier.clone(),
                 None => WebPkiClientVerifier::no_client_auth(),
             })
             .with_cert_resolver(Arc::new(Resolver {
@@ -237,15 +241,15 @@ impl Configs {
         // Tickets cost no memory and no lock, where a session cache costs both. With client certificates there
         // are neither, so that no session outlives the policy that it was made for.
         rustls.session_storage = Arc::new(NoServerSessionStorage {});
-        rustls.send_tls13_tickets = judge.is_none().into();
-        if judge.is_none() {
+        rustls.send_tls13_tickets = verifier.is_none().into();
+        if verifier.is_none() {
             rustls.ticketer = keys.ticketer.clone();
         }
         if known.len() >= MAX_CONFIGS {
             known.clear();
         }
         let config =
-            Config { bind, settings: settings.clone(), refuse_http2, rustls: Arc::new(rustls), judge };
+            Config { bind, settings: settings.clone(), refuse_http2, rustls: Arc::new(rustls), verifier };
         known.push(config.clone());
         Ok(config)
     }

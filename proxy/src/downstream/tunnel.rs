@@ -12,7 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncWrite};
 
 use super::socket::ClientSocket;
 use crate::net::stream::Stream;
-use crate::net::timer::Silence;
+use crate::net::timer::InactivityTimer;
 use crate::service::exchange::ResponseBody;
 use crate::upstream::UpstreamBody;
 
@@ -53,7 +53,7 @@ impl Tunnel {
 
     pub async fn run(&mut self, limit: Duration) -> Result<(), Reason> {
         let Self { client, backend, up, down } = self;
-        let mut silence = Silence::default();
+        let mut inactivity = InactivityTimer::default();
         poll_fn(|cx| {
             let before = up.carried + down.carried;
             let sent = up
@@ -63,11 +63,11 @@ impl Tunnel {
                 .poll(cx, backend, client)
                 .map_err(|side| side.blame(Reason::BackendClosed, Reason::ClientClosed));
             if up.carried + down.carried != before {
-                silence.broken();
+                inactivity.reset();
             }
             match (sent?, received?) {
                 (Poll::Ready(()), Poll::Ready(())) => Poll::Ready(Ok(())),
-                _ => silence.poll_exceeds(cx, limit).map(|()| Err(Reason::BackendTimeout)),
+                _ => inactivity.poll_exceeds(cx, limit).map(|()| Err(Reason::BackendTimeout)),
             }
         })
         .await

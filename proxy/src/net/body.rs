@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 use super::body_rate::BodyRate;
 use super::http2_body::Http2Reader;
 use super::spool::{Spool, SpoolReader};
-use super::timer::Silence;
+use super::timer::InactivityTimer;
 
 /// A body up to this size is kept until the response starts, so that a refused request can be sent again.
 const REPLAY_BYTES: u64 = 64 << 10;
@@ -127,17 +127,17 @@ impl RequestBody {
         if self.length.is_some_and(|length| !spool.could_hold(length)) {
             return Ok(());
         }
-        let mut silence = Silence::default();
+        let mut inactivity = InactivityTimer::default();
         self.kept = None;
         loop {
             let next = poll_fn(|cx| match self.poll_next(cx) {
                 Poll::Pending => {
-                    silence.poll_exceeds(cx, self.await_client(stall)).map(|()| Err(Reason::ClientTimeout))
+                    inactivity.poll_exceeds(cx, self.await_client(stall)).map(|()| Err(Reason::ClientTimeout))
                 }
                 ready => ready,
             });
             let Some(Part::Data(data)) = next.await? else { break };
-            silence.broken();
+            inactivity.reset();
             if !spool.push(&data, self.is_received()).await {
                 break;
             }

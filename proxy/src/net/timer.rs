@@ -28,13 +28,13 @@ impl Timer {
 
 /// Measures how long a peer has kept us waiting. Time in which we were not waiting does not count.
 #[derive(Default)]
-pub struct Silence {
+pub struct InactivityTimer {
     timer: Timer,
     since: Option<Instant>,
 }
 
-impl Silence {
-    pub fn broken(&mut self) {
+impl InactivityTimer {
+    pub fn reset(&mut self) {
         self.since = None;
     }
 
@@ -54,13 +54,15 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn progress_restarts_the_count_and_a_shorter_limit_takes_effect() {
-        let (mut silence, start) = (Silence::default(), Instant::now());
+        let (mut inactivity, start) = (InactivityTimer::default(), Instant::now());
         let seconds = Duration::from_secs;
         for _ in 0..3 {
-            assert!(timeout(seconds(7), poll_fn(|cx| silence.poll_exceeds(cx, seconds(10)))).await.is_err());
-            silence.broken();
+            assert!(
+                timeout(seconds(7), poll_fn(|cx| inactivity.poll_exceeds(cx, seconds(10)))).await.is_err()
+            );
+            inactivity.reset();
         }
-        poll_fn(|cx| silence.poll_exceeds(cx, seconds(1))).await;
+        poll_fn(|cx| inactivity.poll_exceeds(cx, seconds(1))).await;
         assert_eq!(start.elapsed().as_secs(), 22);
     }
 }

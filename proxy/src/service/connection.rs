@@ -9,15 +9,15 @@ use postern_core::request::Peer;
 use tokio::time::Instant;
 
 use super::worker::Worker;
-use crate::net::budget::{Occupants, Status};
-use crate::upstream::PrivateLanes;
+use crate::net::budget::{AwaitedBackends, PermitState};
+use crate::upstream::PrivatePools;
 
 /// A protocol holds it with its own type of activity, and its requests share the same allocation without that type.
 pub struct Connection<A: ?Sized = dyn ConnectionActivity> {
     pub worker: Rc<Worker>,
     pub peer: Rc<Peer>,
-    pub private: PrivateLanes,
-    pub(super) occupants: Occupants,
+    pub private: PrivatePools,
+    pub(super) awaited_backends: AwaitedBackends,
     pub activity: A,
 }
 
@@ -27,7 +27,7 @@ pub trait ConnectionActivity {
     fn request_ended(&self, now: Instant);
 
     /// Of the connection's permit.
-    fn status(&self) -> &Arc<Status>;
+    fn status(&self) -> &Arc<PermitState>;
 
     /// Whether we are closing the connection because the client stopped reading.
     fn has_timed_out(&self) -> bool;
@@ -39,7 +39,7 @@ pub trait ConnectionActivity {
 
 impl<A: ConnectionActivity> Connection<A> {
     pub fn new(worker: Rc<Worker>, peer: Peer, activity: A) -> Self {
-        let (private, occupants) = (PrivateLanes::default(), Occupants::default());
-        Self { worker, peer: Rc::new(peer), private, occupants, activity }
+        let (private, awaited_backends) = (PrivatePools::default(), AwaitedBackends::default());
+        Self { worker, peer: Rc::new(peer), private, awaited_backends, activity }
     }
 }

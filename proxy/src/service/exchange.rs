@@ -38,13 +38,13 @@ pub struct Exchange {
     pub sent_bytes: u64,
     /// Its place among the client's concurrent requests.
     pub permit: Option<Box<ConcurrencyPermit>>,
-    occupancy: Option<Occupancy>,
+    backend_wait: Option<BackendWait>,
     /// The proxy itself is the client, asking an auth service that it also serves.
     pub is_subrequest: bool,
 }
 
 /// An exchange's hold on its client's connection.
-enum Occupancy {
+enum BackendWait {
     Exclusive {
         _permit: BackendPermit,
     },
@@ -84,7 +84,7 @@ impl Exchange {
         Box::new(Self {
             request,
             permit: None,
-            occupancy: None,
+            backend_wait: None,
             is_subrequest,
             connection,
             body,
@@ -124,19 +124,19 @@ impl Exchange {
 
     /// Counts the client's connection against the route's backend, until the exchange ends.
     pub fn occupy_connection(&mut self) -> Result<(), Reason> {
-        let is_due = !self.is_subrequest && self.occupancy.is_none();
+        let is_due = !self.is_subrequest && self.backend_wait.is_none();
         if let Some(backend) = self.backend().filter(|_| is_due) {
             let (holders, connection) = (backend.holders(self.caller().holder()), &self.connection);
             let (budget, status) = (connection.worker.shared.budget, connection.activity.status());
-            let occupancy = if is_multiplexed(self.request.version) {
+            let backend_wait = if is_multiplexed(self.request.version) {
                 connection
-                    .occupants
+                    .awaited_backends
                     .join(budget, holders, status)
-                    .map(|backend| Occupancy::Multiplexed { backend })
+                    .map(|backend| BackendWait::Multiplexed { backend })
             } else {
-                budget.occupy(holders, status).map(|_permit| Occupancy::Exclusive { _permit })
+                budget.occupy(holders, status).map(|_permit| BackendWait::Exclusive { _permit })
             };
-            self.occupancy = Some(occupancy.ok_or(Reason::Overloaded)?);
+            self.backend_wait = Some(backend_wait.ok_or(Reason::Overloaded)?);
         }
         Ok(())
     }
@@ -189,8 +189,8 @@ impl Drop for Exchange {
         let now = Instant::now();
         self.record(now);
         self.connection.worker.recycle(std::mem::take(&mut self.request.headers));
-        if let Some(Occupancy::Multiplexed { backend }) = self.occupancy {
-            self.connection.occupants.leave(backend);
+        if let Some(BackendWait::Multiplexed { backend }) = self.backend_wait {
+            self.connection.awaited_backends.leave(backend);
         }
         if !self.is_subrequest {
             self.connection.activity.request_ended(now);

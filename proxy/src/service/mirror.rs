@@ -9,7 +9,7 @@ use super::exchange::Exchange;
 use super::send::{Subrequest, public_subrequest_headers, subrequest_target};
 use crate::net::body::{Part, RequestBody};
 use crate::state::table::LiveRoute;
-use crate::upstream::{Caller, PrivateLanes};
+use crate::upstream::{Caller, PrivatePools};
 
 pub async fn spool_and_mirror(exchange: &mut Exchange, must_spool: bool) -> Result<(), Reason> {
     let route = exchange.route().ok_or(Reason::NoRoute)?.clone();
@@ -28,7 +28,7 @@ pub async fn spool_and_mirror(exchange: &mut Exchange, must_spool: bool) -> Resu
         let has_body = mirror.with_body && (!is_grpc || mirror.url.is_none());
         let mut body = if has_body { exchange.body.copy() } else { RequestBody::empty() };
         tokio::task::spawn_local(async move {
-            let caller = Caller { address, private: &PrivateLanes::default() };
+            let caller = Caller { address, private: &PrivatePools::default() };
             let Ok(mut response) = subrequest.run(&worker, caller, &mut body).await else { return };
             // A gRPC server answers with its head first, and goes on reading.
             while is_grpc

@@ -21,7 +21,7 @@ use super::{Call, Failure, Leg, Stage, UpstreamBody, UpstreamTimeouts};
 use crate::net::body::{Next, Part, RequestBody};
 use crate::net::budget::{BackendPermit, Descriptor};
 use crate::net::http2_body::{Http2Reader, Http2Writer};
-use crate::net::timer::Silence;
+use crate::net::timer::InactivityTimer;
 
 const STREAM_WINDOW: u32 = 256 << 10;
 const MAX_STREAMS: u32 = 100;
@@ -72,7 +72,7 @@ impl Connection {
 
     async fn open(leg: &Leg<'_>, timeouts: UpstreamTimeouts) -> Result<Rc<Self>, Failure> {
         // Those who waited for an attempt that failed now dial side by side, and not one after another.
-        let _opening = leg.lane.opening.try_lock();
+        let _opening = leg.endpoint_pool.opening.try_lock();
         let mut builder = h2::client::Builder::new();
         builder
             .enable_push(false)
@@ -99,7 +99,7 @@ impl Connection {
             idle_since: Cell::new(leg.started),
             suspect: Cell::new(false),
         });
-        leg.lane.http2.borrow_mut().push(connection.clone());
+        leg.endpoint_pool.http2.borrow_mut().push(connection.clone());
         Ok(connection)
     }
 }
@@ -137,12 +137,12 @@ pub(super) async fn send(
     let request = request(call, body.length())
         .ok_or(Failure { reason: Reason::BadRequest, stage: Stage::Responding })?;
     let is_free = |connection: &&Rc<Connection>| {
-        !leg.fresh && connection.has_room() && connection.is_usable(leg.started, leg.lane.idle)
+        !leg.fresh && connection.has_room() && connection.is_usable(leg.started, leg.endpoint_pool.idle)
     };
-    let find = || leg.lane.http2.borrow().iter().find(is_free).cloned();
+    let find = || leg.endpoint_pool.http2.borrow().iter().find(is_free).cloned();
     let mut pooled = find();
     if pooled.is_none() && !leg.fresh {
-        drop(leg.lane.opening.lock().await);
+        drop(leg.endpoint_pool.opening.lock().await);
         pooled = find();
     }
     let reused = pooled.is_some();
@@ -161,7 +161,7 @@ pub(super) async fn send(
     connection.streams.set(connection.streams.get() + 1);
     let mut upload = Upload {
         writer: Some(Http2Writer::new(stream, body.is_exhausted())),
-        silence: Silence::default(),
+        inactivity: InactivityTimer::default(),
         timeouts: call.timeouts,
         connection,
     };
@@ -175,7 +175,7 @@ pub(super) async fn send(
                 false => sent(upload.connection.blame(&error)),
             })),
             Poll::Pending if upload.awaits_client() => upload
-                .silence
+                .inactivity
                 .poll_exceeds(cx, body.await_client(call.timeouts.client))
                 .map(|()| Err(sent(Reason::ClientTimeout))),
             Poll::Pending => upload.poll_backend_timeout(cx).map(|reason| Err(sent(reason))),
@@ -183,7 +183,7 @@ pub(super) async fn send(
     });
     let mut response = response.await?;
     upload.connection.usage.permit.borrow().iter().for_each(BackendPermit::set_busy);
-    upload.silence.broken();
+    upload.inactivity.reset();
     strip_connection_headers(response.headers_mut());
     *response.version_mut() = Version::HTTP_11;
     Ok(response.map(|stream| {
@@ -217,7 +217,7 @@ impl Transfer {
             return self.upload.poll_backend_timeout(cx).map(Err);
         };
         let part = part.map_err(|error| self.upload.connection.blame(&error))?;
-        self.upload.silence.broken();
+        self.upload.inactivity.reset();
         self.finished = !matches!(part, Some(Part::Data(_)));
         Poll::Ready(Ok(part))
     }
@@ -227,7 +227,7 @@ impl Transfer {
 struct Upload {
     /// `None` once the backend wants no more. Whether that is an error shows in its response.
     writer: Option<Http2Writer>,
-    silence: Silence,
+    inactivity: InactivityTimer,
     timeouts: UpstreamTimeouts,
     connection: Rc<Connection>,
 }
@@ -245,7 +245,7 @@ impl Upload {
                 false => body.poll_next(cx)?.map(|part| writer.push(part, body.is_exhausted())),
             };
             match step {
-                Poll::Ready(Ok(())) => self.silence.broken(),
+                Poll::Ready(Ok(())) => self.inactivity.reset(),
                 Poll::Ready(Err(_)) => self.writer = None,
                 Poll::Pending if writer.is_blocked() => {
                     body.while_blocked(cx);
@@ -259,7 +259,7 @@ impl Upload {
 
     fn poll_backend_timeout(&mut self, cx: &mut Context<'_>) -> Poll<Reason> {
         let is_blocked = self.writer.as_ref().is_some_and(Http2Writer::is_blocked);
-        self.silence
+        self.inactivity
             .poll_exceeds(cx, if is_blocked { self.timeouts.send } else { self.timeouts.backend })
             .map(|()| {
                 self.connection.suspect.set(true);

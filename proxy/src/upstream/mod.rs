@@ -32,7 +32,7 @@ use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 pub use pool::Pool;
 use postern_core::request::{Request, RequestTarget};
 use postern_core::spec::{Deadlines, HttpVersion, Reason, Retry, Transport};
-pub use private::{Caller, PrivateLanes};
+pub use private::{Caller, PrivatePools};
 use retry::{Failure, Stage};
 pub use tls::connect_unverified;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -198,17 +198,18 @@ async fn try_endpoints(
         trace.endpoint = Some(endpoint.address);
         trace.attempts += 1;
         let (started, attempt) = (Instant::now(), endpoint.attempt());
-        let lane = match signs_in {
-            true => caller.open_lane(pool, &endpoint, call.transport),
+        let endpoint_pool = match signs_in {
+            true => caller.open_private_pool(pool, &endpoint, call.transport),
             false => caller
-                .private_lane(&endpoint, call.transport)
-                .unwrap_or_else(|| pool.lane(&endpoint, call.transport)),
+                .private_pool(&endpoint, call.transport)
+                .unwrap_or_else(|| pool.endpoint_pool(&endpoint, call.transport)),
         };
-        let fresh = is_repeat || lane.has_expired();
+        let fresh = is_repeat || endpoint_pool.has_expired();
         trace.started = Some(started);
         let connecting = Cell::from_mut(&mut trace.connecting);
         let holders = backend.holders(caller.holder());
-        let leg = Leg { pool, lane, endpoint: &endpoint, holders, signs_in, fresh, started, connecting };
+        let leg =
+            Leg { pool, endpoint_pool, endpoint: &endpoint, holders, signs_in, fresh, started, connecting };
         let due = call.deadlines.and_then(|(deadlines, began)| deadlines.due(began, started));
         let outcome = match (due, call.transport.version) {
             (Some(due), _) => Box::pin(send_by(due, leg, call, body, &mut trace.header_case)).await,
@@ -271,8 +272,9 @@ pub async fn connect(
     let mut tried = Vec::new();
     loop {
         let endpoint = backend.pick(Choice::RoundRobin, &tried)?;
-        let (lane, started) = (pool.lane(&endpoint, &Transport::default()), Instant::now());
-        let dialled = permit.unless_shed(pin!(pool.dial(&lane, endpoint.address, &holders, timeouts))).await;
+        let (endpoint_pool, started) = (pool.endpoint_pool(&endpoint, &Transport::default()), Instant::now());
+        let dialled =
+            permit.unless_shed(pin!(pool.dial(&endpoint_pool, endpoint.address, &holders, timeouts))).await;
         let reason = match dialled.ok_or(Reason::Overloaded)? {
             Ok((stream, _descriptor)) => {
                 endpoint.answered(started.elapsed());
@@ -294,10 +296,10 @@ pub async fn connect(
 /// One attempt's way to its endpoint.
 struct Leg<'a> {
     pool: &'a Pool,
-    lane: Rc<pool::Lane>,
+    endpoint_pool: Rc<pool::EndpointPool>,
     endpoint: &'a Arc<Endpoint>,
     holders: BackendHolders,
-    /// Whether the request signs its connection in. If so, the lane is private.
+    /// Whether the request signs its connection in. If so, the endpoint pool is private.
     signs_in: bool,
     /// Whether to pass over pooled connections.
     fresh: bool,
@@ -316,8 +318,12 @@ impl Leg<'_> {
         permit: &BackendPermit,
         timeouts: UpstreamTimeouts,
     ) -> Result<(Stream, Descriptor), Failure> {
-        let mut dialling =
-            Box::pin(self.pool.dial(&self.lane, self.endpoint.address, &self.holders, timeouts.connect));
+        let mut dialling = Box::pin(self.pool.dial(
+            &self.endpoint_pool,
+            self.endpoint.address,
+            &self.holders,
+            timeouts.connect,
+        ));
         let dialled = permit.unless_shed(dialling.as_mut()).await;
         self.connecting.set(self.started.elapsed());
         dialled.ok_or(Failure::SHED)?.map_err(|reason| Failure { reason, stage: Stage::Connecting })

@@ -27,10 +27,10 @@ const SHORTAGE_PAUSE: Duration = Duration::from_millis(10);
 const CLOSED_FRACTION: usize = 4;
 
 pub struct Pool {
-    /// By the endpoint's address in memory, which each lane's `Weak` keeps from being reused.
-    lanes: RefCell<HashMap<usize, Vec<Rc<Lane>>>>,
+    /// By the endpoint's address in memory, which each endpoint pool's `Weak` keeps from being reused.
+    endpoint_pools: RefCell<HashMap<usize, Vec<Rc<EndpointPool>>>>,
     /// Each belongs to a client's connection.
-    private_lanes: RefCell<Vec<rc::Weak<Lane>>>,
+    private_pools: RefCell<Vec<rc::Weak<EndpointPool>>>,
     pub(super) budget: &'static Budget,
     check: DestinationCheck,
     provider: Arc<CryptoProvider>,
@@ -38,7 +38,7 @@ pub struct Pool {
 }
 
 /// The connections to one endpoint with one protocol and TLS identity.
-pub struct Lane {
+pub struct EndpointPool {
     endpoint: Weak<Endpoint>,
     transport: Transport,
     tls: OnceCell<Option<tls::Connector>>,
@@ -59,52 +59,63 @@ impl Pool {
         provider: Arc<CryptoProvider>,
         idle: Duration,
     ) -> Self {
-        Self { lanes: RefCell::default(), private_lanes: RefCell::default(), budget, check, provider, idle }
+        Self {
+            endpoint_pools: RefCell::default(),
+            private_pools: RefCell::default(),
+            budget,
+            check,
+            provider,
+            idle,
+        }
     }
 
     /// Closes connections that have idled too long, that the backend closed, or whose endpoint is gone.
     pub fn sweep(&self) {
         let now = Instant::now();
-        self.lanes.borrow_mut().retain(|_, lanes| {
-            lanes.retain(|lane| {
-                lane.sweep(now);
-                lane.is_alive()
+        self.endpoint_pools.borrow_mut().retain(|_, endpoint_pools| {
+            endpoint_pools.retain(|endpoint_pool| {
+                endpoint_pool.sweep(now);
+                endpoint_pool.is_alive()
             });
-            !lanes.is_empty()
+            !endpoint_pools.is_empty()
         });
-        self.private_lanes.borrow_mut().retain(|lane| lane.upgrade().map(|lane| lane.sweep(now)).is_some());
+        self.private_pools.borrow_mut().retain(|endpoint_pool| {
+            endpoint_pool.upgrade().map(|endpoint_pool| endpoint_pool.sweep(now)).is_some()
+        });
     }
 
     /// Closes the connections that have idled longest. A private one costs its client a sign-in, so it goes last.
     pub fn make_room(&self, is_urgent: bool) {
-        if !close_oldest(self.lanes.borrow().values().flatten()) && is_urgent {
-            let private = Vec::from_iter(self.private_lanes.borrow().iter().filter_map(rc::Weak::upgrade));
+        if !close_oldest(self.endpoint_pools.borrow().values().flatten()) && is_urgent {
+            let private = Vec::from_iter(self.private_pools.borrow().iter().filter_map(rc::Weak::upgrade));
             close_oldest(private.iter());
         }
     }
 
-    pub(super) fn lane(&self, endpoint: &Arc<Endpoint>, transport: &Transport) -> Rc<Lane> {
-        let mut lanes = self.lanes.borrow_mut();
-        let lanes = lanes.entry(Arc::as_ptr(endpoint).addr()).or_default();
-        if let Some(lane) = lanes.iter().find(|lane| lane.transport == *transport) {
-            return lane.clone();
+    pub(super) fn endpoint_pool(&self, endpoint: &Arc<Endpoint>, transport: &Transport) -> Rc<EndpointPool> {
+        let mut endpoint_pools = self.endpoint_pools.borrow_mut();
+        let endpoint_pools = endpoint_pools.entry(Arc::as_ptr(endpoint).addr()).or_default();
+        if let Some(endpoint_pool) =
+            endpoint_pools.iter().find(|endpoint_pool| endpoint_pool.transport == *transport)
+        {
+            return endpoint_pool.clone();
         }
-        let lane = Lane::new(endpoint, transport, self.idle);
-        lanes.push(lane.clone());
-        lane
+        let endpoint_pool = EndpointPool::new(endpoint, transport, self.idle);
+        endpoint_pools.push(endpoint_pool.clone());
+        endpoint_pool
     }
 
-    /// A lane that [`Pool::lane`] never gives. Its connections idle for as long as it is kept.
-    pub(super) fn private_lane(&self, endpoint: &Arc<Endpoint>, transport: &Transport) -> Rc<Lane> {
-        let lane = Lane::new(endpoint, transport, Duration::MAX);
-        self.private_lanes.borrow_mut().push(Rc::downgrade(&lane));
-        lane
+    /// An endpoint pool that [`Pool::endpoint pool`] never gives. Its connections idle for as long as it is kept.
+    pub(super) fn private_pool(&self, endpoint: &Arc<Endpoint>, transport: &Transport) -> Rc<EndpointPool> {
+        let endpoint_pool = EndpointPool::new(endpoint, transport, Duration::MAX);
+        self.private_pools.borrow_mut().push(Rc::downgrade(&endpoint_pool));
+        endpoint_pool
     }
 
     /// A new connection, for holders that have a permit. Whatever goes wrong, no request has been sent.
     pub(super) async fn dial(
         &self,
-        lane: &Lane,
+        endpoint_pool: &EndpointPool,
         address: SocketAddr,
         holders: &BackendHolders,
         timeouts: Duration,
@@ -118,14 +129,21 @@ impl Pool {
         }
         let connect = async {
             let tcp = connect(socket, address).await.map_err(|error| self.explain(&error))?;
-            let Some(settings) = &lane.transport.tls else { return Ok(Stream::Plain(tcp)) };
-            let make = || tls::Connector::new(settings, lane.transport.version, address.ip(), &self.provider);
-            lane.tls.get_or_init(make).as_ref().ok_or(Reason::BackendTls)?.connect(tcp).await.map_err(
-                |error| {
+            let Some(settings) = &endpoint_pool.transport.tls else { return Ok(Stream::Plain(tcp)) };
+            let make = || {
+                tls::Connector::new(settings, endpoint_pool.transport.version, address.ip(), &self.provider)
+            };
+            endpoint_pool
+                .tls
+                .get_or_init(make)
+                .as_ref()
+                .ok_or(Reason::BackendTls)?
+                .connect(tcp)
+                .await
+                .map_err(|error| {
                     tracing::debug!(%address, %error, "the TLS handshake with a backend failed");
                     Reason::BackendTls
-                },
-            )
+                })
         };
         Ok((timeout(timeouts, connect).await.map_err(|_| Reason::ConnectTimeout)??, descriptor))
     }
@@ -166,7 +184,7 @@ impl Pool {
     }
 }
 
-impl Lane {
+impl EndpointPool {
     fn new(endpoint: &Arc<Endpoint>, transport: &Transport, idle: Duration) -> Rc<Self> {
         Rc::new(Self {
             endpoint: Arc::downgrade(endpoint),
@@ -187,7 +205,7 @@ impl Lane {
         self.endpoint.as_ptr() == Arc::as_ptr(endpoint) && self.transport == *transport
     }
 
-    /// For the lane's owner: whether it has a connection or a request, and an endpoint.
+    /// For the endpoint pool's owner: whether it has a connection or a request, and an endpoint.
     pub(super) fn is_alive(self: &Rc<Self>) -> bool {
         self.endpoint.strong_count() > 0
             && (Rc::strong_count(self) > 1 || self.http1.borrow().len() + self.http2.borrow().len() > 0)
@@ -206,20 +224,23 @@ impl Lane {
 }
 
 /// False when none is idle.
-fn close_oldest<'a>(lanes: impl Iterator<Item = &'a Rc<Lane>> + Clone) -> bool {
+fn close_oldest<'a>(endpoint_pools: impl Iterator<Item = &'a Rc<EndpointPool>> + Clone) -> bool {
     let mut times = Vec::new();
-    for lane in lanes.clone() {
-        times.extend(lane.http1.borrow().iter().map(|connection| connection.idle_since()));
-        times.extend(lane.http2.borrow().iter().filter_map(|connection| connection.idle_since()));
+    for endpoint_pool in endpoint_pools.clone() {
+        times.extend(endpoint_pool.http1.borrow().iter().map(|connection| connection.idle_since()));
+        times.extend(endpoint_pool.http2.borrow().iter().filter_map(|connection| connection.idle_since()));
     }
     if times.is_empty() {
         return false;
     }
     let position = times.len() / CLOSED_FRACTION;
     let last = *times.select_nth_unstable(position).1;
-    for lane in lanes {
-        lane.http1.borrow_mut().retain(|connection| connection.idle_since() > last);
-        lane.http2.borrow_mut().retain(|connection| connection.idle_since().is_none_or(|since| since > last));
+    for endpoint_pool in endpoint_pools {
+        endpoint_pool.http1.borrow_mut().retain(|connection| connection.idle_since() > last);
+        endpoint_pool
+            .http2
+            .borrow_mut()
+            .retain(|connection| connection.idle_since().is_none_or(|since| since > last));
     }
     true
 }

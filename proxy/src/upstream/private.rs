@@ -12,7 +12,7 @@ use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use http::{HeaderMap, Response, StatusCode};
 use postern_core::spec::Transport;
 
-use super::pool::{Lane, Pool};
+use super::pool::{EndpointPool, Pool};
 use super::{Backend, Endpoint};
 use crate::net::budget::{Holder, client_holder};
 
@@ -21,9 +21,9 @@ const MAX_LANES: usize = 64;
 
 /// Dropping it closes the connections.
 #[derive(Default)]
-pub struct PrivateLanes {
+pub struct PrivatePools {
     /// Each with its client's address, since a trusted proxy sends many clients' requests on one connection.
-    lanes: RefCell<Vec<(IpAddr, Rc<Lane>)>>,
+    endpoint_pools: RefCell<Vec<(IpAddr, Rc<EndpointPool>)>>,
     uses: Cell<u64>,
 }
 
@@ -31,10 +31,10 @@ pub struct PrivateLanes {
 #[derive(Clone, Copy)]
 pub struct Caller<'a> {
     pub address: IpAddr,
-    pub private: &'a PrivateLanes,
+    pub private: &'a PrivatePools,
 }
 
-impl PrivateLanes {
+impl PrivatePools {
     /// Grows whenever a request takes a private connection, or makes one private.
     pub fn uses(&self) -> u64 {
         self.uses.get()
@@ -53,31 +53,46 @@ impl Caller<'_> {
     /// The endpoint of `backend` that this client has a private connection to.
     pub fn private_endpoint(self, backend: &Backend) -> Option<Arc<Endpoint>> {
         let is_member = |own: &Arc<_>| backend.members().endpoints.iter().any(|it| Arc::ptr_eq(it, own));
-        self.search(|lane| lane.endpoint().filter(is_member))
+        self.search(|endpoint_pool| endpoint_pool.endpoint().filter(is_member))
     }
 
-    pub(super) fn private_lane(self, endpoint: &Arc<Endpoint>, transport: &Transport) -> Option<Rc<Lane>> {
-        self.search(|lane| lane.leads_to(endpoint, transport).then(|| lane.clone()))
-            .inspect(|_| self.private.count_use())
+    pub(super) fn private_pool(
+        self,
+        endpoint: &Arc<Endpoint>,
+        transport: &Transport,
+    ) -> Option<Rc<EndpointPool>> {
+        self.search(|endpoint_pool| {
+            endpoint_pool.leads_to(endpoint, transport).then(|| endpoint_pool.clone())
+        })
+        .inspect(|_| self.private.count_use())
     }
 
-    pub(super) fn open_lane(self, pool: &Pool, endpoint: &Arc<Endpoint>, transport: &Transport) -> Rc<Lane> {
-        self.private_lane(endpoint, transport).unwrap_or_else(|| {
-            let (lane, mut lanes) = (pool.private_lane(endpoint, transport), self.private.lanes.borrow_mut());
-            lanes.retain(|(_, lane)| lane.is_alive());
-            if lanes.len() == MAX_LANES {
-                lanes.remove(0);
+    pub(super) fn open_private_pool(
+        self,
+        pool: &Pool,
+        endpoint: &Arc<Endpoint>,
+        transport: &Transport,
+    ) -> Rc<EndpointPool> {
+        self.private_pool(endpoint, transport).unwrap_or_else(|| {
+            let (endpoint_pool, mut endpoint_pools) =
+                (pool.private_pool(endpoint, transport), self.private.endpoint_pools.borrow_mut());
+            endpoint_pools.retain(|(_, endpoint_pool)| endpoint_pool.is_alive());
+            if endpoint_pools.len() == MAX_LANES {
+                endpoint_pools.remove(0);
             }
-            lanes.push((self.address, lane.clone()));
+            endpoint_pools.push((self.address, endpoint_pool.clone()));
             self.private.count_use();
-            lane
+            endpoint_pool
         })
     }
 
-    fn search<T>(self, find: impl Fn(&Rc<Lane>) -> Option<T>) -> Option<T> {
-        let lanes = self.private.lanes.borrow();
-        let own = lanes.iter().rev().filter(|(address, lane)| *address == self.address && lane.is_alive());
-        own.map(|(_, lane)| lane).find_map(find)
+    fn search<T>(self, find: impl Fn(&Rc<EndpointPool>) -> Option<T>) -> Option<T> {
+        let endpoint_pools = self.private.endpoint_pools.borrow();
+        let own = endpoint_pools
+            .iter()
+            .rev()
+            .filter(|(address, endpoint_pool)| *address == self.address && endpoint_pool.is_alive());
+        own.map(|(_, endpoint_pool)| endpoint_pool).find_map(find)
     }
 }
 

@@ -40,10 +40,10 @@ pub fn changes(
         for (name, how) in differences(&of_request(was), &of_request(is)) {
             add(format!("the request header {name} {how}"));
         }
-        if old.response.swaps != new.response.swaps {
+        if old.response.header_rewrites != new.response.header_rewrites {
             add(format!(
                 "the rewriting of Location and cookies {}",
-                how(!old.response.swaps.is_empty(), !new.response.swaps.is_empty())
+                how(!old.response.header_rewrites.is_empty(), !new.response.header_rewrites.is_empty())
             ));
         }
     }

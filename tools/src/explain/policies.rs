@@ -249,7 +249,8 @@ fn to_client(policies: &Policies, all: &mut Lines) {
     all.add_undecided("error pages", pages);
     all.add(
         "reply rewrites",
-        (!policies.response.swaps.is_empty()).then(|| "in Location, Refresh or Set-Cookie".to_owned()),
+        (!policies.response.header_rewrites.is_empty())
+            .then(|| "in Location, Refresh or Set-Cookie".to_owned()),
     );
     all.add(
         "HSTS",

@@ -1,7 +1,7 @@
 //! The Ingresses' part of the table, kept from one compile to the next.
 //!
 //! After a change, a [`Batch`] of the coupled Ingresses is compiled alone, and replaces what they gave before. If that
-//! alters anything [`Broad`], all are compiled. Either way the result equals that of a new compiler.
+//! alters anything [`BroadRules`], all are compiled. Either way the result equals that of a new compiler.
 
 mod index;
 mod large_hosts;
@@ -16,7 +16,7 @@ use postern_core::spec::{HostPattern, Hosts, Name, ObjectRef, Route, ServedCerti
 use self::index::{Index, hash, names};
 use self::large_hosts::{LargeHost, path_hashes};
 use self::selection::{Couplings, Selection};
-use super::batch::{Batch, Broad, Inputs};
+use super::batch::{Batch, BroadRules, Inputs};
 use super::broad_hosts::OlderHosts;
 use super::class::Classes;
 use super::ownership::RouteClaims;
@@ -41,7 +41,7 @@ pub(crate) struct IngressMemo {
     /// By each name and each look-up.
     index: Index,
     large_hosts: BTreeMap<HostPattern, LargeHost>,
-    broad: Broad,
+    broad: BroadRules,
     /// The exact hosts that routes had claimed.
     routed: Vec<HostPattern>,
     /// What each namespace asks for, whether or not it gets it.

@@ -34,7 +34,7 @@ pub enum Unit {
     /// A holder loses its newest, which has had the least work done.
     Request,
     /// A request that stands for its client's connection, and has that connection's status.
-    Occupancy,
+    BackendWait,
 }
 
 pub struct Ledger<const DEPTH: usize> {
@@ -54,7 +54,7 @@ pub struct Permit<'a, const DEPTH: usize> {
 
 /// What a permit's owner and the ledger tell each other.
 #[derive(Default)]
-pub struct Status {
+pub struct PermitState {
     /// In the ledger of client connections.
     number: AtomicU64,
     is_busy: AtomicBool,
@@ -82,7 +82,7 @@ impl<const DEPTH: usize> Ledger<DEPTH> {
         holders: [Holder; DEPTH],
         limit: usize,
         is_full: impl FnOnce(usize) -> bool,
-        status: impl FnOnce() -> Arc<Status>,
+        status: impl FnOnce() -> Arc<PermitState>,
     ) -> Option<Permit<'_, DEPTH>> {
         let before = self.count.fetch_add(1, Relaxed);
         let mut permit = Permit { ledger: self, listing: None };
@@ -114,7 +114,7 @@ impl<const DEPTH: usize> Ledger<DEPTH> {
     }
 
     /// Lasts until [`Status::end_idle`]. It takes the lock only the first time, and after a search found it in use.
-    pub fn begin_idle(&self, status: &Status) {
+    pub fn begin_idle(&self, status: &PermitState) {
         status.is_idle.store(true, SeqCst);
         if !status.is_listed_idle.load(SeqCst)
             && let Some(book) = &mut *self.book.lock()
@@ -126,7 +126,7 @@ impl<const DEPTH: usize> Ledger<DEPTH> {
 
     /// For a connection that finds the limit exceeded, sheds an idle one or one of a larger holder. False if none
     /// has to give way.
-    pub fn shed_for(&self, connection: &Status, limit: usize) -> bool {
+    pub fn shed_for(&self, connection: &PermitState, limit: usize) -> bool {
         let Some(book) = &mut *self.book.lock() else { return false };
         let holders = book.entries.get(&connection.number.load(Relaxed)).map(|entry| entry.holders);
         holders.is_some_and(|holders| self.shed(book, &holders, limit))
@@ -178,7 +178,7 @@ impl<const DEPTH: usize> Permit<'_, DEPTH> {
     }
 
     /// `None` for a permit that is never shed.
-    pub fn status(&self) -> Option<&Arc<Status>> {
+    pub fn status(&self) -> Option<&Arc<PermitState>> {
         self.listing.as_ref().map(|listing| &listing.status)
     }
 
@@ -209,7 +209,7 @@ impl<const DEPTH: usize> Drop for Permit<'_, DEPTH> {
     }
 }
 
-impl Status {
+impl PermitState {
     /// A holder's busy permits are shed after its others.
     pub fn set_busy(&self, is_busy: bool) {
         self.is_busy.store(is_busy, Relaxed);
@@ -226,7 +226,7 @@ impl Status {
 
 struct Listing {
     number: u64,
-    status: Arc<Status>,
+    status: Arc<PermitState>,
     /// A copy of the one in `status`, which spares each poll the lock.
     waker: RefCell<Option<Waker>>,
 }
@@ -242,7 +242,7 @@ struct Book<const DEPTH: usize> {
 
 struct Entry<const DEPTH: usize> {
     holders: [Holder; DEPTH],
-    status: Arc<Status>,
+    status: Arc<PermitState>,
 }
 
 /// What one holder has, and how that divides among the holders within it.
@@ -331,7 +331,7 @@ impl<const DEPTH: usize> Search<'_, DEPTH> {
     /// `newcomer` is `None` inside a holder that has to give way.
     fn victim(&self, account: &Account, level: usize, newcomer: Option<&[Holder; DEPTH]>) -> Option<u64> {
         let is_idle = |number: &u64| {
-            self.unit == Unit::Occupancy
+            self.unit == Unit::BackendWait
                 || self.book.entries.get(number).is_some_and(|entry| !entry.status.is_busy.load(Relaxed))
         };
         let numbers = account.numbers.iter().copied();
@@ -341,7 +341,7 @@ impl<const DEPTH: usize> Search<'_, DEPTH> {
             }
             let idle = match self.unit {
                 Unit::Connection => numbers.take(SEARCH).find(is_idle),
-                Unit::Request | Unit::Occupancy => numbers.rev().take(SEARCH).find(is_idle),
+                Unit::Request | Unit::BackendWait => numbers.rev().take(SEARCH).find(is_idle),
             };
             return idle.or(account.numbers.last().copied());
         };

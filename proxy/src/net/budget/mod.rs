@@ -7,8 +7,8 @@
 //! Behind a balancer all client connections have one address, and a hung backend could occupy them all. So while
 //! requests occupy many, a few more are let in, and their requests then compete by namespace and backend.
 
+mod awaited_backends;
 mod ledger;
-mod occupants;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -19,8 +19,8 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-pub use ledger::{Ledger, Permit, Status, Unit};
-pub use occupants::Occupants;
+pub use awaited_backends::AwaitedBackends;
+pub use ledger::{Ledger, Permit, PermitState, Unit};
 
 use super::limits::Limits;
 
@@ -78,7 +78,7 @@ impl Budget {
         Box::leak(Box::new(Self {
             limits,
             clients: Ledger::new(Unit::Connection),
-            occupied: Ledger::new(Unit::Occupancy),
+            occupied: Ledger::new(Unit::BackendWait),
             handshakes: Ledger::new(Unit::Connection),
             backends: Ledger::new(Unit::Request),
             backend_sockets: AtomicUsize::new(0),
@@ -112,7 +112,11 @@ impl Budget {
 
     /// Devotes a client's connection to a backend. It is the connection that is shed, so nobody need watch this
     /// permit. Without one, the connection must close.
-    pub fn occupy(&'static self, holders: BackendHolders, connection: &Arc<Status>) -> Option<BackendPermit> {
+    pub fn occupy(
+        &'static self,
+        holders: BackendHolders,
+        connection: &Arc<PermitState>,
+    ) -> Option<BackendPermit> {
         let is_full = |_| {
             let limit = self.client_limit();
             self.clients.count().saturating_sub(self.leaving_clients()) > limit
@@ -125,13 +129,13 @@ impl Budget {
     pub fn occupy_too(
         &'static self,
         holders: BackendHolders,
-        connection: &Arc<Status>,
+        connection: &Arc<PermitState>,
     ) -> Option<BackendPermit> {
         self.occupied.enter_with(holders, self.limits.connections, |_| false, || connection.clone())
     }
 
     /// Offers a keep-alive connection as the first to be shed.
-    pub fn begin_idle(&self, connection: &Status) {
+    pub fn begin_idle(&self, connection: &PermitState) {
         self.clients.begin_idle(connection);
     }
 

@@ -23,13 +23,13 @@ use tokio::task::coop::unconstrained;
 use tokio::time::Instant;
 use upload::Upload;
 
-use super::pool::Lane;
+use super::pool::EndpointPool;
 use super::{Call, Failure, Lease, Leg, Stage, UpstreamBody, UpstreamTimeouts, private};
 use crate::net::body::{Next, Part, RequestBody};
 use crate::net::budget::{BackendPermit, Descriptor};
 use crate::net::input::Input;
 use crate::net::stream::Stream;
-use crate::net::timer::Silence;
+use crate::net::timer::InactivityTimer;
 use crate::net::yielding;
 
 pub struct Connection {
@@ -39,7 +39,7 @@ pub struct Connection {
     permit: Option<BackendPermit>,
     input: Input,
     output: BytesMut,
-    silence: Silence,
+    inactivity: InactivityTimer,
     idle_since: Instant,
     /// The last response was a step of a sign-in, which another request must not interrupt.
     is_signing_in: bool,
@@ -53,7 +53,7 @@ impl Connection {
             permit: None,
             input: Input::default(),
             output: BytesMut::new(),
-            silence: Silence::default(),
+            inactivity: InactivityTimer::default(),
             idle_since: now,
             is_signing_in: false,
         })
@@ -79,7 +79,7 @@ impl Connection {
     /// False at the end of the stream.
     fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, Reason>> {
         let read = ready!(self.input.poll_fill(cx, &mut self.stream)).map_err(|_| Reason::BackendClosed)?;
-        self.silence.broken();
+        self.inactivity.reset();
         Poll::Ready(Ok(read > 0))
     }
 }
@@ -131,10 +131,10 @@ pub(super) async fn send(
     }
     let mut transfer = Transfer {
         connection: Some(connection),
-        lane: if is_challenged {
-            call.caller.open_lane(leg.pool, leg.endpoint, call.transport)
+        endpoint_pool: if is_challenged {
+            call.caller.open_private_pool(leg.pool, leg.endpoint, call.transport)
         } else {
-            leg.lane
+            leg.endpoint_pool
         },
         upload,
         decoder,
@@ -150,14 +150,14 @@ pub(super) async fn send(
 
 /// The most recently used, but for the steps of a sign-in.
 fn take_idle(leg: &Leg<'_>, call: &Call<'_>) -> Option<Box<Connection>> {
-    let mut idle = leg.lane.http1.borrow_mut();
+    let mut idle = leg.endpoint_pool.http1.borrow_mut();
     loop {
         // A multiplexing client's other requests come between the steps.
         let may_interrupt = || leg.signs_in || call.added_by.is_none_or(|it| !is_multiplexed(it.version));
         let position = (idle.iter().rposition(|connection| connection.is_signing_in == leg.signs_in))
             .or_else(|| idle.len().checked_sub(1).filter(|_| may_interrupt()))?;
         let mut connection = idle.remove(position);
-        if connection.is_usable(leg.started, leg.lane.idle) {
+        if connection.is_usable(leg.started, leg.endpoint_pool.idle) {
             return Some(connection);
         }
     }
@@ -187,14 +187,14 @@ fn poll_head(
         false if upload.is_blocked(connection) => (timeouts.send, Reason::BackendTimeout),
         false => (timeouts.backend, Reason::BackendTimeout),
     };
-    connection.silence.poll_exceeds(cx, limit).map(|()| Err(reason))
+    connection.inactivity.poll_exceeds(cx, limit).map(|()| Err(reason))
 }
 
 /// The rest of an exchange, once the response's head has arrived.
 pub struct Transfer {
     /// `None` once the response is complete.
     connection: Option<Box<Connection>>,
-    lane: Rc<Lane>,
+    endpoint_pool: Rc<EndpointPool>,
     upload: Upload,
     decoder: Decoder,
     keep_alive: bool,
@@ -231,7 +231,7 @@ impl Transfer {
                     Poll::Ready(true) => {}
                     Poll::Ready(false) => self.decoder.end_of_stream()?,
                     Poll::Pending => {
-                        let expired = connection.silence.poll_exceeds(cx, self.timeouts.backend);
+                        let expired = connection.inactivity.poll_exceeds(cx, self.timeouts.backend);
                         return expired.map(|()| Err(Reason::BackendTimeout));
                     }
                 },
@@ -259,8 +259,8 @@ impl Transfer {
         if self.keep_alive && connection.input.bytes.is_empty() && self.upload.is_complete(&connection) {
             connection.input.shrink();
             (connection.idle_since, connection.permit) = (Instant::now(), None);
-            connection.silence.broken();
-            self.lane.http1.borrow_mut().push(connection);
+            connection.inactivity.reset();
+            self.endpoint_pool.http1.borrow_mut().push(connection);
         }
     }
 }

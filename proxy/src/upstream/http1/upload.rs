@@ -85,7 +85,7 @@ impl Upload {
         connection: &mut Connection,
         body: &RequestBody,
     ) -> Result<(), Reason> {
-        connection.silence.broken();
+        connection.inactivity.reset();
         let output = &mut connection.output;
         match (part, &mut self.owed) {
             (Some(Part::Data(data)), Some(owed)) => {
@@ -117,7 +117,7 @@ impl Upload {
 
     /// Writes and flushes all that is waiting.
     fn poll_write(&mut self, cx: &mut Context<'_>, connection: &mut Connection) -> Poll<io::Result<()>> {
-        let Connection { stream, output, silence, .. } = connection;
+        let Connection { stream, output, inactivity, .. } = connection;
         while !output.is_empty() || !self.data.is_empty() {
             self.flushed = false;
             let chunk_end: &[u8] = if self.owed.is_none() && !self.data.is_empty() { b"\r\n" } else { b"" };
@@ -130,7 +130,7 @@ impl Upload {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
             }
             self.begun = true;
-            silence.broken();
+            inactivity.reset();
             let mut consume = |available: usize| {
                 let taken = written.min(available);
                 written -= taken;

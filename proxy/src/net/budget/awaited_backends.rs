@@ -3,42 +3,42 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use super::{BackendHolders, BackendPermit, Budget, Holder, Status};
+use super::{BackendHolders, BackendPermit, Budget, Holder, PermitState};
 
 #[derive(Default)]
-pub struct Occupants(RefCell<Vec<Occupant>>);
+pub struct AwaitedBackends(RefCell<Vec<AwaitedBackend>>);
 
-struct Occupant {
+struct AwaitedBackend {
     backend: Holder,
     streams: u32,
     _permit: BackendPermit,
 }
 
-impl Occupants {
+impl AwaitedBackends {
     /// Gives what the stream must pass to [`Occupants::leave`], or `None` when there is no room for it.
     pub fn join(
         &self,
         budget: &'static Budget,
         holders: BackendHolders,
-        connection: &Arc<Status>,
+        connection: &Arc<PermitState>,
     ) -> Option<Holder> {
-        let ([_, backend, _], mut occupants) = (holders, self.0.borrow_mut());
-        if let Some(occupant) = occupants.iter_mut().find(|occupant| occupant.backend == backend) {
-            occupant.streams += 1;
+        let ([_, backend, _], mut awaited_backends) = (holders, self.0.borrow_mut());
+        if let Some(awaited) = awaited_backends.iter_mut().find(|awaited| awaited.backend == backend) {
+            awaited.streams += 1;
             return Some(backend);
         }
-        let _permit = match occupants.is_empty() {
+        let _permit = match awaited_backends.is_empty() {
             true => budget.occupy(holders, connection)?,
             false => budget.occupy_too(holders, connection)?,
         };
-        occupants.push(Occupant { backend, streams: 1, _permit });
+        awaited_backends.push(AwaitedBackend { backend, streams: 1, _permit });
         Some(backend)
     }
 
     pub fn leave(&self, backend: Holder) {
-        self.0.borrow_mut().retain_mut(|occupant| {
-            occupant.streams -= u32::from(occupant.backend == backend);
-            occupant.streams > 0
+        self.0.borrow_mut().retain_mut(|awaited| {
+            awaited.streams -= u32::from(awaited.backend == backend);
+            awaited.streams > 0
         });
     }
 }
