@@ -166,7 +166,7 @@ impl ServeFlags {
             access_log: self.access_log.config(),
             nginx_metrics: self.nginx_metrics.then(|| self.nginx_identity()),
             give_back_memory: crate::memory::give_back,
-            limits: self.limits.limits(descriptors),
+            limits: self.limits.limits(descriptors, self.source.compile.options().dialect),
             timeouts: self.timeouts.timeouts(),
         }
     }

@@ -67,6 +67,21 @@ async fn the_log_format_follows_the_config_map() {
     assert_eq!(logged(&proxy, "agent").await, r#"{"agent": "a\"b", "none": "", "status": 200}"#);
 }
 
+#[tokio::test]
+async fn the_log_has_both_responses_headers_and_an_unknown_variable_is_an_empty_field() {
+    let format = "$host $geoip_city [$upstream_http_content_length] $sent_http_x_added $upstream_http_x_added \
+                  $connection_requests $request_completion $server_addr $pid $upstream_cache_status";
+    let objects = (
+        site("a", &[("configuration-snippet", "add_header X-Added yes;")]),
+        settings([("log-format-upstream", format)]),
+    );
+    let proxy = configured().flags("--access-log nginx --allow-snippets").serve(&objects).await;
+    let response = proxy.get("http://a.test/").await;
+    let (length, pid) = (response.header("content-length").unwrap(), proxy.process.id());
+    assert_eq!(logged(&proxy, "a.test").await, format!("a.test - [{length}] yes - 1 OK 127.0.0.1 {pid} -"));
+    until("the warning", async || proxy.process.stderr().contains("`$geoip_city` is not a variable")).await;
+}
+
 #[test]
 fn flaggers_queries_give_the_canarys_success_rate_and_latency() {
     testkit::in_own_network(async {

@@ -94,6 +94,14 @@ async fn redirect_annotations_answer_before_access_rules_in_both_dialects() {
 }
 
 #[tokio::test]
+async fn behind_a_balancer_that_ends_tls_the_www_redirect_names_the_https_port() {
+    let bare = site("bare", &[("from-to-www-redirect", "true")]);
+    let proxy = dialect().flags("--trusted-proxies 127.0.0.1").serve(bare).await;
+    let response = proxy.get("http://www.bare.test/a").header("x-forwarded-proto", "https").await;
+    assert_eq!(response.header("location"), Some("https://bare.test:443/a"));
+}
+
+#[tokio::test]
 async fn the_redirect_that_adds_a_slash_can_be_relative_or_name_the_port() {
     let folder = |name: &str, annotations| {
         annotated(name, annotations).host(&format!("{name}.test"), ["Prefix /docs/ -> app"])

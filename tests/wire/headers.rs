@@ -93,6 +93,20 @@ async fn hop_by_hop_headers_and_interim_responses_of_a_backend_stop_here() {
 }
 
 #[tokio::test]
+async fn an_odd_line_in_a_response_costs_only_that_line() {
+    let backend = Bare::start().await;
+    let proxy = postern("").serve((site(), backend.service())).await;
+    let response = tokio::spawn(Wire::Http1.request(&proxy, "GET", "/").into_future());
+    let (mut connection, _) = backend.request().await;
+    let text =
+        "HTTP/1.1 200 OK|X-Item[0]: 1|Set-Cookie: a=\x01|no-cache|X-Folded: a|\tb|Content-Length: 2||ok";
+    connection.send(crlf(&("HTTP/1.1 102 Processing||".repeat(100) + text))).await;
+    let response = response.await.unwrap();
+    assert_eq!((response.status, response.text().as_str()), (200, "ok"));
+    assert_eq!((response.header("x-folded"), response.header("set-cookie")), (Some("a b"), None));
+}
+
+#[tokio::test]
 async fn names_keep_their_spelling_both_ways_only_when_asked() {
     let cases = [
         (Wire::Http1, "--preserve-header-case", ["SOAPAction", "X-Real-IP", "x-ODD-one"]),

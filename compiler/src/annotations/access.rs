@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use postern_core::spec::{AddressRule, ClientLimits, Rate, Satisfy, Verdict};
 
 use super::{Annotation, ClosedScope, Group, Parser, fail_closed, set, tuning};
-use crate::values::{choice, integer, networks};
+use crate::values::{Parsed, choice, integer, networks};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Access {
@@ -24,8 +24,8 @@ pub struct Access {
 
 pub(super) const ADDRESSES: Group = Group {
     title: "Client addresses",
-    introduction: "A list has IP addresses and CIDR ranges, separated by commas. An empty value, or one bad item, \
-                   makes it invalid. Each list replaces the ConfigMap's.",
+    introduction: "A list has IP addresses and CIDR ranges, separated by commas. One bad item or a final comma \
+                   makes it invalid. An empty allow list is unset, and an empty deny list is invalid. Each list replaces the ConfigMap's.",
     annotations: &[
         rule("whitelist-source-range", "10.0.0.0/8", set!(access.allowed = networks))
             .doc("The older name of `allowlist-source-range`."),
@@ -41,11 +41,11 @@ pub(super) const ADDRESSES: Group = Group {
 pub(super) const LIMITS: Group = Group {
     title: "Limits",
     introduction: "Each is counted for one client address, across the Ingress's routes, in one replica. All apply \
-                   together, 0 means no limit, and the excess gets 503.",
+                   together, 0 or less means no limit, and the excess gets 503.",
     annotations: &[
-        rule("limit-rps", "10", set!(access.per_second = integer::<u32>)).doc("Requests a second."),
-        rule("limit-rpm", "600", set!(access.per_minute = integer::<u32>)).doc("Requests a minute."),
-        rule("limit-connections", "5", set!(access.concurrent = integer::<u32>)).doc("Requests in flight."),
+        rule("limit-rps", "10", set!(access.per_second = limit)).doc("Requests a second."),
+        rule("limit-rpm", "600", set!(access.per_minute = limit)).doc("Requests a minute."),
+        rule("limit-connections", "5", set!(access.concurrent = limit)).doc("Requests in flight."),
         tuning("limit-burst-multiplier", "2", set!(access.burst_multiplier = integer::<NonZeroU32>))
             .doc("A burst of this many times the rate (5) passes without delay."),
         rule("limit-whitelist", "10.0.0.0/8", set!(access.exempt = networks))
@@ -111,6 +111,10 @@ impl Access {
             concurrent_status,
         })
     }
+}
+
+fn limit(value: &str) -> Parsed<u32> {
+    if value.trim().parse::<i64>().is_ok_and(i64::is_negative) { Ok(0) } else { integer(value) }
 }
 
 const fn rule(name: &'static str, example: &'static str, parse: Parser) -> Annotation {

@@ -144,6 +144,11 @@ impl Annotation {
         declaration(&[NGINX, name].concat()).map(|(_, annotation)| annotation)
     }
 
+    /// Whether an empty value counts as unset. ingress-nginx refuses an empty deny list.
+    pub fn may_be_empty(&self) -> bool {
+        self.prefix == NGINX && self.name != "denylist-source-range"
+    }
+
     const fn doc(self, doc: &'static str) -> Self {
         Self { doc, ..self }
     }
@@ -183,6 +188,14 @@ pub fn parse(
             continue;
         }
         match declaration(key) {
+            // Charts render a value that was left out in this way, and ingress-nginx reads it as unset.
+            Some((_, annotation)) if annotation.may_be_empty() && value.trim().is_empty() => {
+                if matches!(annotation.on_invalid, OnInvalid::Close(_)) {
+                    let cause = "it is empty, so it counts as unset, as in ingress-nginx";
+                    let fix = format!("remove it, or write a value such as `{}`", annotation.example);
+                    diagnostics.push((key.clone(), Diagnostic::new(Code::InvalidAnnotation, cause, fix)));
+                }
+            }
             Some((order, annotation)) => declared.push((order, annotation, key, value)),
             None => diagnostics.extend(undeclared(key).map(|diagnostic| (key.clone(), diagnostic))),
         }

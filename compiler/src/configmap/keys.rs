@@ -84,6 +84,9 @@ pub(super) const KEYS: &[Key] = &[
     fail_closed("ssl-reject-handshake", set!(proxy.refuse_unknown_names = boolean), "Fail the handshake for a name that no host has.").restricts(Restricts::WhenTrue),
     own("use-http2", set!(proxy.refuse_http2 = |value| boolean(value).map(|on| !on)), "Offer HTTP/2 to clients (`true`)."),
     own("keep-alive", set!(proxy.idle_timeout = timeout), "Seconds to wait for a client's next request. It overrides `--idle-timeout`."),
+    own("client-header-timeout", set!(proxy.head_timeout = timeout), "Seconds for a request's head. It overrides `--head-timeout`."),
+    own("client-body-timeout", set!(proxy.body_timeout = timeout),
+        "Seconds that a client may pause in a request's body. For that, it overrides `--stall-timeout`."),
 
     default("proxy-body-size"),
     default("proxy-request-buffering"),
@@ -157,8 +160,6 @@ pub(super) const KEYS: &[Key] = &[
     unsupported("use-geoip", GEOIP),
     unsupported("use-geoip2", GEOIP),
     unsupported("large-client-header-buffers", "Use `--max-head-size`."),
-    unsupported("client-header-timeout", "Use `--head-timeout`."),
-    unsupported("client-body-timeout", "Use `--stall-timeout`."),
     unsupported("upstream-keepalive-timeout", "Use `--pool-idle-timeout`."),
     unsupported("http2-max-concurrent-streams", "Use `--max-streams`."),
     unsupported("worker-processes", "Use `--workers`."),
@@ -286,5 +287,7 @@ fn media_types(list: &str) -> Parsed<Vec<Name>> {
 /// Long formats are folded over several lines in YAML, and a log line must stay one.
 fn log_format(value: &str) -> Parsed<Template> {
     let line = value.trim().lines().collect::<Vec<_>>().join(" ");
-    Template::parse(&line, |_| false).map_err(|error| invalid(error.to_string()))
+    // A name that nothing sets is an empty field.
+    Template::parse(&line, |name| Template::parse(&format!("${{{name}}}"), |_| false).is_err())
+        .map_err(|error| invalid(error.to_string()))
 }

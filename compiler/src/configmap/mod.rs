@@ -229,7 +229,15 @@ impl Key {
         Annotation::of_nginx(name)
     }
 
+    /// A list may end in a comma, as one that is folded over several lines often does.
     fn apply(&self, value: &str, globals: &mut Globals) -> Parsed<()> {
+        self.apply_as_written(value, globals).or_else(|refusal| {
+            let list = value.trim_end().strip_suffix(',').filter(|list| !list.trim().is_empty());
+            list.and_then(|list| self.apply_as_written(list, globals).ok()).ok_or(refusal)
+        })
+    }
+
+    fn apply_as_written(&self, value: &str, globals: &mut Globals) -> Parsed<()> {
         let as_annotation =
             |settings| (self.annotation().ok_or(Refusal::Unsupported)?.parse)(value, settings);
         match self.effect {
@@ -272,6 +280,15 @@ pub(crate) fn parse(map: &ConfigMap, last_good: Option<&ConfigMap>) -> (Globals,
     }
     let notices = globals.snippets.notices(["location-snippet", "server-snippet", "global-auth-snippet"]);
     diagnostics.extend(notices.into_iter().map(|(key, notice)| blame(map, key, notice)));
+    for variable in globals.proxy.log_format.iter().flat_map(|format| format.variables()) {
+        if let postern_core::spec::Variable::Own(_) = variable {
+            let cause = format!(
+                "`{variable}` is not a variable that we know, so its field is empty unless a snippet sets it"
+            );
+            let diagnostic = Diagnostic::new(Code::IgnoredSetting, cause, "remove it from the format");
+            diagnostics.push(blame(map, "log-format-upstream", diagnostic));
+        }
+    }
     if globals.brotli {
         let cause = "Brotli is not supported, so gzip is used in its place";
         let diagnostic = Diagnostic::new(Code::IgnoredSetting, cause, "set `use-gzip` instead");

@@ -38,6 +38,8 @@ pub fn find(source: &Source, findings: &mut BTreeSet<Finding>) {
                 ),
                 (!policies.response.header_rewrites.is_empty(), "the rewriting of Location and cookies"),
                 (policies.upstream.error_pages.is_some(), "the backend for errors"),
+                (policies.response.substitutions.is_some(), "a snippet's `sub_filter`"),
+                (policies.body.timeout.is_some(), "a snippet's `client_body_timeout`"),
                 (policies.response.compression.is_some(), "compression"),
                 (policies.response.throttle.is_some(), "the limit on a response's speed"),
             ];

@@ -234,8 +234,8 @@ pub fn is_forwarded_scheme(variable: &Variable) -> bool {
 }
 
 fn names_scheme(variable: &Variable) -> bool {
-    use Builtin::{ClientScheme, Https, Port, Scheme};
-    matches!(variable, Variable::Builtin(Scheme | ClientScheme | Https | Port))
+    use Builtin::{ClientPort, ClientScheme, Https, Port, Scheme};
+    matches!(variable, Variable::Builtin(Scheme | ClientScheme | Https | Port | ClientPort))
 }
 
 fn names_route(variable: &Variable) -> bool {

@@ -120,7 +120,7 @@ fn alias(host: &Host, pattern: HostPattern, has_certificate: bool, ingresses: &[
 }
 
 fn twin_host(translated: &Translated, rule: &HostRule, pattern: HostPattern, context: &Context) -> Host {
-    let (scheme, rest) = (fixed("$pass_access_scheme://"), fixed(":$server_port$request_uri"));
+    let (scheme, rest) = (fixed("$pass_access_scheme://"), fixed(":$pass_port$request_uri"));
     let name = Piece::Text(rule.host.label());
     let redirect = Step::Redirect {
         status: context.globals.redirect_status.unwrap_or(StatusCode::PERMANENT_REDIRECT),

@@ -58,6 +58,7 @@ pub(crate) fn build(
         rewrite: settings.replace_prefix.clone().map(Rewrite::ReplacePrefix),
         redirect: None,
         client_auth: None,
+        refuses_trace: is_nginx,
     };
     let rules = AccessPolicies {
         limits: access

@@ -71,7 +71,8 @@ pub(crate) fn apply(
         let Snippets { path, auth, .. } = &author.snippets;
         let is_closed = is_unmet(author, PATH, path.as_deref(), ClosedScope::Routes)
             || is_unmet(author, AUTH, auth.as_deref(), ClosedScope::Routes);
-        let sets_satisfy = author.ingress.metadata.annotations.get(SATISFY).is_some();
+        let sets_satisfy =
+            author.ingress.metadata.annotations.get(SATISFY).is_some_and(|it| !it.trim().is_empty());
         let snippet = joined(path.as_deref(), global.path.as_deref());
         (author.ingress.reference(), Own { snippet, is_closed, sets_satisfy })
     });

@@ -117,6 +117,12 @@ fn nest(outer: &Block, inner: &Block, existing: Existing, policies: &mut Policie
     if let Some(bytes) = inner.max_body_bytes {
         policies.routing.max_body_bytes = Some(bytes).filter(|bytes| *bytes > 0);
     }
+    if let Some(timeout) = inner.body_timeout.or(outer.body_timeout) {
+        policies.body.timeout = Some(timeout);
+    }
+    if let Some(substitutions) = inner.sub_filter.within(&outer.sub_filter) {
+        policies.response.substitutions = Some(Arc::new(substitutions));
+    }
     policies.response.unlogged |= inner.logged.or(outer.logged) == Some(false);
     edit_responses(outer, inner, existing.global_edits, policies);
 }

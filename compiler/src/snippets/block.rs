@@ -1,10 +1,14 @@
 //! What one `server`, `location` or `if` block says by itself, before anything is inherited.
 
+use std::time::Duration;
+
 use http::{HeaderName, Method};
 use postern_core::spec::{
     AddressRule, Condition, HeaderEdit, Name, ResponseHeaderRewrite, RouteTimeouts, Satisfy, Step, Template,
     TlsVersions,
 };
+
+use super::sub_filter::SubFilter;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Block {
@@ -24,6 +28,8 @@ pub(super) struct Block {
     /// Zero is no limit.
     pub max_body_bytes: Option<u64>,
     pub streams_bodies: bool,
+    pub body_timeout: Option<Duration>,
+    pub sub_filter: SubFilter,
     pub default_type: Option<Template>,
     pub logged: Option<bool>,
     pub absolute_redirects: Option<bool>,
@@ -74,6 +80,8 @@ impl Block {
         self.skips_auth_cache |= later.skips_auth_cache;
         self.max_body_bytes = later.max_body_bytes.or(self.max_body_bytes);
         self.streams_bodies |= later.streams_bodies;
+        self.body_timeout = later.body_timeout.or(self.body_timeout);
+        self.sub_filter.extend(later.sub_filter);
         self.default_type = later.default_type.or(self.default_type.take());
         self.logged = later.logged.or(self.logged);
         self.absolute_redirects = later.absolute_redirects.or(self.absolute_redirects);

@@ -186,6 +186,13 @@ impl Interpreter {
                 block.max_body_bytes = Some(directive.value("8m", |word| size(word).ok())?);
                 self.note_overridden(directive, scope, "the `proxy-body-size` annotation");
             }
+            ("client_body_timeout", _) => {
+                block.body_timeout =
+                    Some(directive.value("60s", |word| upstream::duration(word).filter(|it| !it.is_zero()))?);
+            }
+            ("sub_filter" | "sub_filter_once" | "sub_filter_types" | "sub_filter_last_modified", _) => {
+                self.sub_filter(directive, &mut block.sub_filter)?;
+            }
             _ if self.upstream(directive, scope, block)? => {}
             _ => {
                 let notice = unsupported::ignore(directive).ok_or_else(|| unsupported::refuse(directive))?;
@@ -244,6 +251,13 @@ fn is_only_logged(variable: &Variable) -> bool {
                 | UpstreamLength
                 | UpstreamTime
                 | UpstreamHeaderTime
+                | UpstreamConnectTime
+                | CacheStatus
+                | RequestCompletion
+                | Connection
+                | ConnectionRequests
+                | Hostname
+                | ProcessId
                 | UpstreamStatus
                 | Reason
         )

@@ -12,6 +12,7 @@ mod location;
 mod patterns;
 mod precedence;
 mod script;
+mod sub_filter;
 mod syntax;
 #[cfg(test)]
 mod tests;

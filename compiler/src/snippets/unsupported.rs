@@ -12,23 +12,32 @@ const TUNING: &[(&str, &str)] = &[
     ),
     ("keepalive_* http2_idle_timeout", "set `--idle-timeout`"),
     ("client_header_timeout", "set `--head-timeout`"),
-    ("client_body_timeout send_timeout", "set `--stall-timeout`"),
-    ("gzip* brotli*", "set `use-gzip` in the ConfigMap"),
-    ("underscores_in_headers ignore_invalid_headers", "set `enable-underscores-in-headers` in the ConfigMap"),
-    ("proxy_next_upstream* grpc_next_upstream*", "use the `proxy-next-upstream` annotations"),
-    ("proxy_http_version", "use the `proxy-http-version` annotation"),
-    ("proxy_intercept_errors", "use the `custom-http-errors` annotation"),
-    ("limit_rate limit_rate_after", "use the `limit-rate` annotation"),
+    ("send_timeout", "set `--stall-timeout`"),
     (
         "proxy_buffer* proxy_busy_buffers_size proxy_max_temp_file_size proxy_temp_file_write_size \
-         proxy_headers_hash_* proxy_socket_keepalive proxy_ssl_session_reuse proxy_pass_header \
-         proxy_cache_bypass proxy_no_cache proxy_ignore_client_abort proxy_force_ranges grpc_buffer_size \
+         proxy_headers_hash_* proxy_socket_keepalive proxy_ssl_session_reuse \
+         proxy_cache_bypass proxy_no_cache proxy_ignore_client_abort grpc_buffer_size \
          grpc_socket_keepalive client_body_buffer_size subrequest_output_buffer_size output_buffers \
          postpone_output sendfile* tcp_nodelay tcp_nopush lingering_* reset_timedout_connection \
-         chunked_transfer_encoding server_tokens server_name_in_redirect port_in_redirect charset etag \
+         server_tokens etag \
          if_modified_since error_log log_not_found rewrite_log uninitialized_variable_warn http2_push* \
          ssl_session_* ssl_buffer_size ssl_stapling* opentelemetry* opentracing*",
         "remove it",
+    ),
+];
+
+/// These do not decide who gets in either, but clients or backends can tell that they are left out.
+const VISIBLE: &[(&str, &str)] = &[
+    ("gzip* brotli*", "set `use-gzip` in the ConfigMap"),
+    ("underscores_in_headers ignore_invalid_headers", "set `enable-underscores-in-headers` in the ConfigMap"),
+    ("proxy_intercept_errors", "use the `custom-http-errors` annotation"),
+    ("limit_rate limit_rate_after", "use the `limit-rate` annotation"),
+    ("proxy_next_upstream* grpc_next_upstream*", "use the `proxy-next-upstream` annotations"),
+    ("proxy_http_version", "use the `proxy-http-version` annotation"),
+    ("charset", "name the charset in the application's Content-Type"),
+    (
+        "chunked_transfer_encoding port_in_redirect server_name_in_redirect proxy_force_ranges proxy_pass_header",
+        "check that the application works without it",
     ),
 ];
 
@@ -36,7 +45,7 @@ const ALTERNATIVES: &[(&str, &str)] = &[
     ("proxy_pass grpc_pass fastcgi_* uwsgi_* resolver*", "give the path a rule and a Service of its own"),
     ("root alias index try_files autoindex", "serve the files from a Service"),
     ("include", "write the file's directives in the snippet"),
-    ("sub_filter* subs_filter*", "make the change in the application"),
+    ("subs_filter*", "use `sub_filter`, or make the change in the application"),
     ("proxy_cache*", "cache in the application or in front of postern"),
     ("error_page", "use the `custom-http-errors` annotation"),
     ("auth_basic*", "use the `auth-type` and `auth-secret` annotations"),
@@ -72,8 +81,11 @@ pub(super) fn check_unread(directive: &Directive) -> Result<(), SnippetDiagnosti
 
 /// The notice for a directive that is safe to leave out.
 pub(super) fn ignore(directive: &Directive) -> Option<SnippetDiagnostic> {
-    let fix = find(TUNING, &directive.name).filter(|_| !directive.name.contains("_by_lua"))?;
-    Some(directive.diagnostic("it only tunes nginx, and is ignored", fix))
+    let name = Some(&directive.name).filter(|name| !name.contains("_by_lua"))?;
+    let tuning =
+        find(TUNING, name).map(|fix| directive.diagnostic("it only tunes nginx, and is ignored", fix));
+    let cause = "it is not supported and is ignored, which changes what is sent";
+    tuning.or_else(|| Some(directive.diagnostic(cause, find(VISIBLE, name)?)))
 }
 
 pub(super) fn refuse(directive: &Directive) -> SnippetDiagnostic {

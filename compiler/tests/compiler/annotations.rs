@@ -66,7 +66,8 @@ fn a_closure_reaches_as_far_as_its_rule_would() {
     for (name, value, outcomes) in [
         ("auth-url", "auth", "/app=503 /.well-known/acme-challenge/a_B-1=solver /=root"),
         ("whitelist-source-range", "10.0.0.0/8,", "/app=503 /.well-known/acme-challenge/a_B-1=503 /=root"),
-        ("whitelist-source-range", "", "/app=503"),
+        ("denylist-source-range", "", "/app=503"),
+        ("whitelist-source-range", "", "/app=app"),
         ("server-snippet", "deny all;", "/app=503 /=503"),
         ("enable-modsecurity", "false", "/app=app"),
         ("canary", "true", "/app=root"),

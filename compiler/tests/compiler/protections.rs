@@ -53,6 +53,7 @@ fn no_invalid_value_of_any_annotation_opens_a_protected_route() {
     for annotation in Annotation::all() {
         let damaged = ["", " ", "\u{1}?", "é\n é", "-1", "$unknown/"].map(String::from).into_iter();
         let damaged = damaged.chain([",", "\r\nx"].map(|end| format!("{}{end}", annotation.example)));
+        let damaged = damaged.filter(|value| !annotation.may_be_empty() || !value.trim().is_empty());
         let invalid = damaged.filter(|value| (annotation.parse)(value, &mut Settings::default()).is_err());
         let (invalid, fails_closed): (Vec<_>, _) =
             (invalid.collect(), annotation.on_invalid != OnInvalid::UseDefault);

@@ -2,6 +2,8 @@
 
 use std::ops::ControlFlow;
 
+use http::header::WWW_AUTHENTICATE;
+
 use super::Answer;
 use crate::policy::LocalResponse;
 use crate::spec::{Reason, Satisfy};
@@ -22,7 +24,12 @@ impl SatisfyEvaluator {
             (Satisfy::All, Answer::Allow | Answer::Unknown) => ControlFlow::Continue(()),
             (Satisfy::All, Answer::Deny(denial)) => ControlFlow::Break(Err(denial)),
             (Satisfy::Any, Answer::Allow | Answer::Unknown) => ControlFlow::Break(Ok(())),
-            (Satisfy::Any, Answer::Deny(denial)) => {
+            (Satisfy::Any, Answer::Deny(mut denial)) => {
+                // Or a browser would not ask for the password that would do.
+                if denial.reason == Reason::Unauthenticated {
+                    let earlier = self.denial.iter().flat_map(|earlier| &earlier.headers);
+                    denial.headers.splice(..0, earlier.filter(|(name, _)| name == WWW_AUTHENTICATE).cloned());
+                }
                 // A client that could still sign in is asked to, rather than turned away.
                 if asks_to_sign_in(&denial) || !self.denial.as_ref().is_some_and(asks_to_sign_in) {
                     self.denial = Some(denial);
@@ -70,6 +77,19 @@ mod tests {
         assert_eq!(denial(Satisfy::Any, [deny(AddressDenied), Allow]), None);
         assert_eq!(denial(Satisfy::Any, [deny(AddressDenied), Unknown]), None);
         assert_eq!(denial(Satisfy::Any, [deny(AddressDenied), deny(AuthDenied)]), Some(AuthDenied));
+    }
+
+    #[test]
+    fn satisfy_any_keeps_the_challenge_for_a_password() {
+        let headers = vec![(WWW_AUTHENTICATE, http::HeaderValue::from_static("Basic"))];
+        let mut evaluator = SatisfyEvaluator::new(Satisfy::Any);
+        let basic = LocalResponse { headers: headers.clone(), ..Unauthenticated.into() };
+        assert!(
+            [Answer::Deny(basic), deny(Unauthenticated)]
+                .into_iter()
+                .all(|it| evaluator.add(it).is_continue())
+        );
+        assert_eq!(evaluator.finish().unwrap_err().headers, headers);
     }
 
     #[test]

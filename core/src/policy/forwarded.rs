@@ -31,6 +31,8 @@ pub fn prepare_headers(route: &Route, target: usize, request: &mut Request) -> R
     if policies.upstream.error_pages.is_some()
         || (policies.upstream.follow_internal_redirects && edits_headers)
         || (policies.routing.cors.is_some() && policies.upstream.request_headers.is_some())
+        || (policies.response.substitutions.iter().flat_map(|it| &it.rules))
+            .any(|(from, to)| from.reads_client_headers() || to.reads_client_headers())
         || policies.response.response_edits.iter().any(HeaderEdit::reads_client_headers)
     {
         request.keep_client_headers();
@@ -43,7 +45,7 @@ pub fn prepare_headers(route: &Route, target: usize, request: &mut Request) -> R
     describe_certificate(&policies.routing, &request.peer, &mut request.headers);
 
     let own_rules = route.filters_of(target).and_then(|filters| filters.request_headers.as_ref());
-    // The variables of a swap read the headers that the backend got.
+    // The variables of a header rewrite read the headers that the backend got.
     if !edits_headers && own_rules.is_none() && policies.response.header_rewrites.is_empty() {
         return Ok(());
     }
@@ -95,6 +97,9 @@ fn describe_client(forwarding: Forwarding, request: &mut Request) {
     let mut added = match forwarding {
         Forwarding::Strict => strict(request, has_claims),
         Forwarding::Lenient { full_chain, make_request_id } => {
+            if let Some(credentials) = &request.proxy_authorization {
+                request.headers.insert(http::header::PROXY_AUTHORIZATION, HeaderValue::clone(credentials));
+            }
             lenient(request, has_claims, full_chain, make_request_id)
         }
     };

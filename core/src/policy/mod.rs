@@ -104,6 +104,9 @@ fn enter_route(route: &Route, request: &mut Request) -> Result<bool, LocalRespon
     if let Some(reason) = policies.closed {
         return Err(reason.into());
     }
+    if policies.refuses_trace && request.method == http::Method::TRACE {
+        return Err(Reason::TraceMethod.into());
+    }
     if let Some(auth) = &policies.client_auth {
         if let Some(redirect) = needs_https {
             return Err(redirect::to_https(redirect, policies, request));

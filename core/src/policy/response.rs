@@ -40,7 +40,7 @@ pub fn finish_response(
             .response
             .header_rewrites
             .iter()
-            .try_for_each(|swap| header_rewrite::apply(swap, variables, headers))?;
+            .try_for_each(|rewrite| header_rewrite::apply(rewrite, variables, headers))?;
     }
     if !policies.response.omits_server_header {
         sign(headers);

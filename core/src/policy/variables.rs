@@ -124,7 +124,9 @@ impl<'a> Variables<'a> {
         let value = match variable {
             Variable::Builtin(builtin) => return self.push_builtin(*builtin, out),
             Variable::Header(name) => return push_header(self.request.client_headers(), name, out),
-            Variable::ResponseHeader(name) => return push_header(self.response?.1, name, out),
+            Variable::ResponseHeader(name) | Variable::SentHeader(name) => {
+                return push_header(self.response?.1, name, out);
+            }
             Variable::Capture(number) => &self.capture(*number)?.decoded[..],
             Variable::Argument(name) => find_pair(self.arguments()?.split(|byte| *byte == b'&'), name)?,
             Variable::Cookie(name) => self.cookie(name)?,
@@ -154,6 +156,7 @@ impl<'a> Variables<'a> {
             Builtin::ClientScheme => put(request.client.scheme().as_bytes()),
             Builtin::Https => put(if request.peer.secure { b"on" } else { b"" }),
             Builtin::Port => put(request.ports.of(request.peer.secure).to_string().as_bytes()),
+            Builtin::ClientPort => put(request.ports.of(request.client.secure).to_string().as_bytes()),
             Builtin::Protocol => put(protocol_name(request.version).as_bytes()),
             Builtin::Method => put(request.method.as_str().as_bytes()),
             Builtin::RequestLine if request.target.as_bytes().is_empty() => return None,
@@ -172,6 +175,8 @@ impl<'a> Variables<'a> {
             Builtin::HasArguments => put(if self.arguments().is_some() { b"?" } else { b"" }),
             Builtin::ClientAddress => put(request.client.text.as_bytes()),
             Builtin::PeerAddress => put(request.peer.text.as_bytes()),
+            Builtin::PeerPort => put(itoa::Buffer::new().format(request.peer.port).as_bytes()),
+            Builtin::ServerAddress => put(request.peer.local_address?.to_string().as_bytes()),
             Builtin::ForwardedChain => {
                 put(forwarded::chain(request.client_headers(), &request.peer).as_bytes())
             }
@@ -213,6 +218,13 @@ impl<'a> Variables<'a> {
             | Builtin::UpstreamLength
             | Builtin::UpstreamTime
             | Builtin::UpstreamHeaderTime
+            | Builtin::UpstreamConnectTime
+            | Builtin::CacheStatus
+            | Builtin::RequestCompletion
+            | Builtin::Connection
+            | Builtin::ConnectionRequests
+            | Builtin::Hostname
+            | Builtin::ProcessId
             | Builtin::UpstreamStatus
             | Builtin::Reason => return None,
         }

@@ -54,6 +54,9 @@ pub struct Peer {
     pub address: IpAddr,
     /// `address`, formatted once for all of the connection's requests.
     pub text: HeaderValue,
+    pub port: u16,
+    /// Our end of the connection.
+    pub local_address: Option<IpAddr>,
     /// The peer whose PROXY header named `address`.
     pub balancer: Option<IpAddr>,
     /// Whether the connection is TLS, or stands for one that was.
@@ -73,7 +76,16 @@ pub struct OwnPort {
 impl Peer {
     pub fn new(address: IpAddr, secure: bool) -> Self {
         let address = address.to_canonical();
-        Self { address, text: address_text(address), balancer: None, secure, tls: None, own_port: None }
+        Self {
+            address,
+            text: address_text(address),
+            port: 0,
+            local_address: None,
+            balancer: None,
+            secure,
+            tls: None,
+            own_port: None,
+        }
     }
 
     pub fn bind(&self) -> BindId {

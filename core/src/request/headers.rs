@@ -1,6 +1,6 @@
 //! Removes the headers that must stop at the proxy.
 
-use http::header::{CONNECTION, COOKIE, HOST, TE, UPGRADE};
+use http::header::{CONNECTION, COOKIE, HOST, PROXY_AUTHORIZATION, TE, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue, Version};
 
 use super::Request;
@@ -77,6 +77,7 @@ pub(super) fn clean(request: &mut Request) {
     {
         request.upgrade = headers.get(UPGRADE).cloned();
     }
+    request.proxy_authorization = headers.get(PROXY_AUTHORIZATION).cloned().map(Box::new);
     strip_connection_headers(headers);
     let is_allowed = |name: &HeaderName| {
         let dashed = HeaderName::try_from(name.as_str().replace('_', "-"));

@@ -46,6 +46,8 @@ pub struct Request {
     /// The protocol that the client asked to switch to.
     pub upgrade: Option<HeaderValue>,
     pub accepts_trailers: bool,
+    /// Taken out with the hop-by-hop headers. Lenient forwarding puts it back.
+    pub(crate) proxy_authorization: Option<Box<HeaderValue>>,
     /// `None` when the path is already in its normal form.
     normal: Option<Box<NormalPath>>,
     uri: Uri,
@@ -72,6 +74,7 @@ impl Request {
             id: OnceCell::new(),
             scope: None,
             upgrade: None,
+            proxy_authorization: None,
             accepts_trailers: false,
             normal: None,
             method: head.method,

@@ -67,6 +67,7 @@ impl RoutingPolicies {
             closed,
             client_auth,
             script,
+            refuses_trace: _,
             max_body_bytes: _,
             cors: _,
             redirects: _,

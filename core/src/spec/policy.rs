@@ -10,7 +10,7 @@ use super::shared::shared_default;
 use super::{
     AddressRule, BasicAuth, ClientAuth, ClientLimits, Compression, Cors, Dialect, ErrorPages, ExternalAuth,
     HeaderEdit, HeaderRules, Mirror, Name, Reason, RemoteHost, ResponseHeaderRewrite, Satisfy, Shared, Step,
-    Throttle, WeightedBackend,
+    Template, Throttle, WeightedBackend,
 };
 
 /// One group for each phase of the [`pipeline`](crate::pipeline). Groups and their fields are in the order in which
@@ -32,6 +32,7 @@ pub struct Policies {
 pub struct RoutingPolicies {
     /// A rule that could not be honoured. The route stays in the table and answers this.
     pub closed: Option<Reason>,
+    pub refuses_trace: bool,
     pub client_auth: Option<Arc<ClientAuth>>,
     pub max_body_bytes: Option<u64>,
     pub cors: Option<Arc<Cors>>,
@@ -68,6 +69,8 @@ pub struct BodyPolicies {
     /// Read a body whole before dialling, unless it is gRPC or does not fit, and send it with its length. This
     /// many bytes stay in memory, and the rest go to disk.
     pub spool_after_bytes: Option<u64>,
+    /// For a pause in the body. It overrides the ConfigMap and the flag.
+    pub timeout: Option<Duration>,
     pub mirrors: Vec<Arc<Mirror>>,
 }
 
@@ -101,10 +104,23 @@ pub struct ResponsePolicies {
     pub hsts: Option<HeaderValue>,
     pub response_edits: Vec<HeaderEdit>,
     pub response_headers: Option<HeaderRules>,
+    pub substitutions: Option<Arc<Substitutions>>,
     pub compression: Option<Arc<Compression>>,
     pub throttle: Option<Throttle>,
     /// Leave the route out of the access log.
     pub unlogged: bool,
+}
+
+/// Text that is replaced in a response's body.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Substitutions {
+    /// What is found, without case, and what replaces it. Where two start at one place, the first wins.
+    pub rules: Vec<(Template, Template)>,
+    /// Each rule applies only to its first match.
+    pub once: bool,
+    /// `None` is every media type.
+    pub types: Option<Vec<Name>>,
+    pub keeps_last_modified: bool,
 }
 
 shared_default!(

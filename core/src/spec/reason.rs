@@ -49,6 +49,7 @@ reasons! {
     AuthDenied = 403 "auth_denied" "The auth service answered 403.",
     AddressDenied = 403 "address_denied" "The client's address is not allowed on this route.",
     NoRoute = 404 "no_route" "No rule matches the host and path.",
+    TraceMethod = 405 "trace_method" "The ingress-nginx dialect does not serve TRACE.",
     ConnectMethod = 405 "connect_method" "CONNECT is not served.",
     ClientTimeout = 408 "client_timeout" "The client stopped sending or reading.",
     BodyTooLarge = 413 "body_too_large" "The request body is over the route's limit.",

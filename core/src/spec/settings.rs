@@ -21,6 +21,9 @@ pub struct Settings {
     /// Fail a handshake for a name that no host or certificate has.
     pub refuse_unknown_names: bool,
     pub idle_timeout: Option<Duration>,
+    pub head_timeout: Option<Duration>,
+    /// For a pause in a request's body.
+    pub body_timeout: Option<Duration>,
     /// Replaces the line of the `nginx` access log.
     pub log_format: Option<Template>,
     /// Escape that line's variables for JSON strings.

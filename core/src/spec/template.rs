@@ -23,8 +23,10 @@ pub enum Variable {
     Cookie(Name),
     /// `$http_NAME`, as the client sent it.
     Header(HeaderName),
-    /// `$upstream_http_NAME` and `$sent_http_NAME`: of the response being edited, or the auth service's.
+    /// `$upstream_http_NAME`: of the response being edited, or the auth service's.
     ResponseHeader(HeaderName),
+    /// `$sent_http_NAME`. It differs from that only in the access log, which has the response as it was sent.
+    SentHeader(HeaderName),
     /// `$upstream_cookie_NAME`, from that response's Set-Cookie.
     ResponseCookie(Name),
     /// One that a script sets. It is empty until then.
@@ -58,7 +60,8 @@ builtins! {
     Scheme "scheme",
     ClientScheme "pass_access_scheme",
     Https "https",
-    Port "server_port" | "pass_port" | "pass_server_port",
+    Port "server_port" | "pass_server_port",
+    ClientPort "pass_port",
     Protocol "server_protocol",
     Method "request_method",
     RequestLine "request",
@@ -101,6 +104,15 @@ builtins! {
     UpstreamTime "upstream_response_time",
     UpstreamHeaderTime "upstream_header_time",
     UpstreamStatus "upstream_status",
+    UpstreamConnectTime "upstream_connect_time",
+    CacheStatus "upstream_cache_status",
+    RequestCompletion "request_completion",
+    PeerPort "remote_port",
+    ServerAddress "server_addr",
+    Connection "connection",
+    ConnectionRequests "connection_requests",
+    Hostname "hostname",
+    ProcessId "pid",
     Reason "postern_reason",
 }
 
@@ -140,6 +152,12 @@ impl Template {
         self.0
             .iter()
             .filter_map(|piece| if let Piece::Variable(variable) = piece { Some(variable) } else { None })
+    }
+
+    pub fn reads_response_headers(&self) -> bool {
+        self.variables().any(|it| {
+            matches!(it, Variable::ResponseHeader(_) | Variable::SentHeader(_) | Variable::ResponseCookie(_))
+        })
     }
 
     /// Whether it needs the client's own headers, which forwarding overwrites.
@@ -194,9 +212,8 @@ impl Variable {
             .or_else(|| after("cookie_").map(|rest| Self::Cookie(rest.into())))
             .or_else(|| after("upstream_cookie_").map(|rest| Self::ResponseCookie(rest.into())))
             .or_else(|| after("http_").and_then(header).map(Self::Header))
-            .or_else(|| {
-                after("upstream_http_").or(after("sent_http_")).and_then(header).map(Self::ResponseHeader)
-            })
+            .or_else(|| after("upstream_http_").and_then(header).map(Self::ResponseHeader))
+            .or_else(|| after("sent_http_").and_then(header).map(Self::SentHeader))
     }
 }
 
@@ -209,6 +226,7 @@ impl std::fmt::Display for Variable {
             Self::Cookie(name) => write!(f, "$cookie_{name}"),
             Self::Header(name) => write!(f, "$http_{}", name.as_str().replace('-', "_")),
             Self::ResponseHeader(name) => write!(f, "$upstream_http_{}", name.as_str().replace('-', "_")),
+            Self::SentHeader(name) => write!(f, "$sent_http_{}", name.as_str().replace('-', "_")),
             Self::ResponseCookie(name) => write!(f, "$upstream_cookie_{name}"),
             Self::Own(name) => write!(f, "${name}"),
         }
@@ -249,7 +267,7 @@ mod tests {
 
     #[test]
     fn an_unknown_or_missing_name_is_an_error() {
-        assert_eq!(parse("$hostname"), Err(TemplateError::UnknownVariable("hostname".to_owned())));
+        assert_eq!(parse("$geoip_city"), Err(TemplateError::UnknownVariable("geoip_city".to_owned())));
         for text in ["a$", "$/", "${host", "${}", "${a b}"] {
             assert_eq!(parse(text), Err(TemplateError::MissingName), "{text}");
         }

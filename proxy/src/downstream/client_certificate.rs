@@ -14,11 +14,47 @@ use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
-use x509_parser::objects::{oid_registry, oid2abbrev};
 use x509_parser::prelude::{FromDer, X509Certificate, X509Name, X509Version};
 
 const UNTRUSTED: &str = "unable to verify the first certificate";
 const EXPIRED: &str = "certificate has expired";
+/// OpenSSL's names, which applications and `auth-tls-match-cn` compare with.
+const ATTRIBUTES: &[(&str, &str)] = &[
+    ("2.5.4.3", "CN"),
+    ("2.5.4.4", "SN"),
+    ("2.5.4.5", "serialNumber"),
+    ("2.5.4.6", "C"),
+    ("2.5.4.7", "L"),
+    ("2.5.4.8", "ST"),
+    ("2.5.4.9", "street"),
+    ("2.5.4.10", "O"),
+    ("2.5.4.11", "OU"),
+    ("2.5.4.12", "title"),
+    ("2.5.4.13", "description"),
+    ("2.5.4.15", "businessCategory"),
+    ("2.5.4.16", "postalAddress"),
+    ("2.5.4.17", "postalCode"),
+    ("2.5.4.18", "postOfficeBox"),
+    ("2.5.4.20", "telephoneNumber"),
+    ("2.5.4.41", "name"),
+    ("2.5.4.42", "GN"),
+    ("2.5.4.43", "initials"),
+    ("2.5.4.44", "generationQualifier"),
+    ("2.5.4.45", "x500UniqueIdentifier"),
+    ("2.5.4.46", "dnQualifier"),
+    ("2.5.4.65", "pseudonym"),
+    ("2.5.4.72", "role"),
+    ("2.5.4.97", "organizationIdentifier"),
+    ("0.9.2342.19200300.100.1.1", "UID"),
+    ("0.9.2342.19200300.100.1.3", "mail"),
+    ("0.9.2342.19200300.100.1.25", "DC"),
+    ("1.2.840.113549.1.9.1", "emailAddress"),
+    ("1.2.840.113549.1.9.2", "unstructuredName"),
+    ("1.2.840.113549.1.9.8", "unstructuredAddress"),
+    ("1.3.6.1.4.1.311.60.2.1.1", "jurisdictionL"),
+    ("1.3.6.1.4.1.311.60.2.1.2", "jurisdictionST"),
+    ("1.3.6.1.4.1.311.60.2.1.3", "jurisdictionC"),
+];
 
 #[derive(Debug)]
 pub struct ClientVerifier {
@@ -164,11 +200,9 @@ fn judge_version_1(leaf: &X509Certificate<'_>, roots: &TrustRoots) -> Option<&'s
 /// As RFC 4514 writes it: the last part first, with separators and non-ASCII bytes escaped.
 fn distinguished_name(name: &X509Name<'_>) -> String {
     let attribute = |attribute: &x509_parser::x509::AttributeTypeAndValue<'_>| {
-        let mut text = match oid2abbrev(attribute.attr_type(), oid_registry()) {
-            Ok("Email") => "emailAddress=".to_owned(),
-            Ok(known) => format!("{known}="),
-            Err(_) => format!("{}=", attribute.attr_type()),
-        };
+        let oid = attribute.attr_type().to_id_string();
+        let name = ATTRIBUTES.iter().find(|(known, _)| *known == oid).map_or(&*oid, |(_, name)| name);
+        let mut text = format!("{name}=");
         for &byte in attribute.as_slice() {
             let _ = match byte {
                 b',' | b'+' | b'"' | b'\\' | b'<' | b'>' | b';' => write!(text, "\\{}", char::from(byte)),

@@ -88,7 +88,7 @@ async fn establish(
         (peer.ip().to_canonical(), is_tls || protocol == BindProtocol::SecureHttp);
     let (is_trusted, mut balancer) = (config.edge.trusts(address), None);
     // Whose share of each limit the connection takes. Unlike `address`, no client can choose it.
-    let mut holder = address;
+    let (mut holder, mut port) = (address, peer.port());
     let by_table = (worker.shared.table.load().settings.real_address.as_ref())
         .and_then(|real| real.proxy_protocol.then(|| real.covers(address)));
     if by_table.is_some() || (config.proxy_protocol && is_trusted) {
@@ -99,6 +99,7 @@ async fn establish(
                 holder = source.ip().to_canonical();
                 permit.transfer([client_holder(holder)]);
             }
+            port = source.port();
             balancer = Some(std::mem::replace(&mut address, source.ip()));
             // A balancer that ends TLS and adds no header says so in no other way.
             secure |=
@@ -106,7 +107,8 @@ async fn establish(
         }
     }
 
-    let mut peer = Peer { own_port, balancer, ..Peer::new(address, secure) };
+    let local_address = tcp.local_addr().ok().map(|local| local.ip().to_canonical());
+    let mut peer = Peer { own_port, balancer, port, local_address, ..Peer::new(address, secure) };
     let stream = if is_tls {
         let outcome = timeout_at(deadline, Box::pin(tls::handshake(context, tcp, holder, peer.bind()))).await;
         match outcome.map_err(|_| Dropped::HandshakeTimeout)?? {

@@ -50,10 +50,7 @@ pub async fn await_first_request(socket: &mut ClientSocket) -> Result<bool, Drop
     while socket.unread().len() < http2::PREFACE_START.len()
         && http2::PREFACE_START.starts_with(socket.unread())
     {
-        if !wait(socket, since, connection.worker.shared.config.timeouts.head)
-            .await
-            .ok_or(Dropped::HeadTimeout)?
-        {
+        if !wait(socket, since, connection.worker.head_timeout()).await.ok_or(Dropped::HeadTimeout)? {
             return Ok(false);
         }
     }
@@ -154,7 +151,9 @@ async fn serve_while_busy(socket: ClientSocket) -> Result<Option<ClientSocket>, 
         let (deadline, stop) =
             match (activity.blocked_since.get(), activity.head_since.get(), activity.idle_since()) {
                 (Some(since), _, _) => (since + config.timeouts.stall, Stop::Dropped(Dropped::StallTimeout)),
-                (None, Some(since), _) => (since + config.timeouts.head, Stop::Dropped(Dropped::HeadTimeout)),
+                (None, Some(since), _) => {
+                    (since + connection.worker.head_timeout(), Stop::Dropped(Dropped::HeadTimeout))
+                }
                 (None, None, Some(since)) => {
                     connection.worker.shared.budget.begin_idle(&activity.status);
                     (since + park_after, Stop::Idle)

@@ -31,6 +31,8 @@ pub const PREFACE_START: &[u8] = b"PRI * ";
 /// How long a client has to act on a GOAWAY once it has no open stream.
 pub const GRACE: Duration = Duration::from_secs(1);
 
+const LINGER: Duration = Duration::from_secs(5);
+
 const STREAM_WINDOW: u32 = 256 << 10;
 /// Several times a stream's, so that a few stalled uploads leave room for the others.
 const CONNECTION_WINDOW: u32 = 4 << 20;
@@ -72,7 +74,7 @@ pub async fn serve(socket: ClientSocket, handshake_deadline: Instant) -> Ending 
     let rapid_resets = Rc::new(Cell::new(0));
     let (mut timer, mut draining) = (Timer::default(), pin!(worker.status().draining()));
     let idle_timeout = worker.idle_timeout();
-    let mut idle_limit = (timeouts.head, Dropped::HeadTimeout);
+    let mut idle_limit = (worker.head_timeout(), Dropped::HeadTimeout);
     // When we sent GOAWAY, and why.
     let mut leaving: Option<(Instant, Ending)> = None;
     poll_fn(|cx| {
@@ -183,15 +185,29 @@ async fn respond(exchange: Box<Exchange>, responder: &Responder) -> Option<()> {
     let stall = worker.shared.config.timeouts.stall;
     head.headers.entry(DATE).or_insert_with(|| worker.clock.now().0.date.clone());
 
-    let is_empty = body.is_exhausted();
+    let (is_empty, is_success) = (body.is_exhausted(), head.status.is_success());
     let stream = responder.borrow_mut().send_response(Response::from_parts(head, ()), is_empty).ok()?;
     let (mut writer, mut inactivity) = (Http2Writer::new(stream, is_empty), InactivityTimer::default());
     if let Err(reason) = poll_fn(|cx| poll_send(cx, &mut body, &mut writer, &mut inactivity, stall)).await {
         body.cut(reason);
         let by_client = matches!(reason, Reason::ClientClosed | Reason::ClientTimeout);
         writer.stream.send_reset(if by_client { h2::Reason::CANCEL } else { h2::Reason::INTERNAL_ERROR });
+    } else if !is_success && !body.exchange.body.is_received() {
+        let unread = body.exchange.body.abandon_http2();
+        drop(body);
+        Box::pin(linger(unread, writer.stream)).await;
     }
     Some(())
+}
+
+/// Lets a refused upload end by itself. Closing the stream would reset it, and then curl never shows the refusal.
+async fn linger(mut unread: Option<Http2Reader>, mut stream: h2::SendStream<Bytes>) {
+    let ended = poll_fn(|cx| {
+        let Some(reader) = &mut unread else { return stream.poll_reset(cx).map(drop) };
+        while let Ok(Some(_)) = std::task::ready!(reader.poll_next(cx)) {}
+        Poll::Ready(())
+    });
+    let _ = tokio::time::timeout(LINGER, ended).await;
 }
 
 fn poll_send(

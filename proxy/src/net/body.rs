@@ -165,6 +165,14 @@ impl RequestBody {
         Self { spooled, kept: None, ..Self::new(source, self.length) }
     }
 
+    /// Gives up what an HTTP/2 client has yet to send.
+    pub fn abandon_http2(&mut self) -> Option<Http2Reader> {
+        match std::mem::replace(&mut self.source, Source::Abandoned) {
+            Source::Http2(reader) => Some(reader),
+            _ => None,
+        }
+    }
+
     /// Makes it an empty body from here on.
     pub fn discard(&mut self) {
         let source = if self.is_received() { Source::Finished } else { Source::Abandoned };

@@ -32,7 +32,8 @@ pub async fn spool(exchange: &mut Exchange) -> Result<(), Reason> {
     let memory = exchange.policies().and_then(|policies| policies.body.spool_after_bytes);
     let (client, shared) = (exchange.caller().holder(), &exchange.connection.worker.shared);
     let spool = Spool::new(memory.unwrap_or(DEFAULT_MEMORY_BYTES), &shared.disk, client);
-    exchange.body.spool(spool, shared.config.timeouts.stall).await?;
+    let timeout = exchange.body_timeout();
+    exchange.body.spool(spool, timeout).await?;
     if lacks_length(exchange) { Err(Reason::SpoolFull) } else { Ok(()) }
 }
 

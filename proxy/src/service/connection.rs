@@ -1,8 +1,10 @@
 //! All that a request knows of its client's connection. A protocol implements [`ConnectionActivity`], and then
 //! hands each of its requests to [`handle`](super::handle).
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use postern_core::request::Peer;
@@ -18,6 +20,9 @@ pub struct Connection<A: ?Sized = dyn ConnectionActivity> {
     pub peer: Rc<Peer>,
     pub private: PrivatePools,
     pub(super) awaited_backends: AwaitedBackends,
+    pub(super) serial: u64,
+    /// How many have begun.
+    pub(super) requests: Cell<u32>,
     pub activity: A,
 }
 
@@ -40,6 +45,8 @@ pub trait ConnectionActivity {
 impl<A: ConnectionActivity> Connection<A> {
     pub fn new(worker: Rc<Worker>, peer: Peer, activity: A) -> Self {
         let (private, awaited_backends) = (PrivatePools::default(), AwaitedBackends::default());
-        Self { worker, peer: Rc::new(peer), private, awaited_backends, activity }
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        let (serial, requests) = (NEXT.fetch_add(1, Ordering::Relaxed), Cell::new(0));
+        Self { serial, requests, worker, peer: Rc::new(peer), private, awaited_backends, activity }
     }
 }

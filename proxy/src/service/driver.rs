@@ -77,6 +77,9 @@ fn route(exchange: &mut Exchange) -> Result<(), LocalResponse> {
         return Err(Reason::HeadTooLarge.into());
     }
     let table = shared.table.load();
+    if table.log_reads_response_headers {
+        exchange.logged_headers.get_or_insert_default();
+    }
     let Some(virtual_host) = table.route_table.virtual_host(&exchange.request)? else {
         return Err(if table.version == 0 { Reason::NotReady } else { Reason::NoRoute }.into());
     };

@@ -5,6 +5,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use http::{Response, StatusCode};
 use postern_core::policy::Variables;
@@ -19,7 +20,7 @@ use super::filter::Filter;
 use crate::net::body::{Next, Part, RequestBody};
 use crate::net::budget::{BackendPermit, Holder};
 use crate::state::table::{LiveHost, LiveRoute};
-use crate::telemetry::Record;
+use crate::telemetry::{Record, ResponseHeaders};
 use crate::upstream::{Backend, Caller, Trace, UpstreamBody};
 
 pub struct Exchange {
@@ -36,6 +37,11 @@ pub struct Exchange {
     /// Why we answered ourselves, or why the backend's response was cut short.
     pub reason: Option<Reason>,
     pub sent_bytes: u64,
+    is_complete: bool,
+    /// For a log format that reads them.
+    pub logged_headers: Option<Box<ResponseHeaders>>,
+    /// Among the requests of its connection, from 1.
+    position: u32,
     /// Its place among the client's concurrent requests.
     pub permit: Option<Box<ConcurrencyPermit>>,
     backend_wait: Option<BackendWait>,
@@ -64,6 +70,7 @@ pub enum RouteMatch {
 impl Exchange {
     pub fn begin(connection: Rc<Connection>, head: http::request::Parts, body: RequestBody) -> Box<Self> {
         connection.activity.request_began();
+        connection.requests.set(connection.requests.get().wrapping_add(1));
         Self::new(connection, head, body, false)
     }
 
@@ -83,6 +90,9 @@ impl Exchange {
             Request::new(head, connection.peer.clone(), &shared.config.edge, &shared.table.load().settings);
         Box::new(Self {
             request,
+            is_complete: false,
+            logged_headers: None,
+            position: connection.requests.get(),
             permit: None,
             backend_wait: None,
             is_subrequest,
@@ -141,6 +151,15 @@ impl Exchange {
         Ok(())
     }
 
+    /// How long the client may pause in its body.
+    pub fn body_timeout(&self) -> Duration {
+        let (shared, own) = (&self.connection.worker.shared, self.policies().and_then(|it| it.body.timeout));
+        // Most requests have no body, and need not read the table.
+        let global =
+            || (!self.body.is_received()).then(|| shared.table.load().settings.body_timeout).flatten();
+        own.or_else(global).unwrap_or(shared.config.timeouts.stall)
+    }
+
     pub fn backend(&self) -> Option<&Arc<Backend>> {
         self.route()?.backends.get(self.target)
     }
@@ -160,6 +179,10 @@ impl Exchange {
             duration: now - self.started,
             received_bytes: self.body.received(),
             sent_bytes: self.sent_bytes,
+            is_complete: self.is_complete,
+            connection: self.connection.serial,
+            position: self.position,
+            headers: self.logged_headers.as_deref(),
             raw_head_length: &|| self.connection.activity.raw_head().len(),
         };
         let series = match &self.route_match {
@@ -208,13 +231,17 @@ pub struct ResponseBody {
 }
 
 impl ResponseBody {
-    pub fn attach(mut response: Response<UpstreamBody>, exchange: Box<Exchange>) -> Response<Self> {
+    pub fn attach(mut response: Response<UpstreamBody>, mut exchange: Box<Exchange>) -> Response<Self> {
         let filter = exchange.policies().and_then(|policies| Filter::new(policies, &exchange, &mut response));
         let declared_length = if filter.is_some() || response.body().remaining().is_none() {
             declared_length(response.headers())
         } else {
             None
         };
+        if let Some(logged) = &mut exchange.logged_headers {
+            logged.sent = response.headers().clone();
+        }
+        exchange.is_complete = true;
         response.map(|download| Self { download, exchange, filter, declared_length, ended: false })
     }
 
@@ -229,7 +256,7 @@ impl ResponseBody {
 
     /// Records why the response stops short.
     pub fn cut(&mut self, reason: Reason) {
-        self.exchange.reason = Some(reason);
+        (self.exchange.reason, self.exchange.is_complete) = (Some(reason), false);
         self.ended = true;
     }
 
@@ -261,6 +288,7 @@ impl Drop for ResponseBody {
     fn drop(&mut self) {
         // A protocol may stop reading at the declared length, before an HTTP/2 backend's end of stream.
         if !self.is_exhausted() && self.declared_length != Some(self.exchange.sent_bytes) {
+            self.exchange.is_complete = false;
             let stalled = self.exchange.connection.activity.has_timed_out();
             self.exchange.reason.get_or_insert(if stalled {
                 Reason::ClientTimeout

@@ -1,4 +1,4 @@
-//! Changes to a response's body on its way out: compression, a limit on its speed, and a deadline.
+//! Changes to a response's body on its way out: substitutions, compression, a limit on its speed, and a deadline.
 
 use std::io::Write;
 use std::task::{Context, Poll, ready};
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use flate2::write::GzEncoder;
-use http::header::{ACCEPT_RANGES, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG, VARY};
+use http::header::{ACCEPT_RANGES, CONTENT_ENCODING, CONTENT_LENGTH, VARY};
 use http::{HeaderValue, Response};
 use postern_core::request::accepts_gzip;
 use postern_core::request::{Request, declared_length, has_token};
@@ -14,6 +14,8 @@ use postern_core::spec::{Compression, Policies, Reason, Throttle};
 use tokio::time::Instant;
 
 use super::exchange::Exchange;
+use super::representation;
+use super::substitution::Substitution;
 use crate::net::body::{Next, Part};
 use crate::net::timer::Timer;
 use crate::net::yielding::Slices;
@@ -25,6 +27,7 @@ const PIECES_PER_SECOND: u64 = 10;
 const GZIP_PIECE_BYTES: usize = 2048;
 
 pub struct Filter {
+    substitution: Option<Substitution>,
     gzip: Option<Gzip>,
     pace: Option<Pace>,
     deadline: Option<(Instant, Timer)>,
@@ -37,7 +40,8 @@ impl Filter {
         exchange: &Exchange,
         response: &mut Response<UpstreamBody>,
     ) -> Option<Box<Self>> {
-        if (policies.response.compression.is_none()
+        if (policies.response.substitutions.is_none()
+            && policies.response.compression.is_none()
             && policies.response.throttle.is_none()
             && policies.upstream.deadlines.is_none())
             || response.body().remaining() == Some(0)
@@ -51,6 +55,9 @@ impl Filter {
             .as_ref()
             .filter(|_| !matches!(response.body(), UpstreamBody::Whole(_)));
         let deadline = deadlines.and_then(|it| it.due(exchange.started, exchange.trace.started?));
+        let substitutions = policies.response.substitutions.as_ref();
+        let substitution =
+            substitutions.and_then(|it| Substitution::new(it, &exchange.variables(), response));
         let gzip = policies
             .response
             .compression
@@ -63,8 +70,9 @@ impl Filter {
             held: Bytes::new(),
             timer: Timer::default(),
         });
-        (gzip.is_some() || pace.is_some() || deadline.is_some())
-            .then(|| Box::new(Self { gzip, pace, deadline: deadline.map(|due| (due, Timer::default())) }))
+        (substitution.is_some() || gzip.is_some() || pace.is_some() || deadline.is_some()).then(|| {
+            Box::new(Self { substitution, gzip, pace, deadline: deadline.map(|due| (due, Timer::default())) })
+        })
     }
 
     pub fn poll_next(
@@ -77,6 +85,10 @@ impl Filter {
         {
             return Poll::Ready(Err(Reason::BackendTimeout));
         }
+        let mut source = |cx: &mut Context<'_>| match &mut self.substitution {
+            Some(substitution) => substitution.poll_next(cx, &mut source),
+            None => source(cx),
+        };
         let mut compressed = |cx: &mut Context<'_>| match &mut self.gzip {
             Some(gzip) => gzip.poll_next(cx, &mut source),
             None => source(cx),
@@ -106,18 +118,10 @@ impl Gzip {
     ) -> Option<Self> {
         let is_eligible = matches!(response.status().as_u16(), 200 | 403 | 404);
         let headers = response.headers_mut();
-        let media_type =
-            headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next()).map(str::trim);
-        let is_listed = |types: &Vec<_>| {
-            media_type.is_some_and(|found| {
-                types.iter().any(|listed: &postern_core::spec::Name| listed.eq_ignore_ascii_case(found))
-            })
-        };
         if !is_eligible
             || headers.contains_key(CONTENT_ENCODING)
             || declared_length(headers).is_some_and(|length| length < compression.min_bytes)
-            || media_type.is_some_and(|found| found.starts_with("application/grpc"))
-            || !compression.types.as_ref().is_none_or(is_listed)
+            || !representation::has_type(headers, compression.types.as_deref())
         {
             return None;
         }
@@ -129,9 +133,7 @@ impl Gzip {
         headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         headers.remove(CONTENT_LENGTH);
         headers.remove(ACCEPT_RANGES);
-        if let Some(tag) = headers.get_mut(ETAG).filter(|tag| tag.as_bytes().starts_with(b"\"")) {
-            *tag = postern_core::policy::header_value(&[b"W/", tag.as_bytes()].concat());
-        }
+        representation::weaken_etag(headers);
         let encoder = GzEncoder::new(Vec::new(), flate2::Compression::new(compression.level.clamp(1, 9)));
         Some(Self { encoder, held: Bytes::new(), slices: Slices::default(), has_unflushed: false, end: None })
     }

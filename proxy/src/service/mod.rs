@@ -16,8 +16,10 @@ mod internal_redirect;
 mod limits;
 mod matching;
 mod mirror;
+mod representation;
 mod send;
 mod shared;
+mod substitution;
 mod worker;
 
 pub use access::AccessState;
@@ -47,6 +49,9 @@ pub async fn handle(mut exchange: Box<Exchange>) -> Response<ResponseBody> {
     };
     if exchange.route().is_some_and(|route| internal_redirect::is_needed(&route.spec.policies, &outcome)) {
         outcome = Box::pin(internal_redirect::take(&mut exchange, outcome)).await;
+    }
+    if let (Some(logged), Ok(response)) = (&mut exchange.logged_headers, &outcome) {
+        logged.upstream = response.headers().clone();
     }
     let response = finish(&mut exchange, outcome);
     exchange.status = Some(response.status());

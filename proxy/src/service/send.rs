@@ -44,6 +44,7 @@ pub fn choose(route: &LiveRoute, exchange: &Exchange) -> Result<usize, Reason> {
 pub async fn forward(exchange: &mut Exchange) -> Result<Response<UpstreamBody>, Reason> {
     // A maintenance page is no substitute for an auth service: its 200 would admit everyone.
     let may_stand_by = !exchange.is_subrequest;
+    let body_timeout = exchange.body_timeout();
     let Exchange {
         connection,
         request,
@@ -99,7 +100,10 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<UpstreamBody>, 
         upgrade: request.upgrade.as_ref(),
         accepts_trailers: request.accepts_trailers,
         header_case: header_case.as_deref(),
-        timeouts: timeouts(policies.upstream.timeouts, &worker.shared.config.timeouts),
+        timeouts: UpstreamTimeouts {
+            client: body_timeout,
+            ..timeouts(policies.upstream.timeouts, &worker.shared.config.timeouts)
+        },
         deadlines: policies.upstream.deadlines.as_deref().map(|deadlines| (deadlines, *started)),
         retry: policies.upstream.retry.as_deref(),
         places: worker.shared.config.limits.backend_requests,

@@ -48,6 +48,10 @@ impl Worker {
         self.shared.table.load().settings.idle_timeout.unwrap_or(self.shared.config.timeouts.idle)
     }
 
+    pub fn head_timeout(&self) -> Duration {
+        self.shared.table.load().settings.head_timeout.unwrap_or(self.shared.config.timeouts.head)
+    }
+
     pub fn status(&self) -> &WorkerStatus {
         &self.shared.workers[self.index]
     }

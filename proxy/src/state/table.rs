@@ -26,6 +26,7 @@ pub struct Table {
     pub route_table: RouteTable<LiveHost>,
     pub settings: Settings,
     pub log_reads_client_headers: bool,
+    pub log_reads_response_headers: bool,
     pub backends: Backends,
 }
 
@@ -86,6 +87,11 @@ impl Table {
             route_table: self
                 .route_table
                 .updated(&spec.sockets, |host, before| LiveHost::new(host, before, &backends, series)),
+            log_reads_response_headers: spec
+                .settings
+                .log_format
+                .as_ref()
+                .is_some_and(|it| it.reads_response_headers()),
             log_reads_client_headers: spec
                 .settings
                 .log_format

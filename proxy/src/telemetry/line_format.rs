@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::sync::LazyLock;
 
-use postern_core::policy::push_seconds;
+use postern_core::policy::{Variables, push_seconds};
 use postern_core::spec::{Builtin, Piece, Reason, Settings, Template, Variable};
 
 use super::clock::Clock;
@@ -16,6 +16,9 @@ static DEFAULT: LazyLock<Template> = LazyLock::new(|| {
                 $upstream_response_time $upstream_status $req_id";
     Template::parse(line, |_| false).expect("every variable in the default line is known")
 });
+
+static HOSTNAME: LazyLock<Option<Vec<u8>>> =
+    LazyLock::new(|| std::fs::read("/proc/sys/kernel/hostname").ok());
 
 pub fn push_line(settings: &Settings, record: &Record<'_>, clock: &Clock, out: &mut Vec<u8>) {
     for piece in settings.log_format.as_ref().unwrap_or(&DEFAULT).pieces() {
@@ -62,7 +65,17 @@ fn is_our_own(variable: &Variable) -> bool {
 }
 
 fn push_variable(variable: &Variable, record: &Record<'_>, clock: &Clock, out: &mut Vec<u8>) -> Option<()> {
-    let Variable::Builtin(builtin) = variable else { return record.variables().push(variable, out) };
+    let of_response = |headers, out| {
+        Variables { response: Some((record.status, headers)), ..record.variables() }.push(variable, out)
+    };
+    let builtin = match variable {
+        Variable::Builtin(builtin) => builtin,
+        Variable::ResponseHeader(_) | Variable::ResponseCookie(_) => {
+            return of_response(&record.headers?.upstream, out);
+        }
+        Variable::SentHeader(_) => return of_response(&record.headers?.sent, out),
+        _ => return record.variables().push(variable, out),
+    };
     let (trace, duration) = (record.trace, record.duration);
     let number =
         |number: u64, out: &mut Vec<u8>| out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
@@ -95,6 +108,12 @@ fn push_variable(variable: &Variable, record: &Record<'_>, clock: &Clock, out: &
             push_seconds(last_attempt(), out);
         }
         Builtin::UpstreamHeaderTime => push_seconds(trace.latency?, out),
+        Builtin::UpstreamConnectTime => push_seconds(trace.latency.and(Some(trace.connecting))?, out),
+        Builtin::RequestCompletion => out.extend_from_slice(if record.is_complete { b"OK" } else { b"" }),
+        Builtin::Connection => number(record.connection, out),
+        Builtin::ConnectionRequests => number(record.position.into(), out),
+        Builtin::Hostname => out.extend_from_slice(HOSTNAME.as_ref()?.trim_ascii()),
+        Builtin::ProcessId => number(std::process::id().into(), out),
         Builtin::UpstreamStatus => {
             let failed =
                 || record.reason.filter(|reason| *reason != Reason::ClientClosed).map(Reason::status);

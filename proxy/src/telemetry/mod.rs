@@ -23,7 +23,7 @@ pub(crate) use metrics::write_metrics;
 pub use nginx_metrics::{NGINX_METRICS, NginxIdentity};
 pub(crate) use nginx_metrics::{NginxKey, NginxSeries};
 pub(crate) use readings::{Readings, TableReadings};
-pub(crate) use record::Record;
+pub(crate) use record::{Record, ResponseHeaders};
 pub use scrape::Metric;
 pub(crate) use series::{Series, SeriesKey, SeriesSet};
 pub use sink::LogSink;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use postern_core::policy::Variables;
 use postern_core::request::Request;
 use postern_core::spec::{Policies, Reason, Route};
@@ -29,8 +29,21 @@ pub struct Record<'a> {
     pub received_bytes: u64,
     /// Of the response's body.
     pub sent_bytes: u64,
+    /// Whether the whole response went out.
+    pub is_complete: bool,
+    /// The serial number of the client's connection, and of the request on it.
+    pub connection: u64,
+    pub position: u32,
+    /// Only when the log's format reads them.
+    pub headers: Option<&'a ResponseHeaders>,
     /// Zero where the head was not seen as text. Finding it takes a scan, and few readers want it.
     pub raw_head_length: &'a dyn Fn() -> usize,
+}
+
+#[derive(Default)]
+pub struct ResponseHeaders {
+    pub upstream: HeaderMap,
+    pub sent: HeaderMap,
 }
 
 impl Record<'_> {

@@ -1,6 +1,7 @@
 //! What each kind of snippet does to traffic.
 
 mod access;
+mod bodies;
 mod headers;
 mod locations;
 mod scripts;

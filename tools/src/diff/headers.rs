@@ -40,6 +40,10 @@ pub fn changes(
         for (name, how) in differences(&of_request(was), &of_request(is)) {
             add(format!("the request header {name} {how}"));
         }
+        if old.response.substitutions != new.response.substitutions {
+            let how = how(old.response.substitutions.is_some(), new.response.substitutions.is_some());
+            add(format!("the replacing of text in the response's body {how}"));
+        }
         if old.response.header_rewrites != new.response.header_rewrites {
             add(format!(
                 "the rewriting of Location and cookies {}",

@@ -237,6 +237,7 @@ fn to_backend(policies: &Policies, all: &mut Lines) {
         edits(&policies.upstream.request_edits, policies.upstream.request_headers.as_ref()),
     );
     all.add("timeouts", timeouts(policies));
+    all.add("body timeout", policies.body.timeout.map(|it| format!("a pause of {} s", it.as_secs_f64())));
     all.add("retries", policies.upstream.retry.as_deref().map(retries));
 }
 
@@ -263,6 +264,11 @@ fn to_client(policies: &Policies, all: &mut Lines) {
     all.add(
         "reply headers",
         edits(&policies.response.response_edits, policies.response.response_headers.as_ref()),
+    );
+    all.add(
+        "body rewrites",
+        (policies.response.substitutions.as_ref())
+            .map(|it| list(it.rules.iter().map(|(from, _)| format!("{from:?}"))) + " replaced"),
     );
     all.add(
         "compression",

@@ -16,7 +16,6 @@ use crate::upstream::Call;
 /// Sign-in flows send tens of kilobytes of Set-Cookie.
 pub const MAX_HEAD_BYTES: usize = 256 << 10;
 const MAX_HEADERS: usize = 256;
-const MAX_INTERIM_RESPONSES: u8 = 32;
 
 /// `length` is the body's, or `None` for chunks. It alone decides the framing.
 pub(super) fn write(call: &Call<'_>, length: Option<u64>, out: &mut BytesMut) {
@@ -93,13 +92,12 @@ pub struct HeadReader<'a> {
     method: &'a Method,
     upgrade: Option<&'a HeaderValue>,
     searched: usize,
-    interim_responses: u8,
     begun: bool,
 }
 
 impl<'a> HeadReader<'a> {
     pub fn new(method: &'a Method, upgrade: Option<&'a HeaderValue>) -> Self {
-        Self { method, upgrade, searched: 0, interim_responses: 0, begun: false }
+        Self { method, upgrade, searched: 0, begun: false }
     }
 
     pub fn has_begun(&self) -> bool {
@@ -126,8 +124,9 @@ impl<'a> HeadReader<'a> {
                 return Ok(None);
             };
             self.searched = 0;
-            let head = self
-                .parse(input.split_to(length).freeze(), std::mem::take(spare))
+            let raw = input.split_to(length).freeze();
+            let head = (self.parse(raw.clone(), std::mem::take(spare)))
+                .or_else(|| self.parse(without_odd_lines(&raw)?, HeaderMap::new()))
                 .ok_or(Reason::BadResponse)?;
             match head.response.status() {
                 StatusCode::SWITCHING_PROTOCOLS if !self.asked_for(head.response.headers()) => {
@@ -135,8 +134,7 @@ impl<'a> HeadReader<'a> {
                 }
                 StatusCode::SWITCHING_PROTOCOLS => return Ok(Some(head)),
                 status if !status.is_informational() => return Ok(Some(head)),
-                _ if self.interim_responses == MAX_INTERIM_RESPONSES => return Err(Reason::BadResponse),
-                _ => self.interim_responses += 1,
+                _ => {}
             }
         }
     }
@@ -230,6 +228,43 @@ impl<'a> HeadReader<'a> {
     }
 }
 
+/// The head with its folded lines joined, and without the lines that are no header. `None` if such a line may have
+/// been meant to frame the message.
+#[cold]
+fn without_odd_lines(head: &[u8]) -> Option<Bytes> {
+    let mut lines = Vec::<(Vec<u8>, bool)>::new();
+    for line in head.split(|byte| *byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line)) {
+        match (line, &mut lines[..]) {
+            ([], _) => {}
+            ([b' ' | b'\t', ..], [_, .., (last, is_folded)]) => {
+                last.push(b' ');
+                last.extend_from_slice(line.trim_ascii());
+                *is_folded = true;
+            }
+            _ => lines.push((line.to_vec(), false)),
+        }
+    }
+    let mut kept = [&lines.first()?.0[..], b"\r\n"].concat();
+    for (line, is_folded) in &lines[1..] {
+        let is_header = memchr::memchr(b':', line).is_some_and(|colon| {
+            HeaderName::from_bytes(&line[..colon]).is_ok()
+                && HeaderValue::from_bytes(&line[colon + 1..]).is_ok()
+        });
+        let lower = line.to_ascii_lowercase();
+        let names = ["content-length", "transfer-encoding", "connection", "content-encoding"];
+        if (*is_folded || !is_header)
+            && names.iter().any(|name| memchr::memmem::find(&lower, name.as_bytes()).is_some())
+        {
+            return None;
+        }
+        if is_header {
+            kept.extend(line.iter().chain(b"\r\n"));
+        }
+    }
+    kept.extend(b"\r\n");
+    Some(kept.into())
+}
+
 /// Digits only: `u64::from_str` would take a sign.
 fn parse_length(digits: &[u8]) -> Option<u64> {
     let add =
@@ -260,6 +295,7 @@ mod tests {
             ("HTTP/1.1 200 OK|Transfer-Encoding: chunked|Content-Length: 5||", Decoder::ChunkSize, false),
             ("HTTP/1.1 200 OK|Connection: x, close|Content-Length: 0||", Decoder::Length(0), false),
             ("HTTP/1.1 304 Not Modified|Content-Length: 5||", Decoder::Length(0), true),
+            ("HTTP/1.1 200 OK|no-cache|X[0]: 1|A: b| c|Content-Length: 1||", Decoder::Length(1), true),
             ("HTTP/1.0 200 OK|Content-Length: 1||", Decoder::Length(1), false),
             ("HTTP/1.1 200 OK\nA: b\n\n", Decoder::UntilClose, false),
         ] {
@@ -274,6 +310,10 @@ mod tests {
             "HTTP/1.1 200 OK|Content-Length: 1|Content-Length: 2||",
             "HTTP/1.1 200 OK|Content-Length: +1||",
             "HTTP/1.1 200 OK|Content-Length : 1||",
+            "HTTP/1.1 200 OK| Content-Length: 1||",
+            "HTTP/1.1 200 OK|A: b| Content-Length: 1||",
+            "HTTP/1.1 200 OK|A: b\rContent-Length: 1||",
+            "HTTP/1.1 200 OK|Transfer-Encoding:| chunked||",
             "HTTP/1.1 200 OK|Transfer-Encoding: gzip, chunked||",
             "HTTP/1.0 200 OK|Transfer-Encoding: chunked||",
             "HTTP/1.1 101 Switching|Upgrade: websocket||",
