@@ -122,13 +122,20 @@ async fn repeat(
             Err(error) if is_draining && connection.share().is_some() && follows_goaway(&error) => continue,
             outcome => outcome.context(WHAT)?,
         };
-        ensure!(response.status == 200, "{WHAT} got {}", response.status);
+        ensure!(response.status == 200, "{WHAT} got {}: {}", response.status, failures(replica).await);
         tally.send_modify(|tally| tally.add(Tally { count: 1, slowest: start.elapsed() }));
         let is_kept = kind == Kind::KeptConnection && response.header("connection") != Some("close");
         kept = is_kept.then_some((connection, peer));
         tokio::time::sleep(PAUSE).await;
     }
     Ok(())
+}
+
+/// The quiet namespace's series for other statuses than 200, which have the reason.
+async fn failures(replica: Replica) -> String {
+    let page = Request::new(replica.admin, "GET", "http://localhost/metrics").await.text();
+    let quiet = page.lines().filter(|line| line.starts_with(r#"postern_requests_total{namespace="quiet""#));
+    Vec::from_iter(quiet.filter(|line| !line.contains(r#"status="200""#))).join(", ")
 }
 
 /// Whether an HTTP/2 request was not taken because its connection had ended. Any client then uses another.

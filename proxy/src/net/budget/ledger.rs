@@ -113,7 +113,7 @@ impl<const DEPTH: usize> Ledger<DEPTH> {
         }
     }
 
-    /// Lasts until [`Status::end_idle`]. It takes the lock only the first time, and after a search found it in use.
+    /// Lasts until [`PermitState::end_idle`]. It takes the lock only the first time, and after a search found it in use.
     pub fn begin_idle(&self, status: &PermitState) {
         status.is_idle.store(true, SeqCst);
         if !status.is_listed_idle.load(SeqCst)
