@@ -24,6 +24,8 @@ const SMALL_FRACTION: usize = 16;
 const SEARCH: usize = 512;
 /// A holder with this fraction of the limit loses its idle connections even before a larger one loses a busy one.
 const LARGE_FRACTION: usize = 4;
+/// When this fraction of the limit is shed and has not left, a worker is stalled, and shedding more frees nothing.
+const LEAVING_FRACTION: usize = 4;
 /// How many of the holders with the most idle connections are looked at.
 const IDLE_HOLDERS: usize = 16;
 
@@ -107,6 +109,7 @@ impl<const DEPTH: usize> Ledger<DEPTH> {
     /// For holders that were let in, but find that those who gave way are slow to leave.
     pub fn shed_another(&self, holders: &[Holder; DEPTH], limit: usize) {
         if self.count() > limit
+            && self.leaving() < limit.div_ceil(LEAVING_FRACTION)
             && let Some(book) = &mut *self.book.lock()
         {
             self.shed(book, holders, limit);
@@ -414,6 +417,19 @@ mod tests {
         assert_eq!((shed(&balancer), shed(&modest)), (vec![7, 1000], vec![]));
         drop((modest, balancer, more));
         assert!(ledger.book.lock().as_ref().unwrap().idle.within.is_empty());
+    }
+
+    #[test]
+    fn waiting_for_a_stalled_worker_never_sheds_a_small_holder() {
+        let (ledger, limit) = (Ledger::new(Unit::Request), 112);
+        let hung = Vec::from_iter((0..limit).map(|at| ledger.enter([1, at as u64 % 5, 0], limit).unwrap()));
+        let quiet = Vec::from_iter((0..4).map(|_| ledger.enter([2, 0, 0], limit).unwrap()));
+        let _others = Vec::from_iter((0..16).map(|at| ledger.enter([3, at, 0], limit).unwrap()));
+        // None of those that were shed leaves, so every waiter asks again and again.
+        for _ in 0..limit {
+            [[2, 0, 0], [3, 0, 0], [1, 0, 0]].iter().for_each(|holders| ledger.shed_another(holders, limit));
+        }
+        assert_eq!((shed(&quiet), shed(&hung).len()), (vec![], limit / LEAVING_FRACTION));
     }
 
     #[test]
