@@ -58,8 +58,8 @@ pub use template::*;
 pub use tls::*;
 pub use trust::*;
 
-/// A shared, immutable string. Tables repeat the same few names many times.
-pub type Name = Arc<str>;
+/// A shared, immutable string. Tables repeat the same few names many times, and this is half the size of an `Arc<str>`.
+pub type Name = arcstr::ArcStr;
 
 /// One complete routing table.
 #[derive(Clone, Debug, PartialEq)]
