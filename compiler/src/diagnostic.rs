@@ -107,7 +107,7 @@ codes! {
     IgnoredSetting = Warning "ignored_setting" "A ConfigMap's key is unknown, unsupported or invalid, and has no effect.",
     StaleConfigMap = Error "stale_config_map" "The ConfigMap is gone or has an invalid access setting, and the last good value is used.",
     UnusableConfigMap = Error "unusable_config_map" "The ConfigMap is missing or has an invalid access setting, so the proxy cannot become ready.",
-    PortNotServed = Error "port_not_served" "An entry of `tcp-services` is invalid or takes a port of postern's own, or one of `udp-services` exists.",
+    PortNotServed = Error "port_not_served" "An entry of `tcp-services` or `udp-services` is invalid, or takes a port of postern's own.",
     MissingSecret = Warning "missing_secret" "The Secret does not exist.",
     InvalidCertificate = Error "invalid_certificate" "The Secret cannot be read or holds no usable certificate.",
     StaleCertificate = Error "stale_certificate" "The certificate's replacement is unusable, and the last good one is served.",

@@ -65,6 +65,40 @@ pub(crate) fn timeout(value: &str) -> Parsed<Duration> {
     time.ok_or_else(|| not_one_of(value, "a number of seconds above 0, without a unit"))
 }
 
+/// nginx's times: `90`, `500ms`, `1h30m`.
+pub(crate) fn duration(text: &str) -> Option<Duration> {
+    const DAY: u64 = 86_400_000;
+    let (mut rest, mut total) = (text, 0u64);
+    loop {
+        let (digits, after) =
+            rest.split_at(rest.find(|next: char| !next.is_ascii_digit()).unwrap_or(rest.len()));
+        let (unit, after) =
+            after.split_at(after.find(|next: char| next.is_ascii_digit()).unwrap_or(after.len()));
+        let milliseconds = match unit.trim_end() {
+            "ms" => 1,
+            "" | "s" => 1000,
+            "m" => 60_000,
+            "h" => 3_600_000,
+            "d" => DAY,
+            "w" => 7 * DAY,
+            "M" => 30 * DAY,
+            "y" => 365 * DAY,
+            _ => return None,
+        };
+        total = total.checked_add(digits.parse::<u64>().ok()?.checked_mul(milliseconds)?)?;
+        if after.is_empty() {
+            // nginx's own bound, which also keeps a deadline from overflowing.
+            return Some(Duration::from_millis(total)).filter(|total| total.as_secs() <= i32::MAX as u64);
+        }
+        rest = after;
+    }
+}
+
+pub(crate) fn time(value: &str) -> Parsed<Duration> {
+    let time = duration(value.trim()).filter(|time| !time.is_zero());
+    time.ok_or_else(|| not_one_of(value, "a time above 0, such as `90s` or `10m`"))
+}
+
 /// Flags take sizes in the same syntax.
 pub fn size(value: &str) -> Result<u64, Refusal> {
     let text = value.trim().to_ascii_lowercase();

@@ -173,6 +173,8 @@ impl Controller {
             for service in changes.endpoints {
                 live.update_endpoints(&service, &store, compiler.options());
             }
+            // After a listing it names every object, and the wait below may be long.
+            drop(changes.referable);
             if live.destinations.refusals.take_news() {
                 // Diagnostics change only with a table.
                 is_stale = true;

@@ -39,7 +39,7 @@ pub struct NginxFlags {
     #[arg(long, env = "POSTERN_TCP_SERVICES_CONFIGMAP", value_name = "NS/NAME")]
     tcp_services_configmap: Option<NamespacedName>,
 
-    /// UDP is not supported: each entry of this ConfigMap gets a diagnostic
+    /// The same for UDP ports
     #[arg(long, env = "POSTERN_UDP_SERVICES_CONFIGMAP", value_name = "NS/NAME")]
     udp_services_configmap: Option<NamespacedName>,
 

@@ -31,6 +31,7 @@ mod selection;
 mod snippets;
 mod tcp;
 mod tenants;
+mod udp;
 
 use testkit::{Backend, Ingress, Objects, Postern, Service, Value, ingress, service};
 

@@ -38,22 +38,15 @@ fn every_port_is_open_once_postern_is_ready() {
 fn ports_open_relay_and_close_as_the_config_map_says() {
     testkit::in_own_network(async {
         let database = Bare::start().await;
-        let objects = |ports: &[_]| {
-            (
-                database.service_named("db"),
-                config_map("tcp", ports.iter().copied()),
-                config_map("udp", [("53", "shop/db:80")]),
-            )
-        };
+        let objects = |ports: &[_]| (database.service_named("db"), config_map("tcp", ports.iter().copied()));
         let ports = [
             ("5432", "shop/db:80"),
             ("5433", "shop/db:http::PROXY"),
             ("5434", "shop/db:80:PROXY:PROXY"),
             ("x", ""),
         ];
-        let flags = "--tcp-services-configmap=shop/tcp --udp-services-configmap=shop/udp";
+        let flags = "--tcp-services-configmap=shop/tcp";
         let mut proxy = crate::dialect().flags(flags).serve(objects(&ports)).await;
-        proxy.process.logged("shop/udp").await;
         let at = |port| SocketAddr::from(([127, 0, 0, 1], port));
 
         let (mut client, mut server) = (connect(at(5432)).await, database.accept().await);
@@ -77,6 +70,37 @@ fn ports_open_relay_and_close_as_the_config_map_says() {
         assert_eq!(server.read_to_end().await, "still here");
         server.send("after a half close\n").await;
         client.read_until("after a half close\n").await;
+    });
+}
+
+#[test]
+fn a_connection_is_logged_and_counted_when_it_ends() {
+    testkit::in_own_network(async {
+        let database = Bare::start().await;
+        let ports = config_map("tcp", [("5432", "shop/db:80"), ("5433", "shop/missing:80")]);
+        let format =
+            "$protocol $server_port $status $bytes_received $bytes_sent $proxy_upstream_name $nothing";
+        let objects = (database.service_named("db"), ports, crate::settings([("log-format-stream", format)]));
+        let flags = "--tcp-services-configmap=shop/tcp --access-log nginx";
+        let proxy = crate::configured().flags(flags).serve(objects).await;
+        let (mut client, mut server) =
+            (connect(([127, 0, 0, 1], 5432).into()).await, database.accept().await);
+        client.send("hello").await;
+        server.read_until("hello").await;
+        server.send("bye").await;
+        client.read_until("bye").await;
+        drop((client, server));
+        connect(([127, 0, 0, 1], 5433).into()).await.read_to_end().await;
+        for line in ["TCP 5432 200 5 3 tcp-shop-db-80 -\n", "TCP 5433 503 0 0 tcp-shop-missing-80 -\n"] {
+            until(line, async || proxy.process.stdout().contains(line)).await;
+        }
+        let metrics = proxy.metrics().await;
+        assert_eq!(metrics.get(r#"postern_streams_total{service="missing",reason="no_service"}"#), Some(1.0));
+        assert_eq!(
+            metrics.get(r#"postern_stream_received_bytes_total{protocol="TCP",service="db"}"#),
+            Some(5.0)
+        );
+        assert_eq!(metrics.get(r#"postern_stream_sent_bytes_total{service="db"}"#), Some(3.0));
     });
 }
 

@@ -1,7 +1,7 @@
 //! `routes`: the compiled table, in order of precedence. Its JSON is released behaviour.
 
 use compiler::lint::counted;
-use postern_core::spec::{HostTls, Policies, Route, RoutingPolicies, Spec};
+use postern_core::spec::{HostTls, Policies, Route, RoutingPolicies, Spec, Via};
 use serde::{Deserialize, Serialize};
 
 use crate::backends::BackendName;
@@ -48,11 +48,13 @@ pub struct Share {
     pub canary: bool,
 }
 
-/// It has a `host` for TLS passthrough, and a `port` for a TCP service.
+/// It has a `host` for TLS passthrough, and a `port` for a TCP or UDP service.
 #[derive(Serialize, Deserialize)]
 pub struct Stream {
     pub host: Option<String>,
     pub port: Option<u16>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub udp: bool,
     pub backend: BackendName,
 }
 
@@ -70,9 +72,15 @@ impl Routes {
             HostTls::Terminate(_) => None,
         });
         let tcp = spec.streams().filter(|_| !selection.narrows_hosts());
-        let streams = passthrough.chain(tcp.map(|(port, route)| (None, Some(port), &route.backend)));
+        let streams =
+            passthrough.chain(tcp.map(|(socket, route)| (None, Some(socket.public_port), &route.backend)));
         let streams = streams.filter(|(.., backend)| selection.admits(&backend.namespace));
-        let streams = streams.map(|(host, port, backend)| Stream { host, port, backend: backend.into() });
+        let streams = streams.map(|(host, port, backend)| Stream {
+            host,
+            port,
+            udp: backend.via == Via::Udp,
+            backend: backend.into(),
+        });
         Self { table_version, routes: routes.collect(), streams: streams.collect() }
     }
 
@@ -139,7 +147,10 @@ impl Stream {
     pub fn matches(&self) -> (String, String) {
         match (&self.host, self.port) {
             (Some(host), _) => (host.clone(), words::PASSTHROUGH.to_owned()),
-            (None, port) => ("*".to_owned(), format!("TCP port {}", port.unwrap_or_default())),
+            (None, port) => (
+                "*".to_owned(),
+                format!("{} port {}", if self.udp { "UDP" } else { "TCP" }, port.unwrap_or_default()),
+            ),
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::annotations::{Snippets, set};
 use crate::snippets::Context;
 use crate::values::{
     Parsed, Refusal, boolean, choice, ciphers, header_name, header_names, integer, invalid, items, networks,
-    not_one_of, pattern, redirect_status, status, timeout, tls_versions,
+    not_one_of, pattern, redirect_status, status, time, timeout, tls_versions,
 };
 
 type Parser = fn(&str, &mut Globals) -> Parsed<()>;
@@ -88,6 +88,9 @@ pub(super) const KEYS: &[Key] = &[
     own("client-body-timeout", set!(proxy.body_timeout = timeout),
         "Seconds that a client may pause in a request's body. For that, it overrides `--stall-timeout`."),
 
+    own("proxy-stream-timeout", set!(proxy.streams.idle_timeout = time), "How long a TCP service's connection (`600s`) or a UDP session (`60s`) may be silent."),
+    not_needed("proxy-stream-responses", "A UDP session lasts until it is silent, or its place is needed."),
+
     default("proxy-body-size"),
     default("proxy-request-buffering"),
     default("client-body-buffer-size"),
@@ -133,8 +136,10 @@ pub(super) const KEYS: &[Key] = &[
 
     own("log-format-upstream", set!(proxy.log_format = log_format), "The line of `--access-log nginx`."),
     own("log-format-escape-json", set!(proxy.log_escapes_json = boolean), "Escape that line's variables for JSON strings."),
-    own("disable-access-log", set!(unlogged = boolean), "Log no request."),
-    own("disable-http-access-log", set!(unlogged = boolean), "The same."),
+    own("log-format-stream", set!(proxy.streams.log_format = log_format), "The line for TCP and UDP services."),
+    own("disable-http-access-log", set!(unlogged = boolean), "Log no request."),
+    own("disable-stream-access-log", set!(proxy.streams.unlogged = boolean), "Log nothing for TCP and UDP services."),
+    own("disable-access-log", no_log, "Both of those."),
     own("enable-access-log-for-default-backend", set!(log_unrouted = boolean),
         "In the ingress-nginx dialect, also log the requests that no Ingress takes."),
 
@@ -243,6 +248,13 @@ fn everywhere(list: &str, _: &mut Globals) -> Parsed<()> {
     })
 }
 
+fn no_log(value: &str, globals: &mut Globals) -> Parsed<()> {
+    let is_off = boolean(value)?;
+    globals.unlogged |= is_off;
+    globals.proxy.streams.unlogged |= is_off;
+    Ok(())
+}
+
 fn only_on(value: &str, _: &mut Globals) -> Parsed<()> {
     boolean(value)?.then_some(()).ok_or(Refusal::Unsupported)
 }
@@ -288,6 +300,5 @@ fn media_types(list: &str) -> Parsed<Vec<Name>> {
 fn log_format(value: &str) -> Parsed<Template> {
     let line = value.trim().lines().collect::<Vec<_>>().join(" ");
     // A name that nothing sets is an empty field.
-    Template::parse(&line, |name| Template::parse(&format!("${{{name}}}"), |_| false).is_err())
-        .map_err(|error| invalid(error.to_string()))
+    Template::parse_leniently(&line).map_err(|error| invalid(error.to_string()))
 }

@@ -49,9 +49,9 @@ pub fn find(source: &Source, findings: &mut BTreeSet<Finding>) {
         }
     }
 
-    for (port, route) in source.spec.streams() {
+    for (socket, route) in source.spec.streams() {
         let object = super::backends::service_key(&route.backend).of_kind("Service");
-        dropped(object, format!("the TCP port {port} is left out"));
+        dropped(object, format!("the {} port {} is left out", socket.bind.protocol(), socket.public_port));
     }
     findings.extend(scheme_tests(source));
 }

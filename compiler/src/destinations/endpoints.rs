@@ -41,7 +41,7 @@ pub fn listed_endpoints(id: &BackendId, store: &Store) -> Vec<ListedEndpoint> {
     let service = store.service(&key).filter(|_| id.via != Via::Dns);
     let mut listed = Vec::new();
     for slice in store.slices_of(&key) {
-        let Some(port) = service.and_then(|it| slice_port(it, it.port(&id.port)?, slice)) else { continue };
+        let Some(port) = service.and_then(|it| slice_port(it, id, slice)) else { continue };
         let serving = slice.endpoints.iter();
         let serving =
             serving.map(|it| (it.address, if it.ready { Readiness::Ready } else { Readiness::Terminating }));
@@ -56,10 +56,10 @@ pub fn listed_endpoints(id: &BackendId, store: &Store) -> Vec<ListedEndpoint> {
 }
 
 /// An ExternalName is only a DNS alias, so it need not list a port that is given by number.
-pub(crate) fn external_port(service: &Service, port: &ServicePort) -> Option<u16> {
-    match port {
-        ServicePort::Number(number) => Some(*number),
-        ServicePort::Name(_) => service.port(port)?.number,
+pub(crate) fn external_port(service: &Service, id: &BackendId) -> Option<u16> {
+    match id.port {
+        ServicePort::Number(number) => Some(number),
+        ServicePort::Name(_) => service.port_via(&id.port, id.via)?.number_via(id.via),
     }
 }
 
@@ -90,11 +90,11 @@ fn resolve(id: &BackendId, store: &Store, options: &Options) -> Result<Destinati
         if !resolves_external_names(store, options) {
             return Err(Reason::UnsupportedBackend);
         }
-        let port = external_port(service, &id.port).ok_or(Reason::NoPort)?;
+        let port = external_port(service, id).ok_or(Reason::NoPort)?;
         isolation.external_name(&id.namespace, host).map_err(|_| Reason::ForbiddenDestination)?;
         return Ok(Destination::External { host: host.clone(), port });
     }
-    let port = service.port(&id.port).ok_or(Reason::NoPort)?;
+    let port = service.port_via(&id.port, id.via).ok_or(Reason::NoPort)?;
     // kube-proxy would send some of the cluster IP's traffic to a refused endpoint.
     if let (Via::ClusterIp, Some(address), Some(number)) = (id.via, service.spec.cluster_ip, port.number)
         && isolation.refusal(&key).is_none()
@@ -106,7 +106,7 @@ fn resolve(id: &BackendId, store: &Store, options: &Options) -> Result<Destinati
     // dual-stack pod is listed in both, and would get two shares. Only the best group is used.
     let mut candidates = Vec::new();
     for slice in store.slices_of(&key) {
-        let Some(number) = slice_port(service, port, slice) else { continue };
+        let Some(number) = slice_port(service, id, slice) else { continue };
         candidates.extend(slice.endpoints.iter().map(|endpoint| {
             let group = (!endpoint.ready, Family::of(endpoint.address) != service.spec.primary_family);
             (group, SocketAddr::new(endpoint.address, number))
@@ -121,12 +121,22 @@ fn resolve(id: &BackendId, store: &Store, options: &Options) -> Result<Destinati
 }
 
 /// The number of the slice's port with the Service port's name, or with the name that one of the two had
-/// until a rename that has not reached the other.
-fn slice_port(service: &Service, wanted: &Port, slice: &EndpointSlice) -> Option<u16> {
+/// until a rename that has not reached the other. A slice that was written by hand may name or list no port, and
+/// then the Service's `targetPort` is used.
+fn slice_port(service: &Service, id: &BackendId, slice: &EndpointSlice) -> Option<u16> {
+    let wanted = service.port_via(&id.port, id.via)?;
     let is_renamed = |port: &&Port| {
         (wanted.former_name.as_ref() == Some(&port.name) || port.former_name.as_ref() == Some(&wanted.name))
             && service.spec.ports.iter().all(|other| other.name != port.name)
     };
     let ports = || slice.ports.iter();
-    ports().find(|port| port.name == wanted.name).or_else(|| ports().find(is_renamed))?.number
+    match ports().find(|port| port.name == wanted.name).or_else(|| ports().find(is_renamed)) {
+        Some(port) => port.number_via(id.via),
+        None if ports().all(|port| port.name.is_empty()) => match wanted.target {
+            Some(ServicePort::Number(target @ 1..)) => Some(target),
+            Some(ServicePort::Name(_)) => None,
+            _ => wanted.number_via(id.via),
+        },
+        None => None,
+    }
 }

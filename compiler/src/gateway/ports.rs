@@ -54,7 +54,10 @@ pub(super) fn assign(
     reader: &mut Reader,
     report: &mut Report,
 ) {
-    let reserved: BTreeSet<u16> = options.fixed_ports().chain(tcp.iter().map(|it| it.public_port)).collect();
+    let reserved: BTreeSet<u16> = options
+        .fixed_ports()
+        .chain(tcp.iter().filter(|it| matches!(it.bind, BindId::Port(_))).map(|it| it.public_port))
+        .collect();
     let mut taken = reserved.clone();
     let gateways = parents.iter_mut().enumerate().filter(|(_, parent)| parent.resource.kind == Kind::Gateway);
     let mut plans: BTreeMap<usize, Plan> = gateways

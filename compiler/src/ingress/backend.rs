@@ -139,7 +139,7 @@ fn check(
             let fix = external_name_fix(translator.options);
             return report(Code::ExternalNameRefused, "is an ExternalName", fix);
         }
-        Some(_) => external_port(service, &id.port).is_some(),
+        Some(_) => external_port(service, id).is_some(),
         None => service.port(&id.port).is_some(),
     };
     if has_port {

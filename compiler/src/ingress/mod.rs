@@ -24,7 +24,7 @@ pub(crate) mod routes;
 pub(crate) mod sharing;
 pub(crate) mod snippets;
 pub(crate) mod standard;
-pub(crate) mod tcp;
+pub(crate) mod streams;
 pub(crate) mod translate;
 
 pub(crate) use translate::host_pattern;

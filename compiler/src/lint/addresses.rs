@@ -42,12 +42,12 @@ pub(super) fn analyse(spec: &Spec, options: &Options, found: &mut Vec<Diagnostic
 /// The address in a PROXY header matters only where it is sent on.
 fn unlisted_ports(spec: &Spec, options: &Options) -> impl Iterator<Item = Diagnostic> {
     let ports = spec.streams().filter(|(_, it)| it.expects_proxy_header && it.sends_proxy_header);
-    ports.filter_map(|(port, _)| {
+    ports.filter_map(|(socket, _)| {
         let cause = "unless the peer is listed, this port trusts a PROXY header only from a private address";
         let fix = "if the balancer has a public address, list it in `--trusted-proxies` or `proxy-real-ip-cidr`, \
                    without `0.0.0.0/0` or `::/0`";
         let map = options.tcp_services.as_ref()?.of_kind(Kind::ConfigMap.name());
-        let field = Field::Other(format!("data[{port}]").into());
+        let field = Field::Other(format!("data[{}]", socket.public_port).into());
         Some(Diagnostic::new(Code::UnlistedProxies, cause, fix).about(map).in_field(field))
     })
 }

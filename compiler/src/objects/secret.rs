@@ -17,7 +17,8 @@ use crate::NamespacedName;
 pub struct Secret {
     pub key: NamespacedName,
     values: Result<Box<[(Name, Value)]>, SecretError>,
-    certificate: OnceLock<Result<Arc<Certificate>, SecretError>>,
+    /// Its `tls.crt` and `tls.key` are kept only in this form, which is a third the size.
+    certificate: Result<Arc<Certificate>, SecretError>,
     authorities: OnceLock<Result<Arc<TrustRoots>, SecretError>>,
 }
 
@@ -39,12 +40,8 @@ pub enum SecretError {
 impl Secret {
     /// Stands for a Secret that may exist, but that we cannot fetch.
     pub fn unreadable(key: NamespacedName, why: String) -> Self {
-        Self {
-            key,
-            values: Err(SecretError::Unreadable(why.into())),
-            certificate: OnceLock::new(),
-            authorities: OnceLock::new(),
-        }
+        let error = SecretError::Unreadable(why.into());
+        Self { key, values: Err(error.clone()), certificate: Err(error), authorities: OnceLock::new() }
     }
 
     pub fn value(&self, key: &'static str) -> Result<&[u8], SecretError> {
@@ -71,9 +68,8 @@ impl Secret {
         self.authorities.get_or_init(parse).as_ref()
     }
 
-    /// Parsed on first use, and only then.
     pub fn certificate(&self) -> Result<&Arc<Certificate>, &SecretError> {
-        self.certificate.get_or_init(|| self.parse_certificate()).as_ref()
+        self.certificate.as_ref()
     }
 
     fn parse_certificate(&self) -> Result<Arc<Certificate>, SecretError> {
@@ -88,7 +84,7 @@ impl Secret {
 
 impl PartialEq for Secret {
     fn eq(&self, other: &Self) -> bool {
-        (&self.key, &self.values) == (&other.key, &other.values)
+        (&self.key, &self.values, &self.certificate) == (&other.key, &other.values, &other.certificate)
     }
 }
 
@@ -114,12 +110,16 @@ impl From<Written> for Secret {
         let plain = secret.string_data.into_iter();
         let plain = plain.map(|(key, text)| (key, Some(text.unwrap_or_default().into_bytes().into())));
         let values: BTreeMap<Name, Value> = encoded.chain(plain).collect();
-        Self {
+        let mut secret = Self {
             key: secret.metadata.key(),
             values: Ok(values.into_iter().collect()),
-            certificate: OnceLock::new(),
+            certificate: Err(SecretError::NoKey("tls.crt")),
             authorities: OnceLock::new(),
-        }
+        };
+        secret.certificate = secret.parse_certificate();
+        let is_kept = |(name, _): &(Name, Value)| !matches!(&**name, "tls.crt" | "tls.key");
+        secret.values = secret.values.map(|values| values.into_iter().filter(is_kept).collect());
+        secret
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use postern_core::spec::{Name, ServicePort};
+use postern_core::spec::{Name, ServicePort, Via};
 use serde::Deserialize;
 
 use super::metadata::{default_namespace, namespace};
@@ -52,6 +52,8 @@ pub struct Port {
     pub name: Name,
     /// Absent unless it is a TCP port with a valid number.
     pub number: Option<u16>,
+    /// The same for a UDP port.
+    pub udp_number: Option<u16>,
     pub app_protocol: Option<Name>,
     /// A Service's `targetPort`.
     pub target: Option<ServicePort>,
@@ -85,9 +87,13 @@ impl Service {
 
     /// The TCP port that a route means.
     pub fn port(&self, wanted: &ServicePort) -> Option<&Port> {
+        self.port_via(wanted, Via::Endpoints)
+    }
+
+    pub fn port_via(&self, wanted: &ServicePort, via: Via) -> Option<&Port> {
         self.spec.ports.iter().find(|port| match wanted {
-            ServicePort::Number(number) => port.number == Some(*number),
-            ServicePort::Name(name) => port.number.is_some() && port.name == *name,
+            ServicePort::Number(number) => port.number_via(via) == Some(*number),
+            ServicePort::Name(name) => port.number_via(via).is_some() && port.name == *name,
         })
     }
 
@@ -101,6 +107,12 @@ impl Service {
         }
         let mut earlier = self.spec.ports.iter().take_while(|port| Some(*port) != named);
         earlier.find_map(|port| port.number.filter(|_| port.target.as_ref() == Some(wanted)))
+    }
+}
+
+impl Port {
+    pub fn number_via(&self, via: Via) -> Option<u16> {
+        if via == Via::Udp { self.udp_number } else { self.number }
     }
 }
 
@@ -195,10 +207,11 @@ enum NumberOrName {
 impl From<WrittenPort> for Port {
     fn from(port: WrittenPort) -> Self {
         let is_tcp = matches!(port.protocol.as_deref(), None | Some("" | "TCP"));
-        let number = port.port.and_then(|number| u16::try_from(number).ok());
+        let number = port.port.and_then(|number| u16::try_from(number).ok()).filter(|number| *number != 0);
         Self {
             name: port.name.unwrap_or_default(),
-            number: number.filter(|number| is_tcp && *number != 0),
+            number: number.filter(|_| is_tcp),
+            udp_number: number.filter(|_| port.protocol.as_deref() == Some("UDP")),
             app_protocol: port.app_protocol,
             target: port.target_port.map(|target| match target {
                 NumberOrName::Number(number) => ServicePort::Number(number),

@@ -100,7 +100,7 @@ impl Interpreter {
 /// A lifetime goes in Cache-Control alone, which caches prefer to Expires.
 pub(super) fn expires(directive: &Directive) -> Result<Vec<HeaderEdit>, SnippetDiagnostic> {
     let values = directive.value("1h|-1|max|epoch|off", |word| {
-        let seconds = |text| upstream::duration(text).map(|duration| duration.as_secs());
+        let seconds = |text| crate::values::duration(text).map(|duration| duration.as_secs());
         Some(match word {
             "off" => None,
             "epoch" => Some(("no-cache".to_owned(), "Thu, 01 Jan 1970 00:00:01 GMT")),

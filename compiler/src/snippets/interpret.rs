@@ -10,7 +10,7 @@ use postern_core::spec::{
 use super::syntax::Directive;
 use super::{Block, Context, Snippet, SnippetDiagnostic, unsupported, upstream};
 use crate::diagnostic::quoted;
-use crate::values::size;
+use crate::values::{size, time};
 
 /// Of patterns, locations, header rules and variables, each. They multiply one another's cost in memory.
 pub(super) const MAX_OF_A_KIND: usize = 128;
@@ -60,7 +60,7 @@ impl Interpreter {
     pub fn template(&mut self, directive: &Directive, text: &str) -> Result<Template, SnippetDiagnostic> {
         let borrowed = RefCell::new(Vec::<Name>::new());
         let is_own = |name: &str| {
-            let is_foreign = !self.snippet.defines(name) && !is_known(name);
+            let is_foreign = !self.snippet.defines(name) && !Variable::is_built_in(name);
             borrowed.borrow_mut().extend(is_foreign.then(|| name.into()));
             is_foreign || self.snippet.defines(name)
         };
@@ -87,7 +87,7 @@ impl Interpreter {
         let name = name.to_ascii_lowercase();
         let is_valid = name.starts_with(|first: char| !first.is_ascii_digit())
             && name.chars().all(|next| next.is_ascii_alphanumeric() || next == '_');
-        if !is_valid || is_known(&name) || name == "limit_rate" {
+        if !is_valid || Variable::is_built_in(&name) || name == "limit_rate" {
             let cause = format!("{} cannot be set", quoted(&format!("${name}")));
             return Err(directive.diagnostic(cause, "use a name of your own"));
         }
@@ -187,8 +187,7 @@ impl Interpreter {
                 self.note_overridden(directive, scope, "the `proxy-body-size` annotation");
             }
             ("client_body_timeout", _) => {
-                block.body_timeout =
-                    Some(directive.value("60s", |word| upstream::duration(word).filter(|it| !it.is_zero()))?);
+                block.body_timeout = Some(directive.value("60s", |word| time(word).ok())?);
             }
             ("sub_filter" | "sub_filter_once" | "sub_filter_types" | "sub_filter_last_modified", _) => {
                 self.sub_filter(directive, &mut block.sub_filter)?;
@@ -262,10 +261,6 @@ fn is_only_logged(variable: &Variable) -> bool {
                 | Reason
         )
     )
-}
-
-fn is_known(variable: &str) -> bool {
-    Template::parse(&format!("${{{variable}}}"), |_| false).is_ok()
 }
 
 fn address_rule(directive: &Directive, verdict: Verdict) -> Result<AddressRule, SnippetDiagnostic> {

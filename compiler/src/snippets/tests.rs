@@ -140,7 +140,7 @@ fn each_kind_of_costly_directive_is_bounded() {
 
 #[test]
 fn times_read_as_nginxs() {
-    use super::upstream::duration;
+    use crate::values::duration;
     let milliseconds = |text| duration(text).map(|time| time.as_millis());
     assert_eq!(
         ["90", "500ms", "1h 30m", "1M"].map(milliseconds),

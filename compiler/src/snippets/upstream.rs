@@ -1,7 +1,5 @@
 //! The `proxy_*` and `grpc_*` directives: how a request is passed on.
 
-use std::time::Duration;
-
 use http::{HeaderName, Method};
 use postern_core::spec::{Builtin, Piece, ResponseHeaderRewrite, Template, Variable};
 
@@ -10,7 +8,7 @@ use super::headers::{checked, header_name};
 use super::interpret::{Interpreter, Scope};
 use super::syntax::Directive;
 use super::{Block, SnippetDiagnostic};
-use crate::values::tls_versions;
+use crate::values::{duration, tls_versions};
 
 impl Interpreter {
     /// Says whether the directive is one of these.
@@ -124,35 +122,6 @@ pub(super) fn is_forwarding_header(name: &HeaderName) -> bool {
         name.as_str(),
         "x-forwarded-for" | "x-forwarded-host" | "x-forwarded-port" | "x-forwarded-proto" | "x-real-ip"
     )
-}
-
-/// nginx's times: `90`, `500ms`, `1h30m`.
-pub(super) fn duration(text: &str) -> Option<Duration> {
-    const DAY: u64 = 86_400_000;
-    let (mut rest, mut total) = (text, 0u64);
-    loop {
-        let (digits, after) =
-            rest.split_at(rest.find(|next: char| !next.is_ascii_digit()).unwrap_or(rest.len()));
-        let (unit, after) =
-            after.split_at(after.find(|next: char| next.is_ascii_digit()).unwrap_or(after.len()));
-        let milliseconds = match unit.trim_end() {
-            "ms" => 1,
-            "" | "s" => 1000,
-            "m" => 60_000,
-            "h" => 3_600_000,
-            "d" => DAY,
-            "w" => 7 * DAY,
-            "M" => 30 * DAY,
-            "y" => 365 * DAY,
-            _ => return None,
-        };
-        total = total.checked_add(digits.parse::<u64>().ok()?.checked_mul(milliseconds)?)?;
-        if after.is_empty() {
-            // nginx's own bound, which also keeps a deadline from overflowing.
-            return Some(Duration::from_millis(total)).filter(|total| total.as_secs() <= i32::MAX as u64);
-        }
-        rest = after;
-    }
 }
 
 fn tls_name(text: &str) -> Option<TlsName> {

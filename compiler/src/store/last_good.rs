@@ -110,7 +110,9 @@ impl LastGood {
 /// joined by port name but updated one after the other, so a rename would otherwise leave a gap.
 pub(super) fn with_former_names(old: &[Port], new: &[Port]) -> Option<Box<[Port]>> {
     let former_name = |port: &Port| {
-        let same_number = || old.iter().filter(|before| before.number == port.number);
+        let same_number = || {
+            old.iter().filter(|before| (before.number, before.udp_number) == (port.number, port.udp_number))
+        };
         match same_number().find(|before| before.name == port.name) {
             Some(unchanged) => unchanged.former_name.clone(),
             None => same_number().next().map(|renamed| renamed.name.clone()),

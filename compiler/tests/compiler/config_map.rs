@@ -2,6 +2,7 @@
 
 use postern_compiler::annotations::NGINX;
 use postern_compiler::{Code, Provenance, Store};
+use postern_core::spec::BindId;
 use serde_json::{Value, json};
 
 use crate::world::{Edit, World, ingress, object};
@@ -82,17 +83,25 @@ fn each_key_without_its_effect_is_reported() {
 }
 
 #[test]
-fn tcp_ports_are_served_and_udp_ports_reported() {
+fn tcp_and_udp_ports_are_served() {
     let tcp = json!({"5432": "db/postgres:5432", "22": "git/ssh:ssh::PROXY", "0": "a/b:1", "25": "mail:25"});
     let mut world = World::nginx(&[map("edge/tcp", tcp), map("edge/udp", json!({"53": "dns/dns:53"}))]);
     (world.options.tcp_services, world.options.udp_services) =
         ("edge/tcp".parse().ok(), "edge/udp".parse().ok());
     let spec = world.compile().spec;
-    let ports =
-        spec.streams().map(|(port, route)| (port, route.expects_proxy_header, route.sends_proxy_header));
-    assert_eq!(ports.collect::<Vec<_>>(), [(22, false, true), (5432, false, false)]);
+    let ports = spec
+        .streams()
+        .map(|(socket, route)| (socket.bind, route.expects_proxy_header, route.sends_proxy_header));
+    assert_eq!(
+        ports.collect::<Vec<_>>(),
+        [
+            (BindId::Port(22), false, true),
+            (BindId::Port(5432), false, false),
+            (BindId::UdpPort(53), false, false)
+        ]
+    );
     assert!(spec.streams().all(|(_, route)| spec.backends.contains_key(&route.backend)));
-    assert_eq!(world.codes(), [Code::PortNotServed; 3]);
+    assert_eq!(world.codes(), [Code::PortNotServed; 2]);
 }
 
 #[test]

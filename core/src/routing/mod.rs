@@ -91,10 +91,10 @@ impl<S> VirtualHost<S> {
         let positions = host.positions_in(before.map(|before| &*before.host));
         let was_open = before.is_some_and(|before| !before.has_restricted_route);
         let mut unchecked =
-            host.routes.iter().zip(&positions).filter(|(_, known)| !was_open || known.is_none());
+            host.routes.iter().zip(positions.clone()).filter(|(_, known)| !was_open || known.is_none());
         Self {
             has_restricted_route: unchecked.any(|(route, _)| route.policies.restricts_access()),
-            paths: PathIndex::new(&host.routes, before.map(|before| &before.paths), &positions),
+            paths: PathIndex::new(&host.routes, before.map(|before| &before.paths), positions),
             state: state(host, before),
             host: host.clone(),
         }

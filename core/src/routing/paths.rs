@@ -13,7 +13,7 @@ use crate::spec::{Predicates, Route, StepLimit};
 /// Up to this many routes, trying each is as fast as an index and takes no memory.
 const SCAN_LIMIT: usize = 8;
 
-pub struct PathIndex(Option<Box<Starts>>);
+pub struct PathIndex(Option<Arc<Starts>>);
 
 struct Starts {
     /// The lengths that required starts have, ascending.
@@ -33,14 +33,20 @@ enum Group {
 
 impl PathIndex {
     /// `positions` are those that the routes have in the host that `before` indexes.
-    pub fn new(routes: &[Arc<Route>], before: Option<&Self>, positions: &[Option<usize>]) -> Self {
+    pub fn new(
+        routes: &[Arc<Route>],
+        before: Option<&Self>,
+        positions: impl Iterator<Item = Option<usize>> + Clone,
+    ) -> Self {
         if routes.len() <= SCAN_LIMIT || u32::try_from(routes.len()).is_err() {
             return Self(None);
         }
-        let before = before.and_then(|before| before.0.as_deref());
-        let start = |(route, known): (&Arc<Route>, &Option<usize>)| match before.zip(*known) {
-            Some((before, position)) => before.of_routes[position],
-            None => (fingerprint(FNV_OFFSET, route.path.required_start()), route.path.required_start().len()),
+        let before = before.and_then(|before| before.0.as_ref());
+        if before.is_some_and(|before| before.fits(routes, positions.clone())) {
+            return Self(before.cloned());
+        }
+        let start = |(route, known): (&Arc<Route>, Option<usize>)| {
+            before.zip(known).map_or_else(|| start_of(route), |(before, position)| before.of_routes[position])
         };
         let of_routes = Box::from_iter(routes.iter().zip(positions).map(start));
         let (mut lengths, mut groups) = (Vec::new(), HashMap::with_capacity(routes.len()));
@@ -61,7 +67,7 @@ impl PathIndex {
                 many.1 = RegexPrefilter::take_from(&mut many.0, routes, known);
             }
         }
-        Self(Some(Box::new(Starts { lengths, groups, of_routes })))
+        Self(Some(Arc::new(Starts { lengths, groups, of_routes })))
     }
 
     /// A pattern's step limit is an error only when no earlier route matches.
@@ -109,6 +115,25 @@ impl PathIndex {
         };
         decided.map(|(position, outcome)| outcome.map(|_| position)).transpose()
     }
+}
+
+impl Starts {
+    /// Whether routes have only been replaced by others with the same start, as when a backend changes.
+    fn fits(&self, routes: &[Arc<Route>], positions: impl Iterator<Item = Option<usize>>) -> bool {
+        let is_in_place = |(position, known): (usize, Option<usize>)| match known {
+            Some(known) => known == position,
+            None => {
+                let start = self.of_routes[position];
+                start == start_of(&routes[position])
+                    && matches!(self.groups.get(&start.0), Some(Group::One(_)))
+            }
+        };
+        routes.len() == self.of_routes.len() && positions.enumerate().all(is_in_place)
+    }
+}
+
+fn start_of(route: &Route) -> (u64, usize) {
+    (fingerprint(FNV_OFFSET, route.path.required_start()), route.path.required_start().len())
 }
 
 const FNV_OFFSET: u64 = 0xcbf2_9ce4_8422_2325;

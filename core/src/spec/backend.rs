@@ -95,6 +95,8 @@ pub enum Via {
     ClusterIp,
     /// `service` is the host of a URL, and no Service is involved.
     Dns,
+    /// The endpoints of the Service's UDP port.
+    Udp,
 }
 
 impl BackendId {

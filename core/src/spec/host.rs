@@ -42,7 +42,7 @@ impl Host {
     }
 
     /// For each route, the position of the same `Arc` in `other`. It reads no route, so it is quick on a large host.
-    pub fn positions_in(&self, other: Option<&Self>) -> Vec<Option<usize>> {
+    pub fn positions_in(&self, other: Option<&Self>) -> impl Iterator<Item = Option<usize>> + Clone + use<> {
         let (own, theirs) = (&self.routes[..], other.map_or(&[][..], |other| &other.routes));
         let is_same = |(own, theirs): &(&Arc<Route>, &Arc<Route>)| Arc::ptr_eq(own, theirs);
         let start = own.iter().zip(theirs).take_while(is_same).count();
@@ -50,8 +50,9 @@ impl Host {
         let (own_end, their_end) = (own.len() - end, theirs.len() - end);
         let mut middle =
             foldhash::HashMap::from_iter(theirs[start..their_end].iter().map(Arc::as_ptr).zip(start..));
-        let moved = own[start..own_end].iter().map(|route| middle.remove(&Arc::as_ptr(route)));
-        (0..start).map(Some).chain(moved).chain((their_end..theirs.len()).map(Some)).collect()
+        let moved =
+            Vec::from_iter(own[start..own_end].iter().map(|route| middle.remove(&Arc::as_ptr(route))));
+        (0..start).map(Some).chain(moved).chain((their_end..theirs.len()).map(Some))
     }
 
     /// The routes that `other` does not share.
@@ -131,4 +132,9 @@ impl fmt::Display for HostPattern {
             Self::Any => f.write_str("*"),
         }
     }
+}
+
+/// For before many are cloned. Each clone would wait for its own cache miss, and these reads overlap.
+pub fn prefetch<T>(items: &[Arc<T>]) {
+    std::hint::black_box(items.iter().map(Arc::strong_count).sum::<usize>());
 }

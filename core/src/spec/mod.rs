@@ -103,9 +103,9 @@ impl Spec {
         self.sockets = self.sockets.iter().filter_map(default).collect();
     }
 
-    /// The sockets that carry no HTTP, by port.
-    pub fn streams(&self) -> impl Iterator<Item = (u16, &StreamRoute)> {
-        self.sockets.iter().filter_map(|socket| Some((socket.public_port, socket.stream()?)))
+    /// The sockets that carry no HTTP, TCP's first.
+    pub fn streams(&self) -> impl Iterator<Item = (&Socket, &StreamRoute)> {
+        self.sockets.iter().filter_map(|socket| Some((socket, socket.stream()?)))
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = &Arc<Host>> {

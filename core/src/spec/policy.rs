@@ -146,6 +146,10 @@ impl Policies {
     /// Saves memory: each group that equals the other's becomes the same allocation.
     pub fn share_with(&mut self, other: &Self) {
         let Self { dialect: _, routing, access, backend, body, upstream, response } = self;
+        // Each path may have its own rewrite, and the same CORS.
+        if routing.cors.is_some() && routing.cors == other.routing.cors {
+            routing.cors.clone_from(&other.routing.cors);
+        }
         routing.share_with(&other.routing);
         access.share_with(&other.access);
         backend.share_with(&other.backend);

@@ -30,6 +30,17 @@ pub struct Settings {
     pub log_escapes_json: bool,
     /// Leave out the requests that reach no route.
     pub log_only_routed: bool,
+    pub streams: StreamSettings,
+}
+
+/// For TCP and UDP services.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StreamSettings {
+    /// How long both sides may be silent.
+    pub idle_timeout: Option<Duration>,
+    /// Replaces the line of the `nginx` access log.
+    pub log_format: Option<Template>,
+    pub unlogged: bool,
 }
 
 /// More peers that may name the client's address, and where they do.

@@ -1,7 +1,7 @@
 //! Sockets, and the listeners that divide each by host name.
 //!
 //! Every API ends in this one model. Ingresses form one implicit listener, a Gateway has one for each that it
-//! declares, and a TCP service is a listener with a backend instead of hosts.
+//! declares, and a TCP or UDP service is a listener with a backend instead of hosts.
 
 use std::sync::Arc;
 
@@ -15,6 +15,8 @@ pub enum BindId {
     Https,
     /// A TCP port that is open only while the table lists it, on the HTTP socket's address.
     Port(u16),
+    /// The same for UDP.
+    UdpPort(u16),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -58,7 +60,7 @@ pub enum Traffic {
     Stream(StreamRoute),
 }
 
-/// Sends each connection to a backend as it is.
+/// Sends each connection, or each client's datagrams, to a backend unchanged.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StreamRoute {
     pub backend: BackendId,
@@ -132,7 +134,11 @@ pub struct Candidate {
 
 impl BindId {
     pub fn is_shared(self) -> bool {
-        !matches!(self, Self::Port(_))
+        matches!(self, Self::Http | Self::Https)
+    }
+
+    pub fn protocol(self) -> &'static str {
+        if matches!(self, Self::UdpPort(_)) { "UDP" } else { "TCP" }
     }
 }
 

@@ -139,6 +139,11 @@ impl Template {
         Ok(pieces.into_iter().collect())
     }
 
+    /// Takes every name that is not built in for one that a script may define.
+    pub fn parse_leniently(text: &str) -> Result<Self, TemplateError> {
+        Self::parse(text, |name| !Variable::is_built_in(name))
+    }
+
     /// Text in which `$` is only a character.
     pub fn literal(text: &str) -> Self {
         [Piece::Text(text.into())].into_iter().collect()
@@ -193,6 +198,11 @@ impl From<Builtin> for Variable {
 }
 
 impl Variable {
+    /// `name` is in lower case.
+    pub fn is_built_in(name: &str) -> bool {
+        Self::named(name, |_| false).is_some()
+    }
+
     fn named(name: &str, is_own: impl Fn(&str) -> bool) -> Option<Self> {
         let header = |name: &str| HeaderName::try_from(name.replace('_', "-")).ok();
         if let Some((builtin, _)) = Builtin::NAMES.iter().find(|(_, names)| names.contains(&name)) {

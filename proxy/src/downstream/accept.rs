@@ -48,19 +48,27 @@ pub struct Accepted<S = TcpStream> {
 /// A connection between two workers' runtimes.
 pub struct Handover(Accepted<io::Result<std::net::TcpStream>>, ClientPermit);
 
-/// A non-blocking listener. `[::]` takes both address families, or IPv4 alone on a system without IPv6.
+/// A non-blocking listener.
 pub fn listen(address: SocketAddr) -> Result<TcpListener, StartError> {
+    bind(address, Type::STREAM).map(TcpListener::from)
+}
+
+/// `[::]` takes both address families, or IPv4 alone on a system without IPv6.
+pub fn bind(address: SocketAddr, kind: Type) -> Result<Socket, StartError> {
     let attempt = |address: SocketAddr| {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        let socket = Socket::new(Domain::for_address(address), kind, None)?;
         if address.is_ipv6() {
             socket.set_only_v6(false)?;
         }
-        socket.set_reuse_address(true)?;
         socket.set_nonblocking(true)?;
+        if kind == Type::DGRAM {
+            return socket.bind(&address.into()).map(|()| socket);
+        }
+        socket.set_reuse_address(true)?;
         tune(&SockRef::from(&socket))?;
         socket.bind(&address.into())?;
         socket.listen(BACKLOG)?;
-        Ok(socket.into())
+        Ok(socket)
     };
     let may_fall_back = |error: &io::Error| {
         address.is_ipv6() && address.ip().is_unspecified() && error.kind() != io::ErrorKind::AddrInUse

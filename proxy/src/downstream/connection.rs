@@ -18,7 +18,7 @@ use super::{http1, http2, proxy_protocol, relay};
 use crate::net::budget::{ClientPermit, client_holder};
 use crate::net::stream::Stream;
 use crate::service;
-use crate::telemetry::Dropped;
+use crate::telemetry::{Dropped, StreamRecord};
 
 pub type Connection = service::Connection<Activity>;
 
@@ -114,8 +114,9 @@ async fn establish(
         match outcome.map_err(|_| Dropped::HandshakeTimeout)?? {
             Handshake::Nobody => return Ok(None),
             Handshake::Passthrough(tcp, hello, backend) => {
-                let limit = config.timeouts.tunnel;
-                let relayed = relay::to_backend(worker, tcp, permit, holder, hello, &backend, limit);
+                let (limit, own) = (config.timeouts.tunnel, tcp.local_addr().map_or(0, |own| own.port()));
+                let record = StreamRecord::new("TLS", own, (holder, port).into(), backend);
+                let relayed = relay::to_backend(worker, tcp, permit, record, hello, limit);
                 return Box::pin(relayed).await.map(|()| None);
             }
             Handshake::Terminated(stream, session) => {

@@ -21,6 +21,7 @@ use super::cork::Corked;
 use super::socket::ClientSocket;
 use crate::net::body::RequestBody;
 use crate::net::http2_body::{Http2Reader, Http2Writer};
+use crate::net::limits::Limits;
 use crate::net::timer::{InactivityTimer, Timer};
 use crate::service;
 use crate::service::exchange::{Exchange, ResponseBody};
@@ -47,29 +48,14 @@ type Responder = Rc<RefCell<SendResponse<Bytes>>>;
 pub async fn serve(socket: ClientSocket, handshake_deadline: Instant) -> Ending {
     let connection = socket.connection.clone();
     let (worker, activity) = (&connection.worker, &connection.activity);
-    let (limits, timeouts) = (worker.shared.config.limits, worker.shared.config.timeouts);
+    let (limits, timeouts) = (&worker.shared.config.limits, &worker.shared.config.timeouts);
     let socket = Corked::new(socket);
-    let mut handshake = h2::server::Builder::new()
-        .max_concurrent_streams(limits.streams)
-        .max_header_list_size(u32::try_from(limits.head_bytes).unwrap_or(u32::MAX))
-        .initial_window_size(STREAM_WINDOW)
-        .initial_connection_window_size(CONNECTION_WINDOW)
-        .data_frame_budget(Http2Reader::SMALL_FRAME_BUDGET)
-        .max_send_buffer_size(SEND_BUFFER_BYTES)
-        .handshake::<_, Bytes>(socket.clone());
-    let handshake = poll_fn(|cx| {
-        let poll = Pin::new(&mut handshake).poll(cx);
-        if poll.is_pending() {
-            // If the socket is broken, h2's read will say so.
-            let _ = socket.poll_uncork(cx);
-        }
-        poll
-    });
-    let mut h2 =
-        match timeout_at(handshake_deadline, handshake).await.map_err(|_| Dropped::HandshakeTimeout)? {
-            Ok(h2) => h2,
-            Err(error) => return ending(&error),
-        };
+    // Boxed, so that the task does not keep its room for the life of the connection.
+    let handshake = timeout_at(handshake_deadline, Box::pin(handshake(&socket, limits)));
+    let mut h2 = match handshake.await.map_err(|_| Dropped::HandshakeTimeout)? {
+        Ok(h2) => h2,
+        Err(error) => return ending(&error),
+    };
 
     let rapid_resets = Rc::new(Cell::new(0));
     let (mut timer, mut draining) = (Timer::default(), pin!(worker.status().draining()));
@@ -127,6 +113,29 @@ pub async fn serve(socket: ClientSocket, handshake_deadline: Instant) -> Ending 
             h2.graceful_shutdown();
             leaving = Some((Instant::now(), Err(idle_limit.1)));
         }
+    })
+    .await
+}
+
+async fn handshake(
+    socket: &Corked,
+    limits: &Limits,
+) -> Result<Box<h2::server::Connection<Corked, Bytes>>, h2::Error> {
+    let mut handshake = h2::server::Builder::new()
+        .max_concurrent_streams(limits.streams)
+        .max_header_list_size(u32::try_from(limits.head_bytes).unwrap_or(u32::MAX))
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .data_frame_budget(Http2Reader::SMALL_FRAME_BUDGET)
+        .max_send_buffer_size(SEND_BUFFER_BYTES)
+        .handshake(socket.clone());
+    poll_fn(|cx| {
+        let poll = Pin::new(&mut handshake).poll(cx);
+        if poll.is_pending() {
+            // If the socket is broken, h2's read will say so.
+            let _ = socket.poll_uncork(cx);
+        }
+        poll.map_ok(Box::new)
     })
     .await
 }

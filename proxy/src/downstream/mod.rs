@@ -14,6 +14,7 @@ mod relay;
 mod socket;
 mod tls;
 mod tunnel;
+mod udp;
 mod worker;
 
 use std::io;
@@ -66,7 +67,7 @@ struct Server {
     addresses: Addresses,
     own_sockets: Arc<ArcSwap<Vec<SocketAddr>>>,
     /// Those that the table asks for, once there is one, and those of them that could not be bound.
-    ports: watch::Sender<Option<Vec<u16>>>,
+    ports: watch::Sender<Option<Vec<BindId>>>,
     unbound_ports: watch::Sender<Vec<u16>>,
     /// The first table has ports that a worker is yet to open.
     awaits_ports: AtomicBool,
@@ -129,11 +130,8 @@ impl Proxy {
     pub fn apply(&self, spec: &Spec, changed: &[BackendId]) -> u64 {
         let mut series = self.0.shared.series.lock();
         let table = Arc::new(self.0.shared.table.load().succeeded_by(spec, changed, &mut series));
-        let ports = table.route_table.sockets().filter_map(|socket| match socket.bind {
-            BindId::Port(port) => Some(port),
-            BindId::Http | BindId::Https => None,
-        });
-        let ports = Vec::from_iter(ports);
+        let ports =
+            Vec::from_iter(table.route_table.sockets().map(|it| it.bind).filter(|bind| !bind.is_shared()));
         let version = table.version;
         if self.version() == 0 {
             self.0.awaits_ports.store(!ports.is_empty(), Ordering::SeqCst);
@@ -221,9 +219,12 @@ impl Proxy {
 }
 
 impl Server {
-    fn sockets_with(&self, ports: &[u16]) -> Vec<SocketAddr> {
+    fn sockets_with(&self, ports: &[BindId]) -> Vec<SocketAddr> {
         let Addresses { http, https, secure_http } = self.addresses;
-        let opened = ports.iter().map(|port| SocketAddr::new(http.ip(), *port));
+        let opened = ports.iter().filter_map(|bind| match bind {
+            BindId::Port(port) | BindId::UdpPort(port) => Some(SocketAddr::new(http.ip(), *port)),
+            BindId::Http | BindId::Https => None,
+        });
         [http, https]
             .into_iter()
             .chain(secure_http)

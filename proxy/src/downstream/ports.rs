@@ -1,14 +1,17 @@
-//! The sockets that open and close with the table: TCP services' and Gateways' own.
+//! The sockets that open and close with the table: TCP and UDP services', and Gateways' own.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use postern_core::spec::BindId;
+use socket2::Type;
 use tokio::sync::watch;
 
-use super::accept::{BindProtocol, Listener};
+use super::accept::{self, BindProtocol, Listener};
 use super::worker::WorkerContext;
+use super::{StartError, udp};
 
 const BIND_RETRY: Duration = Duration::from_secs(5);
 
@@ -16,7 +19,7 @@ const BIND_RETRY: Duration = Duration::from_secs(5);
 pub async fn follow(context: Rc<WorkerContext>, mut stop: watch::Receiver<bool>) -> std::io::Result<()> {
     let mut wanted = context.server.ports.subscribe();
     // Dropping a sender closes its socket. A port that could not be bound has none.
-    let mut sockets: BTreeMap<u16, Option<watch::Sender<bool>>> = BTreeMap::new();
+    let mut sockets: BTreeMap<BindId, Option<watch::Sender<bool>>> = BTreeMap::new();
     loop {
         let ports = wanted.borrow_and_update().clone();
         let (has_table, ports) = (ports.is_some(), ports.unwrap_or_default());
@@ -25,19 +28,17 @@ pub async fn follow(context: Rc<WorkerContext>, mut stop: watch::Receiver<bool>)
             if let Some(Some(_)) = sockets.get(&port) {
                 continue;
             }
-            let listener =
-                Listener::bind((context.server.addresses.http.ip(), port).into(), BindProtocol::Port(port));
-            if let (Err(error), false) = (&listener, sockets.contains_key(&port)) {
+            let (close, closed) = watch::channel(false);
+            let opened = open(&context, port, closed);
+            if let (Err(error), false) = (&opened, sockets.contains_key(&port)) {
                 tracing::error!("{error}");
             }
-            let serve = |listener: Listener| {
-                let (close, closed) = watch::channel(false);
-                tokio::task::spawn_local(listener.serve(context.clone(), closed));
-                close
-            };
-            sockets.insert(port, listener.ok().map(serve));
+            sockets.insert(port, opened.ok().map(|()| close));
         }
-        let unbound = sockets.iter().filter(|(_, socket)| socket.is_none()).map(|(port, _)| *port);
+        let unbound = sockets.iter().filter_map(|entry| match entry {
+            (BindId::Port(port), None) => Some(*port),
+            _ => None,
+        });
         context.server.unbound_ports.send_replace(unbound.collect());
         if has_table {
             context.server.awaits_ports.store(false, Ordering::SeqCst);
@@ -48,4 +49,20 @@ pub async fn follow(context: Rc<WorkerContext>, mut stop: watch::Receiver<bool>)
             _ = stop.wait_for(|stop| *stop) => return Ok(()),
         }
     }
+}
+
+fn open(context: &Rc<WorkerContext>, bind: BindId, closed: watch::Receiver<bool>) -> Result<(), StartError> {
+    let ip = context.server.addresses.http.ip();
+    match bind {
+        BindId::Port(port) => {
+            let listener = Listener::bind((ip, port).into(), BindProtocol::Port(port))?;
+            tokio::task::spawn_local(listener.serve(context.clone(), closed));
+        }
+        BindId::UdpPort(port) => {
+            let socket = accept::bind((ip, port).into(), Type::DGRAM)?;
+            tokio::task::spawn_local(udp::serve(context.worker.clone(), socket.into(), port, closed));
+        }
+        BindId::Http | BindId::Https => {}
+    }
+    Ok(())
 }

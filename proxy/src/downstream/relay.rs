@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
 use std::time::Duration;
 
-use postern_core::spec::{BackendId, StreamRoute, is_private_address};
+use postern_core::spec::{Reason, StreamRoute, is_private_address};
 use proxy_header::{ProxiedAddress, ProxyHeader};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
@@ -15,7 +15,7 @@ use super::tunnel::Tunnel;
 use crate::net::budget::{ClientPermit, client_holder};
 use crate::net::stream::Stream;
 use crate::service::Worker;
-use crate::telemetry::Dropped;
+use crate::telemetry::{Dropped, StreamRecord};
 use crate::upstream;
 
 const TCP_IDLE: Duration = Duration::from_secs(600);
@@ -30,6 +30,7 @@ pub async fn stream(
 ) -> Ending {
     let canonical = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
     let mut ends = (canonical(peer), canonical(tcp.local_addr().map_err(|_| Dropped::AcceptFailed)?));
+    let port = ends.1.port();
     if route.expects_proxy_header {
         let header = timeout_at(deadline, proxy_protocol::read(&mut tcp)).await;
         let Some(header) = header.map_err(|_| Dropped::HandshakeTimeout)?? else { return Ok(()) };
@@ -43,7 +44,8 @@ pub async fn stream(
         let header = ProxyHeader::with_address(ProxiedAddress::stream(ends.0, ends.1));
         header.encode_v1(&mut first).map_err(|_| Dropped::BadProxyHeader)?;
     }
-    to_backend(worker, tcp, permit, ends.0.ip(), first, &route.backend, TCP_IDLE).await
+    let idle = worker.shared.table.load().settings.streams.idle_timeout.unwrap_or(TCP_IDLE);
+    to_backend(worker, tcp, permit, StreamRecord::new("TCP", port, ends.0, route.backend), first, idle).await
 }
 
 /// Only private peers may, until the operator says which are trusted. A range of all addresses adds no public one.
@@ -59,23 +61,44 @@ pub async fn to_backend(
     worker: &Worker,
     tcp: TcpStream,
     permit: &ClientPermit,
-    client: IpAddr,
+    record: StreamRecord,
     first: Vec<u8>,
-    backend: &BackendId,
     idle: Duration,
 ) -> Ending {
-    let backend = worker.shared.table.load().backend(backend).cloned().ok_or(Dropped::NoBackend)?;
-    let (client, status) = (client_holder(client), permit.status().cloned().unwrap_or_default());
+    // Unless it gets to its end, it was shed.
+    let mut relay =
+        Relay { worker, tunnel: None, record: StreamRecord { reason: Some(Reason::Overloaded), ..record } };
+    let Relay { tunnel, record, .. } = &mut relay;
+    let backend = worker.shared.table.load().backend(&record.backend).cloned().ok_or(Dropped::NoBackend)?;
+    let (client, status) = (client_holder(record.client.ip()), permit.status().cloned().unwrap_or_default());
     let _backend_wait =
         worker.shared.budget.occupy(backend.holders(client), &status).ok_or(Dropped::ConnectionLimit)?;
     permit.set_busy();
     let timeouts = worker.shared.config.timeouts.connect;
-    let (stream, lease) =
-        upstream::connect(&worker.pool, &backend, client, timeouts).await.map_err(|reason| {
-            tracing::debug!(backend = %backend.id, %reason, "cannot relay a connection");
-            Dropped::NoBackend
-        })?;
-    let mut tunnel = Tunnel::new(Stream::Plain(tcp), &first, stream, &[]);
+    let connected = upstream::connect(&worker.pool, &backend, client, timeouts).await;
+    let (stream, lease, endpoint) = connected.map_err(|reason| {
+        record.reason = Some(reason);
+        Dropped::NoBackend
+    })?;
+    record.connected(endpoint);
+    let tunnel = tunnel.insert(Tunnel::new(Stream::Plain(tcp), &first, stream, &[]));
+    let outcome = lease.permit.unless_shed(pin!(tunnel.run(idle))).await.ok_or(Dropped::ConnectionLimit)?;
     // Either side may end a raw connection however it likes.
-    lease.permit.unless_shed(pin!(tunnel.run(idle))).await.map(drop).ok_or(Dropped::ConnectionLimit)
+    record.reason = outcome.err().filter(|reason| *reason == Reason::BackendTimeout);
+    Ok(())
+}
+
+/// It is counted and logged when it is dropped, however it ended.
+struct Relay<'a> {
+    worker: &'a Worker,
+    tunnel: Option<Tunnel>,
+    record: StreamRecord,
+}
+
+impl Drop for Relay<'_> {
+    fn drop(&mut self) {
+        (self.record.received_bytes, self.record.sent_bytes) =
+            self.tunnel.as_ref().map_or((0, 0), Tunnel::carried);
+        self.worker.record_stream(&self.record);
+    }
 }

@@ -51,6 +51,11 @@ impl Tunnel {
         Self { client, backend, up: Flow::new(from_client), down: Flow::new(from_backend) }
     }
 
+    /// The bytes from the client, and those to it.
+    pub fn carried(&self) -> (u64, u64) {
+        (self.up.carried, self.down.carried)
+    }
+
     pub async fn run(&mut self, limit: Duration) -> Result<(), Reason> {
         let Self { client, backend, up, down } = self;
         let mut inactivity = InactivityTimer::default();

@@ -14,7 +14,7 @@ use crate::net::budget::Budget;
 use crate::net::spool::Disk;
 use crate::state::table::Table;
 use crate::state::worker_status::WorkerStatus;
-use crate::telemetry::{self, Counters, LogSink, Readings, Series, SeriesKey, SeriesSet};
+use crate::telemetry::{self, Counters, LogSink, Readings, Series, SeriesKey, SeriesSet, StreamCounters};
 
 pub struct Shared {
     pub config: Config,
@@ -24,6 +24,7 @@ pub struct Shared {
     /// Counts the requests that reach no host.
     pub unrouted: Arc<Series>,
     pub counters: Counters,
+    pub streams: StreamCounters,
     pub workers: Box<[WorkerStatus]>,
     pub log_sink: Option<LogSink>,
     pub access: AccessState,
@@ -43,6 +44,7 @@ impl Shared {
             unrouted: series.native.get(SeriesKey::default()),
             series: Mutex::new(series),
             counters: Counters::default(),
+            streams: StreamCounters::default(),
             workers: (0..count).map(|_| WorkerStatus::default()).collect(),
             log_sink: log_sink.transpose()?,
             access: AccessState::new(count),
@@ -64,6 +66,7 @@ impl Shared {
             table: table.readings(),
             series: &self.series,
             counters: &self.counters,
+            streams: &self.streams,
             connections: self.workers.iter().map(|worker| worker.connections.load(Relaxed)).collect(),
             connection_limit: self.config.limits.connections,
             tasks: runtimes.map(|runtime| runtime.num_alive_tasks()).sum(),

@@ -8,7 +8,7 @@ use http::HeaderMap;
 
 use super::shared::Shared;
 use crate::state::worker_status::WorkerStatus;
-use crate::telemetry::{AccessLog, Clock};
+use crate::telemetry::{AccessLog, Clock, StreamRecord};
 use crate::upstream::Pool;
 
 const MAX_SPARE_MAPS: usize = 256;
@@ -50,6 +50,13 @@ impl Worker {
 
     pub fn head_timeout(&self) -> Duration {
         self.shared.table.load().settings.head_timeout.unwrap_or(self.shared.config.timeouts.head)
+    }
+
+    pub fn record_stream(&self, record: &StreamRecord) {
+        self.shared.streams.record(record);
+        if let Some(log) = &self.access_log {
+            log.write_stream(record, &self.shared.table.load().settings.streams, &self.clock);
+        }
     }
 
     pub fn status(&self) -> &WorkerStatus {

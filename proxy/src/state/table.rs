@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use postern_core::routing::{RouteTable, VirtualHost};
 use postern_core::spec::{
     BackendId, Destination, Host, Name, Reason, Route, Settings, SortedMap, Spec, Template, WeightedBackend,
+    prefetch,
 };
 use smallvec::SmallVec;
 
@@ -113,6 +114,7 @@ impl LiveHost {
         // A route in both tables has the same backends in both, so it need not be bound again.
         let positions = host.positions_in(before.map(|before| &*before.host));
         let label = host.pattern.label();
+        before.into_iter().for_each(|before| prefetch(&before.state.routes));
         let bind = |(route, known): (_, Option<usize>)| match before.zip(known) {
             Some((before, position)) => before.state.routes[position].clone(),
             None => Arc::new(LiveRoute::new(route, &label, backends, series)),

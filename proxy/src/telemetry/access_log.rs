@@ -9,10 +9,10 @@ use http::header::{REFERER, USER_AGENT};
 use http::{HeaderName, HeaderValue};
 use postern_core::request::names::TRACEPARENT;
 use postern_core::request::protocol_name;
-use postern_core::spec::{Reason, Settings};
+use postern_core::spec::{Reason, Settings, StreamSettings};
 
 use super::record::Record;
-use super::{Clock, LogSink, line_format};
+use super::{Clock, LogSink, StreamRecord, line_format};
 
 #[derive(Clone, Debug)]
 pub struct AccessLogConfig {
@@ -60,13 +60,13 @@ fields! {
     Scheme "scheme" "`http` or `https`, as the client used it.",
     Host "host" "The Host as sent.",
     Target "target" "The path and query as sent.",
-    Protocol "protocol" "The client's HTTP version.",
+    Protocol "protocol" "The client's HTTP version. `TCP`, `UDP` or `TLS` for a stream, which has one line when it ends.",
     Status "status" "The response's status, or 499 if the client left before it.",
     Reason "reason" "Why postern answered itself, or why the response was cut short.",
     Kind "kind" "The kind of the route's object, such as `Ingress`, `HTTPRoute` or `GRPCRoute`.",
     Namespace "namespace" "That object's namespace.",
     Ingress "ingress" "That object's name, whatever its kind.",
-    Route "route" "The route's path as declared.",
+    Route "route" "The route's path as declared, or a stream's port.",
     Service "service" "The Service that was chosen.",
     Endpoint "endpoint" "The last endpoint that was tried.",
     Attempts "attempts" "How many times the request was tried.",
@@ -111,18 +111,32 @@ impl AccessLog {
             return;
         }
         self.sink.push(self.worker, |out| match &self.config.format {
-            LogFormat::Json(fields) => push_json(fields, record, clock, out),
+            LogFormat::Json(fields) => {
+                push_json(fields, out, |field, out| push_value(field, record, clock, out))
+            }
             LogFormat::Line => line_format::push_line(settings, record, clock, out),
+        });
+    }
+
+    pub fn write_stream(&self, record: &StreamRecord, settings: &StreamSettings, clock: &Clock) {
+        if settings.unlogged || (self.config.errors_only && record.reason.is_none()) {
+            return;
+        }
+        self.sink.push(self.worker, |out| match &self.config.format {
+            LogFormat::Json(fields) => {
+                push_json(fields, out, |field, out| push_stream_value(field, record, clock, out))
+            }
+            LogFormat::Line => record.push_line(settings.log_format.as_ref(), clock, out),
         });
     }
 }
 
-fn push_json(fields: &[Field], record: &Record<'_>, clock: &Clock, out: &mut Vec<u8>) {
+fn push_json(fields: &[Field], out: &mut Vec<u8>, push_value: impl Fn(Field, &mut Vec<u8>) -> Option<()>) {
     let mut separator = b'{';
     for &field in fields {
         out.push(std::mem::replace(&mut separator, b','));
         out.extend_from_slice(field.key().as_bytes());
-        if push_value(field, record, clock, out).is_none() {
+        if push_value(field, out).is_none() {
             out.extend_from_slice(b"null");
         }
     }
@@ -139,13 +153,7 @@ fn push_value(field: Field, record: &Record<'_>, clock: &Clock, out: &mut Vec<u8
         (!request.target.as_bytes().is_empty() || record.reason == Some(Reason::ConnectMethod)).then_some(())
     };
     match field {
-        Field::Time => {
-            let (second, millis) = clock.now();
-            out.push(b'"');
-            out.extend_from_slice(second.iso.as_bytes());
-            push_thousandths(millis.into(), out);
-            out.extend_from_slice(b"Z\"");
-        }
+        Field::Time => push_time(clock, out),
         Field::Client => push_text(request.client.text.as_bytes(), out),
         Field::Method => parsed().map(|()| push_text(request.method.as_str().as_bytes(), out))?,
         Field::Scheme => push_word(request.client.scheme(), out),
@@ -160,12 +168,7 @@ fn push_value(field: Field, record: &Record<'_>, clock: &Clock, out: &mut Vec<u8
         Field::Ingress => push_text(origin()?.object.name.as_bytes(), out),
         Field::Route => push_text(origin()?.declared_path.as_bytes(), out),
         Field::Service => push_text(record.backend?.id.service.as_bytes(), out),
-        Field::Endpoint => {
-            let endpoint = record.trace.endpoint?;
-            out.push(b'"');
-            push_address(endpoint, out);
-            out.push(b'"');
-        }
+        Field::Endpoint => push_endpoint(record.trace.endpoint?, out),
         Field::Attempts => push_number(record.trace.attempts.into(), out),
         Field::RequestBytes => push_number(record.received_bytes, out),
         Field::ResponseBytes => push_number(record.sent_bytes, out),
@@ -179,6 +182,40 @@ fn push_value(field: Field, record: &Record<'_>, clock: &Clock, out: &mut Vec<u8
         Field::Referer => push_text(header(REFERER)?, out),
     }
     Some(())
+}
+
+fn push_stream_value(field: Field, record: &StreamRecord, clock: &Clock, out: &mut Vec<u8>) -> Option<()> {
+    match field {
+        Field::Time => push_time(clock, out),
+        Field::Client => push_text(record.client.ip().to_string().as_bytes(), out),
+        Field::Protocol => push_word(record.protocol, out),
+        Field::Status => push_number(record.status().as_u16().into(), out),
+        Field::Reason => push_word(record.reason?.name(), out),
+        Field::Namespace => push_text(record.backend.namespace.as_bytes(), out),
+        Field::Route => push_text(record.port.to_string().as_bytes(), out),
+        Field::Service => push_text(record.backend.service.as_bytes(), out),
+        Field::Endpoint => push_endpoint(record.endpoint?, out),
+        Field::RequestBytes => push_number(record.received_bytes, out),
+        Field::ResponseBytes => push_number(record.sent_bytes, out),
+        Field::Duration => push_millis(record.started.elapsed(), out),
+        Field::Upstream => push_millis(record.connecting?, out),
+        _ => return None,
+    }
+    Some(())
+}
+
+fn push_time(clock: &Clock, out: &mut Vec<u8>) {
+    let (second, millis) = clock.now();
+    out.push(b'"');
+    out.extend_from_slice(second.iso.as_bytes());
+    push_thousandths(millis.into(), out);
+    out.extend_from_slice(b"Z\"");
+}
+
+fn push_endpoint(endpoint: SocketAddr, out: &mut Vec<u8>) {
+    out.push(b'"');
+    push_address(endpoint, out);
+    out.push(b'"');
 }
 
 fn trace_id(traceparent: &[u8]) -> Option<&[u8]> {

@@ -33,7 +33,7 @@ pub fn push_line(settings: &Settings, record: &Record<'_>, clock: &Clock, out: &
         if push_variable(variable, record, clock, out).is_none() && !settings.log_escapes_json {
             out.push(b'-');
         }
-        if !is_our_own(variable) && !super::access_log::is_plain(&out[start..]) {
+        if !super::access_log::is_plain(&out[start..]) {
             let value = out.split_off(start);
             if settings.log_escapes_json {
                 super::access_log::push_escaped(&value, out)
@@ -43,25 +43,6 @@ pub fn push_line(settings: &Settings, record: &Record<'_>, clock: &Clock, out: &
         }
     }
     out.push(b'\n');
-}
-
-/// Whether its text is always plain, since we make it from numbers.
-fn is_our_own(variable: &Variable) -> bool {
-    use Builtin::*;
-    matches!(
-        variable,
-        Variable::Builtin(
-            Status
-                | TimeLocal
-                | RequestLength
-                | RequestTime
-                | BodyBytesSent
-                | UpstreamAddress
-                | UpstreamLength
-                | UpstreamTime
-                | UpstreamStatus
-        )
-    )
 }
 
 fn push_variable(variable: &Variable, record: &Record<'_>, clock: &Clock, out: &mut Vec<u8>) -> Option<()> {

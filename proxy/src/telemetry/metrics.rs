@@ -27,6 +27,12 @@ metrics! {
         "Bytes of request bodies.",
     RESPONSE_BYTES COUNTER "postern_response_bytes_total" [namespace, ingress, service, host]
         "Bytes of response bodies.",
+    STREAMS COUNTER "postern_streams_total" [protocol, namespace, service, port, reason]
+        "Finished TCP connections, UDP sessions and TLS passthrough connections.",
+    STREAM_RECEIVED COUNTER "postern_stream_received_bytes_total" [protocol, namespace, service, port]
+        "Bytes that their clients sent.",
+    STREAM_SENT COUNTER "postern_stream_sent_bytes_total" [protocol, namespace, service, port]
+        "Bytes that their backends sent.",
     ENDPOINTS GAUGE "postern_backend_endpoints" [namespace, service, port]
         "Endpoints that may be given requests.",
     EJECTED GAUGE "postern_backend_endpoints_ejected" [namespace, service, port]
@@ -69,6 +75,7 @@ pub fn write_metrics(
 ) -> io::Result<()> {
     let mut scrape = Scrape::new(out, &[]);
     requests(readings, &mut scrape)?;
+    streams(readings, &mut scrape)?;
     table(readings, &mut scrape)?;
     connections(readings, &mut scrape)?;
     nginx.map_or(Ok(()), |identity| nginx_metrics::write(readings, identity, process, out))
@@ -97,6 +104,23 @@ fn requests(readings: &Readings<'_>, scrape: &mut Scrape<'_>) -> io::Result<()> 
     }
     all().try_for_each(|(labels, totals)| scrape.add(REQUEST_BYTES, &labels, totals.request_bytes))?;
     all().try_for_each(|(labels, totals)| scrape.add(RESPONSE_BYTES, &labels, totals.response_bytes))
+}
+
+fn streams(readings: &Readings<'_>, scrape: &mut Scrape<'_>) -> io::Result<()> {
+    let all = readings.streams.read(|id| readings.table.backends.get(id).is_some());
+    let ports = Vec::from_iter(all.keys().map(|(_, id)| id.port.to_string()));
+    let all = || {
+        let labelled = all.iter().zip(&ports);
+        labelled
+            .map(|(((protocol, id), totals), port)| ([*protocol, &id.namespace, &id.service, port], totals))
+    };
+    for (labels, totals) in all() {
+        for (reason, count) in &totals.by_reason {
+            scrape.add(STREAMS, &[&labels[..], &[reason.map_or("", |it| it.name())]].concat(), count)?;
+        }
+    }
+    all().try_for_each(|(labels, totals)| scrape.add(STREAM_RECEIVED, &labels, totals.received_bytes))?;
+    all().try_for_each(|(labels, totals)| scrape.add(STREAM_SENT, &labels, totals.sent_bytes))
 }
 
 fn table(readings: &Readings<'_>, scrape: &mut Scrape<'_>) -> io::Result<()> {

@@ -13,6 +13,7 @@ mod registry;
 mod scrape;
 mod series;
 mod sink;
+mod streams;
 
 pub(crate) use access_log::AccessLog;
 pub use access_log::{AccessLogConfig, Field, LogFormat};
@@ -27,3 +28,4 @@ pub(crate) use record::{Record, ResponseHeaders};
 pub use scrape::Metric;
 pub(crate) use series::{Series, SeriesKey, SeriesSet};
 pub use sink::LogSink;
+pub(crate) use streams::{StreamCounters, StreamRecord};

@@ -7,12 +7,14 @@ use postern_core::spec::{ServedCertificate, SortedMap};
 
 use super::counters::Counters;
 use super::series::SeriesSet;
+use super::streams::StreamCounters;
 use crate::upstream::KeyedBackend;
 
 pub struct Readings<'a> {
     pub table: TableReadings<'a>,
     pub series: &'a Mutex<SeriesSet>,
     pub counters: &'a Counters,
+    pub streams: &'a StreamCounters,
     /// Open client connections, for each worker.
     pub connections: Vec<usize>,
     pub connection_limit: usize,

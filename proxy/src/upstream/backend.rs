@@ -100,7 +100,11 @@ impl Backend {
         matches!(self.members().destination, Destination::Unavailable(_))
     }
 
-    pub(super) fn blame(&self, endpoint: &Endpoint, reason: Reason) {
+    pub fn has_endpoint(&self, address: SocketAddr) -> bool {
+        self.members().endpoints.binary_search_by_key(&address, |known| known.address).is_ok()
+    }
+
+    pub(crate) fn blame(&self, endpoint: &Endpoint, reason: Reason) {
         if endpoint.failed(reason) {
             self.ejections.fetch_add(1, Relaxed);
         }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use postern_core::spec::Reason;
+use postern_core::spec::{Name, Reason};
 use tokio::time::Instant;
 
 const FAILURES_TO_EJECT: u32 = 3;
@@ -23,8 +23,8 @@ pub struct Endpoint {
     latency_micros: AtomicU64,
     /// In a row. While it is zero, `trouble` is never locked.
     failures: AtomicU32,
-    trouble: Mutex<Option<Trouble>>,
-    session_key: OnceLock<Box<str>>,
+    trouble: Mutex<Option<Box<Trouble>>>,
+    session_key: OnceLock<Name>,
 }
 
 #[derive(Clone, Copy)]
@@ -74,7 +74,7 @@ impl Endpoint {
         Attempt(self)
     }
 
-    pub(super) fn answered(&self, latency: Duration) {
+    pub(crate) fn answered(&self, latency: Duration) {
         // Racing workers may lose a sample, which an average can afford.
         let sample = u64::from(u32::try_from(latency.as_micros()).unwrap_or(u32::MAX));
         self.latency_micros.store((self.latency_micros.load(Relaxed) * 7 + sample) / 8, Relaxed);
@@ -87,15 +87,17 @@ impl Endpoint {
     /// Says whether this failure ejected the endpoint. After an ejection, one more failure renews it.
     pub(super) fn failed(&self, reason: Reason) -> bool {
         let (now, mut trouble) = (Instant::now(), self.trouble.lock());
-        let running = trouble.and_then(|trouble| trouble.ejected_until).filter(|until| *until > now);
+        let running = trouble.as_ref().and_then(|trouble| trouble.ejected_until).filter(|until| *until > now);
         let ejects = self.failures.fetch_add(1, Relaxed) >= FAILURES_TO_EJECT - 1 && running.is_none();
-        *trouble =
-            Some(Trouble { reason, ejected_until: if ejects { Some(now + EJECTION) } else { running } });
+        *trouble = Some(Box::new(Trouble {
+            reason,
+            ejected_until: if ejects { Some(now + EJECTION) } else { running },
+        }));
         ejects
     }
 
     fn trouble(&self) -> Option<Trouble> {
-        if self.failures.load(Relaxed) == 0 { None } else { *self.trouble.lock() }
+        if self.failures.load(Relaxed) == 0 { None } else { self.trouble.lock().as_deref().copied() }
     }
 }
 

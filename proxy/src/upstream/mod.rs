@@ -11,6 +11,7 @@ mod pool;
 mod private;
 mod resolver;
 mod retry;
+mod streams;
 mod tls;
 
 use std::cell::Cell;
@@ -34,11 +35,12 @@ use postern_core::request::{Request, RequestTarget};
 use postern_core::spec::{Deadlines, HttpVersion, Reason, Retry, Transport};
 pub use private::{Caller, PrivatePools};
 use retry::{Failure, Stage};
+pub use streams::{associate, connect};
 pub use tls::connect_unverified;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::net::body::{Next, Part, RequestBody};
-use crate::net::budget::{BackendHolders, BackendPermit, Descriptor, Holder};
+use crate::net::budget::{BackendHolders, BackendPermit, Descriptor};
 use crate::net::stream::Stream;
 
 /// A request as the backend will get it, less its framing.
@@ -257,40 +259,6 @@ async fn send_by(
     };
     let late = Failure { reason: Reason::BackendTimeout, stage: Stage::Responding };
     timeout_at(due, attempt).await.unwrap_or(Err(late))
-}
-
-/// A plain connection to any of the backend's endpoints, for bytes that we do not read.
-pub async fn connect(
-    pool: &Pool,
-    backend: &Arc<Backend>,
-    client: Holder,
-    timeouts: Duration,
-) -> Result<(Stream, Lease), Reason> {
-    dns::refresh(backend).await;
-    let holders = backend.holders(client);
-    let permit = pool.budget.admit_to_backend(holders).ok_or(Reason::Overloaded)?;
-    let mut tried = Vec::new();
-    loop {
-        let endpoint = backend.pick(Choice::RoundRobin, &tried)?;
-        let (endpoint_pool, started) = (pool.endpoint_pool(&endpoint, &Transport::default()), Instant::now());
-        let dialled =
-            permit.unless_shed(pin!(pool.dial(&endpoint_pool, endpoint.address, &holders, timeouts))).await;
-        let reason = match dialled.ok_or(Reason::Overloaded)? {
-            Ok((stream, _descriptor)) => {
-                endpoint.answered(started.elapsed());
-                permit.set_busy();
-                return Ok((stream, Lease { _descriptor, permit }));
-            }
-            Err(reason) => reason,
-        };
-        if (Failure { reason, stage: Stage::Connecting }).blames_endpoint() {
-            backend.blame(&endpoint, reason);
-        }
-        tried.push(endpoint);
-        if tried.len() >= backend.members().endpoints.len().min(retry::USUAL_ATTEMPTS.into()) {
-            return Err(reason);
-        }
-    }
 }
 
 /// One attempt's way to its endpoint.

@@ -2,7 +2,7 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::{self, Rc};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use postern_core::spec::{Reason, Transport};
 use rustix::io::Errno;
 use rustls::crypto::CryptoProvider;
-use tokio::net::{TcpSocket, TcpStream};
+use tokio::net::{TcpSocket, TcpStream, UdpSocket};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::destination::DestinationCheck;
@@ -105,7 +105,7 @@ impl Pool {
         endpoint_pool
     }
 
-    /// An endpoint pool that [`Pool::endpoint pool`] never gives. Its connections idle for as long as it is kept.
+    /// An endpoint pool that [`Pool::endpoint_pool`] never gives. Its connections idle for as long as it is kept.
     pub(super) fn private_pool(&self, endpoint: &Arc<Endpoint>, transport: &Transport) -> Rc<EndpointPool> {
         let endpoint_pool = EndpointPool::new(endpoint, transport, Duration::MAX);
         self.private_pools.borrow_mut().push(Rc::downgrade(&endpoint_pool));
@@ -146,6 +146,23 @@ impl Pool {
                 })
         };
         Ok((timeout(timeouts, connect).await.map_err(|_| Reason::ConnectTimeout)??, descriptor))
+    }
+
+    pub(super) async fn dial_udp(
+        &self,
+        address: SocketAddr,
+        holders: &BackendHolders,
+        timeouts: Duration,
+    ) -> Result<(UdpSocket, Descriptor), Reason> {
+        let descriptor =
+            timeout(timeouts, self.budget.descriptor(holders)).await.map_err(|_| Reason::Overloaded)?;
+        if !self.check.permits(address) {
+            return Err(Reason::ForbiddenDestination);
+        }
+        let any = if address.is_ipv4() { IpAddr::from([0; 4]) } else { IpAddr::from([0; 16]) };
+        let socket = UdpSocket::bind((any, 0)).await.map_err(|error| self.explain(&error))?;
+        socket.connect(address).await.map_err(|error| self.explain(&error))?;
+        Ok((socket, descriptor))
     }
 
     /// The budget cannot know of a shortage on the whole node, or of a limit that was lowered since the start.

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use postern_core::spec::{Host, HostPattern, Name, PathMatch, Route};
+use postern_core::spec::{Host, HostPattern, Name, PathMatch, Route, prefetch};
 
 use super::index::{self, Index};
 use crate::Dialect;
@@ -109,6 +109,7 @@ impl LargeHost {
         let (mut host, mut removed) =
             (Host { routes: Vec::new(), ..part.clone() }, removed.into_iter().peekable());
         host.routes.reserve_exact(whole.routes.len() + part.routes.len() - removed.len());
+        prefetch(&whole.routes);
         for (position, route) in whole.routes.iter().enumerate() {
             while let Some((_, new)) = added.next_if(|(before, _)| *before <= position) {
                 host.routes.push(new.clone());

@@ -10,6 +10,8 @@ use postern_core::request::is_unusual_in_target;
 use crate::net::header_case::head_length;
 
 const STAND_IN: u8 = b'_';
+/// A longer read is mostly a body, which costs more to copy than the end of the head does to find.
+const LONG_READ_BYTES: usize = 4096;
 
 #[derive(Default)]
 pub struct RawHeadCapture {
@@ -34,7 +36,8 @@ impl RawHeadCapture {
     /// Takes the next bytes that arrive between requests.
     pub fn observe(&mut self, bytes: &mut [u8]) {
         let offset = self.copy.len();
-        self.copy.extend_from_slice(bytes);
+        let head = if bytes.len() > LONG_READ_BYTES { head_length(bytes, 0) } else { None };
+        self.copy.extend_from_slice(&bytes[..head.unwrap_or(bytes.len())]);
         for (at, byte) in (offset..).zip(bytes) {
             match (self.stage, *byte) {
                 (Stage::Rest, _) => break,

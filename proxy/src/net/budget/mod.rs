@@ -44,6 +44,8 @@ pub struct Budget {
     /// The client connections that stay open until a backend has finished, once for each such backend.
     occupied: Ledger<3>,
     handshakes: Ledger<1>,
+    /// Apart from the clients, since a forged address costs nothing and must not shed a connection.
+    udp_sessions: Ledger<1>,
     /// The backend connections that are in use.
     backends: Ledger<3>,
     /// Every backend connection, idle or not.
@@ -80,6 +82,7 @@ impl Budget {
             clients: Ledger::new(Unit::Connection),
             occupied: Ledger::new(Unit::BackendWait),
             handshakes: Ledger::new(Unit::Connection),
+            udp_sessions: Ledger::new(Unit::Connection),
             backends: Ledger::new(Unit::Request),
             backend_sockets: AtomicUsize::new(0),
             ports: AtomicUsize::new(0),
@@ -141,6 +144,15 @@ impl Budget {
 
     pub fn admit_handshake(&'static self, address: IpAddr) -> Option<ClientPermit> {
         self.handshakes.enter([client_holder(address)], self.limits.handshakes)
+    }
+
+    pub fn admit_udp_session(&'static self, address: IpAddr) -> Option<ClientPermit> {
+        self.udp_sessions.enter([client_holder(address)], self.limits.connections.div_ceil(4))
+    }
+
+    /// Offers a UDP session that awaits no answer as the first to be shed.
+    pub fn begin_udp_idle(&self, session: &PermitState) {
+        self.udp_sessions.begin_idle(session);
     }
 
     pub fn admit_to_backend(&'static self, holders: BackendHolders) -> Option<BackendPermit> {

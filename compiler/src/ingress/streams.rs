@@ -17,47 +17,46 @@ use crate::{Code, Diagnostic, NamespacedName, Options, Store, configmap};
 
 pub(crate) fn services(store: &Store, options: &Options, report: &mut Report) -> Vec<Socket> {
     let (mut reader, mut services) = (Reader::new(store), BTreeMap::new());
-    let tcp = options.tcp_services.as_ref().map(|key| (key, reader.config_map(key)));
-    if let Some((key, None)) = tcp {
-        let cause = "it does not exist or we may not read it, so no TCP port is served";
-        let diagnostic = Diagnostic::new(Code::IgnoredSetting, cause, "create it, or remove the flag");
-        report.add(diagnostic.about(key.of_kind(Kind::ConfigMap.name())));
-    }
-    if let Some((key, Some(map))) = tcp {
+    for (key, via) in [(&options.tcp_services, Via::Endpoints), (&options.udp_services, Via::Udp)] {
+        let Some(key) = key else { continue };
+        let Some(map) = reader.config_map(key) else {
+            let cause = "it does not exist or we may not read it, so none of its ports is served";
+            let diagnostic = Diagnostic::new(Code::IgnoredSetting, cause, "create it, or remove the flag");
+            report.add(diagnostic.about(key.of_kind(Kind::ConfigMap.name())));
+            continue;
+        };
+        let bind = if via == Via::Udp { BindId::UdpPort } else { BindId::Port };
         for (port, value) in map.iter() {
-            let mut parsed = parse(port, value).filter(|(number, _)| !services.contains_key(number));
-            let diagnostic = match &mut parsed {
-                Some((number, _)) if options.gateways.fixed_ports().any(|fixed| fixed == *number) => {
-                    parsed = None;
+            let parsed = parse(port, value, via).filter(|(number, _)| !services.contains_key(&bind(*number)));
+            let diagnostic = match parsed {
+                Some((number, _))
+                    if via != Via::Udp && options.gateways.fixed_ports().any(|it| it == number) =>
+                {
                     Some(Diagnostic::new(
                         Code::PortNotServed,
                         "postern itself listens on it",
                         "choose another port",
                     ))
                 }
-                Some((_, route)) => settle(&mut route.backend, &mut reader, options),
+                Some((number, mut route)) => {
+                    let diagnostic = settle(&mut route.backend, &mut reader, options);
+                    services.insert(bind(number), socket(key, bind(number), number, route));
+                    diagnostic
+                }
                 None => Some(Diagnostic::new(
                     Code::PortNotServed,
                     "the entry is not valid, so the port is not served",
-                    "write `PORT: NAMESPACE/SERVICE:PORT`, and perhaps `:PROXY`, `::PROXY` or `:PROXY:PROXY`",
+                    "write `PORT: NAMESPACE/SERVICE:PORT`, and for TCP perhaps `:PROXY`, `::PROXY` or `:PROXY:PROXY`",
                 )),
             };
-            services.extend(parsed.map(|(number, route)| (number, socket(key, number, route))));
             diagnostic.into_iter().for_each(|found| report.add(configmap::blame(map, port, found)));
-        }
-    }
-    if let Some(map) = options.udp_services.as_ref().and_then(|key| reader.config_map(key)) {
-        for (port, _) in map.iter() {
-            let fix = "expose the Service with a load balancer of its own";
-            let diagnostic = Diagnostic::new(Code::PortNotServed, "UDP is not supported", fix);
-            report.add(configmap::blame(map, port, diagnostic));
         }
     }
     report.lookups.extend(&reader.reads);
     services.into_values().collect()
 }
 
-fn socket(config_map: &NamespacedName, port: u16, route: StreamRoute) -> Socket {
+fn socket(config_map: &NamespacedName, bind: BindId, port: u16, route: StreamRoute) -> Socket {
     let owner = config_map.of_kind(Kind::ConfigMap.name());
     let origin = ListenerOrigin { parent: owner.clone(), owner, name: port.to_string().into() };
     let listener = Listener {
@@ -66,10 +65,10 @@ fn socket(config_map: &NamespacedName, port: u16, route: StreamRoute) -> Socket 
         security: Security::Plain,
         traffic: Traffic::Stream(route),
     };
-    Socket::new(BindId::Port(port), port, Arc::new(listener))
+    Socket::new(bind, port, Arc::new(listener))
 }
 
-fn parse(port: &str, value: &str) -> Option<(u16, StreamRoute)> {
+fn parse(port: &str, value: &str, via: Via) -> Option<(u16, StreamRoute)> {
     let mut parts = value.trim().split(':');
     let NamespacedName { namespace, name: service } = parts.next()?.parse().ok()?;
     let service_port = parts.next().and_then(|text| match text.parse() {
@@ -78,11 +77,11 @@ fn parse(port: &str, value: &str) -> Option<(u16, StreamRoute)> {
     })?;
     let mut switch = || match parts.next().unwrap_or_default() {
         "" => Some(false),
-        word => word.eq_ignore_ascii_case("PROXY").then_some(true),
+        word => word.eq_ignore_ascii_case("PROXY").then_some(via != Via::Udp),
     };
     let port = port.parse().ok().filter(|port| *port != 0)?;
     let route = StreamRoute {
-        backend: BackendId { namespace, service, port: service_port, via: Via::Endpoints },
+        backend: BackendId { namespace, service, port: service_port, via },
         expects_proxy_header: switch()?,
         sends_proxy_header: switch()?,
     };
@@ -102,7 +101,7 @@ fn settle(id: &mut BackendId, reader: &mut Reader, options: &Options) -> Option<
                     "pass `--allow-external-name`",
                 ));
             }
-            match service.port_by_target(&id.port).or_else(|| external_port(service, &id.port)) {
+            match service.port_by_target(&id.port).or_else(|| external_port(service, id)) {
                 Some(number) => {
                     id.port = ServicePort::Number(number);
                     return None;
@@ -110,7 +109,7 @@ fn settle(id: &mut BackendId, reader: &mut Reader, options: &Options) -> Option<
                 None => Code::MissingPort,
             }
         }
-        Some(service) if service.port(&id.port).is_none() => Code::MissingPort,
+        Some(service) if service.port_via(&id.port, id.via).is_none() => Code::MissingPort,
         Some(_) => return None,
     };
     let cause = format!("there is no Service port `{id}`, so connections are closed");
