@@ -4,6 +4,9 @@ mod admin;
 mod args;
 mod client;
 mod commands;
+#[cfg(feature = "waf")]
+mod firewall;
+mod geoip;
 mod logging;
 mod memory;
 mod output;
@@ -21,7 +24,8 @@ use crate::commands::{Arguments, Command};
 const COULD_NOT_RUN: u8 = 2;
 
 fn main() -> ExitCode {
-    let arguments = Arguments::try_parse().unwrap_or_else(|error| args::with_equivalent(error).exit());
+    let arguments = Arguments::try_parse_from(args::arguments())
+        .unwrap_or_else(|error| args::with_equivalent(error).exit());
     run(arguments).unwrap_or_else(|error| {
         let _ = writeln!(std::io::stderr(), "error: {error:#}");
         ExitCode::from(COULD_NOT_RUN)

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+/// The `modsecurity` crate frees C's strings as if they were Rust's, so that build keeps the system's allocator.
+#[cfg(not(feature = "waf"))]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -17,7 +17,7 @@ use crate::gateway::{self, Status, reservations};
 use crate::ingress::batch::{Batch, Inputs};
 use crate::ingress::class::Classes;
 use crate::ingress::memo::IngressMemo;
-use crate::ingress::{certificates, globals, streams};
+use crate::ingress::{certificates, globals, own_servers, streams};
 use crate::objects::Ingress;
 use crate::{Code, Diagnostic, Lookups, NamespacedName, Options, Store, sockets};
 
@@ -107,7 +107,8 @@ impl Compiler {
         self.pool.forget_unused();
         let context = &mut Context { store, options, globals, pool: &mut self.pool };
 
-        let streams = streams::services(store, options, &mut report);
+        let mut streams = streams::services(store, options, &mut report);
+        own_servers::add(&mut streams, globals, options, &mut report);
         let (unreserved, statuses, routed) = self.gateways.compile(&streams, context, &mut report);
         let mut gateways = Vec::new();
         let mut compile = |ingresses: Vec<&Arc<Ingress>>, inputs: &Inputs, context: &mut Context| {
@@ -141,6 +142,7 @@ impl Compiler {
             settings: globals::proxy_settings(globals, options),
             backends: BTreeMap::new(),
         };
+        report.diagnostics.extend(globals::unstapled(globals, options, &spec).map(Arc::new));
         Compiled { spec, diagnostics: report.diagnostics, lookups: report.lookups, statuses }
     }
 }

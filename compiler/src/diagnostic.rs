@@ -17,6 +17,8 @@ pub struct Diagnostic {
     pub fix: String,
     /// The Secret or ConfigMap that it would take, if the cause is that it is absent or kept from us.
     pub lacks: Option<Box<ObjectRef>>,
+    /// For a snippet's notice: whether traffic differs from ingress-nginx's because of it.
+    pub changes_traffic: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -83,6 +85,7 @@ codes! {
     DuplicateObject = Warning "duplicate_object" "The files define one object twice. The later one is used.",
     UndecodableObject = Error "undecodable_object" "The API server sent an object that cannot be decoded.",
     MissingClass = Warning "missing_class" "The Ingress names our class, but no such IngressClass is managed.",
+    CatchAllDisabled = Warning "catch_all_disabled" "The Ingress has a default backend, and `--disable-catch-all` leaves it out.",
     ClassParameters = Warning "class_parameters" "The class's `parameters` are ignored.",
     InvalidHost = Error "invalid_host" "The host is not a DNS name or a one-label wildcard, and is skipped.",
     InvalidPath = Error "invalid_path" "The path or its pattern is invalid, and is dropped or closed.",
@@ -107,7 +110,7 @@ codes! {
     IgnoredSetting = Warning "ignored_setting" "A ConfigMap's key is unknown, unsupported or invalid, and has no effect.",
     StaleConfigMap = Error "stale_config_map" "The ConfigMap is gone or has an invalid access setting, and the last good value is used.",
     UnusableConfigMap = Error "unusable_config_map" "The ConfigMap is missing or has an invalid access setting, so the proxy cannot become ready.",
-    PortNotServed = Error "port_not_served" "An entry of `tcp-services` or `udp-services` is invalid, or takes a port of postern's own.",
+    PortNotServed = Error "port_not_served" "An entry of `tcp-services` or `udp-services` is invalid, or two things ask for one port.",
     MissingSecret = Warning "missing_secret" "The Secret does not exist.",
     InvalidCertificate = Error "invalid_certificate" "The Secret cannot be read or holds no usable certificate.",
     StaleCertificate = Error "stale_certificate" "The certificate's replacement is unusable, and the last good one is served.",
@@ -194,6 +197,7 @@ impl Diagnostic {
             cause: cause.into(),
             fix: fix.into(),
             lacks: None,
+            changes_traffic: false,
         }
     }
 

@@ -1,9 +1,11 @@
 //! What the operator chooses: how objects are read.
 
-use postern_core::request::PublicPorts;
-use postern_core::spec::Dialect;
+use std::sync::Arc;
 
-use crate::{NamespacedName, SharedHost};
+use postern_core::request::PublicPorts;
+use postern_core::spec::{Dialect, FirewallEngine, GeoIpDatabase, Name};
+
+use crate::{NamespaceSelector, NamespacedName, SharedHost};
 
 /// How objects are compiled.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,7 +40,6 @@ pub struct Options {
     /// The operator has chosen to do without it.
     pub no_config_map: bool,
     pub tcp_services: Option<NamespacedName>,
-    /// Read only to report its entries.
     pub udp_services: Option<NamespacedName>,
     /// The Service for custom errors, and in the ingress-nginx dialect for what no rule matches.
     pub default_backend: Option<NamespacedName>,
@@ -46,8 +47,33 @@ pub struct Options {
     pub allow_snippets: bool,
     /// Ignore the rewrite targets that ingress-nginx ignores when it validates annotations.
     pub validate_annotations: bool,
+    /// Takes the place of ingress-nginx's. It ends in `/`.
+    pub annotations_prefix: Option<Name>,
+    /// Serve only the Ingresses of these namespaces.
+    pub namespace_selector: Option<NamespaceSelector>,
+    /// Leave out each Ingress that has a default backend.
+    pub disable_catch_all: bool,
+    /// Prefer the endpoints that Kubernetes hints for this zone.
+    pub zone: Option<Name>,
+    pub capabilities: Capabilities,
     pub gateways: GatewayOptions,
 }
+
+/// What the build and its files provide.
+#[derive(Clone, Debug, Default)]
+pub struct Capabilities {
+    pub geoip: Vec<Arc<GeoIpDatabase>>,
+    pub firewall: Option<&'static dyn FirewallEngine>,
+}
+
+/// A process has at most one engine.
+impl PartialEq for Capabilities {
+    fn eq(&self, other: &Self) -> bool {
+        self.geoip == other.geoip && self.firewall.is_some() == other.firewall.is_some()
+    }
+}
+
+impl Eq for Capabilities {}
 
 /// Which Gateways are managed, and where their listeners go.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -140,6 +166,11 @@ impl Default for Options {
             ssl_passthrough: false,
             allow_snippets: false,
             validate_annotations: true,
+            annotations_prefix: None,
+            namespace_selector: None,
+            disable_catch_all: false,
+            zone: None,
+            capabilities: Capabilities::default(),
             gateways: GatewayOptions::default(),
         }
     }

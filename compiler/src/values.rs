@@ -1,5 +1,6 @@
 //! The kinds of value that annotations and ConfigMap keys share, in ingress-nginx's syntax.
 
+use std::collections::BTreeSet;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -157,20 +158,27 @@ pub(crate) fn header_value(value: &str) -> Parsed<HeaderValue> {
     HeaderValue::from_bytes(value.trim().as_bytes()).map_err(|_| invalid("it has a control character"))
 }
 
+/// The names that snippets and the ConfigMap define, beside the variables that are built in.
+pub type Defined = BTreeSet<Name>;
+
 /// Text with variables that is safe in a header.
-pub(crate) fn template(value: &str) -> Parsed<Template> {
+pub(crate) fn template(value: &str, defined: &Defined) -> Parsed<Template> {
     if header_value(value)?.is_empty() {
         return Err(invalid("it is empty"));
     }
-    Template::parse(value.trim(), |_| false).map_err(|error| invalid(error.to_string()))
+    Template::parse(value.trim(), |name| defined.contains(name)).map_err(|error| invalid(error.to_string()))
 }
 
-/// A URL or a path, with variables.
+/// A URL or a path, with built-in variables.
 pub(crate) fn location(value: &str) -> Parsed<Template> {
+    location_with(value, &Defined::new())
+}
+
+pub(crate) fn location_with(value: &str, defined: &Defined) -> Parsed<Template> {
     if !value.trim().bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err(invalid("it has a space, or a character that a URL must escape"));
     }
-    template(value)
+    template(value, defined)
 }
 
 pub(crate) fn pattern(source: &str, case: Case) -> Parsed<Pattern> {

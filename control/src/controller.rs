@@ -7,7 +7,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use compiler::Loaded;
 use compiler::compile::backends;
 use compiler::destinations::Destinations;
 use compiler::objects::Kind;
@@ -20,12 +19,12 @@ use k8s_openapi::jiff::Timestamp;
 use postern_core::spec::{BackendId, Destination, Resolution, Spec};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::cluster::Cluster;
 use crate::cluster::publish::{Candidacy, Publisher, View};
+use crate::cluster::{Cluster, zone};
 use crate::feed::Feed;
 use crate::forgotten_config_map::Search;
 use crate::inspect::Question;
-use crate::{AddressSource, Error, Inspector, Metrics, Publishing, Source, StepDownSender};
+use crate::{AddressSource, Election, Error, Inspector, Metrics, Publishing, Source, StepDownSender};
 
 pub type Reviewer = mpsc::Sender<(Resolution, oneshot::Sender<Vec<SocketAddr>>)>;
 
@@ -50,47 +49,26 @@ pub struct Controller {
     metrics: Metrics,
     candidacy: Option<Candidacy>,
     search: Search,
+    /// Our own Pod, if the zone is to be found from it.
+    zone_of: Option<Election>,
     inspector: Inspector,
     questions: mpsc::Receiver<Question>,
-}
-
-/// Reads a source once. Unlike a [`Controller`], it gives up on an API server that keeps failing.
-pub async fn load(mut source: Source, options: Options) -> Result<Loaded, Error> {
-    const FAILURES_TOLERATED: usize = 10;
-    let mut watched = None;
-    if let Source::Cluster(cluster) = &mut source {
-        cluster.are_addresses_optional = true;
-        watched.clone_from(&cluster.watch_namespace);
-    }
-    let (mut feed, mut store) = Feed::start(source, &options, &Metrics::new()).await?;
-    let mut compiler = Compiler::new(options);
-    let mut failures = 0;
-    loop {
-        if feed.is_complete() {
-            let compiled = compiler.compile(&store);
-            feed.want(&compiled.lookups, &mut store);
-            if feed.is_complete() {
-                Search::Source { watched }
-                    .run(&store, feed.cluster().map(Cluster::api), compiler.options())
-                    .await?;
-                return Ok(Loaded { store, compiled });
-            }
-        }
-        feed.update(&mut store).await;
-        if let Some(why) = feed.take_obstacle() {
-            failures += 1;
-            if failures > FAILURES_TOLERATED {
-                return Err(Error::Unreachable(why));
-            }
-        }
-    }
 }
 
 impl Controller {
     pub fn new(source: Source, options: Options) -> Self {
         let (inspector, questions) = Inspector::new();
         let search = Search::Operators { own: None, named: Vec::new() };
-        Self { source, options, metrics: Metrics::new(), candidacy: None, search, inspector, questions }
+        Self {
+            source,
+            options,
+            metrics: Metrics::new(),
+            candidacy: None,
+            search,
+            zone_of: None,
+            inspector,
+            questions,
+        }
     }
 
     /// Makes it stand for election, and write status and Events while it leads. Files get neither.
@@ -106,6 +84,11 @@ impl Controller {
         step_down_sender
     }
 
+    /// Makes it prefer the endpoints of the zone that our Pod runs in. Files say nothing of that.
+    pub fn follow_topology(&mut self, own: Election) {
+        self.zone_of = Some(own);
+    }
+
     pub fn metrics(&self) -> Metrics {
         self.metrics.clone()
     }
@@ -117,6 +100,9 @@ impl Controller {
     /// Runs until it is dropped. It returns only if it cannot start.
     pub async fn run(mut self, sink: impl Sink) -> Result<Infallible, Error> {
         let (mut feed, mut store) = Feed::start(self.source, &self.options, &self.metrics).await?;
+        if let (Some(cluster), Some(own)) = (feed.cluster(), &self.zone_of) {
+            self.options.zone = zone::find(cluster.api(), own).await;
+        }
         let (reviewer, mut resolutions) = mpsc::channel(1);
         if feed.cluster().is_some() && self.options.checks_endpoints() {
             sink.review_external_names(reviewer);

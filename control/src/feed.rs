@@ -22,7 +22,7 @@ impl Feed {
         let (feed, snapshot) = match source {
             Source::Cluster(source) => {
                 let cluster = Cluster::start(&source, options, metrics).await?;
-                let mut store = Store::new(Provenance::Cluster);
+                let mut store = Store::new(Provenance::Cluster).with_options(options);
                 store.addresses_mut().sees_one_namespace = source.watch_namespace.is_some();
                 return Ok((Self::Cluster(Box::new(cluster)), store));
             }
@@ -43,7 +43,7 @@ impl Feed {
                 (Self::Files(snapshots), first)
             }
         };
-        let mut store = Store::new(Provenance::Files);
+        let mut store = Store::new(Provenance::Files).with_options(options);
         manifests::fill(&mut store, &snapshot.map_err(Error::Manifests)?);
         Ok((feed, store))
     }

@@ -11,14 +11,17 @@ mod feed;
 mod files;
 mod forgotten_config_map;
 mod inspect;
+mod load;
 mod metrics;
 mod source;
 
 mod cluster;
 
 pub use cluster::publish::{Address, AddressSource, Election, Publishing, StepDownSender};
-pub use controller::{Controller, Reviewer, Sink, load};
+pub use controller::{Controller, Reviewer, Sink};
 pub use error::Error;
+pub use files::hidden_folders;
 pub use inspect::Inspector;
+pub use load::{load, load_readable};
 pub use metrics::Metrics;
 pub use source::{ClusterSource, Source};

@@ -21,6 +21,8 @@ pub use crate::downstream::{Addresses, Proxy, StartError, listen};
 pub mod parsers {
     pub use crate::downstream::hyper_workarounds::raw_head::RawHeadCapture;
     pub use crate::downstream::proxy_protocol::parse as parse_proxy_header;
+    pub use crate::upstream::fastcgi::as_http as cgi_head_as_http;
+    pub use crate::upstream::fastcgi::record::decode as decode_fastcgi;
     pub use crate::upstream::http1::decode::{Decoded, Decoder};
     pub use crate::upstream::http1::head::HeadReader;
 }

@@ -14,7 +14,7 @@ use http::header::{CONTENT_ENCODING, VARY};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame};
-use postern_core::request::accepts_gzip;
+use postern_core::request::accepts_encoding;
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc};
 use tokio::task::JoinHandle;
 
@@ -49,7 +49,7 @@ impl Scrapes {
     }
 
     pub async fn answer(&self, headers: &HeaderMap) -> Response {
-        let (Self { write_page, lock }, compresses) = (self.clone(), accepts_gzip(headers));
+        let (Self { write_page, lock }, compresses) = (self.clone(), accepts_encoding(headers, "gzip"));
         let (sender, pieces) = mpsc::channel(1);
         let out = Pieces { sender, guard: Some(lock.clone().lock_owned().await), lock };
         let writer = tokio::task::spawn_blocking(move || {

@@ -1,21 +1,15 @@
 //! What to use in place of the ingress-nginx flags that we don't take.
 
+use std::ffi::OsString;
+
 use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
 const EQUIVALENTS: &[(&str, &str)] = &[
     (
         "validating-webhook validating-webhook-certificate validating-webhook-key disable-full-test",
         "there is no admission webhook. Remove the flag and the ValidatingWebhookConfiguration; errors are \
          reported as Events",
-    ),
-    (
-        "annotations-prefix",
-        "only `nginx.ingress.kubernetes.io` is read. If that is its value, remove the flag",
-    ),
-    ("watch-namespace-selector", "use `--watch-namespace` for one namespace, or watch them all"),
-    (
-        "report-node-internal-ip-address",
-        "a node's external address is published, or else its internal one. Use `--publish-address` to choose",
     ),
     ("disable-leader-election", "use `--update-status=false --record-events=false`, which needs no Lease"),
     ("election-ttl", "use `--lease-duration`"),
@@ -30,19 +24,63 @@ const EQUIVALENTS: &[(&str, &str)] = &[
     ("post-shutdown-grace-period", "use `--drain-timeout`"),
     ("v logtostderr alsologtostderr", "use `--log-level`"),
     (
-        "metrics-per-host metrics-per-undefined-host report-status-classes exclude-socket-metrics time-buckets \
+        "metrics-per-undefined-host report-status-classes exclude-socket-metrics time-buckets \
          length-buckets size-buckets bucket-factor max-buckets monitor-max-batch-size",
         "`--nginx-metrics` has fixed labels and buckets. Remove the flag",
     ),
-    ("disable-catch-all", "it is not supported. Remove the flag"),
-    ("enable-topology-aware-routing enable-ssl-chain-completion", "it is not supported. Remove the flag"),
-    ("maxmind-license-key maxmind-edition-ids maxmind-mirror", "GeoIP is not supported"),
     (
-        "default-server-port status-port stream-port ssl-passthrough-proxy-port profiler-port profiling \
+        "enable-ssl-chain-completion",
+        "nothing is fetched. Put the whole chain in the Secret, and remove the flag",
+    ),
+    (
+        "maxmind-license-key maxmind-edition-ids maxmind-mirror maxmind-retries-count maxmind-retries-timeout",
+        "nothing is downloaded. Mount the databases, as `geoipupdate` keeps them, at `--geoip-dir`",
+    ),
+    (
+        "default-server-port status-port stream-port ssl-passthrough-proxy-port profiler-port profiler-address profiling \
          internal-logger-address sync-period sync-rate-limit dynamic-configuration-retries deep-inspect",
         "it tunes nginx's controller, and nothing here needs it. Remove the flag",
     ),
 ];
+
+/// Takes those flags, so that `check` can be given the old controller's. It holds the advice for each that was given.
+pub struct ForeignFlags(pub Vec<String>);
+
+impl Args for ForeignFlags {
+    fn augment_args(command: Command) -> Command {
+        command.args(all().map(|(name, _)| Arg::new(name).long(name).num_args(0..=1).hide(true)))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for ForeignFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(all().filter(|(name, _)| matches.contains_id(name)).map(advice).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}
+
+/// The process's arguments. Those of `check` may be pasted from the old controller's Pod, with its program's name
+/// and the `$(POD_NAMESPACE)` that a kubelet would have filled in.
+pub fn arguments() -> Vec<OsString> {
+    let mut all = Vec::from_iter(std::env::args_os());
+    if all.get(1).is_some_and(|command| command == "check") {
+        let namespace = std::env::var("POD_NAMESPACE").unwrap_or_else(|_| "ingress-nginx".to_owned());
+        all.retain(|argument| argument != "/nginx-ingress-controller");
+        for argument in &mut all {
+            if let Some(text) = argument.to_str() {
+                *argument = text.replace("$(POD_NAMESPACE)", &namespace).into();
+            }
+        }
+    }
+    all
+}
 
 /// `error`, or one that names our equivalent if it is about a flag of ingress-nginx's.
 pub fn with_equivalent(error: clap::Error) -> clap::Error {
@@ -52,13 +90,18 @@ pub fn with_equivalent(error: clap::Error) -> clap::Error {
         return error;
     };
     let name = flag.trim_start_matches('-');
-    match EQUIVALENTS.iter().find(|(names, _)| names.split(' ').any(|known| known == name)) {
-        Some((_, advice)) => clap::Error::raw(
-            error.kind(),
-            format!("`{flag}` is ingress-nginx's, and not postern's: {advice}.\n"),
-        ),
+    match all().find(|(known, _)| *known == name) {
+        Some(found) => clap::Error::raw(error.kind(), advice(found) + ".\n"),
         None => error,
     }
+}
+
+fn all() -> impl Iterator<Item = (&'static str, &'static str)> {
+    EQUIVALENTS.iter().flat_map(|&(names, advice)| names.split(' ').map(move |name| (name, advice)))
+}
+
+fn advice((name, advice): (&str, &str)) -> String {
+    format!("`--{name}` is ingress-nginx's, and not postern's: {advice}")
 }
 
 #[cfg(test)]

@@ -4,7 +4,6 @@ use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
 use clap::Args;
-use compiler::Dialect;
 use proxy::config::{Descriptors, Limits, Timeouts};
 
 use super::values::{head_size, size, timeout};
@@ -18,10 +17,10 @@ pub struct LimitFlags {
     #[arg(long, env = "POSTERN_MAX_HEAD_SIZE", value_name = "SIZE", default_value = "64k", value_parser = head_size)]
     max_head_size: usize,
 
-    /// The most headers in a request. More get 431 [default: 100, or 1000 with `--dialect ingress-nginx`]
-    #[arg(long, env = "POSTERN_MAX_HEADERS", value_name = "N")]
+    /// The most headers in a request. More get 431
+    #[arg(long, env = "POSTERN_MAX_HEADERS", value_name = "N", default_value = "1000")]
     #[arg(value_parser = clap::value_parser!(u16).range(10..=10_000))]
-    max_headers: Option<u16>,
+    max_headers: u16,
 
     /// The most open client connections [default: about 43% of the limit on open files, at most 100000]
     #[arg(long, env = "POSTERN_MAX_CONNECTIONS", value_name = "N")]
@@ -85,7 +84,7 @@ pub struct TimeoutFlags {
 }
 
 impl LimitFlags {
-    pub fn limits(&self, descriptors: usize, dialect: Option<Dialect>) -> Limits {
+    pub fn limits(&self, descriptors: usize) -> Limits {
         let descriptors = Descriptors::within(descriptors);
         // Each client may need a connection to a backend too.
         let fitting = (descriptors.connections / 2).min(MAX_DEFAULT_CONNECTIONS);
@@ -93,9 +92,7 @@ impl LimitFlags {
         let connections = connections.min(descriptors.connections - descriptors.connections / 8);
         Limits {
             head_bytes: self.max_head_size,
-            headers: self
-                .max_headers
-                .map_or(if dialect == Some(Dialect::IngressNginx) { 1000 } else { 100 }, usize::from),
+            headers: self.max_headers.into(),
             connections,
             spool_bytes: self.max_spool_size,
             body_rate: NonZeroU32::new(self.min_body_rate.try_into().unwrap_or(u32::MAX)),

@@ -10,10 +10,10 @@ mod serve;
 mod source;
 mod values;
 
-pub use equivalents::with_equivalent;
+pub use equivalents::{ForeignFlags, arguments, with_equivalent};
 pub use gateway::with_own_addresses;
 pub use nginx::Switch;
 pub use publish::ElectionFlags;
-pub use serve::{EdgeFlags, PortFlags, ServeFlags};
+pub use serve::{EdgeFlags, PortFlags, ServeFlags, SocketFlags};
 pub use source::{ClusterFlags, CompileFlags, SourceFlags};
 pub use values::address;

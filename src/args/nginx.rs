@@ -2,7 +2,10 @@
 
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Args};
-use compiler::{NamespacedName, Options};
+use compiler::{Capabilities, NamespaceSelector, NamespacedName, Options};
+use postern_core::spec::Name;
+
+use crate::geoip;
 
 #[derive(Args)]
 #[command(next_help_heading = "ingress-nginx")]
@@ -46,6 +49,27 @@ pub struct NginxFlags {
     /// With `false`, apply the rewrite targets that ingress-nginx ignores when it validates annotations
     #[arg(long, env = "POSTERN_ENABLE_ANNOTATION_VALIDATION", switch = true)]
     enable_annotation_validation: bool,
+
+    /// Read ingress-nginx's annotations under this prefix [default: nginx.ingress.kubernetes.io]
+    #[arg(long, env = "POSTERN_ANNOTATIONS_PREFIX", value_name = "DOMAIN", value_parser = prefix)]
+    annotations_prefix: Option<Name>,
+
+    /// Serve only the Ingresses of the namespaces with these labels, as in `team=shop,!legacy` [default: all]
+    #[arg(long, env = "POSTERN_WATCH_NAMESPACE_SELECTOR", value_name = "SELECTOR")]
+    watch_namespace_selector: Option<NamespaceSelector>,
+
+    /// Leave out each Ingress that has a `defaultBackend`
+    #[arg(long, env = "POSTERN_DISABLE_CATCH_ALL", switch = false)]
+    disable_catch_all: bool,
+
+    /// Prefer the endpoints that Kubernetes hints for this zone
+    #[arg(long, env = "POSTERN_ZONE", value_name = "NAME")]
+    zone: Option<String>,
+
+    /// The folder of MaxMind's databases, for `use-geoip2`. `serve` follows changes to those that are there at its start
+    #[arg(long, env = "POSTERN_GEOIP_DIR", value_name = "PATH", default_value = geoip::USUAL_FOLDER)]
+    #[arg(value_parser = geoip::Folder::read)]
+    pub geoip_dir: geoip::Folder,
 }
 
 /// Lets `#[arg(switch = DEFAULT)]` declare a flag that may be given `=true` or `=false`.
@@ -81,7 +105,25 @@ impl NginxFlags {
             ssl_passthrough: self.enable_ssl_passthrough,
             allow_snippets: self.allow_snippets,
             validate_annotations: self.enable_annotation_validation,
+            annotations_prefix: self.annotations_prefix.clone(),
+            namespace_selector: self.watch_namespace_selector.clone(),
+            disable_catch_all: self.disable_catch_all,
+            zone: self.zone.as_deref().map(Name::from),
+            capabilities: Capabilities {
+                geoip: self.geoip_dir.databases(),
+                #[cfg(feature = "waf")]
+                firewall: Some(&*crate::firewall::ENGINE),
+                #[cfg(not(feature = "waf"))]
+                firewall: None,
+            },
             ..Options::default()
         }
     }
+}
+
+fn prefix(text: &str) -> Result<Name, &'static str> {
+    let domain = text.trim_end_matches('/');
+    compiler::is_dns_name(domain)
+        .then(|| format!("{domain}/").into())
+        .ok_or("write a domain, such as `ingress.kubernetes.io`")
 }

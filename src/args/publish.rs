@@ -6,6 +6,7 @@ use clap::{ArgAction, Args};
 use compiler::NamespacedName;
 use control::{Address, AddressSource, Election, Publishing};
 
+use super::nginx::Switch;
 use super::values::duration;
 
 #[derive(Args)]
@@ -19,6 +20,10 @@ pub struct PublishFlags {
     #[arg(long, env = "POSTERN_PUBLISH_ADDRESS", value_name = "ADDRESS,...", value_delimiter = ',')]
     #[arg(alias = "publish-status-address")]
     publish_address: Vec<Address>,
+
+    /// Of the nodes that we run on, publish the internal addresses even where there are external ones
+    #[arg(long, env = "POSTERN_REPORT_NODE_INTERNAL_IP_ADDRESS", switch = false)]
+    report_node_internal_ip_address: bool,
 
     /// Write each Ingress's status. Turn it off beside another controller of the same class
     #[arg(long, env = "POSTERN_UPDATE_STATUS", value_name = "BOOL", default_value = "true")]
@@ -62,6 +67,7 @@ impl PublishFlags {
         };
         Publishing {
             addresses: self.update_status.then_some(addresses),
+            prefers_internal_addresses: self.report_node_internal_ip_address,
             events: self.record_events,
             election: self.election.election(),
         }

@@ -12,6 +12,7 @@ use proxy::telemetry::{AccessLogConfig, Field, LogFormat, NginxIdentity};
 
 use super::admin::AdminFlags;
 use super::limits::{LimitFlags, TimeoutFlags};
+use super::nginx::Switch;
 use super::publish::PublishFlags;
 use super::source::SourceFlags;
 use super::values::{address, duration, network};
@@ -58,6 +59,19 @@ pub struct ServeFlags {
     #[arg(action = clap::ArgAction::Set, num_args = 0..=1, require_equals = true)]
     #[arg(default_value = "false", default_missing_value = "true")]
     nginx_metrics: bool,
+
+    /// With `false`, ingress-nginx's metrics have no `host` label
+    #[arg(long, env = "POSTERN_METRICS_PER_HOST", help_heading = "Logs", switch = true)]
+    metrics_per_host: bool,
+
+    /// Prefer the endpoints that Kubernetes hints for the zone of our Pod's node
+    #[arg(
+        long,
+        env = "POSTERN_ENABLE_TOPOLOGY_AWARE_ROUTING",
+        help_heading = "ingress-nginx",
+        switch = false
+    )]
+    pub enable_topology_aware_routing: bool,
 }
 
 #[derive(Args)]
@@ -166,7 +180,7 @@ impl ServeFlags {
             access_log: self.access_log.config(),
             nginx_metrics: self.nginx_metrics.then(|| self.nginx_identity()),
             give_back_memory: crate::memory::give_back,
-            limits: self.limits.limits(descriptors, self.source.compile.options().dialect),
+            limits: self.limits.limits(descriptors),
             timeouts: self.timeouts.timeouts(),
         }
     }
@@ -181,7 +195,21 @@ impl ServeFlags {
                 .or(publishing.election.namespace)
                 .unwrap_or_default(),
             pod: std::env::var("POD_NAME").unwrap_or(publishing.election.pod_name),
+            labels_hosts: self.metrics_per_host,
         }
+    }
+}
+
+impl SocketFlags {
+    /// Each with its flag.
+    pub fn addresses(&self) -> impl Iterator<Item = (&'static str, SocketAddr)> {
+        [
+            ("--http-addr", self.http_addr),
+            ("--https-addr", self.https_addr),
+            ("--admin-addr", self.admin_addr),
+        ]
+        .into_iter()
+        .chain(self.secure_http_addr.map(|address| ("--secure-http-addr", address)))
     }
 }
 

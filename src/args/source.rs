@@ -118,7 +118,7 @@ pub struct CompileFlags {
     max_patterns_per_namespace: usize,
 
     #[command(flatten)]
-    nginx: NginxFlags,
+    pub nginx: NginxFlags,
 
     #[command(flatten)]
     gateways: GatewayFlags,

@@ -64,13 +64,18 @@ impl Server {
         options.gateways.listening = Some(PublicPorts { http: bound.http.port(), https: bound.https.port() });
         options.gateways.reserved =
             bound.secure_http.iter().chain([&admin_address]).map(SocketAddr::port).collect();
+        let has_zone = options.zone.is_some();
         let mut controller = Controller::new(source, options);
         let step_down_sender = controller.publish(flags.publish.publishing());
+        if flags.enable_topology_aware_routing && !has_zone {
+            controller.follow_topology(flags.publish.publishing().election);
+        }
+        flags.source.compile.nginx.geoip_dir.clone().follow()?;
         let admin = Arc::new(Admin::new(proxy.clone(), &controller, log.clone(), flags.admin.access())?);
         tokio::spawn(memory::keep_giving_back());
         tokio::spawn(admin.clone().serve(admin_socket));
         Ok(Self {
-            control_ended: spawn_control(controller, Tables(proxy.clone()))?,
+            control_ended: spawn_control(controller, Tables(proxy.clone(), log.clone()))?,
             drain_delay: flags.process.drain_delay,
             drain_timeout: flags.process.drain_timeout,
             proxy,
@@ -121,10 +126,11 @@ fn check_gateway_services(source: &Source, options: &Options) -> anyhow::Result<
     Ok(())
 }
 
-struct Tables(Proxy);
+struct Tables(Proxy, Log);
 
 impl control::Sink for Tables {
     fn apply(&self, spec: &Spec, changed: &[BackendId]) {
+        self.1.set_level(spec.settings.process.log_level.and_then(|name| name.parse().ok()));
         let version = self.0.apply(spec, changed);
         let hosts: usize = spec.listeners().map(|listener| listener.hosts().len()).sum();
         let backends = spec.backends.len();

@@ -8,8 +8,8 @@ use postern_core::spec::{Name, Template};
 use super::url::Url;
 use super::{Annotation, ClosedScope, Group, Parser, fail_closed, not_needed, set, tuning};
 use crate::values::{
-    Parsed, Reference, Refusal, boolean, choice, header_names, header_value, items, location, not_one_of,
-    reference, status, template, token,
+    Parsed, Reference, Refusal, boolean, choice, header_names, header_value, items, location, location_with,
+    not_one_of, reference, status, template, token,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -65,8 +65,8 @@ pub(super) const EXTERNAL: Group = Group {
             .doc("The service. Its path and query may have variables. Its host may be `$host`, which is routed in-process."),
         rule("auth-method", "POST", set!(external_auth.method = method))
             .doc("The method (GET). Setting it also sends X-Original-URI and X-Scheme."),
-        tuning("auth-signin", "https://$host/oauth2/start", set!(external_auth.sign_in = location))
-            .doc("Where a 401 redirects to. The request's URL is added as `rd`, unless it has one."),
+        tuning("auth-signin", "https://$host/oauth2/start", set!(external_auth.sign_in = location_with, with variables))
+            .doc("Where a 401 redirects to. The request's URL is added as `rd`, unless it has one. It may use the variables of `auth_request_set`."),
         tuning("auth-signin-redirect-param", "next", set!(external_auth.sign_in_parameter = token))
             .doc("Another name for `rd`."),
         rule("auth-response-headers", "X-User, X-Groups", set!(external_auth.copied_headers = header_names))
@@ -77,7 +77,7 @@ pub(super) const EXTERNAL: Group = Group {
             .doc("Sent as X-Auth-Request-Redirect, in place of the request's target."),
         tuning("auth-always-set-cookie", "true", set!(external_auth.always_set_cookie = boolean))
             .doc("Pass the service's Set-Cookie on with any status, not only with success and redirects."),
-        tuning("auth-cache-key", "$http_authorization", set!(external_auth.cache_key = template))
+        tuning("auth-cache-key", "$http_authorization", set!(external_auth.cache_key = template, with variables))
             .doc("Turns on a cache of the auth service's responses, by host, route and this key."),
         rule("auth-cache-duration", "200 10m, 401 30s", set!(external_auth.cache_lifetimes = lifetimes))
             .doc("Statuses and how long each is cached (`200 202 401 5m`)."),

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use http::StatusCode;
-use postern_core::spec::{Retry, Reuse, RouteTimeouts, Suites, Template};
+use postern_core::spec::{Name, Retry, Reuse, RouteTimeouts, Suites, Template};
 
 use super::{ClosedScope, Group, fail_closed, set, tuning};
 use crate::values::{
     Parsed, Reference, choice, ciphers, integer, location, not_one_of, on_off, reference, seconds, timeout,
-    tls_versions,
+    tls_versions, word,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -24,6 +24,8 @@ pub struct Backends {
     pub depth: Option<u8>,
     pub suites: Suites,
     pub retry_any_method: bool,
+    pub fastcgi_index: Name,
+    pub fastcgi_params: Option<Reference>,
     retry_on: Option<Retry>,
     attempts: Option<u32>,
     retry_within: Option<Duration>,
@@ -37,6 +39,7 @@ pub enum Protocol {
     Grpcs,
     /// HTTPS for the requests that came over it.
     Auto,
+    FastCgi,
 }
 
 pub(super) const GROUP: Group = Group {
@@ -45,8 +48,12 @@ pub(super) const GROUP: Group = Group {
                    [routing](routing.md#backends). Timeouts are bare seconds, and bound silence.",
     annotations: &[
         tuning("backend-protocol", "HTTPS", set!(backends.protocol = |value| choice(&value.to_ascii_uppercase(), PROTOCOLS))).convertible()
-            .doc("`HTTP`, `HTTPS`, `GRPC` (HTTP/2 in the clear), `GRPCS` or `AUTO_HTTP` (the client's scheme), in any \
-                  case. `FCGI` is not supported. Without `proxy-ssl-secret`, TLS is not verified and has no SNI."),
+            .doc("`HTTP`, `HTTPS`, `GRPC` (HTTP/2 in the clear), `GRPCS`, `FCGI` or `AUTO_HTTP` (the client's scheme), in any \
+                  case. Without `proxy-ssl-secret`, TLS is not verified and has no SNI."),
+        tuning("fastcgi-index", "index.php", set!(backends.fastcgi_index = word))
+            .doc("For `FCGI`: what `$fastcgi_script_name` adds to a path that ends in `/`."),
+        fail_closed(ClosedScope::Routes, "fastcgi-params-configmap", "params", set!(backends.fastcgi_params = reference))
+            .doc("For `FCGI`: a ConfigMap of more parameters, such as `SCRIPT_FILENAME`. Values may have variables."),
         tuning("proxy-http-version", "1.0", set!(backends.is_http_10 = |value| choice(value, &[("1.0", true), ("1.1", false)])))
             .doc("`1.0` or `1.1` (default)."),
         tuning("connection-proxy-header", "close", set!(backends.reuse = |value| choice(value, REUSES)))
@@ -95,6 +102,7 @@ const PROTOCOLS: &[(&str, Protocol)] = &[
     ("GRPC", Protocol::Grpc),
     ("GRPCS", Protocol::Grpcs),
     ("AUTO_HTTP", Protocol::Auto),
+    ("FCGI", Protocol::FastCgi),
 ];
 const REUSES: &[(&str, Reuse)] = &[("close", Reuse::Close), ("keep-alive", Reuse::KeepAlive)];
 const USUAL_RETRY: Retry = Retry {

@@ -44,7 +44,7 @@ pub(super) const GROUP: Group = Group {
             .doc("`round_robin`, the default in the ingress-nginx dialect, or `ewma`, which uses a slow endpoint less."),
         tuning("service-upstream", "true", set!(balancing.cluster_ip = boolean))
             .doc("Send to the Service's cluster IP, if it has one, instead of its endpoints."),
-        tuning("upstream-hash-by", "$request_uri", set!(balancing.hash_key = template))
+        tuning("upstream-hash-by", "$request_uri", set!(balancing.hash_key = template, with variables))
             .doc("The same key goes to the same endpoint."),
         tuning("upstream-hash-by-subset", "true", set!(balancing.by_subset = boolean))
             .doc("A key goes to a group of endpoints instead."),

@@ -7,7 +7,7 @@ use postern_core::spec::Name;
 use serde::de::{Error, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::may_matter;
+use super::{has_nginx_name, may_matter};
 
 /// What deployment tools note on every object that they apply.
 const BOOKKEEPING: [&str; 3] = ["kubectl.kubernetes.io/", "meta.helm.sh/", "argocd.argoproj.io/tracking-id"];
@@ -70,7 +70,7 @@ impl<'de> Visitor<'de> for KeepRelevant {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Annotations, A::Error> {
         let mut pairs = Vec::new();
         while let Some(key) = map.next_key::<Cow<'de, str>>()? {
-            if may_matter(&key) {
+            if may_matter(&key) || has_nginx_name(&key) {
                 // A key without a value is kept: an empty allow-list must not read as no allow-list.
                 pairs.push((key, map.next_value::<Option<String>>()?.unwrap_or_default()));
             } else {

@@ -9,6 +9,7 @@ mod backend;
 mod balance;
 mod canary;
 mod cors;
+mod firewall;
 mod headers;
 mod hosts;
 mod map;
@@ -28,6 +29,7 @@ pub(crate) use auth::External;
 pub(crate) use backend::Protocol;
 pub(crate) use balance::Cookie;
 pub use canary::Canary;
+pub(crate) use firewall::{FirewallSettings, needs_engine};
 use foldhash::HashMap;
 pub(crate) use hosts::Hosts;
 pub(crate) use patterns::patterns_in;
@@ -66,6 +68,7 @@ pub(crate) const GROUPS: &[Group] = &[
     balance::GROUP,
     canary::GROUP,
     snippets::GROUP,
+    firewall::GROUP,
     unsupported::GROUP,
 ];
 
@@ -111,6 +114,9 @@ pub struct Group {
 
 /// A parser that stores what `$parse` makes of the value in one field.
 macro_rules! set {
+    ($($field:ident).+ = $parse:path, with variables) => {
+        |value, settings| $parse(value, &settings.defined).map(|parsed| settings.$($field).+ = parsed.into())
+    };
     ($($field:ident).+ = $parse:expr) => {
         |value, settings| {
             let parse: fn(&str) -> Result<_, $crate::values::Refusal> = $parse;
@@ -200,7 +206,8 @@ pub fn parse(
             None => diagnostics.extend(undeclared(key).map(|diagnostic| (key.clone(), diagnostic))),
         }
     }
-    declared.sort_by_key(|(order, ..)| *order);
+    // Snippets come first, since other annotations may read their variables.
+    declared.sort_by_key(|(order, annotation, ..)| (!annotation.name.ends_with("-snippet"), *order));
     for (_, annotation, key, value) in declared {
         let parsed = match builds_patterns || patterns_in(key, value).is_empty() {
             true => (annotation.parse)(value, &mut settings),
@@ -219,6 +226,11 @@ pub(crate) fn may_matter(key: &str) -> bool {
     [POSTERN, BRIDGE, NGINX].iter().any(|prefix| key.starts_with(prefix))
         || [LEGACY_CLASS, DEFAULT_CLASS].contains(&key)
         || with_prefix_mended(key).is_some()
+}
+
+/// Whether it would be one of ingress-nginx's under another `--annotations-prefix`.
+fn has_nginx_name(key: &str) -> bool {
+    key.rsplit_once('/').is_some_and(|(_, name)| Annotation::of_nginx(name).is_some())
 }
 
 /// The values to fall back on now that `new` replaces `old`, which itself fell back on `kept`.

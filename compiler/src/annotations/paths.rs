@@ -5,7 +5,8 @@ use postern_core::spec::{AfterRewrite, Anchor, Encoding, Name, PathRewrite, Patt
 
 use super::{Annotation, Group, OnInvalid, POSTERN, Settings, State, set, tuning};
 use crate::literal;
-use crate::values::{Parsed, Refusal, boolean, location, not_one_of};
+use crate::snippets::with_numbered_groups;
+use crate::values::{Parsed, Refusal, boolean, location_with, not_one_of};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct RewriteTarget {
@@ -52,37 +53,34 @@ pub(super) const GROUP: Group = Group {
         tuning("use-regex", "true", set!(use_regex = boolean)).convertible()
             .doc("Makes the Ingress's paths caseless regexes, anchored at the start. In the ingress-nginx dialect it \
                   does so to every path of the host."),
-        tuning("rewrite-target", "/$2", set!(rewrite_target = RewriteTarget::parse)).convertible()
-            .doc("Replaces the whole path, with `$1` to `$9` for captures, and implies `use-regex`. A target equal to \
+        tuning("rewrite-target", "/$2", rewrite_target).convertible()
+            .doc("Replaces the whole path, with `$1` to `$9` or `$name` for captures, and implies `use-regex`. A target equal to \
                   the path does nothing, and one that starts with a scheme is a 302."),
     ],
 };
 
 impl RewriteTarget {
-    /// Whether ingress-nginx takes it when it validates annotations.
-    pub(crate) fn passes_validation(&self) -> bool {
-        self.text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~/:$".contains(&byte))
-    }
-
     pub(crate) fn step(&self, pattern: Pattern, encoding: Encoding) -> Step {
         let is_redirect = ["http://", "https://", "$scheme"].iter().any(|start| self.text.starts_with(start));
         Step::Rewrite(Box::new(PathRewrite {
+            path: with_numbered_groups(&self.path, &pattern),
+            query: self.query.as_ref().map(|query| with_numbered_groups(query, &pattern)),
             pattern,
-            path: self.path.clone(),
-            query: self.query.clone(),
             keep_query: !self.text.ends_with('?'),
             encoding,
             then: if is_redirect { AfterRewrite::Redirect(StatusCode::FOUND) } else { AfterRewrite::Break },
         }))
     }
+}
 
-    fn parse(value: &str) -> Parsed<Self> {
-        let text = value.trim();
-        let kept = text.strip_suffix('?').unwrap_or(text);
-        let (path, query) = kept.split_once('?').unwrap_or((kept, ""));
-        let query = (!query.is_empty()).then(|| location(query)).transpose()?;
-        Ok(Self { text: text.into(), path: location(path)?, query })
-    }
+fn rewrite_target(value: &str, settings: &mut Settings) -> Parsed<()> {
+    let (text, defined) = (value.trim(), &settings.defined | &settings.path_groups);
+    let kept = text.strip_suffix('?').unwrap_or(text);
+    let (path, query) = kept.split_once('?').unwrap_or((kept, ""));
+    let query = (!query.is_empty()).then(|| location_with(query, &defined)).transpose()?;
+    settings.rewrite_target =
+        Some(RewriteTarget { text: text.into(), path: location_with(path, &defined)?, query });
+    Ok(())
 }
 
 fn replace_prefix(value: &str, settings: &mut Settings) -> Result<(), Refusal> {

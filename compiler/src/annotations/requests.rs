@@ -5,7 +5,7 @@ use postern_core::spec::Template;
 
 use super::url::Url;
 use super::{Group, set, tuning};
-use crate::values::{Parsed, header_value, invalid, location, on_off, size, word};
+use crate::values::{Parsed, header_value, invalid, location_with, on_off, size, word};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Requests {
@@ -29,9 +29,9 @@ pub(super) const GROUP: Group = Group {
             .doc("Read a body whole before the backend is dialled, unless it is gRPC or too large for the spool. `on` in the ingress-nginx dialect."),
         tuning("client-body-buffer-size", "1m", set!(requests.memory_bytes = size))
             .doc("How much of such a body stays in memory (`8k`; at most `16m`). The rest goes to disk."),
-        tuning("upstream-vhost", "$service_name.$namespace.svc", set!(requests.host = location)).convertible()
+        tuning("upstream-vhost", "$service_name.$namespace.svc", set!(requests.host = location_with, with variables)).convertible()
             .doc("Replaces Host, but not X-Forwarded-Host or SNI."),
-        tuning("x-forwarded-prefix", "/app", set!(requests.forwarded_prefix = location)).convertible()
+        tuning("x-forwarded-prefix", "/app", set!(requests.forwarded_prefix = location_with, with variables)).convertible()
             .doc("Sent as X-Forwarded-Prefix on the paths that are rewritten. It may use captures."),
         tuning("mirror-target", "https://test.example.com$request_uri", set!(requests.mirror = mirror)).convertible()
             .doc("Gets a copy of each admitted request. Its response is discarded."),

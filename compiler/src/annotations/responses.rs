@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use http::StatusCode;
 use postern_core::spec::{Name, ResponseHeaderRewrite, Template, Throttle};
 
-use super::{Annotation, ClosedScope, Group, State, fail_closed, not_needed, set, tuning};
+use super::{Annotation, ClosedScope, Group, Settings, State, fail_closed, not_needed, set, tuning};
 use crate::values::{
     Parsed, Reference, boolean, integer, items, location, not_one_of, on_off, reference, status, word,
 };
@@ -18,6 +18,7 @@ pub struct Responses {
     pub headers: Option<Reference>,
     pub is_logged: Option<bool>,
     pub is_buffered: bool,
+    rewrites_own_location: bool,
     location_from: Option<Template>,
     location_to: Option<Template>,
     cookie_path: Option<(Name, Name)>,
@@ -39,10 +40,10 @@ pub(super) const GROUP: Group = Group {
             .doc("Divert only the proxy's own errors, not the backend's."),
         fail_closed(ClosedScope::Routes, "custom-headers", "shop/headers", set!(responses.headers = reference)).convertible()
             .doc("A ConfigMap of headers to set. Each must be in the `global-allowed-response-headers` key."),
-        tuning("proxy-redirect-from", "http://app.internal/", set!(responses.location_from = swapped_location))
-            .doc("A prefix of Location and Refresh to replace. `off` and `default` replace nothing."),
+        tuning("proxy-redirect-from", "http://app.internal/", location_from)
+            .doc("A prefix of Location and Refresh to replace. `off` replaces nothing, and `default` only nginx's own `http://upstream_balancer/`."),
         tuning("proxy-redirect-to", "https://$host/", set!(responses.location_to = swapped_location))
-            .doc("What replaces it."),
+            .doc("What replaces it. A path is made absolute."),
         tuning("proxy-cookie-path", "/ /app/", set!(responses.cookie_path = pair))
             .doc("A prefix of a cookie's Path, and what replaces it."),
         tuning("proxy-cookie-domain", "app.internal example.com", set!(responses.cookie_domain = pair))
@@ -71,7 +72,10 @@ const STREAMED: &str = "Responses are streamed, so there are no buffers to size.
 
 impl Responses {
     pub(crate) fn header_rewrites(&self) -> Vec<ResponseHeaderRewrite> {
-        let location = self.location_from.clone().zip(self.location_to.clone());
+        let location = match self.rewrites_own_location {
+            true => Some((Template::literal("http://upstream_balancer/"), Template::literal("/"))),
+            false => self.location_from.clone().zip(self.location_to.clone()),
+        };
         let header_rewrites = [
             location.map(|(from, to)| ResponseHeaderRewrite::Location { from, to }),
             self.cookie_path.clone().map(|(from, to)| ResponseHeaderRewrite::CookiePath { from, to }),
@@ -88,6 +92,12 @@ impl Responses {
 
 fn errors(list: &str) -> Parsed<Vec<StatusCode>> {
     items(list).map(|item| status(item, 400, 599)).collect()
+}
+
+fn location_from(value: &str, settings: &mut Settings) -> Parsed<()> {
+    settings.responses.location_from = swapped_location(value)?;
+    settings.responses.rewrites_own_location = value.trim() == "default";
+    Ok(())
 }
 
 fn swapped_location(value: &str) -> Parsed<Option<Template>> {

@@ -9,12 +9,14 @@ use super::backend::Backends;
 use super::balance::{Balancing, Cookie};
 use super::canary::Canary;
 use super::cors::CrossOrigin;
+use super::firewall::FirewallSettings;
 use super::hosts::Hosts;
 use super::paths::RewriteTarget;
 use super::redirect::Redirects;
 use super::requests::Requests;
 use super::responses::Responses;
 use super::snippets::Snippets;
+use crate::values::Defined;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
@@ -22,6 +24,9 @@ pub struct Settings {
     pub closed_scope: Option<ClosedScope>,
     /// What the operator forbids in the value of any of ingress-nginx's annotations.
     pub blocked_words: Vec<Name>,
+    pub defined: Defined,
+    /// The named groups of the Ingress's paths, which only `rewrite-target` can read.
+    pub path_groups: Defined,
     /// Our own switch. When it is on, it holds the status that the redirect has by default.
     pub https_redirect: Option<Option<StatusCode>>,
     pub https_redirect_status: Option<StatusCode>,
@@ -44,6 +49,7 @@ pub struct Settings {
     pub cookie: Cookie,
     pub canary: Canary,
     pub snippets: Snippets,
+    pub firewall: FirewallSettings,
 }
 
 /// What returns 503, from the least to the most.
@@ -83,7 +89,10 @@ impl Settings {
             basic_auth,
             external_auth,
             snippets,
+            firewall,
             blocked_words: _,
+            defined: _,
+            path_groups: _,
             https_redirect: _,
             https_redirect_status: _,
             request_headers: _,
@@ -106,6 +115,7 @@ impl Settings {
             || access.restricts_access()
             || (basic_auth.is_on || basic_auth.secret.is_some() || external_auth.url.is_some())
             || snippets.may_deny_or_divert()
+            || firewall.is_asked_for()
     }
 
     /// The same, for the other Ingresses of its hosts.

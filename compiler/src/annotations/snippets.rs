@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{ClosedScope, Group, fail_closed};
+use super::{ClosedScope, Group, Settings, fail_closed};
+use crate::Diagnostic;
 use crate::snippets::{Context, Snippet, SnippetDiagnostic};
 use crate::values::{Parsed, Refusal};
-use crate::{Code, Diagnostic};
 
 /// Of one snippet. Each becomes an Event.
 const MAX_NOTICES: usize = 10;
@@ -25,12 +25,12 @@ pub(super) const GROUP: Group = Group {
                    directives that are understood.",
     annotations: &[
         fail_closed(ClosedScope::Routes, "configuration-snippet", "deny all;", |text, settings| {
-            settings.snippets.read(text, Context::Location).map(|snippet| settings.snippets.path = snippet)
+            read(text, Context::Location, settings).map(|snippet| settings.snippets.path = snippet)
         })
         .convertible()
         .doc("Directives for each of the Ingress's paths."),
         fail_closed(ClosedScope::Hosts, "server-snippet", "deny all;", |text, settings| {
-            settings.snippets.read(text, Context::Server).map(|snippet| settings.snippets.server = snippet)
+            read(text, Context::Server, settings).map(|snippet| settings.snippets.server = snippet)
         })
         .convertible()
         .doc("Directives and locations for each of its hosts. The oldest Ingress that sets it decides."),
@@ -39,7 +39,7 @@ pub(super) const GROUP: Group = Group {
             "auth-snippet",
             "proxy_set_header X-Method $request_method;",
             |text, settings| {
-                settings.snippets.read(text, Context::Auth).map(|snippet| settings.snippets.auth = snippet)
+                read(text, Context::Auth, settings).map(|snippet| settings.snippets.auth = snippet)
             },
         )
         .doc("Directives for the request to `auth-url`."),
@@ -51,13 +51,6 @@ impl Snippets {
         [&self.server, &self.path].into_iter().flatten().any(|it| it.may_deny_or_divert())
     }
 
-    /// For the ConfigMap, which is judged without any Ingress and so can use no variable of one.
-    pub(crate) fn standalone(text: &str, context: Context) -> Parsed<Arc<Snippet>> {
-        let snippet = Snippet::parse(text, context)?;
-        snippet.check_variables(|_| false).map_err(SnippetDiagnostic::clone)?;
-        Ok(Arc::new(snippet))
-    }
-
     pub(crate) fn is_empty(&self) -> bool {
         self.path.is_none() && self.server.is_none() && self.auth.is_none()
     }
@@ -66,27 +59,36 @@ impl Snippets {
     pub(crate) fn notices(&self, names: [&'static str; 3]) -> Vec<(&'static str, Diagnostic)> {
         let snippets = names.into_iter().zip([&self.path, &self.server, &self.auth]);
         let notices = snippets.flat_map(|(name, snippet)| {
-            let notices = snippet.iter().flat_map(|snippet| &snippet.notices).take(MAX_NOTICES);
-            notices.map(move |notice| {
-                (name, Diagnostic::new(Code::SnippetNotice, notice.to_string(), &notice.fix))
-            })
+            snippet.iter().flat_map(|snippet| Self::notices_of(snippet)).map(move |notice| (name, notice))
         });
         notices.collect()
     }
 
-    fn read(&self, text: &str, context: Context) -> Parsed<Option<Arc<Snippet>>> {
-        if text.trim().is_empty() {
-            return Ok(None);
-        }
-        if self.are_forbidden {
-            let fix = "pass `--allow-snippets`, or set `allow-snippet-annotations` and the risk level `Critical` in the ConfigMap";
-            return Err(Refusal::WithFix {
-                cause: "snippets are not allowed".to_owned(),
-                fix: fix.to_owned(),
-            });
-        }
-        Ok(Some(Snippet::shared(text, context)?))
+    /// Those that change traffic come first, so that none is lost behind mere tuning.
+    pub(crate) fn notices_of(snippet: &Snippet) -> impl Iterator<Item = Diagnostic> {
+        let (visible, others): (Vec<_>, Vec<_>) = snippet.notices.iter().partition(|it| it.changes_traffic);
+        visible.into_iter().chain(others).take(MAX_NOTICES).map(SnippetDiagnostic::as_notice)
     }
+
+    pub(super) fn check_allowed(&self) -> Parsed<()> {
+        let fix = "pass `--allow-snippets`, or set `allow-snippet-annotations` and the risk level `Critical` in the ConfigMap";
+        match self.are_forbidden {
+            true => {
+                Err(Refusal::WithFix { cause: "snippets are not allowed".to_owned(), fix: fix.to_owned() })
+            }
+            false => Ok(()),
+        }
+    }
+}
+
+fn read(text: &str, context: Context, settings: &mut Settings) -> Parsed<Option<Arc<Snippet>>> {
+    if text.trim().is_empty() {
+        return Ok(None);
+    }
+    settings.snippets.check_allowed()?;
+    let snippet = Snippet::shared(text, context)?;
+    settings.defined.extend(snippet.defined());
+    Ok(Some(snippet))
 }
 
 impl From<SnippetDiagnostic> for Refusal {

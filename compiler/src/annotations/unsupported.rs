@@ -8,13 +8,7 @@ pub(super) const GROUP: Group = Group {
     introduction: "Unless its value plainly asks for nothing, each of these gets a diagnostic. Those whose absence \
                    would open what they protect are treated as invalid.",
     annotations: &[
-        firewall("enable-modsecurity"),
-        firewall("enable-owasp-core-rules"),
-        ignored("modsecurity-transaction-id", "$request_id", "A web application firewall's label."),
-        snippet("modsecurity-snippet"),
         snippet("stream-snippet"),
-        ignored("fastcgi-index", "index.php", "FastCGI."),
-        ignored("fastcgi-params-configmap", "params", "FastCGI."),
         ignored("enable-opentelemetry", "true", TRACING),
         ignored("opentelemetry-trust-incoming-span", "true", TRACING),
         ignored("opentelemetry-operation-name", "checkout", TRACING),
@@ -25,12 +19,6 @@ const TRACING: &str = "We make no spans. Trace headers pass through, and the acc
 
 const fn ignored(name: &'static str, example: &'static str, doc: &'static str) -> Annotation {
     Annotation { state: State::Unsupported, ..tuning(name, example, refuse_unless_off).doc(doc) }
-}
-
-const fn firewall(name: &'static str) -> Annotation {
-    let annotation =
-        fail_closed(ClosedScope::Routes, name, "true", refuse_unless_off).doc("A web application firewall.");
-    Annotation { state: State::Unsupported, ..annotation }
 }
 
 const fn snippet(name: &'static str) -> Annotation {

@@ -1,14 +1,14 @@
 //! The keys that we know. Of two that set the same thing, the later wins.
 
-use postern_core::spec::{Case, Name, Template, Test};
+use postern_core::spec::{Name, Template};
 
+use super::parsers::*;
 use super::{Effect, Globals, Key, Restricts};
-use crate::NamespacedName;
-use crate::annotations::{Snippets, set};
+use crate::annotations::set;
 use crate::snippets::Context;
 use crate::values::{
-    Parsed, Refusal, boolean, choice, ciphers, header_name, header_names, integer, invalid, items, networks,
-    not_one_of, pattern, redirect_status, status, time, timeout, tls_versions,
+    Parsed, boolean, choice, ciphers, header_name, header_names, integer, items, networks, redirect_status,
+    status, time, timeout, tls_versions, word,
 };
 
 type Parser = fn(&str, &mut Globals) -> Parsed<()>;
@@ -21,7 +21,8 @@ pub(super) const KEYS: &[Key] = &[
     fail_closed("use-proxy-protocol", set!(proxy_protocol = boolean), "Expect a PROXY protocol header from every peer, and trust it from `proxy-real-ip-cidr`."),
     fail_closed("proxy-real-ip-cidr", set!(trusted_peers = networks), 
         "The peers that may name the client's address (all). Where it covers all, access rules and limits judge the last public hop."),
-    fail_closed("forwarded-for-header", set!(address_header = header_name), "Where they name it (X-Forwarded-For)."),
+    fail_closed("forwarded-for-header", set!(address_header = header_name), "Where they name it (X-Forwarded-For). It is passed on as X-Original-Forwarded-For."),
+    own("forwarded-host-header", set!(host_header = header_name), "The header that is passed on as X-Original-Forwarded-Host (X-Forwarded-Host)."),
     own("compute-full-forwarded-for", set!(full_chain = boolean),
         "With `use-forwarded-headers`, send the incoming X-Forwarded-For and the peer, not the client's address alone."),
     own("proxy-add-original-uri-header", set!(send_original_uri = boolean), "Replace the client's X-Original-URI with its target."),
@@ -36,11 +37,20 @@ pub(super) const KEYS: &[Key] = &[
     own("allow-cross-namespace-resources", set!(allow_cross_namespace = boolean),
         "Let annotations name Secrets and ConfigMaps in other namespaces.").convertible(),
     own("global-allowed-response-headers", set!(allowed_response_headers = header_names), "The names that `custom-headers` may set.").convertible(),
-    fail_closed("server-snippet", set!(snippets.server = |text| Snippets::standalone(text, Context::Server)),
+    own("use-geoip2", geoip, "Define the [`$geoip2_*` variables](snippets.md#geoip) of the databases in `--geoip-dir`."),
+    not_needed("geoip2-autoreload-in-minutes", "A database is read again as soon as its file changes."),
+    fail_closed("http-snippet", http_snippet, "A [snippet](snippets.md#http-snippet) with variables, zones and rules for every host.").restricts(Restricts::ByDirective),
+    fail_closed("server-snippet", |text, all| snippet(text, Context::Server, all).map(|it| all.snippets.server = it),
         "A [snippet](snippets.md) for every host.").convertible().restricts(Restricts::ByDirective),
-    fail_closed("location-snippet", set!(snippets.path = |text| Snippets::standalone(text, Context::Location)), "The same, for every path.").convertible().restricts(Restricts::ByDirective),
-    fail_closed("global-auth-snippet", set!(snippets.auth = |text| Snippets::standalone(text, Context::Auth)),
+    fail_closed("location-snippet", |text, all| snippet(text, Context::Location, all).map(|it| all.snippets.path = it), "The same, for every path.").convertible().restricts(Restricts::ByDirective),
+    fail_closed("global-auth-snippet", |text, all| snippet(text, Context::Auth, all).map(|it| all.snippets.auth = it),
         "The same, for the request to `global-auth-url`."),
+    own("default-type", set!(default_type = |value| word(value).map(|it| Template::literal(&it))), "The type of a snippet's `return` with text."),
+    fail_closed("enable-modsecurity", |value, all| all.firewall_settings.switch(value).map(|on| all.firewall_settings.is_on = Some(on)),
+        "Turn on [the firewall](firewall.md) for every route at the Ingress address.").restricts(Restricts::WhenTrue),
+    fail_closed("enable-owasp-modsecurity-crs", |value, all| all.firewall_settings.switch(value).map(|on| all.firewall_settings.has_core_rules = on),
+        "Add the Core Rule Set to it.").restricts(Restricts::WhenTrue),
+    fail_closed("modsecurity-snippet", firewall_rules, "Its rules and settings, in place of the usual settings.").restricts(Restricts::WhenSet),
     not_needed("strict-validate-path-type", "It is a rule of the admission webhook, and we have none."),
 
     default("whitelist-source-range").restricts(Restricts::WhenSet),
@@ -52,6 +62,8 @@ pub(super) const KEYS: &[Key] = &[
     fail_closed("limit-conn-zone-variable", by_address, "Limits count by the client's address, so only `$binary_remote_addr` and `$remote_addr` are valid."),
     fail_closed("disable-ipv6", set!(proxy.refuse_ipv6 = boolean), "Close every connection from an IPv6 peer."),
     fail_closed("bind-address", everywhere, "Only `0.0.0.0` and `::` are valid. Name another in `--http-addr` and `--https-addr`.").restricts(Restricts::WhenInvalid),
+    fail_closed("bind-address-ipv4", everywhere, "The same.").restricts(Restricts::WhenInvalid),
+    fail_closed("bind-address-ipv6", everywhere, "The same.").restricts(Restricts::WhenInvalid),
     own("limit-req-status-code", set!(rate_status = |value| status(value, 400, 599)), "The status over a rate limit (503)."),
     own("limit-conn-status-code", set!(concurrent_status = |value| status(value, 400, 599)), "The status over `limit-connections` (503)."),
     auth("global-auth-url", "auth-url").restricts(Restricts::WhenSet),
@@ -81,6 +93,9 @@ pub(super) const KEYS: &[Key] = &[
     own("hsts-preload", set!(hsts_preload = boolean), "`false` by default.").convertible(),
     own("ssl-protocols", set!(tls.suites.versions = tls_versions), "`TLSv1.2`, `TLSv1.3` or both (default). Older versions are never spoken."),
     own("ssl-ciphers", set!(tls.suites.ciphers = ciphers), "An OpenSSL list that narrows our TLS 1.2 suites."),
+    own("ssl-session-tickets", set!(tls.refuses_tickets = |value| boolean(value).map(|on| !on)), "`false` resumes no TLS session. Without the key, sessions resume."),
+    own("ssl-ecdh-curve", only_auto, "Only `auto` is supported."),
+    own("enable-ocsp", set!(wants_ocsp = boolean), "OCSP answers are not stapled. That gets a warning if a served certificate names a responder."),
     fail_closed("ssl-reject-handshake", set!(proxy.refuse_unknown_names = boolean), "Fail the handshake for a name that no host has.").restricts(Restricts::WhenTrue),
     own("use-http2", set!(proxy.refuse_http2 = |value| boolean(value).map(|on| !on)), "Offer HTTP/2 to clients (`true`)."),
     own("keep-alive", set!(proxy.idle_timeout = timeout), "Seconds to wait for a client's next request. It overrides `--idle-timeout`."),
@@ -88,6 +103,14 @@ pub(super) const KEYS: &[Key] = &[
     own("client-body-timeout", set!(proxy.body_timeout = timeout),
         "Seconds that a client may pause in a request's body. For that, it overrides `--stall-timeout`."),
 
+    own("large-client-header-buffers", set!(proxy.process.head_bytes = head_bytes), "Their count times their size overrides `--max-head-size`."),
+    own("http2-max-concurrent-streams", set!(proxy.process.streams = |value| integer(value).map(|it: std::num::NonZeroU16| u32::from(it.get()))), "It overrides `--max-streams`."),
+    own("upstream-keepalive-timeout", set!(proxy.process.pool_idle_timeout = timeout), "Seconds. It overrides `--pool-idle-timeout`."),
+    own("worker-processes", set!(proxy.process.workers = count_or_auto), "New connections go to this many of the `--workers`. It cannot add any."),
+    own("max-worker-connections", set!(proxy.process.connections_per_worker = count_or_auto), "Times the workers in use, it lowers `--max-connections`."),
+    own("worker-shutdown-timeout", set!(proxy.process.drain_timeout = time), "It overrides `--drain-timeout`. The Pod's grace period must cover it."),
+
+    own("proxy-stream-next-upstream", only_on, "A connection that fails is always tried on another endpoint, so `false` is not supported."),
     own("proxy-stream-timeout", set!(proxy.streams.idle_timeout = time), "How long a TCP service's connection (`600s`) or a UDP session (`60s`) may be silent."),
     not_needed("proxy-stream-responses", "A UDP session lasts until it is silent, or its place is needed."),
 
@@ -126,13 +149,17 @@ pub(super) const KEYS: &[Key] = &[
     own("hide-headers", set!(hidden_headers = header_names), "Removed from backends' responses.").convertible(),
     own("server-tokens", set!(sends_server_header = boolean), "Send our own Server header."),
     own("allow-backend-server-header", set!(pass_server_header = boolean), "Pass the backend's Server header on."),
-    own("enable-underscores-in-headers", set!(proxy.allow_underscores = boolean), "Pass on request headers with `_` in their names."),
-    own("ignore-invalid-headers", only_on, "Headers with invalid names are always dropped, so `false` is not supported."),
-    own("use-gzip", set!(gzip = boolean), "Compress responses."),
-    own("gzip-level", set!(gzip_level = gzip_level), "From 1 (default) to 9."),
-    own("gzip-min-length", set!(gzip_min_bytes = integer::<u64>), "Shorter responses are left alone (256)."),
-    own("gzip-types", set!(gzip_types = media_types), "Media types beside `text/html`, or `*`. By default the common text types."),
-    own("enable-brotli", set!(brotli = boolean), "Turns on gzip instead, with a warning."),
+    own("enable-underscores-in-headers", set!(inherited.allows_underscores = boolean), "Pass on request headers with `_` in their names."),
+    own("ignore-invalid-headers", set!(inherited.ignores_invalid_headers = boolean), "`false` passes on those with `_`, `.` and other signs."),
+    own("use-gzip", set!(gzip.is_on = boolean), "Compress responses with gzip."),
+    own("gzip-level", set!(gzip.level = gzip_level), "From 1 (default) to 9."),
+    own("gzip-min-length", set!(gzip.min_bytes = integer::<u64>), "Shorter responses are left alone (256)."),
+    own("gzip-types", set!(gzip.types = media_types), "Media types beside `text/html`, or `*`. By default the common text types."),
+    own("gzip-disable", set!(gzip.skipped_agents = agents), "A regex for the user agents that get no gzip."),
+    own("enable-brotli", set!(brotli.is_on = boolean), "Compress responses with Brotli, which is preferred to gzip."),
+    own("brotli-level", set!(brotli.level = brotli_level), "From 0 to 11 (4). Above 6 it counts as 6, so that no response holds others up."),
+    own("brotli-min-length", set!(brotli.min_bytes = integer::<u64>), "Shorter responses are left alone (20)."),
+    own("brotli-types", set!(brotli.types = media_types), "As `gzip-types`."),
 
     own("log-format-upstream", set!(proxy.log_format = log_format), "The line of `--access-log nginx`."),
     own("log-format-escape-json", set!(proxy.log_escapes_json = boolean), "Escape that line's variables for JSON strings."),
@@ -143,6 +170,31 @@ pub(super) const KEYS: &[Key] = &[
     own("enable-access-log-for-default-backend", set!(log_unrouted = boolean),
         "In the ingress-nginx dialect, also log the requests that no Ingress takes."),
 
+    own("skip-access-log-urls", set!(proxy.unlogged_targets = paths), "Requests with exactly these paths and queries are not logged."),
+    own("error-log-level", set!(proxy.process.log_level = log_level), "It overrides `--log-level`. `notice` is `info`."),
+    own("access-log-path", standard_stream, STREAMS),
+    own("http-access-log-path", standard_stream, STREAMS),
+    own("stream-access-log-path", standard_stream, STREAMS),
+    own("error-log-path", standard_stream, STREAMS),
+    own("access-log-params", only_buffering, "Lines are always written in batches. Only `buffer=` and `flush=` are accepted."),
+
+    not_needed("app-root", ONLY_ANNOTATION),
+    not_needed("upstream-hash-by-subset", ONLY_ANNOTATION),
+    not_needed("upstream-hash-by-subset-size", ONLY_ANNOTATION),
+    not_needed("enable-aio-write", PROCESSES),
+    not_needed("enable-multi-accept", PROCESSES),
+    not_needed("enable-serial-reloads", PROCESSES),
+    not_needed("reuse-port", PROCESSES),
+    not_needed("worker-cpu-affinity", PROCESSES),
+    not_needed("http2-max-field-size", OBSOLETE),
+    not_needed("http2-max-header-size", OBSOLETE),
+    not_needed("http2-max-requests", OBSOLETE),
+    not_needed("grpc-buffer-size-kb", "The buffer for a response's head grows as needed."),
+    not_needed("proxy-protocol-header-timeout", "It is for the controller's own relay, and `--handshake-timeout` covers every PROXY header."),
+    not_needed("ssl-buffer-size", "A TLS record is sent as soon as there is anything to send."),
+    not_needed("ssl-dh-param", "No DHE suite is offered."),
+    not_needed("ssl-session-cache", TICKETS),
+    not_needed("ssl-session-cache-size", TICKETS),
     not_needed("keep-alive-requests", "A connection's memory does not grow with its requests."),
     not_needed("upstream-keepalive-connections", POOLS),
     not_needed("upstream-keepalive-requests", POOLS),
@@ -160,34 +212,48 @@ pub(super) const KEYS: &[Key] = &[
     not_needed("nginx-status-ipv4-whitelist", STATUS),
     not_needed("nginx-status-ipv6-whitelist", STATUS),
     not_needed("forwarded-for-proxy-protocol-header", "The client's address needs no header of nginx's own."),
-    unsupported("forwarded-host-header", "X-Original-Forwarded-Host always comes from X-Forwarded-Host."),
     unsupported("ssl-early-data", "Early data can be replayed, and is never accepted."),
-    unsupported("use-geoip", GEOIP),
-    unsupported("use-geoip2", GEOIP),
-    unsupported("large-client-header-buffers", "Use `--max-head-size`."),
-    unsupported("upstream-keepalive-timeout", "Use `--pool-idle-timeout`."),
-    unsupported("http2-max-concurrent-streams", "Use `--max-streams`."),
-    unsupported("worker-processes", "Use `--workers`."),
-    unsupported("max-worker-connections", "Use `--max-connections`."),
-    unsupported("worker-shutdown-timeout", "Use `--drain-timeout`."),
-    unsupported("error-log-level", "Use `--log-level`."),
-    unsupported("enable-ocsp", "OCSP answers are not stapled."),
-    unsupported("enable-opentelemetry", "We make no spans, and trace headers pass through."),
+    unsupported("ssl-session-ticket-key", "Each replica makes its own keys, and replaces them every six hours."),
+    unsupported("ssl-session-timeout", "A ticket lasts for up to twelve hours."),
+    unsupported("use-geoip", "MaxMind has retired that format. Use `use-geoip2`."),
+    unsupported("disable-ipv6-dns", "A name's addresses of both families are tried."),
+    unsupported("debug-connections", "`postern explain` shows what happens to a request."),
+    unsupported("enable-auth-access-log", "A request has one line, whose reason tells what its auth service said."),
+    unsupported("log-format-escape-none", "A client's text is always escaped."),
+    unsupported("enable-syslog", STREAMS),
+    unsupported("syslog-host", STREAMS),
+    unsupported("syslog-port", STREAMS),
+    unsupported("proxy-stream-next-upstream-tries", STREAM_ATTEMPTS),
+    unsupported("proxy-stream-next-upstream-timeout", STREAM_ATTEMPTS),
+    unsupported("enable-opentelemetry", TRACING),
+    unsupported("opentelemetry-config", TRACING),
+    unsupported("opentelemetry-operation-name", TRACING),
+    unsupported("opentelemetry-trust-incoming-span", TRACING),
+    unsupported("otlp-collector-host", TRACING),
+    unsupported("otlp-collector-port", TRACING),
+    unsupported("otel-max-export-batch-size", TRACING),
+    unsupported("otel-max-queuesize", TRACING),
+    unsupported("otel-sampler", TRACING),
+    unsupported("otel-sampler-parent-based", TRACING),
+    unsupported("otel-sampler-ratio", TRACING),
+    unsupported("otel-schedule-delay-millis", TRACING),
+    unsupported("otel-service-name", TRACING),
     unsupported("main-snippet", "It configures nginx's processes."),
-    refused("http-snippet", "It may deny requests, so it cannot be ignored."),
     refused("stream-snippet", "It may deny connections, so it cannot be ignored."),
     refused("plugins", "Lua is never run, and a plugin may deny requests. Put its checks behind `global-auth-url`."),
     refused("global-rate-limit-memcached-host", "No limit is shared between replicas. Use `limit-rps`."),
-    refused("modsecurity-snippet", FIREWALL),
-    refused("enable-modsecurity", FIREWALL),
-    refused("enable-owasp-modsecurity-crs", FIREWALL),
 ];
 
 const POOLS: &str = "Pools of connections size themselves.";
 const TABLES: &str = "Tables size themselves.";
 const STATUS: &str = "`/nginx_status` refuses every client.";
-const GEOIP: &str = "A rule that reads a GeoIP variable is invalid.";
-const FIREWALL: &str = "Put a web application firewall in front instead.";
+const STREAMS: &str = "Logs go only to stdout and stderr.";
+const STREAM_ATTEMPTS: &str = "A connection is tried on up to three endpoints.";
+const TRACING: &str = "We make no spans, and trace headers pass through.";
+const ONLY_ANNOTATION: &str = "ingress-nginx reads only the annotation of this name.";
+const PROCESSES: &str = "It tunes nginx's processes.";
+const OBSOLETE: &str = "nginx ignores it too.";
+const TICKETS: &str = "Sessions resume by tickets, which need no cache.";
 const RISKS: &[(&str, bool)] = &[("Critical", true), ("High", false), ("Medium", false), ("Low", false)];
 
 impl Key {
@@ -230,75 +296,4 @@ const fn unsupported(name: &'static str, doc: &'static str) -> Key {
 
 const fn refused(name: &'static str, doc: &'static str) -> Key {
     Key::new(name, Effect::Unsupported { fails_closed: true, doc }).restricts(Restricts::WhenInvalid)
-}
-
-fn by_address(value: &str, _: &mut Globals) -> Parsed<()> {
-    let is_address = matches!(value.trim(), "$binary_remote_addr" | "$remote_addr");
-    is_address.then_some(()).ok_or_else(|| Refusal::WithFix {
-        cause: "limits can count only by the client's address".to_owned(),
-        fix: "remove it. To count the clients behind a proxy, list that in `proxy-real-ip-cidr`".to_owned(),
-    })
-}
-
-fn everywhere(list: &str, _: &mut Globals) -> Parsed<()> {
-    let is_everywhere = items(list).all(|item| matches!(item, "0.0.0.0" | "::" | "[::]"));
-    is_everywhere.then_some(()).ok_or_else(|| Refusal::WithFix {
-        cause: "the sockets' addresses come from flags".to_owned(),
-        fix: "name the address in `--http-addr` and `--https-addr`, and remove this key".to_owned(),
-    })
-}
-
-fn no_log(value: &str, globals: &mut Globals) -> Parsed<()> {
-    let is_off = boolean(value)?;
-    globals.unlogged |= is_off;
-    globals.proxy.streams.unlogged |= is_off;
-    Ok(())
-}
-
-fn only_on(value: &str, _: &mut Globals) -> Parsed<()> {
-    boolean(value)?.then_some(()).ok_or(Refusal::Unsupported)
-}
-
-fn object(value: &str) -> Parsed<NamespacedName> {
-    value.trim().parse().map_err(|_| not_one_of(value, "`NAMESPACE/NAME`"))
-}
-
-fn paths(list: &str) -> Parsed<Vec<Name>> {
-    let path =
-        |item: &str| item.starts_with('/').then(|| item.into()).ok_or_else(|| not_one_of(item, "a path"));
-    items(list).map(path).collect()
-}
-
-/// As in an nginx `map`, where a plain value is compared whole and without case.
-fn tests(list: &str) -> Parsed<Vec<Test>> {
-    let test = |item: &str| match item.trim_matches('"').strip_prefix('~') {
-        Some(source) => match source.strip_prefix('*') {
-            Some(caseless) => pattern(caseless, Case::Insensitive),
-            None => pattern(source, Case::Sensitive),
-        },
-        None => {
-            let escaped: String =
-                item.trim_matches('"').bytes().map(|byte| format!("\\x{byte:02x}")).collect();
-            pattern(&format!("^{escaped}$"), Case::Insensitive)
-        }
-    };
-    items(list).map(|item| test(item).map(Test::Matches)).collect()
-}
-
-fn gzip_level(value: &str) -> Parsed<u32> {
-    integer(value)
-        .ok()
-        .filter(|level| (1..=9).contains(level))
-        .ok_or_else(|| not_one_of(value, "from 1 to 9"))
-}
-
-fn media_types(list: &str) -> Parsed<Vec<Name>> {
-    Ok(list.split_whitespace().map(|name| name.to_ascii_lowercase().into()).collect())
-}
-
-/// Long formats are folded over several lines in YAML, and a log line must stay one.
-fn log_format(value: &str) -> Parsed<Template> {
-    let line = value.trim().lines().collect::<Vec<_>>().join(" ");
-    // A name that nothing sets is an empty field.
-    Template::parse_leniently(&line).map_err(|error| invalid(error.to_string()))
 }

@@ -2,21 +2,24 @@
 //! the declarations.
 
 mod keys;
+mod parsers;
 
 use std::sync::Arc;
 
 use http::{HeaderName, StatusCode};
 use ipnet::IpNet;
-use postern_core::spec::{Compression, HeaderEdit, Name, ServerTls, Test};
+use postern_core::spec::{Compression, Definitions, Firewall, HeaderEdit, Name, ServerTls, Template, Test};
 
-use crate::annotations::{Annotation, OnInvalid, Settings, Snippets, State};
+use crate::annotations::{Annotation, FirewallSettings, OnInvalid, Settings, Snippets, State};
 use crate::objects::ConfigMap;
+use crate::snippets::{Coding, HttpBlock, Inherited};
 use crate::values::{Parsed, Refusal};
-use crate::{Code, Diagnostic, Field, NamespacedName, suggest};
+use crate::{Capabilities, Code, Diagnostic, Field, NamespacedName, suggest};
 
 /// What the ConfigMap asks for, parsed. `None` leaves a choice to the dialect.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Globals {
+    pub capabilities: Capabilities,
     /// What every Ingress's annotations start from.
     pub defaults: Settings,
     /// Only its external auth is used.
@@ -26,6 +29,14 @@ pub struct Globals {
     pub tls: ServerTls,
     /// For every host and path. They need no permission.
     pub snippets: Snippets,
+    pub http: Arc<HttpBlock>,
+    /// The keys that a snippet's directives may override.
+    pub inherited: Inherited,
+    pub default_type: Option<Template>,
+    pub geoip_variables: Definitions,
+    pub firewall_settings: FirewallSettings,
+    pub firewall: Option<Arc<Firewall>>,
+    pub wants_ocsp: bool,
     pub allow_snippets: bool,
     /// `annotations-risk-level` is Critical, which ingress-nginx needs for snippets beside their own switch.
     pub allow_critical: bool,
@@ -37,6 +48,7 @@ pub struct Globals {
     pub proxy_protocol: bool,
     pub trusted_peers: Option<Vec<IpNet>>,
     pub address_header: Option<HeaderName>,
+    pub host_header: Option<HeaderName>,
     pub full_chain: bool,
     pub send_original_uri: bool,
     pub make_request_id: Option<bool>,
@@ -60,11 +72,9 @@ pub struct Globals {
     pub sends_server_header: bool,
     pub pass_server_header: bool,
 
-    pub gzip: bool,
-    pub brotli: bool,
-    pub gzip_level: Option<u32>,
-    pub gzip_min_bytes: Option<u64>,
-    pub gzip_types: Option<Vec<Name>>,
+    /// They count only once they are turned on.
+    pub gzip: Coding,
+    pub brotli: Coding,
     pub unlogged: bool,
     pub log_unrouted: bool,
 
@@ -75,6 +85,24 @@ pub struct Globals {
 }
 
 impl Globals {
+    pub(crate) fn new(capabilities: &Capabilities) -> Self {
+        let mut globals = Self { capabilities: capabilities.clone(), ..Self::default() };
+        globals.firewall_settings.lacks_engine = capabilities.firewall.is_none();
+        globals.defaults.firewall = globals.firewall_settings.clone();
+        globals
+    }
+
+    /// Whether every host has something to take from a snippet.
+    pub(crate) fn has_snippets(&self) -> bool {
+        !self.snippets.is_empty() || self.http.has_rules()
+    }
+
+    /// Lets later keys, and annotations, use these variables.
+    fn define(&mut self, names: impl Iterator<Item = Name>) {
+        self.defaults.defined.extend(names);
+        self.auth.defined.clone_from(&self.defaults.defined);
+    }
+
     /// Whether it denies some clients from every Ingress, snippets aside.
     pub(crate) fn restricts_access(&self) -> bool {
         // No `..`: whoever adds a field must say here whether it can refuse a client.
@@ -84,6 +112,15 @@ impl Globals {
             blocked_networks,
             blocked_agents,
             blocked_referers,
+            firewall_settings,
+            capabilities: _,
+            http: _,
+            inherited: _,
+            default_type: _,
+            geoip_variables: _,
+            firewall: _,
+            wants_ocsp: _,
+            host_header: _,
             proxy: _,
             tls: _,
             snippets: _,
@@ -115,9 +152,6 @@ impl Globals {
             pass_server_header: _,
             gzip: _,
             brotli: _,
-            gzip_level: _,
-            gzip_min_bytes: _,
-            gzip_types: _,
             unlogged: _,
             log_unrouted: _,
             request_edits: _,
@@ -126,6 +160,7 @@ impl Globals {
         } = self;
         defaults.access.restricts_access()
             || auth.external_auth.url.is_some()
+            || firewall_settings.is_on == Some(true)
             || !(blocked_networks.is_empty() && blocked_agents.is_empty() && blocked_referers.is_empty())
     }
 }
@@ -253,8 +288,12 @@ impl Key {
 }
 
 /// An invalid fail-closed key takes its value from `last_good`. Without that it is a [`Code::UnusableConfigMap`].
-pub(crate) fn parse(map: &ConfigMap, last_good: Option<&ConfigMap>) -> (Globals, Vec<Diagnostic>) {
-    let (mut globals, mut diagnostics) = (Globals::default(), Vec::new());
+pub(crate) fn parse(
+    map: &ConfigMap,
+    last_good: Option<&ConfigMap>,
+    capabilities: &Capabilities,
+) -> (Globals, Vec<Diagnostic>) {
+    let (mut globals, mut diagnostics) = (Globals::new(capabilities), Vec::new());
     for key in Key::all() {
         let Some(Err(refusal)) = map.get(key.name).map(|value| key.apply(value, &mut globals)) else {
             continue;
@@ -280,19 +319,16 @@ pub(crate) fn parse(map: &ConfigMap, last_good: Option<&ConfigMap>) -> (Globals,
     }
     let notices = globals.snippets.notices(["location-snippet", "server-snippet", "global-auth-snippet"]);
     diagnostics.extend(notices.into_iter().map(|(key, notice)| blame(map, key, notice)));
+    diagnostics.extend(Snippets::notices_of(&globals.http.snippet).map(|it| blame(map, "http-snippet", it)));
     for variable in globals.proxy.log_format.iter().flat_map(|format| format.variables()) {
-        if let postern_core::spec::Variable::Own(_) = variable {
+        if matches!(variable, postern_core::spec::Variable::Own(name) if !globals.defaults.defined.contains(name))
+        {
             let cause = format!(
                 "`{variable}` is not a variable that we know, so its field is empty unless a snippet sets it"
             );
             let diagnostic = Diagnostic::new(Code::IgnoredSetting, cause, "remove it from the format");
             diagnostics.push(blame(map, "log-format-upstream", diagnostic));
         }
-    }
-    if globals.brotli {
-        let cause = "Brotli is not supported, so gzip is used in its place";
-        let diagnostic = Diagnostic::new(Code::IgnoredSetting, cause, "set `use-gzip` instead");
-        diagnostics.push(blame(map, "enable-brotli", diagnostic));
     }
     for (name, _) in map.iter().filter(|(name, _)| Key::all().all(|key| key.name != *name)) {
         let fix = match suggest::nearest(name, Key::all().map(|key| key.name)) {
@@ -307,8 +343,12 @@ pub(crate) fn parse(map: &ConfigMap, last_good: Option<&ConfigMap>) -> (Globals,
 }
 
 /// What was in force while `map` stood and fell back on `kept`, if anything was.
-pub(crate) fn in_force(map: &Arc<ConfigMap>, kept: Option<&Arc<ConfigMap>>) -> Option<Arc<ConfigMap>> {
-    let invalid: Vec<_> = invalid_fail_closed_keys(map).collect();
+pub(crate) fn in_force(
+    map: &Arc<ConfigMap>,
+    kept: Option<&Arc<ConfigMap>>,
+    capabilities: &Capabilities,
+) -> Option<Arc<ConfigMap>> {
+    let invalid = invalid_fail_closed_keys(map, capabilities);
     if invalid.is_empty() {
         return Some(map.clone());
     }
@@ -317,12 +357,13 @@ pub(crate) fn in_force(map: &Arc<ConfigMap>, kept: Option<&Arc<ConfigMap>>) -> O
     Some(Arc::new(ConfigMap::new(map.key(), values)))
 }
 
-pub(crate) fn invalid_fail_closed_keys(map: &ConfigMap) -> impl Iterator<Item = &'static str> {
+/// A key may depend on those before it, as a snippet does on the variables of another.
+pub(crate) fn invalid_fail_closed_keys(map: &ConfigMap, capabilities: &Capabilities) -> Vec<&'static str> {
+    let mut globals = Globals::new(capabilities);
     let is_invalid = |key: &&Key| {
-        map.get(key.name)
-            .is_some_and(|value| key.fails_closed() && key.apply(value, &mut Globals::default()).is_err())
+        map.get(key.name).is_some_and(|value| key.apply(value, &mut globals).is_err() && key.fails_closed())
     };
-    Key::all().filter(is_invalid).map(|key| key.name)
+    Key::all().filter(is_invalid).map(|key| key.name).collect()
 }
 
 /// Says that `diagnostic` is about one key of `map`.

@@ -19,6 +19,7 @@ pub enum AccessRuleKind {
     Addresses,
     BasicAuth,
     ExternalAuth,
+    Firewall,
     Snippet,
     InternalRedirect,
 }
@@ -32,6 +33,7 @@ impl fmt::Display for AccessRuleKind {
             Self::Addresses => "has an address list",
             Self::BasicAuth => "has basic auth",
             Self::ExternalAuth => "has external auth",
+            Self::Firewall => "is behind the firewall",
             Self::Snippet => "has a rule that refuses or diverts some requests",
             Self::InternalRedirect => "is rewritten to a path that may be restricted",
         })
@@ -59,7 +61,8 @@ fn of_rule(rule: AccessRule) -> Option<AccessRuleKind> {
         AccessRule::ClientCertificate(_) => Some(AccessRuleKind::ClientCertificate),
         AccessRule::Script(_) => Some(AccessRuleKind::Snippet),
         // It keeps nobody out, so the route is converted without it.
-        AccessRule::Limits(_) => None,
+        AccessRule::Limits(_) | AccessRule::ZoneLimits(_) => None,
+        AccessRule::Firewall(_) => Some(AccessRuleKind::Firewall),
         AccessRule::Addresses(rules) => (!admits_everyone(rules)).then_some(AccessRuleKind::Addresses),
         AccessRule::BasicAuth(_) => Some(AccessRuleKind::BasicAuth),
         AccessRule::ExternalAuth(_) => Some(AccessRuleKind::ExternalAuth),
@@ -68,7 +71,9 @@ fn of_rule(rule: AccessRule) -> Option<AccessRuleKind> {
 
 /// For a step that depends on more than the path.
 pub fn of_step(step: &Step) -> Option<AccessRuleKind> {
-    (matches!(step, Step::If(..)) && step.may_deny_or_divert()).then_some(AccessRuleKind::Snippet)
+    let is_conditional =
+        matches!(step, Step::If(..) | Step::Internal | Step::CheckAddresses(_) | Step::Location(_));
+    (is_conditional && step.may_deny_or_divert()).then_some(AccessRuleKind::Snippet)
 }
 
 /// A regex for the paths that would match if their `;parameters` were dropped, beside [`ANY_READING`].

@@ -41,6 +41,13 @@ pub fn policies(
                 format!("`{backend}` speaks gRPC, on a host that needs an HTTPRoute. Fix: {fix}"),
             );
         }
+        if transport.version == HttpVersion::FastCgi {
+            let fix = "put a web server in front of it, or keep this Ingress";
+            report(
+                Kind::Manual,
+                format!("`{backend}` speaks FastCGI, and a route speaks only HTTP. Fix: {fix}"),
+            );
+        }
         if service.is_some_and(|service| service.spec.external_name.is_some()) {
             report(Kind::Changed, format!("`{backend}` is an ExternalName, which not every Gateway allows"));
         }

@@ -38,6 +38,13 @@ pub fn find(source: &Source, findings: &mut BTreeSet<Finding>) {
                 ),
                 (!policies.response.header_rewrites.is_empty(), "the rewriting of Location and cookies"),
                 (policies.upstream.error_pages.is_some(), "the backend for errors"),
+                (!policies.upstream.error_redirects.is_empty(), "a snippet's `error_page`"),
+                (policies.access.zone_limits.is_some(), "a snippet's `limit_req` or `limit_conn`"),
+                (policies.routing.real_ip.is_some(), "a snippet's `set_real_ip_from`"),
+                (
+                    !policies.response.cleared_prefixes.is_empty(),
+                    "the removal of response headers by a wildcard",
+                ),
                 (policies.response.substitutions.is_some(), "a snippet's `sub_filter`"),
                 (policies.body.timeout.is_some(), "a snippet's `client_body_timeout`"),
                 (policies.response.compression.is_some(), "compression"),
@@ -52,6 +59,10 @@ pub fn find(source: &Source, findings: &mut BTreeSet<Finding>) {
     for (socket, route) in source.spec.streams() {
         let object = super::backends::service_key(&route.backend).of_kind("Service");
         dropped(object, format!("the {} port {} is left out", socket.bind.protocol(), socket.public_port));
+    }
+    for (socket, listener) in source.spec.own_servers() {
+        let cause = format!("the `server` of `http-snippet` on the port {} is left out", socket.public_port);
+        dropped(listener.origin.owner.clone(), cause);
     }
     findings.extend(scheme_tests(source));
 }

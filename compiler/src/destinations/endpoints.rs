@@ -1,7 +1,8 @@
 //! Where one backend's traffic goes. The cost depends on that Service alone, not on the size of the table.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use postern_core::spec::{BackendId, Destination, Reason, ServicePort, Spec, Via};
 
@@ -117,7 +118,24 @@ fn resolve(id: &BackendId, store: &Store, options: &Options) -> Result<Destinati
     candidates.sort_unstable();
     candidates.dedup();
     let best = candidates.chunk_by(|a, b| a.0 == b.0).next().ok_or(if_empty)?;
-    Ok(Destination::Endpoints(best.iter().map(|(_, address)| *address).collect()))
+    let best = Vec::from_iter(best.iter().map(|(_, address)| *address));
+    let near = options.zone.as_ref().and_then(|zone| hinted_for(zone, &best, store.slices_of(&key)));
+    Ok(Destination::Endpoints(near.unwrap_or(best)))
+}
+
+/// As kube-proxy does, it trusts the hints only if every endpoint has one and some name the zone.
+fn hinted_for(
+    zone: &str,
+    endpoints: &[SocketAddr],
+    slices: &[Arc<EndpointSlice>],
+) -> Option<Vec<SocketAddr>> {
+    let mut is_near = BTreeMap::<IpAddr, bool>::new();
+    for (address, hinted) in slices.iter().flat_map(|slice| &slice.hints) {
+        *is_near.entry(*address).or_default() |= hinted == zone;
+    }
+    endpoints.iter().all(|it| is_near.contains_key(&it.ip())).then_some(())?;
+    Some(Vec::from_iter(endpoints.iter().filter(|it| is_near[&it.ip()]).copied()))
+        .filter(|near| !near.is_empty())
 }
 
 /// The number of the slice's port with the Service port's name, or with the name that one of the two had

@@ -84,6 +84,7 @@ impl Restricted {
 
 fn has_access_snippet(globals: &Globals) -> bool {
     [&globals.snippets.server, &globals.snippets.path].into_iter().flatten().any(|it| it.may_deny_or_divert())
+        || globals.http.snippet.may_deny_or_divert()
 }
 
 fn with_rules(route: &Route, globals: &Globals) -> Policies {
@@ -92,6 +93,7 @@ fn with_rules(route: &Route, globals: &Globals) -> Policies {
     let mut policies = own.clone();
     policies.routing.closed =
         own.routing.closed.or(globals.defaults.closed_scope.map(|_| Reason::RouteClosed));
+    policies.access.firewall = globals.firewall.clone();
     policies.access.addresses = globals.defaults.access.address_rules(&globals.blocked_networks);
     policies.access.external_auth =
         auth::global(globals, &route.origin.object.namespace).filter(|_| !skips_auth).map(Arc::new);

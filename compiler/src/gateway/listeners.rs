@@ -237,6 +237,7 @@ impl<'a> Builder<'a> {
                 subject: None,
                 error_page: None,
                 pass_certificate: false,
+                judges_unnamed: false,
                 per_connection: true,
             }));
         }

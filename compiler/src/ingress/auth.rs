@@ -72,8 +72,11 @@ pub(crate) fn external(translator: &mut Translator) -> Result<Option<ExternalAut
         }
         return Ok(None);
     }
+    let defined = translator.settings.defined.clone();
     let extra_edits = match &asked.extra_headers {
-        Some(reference) => translator.header_edits(reference, globals::edit)?,
+        Some(reference) => {
+            translator.entries(reference, |name, value| globals::edit(name, value, &defined))?
+        }
         None => Vec::new(),
     };
     Ok(build(asked, extra_edits, snippet.as_deref(), &translator.ingress.metadata.namespace))

@@ -167,10 +167,12 @@ fn transport(translator: &Translator, id: &BackendId, app_protocol: Option<&str>
     Transport {
         version: match protocol {
             Protocol::Grpc | Protocol::Grpcs => HttpVersion::Http2,
+            Protocol::FastCgi => HttpVersion::FastCgi,
             _ if asked.is_http_10 => HttpVersion::Http10,
             _ => HttpVersion::Http1,
         },
-        tls: (!matches!(protocol, Protocol::Http | Protocol::Grpc)).then(|| Arc::new(tls())),
+        tls: (!matches!(protocol, Protocol::Http | Protocol::Grpc | Protocol::FastCgi))
+            .then(|| Arc::new(tls())),
         tls_follows_client: protocol == Protocol::Auto,
         reuse: asked.reuse,
     }

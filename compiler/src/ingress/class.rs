@@ -1,10 +1,12 @@
 //! Which Ingresses are managed.
 
+use postern_core::spec::Rule;
+
 use crate::annotations::{DEFAULT_CLASS, LEGACY_CLASS};
 use crate::context::Report;
 use crate::diagnostic::quoted;
 use crate::objects::{Ingress, IngressClass, Kind};
-use crate::{Code, Diagnostic, Dialect, Field, Options, Provenance, Store};
+use crate::{Code, Diagnostic, Dialect, Field, NamespacedName, Options, Provenance, Store};
 
 pub(crate) struct Classes<'a> {
     /// The names that the operator gave, or the default.
@@ -14,6 +16,7 @@ pub(crate) struct Classes<'a> {
     managed: Vec<&'a IngressClass>,
     /// Files often hold an application's manifests and nothing of the controller's.
     files_without_classes: bool,
+    store: &'a Store,
     options: &'a Options,
 }
 
@@ -39,11 +42,28 @@ impl<'a> Classes<'a> {
         }
         let files_without_classes =
             store.provenance() == Provenance::Files && store.classes().next().is_none();
-        Self { names, controllers, managed, files_without_classes, options }
+        report.lookups.all_namespaces = options.namespace_selector.is_some();
+        Self { names, controllers, managed, files_without_classes, store, options }
     }
 
     /// The Ingress's dialect, if it is managed.
     pub fn dialect_of(&self, ingress: &Ingress, report: &mut Report) -> Option<Dialect> {
+        let dialect =
+            is_selected(ingress, self.store, self.options).then(|| self.by_class(ingress, report))??;
+        if self.options.disable_catch_all && ingress.spec.default_backend.is_some() {
+            let cause = "it has a default backend and `--disable-catch-all` is on, so none of it is served";
+            let diagnostic = Diagnostic::new(
+                Code::CatchAllDisabled,
+                cause,
+                "replace `defaultBackend` with a rule for `/`",
+            );
+            report.add(ingress.blame(Field::Route(Rule::DefaultBackend), diagnostic));
+            return None;
+        }
+        Some(dialect)
+    }
+
+    fn by_class(&self, ingress: &Ingress, report: &mut Report) -> Option<Dialect> {
         let options = self.options;
         let unnamed = options.dialect.unwrap_or(Dialect::Standard);
         if self.files_without_classes
@@ -75,7 +95,13 @@ impl<'a> Classes<'a> {
                     .iter()
                     .filter(|class| class.metadata.annotations.get(DEFAULT_CLASS) == Some("true"));
                 let by_default = defaults.map(|class| self.dialect(class)).find(is_standard);
-                by_default.or_else(|| options.serve_without_class.then(|| options.default_dialect()))
+                // To ingress-nginx, an empty annotation names another class.
+                let is_unnamed = |it: &Dialect| {
+                    is_standard(it) || ingress.metadata.annotations.get(LEGACY_CLASS).is_none()
+                };
+                by_default.or_else(|| {
+                    options.serve_without_class.then(|| options.default_dialect()).filter(is_unnamed)
+                })
             }
         }
     }
@@ -94,4 +120,14 @@ impl<'a> Classes<'a> {
             Diagnostic::new(Code::MissingClass, cause, fix),
         )
     }
+}
+
+/// Whether `--watch-namespace-selector` lets it be served.
+pub(crate) fn is_selected(ingress: &Ingress, store: &Store, options: &Options) -> bool {
+    let name = &ingress.metadata.namespace;
+    options.namespace_selector.as_ref().is_none_or(|selector| {
+        let namespace = store.namespace(&NamespacedName::new("", name.clone())).map(|it| &**it);
+        // A cluster's namespace that we have not seen may have any labels.
+        (namespace.is_some() || store.provenance() == Provenance::Files) && selector.selects(name, namespace)
+    })
 }

@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use http::HeaderName;
 use http::header::HOST;
-use postern_core::spec::{Builtin, Compression, HeaderEdit, Name, RealAddress, Settings};
+use postern_core::spec::{Builtin, Definitions, HeaderEdit, Name, RealAddress, Settings, Spec};
 
 use crate::annotations::ClosedScope;
 use crate::configmap::{self, Globals};
 use crate::context::Report;
 use crate::objects::{ConfigMap, Kind};
+use crate::snippets::{Coding, Inherited, RealIpSettings};
 use crate::store::lookups::Reader;
-use crate::values::{Parsed, Refusal, header_name, template};
-use crate::{Code, Diagnostic, Dialect, NamespacedName, Options, Store};
+use crate::values::{Defined, Parsed, Refusal, header_name, template};
+use crate::{Code, Diagnostic, Dialect, Field, NamespacedName, Options, Store};
 
 /// ingress-nginx's default, less the `text/html` that every list has.
 const TEXT_TYPES: &str = "application/atom+xml application/javascript application/x-javascript application/json \
@@ -21,13 +22,24 @@ const TEXT_TYPES: &str = "application/atom+xml application/javascript applicatio
     text/plain text/x-component";
 
 pub(crate) fn load(store: &Store, options: &Options, report: &mut Report) -> Globals {
-    let mut globals = Globals::default();
+    let mut globals = Globals::new(&options.capabilities);
     if let Some(key) = &options.config_map {
         if let Some(map) = look_up(key, store, report) {
-            let (parsed, diagnostics) =
-                configmap::parse(map, store.last_good().config_map(key).map(|kept| &**kept));
+            let (parsed, diagnostics) = configmap::parse(
+                map,
+                store.last_good().config_map(key).map(|kept| &**kept),
+                &options.capabilities,
+            );
             diagnostics.into_iter().for_each(|diagnostic| report.add(diagnostic));
             globals = parsed;
+            if let Err(Refusal::Invalid(cause)) = globals.load_firewall() {
+                let diagnostic = Diagnostic::new(
+                    Code::UnusableConfigMap,
+                    format!("{cause}, so nothing is served"),
+                    "install them",
+                );
+                report.add(configmap::blame(map, "enable-modsecurity", diagnostic));
+            }
         }
         // A server applies no such table, but the offline commands show one.
         if report.diagnostics.iter().any(|found| found.code == Code::UnusableConfigMap) {
@@ -35,13 +47,18 @@ pub(crate) fn load(store: &Store, options: &Options, report: &mut Report) -> Glo
         }
     }
     globals.allow_snippets = options.allow_snippets || (globals.allow_snippets && globals.allow_critical);
-    globals.request_edits = edits(globals.request_headers.as_ref(), true, store, report);
+    globals.request_edits =
+        edits(globals.request_headers.as_ref(), true, &globals.defaults.defined, store, report);
     if globals.send_original_uri {
         let name = HeaderName::from_static("x-original-uri");
         globals.request_edits.insert(0, HeaderEdit::set(name, Builtin::RequestUri));
     }
-    globals.response_edits = edits(globals.response_headers.as_ref(), false, store, report);
-    globals.compression = (globals.gzip || globals.brotli).then(|| Arc::new(compression(&globals)));
+    globals.response_edits =
+        edits(globals.response_headers.as_ref(), false, &globals.defaults.defined, store, report);
+    let defaults = inherited(&globals);
+    globals.compression = defaults.compression();
+    let http = Arc::make_mut(&mut globals.http);
+    (http.defaults, http.default_type) = (defaults, globals.default_type.clone());
     globals
 }
 
@@ -55,13 +72,39 @@ pub(crate) fn proxy_settings(globals: &Globals, options: &Options) -> Settings {
             proxy_protocol: globals.proxy_protocol,
         }
     });
-    let skips_unrouted = options.dialect == Some(Dialect::IngressNginx) && !globals.log_unrouted;
-    Settings { real_address, log_only_routed: globals.unlogged || skips_unrouted, ..globals.proxy.clone() }
+    let is_nginx = options.dialect == Some(Dialect::IngressNginx);
+    let definitions = Definitions::from_iter(
+        globals.geoip_variables.clone().into_iter().chain(globals.http.definitions.clone()),
+    );
+    Settings {
+        real_address,
+        proxy_protocol_ports: globals.http.servers.iter().flat_map(|server| server.ports.clone()).collect(),
+        header_names: globals.inherited.header_names(),
+        definitions: (!definitions.is_empty()).then(|| Arc::new(definitions)),
+        omits_server_header: is_nginx && !globals.sends_server_header,
+        log_only_routed: globals.unlogged || (is_nginx && !globals.log_unrouted),
+        ..globals.proxy.clone()
+    }
+}
+
+/// Most issuers have stopped naming a responder, and then nothing would have been stapled.
+pub(crate) fn unstapled(globals: &Globals, options: &Options, spec: &Spec) -> Option<Diagnostic> {
+    let key = options.config_map.as_ref().filter(|_| globals.wants_ocsp)?;
+    let (_, served) = spec.certificates().find(|(_, served)| served.certificate.names_ocsp_responder)?;
+    let cause =
+        format!("OCSP answers are not stapled, and the certificate of {} names a responder", served.secret);
+    let diagnostic =
+        Diagnostic::new(Code::IgnoredSetting, cause, "remove the key, unless a certificate must be stapled");
+    Some(
+        diagnostic
+            .about(key.of_kind(Kind::ConfigMap.name()))
+            .in_field(Field::Other("data[enable-ocsp]".into())),
+    )
 }
 
 /// One entry of a ConfigMap of headers whose values have variables. An empty value removes the header.
-pub(crate) fn edit(name: &str, value: &str) -> Parsed<HeaderEdit> {
-    let value = if value.trim().is_empty() { Default::default() } else { template(value)? };
+pub(crate) fn edit(name: &str, value: &str, defined: &Defined) -> Parsed<HeaderEdit> {
+    let value = if value.trim().is_empty() { Default::default() } else { template(value, defined)? };
     Ok(HeaderEdit::set(header_name(name)?, value))
 }
 
@@ -86,18 +129,19 @@ fn look_up<'a>(key: &NamespacedName, store: &'a Store, report: &mut Report) -> O
 fn edits(
     key: Option<&NamespacedName>,
     of_requests: bool,
+    defined: &Defined,
     store: &Store,
     report: &mut Report,
 ) -> Vec<HeaderEdit> {
     let Some(map) = key.and_then(|key| look_up(key, store, report)) else { return Vec::new() };
     let mut edits = Vec::new();
     for (name, value) in map.iter() {
-        match edit(name, value) {
+        match edit(name, value, defined) {
             Err(Refusal::Invalid(cause)) => {
                 let cause = format!("{cause}, so this header is left out");
                 let diagnostic = Diagnostic::new(Code::IgnoredSetting, cause, "correct or remove it");
                 report.add(configmap::blame(map, name, diagnostic));
-                edits.extend(edit(name, "").ok().filter(|edit| of_requests && edit.name != HOST));
+                edits.extend(edit(name, "", defined).ok().filter(|edit| of_requests && edit.name != HOST));
             }
             parsed => edits.extend(parsed),
         }
@@ -105,13 +149,37 @@ fn edits(
     edits
 }
 
-fn compression(globals: &Globals) -> Compression {
-    let listed = globals.gzip_types.clone();
-    let mut types = listed.unwrap_or_else(|| TEXT_TYPES.split_whitespace().map(Name::from).collect());
-    types.push("text/html".into());
-    Compression {
-        level: globals.gzip_level.unwrap_or(1),
-        min_bytes: globals.gzip_min_bytes.unwrap_or(256),
-        types: types.iter().all(|name| &**name != "*").then_some(types),
+/// As ingress-nginx writes the keys into its `http` block.
+fn inherited(globals: &Globals) -> Inherited {
+    let coding = |keys: &Coding, level, min_bytes| match keys.is_on {
+        Some(true) => Coding {
+            level: keys.level.or(Some(level)),
+            min_bytes: keys.min_bytes.or(Some(min_bytes)),
+            types: if keys.types.is_empty() {
+                TEXT_TYPES.split_whitespace().map(Name::from).collect()
+            } else {
+                keys.types.clone()
+            },
+            varies: Some(true),
+            serves_proxies: Some(true),
+            ..keys.clone()
+        },
+        _ => Coding::default(),
+    };
+    let mut inherited = Inherited {
+        gzip: coding(&globals.gzip, 1, 256),
+        brotli: coding(&globals.brotli, 4, 20),
+        ..globals.inherited.clone()
+    };
+    (inherited.limits.rate_status, inherited.limits.concurrent_status) =
+        (globals.rate_status, globals.concurrent_status);
+    if globals.proxy.trust_every_peer || globals.real_address || globals.proxy_protocol {
+        let header = globals.address_header.clone().unwrap_or(HeaderName::from_static("x-forwarded-for"));
+        inherited.real_ip = RealIpSettings {
+            peers: globals.trusted_peers.clone().unwrap_or(vec![Default::default()]),
+            header: Some((globals.proxy.trust_every_peer || !globals.proxy_protocol).then_some(header)),
+            is_recursive: Some(true),
+        };
     }
+    inherited
 }

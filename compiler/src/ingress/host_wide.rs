@@ -4,11 +4,11 @@
 
 use std::sync::Arc;
 
-use http::StatusCode;
 use http::header::{REFERER, USER_AGENT};
+use http::{HeaderName, StatusCode};
 use postern_core::spec::{
-    BackendId, Builtin, ClientAuth, Condition, Demand, Host, HostPattern, HostTls, ObjectRef, Policies,
-    Reason, Route, ServerTls, Step, Template, Test, Variable, Via,
+    AccessRule, BackendId, Builtin, ClientAuth, Condition, Demand, HeaderEdit, Host, HostPattern, HostTls,
+    ObjectRef, Policies, Reason, Route, ServerTls, Step, Template, Test, Variable, Via,
 };
 
 use super::auth::fixed;
@@ -144,6 +144,22 @@ pub(crate) fn apply(
         }
     }
 
+    if client_auth.is_none()
+        && setters
+            .0
+            .iter()
+            .any(|(_, wide)| wide.asked.authorities.is_some() && wide.asked.demand == Some(None))
+    {
+        for route in host.routes.iter_mut().map(Arc::make_mut) {
+            let mut policies = Policies::clone(&route.policies);
+            policies.upstream.request_edits.push(HeaderEdit::set(
+                HeaderName::from_static("ssl-client-verify"),
+                Template::literal("NONE"),
+            ));
+            route.policies = context.pool.share(policies);
+        }
+    }
+
     auth_routes.close_unserved(host, context.pool, diagnostics);
 
     let mut policies = policies::for_local_responses(dialect, context.globals);
@@ -165,6 +181,7 @@ pub(crate) fn apply(
     if let Some((_, prefer)) = setters.first(|wide| wide.asked.prefer_our_order) {
         tls.prefer_our_order = prefer;
     }
+    server.apply_to_tls(&mut tls);
     let is_restricted = server.steps().iter().any(Step::may_deny);
     let passthrough =
         passthrough(host, is_restricted, &setters, &guests, context, diagnostics).map(HostTls::Passthrough);
@@ -322,8 +339,12 @@ fn passthrough(
     let is_own =
         |route: &&Arc<Route>| guests.iter().all(|it| *it.namespace() != route.origin.object.namespace);
     let root = host.routes.iter().filter(is_own).filter(is_root).find_map(|route| route.targets().first());
-    let is_restricted =
-        is_restricted || host.routes.iter().filter(is_own).any(|route| route.policies.restricts_access());
+    // Any Ingress may opt out of the ConfigMap's firewall.
+    let is_binding = |rule: AccessRule| {
+        rule.restricts_access() && !matches!(rule, AccessRule::Firewall(it) if it.is_global)
+    };
+    let is_restricted = is_restricted
+        || host.routes.iter().filter(is_own).any(|route| route.policies.access_rules().any(is_binding));
     let (cause, fix) = match root {
         _ if !context.options.ssl_passthrough => ("passthrough is off", "pass `--enable-ssl-passthrough`"),
         _ if !matches!(host.pattern, HostPattern::Exact(_)) => {

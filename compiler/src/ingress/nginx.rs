@@ -9,9 +9,10 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use http::StatusCode;
+use http::header::CONTENT_TYPE;
 use postern_core::spec::{
-    Action, Anchor, Builtin, Case, Name, Origin, PathMatch, Pattern, Piece, Policies, Reason,
-    ResponsePolicies, Route, RoutingPolicies, Step,
+    Action, Anchor, Builtin, Case, HeaderEdit, Name, Origin, PathMatch, Pattern, Piece, Policies, Reason,
+    ResponsePolicies, Route, RoutingPolicies, Step, Template,
 };
 
 use super::hosts::{HostRuleRef, contested};
@@ -197,24 +198,24 @@ impl CatchAll {
         let response = ResponsePolicies {
             unlogged: true,
             omits_server_header: policies.response.omits_server_header,
+            response_edits: policies.response.response_edits.clone(),
             ..ResponsePolicies::default()
         };
-        let unlogged = Arc::new(Policies {
-            dialect: policies.dialect,
-            response: response.into(),
-            ..Policies::default()
-        });
-        let reserved = [("/healthz", Reason::FixedResponse), ("/nginx_status", Reason::AddressDenied)].map(
-            |(path, reason)| {
-                Arc::new(Route {
-                    origin: Origin { declared_path: path.into(), ..origin.clone() },
-                    path: PathMatch::StartsWith(path.as_bytes().into()),
-                    policies: unlogged.clone(),
-                    action: Action::Respond(reason),
-                    predicates: None,
-                })
-            },
-        );
+        let status = Policies { dialect: policies.dialect, response: response.into(), ..Policies::default() };
+        let mut health = status.clone();
+        health.routing.script = vec![Step::Respond(StatusCode::OK, Some(Template::default()))];
+        health.response.response_edits.push(HeaderEdit::set(CONTENT_TYPE, Template::literal("text/html")));
+        let reserved =
+            [("/healthz", Reason::FixedResponse, health), ("/nginx_status", Reason::AddressDenied, status)]
+                .map(|(path, reason, policies)| {
+                    Arc::new(Route {
+                        origin: Origin { declared_path: path.into(), ..origin.clone() },
+                        path: PathMatch::StartsWith(path.as_bytes().into()),
+                        policies: Arc::new(policies),
+                        action: Action::Respond(reason),
+                        predicates: None,
+                    })
+                });
         let last_resort = Arc::new(Route {
             origin,
             path: PathMatch::Prefix(Box::default()),

@@ -7,7 +7,7 @@ use http::header::{DATE, HOST, SERVER};
 use http::{HeaderName, HeaderValue, StatusCode};
 use postern_core::spec::{
     AccessPolicies, BodyPolicies, Forwarding, HeaderEdit, HttpsRedirect, Policies, Reason, ResponsePolicies,
-    Rewrite, RouteTimeouts, RoutingPolicies, Shared, UpstreamPolicies,
+    Rewrite, RouteTimeouts, RoutingPolicies, Shared, UpstreamPolicies, Variable,
 };
 
 use super::host_index::HostInfo;
@@ -58,12 +58,16 @@ pub(crate) fn build(
         rewrite: settings.replace_prefix.clone().map(Rewrite::ReplacePrefix),
         redirect: None,
         client_auth: None,
-        refuses_trace: is_nginx,
+        refuses_odd_requests: is_nginx,
+        header_names: None,
+        real_ip: None,
     };
     let rules = AccessPolicies {
         limits: access
             .limits(unavailable(globals.rate_status), unavailable(globals.concurrent_status))
             .map(Arc::new),
+        zone_limits: None,
+        firewall: globals.firewall.clone(),
         satisfy: access.satisfy,
         addresses: access.address_rules(&globals.blocked_networks),
         // These need other objects.
@@ -74,9 +78,16 @@ pub(crate) fn build(
         spool_after_bytes: requests.spool.unwrap_or(is_nginx).then_some(memory_bytes),
         ..BodyPolicies::default()
     };
+    let originals = [
+        ("x-original-forwarded-for", &globals.address_header),
+        ("x-original-forwarded-host", &globals.host_header),
+    ];
+    let originals = originals.into_iter().filter(|_| is_nginx).filter_map(|(name, source)| {
+        Some(HeaderEdit::set(HeaderName::from_static(name), Variable::Header(source.clone()?)))
+    });
     let upstream = UpstreamPolicies {
         forwarding: if is_nginx { forwarding } else { Forwarding::Strict },
-        request_edits: globals.request_edits.iter().cloned().chain(host_edit).collect(),
+        request_edits: originals.chain(globals.request_edits.iter().cloned()).chain(host_edit).collect(),
         request_headers: settings.request_headers.clone(),
         preserve_header_case: is_nginx || options.preserve_header_case,
         timeouts: RouteTimeouts {
@@ -85,6 +96,8 @@ pub(crate) fn build(
         },
         retry: backends.retry(is_nginx).map(Arc::new),
         follow_internal_redirects: is_nginx,
+        intercepts_errors: !responses.error_statuses.is_empty() && !responses.only_own_errors,
+        signs_in_on_401: is_nginx,
         ..UpstreamPolicies::default()
     };
     let response = ResponsePolicies {

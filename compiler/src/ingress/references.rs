@@ -5,18 +5,18 @@
 use std::sync::Arc;
 
 use postern_core::spec::{
-    BackendTls, BasicAuth, Builtin, ClientAuth, Demand, ErrorPages, ExternalAuth, HeaderEdit, Mirror, Piece,
-    Policies, Template, Variable, WeightedBackend,
+    BackendTls, BasicAuth, Builtin, ClientAuth, Demand, ErrorPages, ExternalAuth, FastCgi, Firewall,
+    HeaderEdit, Mirror, Piece, Policies, Template, Variable, WeightedBackend,
 };
 
 use super::translate::Translator;
-use super::{auth, backend};
-use crate::annotations::{ClosedScope, Url};
+use super::{auth, backend, firewall};
+use crate::annotations::{ClosedScope, Protocol, Url};
 use crate::diagnostic::quoted;
 use crate::objects::{ConfigMap, Secret, SecretError};
 use crate::store::lookups::Read;
-use crate::values::{Parsed, Reference, Refusal, header_name, header_value, invalid};
-use crate::{Code, Diagnostic, NamespacedName, Options};
+use crate::values::{Parsed, Reference, Refusal, header_name, header_value, invalid, template};
+use crate::{Code, Diagnostic, Dialect, NamespacedName, Options};
 
 /// What the references led to.
 #[derive(Default)]
@@ -28,6 +28,8 @@ pub(crate) struct Resolved {
     fallback_backend: Option<WeightedBackend>,
     error_pages: Option<Arc<ErrorPages>>,
     mirror: Option<Arc<Mirror>>,
+    fastcgi: Option<Arc<FastCgi>>,
+    firewall: Option<Arc<Firewall>>,
     response_edits: Vec<HeaderEdit>,
 }
 
@@ -44,7 +46,16 @@ impl Resolved {
             check_host(translator.settings.external_auth.url.as_ref(), translator.options)
                 .map(|()| None::<()>)
         });
+        let blamed = if translator.settings.firewall.rules.is_some() {
+            "modsecurity-snippet"
+        } else {
+            "enable-modsecurity"
+        };
         Self {
+            firewall: translator.honour(blamed, ClosedScope::Routes, firewall::load),
+            fastcgi: translator
+                .honour("fastcgi-params-configmap", ClosedScope::Routes, fastcgi)
+                .map(Arc::new),
             client_auth: translator.honour("auth-tls-secret", ClosedScope::Hosts, client_auth).map(Arc::new),
             backend_tls: translator.honour("proxy-ssl-secret", ClosedScope::Routes, backend_tls),
             basic_auth: translator
@@ -64,6 +75,8 @@ impl Resolved {
 
     pub fn add_to(&self, policies: &mut Policies) {
         policies.routing.client_auth = self.client_auth.clone();
+        policies.access.firewall = self.firewall.clone();
+        policies.upstream.fastcgi = self.fastcgi.clone();
         policies.access.basic_auth = self.basic_auth.clone();
         policies.access.external_auth = self.external_auth.clone();
         policies.backend.fallback_backend = self.fallback_backend.clone().map(Box::new);
@@ -79,12 +92,12 @@ impl<'a> Translator<'a> {
         self.reader.secret(&key).map(|secret| &**secret).ok_or_else(|| missing("Secret", &key))
     }
 
-    /// Each entry of a ConfigMap of headers, as `edit` reads it.
-    pub fn header_edits(
+    /// Each entry of a ConfigMap, as `read` takes its name and its value.
+    pub fn entries<T>(
         &mut self,
         reference: &Reference,
-        edit: impl Fn(&str, &str) -> Parsed<HeaderEdit>,
-    ) -> Result<Vec<HeaderEdit>, RuleError> {
+        read: impl Fn(&str, &str) -> Parsed<T>,
+    ) -> Result<Vec<T>, RuleError> {
         let key = self.resolve(reference)?;
         let map: &ConfigMap = self.reader.config_map(&key).ok_or_else(|| missing("ConfigMap", &key))?;
         let error = |name: &str, refusal| {
@@ -93,7 +106,7 @@ impl<'a> Translator<'a> {
             let cause = format!("the key {} of the ConfigMap `{key}` is unusable: {why}", quoted(name));
             RuleError { cause, fix: "correct or remove that key" }
         };
-        map.iter().map(|(name, value)| edit(name, value).map_err(|refusal| error(name, refusal))).collect()
+        map.iter().map(|(name, value)| read(name, value).map_err(|refusal| error(name, refusal))).collect()
     }
 
     fn honour<T>(
@@ -154,6 +167,7 @@ fn client_auth(translator: &mut Translator) -> Result<Option<ClientAuth>, RuleEr
         subject: hosts.subject,
         error_page: hosts.error_page,
         pass_certificate: hosts.pass_certificate,
+        judges_unnamed: translator.standing.dialect == Dialect::IngressNginx,
         per_connection: false,
     }))
 }
@@ -194,6 +208,7 @@ fn backend_tls(translator: &mut Translator) -> Result<Option<BackendTls>, RuleEr
     Ok(Some(BackendTls {
         name,
         name_follows_host,
+        accepts_common_name: translator.standing.dialect == Dialect::IngressNginx,
         send_name: asked.send_name,
         roots: roots.transpose()?.cloned(),
         depth: Some(asked.depth.unwrap_or(1)),
@@ -211,7 +226,7 @@ fn custom_headers(translator: &mut Translator) -> Result<Option<Vec<HeaderEdit>>
         header_value(value).map(|_| HeaderEdit::set(name, Template::literal(value.trim())))
     };
     let reference = translator.settings.responses.headers.clone();
-    reference.map(|reference| translator.header_edits(&reference, edit)).transpose()
+    reference.map(|reference| translator.entries(&reference, edit)).transpose()
 }
 
 fn fallback_backend(translator: &mut Translator) -> Option<WeightedBackend> {
@@ -231,13 +246,36 @@ fn fallback_backend(translator: &mut Translator) -> Option<WeightedBackend> {
     target
 }
 
+/// The ConfigMap's statuses go to the controller's default backend, and `auth-signin` hides them.
 fn error_pages(translator: &mut Translator, own: Option<&WeightedBackend>) -> Option<ErrorPages> {
-    let responses = &translator.settings.responses;
-    (!responses.error_statuses.is_empty()).then(|| ErrorPages {
-        statuses: responses.error_statuses.clone(),
-        from_backend: !responses.only_own_errors,
-        target: own.cloned().or_else(|| backend::global_default(&mut translator.reader, translator.options)),
+    let (settings, is_own) = (&translator.settings, translator.ingress.sets("custom-http-errors"));
+    let signs_in = settings.external_auth.url.is_some() && settings.external_auth.sign_in.is_some();
+    (!settings.responses.error_statuses.is_empty() && (is_own || !signs_in)).then(|| ErrorPages {
+        statuses: settings.responses.error_statuses.clone(),
+        target: own
+            .filter(|_| is_own)
+            .cloned()
+            .or_else(|| backend::global_default(&mut translator.reader, translator.options)),
     })
+}
+
+fn fastcgi(translator: &mut Translator) -> Result<Option<FastCgi>, RuleError> {
+    let asked = &translator.settings.backends;
+    if asked.protocol != Some(Protocol::FastCgi) {
+        return Ok(None);
+    }
+    let (index, reference, mut defined) =
+        (asked.fastcgi_index.clone(), asked.fastcgi_params.clone(), translator.settings.defined.clone());
+    // It is empty in ingress-nginx too, which splits no path.
+    defined.insert("fastcgi_path_info".into());
+    let param = |name: &str, value: &str| {
+        Ok((
+            name.into(),
+            if value.trim().is_empty() { Template::default() } else { template(value, &defined)? },
+        ))
+    };
+    let params = reference.map(|reference| translator.entries(&reference, param)).transpose()?;
+    Ok(Some(FastCgi { index, params: params.unwrap_or_default() }))
 }
 
 fn check_host(url: Option<&Url>, options: &Options) -> Result<(), RuleError> {
@@ -263,9 +301,14 @@ fn mirror(translator: &mut Translator) -> Option<Mirror> {
     let requests = &translator.settings.requests;
     let url = requests.mirror.as_ref()?;
     let authority = url.authority.as_ref()?;
+    // As nginx's `proxy_pass` does with a path that has no variable.
+    let keeps_query = matches!(url.target.pieces(), [Piece::Text(path)] if !path.contains('?'));
+    let query = [Builtin::HasArguments, Builtin::Arguments].map(|part| Piece::Variable(part.into()));
+    let target =
+        url.target.pieces().iter().cloned().chain(query.into_iter().filter(|_| keeps_query)).collect();
     Some(Mirror {
         target: authority.target(&translator.ingress.metadata.namespace),
-        url: Some((requests.mirror_host.as_ref().unwrap_or(&authority.header).clone(), url.target.clone())),
+        url: Some((requests.mirror_host.as_ref().unwrap_or(&authority.header).clone(), target)),
         share: (1, 1),
         with_body: requests.mirror_body.unwrap_or(true),
     })

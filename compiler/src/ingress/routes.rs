@@ -107,6 +107,10 @@ impl Translator<'_> {
         };
         let mut policies = self.policies_of(&path, "/", host_info);
         policies.routing.rewrite = None;
+        // ingress-nginx gives `default-backend` only to the paths that the Ingress declares.
+        if let Some(pages) = policies.upstream.error_pages.as_mut().filter(|_| origin.rule == Rule::Implied) {
+            Arc::make_mut(pages).target = backend::global_default(&mut self.reader, self.options);
+        }
         Route { origin, policies: self.pool.share(policies), path, action, predicates: None }
     }
 

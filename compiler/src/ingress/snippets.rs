@@ -19,7 +19,6 @@ use crate::{Code, Diagnostic, Dialect, Field};
 const PATH: &str = "nginx.ingress.kubernetes.io/configuration-snippet";
 const SERVER: &str = "nginx.ingress.kubernetes.io/server-snippet";
 const AUTH: &str = "nginx.ingress.kubernetes.io/auth-snippet";
-const SATISFY: &str = "nginx.ingress.kubernetes.io/satisfy";
 
 /// The host's server snippet cannot be honoured.
 pub(crate) struct Closed {
@@ -38,11 +37,12 @@ pub(crate) fn apply(
 ) -> Result<Snippet, Closed> {
     let global = &context.globals.snippets;
     let authors = || claimants.iter().chain(visitors).copied();
-    if global.is_empty() && authors().all(|author| author.snippets.is_empty()) {
+    if !context.globals.has_snippets() && authors().all(|author| author.snippets.is_empty()) {
         return Ok(Snippet::default());
     }
     let chosen = oldest_server_snippet(claimants, diagnostics);
-    let server = joined(chosen.map(|(_, snippet)| snippet), global.server.as_deref());
+    let server =
+        joined(chosen.map(|(_, snippet)| snippet), global.server.as_deref()).within(&context.globals.http);
 
     // As in nginx, a variable exists if anything sets it, and is empty on the routes that don't.
     let routes = host.routes.clone();
@@ -52,13 +52,14 @@ pub(crate) fn apply(
         let setters = authors().filter(|author| counts(author.namespace()));
         let mut own = setters.flat_map(|author| &author.snippets.path).chain(&global.path);
         server.defines(name)
+            || context.globals.defaults.defined.contains(name)
             || own.any(|own| own.defines(name))
             || routes
                 .iter()
                 .any(|route| captures(&route.path, name) && counts(&route.origin.object.namespace))
     };
     let mut is_unmet = |author: &Translated, key: &str, snippet: Option<&Snippet>, closed_scope| {
-        let error = snippet.and_then(|snippet| snippet.check_variables(|name| is_set(author, name)).err());
+        let error = snippet.and_then(|snippet| snippet.check_references(|name| is_set(author, name)).err());
         diagnostics.extend(error.map(|error| blame(author, key, closing(error, closed_scope))));
         error.is_some()
     };
@@ -67,17 +68,26 @@ pub(crate) fn apply(
     {
         return Err(Closed { by: author.ingress.reference() });
     }
+    let of_globals = Existing {
+        global_rules: context.globals.blocked_networks.len(),
+        global_edits: context.globals.response_edits.len(),
+        has_satisfy: true,
+        has_error_pages: false,
+    };
     let by_object = authors().map(|author| {
         let Snippets { path, auth, .. } = &author.snippets;
         let is_closed = is_unmet(author, PATH, path.as_deref(), ClosedScope::Routes)
             || is_unmet(author, AUTH, auth.as_deref(), ClosedScope::Routes);
-        let sets_satisfy =
-            author.ingress.metadata.annotations.get(SATISFY).is_some_and(|it| !it.trim().is_empty());
+        let existing = Existing {
+            has_satisfy: author.ingress.sets("satisfy"),
+            has_error_pages: author.ingress.sets("custom-http-errors"),
+            ..of_globals
+        };
         let snippet = joined(path.as_deref(), global.path.as_deref());
-        (author.ingress.reference(), Own { snippet, is_closed, sets_satisfy })
+        (author.ingress.reference(), Own { snippet, is_closed, existing })
     });
     let by_object: HashMap<_, _> = by_object.collect();
-    let other = Own { snippet: joined(None, global.path.as_deref()), is_closed: false, sets_satisfy: true };
+    let other = Own { snippet: joined(None, global.path.as_deref()), is_closed: false, existing: of_globals };
     for route in &mut host.routes {
         by_object.get(&route.origin.object).unwrap_or(&other).apply(&server, Arc::make_mut(route), context);
     }
@@ -101,7 +111,7 @@ pub(crate) fn apply(
         Closed { by: origin.object.clone() }
     })?;
     for (origin, notice) in notices {
-        report(origin, Diagnostic::new(Code::SnippetNotice, notice.to_string(), notice.fix));
+        report(origin, notice.as_notice());
     }
     Ok(server)
 }
@@ -132,18 +142,13 @@ pub(crate) fn unmet_by_guests<'a>(
 struct Own {
     snippet: Snippet,
     is_closed: bool,
-    sets_satisfy: bool,
+    existing: Existing,
 }
 
 impl Own {
     fn apply(&self, server: &Snippet, route: &mut Route, context: &mut Context) {
-        let (before, globals) = (route.policies.clone(), context.globals);
-        let existing = Existing {
-            global_rules: globals.blocked_networks.len(),
-            global_edits: globals.response_edits.len(),
-            has_satisfy: self.sets_satisfy,
-        };
-        self.snippet.apply_to_route(server, existing, route);
+        let before = route.policies.clone();
+        self.snippet.apply_to_route(server, self.existing, route);
         let mut policies = Arc::unwrap_or_clone(std::mem::replace(&mut route.policies, before.clone()));
         // The redirect that adds a slash, and the balancer's health check, come before any step or rule.
         if matches!(route.action, Action::Respond(Reason::Redirect | Reason::FixedResponse)) {

@@ -18,6 +18,7 @@ use crate::diagnostic::quoted;
 use crate::key::is_dns_name;
 use crate::objects::{Ingress, IngressRule, PathType};
 use crate::store::lookups::{Read, Reader};
+use crate::values::Defined;
 use crate::{Code, Diagnostic, Dialect, Field, Options, Provenance, Store};
 
 pub(crate) struct Translated {
@@ -86,6 +87,14 @@ pub(crate) fn host_pattern(host: &Name) -> Option<HostPattern> {
         None if !is_dns_name(&lower) || lower.parse::<Ipv4Addr>().is_ok() => None,
         None => Some(HostPattern::Exact(if *lower == **host { host.clone() } else { lower.into() })),
     }
+}
+
+/// The names of the groups in its paths, read without building a pattern.
+fn path_groups(ingress: &Ingress) -> Defined {
+    let paths = ingress.spec.rules.iter().flat_map(|rule| &rule.paths);
+    let groups = paths.flat_map(|declared| declared.path.split("(?").skip(1));
+    let names = groups.filter_map(|group| group.trim_start_matches('P').strip_prefix('<')?.split_once('>'));
+    names.map(|(name, _)| name.to_ascii_lowercase().into()).collect()
 }
 
 impl Translated {
@@ -172,6 +181,7 @@ impl<'a> Translator<'a> {
         let last_valid = store.last_good().annotations(&ingress.key());
         let mut defaults = globals.defaults.clone();
         defaults.snippets.are_forbidden = !globals.allow_snippets;
+        defaults.path_groups = path_groups(ingress);
         let is_served = standing.over_limit.is_none();
         let (settings, found) =
             annotations::parse(&ingress.metadata.annotations, last_valid, defaults, is_served);
@@ -186,7 +196,7 @@ impl<'a> Translator<'a> {
         {
             translator.report(Field::Annotation(key), diagnostic);
         }
-        translator.validate_rewrite();
+        translator.validate();
         if !is_canary {
             translator.resolved = Resolved::new(&mut translator);
             let names = ["configuration-snippet", "server-snippet", "auth-snippet"];
@@ -197,18 +207,28 @@ impl<'a> Translator<'a> {
         translator
     }
 
-    fn validate_rewrite(&mut self) {
-        let is_validated =
-            self.standing.dialect == Dialect::IngressNginx && self.options.validate_annotations;
-        if self
-            .settings
-            .rewrite_target
-            .take_if(|target| is_validated && !target.passes_validation())
-            .is_some()
-        {
-            let cause = "ingress-nginx ignores a target with characters beyond letters, digits and `-._~/:$`, and so do we";
+    /// Drops the values that ingress-nginx ignores when it validates annotations.
+    fn validate(&mut self) {
+        if self.standing.dialect != Dialect::IngressNginx || !self.options.validate_annotations {
+            return;
+        }
+        let is_unusual =
+            |text: &str| !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~/:$".contains(&byte));
+        let Settings { rewrite_target, hosts, external_auth, .. } = &mut self.settings;
+        let unusual = "a target with characters beyond letters, digits and `-._~/:$`";
+        let ignored = [
+            ("rewrite-target", unusual, rewrite_target.take_if(|it| is_unusual(&it.text)).is_some()),
+            ("app-root", unusual, hosts.app_root.take_if(|it| is_unusual(&it.to_string())).is_some()),
+            (
+                "auth-signin",
+                "a URL with `#`",
+                external_auth.sign_in.take_if(|it| it.to_string().contains('#')).is_some(),
+            ),
+        ];
+        for (name, what, _) in ignored.into_iter().filter(|(.., is_ignored)| *is_ignored) {
             let fix = "remove them, or pass `--enable-annotation-validation=false`";
-            self.report_annotation("rewrite-target", Diagnostic::new(Code::InvalidAnnotation, cause, fix));
+            let cause = format!("ingress-nginx ignores {what}, and so do we");
+            self.report_annotation(name, Diagnostic::new(Code::InvalidAnnotation, cause, fix));
         }
     }
 

@@ -1,6 +1,6 @@
 //! Where the ConfigMap trusts every peer about the client's address, and access rules and limits do not.
 
-use postern_core::spec::{AccessRule, Builtin, Host, ObjectRef, Policies, Spec, Step, Template, Variable};
+use postern_core::spec::{AccessRule, Builtin, ObjectRef, Policies, Spec, Step, Template, Variable};
 
 use super::blame;
 use crate::objects::Kind;
@@ -29,7 +29,8 @@ pub(super) fn analyse(spec: &Spec, options: &Options, found: &mut Vec<Diagnostic
     };
     let mut named = foldhash::HashSet::<&ObjectRef>::default();
     for host in spec.hosts() {
-        for route in host.routes.iter().filter(|route| judges_address(host, &route.policies)) {
+        let is_host_wide = host.policies.as_deref().is_some_and(judges_address);
+        for route in host.routes.iter().filter(|route| is_host_wide || judges_address(&route.policies)) {
             let origin = &route.origin;
             if !origin.object.name.is_empty() && named.insert(&origin.object) {
                 let diagnostic = blame(origin, Diagnostic::new(Code::UnlistedProxies, &cause, FIX));
@@ -52,28 +53,32 @@ fn unlisted_ports(spec: &Spec, options: &Options) -> impl Iterator<Item = Diagno
     })
 }
 
-fn judges_address(host: &Host, route: &Policies) -> bool {
+fn judges_address(policies: &Policies) -> bool {
     let uses_address = |rule: AccessRule| match rule {
         AccessRule::Limits(_) => true,
+        AccessRule::ZoneLimits(limits) => limits.zones().any(|zone| has_address(&zone.key)),
         AccessRule::Addresses(rules) => rules.iter().any(|rule| rule.network.is_some()),
         // Every script is searched below, since one that only redirects may also judge the address.
         AccessRule::Script(_) => false,
         AccessRule::Closed(_)
         | AccessRule::ClientCertificate(_)
+        | AccessRule::Firewall(_)
         | AccessRule::BasicAuth(_)
         | AccessRule::ExternalAuth(_) => false,
     };
-    host.policies.as_deref().into_iter().chain([route]).any(|policies| {
-        policies.access_rules().any(uses_address) || policies.routing.script.iter().any(reads_address)
-    })
+    policies.access_rules().any(uses_address) || policies.routing.script.iter().any(reads_address)
 }
 
 fn reads_address(step: &Step) -> bool {
-    let reads =
-        |template: &Template| template.variables().any(|it| *it == Variable::Builtin(Builtin::ClientAddress));
     match step {
-        Step::Set(_, value) => reads(value),
-        Step::If(condition, steps) => reads(&condition.subject) || steps.iter().any(reads_address),
+        Step::Set(_, value) => has_address(value),
+        Step::If(condition, steps) => has_address(&condition.subject) || steps.iter().any(reads_address),
+        Step::CheckAddresses(rules) => rules.iter().any(|rule| rule.network.is_some()),
+        Step::Location(location) => judges_address(&location.policies),
         _ => false,
     }
+}
+
+fn has_address(template: &Template) -> bool {
+    template.variables().any(|it| *it == Variable::Builtin(Builtin::ClientAddress))
 }

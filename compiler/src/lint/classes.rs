@@ -7,17 +7,22 @@ use foldhash::HashSet;
 use super::{Note, Pass, counted};
 use crate::annotations::{DEFAULT_CLASS, LEGACY_CLASS};
 use crate::diagnostic::quoted;
+use crate::ingress::class::is_selected;
 use crate::objects::{Ingress, IngressClass, Kind};
 use crate::{Code, Diagnostic, Field, Provenance, Store};
 
 /// A warning for each that no controller claims, and one note for those that another does.
 pub(super) fn left_out(pass: &Pass, store: &Store) -> (Vec<Diagnostic>, Option<Note>) {
-    let told = pass.diagnostics.iter().filter(|found| found.code == Code::MissingClass);
+    let told = pass
+        .diagnostics
+        .iter()
+        .filter(|found| matches!(found.code, Code::MissingClass | Code::CatchAllDisabled));
     let managed = pass.declared.iter().map(|it| it.ingress.reference());
     let known: HashSet<_> = managed.chain(told.filter_map(|found| found.object.clone())).collect();
     let knows_classes = store.provenance() == Provenance::Cluster || store.classes().next().is_some();
     let (mut found, mut others) = (Vec::new(), BTreeMap::<&str, usize>::new());
-    for ingress in store.ingresses().filter(|ingress| !known.contains(&ingress.reference())) {
+    let selected = store.ingresses().filter(|ingress| is_selected(ingress, store, &pass.options));
+    for ingress in selected.filter(|ingress| !known.contains(&ingress.reference())) {
         match unclaimed(ingress, store).filter(|_| knows_classes) {
             Some(diagnostic) => {
                 found.push(ingress.blame(Field::Other("spec.ingressClassName".into()), diagnostic))

@@ -50,7 +50,10 @@ pub(super) fn notes(spec: &Spec, store: &Store) -> Vec<Note> {
 /// Whether this rule on a Gateway API route gets the note about the ConfigMap.
 fn is_global(rule: AccessRule) -> bool {
     match rule {
-        AccessRule::Addresses(_) | AccessRule::ExternalAuth(_) => true,
+        AccessRule::ZoneLimits(_)
+        | AccessRule::Firewall(_)
+        | AccessRule::Addresses(_)
+        | AccessRule::ExternalAuth(_) => true,
         AccessRule::Closed(_)
         | AccessRule::Script(_)
         | AccessRule::ClientCertificate(_)
@@ -67,6 +70,8 @@ fn overrides_satisfy(rule: AccessRule) -> bool {
         | AccessRule::ClientCertificate(_)
         | AccessRule::Script(_)
         | AccessRule::Limits(_)
+        | AccessRule::ZoneLimits(_)
+        | AccessRule::Firewall(_)
         | AccessRule::BasicAuth(_)
         | AccessRule::ExternalAuth(_) => false,
     }

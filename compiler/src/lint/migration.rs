@@ -7,9 +7,13 @@ use postern_core::spec::ObjectRef;
 
 use super::classes::class_name;
 use super::declared::Declared;
-use super::{Pass, RegexHost};
+use super::{Note, Pass, RegexHost};
 use crate::objects::Ingress;
 use crate::{Code, Diagnostic, Dialect, Field, Lookups, Options, Severity, Store};
+
+/// Other controllers' usual classes. Files without an IngressClass do not say whose an Ingress is.
+const OTHER_CLASSES: &str = "alb ambassador apisix azure-application-gateway azure/application-gateway caddy cilium \
+    cloudflare-tunnel contour gce gce-internal gloo haproxy istio kong openshift-default pomerium skipper tailscale traefik";
 
 pub struct Migration {
     /// The flags did not ask for the dialect, so this comes from a second reading that does.
@@ -28,7 +32,7 @@ pub struct Need {
 }
 
 pub(super) fn summarise(pass: &Pass, store: &Store, fetched: &Lookups, now: i64) -> Option<Migration> {
-    let in_dialect = Vec::from_iter(pass.declared.iter().filter(|it| it.dialect == Dialect::IngressNginx));
+    let in_dialect = Vec::from_iter(in_dialect(pass).filter(|it| !is_anothers(it, pass, store)));
     if !in_dialect.is_empty() {
         return Some(Migration::new(pass, &in_dialect, false));
     }
@@ -44,6 +48,28 @@ pub(super) fn summarise(pass: &Pass, store: &Store, fetched: &Lookups, now: i64)
     let pass = Pass::new(store, options, fetched, now);
     let theirs = Vec::from_iter(pass.declared.iter().filter(|it| is_of_nginx(&it.ingress, store)));
     (!theirs.is_empty()).then(|| Migration::new(&pass, &theirs, true))
+}
+
+/// Names the Ingresses that [`summarise`] leaves out.
+pub(super) fn uncounted(pass: &Pass, store: &Store) -> Option<Note> {
+    let others = in_dialect(pass).filter(|it| is_anothers(it, pass, store));
+    let names = Vec::from_iter(others.map(|it| it.ingress.reference().to_string())).join(", ");
+    let text = format!(
+        "these have another controller's class, and do not count as ingress-nginx's: {names}. Files with no \
+         IngressClass are read whole; `--ingress-class nginx` leaves them out"
+    );
+    (!names.is_empty()).then_some(Note { code: "other_controllers", text })
+}
+
+fn in_dialect(pass: &Pass) -> impl Iterator<Item = &Declared> {
+    pass.declared.iter().filter(|it| it.dialect == Dialect::IngressNginx)
+}
+
+fn is_anothers(declared: &Declared, pass: &Pass, store: &Store) -> bool {
+    let is_listed = |name: &str| OTHER_CLASSES.split(' ').any(|other| other == name);
+    store.classes().next().is_none()
+        && pass.options.ingress_classes.is_empty()
+        && class_name(&declared.ingress, store).is_some_and(is_listed)
 }
 
 impl Migration {
@@ -63,8 +89,10 @@ impl Migration {
             let fix = format!("mend {}, without which nothing is served", found.object.as_ref()?);
             Some(Need { code: found.code, field: None, fix })
         }));
-        let needs = ingresses.iter().filter_map(|declared| {
-            let name = declared.ingress.reference();
+        let refused = pass.diagnostics.iter().filter(|found| found.code == Code::CatchAllDisabled);
+        let served = ingresses.iter().map(|declared| declared.ingress.reference());
+        let names = Vec::from_iter(served.chain(refused.filter_map(|found| found.object.clone())));
+        let needs = names.iter().cloned().filter_map(|name| {
             let mut needs = own.remove(&name).unwrap_or_default();
             needs.extend_from_slice(&global);
             needs.dedup();
@@ -72,7 +100,7 @@ impl Migration {
         });
         Self {
             needs_dialect_flag,
-            ingresses: ingresses.len(),
+            ingresses: names.len(),
             needs: needs.collect(),
             regex_hosts: pass.regex_hosts.clone(),
         }
@@ -82,9 +110,11 @@ impl Migration {
 /// Other warnings are about what ingress-nginx does too.
 fn stands_in_the_way(found: &Diagnostic) -> bool {
     found.severity() == Severity::Error
+        || found.changes_traffic
         || matches!(
             found.code,
             Code::UnsupportedAnnotation
+                | Code::CatchAllDisabled
                 | Code::InvalidAnnotation
                 | Code::UnlistedProxies
                 | Code::HostRuleIgnored

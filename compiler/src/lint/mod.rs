@@ -12,6 +12,7 @@ mod gateway;
 mod inherited;
 mod migration;
 mod patterns;
+mod placeholders;
 mod shadows;
 
 use std::sync::Arc;
@@ -55,6 +56,7 @@ pub fn check(loaded: &Loaded, options: &Options, now: i64) -> Report {
     let (store, fetched) = (&loaded.store, &loaded.compiled.lookups);
     let mut pass = Pass::new(store, options.clone(), fetched, now);
     let migration = migration::summarise(&pass, store, fetched, now);
+    pass.notes.extend(migration::uncounted(&pass, store));
     let (unclaimed, others) = classes::left_out(&pass, store);
     pass.diagnostics.extend(unclaimed.into_iter().map(Arc::new));
     pass.notes.extend(others.into_iter().chain(pass.managed.left_out(store)));
@@ -106,7 +108,7 @@ impl Pass {
         let mut gaps = Gaps::new(store, fetched);
         let refused = Refusals::of(&compiled.spec, store, &options).diagnostics(&compiled.spec);
         let all = compiled.diagnostics.into_iter().chain(found).chain(refused.into_iter().map(Arc::new));
-        let diagnostics = all.filter(|found| !gaps.explains(found)).collect();
+        let diagnostics = all.filter(|found| !gaps.explains(found)).map(placeholders::explain).collect();
         let notes = [gaps.notes(), inherited::notes(&compiled.spec, store)].concat();
         Self { options, declared, managed, diagnostics, notes, regex_hosts }
     }

@@ -153,11 +153,12 @@ fn bypasses(taker: &Route, victim: &Route) -> bool {
             // Why a route is closed makes no difference to who gets in.
             AccessRule::Closed(_) => Some(AccessRule::Closed(Reason::RouteClosed)),
             AccessRule::ClientCertificate(_)
+            | AccessRule::Firewall(_)
             | AccessRule::Addresses(_)
             | AccessRule::BasicAuth(_)
             | AccessRule::ExternalAuth(_) => Some(rule),
             // Scripts do much else, so one counts only as a restriction. A limit keeps nobody out.
-            AccessRule::Script(_) | AccessRule::Limits(_) => None,
+            AccessRule::Script(_) | AccessRule::Limits(_) | AccessRule::ZoneLimits(_) => None,
         };
         let rules = Vec::from_iter(policies.access_rules().filter_map(comparable));
         (rules, policies.access.satisfy, policies.restricts_access())

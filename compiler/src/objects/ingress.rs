@@ -5,6 +5,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
 use super::{Kind, Metadata, or_default};
+use crate::annotations::NGINX;
 use crate::{Diagnostic, Field, NamespacedName};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -119,6 +120,11 @@ impl Ingress {
         self.key().of_kind(Kind::Ingress.name())
     }
 
+    /// Whether it gives one of ingress-nginx's annotations a value.
+    pub(crate) fn sets(&self, annotation: &str) -> bool {
+        self.metadata.annotations.with_prefix(NGINX, annotation).is_some_and(|value| !value.trim().is_empty())
+    }
+
     /// The field's own line, else the object's.
     pub fn place(&self, field: &Field) -> Option<SourceLocation> {
         Some(self.lines.as_ref()?.place(field))
@@ -127,6 +133,25 @@ impl Ingress {
     /// Says that `diagnostic` is about one of this Ingress's fields.
     pub fn blame(&self, field: Field, diagnostic: Diagnostic) -> Diagnostic {
         diagnostic.about(self.reference()).at(self.place(&field)).in_field(field)
+    }
+
+    /// Gives the annotations under `prefix` ingress-nginx's own prefix. Those that had it are for another controller.
+    pub(crate) fn adopt_prefix(&mut self, prefix: &str) {
+        let adopt = |key: &Name| match key.strip_prefix(prefix) {
+            Some(name) => Some(Name::from([NGINX, name].concat())),
+            None => (!key.starts_with(NGINX)).then(|| key.clone()),
+        };
+        let annotations =
+            self.metadata.annotations.iter().filter_map(|(key, value)| Some((adopt(key)?, value)));
+        self.metadata.annotations = annotations.collect();
+        if let Some(lines) = &mut self.lines {
+            let adopt = |(field, line): &(Field, u32)| match field {
+                Field::Annotation(key) => Some((Field::Annotation(adopt(key)?), *line)),
+                other => Some((other.clone(), *line)),
+            };
+            lines.fields = lines.fields.iter().filter_map(adopt).collect();
+            lines.fields.sort();
+        }
     }
 
     /// Whether the two differ only in what cannot affect a table, such as status.

@@ -71,6 +71,8 @@ pub struct EndpointSlice {
     pub endpoints: Box<[Endpoint]>,
     /// The others, which are only ever reported.
     pub unready: Box<[IpAddr]>,
+    /// The zones that should use each endpoint, if its Service asks for topology-aware routing.
+    pub hints: Box<[(IpAddr, Name)]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -255,6 +257,20 @@ struct WrittenEndpoint {
     #[serde(deserialize_with = "or_default")]
     addresses: Vec<String>,
     conditions: Conditions,
+    #[serde(deserialize_with = "or_default")]
+    hints: Hints,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Hints {
+    #[serde(deserialize_with = "or_default")]
+    for_zones: Vec<ForZone>,
+}
+
+#[derive(Deserialize)]
+struct ForZone {
+    name: Name,
 }
 
 #[derive(Default, Deserialize)]
@@ -277,6 +293,7 @@ impl From<WrittenSlice> for EndpointSlice {
                 .filter(|it| it.usable().is_none())
                 .filter_map(WrittenEndpoint::address)
                 .collect(),
+            hints: endpoints.clone().flat_map(WrittenEndpoint::hints).collect(),
             endpoints: endpoints.filter_map(WrittenEndpoint::usable).collect(),
         }
     }
@@ -288,6 +305,10 @@ impl WrittenEndpoint {
         let ready = ready.unwrap_or(true);
         let draining = serving.unwrap_or(true) && terminating.unwrap_or(false);
         (ready || draining).then_some(Endpoint { address: self.address()?, ready })
+    }
+
+    fn hints(&self) -> impl Iterator<Item = (IpAddr, Name)> {
+        self.hints.for_zones.iter().filter_map(|zone| Some((self.address()?, zone.name.clone())))
     }
 
     /// Kubernetes gives no meaning to an endpoint's other addresses.

@@ -4,18 +4,21 @@ use std::sync::Arc;
 
 use http::{HeaderName, header};
 use postern_core::spec::{
-    Action, Builtin, Condition, ExternalAuth, HeaderEdit, HttpVersion, Name, Piece, Policies, RemoteHost,
-    Route, Step, Template, Test, Variable, WeightedBackend,
+    Action, Builtin, Condition, Dialect, ExternalAuth, HeaderEdit, HttpVersion, Name, NestedLocation, Piece,
+    Policies, RemoteHost, ResponseHeaderRewrite, ResponsePolicies, Route, ServerTls, Step, Template, Test,
+    Variable, WeightedBackend,
 };
 
 use super::block::{Statement, TlsName, Upstream, overlay};
 use super::upstream::is_forwarding_header;
-use super::{Block, Location, Snippet, script};
+use super::{Block, Coding, Location, NamedLocation, RealIpSettings, Snippet, headers, script};
 
 /// Holds the number of the last `if` that held, whose header rules are the ones in force. No user can spell it.
 const BRANCH: &str = "last-if";
 /// Set just before a `return` with text, which is the only response that `default_type` describes.
 const HAS_TEXT: &str = "has-text";
+/// Its value for text without variables.
+const CONSTANT: &str = "constant";
 
 /// What a route's policies hold before any snippet.
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,6 +29,8 @@ pub struct Existing {
     pub global_edits: usize,
     /// An annotation chose `satisfy`, and beats any snippet.
     pub has_satisfy: bool,
+    /// Its error pages are an annotation's, and not the ConfigMap's.
+    pub has_error_pages: bool,
 }
 
 impl Snippet {
@@ -38,13 +43,30 @@ impl Snippet {
     pub fn may_deny_or_divert(&self) -> bool {
         let mut blocks = self.locations.iter().map(|location| &location.block).chain([&self.block]);
         blocks.any(|block| {
-            !block.addresses.is_empty() || steps(block, false).iter().any(Step::may_deny_or_divert)
+            !(block.addresses.is_empty() && block.guards.is_empty() && block.nested.is_empty())
+                || steps(block, false).iter().any(Step::may_deny_or_divert)
         })
     }
 
-    /// What a server snippet does to the responses that no route makes.
+    /// What a server snippet does before a path is chosen, and to the responses that no route makes.
     pub fn apply_to_host(&self, policies: &mut Policies) {
-        edit_responses(&self.block, &Block::default(), policies.response.response_edits.len(), policies);
+        let (own, base) = (&self.block.inherited, base_of(policies));
+        let all = own.within(&self.http().defaults);
+        if own.allows_underscores.or(own.ignores_invalid_headers).is_some() {
+            policies.routing.header_names = Some(all.header_names());
+        }
+        if own.real_ip != RealIpSettings::default() {
+            policies.routing.real_ip = all.real_ip();
+        }
+        if !own.error_pages.is_empty() {
+            policies.upstream.error_redirects = self.error_redirects(&own.error_pages, &base);
+        }
+        let global_edits = policies.response.response_edits.len();
+        self.edit_responses(&self.block, &Block::default(), global_edits, policies);
+    }
+
+    pub fn apply_to_tls(&self, tls: &mut ServerTls) {
+        self.block.inherited.apply_to_tls(tls);
     }
 
     /// `self` is the path's own snippet, and `server` its host's. Either may be empty.
@@ -60,7 +82,7 @@ impl Snippet {
         }
 
         let policies = Arc::make_mut(&mut route.policies);
-        nest(outer, inner, existing, policies);
+        server.nest(outer, inner, existing, policies);
         if !(self.borrowed.is_empty() && server.borrowed.is_empty()) {
             policies.routing.script.splice(0..0, script::named_groups(&route.path));
         }
@@ -69,6 +91,10 @@ impl Snippet {
         let hiding = if upstream.hidden.is_empty() { outer_upstream } else { upstream };
         policies.response.hidden_headers.extend(hiding.hidden.iter().cloned());
         policies.response.header_rewrites.extend(inner.header_rewrites.iter().cloned());
+        let inherited = inner.inherited.within(&outer.inherited);
+        let flags = inherited.cookie_flags.filter(|flags| !flags.is_empty());
+        policies.response.header_rewrites.extend(flags.map(ResponseHeaderRewrite::CookieFlags));
+        policies.upstream.follow_internal_redirects &= inherited.follows_internal_redirects != Some(false);
         policies.body.spool_after_bytes.take_if(|_| inner.streams_bodies);
         if is_grpc {
             // Older manifests raise these for streams in a server snippet, and must not lower an annotation's.
@@ -82,6 +108,7 @@ impl Snippet {
         let is_managed = |name: &HeaderName| matches!(name.as_str(), "x-real-ip" | "x-forwarded-for");
         set_headers(&self.block.http.headers, is_managed, &mut auth.request_edits);
         auth.method = self.block.auth_method.clone().unwrap_or(auth.method.clone());
+        auth.variables.extend(self.block.auth_variables.iter().cloned());
         auth.cache.take_if(|_| self.block.skips_auth_cache);
         if let RemoteHost::Named { target, .. } = &mut auth.service.host {
             secure(&Upstream::default(), &self.block.http, target);
@@ -90,41 +117,152 @@ impl Snippet {
 }
 
 impl Location {
-    pub fn policies(&self, server: &Block, base: &Policies) -> Policies {
-        let mut policies = base.clone();
+    /// `outer` is the block around it, which is the server's unless it is nested.
+    pub fn policies(&self, server: &Snippet, outer: &Block, base: &Policies) -> Policies {
         let mut block = self.block.clone();
         block.default_type = self.media_type().or(block.default_type);
-        block.max_body_bytes = block.max_body_bytes.or(server.max_body_bytes);
-        let existing = Existing { global_edits: base.response.response_edits.len(), ..Existing::default() };
-        nest(server, &block, existing, &mut policies);
+        block.max_body_bytes = block.max_body_bytes.or(outer.max_body_bytes);
+        let mut policies = server.policies_of(outer, &block, base);
         policies.routing.script.splice(0..0, script::named_groups(&self.path));
         policies
     }
 }
 
-/// All that holds whether or not there is a backend.
-fn nest(outer: &Block, inner: &Block, existing: Existing, policies: &mut Policies) {
-    let tracks_branches = inner.branches().any(Block::edits_headers);
-    policies.routing.script.splice(0..0, steps(inner, tracks_branches));
-    policies.routing.script.shrink_to_fit();
-    policies.access.addresses.extend(inner.addresses.iter().cloned());
-    if policies.access.addresses.len() <= existing.global_rules {
-        policies.access.addresses.extend(outer.addresses.iter().cloned());
+impl NamedLocation {
+    /// An error is redirected only once, so it has no error pages.
+    pub fn policies(&self, server: &Snippet, base: &Policies) -> Policies {
+        let [mut outer, mut block] = [server.block.clone(), self.block.clone()];
+        (outer.inherited.error_pages, block.inherited.error_pages) = Default::default();
+        server.policies_of(&outer, &block, base)
     }
-    if let Some(satisfy) = inner.satisfy.or(outer.satisfy).filter(|_| !existing.has_satisfy) {
-        policies.access.satisfy = satisfy;
+}
+
+/// In these, `self` is the server's snippet.
+impl Snippet {
+    fn policies_of(&self, outer: &Block, inner: &Block, base: &Policies) -> Policies {
+        let mut policies = base.clone();
+        let existing = Existing { global_edits: base.response.response_edits.len(), ..Existing::default() };
+        self.nest(outer, inner, existing, &mut policies);
+        policies
     }
-    if let Some(bytes) = inner.max_body_bytes {
-        policies.routing.max_body_bytes = Some(bytes).filter(|bytes| *bytes > 0);
+
+    /// All that holds whether or not there is a backend.
+    fn nest(&self, outer: &Block, inner: &Block, existing: Existing, policies: &mut Policies) {
+        let base = base_of(policies);
+        let nested = inner.nested.iter().map(|location| {
+            let policies = Arc::new(location.policies(self, &inner.within(outer), &base));
+            let (declared, path) = (location.declared.clone(), location.path.clone());
+            Step::Location(Box::new(NestedLocation { declared, path, policies }))
+        });
+        let own = steps(inner, inner.branches().any(Block::edits_headers));
+        policies.routing.script.splice(0..0, inner.guards.iter().cloned().chain(nested).chain(own));
+        policies.routing.script.shrink_to_fit();
+        policies.access.addresses.extend(inner.addresses.iter().cloned());
+        if policies.access.addresses.len() <= existing.global_rules {
+            policies.access.addresses.extend(outer.addresses.iter().cloned());
+        }
+        if let Some(satisfy) = inner.satisfy.or(outer.satisfy).filter(|_| !existing.has_satisfy) {
+            policies.access.satisfy = satisfy;
+        }
+        if let Some(bytes) = inner.max_body_bytes {
+            policies.routing.max_body_bytes = Some(bytes).filter(|bytes| *bytes > 0);
+        }
+        if let Some(timeout) = inner.body_timeout.or(outer.body_timeout) {
+            policies.body.timeout = Some(timeout);
+        }
+        if let Some(substitutions) = inner.sub_filter.within(&outer.sub_filter).substitutions() {
+            policies.response.substitutions = Some(Arc::new(substitutions));
+        }
+        policies.response.unlogged |= inner.logged.or(outer.logged) == Some(false);
+        self.inherit(outer, inner, policies);
+        self.redirect_errors(outer, inner, (existing, &base), policies);
+        self.edit_responses(outer, inner, existing.global_edits, policies);
     }
-    if let Some(timeout) = inner.body_timeout.or(outer.body_timeout) {
-        policies.body.timeout = Some(timeout);
+
+    fn inherit(&self, outer: &Block, inner: &Block, policies: &mut Policies) {
+        let written = inner.inherited.within(&outer.inherited);
+        let all = written.within(&self.http().defaults);
+        if inner.inherited.real_ip != RealIpSettings::default() {
+            policies.routing.real_ip = all.real_ip();
+        }
+        if written.limits != Default::default() {
+            inner.inherited.limits.apply(&all.limits, &self.http().zones, &mut policies.access);
+        }
+        if [&written.gzip, &written.brotli] != [&Coding::default(); 2] {
+            policies.response.compression = all.compression();
+        }
+        policies.response.avoids_chunks = written.sends_chunks == Some(false);
     }
-    if let Some(substitutions) = inner.sub_filter.within(&outer.sub_filter) {
-        policies.response.substitutions = Some(Arc::new(substitutions));
+
+    /// ingress-nginx writes `auth-signin` and `custom-http-errors` as `error_page` too, and a block that has any
+    /// hides those around it.
+    fn redirect_errors(
+        &self,
+        outer: &Block,
+        inner: &Block,
+        (existing, base): (Existing, &Policies),
+        policies: &mut Policies,
+    ) {
+        let (outer, inner) = (&outer.inherited, &inner.inherited);
+        let signs_in = policies.access.external_auth.as_ref().is_some_and(|auth| auth.sign_in.is_some());
+        let is_hidden = signs_in || existing.has_error_pages || !inner.error_pages.is_empty();
+        let pages = if is_hidden { &inner.error_pages } else { &outer.error_pages };
+        if !pages.is_empty() {
+            policies.upstream.error_redirects = self.error_redirects(pages, base);
+            policies.upstream.error_pages.take_if(|_| !existing.has_error_pages);
+        }
+        if let Some(intercepts) =
+            inner.intercepts_errors.or(outer.intercepts_errors.filter(|_| !existing.has_error_pages))
+        {
+            policies.upstream.intercepts_errors = intercepts;
+        }
     }
-    policies.response.unlogged |= inner.logged.or(outer.logged) == Some(false);
-    edit_responses(outer, inner, existing.global_edits, policies);
+
+    fn edit_responses(&self, outer: &Block, inner: &Block, global_edits: usize, policies: &mut Policies) {
+        policies.routing.redirects.relative |=
+            inner.absolute_redirects.or(outer.absolute_redirects) == Some(false);
+        policies.response.cleared_prefixes = [&outer.cleared[..], &inner.cleared].concat();
+        // ingress-nginx passes an auth service's cookie on with an `add_header`, which hides the server's.
+        let outer_added = outer.added.as_ref().filter(|_| policies.access.external_auth.is_none());
+        let (inherited, is_nginx) =
+            (inner.inherited.within(&outer.inherited), policies.dialect == Some(Dialect::IngressNginx));
+        let chosen = [&inner.default_type, &outer.default_type, &self.http().default_type]
+            .into_iter()
+            .flatten()
+            .next();
+        let media_type = match chosen {
+            _ if !(inner.returns_text() || outer.returns_text()) => None,
+            Some(chosen) => Some((chosen.clone(), Test::IsSet)),
+            // nginx's default would make a page out of whatever a client puts in a variable.
+            None => {
+                is_nginx.then(|| (Template::literal("text/html"), Test::Equals(Template::literal(CONSTANT))))
+            }
+        };
+        let media_type = media_type.map(|(media_type, test)| HeaderEdit {
+            conditions: vec![Condition::new(Variable::Own(HAS_TEXT.into()), test)],
+            ..HeaderEdit::set(header::CONTENT_TYPE, headers::with_charset(&media_type, &inherited))
+        });
+        let edits = &mut policies.response.response_edits;
+        let after_global = global_edits.min(edits.len());
+        edits.splice(after_global..after_global, outer.replaced.iter().cloned());
+        edits.splice(..0, headers::charset(&inherited).into_iter().chain(media_type));
+        edits.extend(accumulated(inner, |block| &block.replaced));
+        edits.extend(innermost(outer.expires.as_ref(), inner, |block| block.expires.as_ref()));
+        edits.extend(innermost(outer_added, inner, |block| block.added.as_ref()));
+    }
+}
+
+/// What a nested or named location keeps of the policies that lead to it, before any snippet is laid over those.
+fn base_of(policies: &Policies) -> Policies {
+    let response = ResponsePolicies {
+        omits_server_header: policies.response.omits_server_header,
+        hsts: policies.response.hsts.clone(),
+        response_edits: policies.response.response_edits.clone(),
+        ..ResponsePolicies::default()
+    };
+    let mut base = Policies { dialect: policies.dialect, response: response.into(), ..Policies::default() };
+    base.routing.redirects = policies.routing.redirects;
+    base
 }
 
 fn steps(block: &Block, tracks_branches: bool) -> Vec<Step> {
@@ -133,8 +271,9 @@ fn steps(block: &Block, tracks_branches: bool) -> Vec<Step> {
     let (mut all, mut branches) = (Vec::from_iter(mark("")), 0);
     for statement in &block.statements {
         match statement {
-            Statement::Step(step @ Step::Respond(_, Some(_))) => {
-                all.extend([Step::Set(HAS_TEXT.into(), Template::literal("1")), step.clone()]);
+            Statement::Step(step @ Step::Respond(_, Some(text))) => {
+                let kind = if text.variables().next().is_none() { CONSTANT } else { "1" };
+                all.extend([Step::Set(HAS_TEXT.into(), Template::literal(kind)), step.clone()]);
             }
             Statement::Step(step) => all.push(step.clone()),
             Statement::If(condition, body) => {
@@ -145,26 +284,6 @@ fn steps(block: &Block, tracks_branches: bool) -> Vec<Step> {
         }
     }
     all
-}
-
-fn edit_responses(outer: &Block, inner: &Block, global_edits: usize, policies: &mut Policies) {
-    policies.routing.redirects.relative |=
-        inner.absolute_redirects.or(outer.absolute_redirects) == Some(false);
-    // ingress-nginx passes an auth service's cookie on with an `add_header`, which hides the server's.
-    let outer_added = outer.added.as_ref().filter(|_| policies.access.external_auth.is_none());
-    let edits = &mut policies.response.response_edits;
-    let after_global = global_edits.min(edits.len());
-    edits.splice(after_global..after_global, outer.replaced.iter().cloned());
-    if let Some(media_type) = inner.default_type.as_ref().or(outer.default_type.as_ref()) {
-        let conditions = vec![Condition::new(Variable::Own(HAS_TEXT.into()), Test::IsSet)];
-        edits.insert(
-            0,
-            HeaderEdit { conditions, ..HeaderEdit::set(header::CONTENT_TYPE, media_type.clone()) },
-        );
-    }
-    edits.extend(accumulated(inner, |block| &block.replaced));
-    edits.extend(innermost(outer.expires.as_ref(), inner, |block| block.expires.as_ref()));
-    edits.extend(innermost(outer_added, inner, |block| block.added.as_ref()));
 }
 
 fn edit_requests(outer: &Block, inner: &Block, upstream: &Upstream, policies: &mut Policies) {
@@ -244,6 +363,9 @@ fn secure(outer: &Upstream, inner: &Upstream, target: &mut WeightedBackend) {
     for upstream in outer.into_iter().chain([inner]) {
         tls.send_name = upstream.sends_tls_name.unwrap_or(tls.send_name);
         tls.suites.versions = upstream.tls_versions.unwrap_or(tls.suites.versions);
+        if upstream.verifies && tls.roots.is_none() {
+            (tls.system_roots, tls.depth) = (true, upstream.verify_depth);
+        }
         match &upstream.tls_name {
             Some(TlsName::RequestHost) => tls.name_follows_host = true,
             Some(TlsName::Fixed(name)) => {

@@ -8,15 +8,24 @@ use postern_core::spec::{
     TlsVersions,
 };
 
+use super::inherited::{Inherited, either};
+use super::location::Location;
 use super::sub_filter::SubFilter;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Block {
+    /// `internal` and `limit_except`, which no statement can get round.
+    pub guards: Vec<Step>,
+    /// The locations within a location.
+    pub nested: Vec<Location>,
     pub statements: Vec<Statement>,
+    pub inherited: Inherited,
     /// `more_set_input_headers`. An inner block's follow the outer's.
     pub incoming: Vec<HeaderEdit>,
     /// `more_set_headers`. An inner block's follow the outer's.
     pub replaced: Vec<HeaderEdit>,
+    /// What precedes the `*` in `more_clear_headers`.
+    pub cleared: Vec<Name>,
     /// `add_header`. An inner block that has any hides the outer's.
     pub added: Option<Vec<HeaderEdit>>,
     pub expires: Option<Vec<HeaderEdit>>,
@@ -54,6 +63,10 @@ pub(super) struct Upstream {
     pub tls_name: Option<TlsName>,
     pub sends_tls_name: Option<bool>,
     pub tls_versions: Option<TlsVersions>,
+    /// `proxy_ssl_verify on`, which needs the next.
+    pub verifies: bool,
+    pub trusts_system: bool,
+    pub verify_depth: Option<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -66,7 +79,11 @@ pub(super) enum TlsName {
 impl Block {
     /// As if `later` were written at the end of this block.
     pub fn extend(&mut self, later: Self) {
+        self.guards.extend(later.guards);
+        self.nested.extend(later.nested);
         self.statements.extend(later.statements);
+        self.inherited.extend(later.inherited);
+        self.cleared.extend(later.cleared);
         self.incoming.extend(later.incoming);
         self.replaced.extend(later.replaced);
         if let Some(added) = later.added {
@@ -88,6 +105,37 @@ impl Block {
         self.header_rewrites.extend(later.header_rewrites);
         self.http.extend(later.http);
         self.grpc.extend(later.grpc);
+    }
+
+    /// With what it inherits from the block around it.
+    pub fn within(&self, outer: &Self) -> Self {
+        Self {
+            inherited: self.inherited.within(&outer.inherited),
+            incoming: [&outer.incoming[..], &self.incoming].concat(),
+            replaced: [&outer.replaced[..], &self.replaced].concat(),
+            cleared: [&outer.cleared[..], &self.cleared].concat(),
+            added: self.added.clone().or(outer.added.clone()),
+            expires: self.expires.clone().or(outer.expires.clone()),
+            addresses: either(&self.addresses, &outer.addresses),
+            satisfy: self.satisfy.or(outer.satisfy),
+            max_body_bytes: self.max_body_bytes.or(outer.max_body_bytes),
+            body_timeout: self.body_timeout.or(outer.body_timeout),
+            sub_filter: self.sub_filter.within(&outer.sub_filter),
+            default_type: self.default_type.clone().or(outer.default_type.clone()),
+            logged: self.logged.or(outer.logged),
+            absolute_redirects: self.absolute_redirects.or(outer.absolute_redirects),
+            http: self.http.within(&outer.http),
+            grpc: self.grpc.within(&outer.grpc),
+            ..self.clone()
+        }
+    }
+
+    /// Whether a `return` in it has text.
+    pub fn returns_text(&self) -> bool {
+        self.statements.iter().any(|statement| match statement {
+            Statement::Step(step) => matches!(step, Step::Respond(_, Some(_))),
+            Statement::If(_, body) => body.returns_text(),
+        })
     }
 
     pub fn upstream(&self, is_grpc: bool) -> &Upstream {
@@ -122,6 +170,19 @@ impl Upstream {
         self.tls_name = later.tls_name.or(self.tls_name.take());
         self.sends_tls_name = later.sends_tls_name.or(self.sends_tls_name);
         self.tls_versions = later.tls_versions.or(self.tls_versions);
+        self.verifies |= later.verifies;
+        self.trusts_system |= later.trusts_system;
+        self.verify_depth = later.verify_depth.or(self.verify_depth);
+    }
+
+    fn within(&self, outer: &Self) -> Self {
+        let mut both = outer.clone();
+        both.extend(self.clone());
+        Self {
+            headers: either(&self.headers, &outer.headers),
+            hidden: either(&self.hidden, &outer.hidden),
+            ..both
+        }
     }
 }
 

@@ -2,10 +2,12 @@
 
 use http::{HeaderName, HeaderValue, StatusCode, header};
 use postern_core::spec::{
-    Builtin, Case, Condition, HeaderEdit, Name, Piece, Template, Test, Variable, is_reserved_header,
+    Anchor, Builtin, Case, Condition, HeaderEdit, Name, Pattern, Piece, Template, Test, Variable,
+    is_reserved_header,
 };
 
-use super::interpret::{Interpreter, MAX_OF_A_KIND};
+use super::inherited::{Inherited, either, with_html};
+use super::interpret::Interpreter;
 use super::syntax::Directive;
 use super::{Block, SnippetDiagnostic, precedence, upstream};
 use crate::diagnostic::quoted;
@@ -49,7 +51,7 @@ impl Interpreter {
             }
         }
         if directive.arguments.is_empty()
-            || statuses.len() > MAX_OF_A_KIND
+            || statuses.len() > self.bounds.of_a_kind
             || statuses.iter().any(|word| word.parse::<StatusCode>().is_err())
         {
             return Err(misused());
@@ -79,6 +81,29 @@ impl Interpreter {
         Ok(edits)
     }
 
+    /// `more_clear_headers` with names that end in `*`. Those hold for every response, so it takes no option.
+    pub fn clear_by_prefix(
+        &mut self,
+        directive: &Directive,
+        block: &mut Block,
+    ) -> Result<(), SnippetDiagnostic> {
+        for word in directive.words() {
+            match word.strip_suffix('*') {
+                _ if word.starts_with('-') => {
+                    return Err(
+                        directive.diagnostic("it has both an option and a wildcard", "name each header")
+                    );
+                }
+                Some(start) => {
+                    self.count(directive, "header rules")?;
+                    block.cleared.push(header_name(directive, start)?.as_str().into());
+                }
+                None => block.replaced.extend(self.edit(directive, word, "")?),
+            }
+        }
+        Ok(())
+    }
+
     /// `None`, and a notice, for a header that only the proxy may write.
     pub fn edit(
         &mut self,
@@ -97,29 +122,60 @@ impl Interpreter {
     }
 }
 
-/// A lifetime goes in Cache-Control alone, which caches prefer to Expires.
 pub(super) fn expires(directive: &Directive) -> Result<Vec<HeaderEdit>, SnippetDiagnostic> {
     let values = directive.value("1h|-1|max|epoch|off", |word| {
-        let seconds = |text| crate::values::duration(text).map(|duration| duration.as_secs());
-        Some(match word {
-            "off" => None,
-            "epoch" => Some(("no-cache".to_owned(), "Thu, 01 Jan 1970 00:00:01 GMT")),
-            "max" => Some(("max-age=315360000".to_owned(), "Thu, 31 Dec 2037 23:55:55 GMT")),
-            _ => match word.strip_prefix('-') {
-                Some(past) if seconds(past)? > 0 => Some(("no-cache".to_owned(), "")),
-                _ => {
-                    Some((format!("max-age={}", seconds(word.strip_prefix(['+', '-']).unwrap_or(word))?), ""))
-                }
-            },
-        })
+        let seconds = |text| crate::values::duration(text).map(|duration| duration.as_secs().cast_signed());
+        let (seconds, date) = match word {
+            "off" => return Some(None),
+            "epoch" => (-1, Some("Thu, 01 Jan 1970 00:00:01 GMT")),
+            "max" => (315_360_000, Some("Thu, 31 Dec 2037 23:55:55 GMT")),
+            _ if word.starts_with('-') => (-seconds(&word[1..])?, None),
+            _ => (seconds(word.strip_prefix('+').unwrap_or(word))?, None),
+        };
+        let control = if seconds < 0 { "no-cache".to_owned() } else { format!("max-age={seconds}") };
+        Some(Some((
+            Template::literal(&control),
+            date.map_or(Variable::Date(seconds).into(), Template::literal),
+        )))
     })?;
-    let edit = |name, value: &str| HeaderEdit {
+    let edit = |name, value: Template| HeaderEdit {
         conditions: vec![status_in(SUCCESSES)],
-        ..HeaderEdit::set(name, Template::literal(value))
+        ..HeaderEdit::set(name, value)
     };
     let edits =
-        values.map(|(control, date)| [edit(header::CACHE_CONTROL, &control), edit(header::EXPIRES, date)]);
+        values.map(|(control, date)| [edit(header::CACHE_CONTROL, control), edit(header::EXPIRES, date)]);
     Ok(edits.into_iter().flatten().collect())
+}
+
+/// Names the charset in a listed Content-Type that has none.
+pub(super) fn charset(settings: &Inherited) -> Option<HeaderEdit> {
+    let suffix = Piece::Text(format!("; charset={}", settings.charset.as_ref()?.as_ref()?).into());
+    let found = Variable::ResponseHeader(header::CONTENT_TYPE);
+    let test = match charset_types(settings) {
+        Some(types) => Test::OneOf(types.into()),
+        None => Test::Matches(Pattern::new("^[^;]+$", Anchor::Anywhere, Case::Sensitive).ok()?),
+    };
+    let value = Template::from_iter([Piece::Variable(found.clone()), suffix]);
+    Some(HeaderEdit {
+        conditions: vec![Condition::new(found, test)],
+        ..HeaderEdit::set(header::CONTENT_TYPE, value)
+    })
+}
+
+/// The same for a type that we choose.
+pub(super) fn with_charset(media_type: &Template, settings: &Inherited) -> Template {
+    let text = media_type.to_string();
+    let is_listed = charset_types(settings).is_none_or(|types| types.iter().any(|it| **it == *text));
+    match settings.charset.clone().flatten().filter(|_| is_listed && !text.contains(';')) {
+        Some(charset) => Template::literal(&format!("{text}; charset={charset}")),
+        None => media_type.clone(),
+    }
+}
+
+fn charset_types(settings: &Inherited) -> Option<Vec<Name>> {
+    const USUAL: [&str; 5] =
+        ["text/xml", "text/plain", "text/vnd.wap.wml", "application/javascript", "application/rss+xml"];
+    with_html(&either(&settings.charset_types, &USUAL.map(Name::from)))
 }
 
 pub(super) fn header_name(directive: &Directive, name: &str) -> Result<HeaderName, SnippetDiagnostic> {

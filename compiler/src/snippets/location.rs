@@ -1,6 +1,7 @@
-//! The `location` blocks of a server snippet. One has no backend: it answers, denies or routes again.
+//! `location` blocks. One has no backend: it answers, denies or routes again.
 
-use http::StatusCode;
+use std::cmp::Reverse;
+
 use postern_core::spec::{Case, Name, PathMatch, Step, Template, Verdict};
 
 use super::block::Statement;
@@ -20,11 +21,31 @@ pub(super) struct Location {
     pub block: Block,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct NamedLocation {
+    /// With its `@`.
+    pub name: Name,
+    pub block: Block,
+}
+
 impl Interpreter {
-    pub fn location(&mut self, directive: &Directive) -> Result<(), SnippetDiagnostic> {
+    /// `parent` is the block in which it stands.
+    pub fn location(
+        &mut self,
+        directive: &Directive,
+        scope: Scope,
+        parent: &mut Block,
+    ) -> Result<(), SnippetDiagnostic> {
         self.count(directive, "locations")?;
         let misused = || directive.misused("[=|^~|~|~*] PATH { ... }");
+        let body = directive.block.as_ref().ok_or_else(misused)?;
         let (modifier, text) = match directive.words()[..] {
+            [name] if name.starts_with('@') && scope == Scope::Server => {
+                let block = self.block(body, Scope::NamedLocation)?;
+                self.snippet.defined.insert(name.into());
+                self.snippet.named_locations.push(NamedLocation { name: name.into(), block });
+                return Ok(());
+            }
             [modifier, text] => (modifier, text),
             [joined] => {
                 let split = |modifier| Some((modifier, joined.strip_prefix(modifier)?));
@@ -44,18 +65,17 @@ impl Interpreter {
             "" | "^~" => PathMatch::StartsWith(text.as_bytes().into()),
             _ => return Err(misused()),
         };
-        let is_repeat = self.snippet.locations.iter().any(|earlier| earlier.path == path);
-        if is_repeat && !matches!(path, PathMatch::Pattern(_)) {
-            return Err(directive.diagnostic("an earlier location has the same path", "join the two"));
-        }
-
-        let block = self.block(directive.block.as_ref().ok_or_else(misused)?, Scope::Location)?;
+        let block = self.block(body, Scope::Location)?;
         if !ends_requests(&block) {
             let cause = "a location has no backend, so what it lets through gets 404, as in ingress-nginx";
             self.notice(directive, cause, "give the path an Ingress of its own");
         }
         let declared = format!("{modifier} {text}").trim_start().into();
-        self.snippet.locations.push(Location {
+        let siblings = if scope == Scope::Server { &mut self.snippet.locations } else { &mut parent.nested };
+        if !matches!(path, PathMatch::Pattern(_)) && siblings.iter().any(|earlier| earlier.path == path) {
+            return Err(directive.diagnostic("an earlier location has the same path", "join the two"));
+        }
+        siblings.push(Location {
             path,
             stops_patterns: modifier == "^~",
             declared,
@@ -68,12 +88,7 @@ impl Interpreter {
 
 impl Location {
     pub fn diagnostic(&self, cause: impl Into<String>, fix: impl Into<String>) -> SnippetDiagnostic {
-        SnippetDiagnostic {
-            line: self.line,
-            directive: Some("location".to_owned()),
-            cause: cause.into(),
-            fix: fix.into(),
-        }
+        SnippetDiagnostic::new(self.line, Some("location"), cause, fix)
     }
 
     /// The type that nginx gives a fixed response for its path's extension, which beats `default_type`.
@@ -91,9 +106,25 @@ impl Location {
     }
 }
 
-/// `internal` returns 404 before anything else. Unlike nginx's, it does so after a rewrite too.
-pub(super) fn make_internal(block: &mut Block) {
-    block.statements.insert(0, Statement::Step(Step::Respond(StatusCode::NOT_FOUND, None)));
+/// Orders the locations within a location so that the first match is the one that nginx chooses.
+pub(super) fn rank_nested(locations: &mut [Location]) -> Result<(), SnippetDiagnostic> {
+    let hides = |stopping: &Location, other: &Location| match (&stopping.path, &other.path) {
+        (PathMatch::StartsWith(start), PathMatch::StartsWith(longer)) => {
+            stopping.stops_patterns && !other.stops_patterns && longer.starts_with(start)
+        }
+        _ => false,
+    };
+    if let Some(hidden) = locations.iter().find(|it| locations.iter().any(|other| hides(other, it))) {
+        return Err(
+            hidden.diagnostic("it lies under a location with `^~`, in the same location", "give it `^~` too")
+        );
+    }
+    locations.sort_by_key(|location| match &location.path {
+        PathMatch::Exact(_) => (0, Reverse(0)),
+        PathMatch::Pattern(_) => (2, Reverse(0)),
+        prefix => (if location.stops_patterns { 1 } else { 3 }, Reverse(prefix.required_start().len())),
+    });
+    Ok(())
 }
 
 /// Whether it has something to say to every request, as far as a glance can tell.

@@ -7,7 +7,7 @@ use super::syntax::{self, Directive};
 /// One word for each directive that may have a pattern: its largest, read as a pattern.
 pub(crate) fn patterns_in(text: &str) -> Vec<String> {
     let mut found = Vec::new();
-    collect(&syntax::parse(text).unwrap_or_default(), &mut found);
+    collect(&syntax::parse(text, syntax::ANNOTATION).unwrap_or_default(), &mut found);
     found
 }
 
@@ -18,6 +18,8 @@ fn collect(directives: &[Directive], found: &mut Vec<String>) {
             // The last word of an `if` may have the condition's bracket on it.
             let readings = words.iter().flat_map(|word| [word, word.strip_suffix(')').unwrap_or(word)]);
             found.extend(readings.max_by_key(|source| pattern_states(source)).map(str::to_owned));
+        } else if matches!(&*directive.name, "gzip_disable" | "proxy_cookie_flags" | "charset") {
+            found.extend(words.iter().map(|word| word.trim_start_matches('~').to_owned()));
         } else if words.contains(&"-t") {
             found.push(words.join("|").replace(|it: char| !it.is_ascii_alphanumeric(), "_"));
         }

@@ -46,7 +46,7 @@ impl Snippet {
             Arc::new(Route {
                 origin: Origin { declared_path: location.declared.clone(), ..origin.clone() },
                 path: path.clone(),
-                policies: Arc::new(location.policies(&self.block, base)),
+                policies: Arc::new(location.policies(self, &self.block, base)),
                 action: Action::Respond(Reason::NoRoute),
                 predicates: None,
             })

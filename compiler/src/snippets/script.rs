@@ -22,9 +22,6 @@ impl Interpreter {
         };
         let status = status.parse::<StatusCode>().ok().filter(|status| !status.is_informational());
         let status = status.ok_or_else(misused)?;
-        if status == 444 {
-            self.notice(directive, "444 is sent as a status, where nginx hangs up", "write `return 403`");
-        }
         let template = self.template(directive, text)?;
         Ok(match status.as_u16() {
             301..=303 | 307 | 308 if !text.is_empty() => {
@@ -64,6 +61,19 @@ impl Interpreter {
         let (path, query) = (part(path)?, query.map(part).transpose()?);
         let rewrite = PathRewrite { pattern, path, query, keep_query, encoding: Encoding::Minimal, then };
         Ok(Step::Rewrite(Box::new(rewrite)))
+    }
+
+    pub fn limit_except(&mut self, directive: &Directive) -> Result<Step, SnippetDiagnostic> {
+        let misused = || directive.misused("METHOD... { allow ...; deny ...; }");
+        let body =
+            directive.block.as_ref().filter(|_| !directive.arguments.is_empty()).ok_or_else(misused)?;
+        let mut methods =
+            Vec::from_iter(directive.arguments.iter().map(|it| Name::from(it.to_ascii_uppercase())));
+        methods.extend(methods.iter().any(|it| it == "GET").then(|| "HEAD".into()));
+        let is_other =
+            Condition { negated: true, ..Condition::new(Builtin::Method, Test::OneOf(methods.into())) };
+        let rules = self.block(body, Scope::LimitExcept)?.addresses;
+        Ok(Step::If(is_other, [Step::CheckAddresses(rules.into())].into()))
     }
 
     pub fn assignment(&mut self, directive: &Directive) -> Result<(Name, Template), SnippetDiagnostic> {
@@ -114,7 +124,7 @@ pub(super) fn named_groups(path: &PathMatch) -> Option<Step> {
 }
 
 /// A rewrite escapes its captures, so its own named groups are better read by number.
-fn with_numbered_groups(template: &Template, pattern: &Pattern) -> Template {
+pub(crate) fn with_numbered_groups(template: &Template, pattern: &Pattern) -> Template {
     let groups = pattern.named_groups();
     let number = |piece: &Piece| {
         let Piece::Variable(Variable::Own(own)) = piece else { return None };

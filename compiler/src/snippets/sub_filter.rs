@@ -2,6 +2,7 @@
 
 use postern_core::spec::{Name, Substitutions, Template};
 
+use super::inherited::{either, with_html};
 use super::interpret::Interpreter;
 use super::syntax::Directive;
 use super::{SnippetDiagnostic, unsupported};
@@ -23,15 +24,18 @@ impl SubFilter {
         self.keeps_last_modified = later.keeps_last_modified.or(self.keeps_last_modified);
     }
 
-    pub fn within(&self, outer: &Self) -> Option<Substitutions> {
-        let rules = [&self.rules, &outer.rules].into_iter().find(|rules| !rules.is_empty())?.clone();
-        let listed = self.types.as_ref().or(outer.types.as_ref()).into_iter().flatten().cloned();
-        let types = Vec::from_iter(listed.chain(["text/html".into()]));
-        Some(Substitutions {
-            rules,
-            once: self.once.or(outer.once).unwrap_or(true),
-            types: types.iter().all(|name| &**name != "*").then_some(types),
-            keeps_last_modified: self.keeps_last_modified.or(outer.keeps_last_modified).unwrap_or(false),
+    pub fn within(&self, outer: &Self) -> Self {
+        let mut both = outer.clone();
+        both.extend(self.clone());
+        Self { rules: either(&self.rules, &outer.rules), ..both }
+    }
+
+    pub fn substitutions(self) -> Option<Substitutions> {
+        (!self.rules.is_empty()).then(|| Substitutions {
+            rules: self.rules,
+            once: self.once.unwrap_or(true),
+            types: with_html(self.types.as_deref().unwrap_or_default()),
+            keeps_last_modified: self.keeps_last_modified.unwrap_or(false),
         })
     }
 }

@@ -5,10 +5,20 @@ use std::str::Chars;
 
 use super::{SnippetDiagnostic, unsupported};
 
-const MAX_BYTES: usize = 64 << 10;
-const MAX_DIRECTIVES: usize = 1024;
-/// An `if` inside a `location`.
-const MAX_DEPTH: usize = 2;
+/// An `if`, in a location within a location, in a `server`.
+const MAX_DEPTH: usize = 4;
+
+pub(super) const ANNOTATION: Bounds = Bounds { bytes: 64 << 10, directives: 1024, of_a_kind: 128 };
+/// Its maps may be long lists of bots or networks.
+pub(super) const HTTP_SNIPPET: Bounds = Bounds { bytes: 1 << 20, directives: 65_536, of_a_kind: 4096 };
+
+#[derive(Clone, Copy)]
+pub(super) struct Bounds {
+    bytes: usize,
+    directives: usize,
+    /// Of patterns, locations, header rules and variables, each. They multiply one another's cost in memory.
+    pub of_a_kind: usize,
+}
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Directive {
@@ -18,22 +28,19 @@ pub(super) struct Directive {
     pub block: Option<Vec<Directive>>,
 }
 
-pub(super) fn parse(text: &str) -> Result<Vec<Directive>, SnippetDiagnostic> {
-    let mut reader = Reader { rest: text.chars().peekable(), line: 1, directives: 0 };
-    if text.len() > MAX_BYTES {
-        return Err(reader.diagnostic(format!("the snippet is longer than {MAX_BYTES} bytes"), "shorten it"));
+pub(super) fn parse(text: &str, bounds: Bounds) -> Result<Vec<Directive>, SnippetDiagnostic> {
+    let mut reader = Reader { rest: text.chars().peekable(), line: 1, directives: 0, bounds };
+    if text.len() > bounds.bytes {
+        return Err(
+            reader.diagnostic(format!("the snippet is longer than {} bytes", bounds.bytes), "shorten it")
+        );
     }
     reader.block(0)
 }
 
 impl Directive {
     pub fn diagnostic(&self, cause: impl Into<String>, fix: impl Into<String>) -> SnippetDiagnostic {
-        SnippetDiagnostic {
-            line: self.line,
-            directive: Some(self.name.clone()),
-            cause: cause.into(),
-            fix: fix.into(),
-        }
+        SnippetDiagnostic::new(self.line, Some(&self.name), cause, fix)
     }
 
     /// `form` is what should follow the name.
@@ -72,6 +79,7 @@ struct Reader<'a> {
     rest: Peekable<Chars<'a>>,
     line: u32,
     directives: usize,
+    bounds: Bounds,
 }
 
 impl Reader<'_> {
@@ -96,8 +104,8 @@ impl Reader<'_> {
 
     fn finish(&mut self, mut directive: Directive, depth: usize) -> Result<Directive, SnippetDiagnostic> {
         self.directives += 1;
-        if self.directives > MAX_DIRECTIVES {
-            let cause = format!("the snippet has more than {MAX_DIRECTIVES} directives");
+        if self.directives > self.bounds.directives {
+            let cause = format!("the snippet has more than {} directives", self.bounds.directives);
             return Err(directive.diagnostic(cause, "shorten it"));
         }
         loop {
@@ -105,11 +113,21 @@ impl Reader<'_> {
                 Token::Word(word) => directive.arguments.push(word),
                 Token::Semicolon => return Ok(directive),
                 // Any other block may hold another language, which would only give a misleading error.
-                Token::Open if !matches!(&*directive.name, "if" | "location") => {
+                Token::Open
+                    if !matches!(
+                        &*directive.name,
+                        "if" | "location" | "limit_except" | "server" | "map" | "geo"
+                    ) =>
+                {
                     return Err(unsupported::refuse(&directive));
                 }
                 Token::Open if depth == MAX_DEPTH => {
                     return Err(directive.diagnostic("it is nested too deeply", "move it out of its block"));
+                }
+                Token::Open if matches!(&*directive.name, "map" | "geo") => {
+                    // An entry's first word may be a credential.
+                    let hide = |error| SnippetDiagnostic { directive: Some(directive.name.clone()), ..error };
+                    return Ok(Directive { block: Some(self.block(depth + 1).map_err(hide)?), ..directive });
                 }
                 Token::Open => return Ok(Directive { block: Some(self.block(depth + 1)?), ..directive }),
                 Token::Close | Token::End => return Err(directive.diagnostic("it has no end", "add a `;`")),
@@ -182,7 +200,7 @@ impl Reader<'_> {
     }
 
     fn diagnostic(&self, cause: impl Into<String>, fix: impl Into<String>) -> SnippetDiagnostic {
-        SnippetDiagnostic { line: self.line, directive: None, cause: cause.into(), fix: fix.into() }
+        SnippetDiagnostic::new(self.line, None, cause, fix)
     }
 }
 
@@ -193,6 +211,10 @@ fn is_blank(character: char) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn parse(text: &str) -> Result<Vec<Directive>, SnippetDiagnostic> {
+        super::parse(text, ANNOTATION)
+    }
 
     fn words(text: &str) -> Vec<String> {
         parse(text).unwrap().remove(0).arguments
@@ -219,8 +241,8 @@ mod tests {
     #[test]
     fn size_count_and_depth_are_bounded() {
         let cause = |text: String| parse(&text).unwrap_err().cause;
-        assert!(cause(" ".repeat(MAX_BYTES + 1)).contains("longer than"));
-        assert!(cause("a;".repeat(MAX_DIRECTIVES + 1)).contains("more than"));
+        assert!(cause(" ".repeat(ANNOTATION.bytes + 1)).contains("longer than"));
+        assert!(cause("a;".repeat(ANNOTATION.directives + 1)).contains("more than"));
         assert!(cause("if {".repeat(10_000)).contains("too deeply"));
     }
 }

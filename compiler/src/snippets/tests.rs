@@ -108,8 +108,8 @@ fn an_error_never_quotes_a_headers_value() {
 fn a_variable_must_be_built_in_or_set_somewhere() {
     let text = "add_header A $late$http_a;\nset $LATE 1;\nif ($country = NL) { return 403; }";
     let snippet = Snippet::parse(text, Context::Location).unwrap();
-    assert_eq!(snippet.check_variables(|_| false).unwrap_err().line, 3);
-    assert_eq!(snippet.check_variables(|name| name == "country"), Ok(()));
+    assert_eq!(snippet.check_references(|_| false).unwrap_err().line, 3);
+    assert_eq!(snippet.check_references(|name| name == "country"), Ok(()));
 }
 
 #[test]

@@ -4,39 +4,40 @@ use super::SnippetDiagnostic;
 use super::syntax::Directive;
 use crate::diagnostic::quoted;
 
-/// None of these decides who gets in or where a request goes. A final `*` stands for any ending.
-const TUNING: &[(&str, &str)] = &[
-    (
-        "large_client_header_buffers client_header_buffer_size http2_max_*",
-        "size heads with `--max-head-size`",
-    ),
-    ("keepalive_* http2_idle_timeout", "set `--idle-timeout`"),
-    ("client_header_timeout", "set `--head-timeout`"),
-    ("send_timeout", "set `--stall-timeout`"),
-    (
-        "proxy_buffer* proxy_busy_buffers_size proxy_max_temp_file_size proxy_temp_file_write_size \
-         proxy_headers_hash_* proxy_socket_keepalive proxy_ssl_session_reuse \
-         proxy_cache_bypass proxy_no_cache proxy_ignore_client_abort grpc_buffer_size \
-         grpc_socket_keepalive client_body_buffer_size subrequest_output_buffer_size output_buffers \
-         postpone_output sendfile* tcp_nodelay tcp_nopush lingering_* reset_timedout_connection \
-         server_tokens etag \
-         if_modified_since error_log log_not_found rewrite_log uninitialized_variable_warn http2_push* \
-         ssl_session_* ssl_buffer_size ssl_stapling* opentelemetry* opentracing*",
-        "remove it",
-    ),
-];
+/// No client or backend can tell that these are left out. A final `*` stands for any ending.
+const TUNING: &[(&str, &str)] = &[(
+    "proxy_buffer* proxy_busy_buffers_size proxy_max_temp_file_size proxy_temp_file_write_size \
+     proxy_headers_hash_* proxy_socket_keepalive proxy_ssl_session_reuse proxy_cache_bypass proxy_no_cache \
+     fastcgi_buffer* fastcgi_busy_buffers_size grpc_buffer_size grpc_socket_keepalive client_body_buffer_size \
+     client_header_buffer_size subrequest_output_buffer_size output_buffers gzip_buffers gzip_static \
+     brotli_buffers brotli_window brotli_static postpone_output sendfile* aio* tcp_nodelay tcp_nopush lingering_* \
+     reset_timedout_connection server_tokens etag if_modified_since error_log log_not_found rewrite_log \
+     uninitialized_variable_warn limit_req_log_level limit_conn_log_level http2_push* http2_max_field_size \
+     http2_max_header_size http2_max_requests http2_idle_timeout ssl_session_cache ssl_buffer_size map_hash_* \
+     variables_hash_* server_names_hash_* types_hash_* lua_shared_dict",
+    "remove it",
+)];
 
-/// These do not decide who gets in either, but clients or backends can tell that they are left out.
+/// These do not decide who gets in either, but someone can tell that they are left out.
 const VISIBLE: &[(&str, &str)] = &[
-    ("gzip* brotli*", "set `use-gzip` in the ConfigMap"),
-    ("underscores_in_headers ignore_invalid_headers", "set `enable-underscores-in-headers` in the ConfigMap"),
-    ("proxy_intercept_errors", "use the `custom-http-errors` annotation"),
+    (
+        "large_client_header_buffers",
+        "set `large-client-header-buffers` in the ConfigMap, if 64 KiB is too little",
+    ),
+    ("http2_max_concurrent_streams", "set `http2-max-concurrent-streams` in the ConfigMap"),
+    ("keepalive_*", "set `keep-alive` in the ConfigMap"),
+    ("client_header_timeout", "set `client-header-timeout` in the ConfigMap"),
+    ("send_timeout", "set `--stall-timeout`"),
+    ("ssl_session_*", "set `ssl-session-tickets` in the ConfigMap"),
+    ("underscores_in_headers ignore_invalid_headers", "move it to a `server-snippet`"),
     ("limit_rate limit_rate_after", "use the `limit-rate` annotation"),
     ("proxy_next_upstream* grpc_next_upstream*", "use the `proxy-next-upstream` annotations"),
     ("proxy_http_version", "use the `proxy-http-version` annotation"),
-    ("charset", "name the charset in the application's Content-Type"),
+    ("log_format", "set `log-format-upstream` in the ConfigMap"),
+    ("stub_status", "scrape `/metrics` on the admin port"),
     (
-        "chunked_transfer_encoding port_in_redirect server_name_in_redirect proxy_force_ranges proxy_pass_header",
+        "port_in_redirect server_name_in_redirect proxy_force_ranges proxy_pass_header proxy_ignore_client_abort \
+         ssl_stapling* opentelemetry* opentracing*",
         "check that the application works without it",
     ),
 ];
@@ -46,24 +47,20 @@ const ALTERNATIVES: &[(&str, &str)] = &[
     ("root alias index try_files autoindex", "serve the files from a Service"),
     ("include", "write the file's directives in the snippet"),
     ("subs_filter*", "use `sub_filter`, or make the change in the application"),
-    ("proxy_cache*", "cache in the application or in front of postern"),
-    ("error_page", "use the `custom-http-errors` annotation"),
     ("auth_basic*", "use the `auth-type` and `auth-secret` annotations"),
     ("auth_request", "use the `auth-url` annotation"),
-    ("limit_req* limit_conn*", "use the `limit-rps` or `limit-connections` annotation"),
-    ("limit_except", "write `if ($request_method !~ ^(GET|HEAD)$) { return 403; }`"),
     ("ssl_verify_* ssl_client_certificate", "use the `auth-tls-secret` annotation"),
-    ("ssl_*", "use the `ssl-ciphers` annotation, or the ConfigMap's TLS keys"),
+    ("ssl_*", "move it to a `server-snippet`, or use the ConfigMap's TLS keys"),
     ("proxy_ssl_* grpc_ssl_*", "use the `proxy-ssl-secret` and `proxy-ssl-verify` annotations"),
-    ("set_real_ip_from real_ip_*", "set `--trusted-proxies`"),
+    ("modsecurity*", "use the `enable-modsecurity` and `modsecurity-snippet` annotations"),
     ("server_name", "use the `server-alias` annotation"),
     ("mirror*", "use the `mirror-target` annotation"),
 ];
 
 /// Directives that decide who gets in. A final `*` stands for any ending.
 const ACCESS: &[(&str, &str)] = &[(
-    "allow deny satisfy internal return rewrite if location auth_basic* auth_request* limit_except limit_req* \
-     limit_conn* ssl_verify_* ssl_client_certificate proxy_ssl_verify include modsecurity* access_by_lua*",
+    "allow deny satisfy internal return rewrite if location auth_basic* auth_request* limit_except limit_req \
+     limit_conn ssl_verify_* ssl_client_certificate proxy_ssl_verify include modsecurity* access_by_lua*",
     "end the directive before it with `;`",
 )];
 
@@ -82,10 +79,21 @@ pub(super) fn check_unread(directive: &Directive) -> Result<(), SnippetDiagnosti
 /// The notice for a directive that is safe to leave out.
 pub(super) fn ignore(directive: &Directive) -> Option<SnippetDiagnostic> {
     let name = Some(&directive.name).filter(|name| !name.contains("_by_lua"))?;
-    let tuning =
-        find(TUNING, name).map(|fix| directive.diagnostic("it only tunes nginx, and is ignored", fix));
-    let cause = "it is not supported and is ignored, which changes what is sent";
-    tuning.or_else(|| Some(directive.diagnostic(cause, find(VISIBLE, name)?)))
+    if let Some(fix) = find(TUNING, name) {
+        return Some(directive.diagnostic("it only tunes nginx, and is ignored", fix));
+    }
+    let (cause, fix) = match name.starts_with("proxy_cache") {
+        true => (
+            "responses are not cached, so each request reaches the backend",
+            "cache in the application or in front of postern",
+        ),
+        false => ("it is not supported and is ignored, which changes what is sent", find(VISIBLE, name)?),
+    };
+    Some(visible(directive.diagnostic(cause, fix)))
+}
+
+pub(super) fn visible(notice: SnippetDiagnostic) -> SnippetDiagnostic {
+    SnippetDiagnostic { changes_traffic: true, ..notice }
 }
 
 pub(super) fn refuse(directive: &Directive) -> SnippetDiagnostic {

@@ -10,6 +10,9 @@ use super::syntax::Directive;
 use super::{Block, SnippetDiagnostic};
 use crate::values::{duration, tls_versions};
 
+/// Where ingress-nginx's image has the public authorities. No file is read for a snippet.
+const SYSTEM_BUNDLES: [&str; 2] = ["/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/cert.pem"];
+
 impl Interpreter {
     /// Says whether the directive is one of these.
     pub fn upstream(
@@ -57,6 +60,14 @@ impl Interpreter {
             }
             // It is the default, and must not undo an annotation that verifies.
             ("ssl_verify", ["off"]) => {}
+            ("ssl_verify", ["on"]) => upstream.verifies = true,
+            ("ssl_trusted_certificate", [file]) if SYSTEM_BUNDLES.contains(file) => {
+                upstream.trusts_system = true
+            }
+            ("ssl_verify_depth", _) => {
+                upstream.verify_depth = Some(directive.value("2", |word| word.parse().ok())?)
+            }
+            ("ssl_session_reuse", ["on"]) => {}
             _ if is_grpc => return Ok(false),
             ("method", _) if scope == Scope::Auth => {
                 block.auth_method = Some(directive.value("GET", |word| match word.starts_with('$') {
@@ -101,6 +112,19 @@ impl Interpreter {
     }
 }
 
+/// Fails if the block asks for verification and names no authority.
+pub(super) fn check_verification(directives: &[Directive], block: &Block) -> Result<(), SnippetDiagnostic> {
+    let is_unmet = [&block.http, &block.grpc].iter().any(|it| it.verifies && !it.trusts_system);
+    let Some(directive) = directives.iter().find(|it| is_unmet && it.name.ends_with("_ssl_verify")) else {
+        return Ok(());
+    };
+    let fix = format!(
+        "use the `proxy-ssl-secret` annotation, or add `proxy_ssl_trusted_certificate {};`",
+        SYSTEM_BUNDLES[0]
+    );
+    Err(directive.diagnostic("it names no authorities to trust", fix))
+}
+
 /// Whether the directive means something on the request to an auth service.
 pub(super) fn suits_auth(directive: &str) -> bool {
     let settings = [
@@ -110,6 +134,8 @@ pub(super) fn suits_auth(directive: &str) -> bool {
         "ssl_name",
         "ssl_protocols",
         "ssl_verify",
+        "ssl_verify_depth",
+        "ssl_trusted_certificate",
         "pass_request_body",
         "pass_request_headers",
     ];

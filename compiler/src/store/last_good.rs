@@ -8,7 +8,7 @@ use postern_core::spec::Certificate;
 
 use crate::annotations::{Annotations, last_valid_values};
 use crate::objects::{ConfigMap, Ingress, IngressTls, Kind, Port, Secret};
-use crate::{NamespacedName, configmap};
+use crate::{Capabilities, NamespacedName, configmap};
 
 type Secrets = HashMap<NamespacedName, Arc<Secret>>;
 
@@ -50,10 +50,12 @@ impl LastGood {
         key: &NamespacedName,
         old: Option<&Arc<ConfigMap>>,
         new: Option<&ConfigMap>,
+        capabilities: &Capabilities,
     ) {
         let kept = self.config_maps.remove(key);
-        if new.is_none_or(|new| configmap::invalid_fail_closed_keys(new).next().is_some()) {
-            let in_force = old.map_or(kept.clone(), |old| configmap::in_force(old, kept.as_ref()));
+        if new.is_none_or(|new| !configmap::invalid_fail_closed_keys(new, capabilities).is_empty()) {
+            let in_force =
+                old.map_or(kept.clone(), |old| configmap::in_force(old, kept.as_ref(), capabilities));
             self.config_maps.extend(in_force.map(|map| (key.clone(), map)));
         }
     }

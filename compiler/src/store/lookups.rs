@@ -19,6 +19,8 @@ pub struct Lookups {
     pub(crate) of_ingresses: SortedMap<(Lookup, u32)>,
     /// Whether a GatewayClass is managed. Until one is, a cluster's other Gateway API kinds are not even watched.
     pub gateway_api: bool,
+    /// Any namespace's labels may change the result.
+    pub(crate) all_namespaces: bool,
 }
 
 /// One look-up and its answer, kept with the work that depends on it.
@@ -38,7 +40,9 @@ pub(crate) struct Reader<'a> {
 impl Lookups {
     pub fn contains(&self, kind: Kind, key: &NamespacedName) -> bool {
         let lookup = (kind, key.clone());
-        self.objects.contains(&lookup) || self.of_ingresses.get(&lookup).is_some()
+        (self.all_namespaces && kind == Kind::Namespace)
+            || self.objects.contains(&lookup)
+            || self.of_ingresses.get(&lookup).is_some()
     }
 
     /// A key may come twice.

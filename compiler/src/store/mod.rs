@@ -15,12 +15,12 @@ pub use addresses::{Addresses, Owner};
 use foldhash::{HashMap, HashSet};
 use journal::Journal;
 pub(crate) use last_good::LastGood;
-use postern_core::spec::{ObjectRef, SortedMap};
+use postern_core::spec::{Name, ObjectRef, SortedMap};
 use resources::Resources;
 
 use crate::objects::gateway::{Namespace, Resource, StatusPrint};
 use crate::objects::{ConfigMap, EndpointSlice, Ingress, IngressClass, Kind, Object, Secret, Service};
-use crate::{Diagnostic, Lookups, NamespacedName};
+use crate::{Capabilities, Diagnostic, Lookups, NamespacedName, Options};
 
 /// Some rules are stricter for a cluster's tenants than for the operator's own files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,6 +35,9 @@ pub type Ingresses = SortedMap<(NamespacedName, Arc<Ingress>)>;
 #[derive(Default)]
 pub struct Store {
     provenance: Provenance,
+    /// These two are from the options.
+    annotations_prefix: Option<Name>,
+    capabilities: Capabilities,
     ingresses: Ingresses,
     classes: BTreeMap<NamespacedName, Arc<IngressClass>>,
     services: HashMap<NamespacedName, Arc<Service>>,
@@ -74,6 +77,15 @@ pub struct Changes {
 impl Store {
     pub fn new(provenance: Provenance) -> Self {
         Self { provenance, ..Self::default() }
+    }
+
+    /// For the options that decide how objects are stored.
+    pub fn with_options(self, options: &Options) -> Self {
+        Self {
+            annotations_prefix: options.annotations_prefix.clone(),
+            capabilities: options.capabilities.clone(),
+            ..self
+        }
     }
 
     /// A store with only these objects, and the Services and ConfigMaps that this one has.
@@ -316,7 +328,10 @@ impl Store {
         self.journal.push(kind, key);
     }
 
-    fn insert_ingress(&mut self, key: NamespacedName, ingress: Arc<Ingress>) {
+    fn insert_ingress(&mut self, key: NamespacedName, mut ingress: Arc<Ingress>) {
+        if let Some(prefix) = &self.annotations_prefix {
+            Arc::make_mut(&mut ingress).adopt_prefix(prefix);
+        }
         match self.ingresses.value(&key) {
             Some(old) if *old == ingress => return,
             Some(old) if old.routes_like(&ingress) => self.changes.statuses = true,
@@ -378,7 +393,12 @@ impl Store {
         if self.config_maps.get(&key) == new.as_ref() {
             return;
         }
-        self.last_good.replace_config_map(&key, self.config_maps.remove(&key).as_ref(), new.as_deref());
+        self.last_good.replace_config_map(
+            &key,
+            self.config_maps.remove(&key).as_ref(),
+            new.as_deref(),
+            &self.capabilities,
+        );
         self.note_referable(Kind::ConfigMap, key.clone());
         self.config_maps.extend(new.map(|new| (key, new)));
     }

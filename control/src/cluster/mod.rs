@@ -11,6 +11,7 @@ mod mirror;
 pub(crate) mod publish;
 mod referenced;
 mod watch;
+pub(crate) mod zone;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -46,6 +47,7 @@ pub(crate) struct Cluster {
     sender: mpsc::Sender<Event>,
     events: mpsc::Receiver<Event>,
     tasks: JoinSet<()>,
+    watched: BTreeSet<Kind>,
     unlisted: BTreeSet<Kind>,
     /// The same for the kinds that only Gateways need. `None` until they are watched.
     unlisted_for_gateways: Option<BTreeSet<Kind>>,
@@ -77,7 +79,9 @@ enum Event {
 impl Cluster {
     pub async fn start(source: &ClusterSource, options: &Options, metrics: &Metrics) -> Result<Self, Error> {
         let is_needless = |kind: Kind| kind.only_holds_addresses() && !options.checks_endpoints();
-        Self::start_on(source, metrics, |kind| !is_only_for_gateways(kind) && !is_needless(kind)).await
+        let is_selected_by = |kind: Kind| kind == Kind::Namespace && options.namespace_selector.is_some();
+        let is_wanted = |kind| is_selected_by(kind) || (!is_only_for_gateways(kind) && !is_needless(kind));
+        Self::start_on(source, metrics, is_wanted).await
     }
 
     /// No object of another kind is read, even if a compile looks it up.
@@ -100,6 +104,7 @@ impl Cluster {
             sender,
             events,
             tasks: JoinSet::new(),
+            watched: BTreeSet::new(),
             unlisted: BTreeSet::new(),
             unlisted_for_gateways: None,
             referenced: ON_DEMAND
@@ -177,7 +182,8 @@ impl Cluster {
 
     /// Starts watching some kinds, and says which.
     fn watch(&mut self, is_wanted: impl Fn(Kind) -> bool) -> BTreeSet<Kind> {
-        let kinds: BTreeSet<_> = Kind::ALL.into_iter().filter(|kind| is_wanted(*kind)).collect();
+        let kinds: BTreeSet<_> =
+            Kind::ALL.into_iter().filter(|kind| is_wanted(*kind) && self.watched.insert(*kind)).collect();
         for &kind in &kinds {
             let watch =
                 Watch::new(self.api.clone(), kind, &self.source, self.sender.clone(), self.metrics.clone());

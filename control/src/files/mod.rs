@@ -16,7 +16,7 @@ use compiler::{Code, Diagnostic};
 use foldhash::{HashMap, HashSet};
 use tokio::sync::mpsc;
 
-use self::scan::{Listing, STANDARD_INPUT, Stamp, scan, unreadable};
+use self::scan::{Listing, STANDARD_INPUT, Scan, Stamp, scan, unreadable};
 
 const POLL: Duration = Duration::from_millis(100);
 /// Replacing a file or a folder often starts by removing it.
@@ -26,6 +26,29 @@ const REST_PER_SCAN: u32 = 50;
 
 /// Every file's objects, or why one of the files cannot be used.
 pub(crate) type Snapshot = Result<Vec<Arc<Manifest>>, Box<Diagnostic>>;
+
+/// The files that can be used, and why the others cannot.
+pub(crate) fn read_each(paths: &[PathBuf]) -> (Vec<Arc<Manifest>>, Vec<Arc<Diagnostic>>) {
+    let Scan { listing, mut failures, .. } = Scan::of(paths);
+    let read = listing.iter().map(|(path, stamp)| read_file(path, *stamp, None));
+    let readable =
+        read.filter_map(|manifest| manifest.map_err(|broken| failures.push(*broken)).ok()).collect();
+    (readable, failures.into_iter().map(Arc::new).collect())
+}
+
+/// Those that were skipped for their names, and hold objects of ours.
+pub fn hidden_folders(paths: &[PathBuf]) -> Vec<PathBuf> {
+    let has_objects =
+        |folder: &PathBuf| read_each(std::slice::from_ref(folder)).0.iter().any(|it| !it.objects.is_empty());
+    let is_own = |folder: &PathBuf| {
+        folder.file_name().is_some_and(|name| name != ".git" && !name.as_encoded_bytes().starts_with(b".."))
+    };
+    Scan::of(paths)
+        .hidden
+        .into_iter()
+        .filter(|path| is_own(path) && path.is_dir() && has_objects(path))
+        .collect()
+}
 
 pub(crate) struct Follower {
     paths: Vec<PathBuf>,
@@ -84,33 +107,37 @@ impl Follower {
         if let Some((_, manifest)) = known.filter(|(before, _)| *before == stamp) {
             return Ok(manifest.clone());
         }
-        let is_standard_input = path.as_os_str() == STANDARD_INPUT;
-        let name = if is_standard_input { "<stdin>".into() } else { path.to_string_lossy() };
-        let broken =
-            |error: &str, fix| Box::new(Diagnostic::new(Code::BrokenFile, format!("{name} {error}"), fix));
-        let too_large = || broken(&format!("is larger than {} MiB", MAX_FILE_BYTES >> 20), "split it");
-
-        let length = if let Stamp::File { length, .. } = stamp { length } else { 0 };
-        if length > MAX_FILE_BYTES {
-            return Err(too_large());
-        }
-        let mut bytes = Vec::with_capacity(length as usize);
-        let mut read = |input: &mut dyn Read| input.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes);
-        let count = if is_standard_input {
-            read(&mut io::stdin())
-        } else {
-            File::open(path).and_then(|mut file| read(&mut file))
-        };
-        if count.map_err(|error| unreadable(path, &error))? as u64 > MAX_FILE_BYTES {
-            return Err(too_large());
-        }
-        // `helm template > file` empties the file, and may take seconds to fill it or fail to.
-        if bytes.is_empty() && known.is_some_and(|(_, before)| !before.objects.is_empty()) {
-            let fix = "to remove its objects, delete the file or leave a comment in it";
-            return Err(broken("has become empty, as it does while it is being rewritten", fix));
-        }
-        let manifest = Arc::new(Manifest::parse(&name, bytes)?);
+        let manifest = read_file(path, stamp, known.map(|(_, before)| &**before))?;
         self.parsed.insert(path.to_owned(), (stamp, manifest.clone()));
         Ok(manifest)
     }
+}
+
+fn read_file(path: &Path, stamp: Stamp, before: Option<&Manifest>) -> Result<Arc<Manifest>, Box<Diagnostic>> {
+    let is_standard_input = path.as_os_str() == STANDARD_INPUT;
+    let name = if is_standard_input { "<stdin>".into() } else { path.to_string_lossy() };
+    let broken =
+        |error: &str, fix| Box::new(Diagnostic::new(Code::BrokenFile, format!("{name} {error}"), fix));
+    let too_large = || broken(&format!("is larger than {} MiB", MAX_FILE_BYTES >> 20), "split it");
+
+    let length = if let Stamp::File { length, .. } = stamp { length } else { 0 };
+    if length > MAX_FILE_BYTES {
+        return Err(too_large());
+    }
+    let mut bytes = Vec::with_capacity(length as usize);
+    let mut read = |input: &mut dyn Read| input.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes);
+    let count = if is_standard_input {
+        read(&mut io::stdin())
+    } else {
+        File::open(path).and_then(|mut file| read(&mut file))
+    };
+    if count.map_err(|error| unreadable(path, &error))? as u64 > MAX_FILE_BYTES {
+        return Err(too_large());
+    }
+    // `helm template > file` empties the file, and may take seconds to fill it or fail to.
+    if bytes.is_empty() && before.is_some_and(|before| !before.objects.is_empty()) {
+        let fix = "to remove its objects, delete the file or leave a comment in it";
+        return Err(broken("has become empty, as it does while it is being rewritten", fix));
+    }
+    Ok(Arc::new(Manifest::parse(&name, bytes)?))
 }

@@ -28,15 +28,8 @@ pub(super) enum Stamp {
 }
 
 pub(super) fn scan(paths: &[PathBuf]) -> Result<Listing, Box<Diagnostic>> {
-    let mut scan = Scan::default();
-    for path in paths {
-        if path.as_os_str() == STANDARD_INPUT {
-            scan.listing.push((path.clone(), Stamp::Stream));
-        } else {
-            scan.add(path, &fs::metadata(path).map_err(|error| unreadable(path, &error))?)?;
-        }
-    }
-    Ok(scan.listing)
+    let Scan { listing, failures, .. } = Scan::of(paths);
+    failures.into_iter().next().map_or(Ok(listing), |first| Err(first.into()))
 }
 
 pub(super) fn unreadable(path: &Path, error: &io::Error) -> Box<Diagnostic> {
@@ -45,17 +38,32 @@ pub(super) fn unreadable(path: &Path, error: &io::Error) -> Box<Diagnostic> {
 }
 
 #[derive(Default)]
-struct Scan {
-    listing: Listing,
+pub(super) struct Scan {
+    pub listing: Listing,
+    pub failures: Vec<Diagnostic>,
+    /// What was skipped for its name.
+    pub hidden: Vec<PathBuf>,
     /// Links can reach one file twice, or a folder from within itself.
     seen: HashSet<(u64, u64)>,
 }
 
 impl Scan {
-    fn add(&mut self, path: &Path, metadata: &Metadata) -> Result<(), Box<Diagnostic>> {
+    pub fn of(paths: &[PathBuf]) -> Self {
+        let mut scan = Self::default();
+        for path in paths {
+            match fs::metadata(path) {
+                _ if path.as_os_str() == STANDARD_INPUT => scan.listing.push((path.clone(), Stamp::Stream)),
+                Ok(metadata) => scan.add(path, &metadata),
+                Err(error) => scan.failures.push(*unreadable(path, &error)),
+            }
+        }
+        scan
+    }
+
+    fn add(&mut self, path: &Path, metadata: &Metadata) {
         let identity = (metadata.dev(), metadata.ino());
         if !self.seen.insert(identity) {
-            return Ok(());
+            return;
         }
         if metadata.is_dir() {
             return self.add_folder(path);
@@ -67,28 +75,33 @@ impl Scan {
             changed: (metadata.ctime(), metadata.ctime_nsec()),
         };
         self.listing.push((path.to_owned(), if metadata.is_file() { stamp } else { Stamp::Stream }));
-        Ok(())
     }
 
-    fn add_folder(&mut self, folder: &Path) -> Result<(), Box<Diagnostic>> {
+    fn add_folder(&mut self, folder: &Path) {
         let names =
             fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
-        let mut names: Vec<_> = names.map_err(|error| unreadable(folder, &error))?;
-        // Hidden names cover editors' scratch files and the `..data` folders of a mounted ConfigMap.
-        names.retain(|name| !name.as_encoded_bytes().starts_with(b".") && name != "lost+found");
+        let mut names: Vec<_> = match names {
+            Ok(names) => names,
+            Err(error) => return self.failures.push(*unreadable(folder, &error)),
+        };
         names.sort();
-        for path in names.iter().map(|name| folder.join(name)) {
+        for name in names {
+            let path = folder.join(&name);
+            // Hidden names cover editors' scratch files and the `..data` folders of a mounted ConfigMap.
+            if name.as_encoded_bytes().starts_with(b".") || name == "lost+found" {
+                self.hidden.push(path);
+                continue;
+            }
             match fs::metadata(&path) {
                 Ok(metadata) if metadata.is_dir() || (metadata.is_file() && is_manifest(&path)) => {
-                    self.add(&path, &metadata)?
+                    self.add(&path, &metadata)
                 }
                 Err(error) if error.kind() != io::ErrorKind::NotFound && is_manifest(&path) => {
-                    return Err(unreadable(&path, &error));
+                    self.failures.push(*unreadable(&path, &error));
                 }
                 _ => {}
             }
         }
-        Ok(())
     }
 }
 

@@ -1,4 +1,4 @@
-//! The access phase: limits, then the address list, basic auth and external auth, as `satisfy` combines them.
+//! The access phase: limits and the firewall, then the address list, basic auth and external auth, as `satisfy` combines them.
 
 use std::ops::ControlFlow;
 
@@ -17,6 +17,8 @@ pub(super) async fn check<D: Driver>(driver: &mut D) -> Result<(), LocalResponse
             // `policy::decide` has enforced these.
             AccessRule::Closed(_) | AccessRule::ClientCertificate(_) | AccessRule::Script(_) => continue,
             AccessRule::Limits(limits) => driver.check_access(AccessCheck::RateLimit(limits)).await,
+            AccessRule::ZoneLimits(limits) => driver.check_access(AccessCheck::ZoneLimit(limits)).await,
+            AccessRule::Firewall(firewall) => driver.check_access(AccessCheck::Inspection(firewall)).await,
             AccessRule::Addresses(rules) => match driver.client_address(rules) {
                 Some(client) => {
                     match rules.iter().find(|rule| rule.covers(client)).map(|rule| rule.verdict) {

@@ -12,7 +12,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use crate::policy::LocalResponse;
-use crate::spec::{Action, AddressRule, BasicAuth, ClientLimits, ExternalAuth, Reason, Route};
+use crate::spec::{
+    Action, AddressRule, BasicAuth, ClientLimits, ExternalAuth, Firewall, Reason, Route, ZoneLimits,
+};
 
 /// Takes a checked request to its response.
 pub async fn run<D: Driver>(driver: &mut D) -> Result<D::Response, LocalResponse> {
@@ -74,6 +76,8 @@ pub trait Driver {
 #[derive(Clone, Copy, Debug)]
 pub enum AccessCheck<'a> {
     RateLimit(&'a ClientLimits),
+    ZoneLimit(&'a ZoneLimits),
+    Inspection(&'a Firewall),
     Password(&'a BasicAuth),
     AuthRequest(&'a Arc<ExternalAuth>),
 }

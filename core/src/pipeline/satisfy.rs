@@ -24,6 +24,10 @@ impl SatisfyEvaluator {
             (Satisfy::All, Answer::Allow | Answer::Unknown) => ControlFlow::Continue(()),
             (Satisfy::All, Answer::Deny(denial)) => ControlFlow::Break(Err(denial)),
             (Satisfy::Any, Answer::Allow | Answer::Unknown) => ControlFlow::Break(Ok(())),
+            // It is no verdict, and hiding it behind a prompt for a password would hide an outage.
+            (Satisfy::Any, Answer::Deny(denial)) if denial.reason == Reason::AuthFailed => {
+                ControlFlow::Break(Err(denial))
+            }
             (Satisfy::Any, Answer::Deny(mut denial)) => {
                 // Or a browser would not ask for the password that would do.
                 if denial.reason == Reason::Unauthenticated {

@@ -15,6 +15,7 @@ pub fn check(
 ) -> Result<(), LocalResponse> {
     let certificate = match &request.peer.tls {
         Some(session) if session.client_auth.as_ref() == Some(auth) => session.certificate.as_deref(),
+        Some(session) if auth.judges_unnamed && !session.names_host => None,
         None if auth.demand != Demand::Required => None,
         // The handshake was for another name, or for an earlier policy. A client then connects afresh.
         _ => return Err(Reason::Misdirected.into()),

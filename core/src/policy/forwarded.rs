@@ -29,6 +29,7 @@ pub fn prepare_headers(route: &Route, target: usize, request: &mut Request) -> R
         || policies.upstream.request_headers.is_some()
         || !policies.upstream.request_edits.is_empty();
     if policies.upstream.error_pages.is_some()
+        || !policies.upstream.error_redirects.is_empty()
         || (policies.upstream.follow_internal_redirects && edits_headers)
         || (policies.routing.cors.is_some() && policies.upstream.request_headers.is_some())
         || (policies.response.substitutions.iter().flat_map(|it| &it.rules))
@@ -107,7 +108,9 @@ fn describe_client(forwarding: Forwarding, request: &mut Request) {
     added.insert(Added::RealIp);
     // If it is still here, it is trusted.
     if !(has_claims && request.headers.contains_key(X_FORWARDED_PORT)) {
-        match request.ports.of(request.client.secure) {
+        let (peer, secure) = (&request.peer, request.client.secure);
+        let proxied = peer.proxied_to.filter(|_| forwarding != Forwarding::Strict && secure == peer.secure);
+        match proxied.map_or(request.ports.of(secure), |destination| destination.port()) {
             80 => added.insert(Added::Port80),
             443 => added.insert(Added::Port443),
             other => drop(request.headers.insert(X_FORWARDED_PORT, other.into())),
@@ -180,7 +183,7 @@ fn is_claim(name: &HeaderName) -> bool {
     claims_identity(name) || claims_address(name)
 }
 
-fn join<'a>(values: impl Iterator<Item = &'a HeaderValue>) -> HeaderValue {
+pub fn join<'a>(values: impl Iterator<Item = &'a HeaderValue>) -> HeaderValue {
     let values: Vec<&[u8]> = values.map(HeaderValue::as_bytes).filter(|value| !value.is_empty()).collect();
     HeaderValue::try_from(values.join(&b", "[..])).expect("joined header values are a header value")
 }

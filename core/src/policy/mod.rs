@@ -3,6 +3,9 @@
 
 mod client_auth;
 mod cors;
+mod definition;
+pub mod error_page;
+pub mod fastcgi;
 pub mod forwarded;
 mod header_rewrite;
 mod redirect;
@@ -13,8 +16,7 @@ mod variables;
 
 use bytes::Bytes;
 pub use forwarded::prepare_headers;
-use http::{HeaderName, HeaderValue, StatusCode};
-pub use redirect::to as redirect_to;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 pub use response::{Author, finish_response};
 pub use rewrite::is_never_in_target;
 pub use variables::Variables;
@@ -90,11 +92,34 @@ fn enter_host(policies: &RoutingPolicies, request: &mut Request) -> Result<(), L
     if let Some(reason) = policies.closed {
         return Err(reason.into());
     }
+    if let Some(names) = policies.header_names {
+        request.admit_headers(names);
+    }
+    find_real_ip(policies, request);
     // Without TLS each route decides, since it may redirect or be an ACME challenge.
     if let Some(auth) = policies.client_auth.as_ref().filter(|_| request.peer.tls.is_some()) {
         client_auth::check(auth, policies, request)?;
     }
+    if request.scope().is_some_and(|scope| scope.skips_host_script) {
+        request.scope_mut().skips_host_script = false;
+        return Ok(());
+    }
     script::run(policies, None, request).map(drop)
+}
+
+fn find_real_ip(policies: &RoutingPolicies, request: &mut Request) {
+    if let Some(listed) = policies.real_ip.as_ref().filter(|_| !request.client.is_subrequest) {
+        request.client.follow_listed(&request.peer, &request.headers, listed);
+    }
+}
+
+/// Backends would disagree on which of the two counts.
+fn repeats_single_header(headers: &HeaderMap) -> bool {
+    use header::{AUTHORIZATION, IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE};
+    headers.len() > headers.keys_len()
+        && [AUTHORIZATION, IF_MATCH, IF_NONE_MATCH, IF_MODIFIED_SINCE, IF_UNMODIFIED_SINCE, IF_RANGE]
+            .iter()
+            .any(|name| headers.get_all(name).iter().nth(1).is_some())
 }
 
 /// Says whether the request must be routed again.
@@ -104,9 +129,14 @@ fn enter_route(route: &Route, request: &mut Request) -> Result<bool, LocalRespon
     if let Some(reason) = policies.closed {
         return Err(reason.into());
     }
-    if policies.refuses_trace && request.method == http::Method::TRACE {
-        return Err(Reason::TraceMethod.into());
+    if policies.refuses_odd_requests {
+        if request.method == http::Method::TRACE {
+            return Err(Reason::TraceMethod.into());
+        } else if repeats_single_header(&request.headers) && !request.client.is_subrequest {
+            return Err(Reason::BadRequest.into());
+        }
     }
+    find_real_ip(policies, request);
     if let Some(auth) = &policies.client_auth {
         if let Some(redirect) = needs_https {
             return Err(redirect::to_https(redirect, policies, request));

@@ -10,11 +10,16 @@ use crate::spec::{HttpsRedirect, PathMatch, Reason, Redirect, RoutingPolicies};
 
 pub fn to(
     status: StatusCode,
-    mut location: Vec<u8>,
+    location: Vec<u8>,
     trim_slash: bool,
     policies: &RoutingPolicies,
     request: &Request,
 ) -> LocalResponse {
+    response(Reason::Redirect, status, &resolved(location, policies, request), trim_slash)
+}
+
+/// A path gets the request's scheme and host, unless the route's redirects are relative.
+pub fn resolved(mut location: Vec<u8>, policies: &RoutingPolicies, request: &Request) -> Vec<u8> {
     location.drain(..location.len() - location.trim_ascii_start().len());
     if location.starts_with(b"/") {
         let host = request.host.name();
@@ -26,7 +31,7 @@ pub fn to(
             location.splice(..0, origin(request.peer.secure, host, policies, request).into_bytes());
         }
     }
-    response(Reason::Redirect, status, &location, trim_slash)
+    location
 }
 
 pub fn to_https(redirect: &HttpsRedirect, policies: &RoutingPolicies, request: &Request) -> LocalResponse {

@@ -5,7 +5,7 @@ use http::{HeaderMap, HeaderValue, StatusCode};
 
 use super::{Variables, cors, header_rewrite};
 use crate::request::remove_where;
-use crate::spec::{Policies, Reason};
+use crate::spec::{Policies, Reason, is_reserved_header};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Author {
@@ -40,7 +40,7 @@ pub fn finish_response(
             .response
             .header_rewrites
             .iter()
-            .try_for_each(|rewrite| header_rewrite::apply(rewrite, variables, headers))?;
+            .try_for_each(|rewrite| header_rewrite::apply(rewrite, &policies.routing, variables, headers))?;
     }
     if !policies.response.omits_server_header {
         sign(headers);
@@ -58,6 +58,12 @@ pub fn finish_response(
         for cookie in &scope.auth_cookies {
             headers.append(SET_COOKIE, cookie.clone());
         }
+    }
+    let prefixes = &policies.response.cleared_prefixes;
+    if !prefixes.is_empty() {
+        remove_where(headers, |name| {
+            !is_reserved_header(name) && prefixes.iter().any(|it| name.as_str().starts_with(&**it))
+        });
     }
     edits.apply(headers);
     if let Some(rules) = &policies.response.response_headers {

@@ -1,11 +1,13 @@
 //! Runs a route's or a host's script.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use super::{LocalResponse, Variables, redirect, rewrite};
 use crate::request::{Capture, Request};
 use crate::spec::{
-    AfterRewrite, Builtin, Condition, Pattern, Piece, Reason, Route, RoutingPolicies, Step, Test, Variable,
+    AddressRule, AfterRewrite, Builtin, Condition, Pattern, Piece, Policies, Reason, Route, RoutingPolicies,
+    Step, Test, Variable, Verdict,
 };
 
 /// Says whether the request must be routed again.
@@ -17,6 +19,26 @@ pub fn run(
     let mut script = Script { policies, route, request, reroute: false };
     let _ = script.steps(&policies.script)?;
     Ok(script.reroute)
+}
+
+/// Gives the request to a nested or named location. `Ok` means that it must be routed again.
+pub fn enter(
+    location: &Arc<Policies>,
+    route: Option<&Route>,
+    request: &mut Request,
+) -> Result<(), LocalResponse> {
+    request.scope_mut().location = Some(location.clone());
+    if !run(&location.routing, route, request)? {
+        check_addresses(&location.access.addresses, request)?;
+        return Err(Reason::NoRoute.into());
+    }
+    request.scope_mut().location = None;
+    Ok(())
+}
+
+fn check_addresses(rules: &[AddressRule], request: &Request) -> Result<(), Reason> {
+    let rule = rules.iter().find(|rule| rule.covers(request.client.address));
+    rule.is_none_or(|rule| rule.verdict == Verdict::Allow).then_some(()).ok_or(Reason::AddressDenied)
 }
 
 struct Script<'a> {
@@ -51,6 +73,9 @@ impl Script<'_> {
                 let location = self.variables().expand(location)?;
                 return Err(redirect::to(*status, location, *trim_slash, self.policies, self.request));
             }
+            Step::Respond(status, None) if *status == Reason::HungUp.status() => {
+                return Err(Reason::HungUp.into());
+            }
             Step::Respond(status, text) => {
                 let body = text.as_ref().map(|text| self.variables().expand(text)).transpose()?;
                 return Err(LocalResponse {
@@ -78,6 +103,14 @@ impl Script<'_> {
                 self.reroute = false;
                 return Ok(ControlFlow::Break(()));
             }
+            Step::Internal => self.request.is_internal().then_some(()).ok_or(Reason::NoRoute)?,
+            Step::CheckAddresses(rules) => check_addresses(rules, self.request)?,
+            Step::Location(nested) if nested.path.matches(self.request.path()).map_err(Reason::from)? => {
+                enter(&nested.policies, self.route, self.request)?;
+                self.reroute = true;
+                return Ok(ControlFlow::Break(()));
+            }
+            Step::Location(_) => {}
         }
         Ok(ControlFlow::Continue(()))
     }

@@ -7,13 +7,13 @@ use base64::Engine;
 use http::header::{AUTHORIZATION, COOKIE, SET_COOKIE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
-use super::forwarded;
+use super::{definition, forwarded};
 use crate::request::{
     Capture, ClientCertificate, Request, is_reserved_in_component, protocol_name, push_escaped,
 };
 use crate::spec::{
-    Builtin, Cipher, Condition, Forwarding, HeaderEdit, PathMatch, Pattern, Piece, Reason, Route, Template,
-    Test, Variable, WeightedBackend,
+    Builtin, Cipher, Condition, Definition, Forwarding, HeaderEdit, PathMatch, Pattern, Piece, Reason, Route,
+    Template, Test, Variable, WeightedBackend,
 };
 
 /// For one value, and for one list of header edits. Scripts can double a value with each step.
@@ -53,6 +53,9 @@ impl<'a> Variables<'a> {
                     out.extend_from_slice(address.to_string().as_bytes());
                 }
                 (Piece::Text(text), _) => out.extend_from_slice(text.as_bytes()),
+                (Piece::Variable(Variable::Own(name)), _) if let Some(defined) = self.definition(name) => {
+                    definition::push(defined, self, &mut out)?;
+                }
                 (Piece::Variable(variable), _) => drop(self.push(variable, &mut out)),
             }
             if out.len() > MAX_EXPANSION_BYTES {
@@ -116,7 +119,12 @@ impl<'a> Variables<'a> {
 
     pub fn cookie(&self, name: &str) -> Option<&'a [u8]> {
         let lines = self.request.client_headers().get_all(COOKIE).into_iter();
-        find_pair(lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';')), name)
+        let pairs = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+        // In nginx a name may also follow a comma, though no value ends at one.
+        let readings = |pair: &'a [u8]| {
+            [pair].into_iter().chain(memchr::memchr_iter(b',', pair).map(move |comma| &pair[comma + 1..]))
+        };
+        find_pair(pairs.flat_map(readings), name)
     }
 
     /// Appends a variable's value. `None` when it has none.
@@ -134,15 +142,29 @@ impl<'a> Variables<'a> {
                 let lines = self.response?.1.get_all(SET_COOKIE).into_iter();
                 find_pair(lines.filter_map(|line| line.as_bytes().split(|byte| *byte == b';').next()), name)?
             }
-            Variable::Own(name) => {
-                &self.request.scope()?.variables.iter().find(|(known, _)| known == name)?.1
+            Variable::Own(name) => match self.definition(name) {
+                Some(defined) => return definition::push(defined, self, out).ok(),
+                None => self.set_value(name)?,
+            },
+            Variable::Date(seconds) => {
+                let time = std::time::UNIX_EPOCH.elapsed().ok()?.as_secs().saturating_add_signed(*seconds);
+                &httpdate::fmt_http_date(std::time::UNIX_EPOCH + Duration::from_secs(time)).into_bytes()
             }
         };
         out.extend_from_slice(value);
         Some(())
     }
 
-    /// `None` too for those that only a finished exchange has.
+    fn set_value(&self, name: &str) -> Option<&'a [u8]> {
+        Some(&self.request.scope()?.variables.iter().find(|(known, _)| known == name)?.1)
+    }
+
+    /// Unless a script has set the variable.
+    fn definition(&self, name: &str) -> Option<&'a Definition> {
+        self.request.definitions.as_ref()?.get(name).filter(|_| self.set_value(name).is_none())
+    }
+
+    /// `None` too for those that only the access log has.
     fn push_builtin(&self, builtin: Builtin, out: &mut Vec<u8>) -> Option<()> {
         let request = self.request;
         let mut put = |value: &[u8]| out.extend_from_slice(value);
@@ -177,6 +199,23 @@ impl<'a> Variables<'a> {
             Builtin::PeerAddress => put(request.peer.text.as_bytes()),
             Builtin::PeerPort => put(itoa::Buffer::new().format(request.peer.port).as_bytes()),
             Builtin::ServerAddress => put(request.peer.local_address?.to_string().as_bytes()),
+            Builtin::ProxiedAddress => put(request.peer.balancer.and(Some(&request.peer.text))?.as_bytes()),
+            Builtin::ProxiedPort => {
+                put(request.peer.balancer.and(Some(request.peer.port))?.to_string().as_bytes())
+            }
+            Builtin::ProxiedServerAddress => put(request.peer.proxied_to?.ip().to_string().as_bytes()),
+            Builtin::ProxiedServerPort => put(request.peer.proxied_to?.port().to_string().as_bytes()),
+            Builtin::Http2 if request.version != http::Version::HTTP_2 => {}
+            Builtin::Http2 => put(if session.is_some() { b"h2" } else { b"h2c" }),
+            Builtin::ScriptName => {
+                put(request.path());
+                let fastcgi = self.route?.policies.upstream.fastcgi.as_ref();
+                fastcgi.filter(|_| request.path().ends_with(b"/")).inspect(|it| put(it.index.as_bytes()));
+            }
+            // That of ingress-nginx's image, which a FastCGI backend may have been built around.
+            Builtin::DocumentRoot => put(b"/usr/local/nginx/html"),
+            Builtin::Software => put(b"postern"),
+            Builtin::TlsResumed => put(if session?.is_resumed { b"r" } else { b"." }),
             Builtin::ForwardedChain => {
                 put(forwarded::chain(request.client_headers(), &request.peer).as_bytes())
             }
@@ -209,24 +248,7 @@ impl<'a> Variables<'a> {
             Builtin::TimeSeconds => {
                 push_seconds(std::time::UNIX_EPOCH.elapsed().unwrap_or_default(), out);
             }
-            Builtin::TimeLocal
-            | Builtin::TimeIso
-            | Builtin::RequestLength
-            | Builtin::RequestTime
-            | Builtin::BodyBytesSent
-            | Builtin::UpstreamAddress
-            | Builtin::UpstreamLength
-            | Builtin::UpstreamTime
-            | Builtin::UpstreamHeaderTime
-            | Builtin::UpstreamConnectTime
-            | Builtin::CacheStatus
-            | Builtin::RequestCompletion
-            | Builtin::Connection
-            | Builtin::ConnectionRequests
-            | Builtin::Hostname
-            | Builtin::ProcessId
-            | Builtin::UpstreamStatus
-            | Builtin::Reason => return None,
+            _ => return None,
         }
         Some(())
     }

@@ -5,11 +5,11 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use ipnet::IpNet;
 
 use super::{HostName, TlsSession, names};
-use crate::spec::{BindId, RealAddress, Settings, is_listed_proxy};
+use crate::spec::{BindId, RealAddress, RealIp, Settings, is_listed_proxy};
 
 /// What stands between the clients and the proxy.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -59,6 +59,8 @@ pub struct Peer {
     pub local_address: Option<IpAddr>,
     /// The peer whose PROXY header named `address`.
     pub balancer: Option<IpAddr>,
+    /// Where that header says the client connected to.
+    pub proxied_to: Option<SocketAddr>,
     /// Whether the connection is TLS, or stands for one that was.
     pub secure: bool,
     pub tls: Option<TlsSession>,
@@ -82,6 +84,7 @@ impl Peer {
             port: 0,
             local_address: None,
             balancer: None,
+            proxied_to: None,
             secure,
             tls: None,
             own_port: None,
@@ -166,9 +169,7 @@ impl Client {
         let real = table.filter(|real| real.header.is_some() && real.covers(peer.address));
         let header = real.and_then(|real| real.header.clone());
         let header = header.or(self.behind_proxy.then_some(names::X_FORWARDED_FOR));
-        let lines = header.iter().flat_map(|header| headers.get_all(header).iter().rev());
-        let mut hops =
-            lines.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b',')).map_while(parse_hop).fuse();
+        let mut hops = header.iter().flat_map(|header| hops(headers, header)).fuse();
 
         let is_client = |hop: &IpAddr, real: Option<&RealAddress>| !edge.vouches_for(*hop, real);
         let mut judged = peer.balancer.filter(|balancer| is_client(balancer, table));
@@ -189,9 +190,30 @@ impl Client {
         }
     }
 
+    /// Takes the word of the proxies that a host or route lists.
+    pub(crate) fn follow_listed(&mut self, peer: &Peer, headers: &HeaderMap, listed: &RealIp) {
+        let (mut speaker, mut is_vouched_for) = (peer.address, peer.balancer != Some(self.address));
+        for hop in hops(headers, &listed.header).take(if listed.is_recursive { usize::MAX } else { 1 }) {
+            if !listed.peers.iter().any(|network| network.contains(&speaker)) {
+                break;
+            }
+            is_vouched_for &= is_listed_proxy(&listed.peers, speaker);
+            (speaker, self.text) = (hop, address_text(hop));
+            if is_vouched_for {
+                self.address = hop;
+            }
+        }
+    }
+
     pub fn scheme(&self) -> &'static str {
         if self.secure { "https" } else { "http" }
     }
+}
+
+/// From the nearest, up to one that is no address.
+fn hops<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl Iterator<Item = IpAddr> + use<'a> {
+    let lines = headers.get_all(name).into_iter().rev();
+    lines.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b',')).map_while(parse_hop)
 }
 
 /// Some balancers add the client's port.

@@ -4,7 +4,7 @@ use http::header::{CONNECTION, COOKIE, HOST, PROXY_AUTHORIZATION, TE, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue, Version};
 
 use super::Request;
-use crate::spec::is_reserved_header;
+use crate::spec::{HeaderNames, is_reserved_header};
 
 /// Header names that `http::header` lacks.
 pub mod names {
@@ -53,10 +53,27 @@ pub mod names {
         name.as_str().starts_with("ssl-client-")
     }
 
-    /// Whether a backend that takes `_` for `-` would read `name` as `other`.
+    /// Whether a backend that takes `_` or `.` for `-` would read `name` as `other`.
     pub fn reads_as(name: &HeaderName, other: &HeaderName) -> bool {
-        let dashed = |byte: u8| if byte == b'_' { b'-' } else { byte };
-        name.as_str().bytes().map(dashed).eq(other.as_str().bytes().map(dashed))
+        dashed(name).eq(dashed(other))
+    }
+
+    pub(super) fn dashed(name: &HeaderName) -> impl Iterator<Item = u8> {
+        name.as_str().bytes().map(|byte| if byte.is_ascii_alphanumeric() { byte } else { b'-' })
+    }
+}
+
+impl Request {
+    /// Leaves in exactly those of the odd headers that `names` admits.
+    pub(crate) fn admit_headers(&mut self, names: HeaderNames) {
+        let Some(odd) = &self.odd_headers else { return };
+        let kept = self.scope.as_mut().and_then(|scope| scope.client_headers.as_mut());
+        for headers in kept.into_iter().chain([&mut self.headers]) {
+            odd.iter().for_each(|(name, _)| drop(headers.remove(name)));
+            for (name, value) in odd.iter().filter(|(name, _)| names.admits(name)) {
+                headers.append(name, value.clone());
+            }
+        }
     }
 }
 
@@ -79,16 +96,21 @@ pub(super) fn clean(request: &mut Request) {
     }
     request.proxy_authorization = headers.get(PROXY_AUTHORIZATION).cloned().map(Box::new);
     strip_connection_headers(headers);
-    let is_allowed = |name: &HeaderName| {
-        let dashed = HeaderName::try_from(name.as_str().replace('_', "-"));
-        dashed.is_ok_and(|dashed| {
+    if !headers.keys().any(is_unsafe) {
+        return;
+    }
+    let is_harmless = |name: &HeaderName| {
+        HeaderName::try_from(Vec::from_iter(names::dashed(name))).is_ok_and(|dashed| {
             !is_unsafe(&dashed)
                 && !is_reserved_header(&dashed)
                 && !names::claims_identity(&dashed)
                 && !names::claims_address(&dashed)
         })
     };
-    remove_where(headers, |name| is_unsafe(name) && !(request.allows_underscores && is_allowed(name)));
+    let odd = headers.iter().filter(|(name, _)| is_unsafe(name) && is_harmless(name));
+    request.odd_headers = Some(odd.map(|(name, value)| (name.clone(), value.clone())).collect());
+    remove_where(headers, is_unsafe);
+    request.admit_headers(request.header_names);
 }
 
 /// Removes the hop-by-hop headers, and any that Connection names.
@@ -161,12 +183,12 @@ fn join_cookies(headers: &mut HeaderMap) {
     }
 }
 
-pub fn accepts_gzip(headers: &HeaderMap) -> bool {
+pub fn accepts_encoding(headers: &HeaderMap, wanted: &str) -> bool {
     let lines = headers.get_all(http::header::ACCEPT_ENCODING).iter().filter_map(|line| line.to_str().ok());
     lines.flat_map(|line| line.split(',')).any(|item| {
         let (coding, weight) = item.split_once(';').unwrap_or((item, ""));
         let weight = weight.trim().get(2..).and_then(|weight| weight.parse::<f32>().ok());
-        coding.trim().eq_ignore_ascii_case("gzip") && weight.is_none_or(|weight| weight > 0.0)
+        coding.trim().eq_ignore_ascii_case(wanted) && weight.is_none_or(|weight| weight > 0.0)
     })
 }
 

@@ -11,16 +11,17 @@ mod target;
 
 use std::cell::OnceCell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{HOST, TRANSFER_ENCODING};
-use http::{HeaderMap, HeaderValue, Method, Uri, Version};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, Version};
 
 pub(crate) use added::{Added, AddedSet};
 pub use client::{Client, ForwardingConfig, OwnPort, Peer, PublicPorts};
 pub use headers::declared_length;
 pub use headers::names;
-pub use headers::{accepts_gzip, has_token, remove_where, strip_connection_headers, strip_trailers};
+pub use headers::{accepts_encoding, has_token, remove_where, strip_connection_headers, strip_trailers};
 pub use host::HostName;
 pub use path::{NormalPath, has_dot_segment, other_readings};
 pub use scope::{Capture, Scope};
@@ -28,7 +29,7 @@ pub use session::{ClientCertificate, TlsSession};
 pub use target::{RequestTarget, is_unusual_in_target};
 pub use target::{is_reserved_in_component, push_escaped};
 
-use crate::spec::{Reason, Settings};
+use crate::spec::{Definitions, HeaderNames, Reason, Settings};
 
 #[derive(Debug)]
 pub struct Request {
@@ -51,7 +52,10 @@ pub struct Request {
     /// `None` when the path is already in its normal form.
     normal: Option<Box<NormalPath>>,
     uri: Uri,
-    allows_underscores: bool,
+    header_names: HeaderNames,
+    /// Those whose names are not plain, whether or not they pass. A host may decide otherwise than the settings.
+    odd_headers: Option<Box<[(HeaderName, HeaderValue)]>>,
+    pub(crate) definitions: Option<Arc<Definitions>>,
     id: OnceCell<HeaderValue>,
     scope: Option<Box<Scope>>,
 }
@@ -70,7 +74,9 @@ impl Request {
             client: Client::identify(&peer, &head.headers, edge, settings),
             ports: peer.public_ports(edge.ports),
             peer,
-            allows_underscores: settings.allow_underscores,
+            header_names: settings.header_names,
+            odd_headers: None,
+            definitions: settings.definitions.clone(),
             id: OnceCell::new(),
             scope: None,
             upgrade: None,
@@ -116,8 +122,17 @@ impl Request {
     }
 
     pub fn current_method(&self) -> &Method {
-        let is_redirected = self.scope().is_some_and(|scope| scope.redirected) && self.method != Method::HEAD;
-        if is_redirected { &Method::GET } else { &self.method }
+        if self.is_redirected() && self.method != Method::HEAD { &Method::GET } else { &self.method }
+    }
+
+    /// Whether [`Request::redirect_internally`] has made it a GET.
+    pub fn is_redirected(&self) -> bool {
+        self.scope().is_some_and(|scope| scope.redirected)
+    }
+
+    /// Whether its path is one that we chose, and not the client.
+    pub(crate) fn is_internal(&self) -> bool {
+        self.client.is_subrequest || self.scope().is_some_and(|scope| scope.rewritten.is_some())
     }
 
     /// The current path as routes match it: decoded once, slashes merged and dot segments resolved.
@@ -146,7 +161,7 @@ impl Request {
     pub fn redirect_internally(&mut self, target: Bytes) -> Result<(), Reason> {
         self.merge_added_headers();
         let scope = self.scope_mut();
-        (scope.redirected, scope.captures) = (true, None);
+        (scope.redirected, scope.captures, scope.location) = (true, None, None);
         match scope.client_headers.clone() {
             Some(headers) => self.headers = headers,
             // Our own forwarding headers would otherwise pass for the client's.

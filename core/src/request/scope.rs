@@ -1,15 +1,21 @@
 //! What policies remember about one request. Most requests never have any of it.
 
+use std::sync::Arc;
+
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::{NormalPath, Request, RequestTarget};
-use crate::spec::Name;
+use crate::spec::{Name, Policies};
 
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
     pub(super) rewritten: Option<RequestTarget>,
-    /// A backend has sent the request on to another path.
+    /// A backend or an error has sent the request on to another path.
     pub(super) redirected: bool,
+    /// Those of the nested or named location that answers it.
+    pub location: Option<Arc<Policies>>,
+    /// A named location has rewritten it, which does not run the host's script again.
+    pub(crate) skips_host_script: bool,
     /// `$1` first. `None` until a script's pattern matches.
     pub captures: Option<Vec<Capture>>,
     pub variables: Vec<(Name, Vec<u8>)>,

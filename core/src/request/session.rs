@@ -11,6 +11,9 @@ pub struct TlsSession {
     pub protocol: Option<rustls::ProtocolVersion>,
     pub cipher: Option<rustls::CipherSuite>,
     pub server_name: Option<Box<str>>,
+    /// Whether a host has that name.
+    pub names_host: bool,
+    pub is_resumed: bool,
     /// The policy that the handshake was made for.
     pub client_auth: Option<Arc<ClientAuth>>,
     pub certificate: Option<Box<ClientCertificate>>,

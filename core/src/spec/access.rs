@@ -50,7 +50,47 @@ pub struct ClientLimits {
     pub concurrent_status: StatusCode,
 }
 
-/// A leaky bucket: `requests` in each `period`, and `burst` more without delay.
+/// Limits that the operator names. Each is counted across all the routes that use it, in one replica.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ZoneLimits {
+    pub rates: Vec<ZoneRate>,
+    /// Each with its most requests in flight.
+    pub concurrent: Vec<(Zone, u32)>,
+    pub rate_status: StatusCode,
+    pub concurrent_status: StatusCode,
+}
+
+impl ZoneLimits {
+    pub fn zones(&self) -> impl Iterator<Item = &Zone> {
+        self.rates.iter().map(|it| &it.zone).chain(self.concurrent.iter().map(|(zone, _)| zone))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Zone {
+    pub name: Name,
+    /// Requests with equal keys are counted together, and one with an empty key is not counted.
+    pub key: Template,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ZoneRate {
+    pub zone: Zone,
+    pub rate: Rate,
+    /// This much of the burst passes at once, and the rest waits for its turn.
+    pub undelayed: u32,
+}
+
+/// More peers that may name the client's address, for one host or route.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RealIp {
+    pub peers: Vec<IpNet>,
+    pub header: HeaderName,
+    /// Look further along the header's chain than a hop that is one of `peers`.
+    pub is_recursive: bool,
+}
+
+/// A leaky bucket: `requests` in each `period`, and `burst` more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rate {
     pub requests: std::num::NonZeroU32,

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use super::{
-    AccessPolicies, AddressRule, BasicAuth, ClientAuth, ClientLimits, ExternalAuth, Policies, Reason,
-    RoutingPolicies, Step,
+    AccessPolicies, AddressRule, BasicAuth, ClientAuth, ClientLimits, ExternalAuth, Firewall, Policies,
+    Reason, RoutingPolicies, Step, ZoneLimits,
 };
 
 /// A view of the [`Policies`] that are in use. Variants are in the order in which they run.
@@ -16,6 +16,8 @@ pub enum AccessRule<'a> {
     /// A script with a step that may deny.
     Script(&'a [Step]),
     Limits(&'a ClientLimits),
+    ZoneLimits(&'a ZoneLimits),
+    Firewall(&'a Firewall),
     /// Never empty.
     Addresses(&'a [AddressRule]),
     BasicAuth(&'a BasicAuth),
@@ -29,10 +31,11 @@ impl AccessRule<'_> {
             Self::Closed(_)
             | Self::ClientCertificate(_)
             | Self::Script(_)
+            | Self::Firewall(_)
             | Self::Addresses(_)
             | Self::BasicAuth(_)
             | Self::ExternalAuth(_) => true,
-            Self::Limits(_) => false,
+            Self::Limits(_) | Self::ZoneLimits(_) => false,
         }
     }
 
@@ -40,7 +43,12 @@ impl AccessRule<'_> {
     pub fn counts_for_satisfy(self) -> bool {
         match self {
             Self::Addresses(_) | Self::BasicAuth(_) | Self::ExternalAuth(_) => true,
-            Self::Closed(_) | Self::ClientCertificate(_) | Self::Script(_) | Self::Limits(_) => false,
+            Self::Closed(_)
+            | Self::ClientCertificate(_)
+            | Self::Script(_)
+            | Self::Limits(_)
+            | Self::ZoneLimits(_)
+            | Self::Firewall(_) => false,
         }
     }
 }
@@ -67,7 +75,9 @@ impl RoutingPolicies {
             closed,
             client_auth,
             script,
-            refuses_trace: _,
+            refuses_odd_requests: _,
+            header_names: _,
+            real_ip: _,
             max_body_bytes: _,
             cors: _,
             redirects: _,
@@ -96,10 +106,12 @@ impl AccessPolicies {
     }
 
     #[inline(always)]
-    fn slots(&self) -> [Option<AccessRule<'_>>; 4] {
-        let Self { limits, addresses, basic_auth, external_auth, satisfy: _ } = self;
+    fn slots(&self) -> [Option<AccessRule<'_>>; 6] {
+        let Self { limits, zone_limits, firewall, addresses, basic_auth, external_auth, satisfy: _ } = self;
         [
             limits.as_deref().map(AccessRule::Limits),
+            zone_limits.as_deref().map(AccessRule::ZoneLimits),
+            firewall.as_deref().map(AccessRule::Firewall),
             (!addresses.is_empty()).then_some(AccessRule::Addresses(addresses)),
             basic_auth.as_deref().map(AccessRule::BasicAuth),
             external_auth.as_ref().map(AccessRule::ExternalAuth),

@@ -193,6 +193,8 @@ pub enum HttpVersion {
     Http10,
     /// With prior knowledge in the clear, and by ALPN over TLS.
     Http2,
+    /// Not HTTP at all. Its bodies are spooled as those of HTTP/1.0 are.
+    FastCgi,
 }
 
 /// TLS to a backend. Connections are shared only between equal values. The default verifies nothing.
@@ -202,6 +204,8 @@ pub struct BackendTls {
     pub name: Option<Name>,
     /// Use the request's host in place of `name`.
     pub name_follows_host: bool,
+    /// A certificate without DNS names may have it as its common name.
+    pub accepts_common_name: bool,
     /// Whether the name is sent as SNI.
     pub send_name: bool,
     /// Verify the chain against these, and `name`. With no `name`, verification fails.

@@ -10,7 +10,8 @@ use rustls::crypto::aws_lc_rs::sign::any_supported_type;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer, UnixTime};
 use rustls::sign::CertifiedKey;
-use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
+use x509_parser::oid_registry::OID_PKIX_ACCESS_DESCRIPTOR_OCSP;
+use x509_parser::prelude::{FromDer, GeneralName, ParsedExtension, X509Certificate};
 
 use super::{ChainError, ChainOwner, ChainRules};
 
@@ -26,6 +27,7 @@ pub struct Certificate {
     /// Seconds since the Unix epoch.
     pub not_before: i64,
     pub not_after: i64,
+    pub names_ocsp_responder: bool,
 }
 
 /// No message holds any of the input.
@@ -68,18 +70,19 @@ impl Certificate {
             let (_, parsed) = X509Certificate::from_der(der).map_err(|_| CertificateError::BadCertificate)?;
             if leaf.is_none() && parsed.public_key().raw == public.as_ref() {
                 let validity = parsed.validity();
-                leaf = Some((position, names(&parsed), validity.not_before, validity.not_after));
+                leaf = Some((position, names(&parsed), validity.clone(), names_ocsp_responder(&parsed)));
             }
         }
-        let (position, names, not_before, not_after) = leaf.ok_or(CertificateError::KeyMismatch)?;
+        let (position, names, validity, names_ocsp_responder) = leaf.ok_or(CertificateError::KeyMismatch)?;
         chain[..=position].rotate_right(1);
         Ok(Self {
             chain: chain.into(),
             private_key,
             parsed: OnceLock::new(),
             names,
-            not_before: not_before.timestamp(),
-            not_after: not_after.timestamp(),
+            not_before: validity.not_before.timestamp(),
+            not_after: validity.not_after.timestamp(),
+            names_ocsp_responder,
         })
     }
 
@@ -92,9 +95,19 @@ impl Certificate {
 
     /// Whether a client would accept it for `host`, which is in lower case and may itself be a wildcard.
     pub fn covers(&self, host: &str) -> bool {
-        let parent = host.split_once('.').map(|(_, parent)| parent);
-        self.names.iter().any(|name| name == host || (parent.is_some() && name.strip_prefix("*.") == parent))
+        any_covers(&self.names, host)
     }
+}
+
+/// As OpenSSL reads a peer's certificate: by its DNS names, or by its common name when it has none.
+pub fn is_named(certificate: &CertificateDer<'_>, host: &str) -> bool {
+    X509Certificate::from_der(certificate)
+        .is_ok_and(|(_, parsed)| any_covers(&names(&parsed), &host.to_ascii_lowercase()))
+}
+
+fn any_covers(names: &[String], host: &str) -> bool {
+    let parent = host.split_once('.').map(|(_, parent)| parent);
+    names.iter().any(|name| name == host || (parent.is_some() && name.strip_prefix("*.") == parent))
 }
 
 impl PartialEq for Certificate {
@@ -255,6 +268,15 @@ fn private_key(pem: &str) -> Result<PrivateKeyDer<'static>, CertificateError> {
     PrivateKeyDer::from_pem_slice(pem.as_bytes()).map_err(|error| match error {
         rustls::pki_types::pem::Error::NoItemsFound => CertificateError::NoKey,
         _ => CertificateError::DamagedPem,
+    })
+}
+
+fn names_ocsp_responder(certificate: &X509Certificate<'_>) -> bool {
+    certificate.extensions().iter().any(|extension| match extension.parsed_extension() {
+        ParsedExtension::AuthorityInfoAccess(access) => {
+            access.iter().any(|it| it.access_method == OID_PKIX_ACCESS_DESCRIPTOR_OCSP)
+        }
+        _ => false,
     })
 }
 

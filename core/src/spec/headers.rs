@@ -26,6 +26,38 @@ impl HeaderRules {
     }
 }
 
+/// Which request headers pass, beside those named with letters, digits and `-`. None passes that a backend could
+/// read as one of ours.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum HeaderNames {
+    #[default]
+    Plain,
+    Underscores,
+    Any,
+}
+
+impl HeaderNames {
+    /// From nginx's `underscores_in_headers` and `ignore_invalid_headers`.
+    pub fn new(allows_underscores: bool, ignores_invalid: bool) -> Self {
+        match (allows_underscores, ignores_invalid) {
+            (_, false) => Self::Any,
+            (true, true) => Self::Underscores,
+            (false, true) => Self::Plain,
+        }
+    }
+
+    /// For a name that is not plain.
+    pub(crate) fn admits(self, name: &HeaderName) -> bool {
+        match self {
+            Self::Plain => false,
+            Self::Underscores => {
+                name.as_str().bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it))
+            }
+            Self::Any => true,
+        }
+    }
+}
+
 /// One edit, whose value may have variables. The name is not [reserved](is_reserved_header).
 #[derive(Clone, PartialEq, Eq)]
 pub struct HeaderEdit {

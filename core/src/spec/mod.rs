@@ -7,7 +7,10 @@ mod access;
 mod access_rule;
 mod backend;
 mod certificate;
+mod definition;
 mod dialect;
+mod firewall;
+mod geoip;
 mod headers;
 mod host;
 pub mod meter;
@@ -29,6 +32,7 @@ mod sorted_map;
 mod template;
 mod tls;
 mod trust;
+mod unusual_chain;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -37,7 +41,10 @@ pub use access::*;
 pub use access_rule::*;
 pub use backend::*;
 pub use certificate::*;
+pub use definition::*;
 pub use dialect::*;
+pub use firewall::*;
+pub use geoip::*;
 pub use headers::*;
 pub use host::*;
 pub use network::*;
@@ -57,6 +64,7 @@ pub use sorted_map::{Keyed, SortedMap};
 pub use template::*;
 pub use tls::*;
 pub use trust::*;
+pub use unusual_chain::*;
 
 /// A shared, immutable string. Tables repeat the same few names many times, and this is half the size of an `Arc<str>`.
 pub type Name = arcstr::ArcStr;
@@ -90,6 +98,12 @@ impl Spec {
     /// Those on which a Gateway has a listener.
     pub fn gateway_sockets(&self) -> impl Iterator<Item = &Socket> {
         self.sockets.iter().filter(|socket| socket.gateway_listeners().next().is_some())
+    }
+
+    /// The `server` blocks of the operator's `http-snippet`, each on a port of its own.
+    pub fn own_servers(&self) -> impl Iterator<Item = (&Socket, &Listener)> {
+        let own = self.sockets.iter().filter(|socket| !socket.bind.is_shared() && socket.stream().is_none());
+        own.filter_map(|socket| Some((socket, &*socket.listeners[socket.default_listener?])))
     }
 
     pub fn has_gateways(&self) -> bool {

@@ -240,7 +240,7 @@ fn split_literal(source: &str) -> Option<(usize, &str)> {
 }
 
 /// Respells what PCRE and the `regex` crate both accept but read differently: `\<` and `\>`, and `[`, `&&`
-/// and `~~` inside a class. PCRE takes them all literally.
+/// and `~~` inside a class. PCRE takes them all literally, as it does the text between `\Q` and `\E`.
 pub(super) fn from_pcre(source: &str) -> String {
     let mut out = String::with_capacity(source.len());
     let mut rest = source;
@@ -248,6 +248,12 @@ pub(super) fn from_pcre(source: &str) -> String {
     while let Some(next) = rest.chars().next() {
         let mut taken = next.len_utf8();
         match next {
+            '\\' if rest[1..].starts_with('Q') => {
+                let (literal, after) = rest[2..].split_once("\\E").unwrap_or((&rest[2..], ""));
+                regex_syntax::escape_into(literal, &mut out);
+                rest = after;
+                continue;
+            }
             '\\' if rest[1..].starts_with(['<', '>']) => {
                 rest = &rest[1..];
                 continue;

@@ -8,9 +8,9 @@ use http::{HeaderName, HeaderValue, StatusCode};
 
 use super::shared::shared_default;
 use super::{
-    AddressRule, BasicAuth, ClientAuth, ClientLimits, Compression, Cors, Dialect, ErrorPages, ExternalAuth,
-    HeaderEdit, HeaderRules, Mirror, Name, Reason, RemoteHost, ResponseHeaderRewrite, Satisfy, Shared, Step,
-    Template, Throttle, WeightedBackend,
+    AddressRule, BasicAuth, ClientAuth, ClientLimits, Compression, Cors, Dialect, ErrorPages, ErrorRedirect,
+    ExternalAuth, Firewall, HeaderEdit, HeaderNames, HeaderRules, Mirror, Name, RealIp, Reason, RemoteHost,
+    ResponseHeaderRewrite, Satisfy, Shared, Step, Template, Throttle, WeightedBackend, ZoneLimits,
 };
 
 /// One group for each phase of the [`pipeline`](crate::pipeline). Groups and their fields are in the order in which
@@ -32,7 +32,11 @@ pub struct Policies {
 pub struct RoutingPolicies {
     /// A rule that could not be honoured. The route stays in the table and answers this.
     pub closed: Option<Reason>,
-    pub refuses_trace: bool,
+    /// TRACE, and a second of some headers, as nginx does.
+    pub refuses_odd_requests: bool,
+    /// For a host, in place of the settings'.
+    pub header_names: Option<HeaderNames>,
+    pub real_ip: Option<Arc<RealIp>>,
     pub client_auth: Option<Arc<ClientAuth>>,
     pub max_body_bytes: Option<u64>,
     pub cors: Option<Arc<Cors>>,
@@ -47,6 +51,8 @@ pub struct RoutingPolicies {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AccessPolicies {
     pub limits: Option<Arc<ClientLimits>>,
+    pub zone_limits: Option<Arc<ZoneLimits>>,
+    pub firewall: Option<Arc<Firewall>>,
     pub satisfy: Satisfy,
     /// The first rule that covers the client decides. With none, the client is admitted.
     pub addresses: Vec<AddressRule>,
@@ -89,7 +95,28 @@ pub struct UpstreamPolicies {
     pub retry: Option<Arc<Retry>>,
     /// Route again, as a GET, to the path in the X-Accel-Redirect of a backend's response.
     pub follow_internal_redirects: bool,
+    pub fastcgi: Option<Arc<FastCgi>>,
+    /// Whether the next three also apply to the backend's errors, beside ours. The first that applies has the error.
+    pub intercepts_errors: bool,
+    /// Any 401 leads to the auth service's page for signing in.
+    pub signs_in_on_401: bool,
+    pub error_redirects: Vec<ErrorRedirect>,
     pub error_pages: Option<Arc<ErrorPages>>,
+}
+
+/// What a FastCGI backend is told, beside CGI's usual variables.
+#[derive(Clone, Default, PartialEq)]
+pub struct FastCgi {
+    /// The script for a path that ends in `/`.
+    pub index: Name,
+    pub params: Vec<(Name, Template)>,
+}
+
+/// A value may be a credential.
+impl std::fmt::Debug for FastCgi {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("FastCgi").field("index", &self.index).finish_non_exhaustive()
+    }
 }
 
 /// Run on the response, whether it is a backend's or our own.
@@ -102,11 +129,15 @@ pub struct ResponsePolicies {
     pub omits_server_header: bool,
     /// Strict-Transport-Security, for responses over our own TLS.
     pub hsts: Option<HeaderValue>,
+    /// Those whose names start so are removed, before the edits.
+    pub cleared_prefixes: Vec<Name>,
     pub response_edits: Vec<HeaderEdit>,
     pub response_headers: Option<HeaderRules>,
     pub substitutions: Option<Arc<Substitutions>>,
     pub compression: Option<Arc<Compression>>,
     pub throttle: Option<Throttle>,
+    /// End an HTTP/1 response of unknown length by closing the connection.
+    pub avoids_chunks: bool,
     /// Leave the route out of the access log.
     pub unlogged: bool,
 }

@@ -1,8 +1,10 @@
 //! What a route does to responses.
 
+use std::sync::Arc;
+
 use http::{HeaderName, HeaderValue, StatusCode};
 
-use super::{Name, Template, WeightedBackend};
+use super::{Condition, Name, Pattern, Policies, Template, WeightedBackend};
 
 /// A preflight is answered with 204.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,10 +47,31 @@ pub enum AllowedOrigin {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ErrorPages {
     pub statuses: Vec<StatusCode>,
-    /// Whether the backend's own errors count, beside ours.
-    pub from_backend: bool,
     /// Without one, each listed error becomes a plain 404.
     pub target: Option<WeightedBackend>,
+}
+
+/// nginx's `error_page`. An error is redirected only once.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ErrorRedirect {
+    pub statuses: Vec<StatusCode>,
+    pub page_status: PageStatus,
+    pub target: ErrorTarget,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PageStatus {
+    OfError,
+    OfPage,
+    Fixed(StatusCode),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ErrorTarget {
+    /// A path is routed again, as a GET. The client is redirected to anything else.
+    Location(Template),
+    /// It is entered as a [`NestedLocation`](super::NestedLocation) is.
+    Named(Name, Arc<Policies>),
 }
 
 /// An edit inside a header of the backend's response.
@@ -60,17 +83,35 @@ pub enum ResponseHeaderRewrite {
     CookiePath { from: Name, to: Name },
     /// Of a cookie's whole Domain, ignoring case and a leading dot.
     CookieDomain { from: Name, to: Name },
+    /// The first that matches a cookie's name applies to it.
+    CookieFlags(Vec<CookieFlags>),
 }
 
-/// gzip, for clients that accept it.
 #[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CookieFlags {
+    pub name: Pattern,
+    /// Each attribute's name, and what replaces it.
+    pub attributes: Vec<(&'static str, Option<&'static str>)>,
+}
+
+/// A response gets the first that applies to it and that the client accepts.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Compression {
-    /// From 1 to 9.
+    pub brotli: Option<ContentCoding>,
+    pub gzip: Option<ContentCoding>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ContentCoding {
     pub level: u32,
     /// A response that says it is shorter is left alone.
     pub min_bytes: u64,
     /// Media types in lower case. `None` is all.
     pub types: Option<Vec<Name>>,
+    /// Whether to send `Vary: Accept-Encoding`.
+    pub varies: bool,
+    /// It is not used for a request for which any of these holds.
+    pub unless: Vec<Condition>,
 }
 
 /// A limit on the speed of each response.

@@ -1,8 +1,10 @@
 //! Steps that may answer a request or change its target. They have no loops, so they always end.
 
+use std::sync::Arc;
+
 use http::StatusCode;
 
-use super::{Name, Pattern, Template};
+use super::{AddressRule, Name, PathMatch, Pattern, Policies, Template};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -21,14 +23,32 @@ pub enum Step {
     Rewrite(Box<PathRewrite>),
     /// Ends the script, and keeps the route.
     Break,
+    /// 404, unless the request was rewritten or redirected by us.
+    Internal,
+    /// The first rule that covers the client decides.
+    CheckAddresses(Box<[AddressRule]>),
+    Location(Box<NestedLocation>),
 }
+
+/// Takes the requests whose path matches. It has no backend: what its script and its address rules let through
+/// gets 404. The response has its policies in place of the route's.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NestedLocation {
+    /// As it was written, with its modifier.
+    pub declared: Name,
+    pub path: PathMatch,
+    pub policies: Arc<Policies>,
+}
+
+impl Eq for NestedLocation {}
 
 impl Step {
     pub fn may_deny(&self) -> bool {
         match self {
             Self::If(_, steps) => steps.iter().any(Self::may_deny),
             Self::Respond(status, _) => status.as_u16() >= 400,
-            _ => false,
+            Self::Internal | Self::CheckAddresses(_) | Self::Location(_) => true,
+            Self::Set(..) | Self::Redirect { .. } | Self::Rewrite(_) | Self::Break => false,
         }
     }
 

@@ -1,20 +1,26 @@
 //! Settings that hold for all traffic and change with the table. Each adds to or overrides a flag.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderName;
 use ipnet::IpNet;
 
-use super::{Template, is_private_address};
+use super::{Definitions, HeaderNames, Name, Template, is_private_address};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
     pub real_address: Option<RealAddress>,
     /// Trust X-Forwarded-Proto, -Host and -Port from every peer.
     pub trust_every_peer: bool,
-    /// Pass on header names with `_`, but for those that could be read as one of ours.
-    pub allow_underscores: bool,
+    /// The ports that decide for themselves whether a connection starts with a PROXY protocol header.
+    pub proxy_protocol_ports: BTreeMap<u16, bool>,
+    pub header_names: HeaderNames,
+    pub definitions: Option<Arc<Definitions>>,
+    /// For a response to a request that reached no host.
+    pub omits_server_header: bool,
     pub refuse_http2: bool,
     /// Close each connection from an IPv6 peer.
     pub refuse_ipv6: bool,
@@ -30,7 +36,24 @@ pub struct Settings {
     pub log_escapes_json: bool,
     /// Leave out the requests that reach no route.
     pub log_only_routed: bool,
+    /// Leave out the requests with exactly these targets.
+    pub unlogged_targets: Vec<Name>,
     pub streams: StreamSettings,
+    pub process: ProcessSettings,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ProcessSettings {
+    /// New connections go to no more workers than this.
+    pub workers: Option<usize>,
+    pub connections_per_worker: Option<usize>,
+    pub head_bytes: Option<usize>,
+    /// For each HTTP/2 connection.
+    pub streams: Option<u32>,
+    pub pool_idle_timeout: Option<Duration>,
+    pub drain_timeout: Option<Duration>,
+    /// As the flag takes it.
+    pub log_level: Option<&'static str>,
 }
 
 /// For TCP and UDP services.

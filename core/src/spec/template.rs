@@ -29,8 +29,10 @@ pub enum Variable {
     SentHeader(HeaderName),
     /// `$upstream_cookie_NAME`, from that response's Set-Cookie.
     ResponseCookie(Name),
-    /// One that a script sets. It is empty until then.
+    /// One that a script sets, or else that the operator defines. It is empty if neither does.
     Own(Name),
+    /// The date this many seconds from now, for Expires. No name stands for it.
+    Date(i64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -71,7 +73,17 @@ builtins! {
     Arguments "args" | "query_string",
     HasArguments "is_args",
     ClientAddress "remote_addr" | "binary_remote_addr" | "the_real_ip",
-    PeerAddress "realip_remote_addr" | "proxy_protocol_addr",
+    PeerAddress "realip_remote_addr",
+    PeerPort "remote_port" | "realip_remote_port",
+    ServerAddress "server_addr",
+    ProxiedAddress "proxy_protocol_addr",
+    ProxiedPort "proxy_protocol_port",
+    ProxiedServerAddress "proxy_protocol_server_addr",
+    ProxiedServerPort "proxy_protocol_server_port",
+    Http2 "http2",
+    ScriptName "fastcgi_script_name",
+    DocumentRoot "document_root",
+    Software "nginx_version",
     ForwardedChain "proxy_add_x_forwarded_for" | "full_x_forwarded_for",
     User "remote_user",
     RequestId "req_id" | "request_id",
@@ -81,11 +93,12 @@ builtins! {
     Service "service_name",
     ServicePort "service_port",
     DeclaredPath "location_path",
-    BackendName "proxy_upstream_name",
+    BackendName "proxy_upstream_name" | "proxy_host",
     CanaryName "proxy_alternative_upstream_name",
     TlsProtocol "ssl_protocol",
     TlsCipher "ssl_cipher",
     TlsServerName "ssl_server_name",
+    TlsResumed "ssl_session_reused",
     ClientVerify "ssl_client_verify",
     ClientSubject "ssl_client_s_dn",
     ClientIssuer "ssl_client_i_dn",
@@ -93,9 +106,10 @@ builtins! {
     ClientFingerprint "ssl_client_fingerprint",
     ClientCertificate "ssl_client_escaped_cert",
     Status "status",
+    TimeSeconds "msec",
+    // From here on, only the access log has them.
     TimeLocal "time_local",
     TimeIso "time_iso8601",
-    TimeSeconds "msec",
     RequestLength "request_length",
     RequestTime "request_time",
     BodyBytesSent "body_bytes_sent" | "bytes_sent",
@@ -107,13 +121,21 @@ builtins! {
     UpstreamConnectTime "upstream_connect_time",
     CacheStatus "upstream_cache_status",
     RequestCompletion "request_completion",
-    PeerPort "remote_port",
-    ServerAddress "server_addr",
+    UpstreamBytesSent "upstream_bytes_sent",
+    UpstreamBytesReceived "upstream_bytes_received",
+    TlsSessionId "ssl_session_id",
+    Pipelined "pipe",
     Connection "connection",
     ConnectionRequests "connection_requests",
     Hostname "hostname",
     ProcessId "pid",
     Reason "postern_reason",
+}
+
+impl Builtin {
+    pub fn is_only_logged(self) -> bool {
+        self as usize >= Self::TimeLocal as usize
+    }
 }
 
 impl Template {
@@ -239,6 +261,7 @@ impl std::fmt::Display for Variable {
             Self::SentHeader(name) => write!(f, "$sent_http_{}", name.as_str().replace('-', "_")),
             Self::ResponseCookie(name) => write!(f, "$upstream_cookie_{name}"),
             Self::Own(name) => write!(f, "${name}"),
+            Self::Date(seconds) => write!(f, "(the date in {seconds} s)"),
         }
     }
 }

@@ -18,6 +18,8 @@ pub enum HostTls {
 pub struct ServerTls {
     pub suites: Suites,
     pub prefer_our_order: bool,
+    /// Resume no session.
+    pub refuses_tickets: bool,
     /// Ask for a certificate.
     pub client_auth: Option<Arc<ClientAuth>>,
 }
@@ -107,6 +109,8 @@ pub struct ClientAuth {
     /// Where to redirect instead of answering 400.
     pub error_page: Option<Template>,
     pub pass_certificate: bool,
+    /// A handshake that named no host counts as one without a certificate, and does not get 421.
+    pub judges_unnamed: bool,
     /// Holds for all of a connection's routes, and a refusal fails the handshake. Otherwise the handshake
     /// completes either way, and each route's policy judges the certificate.
     pub per_connection: bool,

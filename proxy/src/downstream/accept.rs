@@ -153,7 +153,7 @@ fn dispatch(here: &Rc<WorkerContext>, accepted: Accepted) -> bool {
         return false;
     };
     // Ties rotate, so that short connections do not all land on one worker.
-    let (first, count) = (shared.counters.accepted.fetch_add(1, Relaxed) as usize, shared.workers.len());
+    let (first, count) = (shared.counters.accepted.fetch_add(1, Relaxed) as usize, shared.active_workers());
     let rotation = (0..count).map(|step| first.wrapping_add(step) % count);
     let index = rotation
         .min_by_key(|index| shared.workers[*index].connections.load(Relaxed))

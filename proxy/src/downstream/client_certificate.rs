@@ -7,14 +7,17 @@ use std::sync::Arc;
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use base64::Engine;
 use postern_core::request::{ClientCertificate, is_reserved_in_component, push_escaped};
-use postern_core::spec::{ChainError, ChainOwner, ClientAuth, Demand, TrustRoots};
+use postern_core::spec::{ChainError, ChainOwner, ClientAuth, Demand, UnusualChainError};
 use rustls::client::danger::HandshakeSignatureValid;
-use rustls::crypto::{CryptoProvider, verify_tls13_signature_with_raw_key};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
-use x509_parser::prelude::{FromDer, X509Certificate, X509Name, X509Version};
+use x509_parser::prelude::X509Name;
+
+use crate::net::log_limit::LogLimit;
+use crate::net::signature::{self, parse};
 
 const UNTRUSTED: &str = "unable to verify the first certificate";
 const EXPIRED: &str = "certificate has expired";
@@ -77,11 +80,16 @@ impl ClientVerifier {
     pub fn verify(&self, chain: &[CertificateDer<'_>]) -> Option<ClientCertificate> {
         let (der, sent) = chain.split_first()?;
         let (leaf, roots, now) = (parse(der).ok()?, &self.auth.roots, UnixTime::now());
-        let is_version_1 = leaf.version() == X509Version::V1;
-        let intermediates = roots.intermediates(sent, if is_version_1 { 0 } else { self.auth.depth.into() });
+        let intermediates = roots.intermediates(sent, self.auth.depth.into());
         let error = match &self.chains {
             None => Some(UNTRUSTED),
-            Some(_) if is_version_1 => judge_version_1(&leaf, roots),
+            Some(_)
+                if let Some(outcome) = roots.verify_unusual(der, &intermediates, ChainOwner::Client, now) =>
+            {
+                outcome
+                    .err()
+                    .map(|error| if error == UnusualChainError::Expired { EXPIRED } else { UNTRUSTED })
+            }
             Some(chains) => {
                 chains.verify_client_cert(der, &intermediates, now).err().map(|error| match error {
                     Error::InvalidCertificate(
@@ -100,11 +108,15 @@ impl ClientVerifier {
                 ChainError::Revoked => "certificate revoked",
             })
         };
-        let checked = error.map_or_else(check, Err);
+        let (checked, subject) = (error.map_or_else(check, Err), distinguished_name(leaf.subject()));
+        static LOG: LogLimit = LogLimit::new();
+        if let Some(cause) = checked.err().filter(|_| self.auth.demand != Demand::Unchecked && LOG.allows()) {
+            tracing::info!(subject, "a client's certificate is refused: {cause}");
+        }
         Some(ClientCertificate {
             handshake_error: checked.err(),
             lists_expire: checked.ok().filter(|time| *time < i64::MAX),
-            subject: distinguished_name(leaf.subject()),
+            subject,
             issuer: distinguished_name(leaf.issuer()),
             serial: hex(&leaf.serial.to_bytes_be()).to_ascii_uppercase(),
             fingerprint: hex(digest(&SHA1_FOR_LEGACY_USE_ONLY, der).as_ref()),
@@ -113,7 +125,6 @@ impl ClientVerifier {
     }
 }
 
-/// The signatures are checked against the bare key, because the usual helpers refuse version 1 certificates.
 impl ClientCertVerifier for ClientVerifier {
     fn client_auth_mandatory(&self) -> bool {
         self.auth.per_connection && self.auth.demand == Demand::Required
@@ -146,16 +157,7 @@ impl ClientCertVerifier for ClientVerifier {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let certificate = parse(certificate)?;
-        let key = &certificate.public_key().subject_public_key.data;
-        let schemes = self.provider.signature_verification_algorithms.mapping.iter();
-        let mut algorithms =
-            schemes.filter(|(scheme, _)| *scheme == signed.scheme).flat_map(|(_, algorithms)| *algorithms);
-        match algorithms.any(|algorithm| algorithm.verify_signature(key, message, signed.signature()).is_ok())
-        {
-            true => Ok(HandshakeSignatureValid::assertion()),
-            false => Err(CertificateError::BadSignature.into()),
-        }
+        signature::verify_tls12(message, certificate, signed, &self.provider)
     }
 
     fn verify_tls13_signature(
@@ -164,36 +166,11 @@ impl ClientCertVerifier for ClientVerifier {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let certificate = parse(certificate)?;
-        let key = certificate.public_key().raw.into();
-        verify_tls13_signature_with_raw_key(
-            message,
-            &key,
-            signed,
-            &self.provider.signature_verification_algorithms,
-        )
+        signature::verify_tls13(message, certificate, signed, &self.provider)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.provider.signature_verification_algorithms.supported_schemes()
-    }
-}
-
-fn parse<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, Error> {
-    X509Certificate::from_der(der).map(|(_, parsed)| parsed).map_err(|_| CertificateError::BadEncoding.into())
-}
-
-/// `openssl x509 -req` made these until version 3.2, and webpki refuses them. They have no extensions to
-/// honour, and are taken only straight from a configured authority.
-fn judge_version_1(leaf: &X509Certificate<'_>, roots: &TrustRoots) -> Option<&'static str> {
-    let is_issuer = |root: X509Certificate<'_>| {
-        root.subject().as_raw() == leaf.issuer().as_raw()
-            && leaf.verify_signature(Some(root.public_key())).is_ok()
-    };
-    if !roots.certificates.iter().flat_map(parse).any(is_issuer) {
-        Some(UNTRUSTED)
-    } else {
-        (!leaf.validity().is_valid()).then_some(EXPIRED)
     }
 }
 

@@ -89,8 +89,13 @@ async fn establish(
     let (is_trusted, mut balancer) = (config.edge.trusts(address), None);
     // Whose share of each limit the connection takes. Unlike `address`, no client can choose it.
     let (mut holder, mut port) = (address, peer.port());
-    let by_table = (worker.shared.table.load().settings.real_address.as_ref())
-        .and_then(|real| real.proxy_protocol.then(|| real.covers(address)));
+    let (by_table, mut proxied_to) = {
+        let settings = &worker.shared.table.load().settings;
+        let real = settings.real_address.as_ref();
+        let of_port = own_port.and_then(|port| settings.proxy_protocol_ports.get(&port.listening).copied());
+        let is_expected = of_port.unwrap_or(real.is_some_and(|real| real.proxy_protocol));
+        (is_expected.then(|| real.is_some_and(|real| real.covers(address))), None)
+    };
     if by_table.is_some() || (config.proxy_protocol && is_trusted) {
         let header = timeout_at(deadline, proxy_protocol::read(&mut tcp)).await;
         let Some(header) = header.map_err(|_| Dropped::HandshakeTimeout)?? else { return Ok(None) };
@@ -99,16 +104,17 @@ async fn establish(
                 holder = source.ip().to_canonical();
                 permit.transfer([client_holder(holder)]);
             }
-            port = source.port();
+            (port, proxied_to) = (source.port(), header.destination);
             balancer = Some(std::mem::replace(&mut address, source.ip()));
             // A balancer that ends TLS and adds no header says so in no other way.
-            secure |=
-                by_table.is_some() && header.destination.is_some_and(|destination| destination.port() == 443);
+            secure |= by_table.is_some()
+                && own_port.is_none()
+                && header.destination.is_some_and(|destination| destination.port() == 443);
         }
     }
 
     let local_address = tcp.local_addr().ok().map(|local| local.ip().to_canonical());
-    let mut peer = Peer { own_port, balancer, port, local_address, ..Peer::new(address, secure) };
+    let mut peer = Peer { own_port, balancer, proxied_to, port, local_address, ..Peer::new(address, secure) };
     let stream = if is_tls {
         let outcome = timeout_at(deadline, Box::pin(tls::handshake(context, tcp, holder, peer.bind()))).await;
         match outcome.map_err(|_| Dropped::HandshakeTimeout)?? {

@@ -3,7 +3,6 @@
 //! hyper runs only while a connection is busy. An idle one is taken out of it and waits with no buffers.
 
 use std::cell::{Cell, RefCell};
-use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::{Rc, Weak};
@@ -11,7 +10,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::CONNECTION;
+use http::header::{CONNECTION, CONTENT_LENGTH};
 use http::{HeaderValue, Response, StatusCode, Version};
 use hyper::body::Incoming;
 use hyper::server::conn::http1::Builder;
@@ -22,6 +21,7 @@ use tokio::io::{AsyncWriteExt, sink};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::connection::{Connection, Ending};
+use super::hyper_workarounds::header_limit::{HYPER_DEFAULT_HEADERS, HeaderLimit};
 use super::hyper_workarounds::read_limit::ReadLimit;
 use super::hyper_workarounds::sending::Sending;
 use super::socket::ClientSocket;
@@ -38,7 +38,6 @@ use crate::telemetry::Dropped;
 const PARK_AFTER: Duration = Duration::from_secs(1);
 /// How long a client may go on sending after its response. Closing at once could reset the response away.
 const LINGER: Duration = Duration::from_secs(5);
-const HYPER_DEFAULT_HEADERS: usize = 100;
 const MIN_BUFFER_BYTES: usize = 256 << 10;
 /// hyper hands over one piece of a body for each poll. Taking the next at once passes it on while it is in the cache.
 const UPLOAD_POLLS_IN_A_ROW: usize = 8;
@@ -63,6 +62,10 @@ pub async fn serve(mut socket: ClientSocket) -> Ending {
     loop {
         let Some(parked) = Box::pin(serve_while_busy(socket)).await? else { return Ok(()) };
         socket = parked;
+        if socket.header_limit == HeaderLimit::Exceeded {
+            socket.header_limit = HeaderLimit::Raised;
+            continue;
+        }
         let connection = &socket.connection;
         let (since, idle) = (connection.activity.idle_since(), connection.worker.idle_timeout());
         connection.activity.raw_head.take();
@@ -112,22 +115,21 @@ enum Stop {
     Dropped(Dropped),
 }
 
-/// Gives the socket back if the connection is idle and may carry more requests.
+/// Gives the socket back if the connection is idle and may carry more requests, or needs a higher limit on headers.
 async fn serve_while_busy(socket: ClientSocket) -> Result<Option<ClientSocket>, Dropped> {
     let connection = socket.connection.clone();
     let (activity, config) = (&connection.activity, &connection.worker.shared.config);
     let outcome = Rc::new(Outcome::default());
     let service = hyper::service::service_fn(|request| respond(connection.clone(), outcome.clone(), request));
 
-    let mut builder = Builder::new();
+    let (mut builder, head_bytes) = (Builder::new(), connection.worker.shared.head_bytes());
     builder
         .header_read_timeout(None)
         .writev(true)
-        .max_header_size(config.limits.head_bytes)
-        .max_buf_size(config.limits.head_bytes.max(MIN_BUFFER_BYTES));
-    // Setting this at all costs an allocation for each request.
-    if config.limits.headers != HYPER_DEFAULT_HEADERS {
-        builder.max_headers(config.limits.headers);
+        .max_header_size(head_bytes)
+        .max_buf_size(head_bytes.max(MIN_BUFFER_BYTES));
+    if socket.header_limit == HeaderLimit::Raised {
+        builder.max_headers(config.limits.headers.max(HYPER_DEFAULT_HEADERS));
     }
     let mut hyper = builder.serve_connection(TokioIo::new(socket), service);
     let (mut timer, park_after) = (Timer::default(), PARK_AFTER.min(connection.worker.idle_timeout()));
@@ -170,6 +172,10 @@ async fn serve_while_busy(socket: ClientSocket) -> Result<Option<ClientSocket>, 
     let parts = hyper.into_parts();
     let mut socket = parts.io.into_inner();
     socket.put_back(&parts.read_buf);
+    if socket.header_limit == HeaderLimit::Exceeded {
+        socket.repeated = parts.read_buf.len();
+        return Ok(matches!(stop, Stop::Finished(Err(error)) if error.is_parse_too_large()).then_some(socket));
+    }
     drop(parts.read_buf);
     match stop {
         Stop::Idle => return Ok(Some(socket)),
@@ -198,7 +204,8 @@ async fn serve_while_busy(socket: ClientSocket) -> Result<Option<ClientSocket>, 
     Ok(None)
 }
 
-type Responding = Pin<Box<dyn Future<Output = Result<Response<Sending>, Infallible>>>>;
+/// After an error, hyper closes the connection without a response.
+type Responding = Pin<Box<dyn Future<Output = Result<Response<Sending>, Reason>>>>;
 
 fn respond(connection: Rc<Connection>, outcome: Rc<Outcome>, request: http::Request<Incoming>) -> Responding {
     let (head, body) = request.into_parts();
@@ -211,7 +218,19 @@ fn respond(connection: Rc<Connection>, outcome: Rc<Outcome>, request: http::Requ
     Box::pin(async move {
         let mut response = service::handle(exchange).await;
         yielding::yield_before_write().await;
+        if response.body().remaining().is_none()
+            && response.body().exchange.policies().is_some_and(|it| it.response.avoids_chunks)
+            && !response.headers().contains_key(CONTENT_LENGTH)
+        {
+            // hyper has no other way to leave chunks out.
+            *response.version_mut() = Version::HTTP_10;
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            outcome.is_http_10.set(true);
+        }
         let exchange = &mut response.body_mut().exchange;
+        if exchange.reason == Some(Reason::HungUp) {
+            return Err(Reason::HungUp);
+        }
         let activity = &connection.activity;
         if activity.blocked_since.get().is_none() {
             activity.response_case.set(exchange.trace.header_case.take());

@@ -21,7 +21,6 @@ use super::cork::Corked;
 use super::socket::ClientSocket;
 use crate::net::body::RequestBody;
 use crate::net::http2_body::{Http2Reader, Http2Writer};
-use crate::net::limits::Limits;
 use crate::net::timer::{InactivityTimer, Timer};
 use crate::service;
 use crate::service::exchange::{Exchange, ResponseBody};
@@ -48,10 +47,11 @@ type Responder = Rc<RefCell<SendResponse<Bytes>>>;
 pub async fn serve(socket: ClientSocket, handshake_deadline: Instant) -> Ending {
     let connection = socket.connection.clone();
     let (worker, activity) = (&connection.worker, &connection.activity);
-    let (limits, timeouts) = (&worker.shared.config.limits, &worker.shared.config.timeouts);
+    let (streams, timeouts) = (worker.shared.most_streams(), &worker.shared.config.timeouts);
     let socket = Corked::new(socket);
     // Boxed, so that the task does not keep its room for the life of the connection.
-    let handshake = timeout_at(handshake_deadline, Box::pin(handshake(&socket, limits)));
+    let handshake =
+        timeout_at(handshake_deadline, Box::pin(handshake(&socket, streams, worker.shared.head_bytes())));
     let mut h2 = match handshake.await.map_err(|_| Dropped::HandshakeTimeout)? {
         Ok(h2) => h2,
         Err(error) => return ending(&error),
@@ -82,7 +82,7 @@ pub async fn serve(socket: ClientSocket, handshake_deadline: Instant) -> Ending 
                 }
                 idle_limit = (idle_timeout, Dropped::IdleTimeout);
                 spawn_stream(&connection, request, responder, rapid_resets.clone());
-                if activity.requests() == limits.streams {
+                if activity.requests() == streams {
                     worker.shared.counters.stream_limit_reached.fetch_add(1, Relaxed);
                 }
             }
@@ -119,11 +119,12 @@ pub async fn serve(socket: ClientSocket, handshake_deadline: Instant) -> Ending 
 
 async fn handshake(
     socket: &Corked,
-    limits: &Limits,
+    streams: u32,
+    head_bytes: usize,
 ) -> Result<Box<h2::server::Connection<Corked, Bytes>>, h2::Error> {
     let mut handshake = h2::server::Builder::new()
-        .max_concurrent_streams(limits.streams)
-        .max_header_list_size(u32::try_from(limits.head_bytes).unwrap_or(u32::MAX))
+        .max_concurrent_streams(streams)
+        .max_header_list_size(u32::try_from(head_bytes).unwrap_or(u32::MAX))
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .data_frame_budget(Http2Reader::SMALL_FRAME_BUDGET)
@@ -187,8 +188,13 @@ async fn respond(exchange: Box<Exchange>, responder: &Responder) -> Option<()> {
         if was_reset { Poll::Ready(None) } else { handling.as_mut().poll(cx).map(Some) }
     });
     let (mut head, mut body) = response.await?.into_parts();
-    if body.exchange.reason == Some(Reason::ClientClosed) {
-        return None;
+    match body.exchange.reason {
+        Some(Reason::ClientClosed) => return None,
+        Some(Reason::HungUp) => {
+            responder.borrow_mut().send_reset(h2::Reason::INTERNAL_ERROR);
+            return Some(());
+        }
+        _ => {}
     }
     let worker = &body.exchange.connection.worker;
     let stall = worker.shared.config.timeouts.stall;

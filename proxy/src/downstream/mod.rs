@@ -140,6 +140,11 @@ impl Proxy {
         self.0.own_sockets.store(Arc::new(self.0.sockets_with(&ports)));
         self.0.shared.table.store(table);
         self.0.shared.budget.set_ports(ports.len());
+        let per_worker = spec.settings.process.connections_per_worker;
+        self.0
+            .shared
+            .budget
+            .lower_client_limit(per_worker.map(|most| most.saturating_mul(self.0.shared.active_workers())));
         self.0.ports.send_if_modified(|known| known.replace(ports) != *known);
         series.tidy();
         version
@@ -199,9 +204,11 @@ impl Proxy {
         let _ = self.0.failed.subscribe().wait_for(|failed| *failed).await;
     }
 
-    /// Closes the sockets and lets open requests finish. Gives the number of connections left after `timeouts`.
-    pub async fn drain(&self, timeouts: Duration) -> usize {
+    /// Closes the sockets and lets open requests finish. Gives the number of connections left after `timeout`, or
+    /// after the table's own.
+    pub async fn drain(&self, timeout: Duration) -> usize {
         let Server { shared, stop_accepting, .. } = &*self.0;
+        let timeout = shared.process_settings().drain_timeout.unwrap_or(timeout);
         shared.workers.iter().for_each(WorkerStatus::drain);
         stop_accepting.send_replace(true);
         let drained = async {
@@ -210,7 +217,7 @@ impl Proxy {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         };
-        let _ = tokio::time::timeout(timeouts, drained).await;
+        let _ = tokio::time::timeout(timeout, drained).await;
         if let Some(sink) = &shared.log_sink {
             sink.flush(Duration::from_secs(1));
         }

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::connection::Connection;
 use super::hyper_workarounds::header_case::HeaderCaseWriter;
+use super::hyper_workarounds::header_limit::HeaderLimit;
 use super::hyper_workarounds::read_limit::ReadLimit;
 use super::hyper_workarounds::sending::UNFLUSHED_BYTES;
 use crate::net::stream::Stream;
@@ -24,6 +25,9 @@ pub struct ClientSocket {
     /// Whether bytes that arrive between requests are an HTTP/1 head.
     pub is_http1: bool,
     pub read_limit: ReadLimit,
+    pub header_limit: HeaderLimit,
+    /// This many of the unread bytes are being read again, and are in the raw head already.
+    pub repeated: usize,
     /// Read from the stream, and not yet given to anyone.
     unread: Bytes,
     header_case: HeaderCaseWriter,
@@ -36,6 +40,8 @@ impl ClientSocket {
             connection,
             is_http1: false,
             read_limit: ReadLimit::default(),
+            header_limit: HeaderLimit::default(),
+            repeated: 0,
             unread: Bytes::new(),
             header_case: HeaderCaseWriter::default(),
         }
@@ -71,9 +77,11 @@ impl ClientSocket {
 
 impl AsyncRead for ClientSocket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let (this, before) = (self.get_mut(), buf.filled().len());
+        let (this, mut before) = (self.get_mut(), buf.filled().len());
         if !this.unread.is_empty() {
             buf.put_slice(&this.unread.split_to(this.unread.len().min(buf.remaining())));
+            let repeated = this.repeated.min(buf.filled().len() - before);
+            (before, this.repeated) = (before + repeated, this.repeated - repeated);
         } else if this.is_http1 && buf.remaining() > this.read_limit.bytes() {
             let mut limited = (&mut *buf).limit(this.read_limit.bytes());
             let read = ready!(pin!(this.stream.read_buf(&mut limited)).poll(cx))?;
@@ -103,6 +111,11 @@ impl AsyncWrite for ClientSocket {
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let this = self.get_mut();
+        if this.connection.activity.head_since.get().is_some()
+            && let Some(length) = this.header_limit.hold_back(bufs)
+        {
+            return Poll::Ready(Ok(length));
+        }
         let model = this.connection.activity.response_case.take();
         let poll = this.header_case.poll_write(&mut this.stream, cx, bufs, model);
         this.note_blocking(poll)

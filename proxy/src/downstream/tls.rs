@@ -93,23 +93,16 @@ async fn shake_hands(
 
     let server_name: Option<Box<str>> =
         accepted.client_hello().server_name().map(|name| name.trim_end_matches('.').into());
-    let config = {
+    let (config, names_host) = {
         let (table, name) = (shared.table.load_full(), server_name.as_deref().unwrap_or_default());
         let planned = shared.slow_matches.run(|| Party::new("", "", client), || plan(&table, bind, name));
-        let settings = match planned.await.map_err(failed)?? {
-            Plan::Terminate(settings) => settings,
+        let (settings, names_host) = match planned.await.map_err(failed)?? {
+            Plan::Terminate { settings, names_host } => (settings, names_host),
             Plan::Passthrough(backend) => return Ok(Handshake::Passthrough(tcp, seen, backend.clone())),
         };
-        context
-            .tls_configs
-            .get(
-                bind,
-                settings,
-                table.settings.refuse_http2,
-                &context.server.tls_keys,
-                &context.server.provider,
-            )
-            .map_err(failed)?
+        let (keys, provider) = (&context.server.tls_keys, &context.server.provider);
+        let config = context.tls_configs.get(bind, settings, table.settings.refuse_http2, keys, provider);
+        (config.map_err(failed)?, names_host)
     };
     drop(seen);
 
@@ -118,14 +111,14 @@ async fn shake_hands(
         .await
         .map_err(failed)?;
     let state = tls.get_ref().1;
-    match state.handshake_kind() {
-        Some(HandshakeKind::Resumed) => counters.resumed_handshakes.fetch_add(1, Relaxed),
-        _ => counters.full_handshakes.fetch_add(1, Relaxed),
-    };
+    let is_resumed = state.handshake_kind() == Some(HandshakeKind::Resumed);
+    if is_resumed { &counters.resumed_handshakes } else { &counters.full_handshakes }.fetch_add(1, Relaxed);
     let session = TlsSession {
         protocol: state.protocol_version(),
         cipher: state.negotiated_cipher_suite().map(|suite| suite.suite()),
         server_name,
+        names_host,
+        is_resumed,
         client_auth: config.settings.client_auth,
         certificate: config
             .verifier
@@ -136,7 +129,7 @@ async fn shake_hands(
 }
 
 enum Plan<'a> {
-    Terminate(&'a ServerTls),
+    Terminate { settings: &'a ServerTls, names_host: bool },
     Passthrough(&'a BackendId),
 }
 
@@ -145,7 +138,7 @@ fn plan<'a>(table: &'a Table, bind: BindId, name: &str) -> Result<Plan<'a>, Drop
     let SniMatch { listener, host } = found.ok_or_else(|| failed("no listener has this name"))?;
     let per_host = match &listener.listener.security {
         Security::PerHost(per_host) => per_host,
-        Security::Terminated { settings, .. } => return Ok(Plan::Terminate(settings)),
+        Security::Terminated { settings, .. } => return Ok(Plan::Terminate { settings, names_host: true }),
         Security::Passthrough | Security::Plain | Security::Closed => {
             let route = listener.passthrough(name).map(|(_, route)| route);
             let target = route.and_then(|route| route.targets().get(by_weight(route.targets())));
@@ -153,15 +146,14 @@ fn plan<'a>(table: &'a Table, bind: BindId, name: &str) -> Result<Plan<'a>, Drop
             return Ok(Plan::Passthrough(&target.backend));
         }
     };
-    let is_known =
-        || listener.certificate(name).is_some() || host.is_some_and(|it| it.host.pattern != HostPattern::Any);
-    if table.settings.refuse_unknown_names && !is_known() {
+    let names_host = host.is_some_and(|it| it.host.pattern != HostPattern::Any);
+    if table.settings.refuse_unknown_names && !names_host && listener.certificate(name).is_none() {
         return Err(Dropped::HandshakeFailed);
     }
     Ok(match host.and_then(|it| it.host.tls.as_deref()) {
         Some(HostTls::Passthrough(backend)) => Plan::Passthrough(backend),
-        Some(HostTls::Terminate(settings)) => Plan::Terminate(settings),
-        None => Plan::Terminate(&per_host.settings),
+        Some(HostTls::Terminate(settings)) => Plan::Terminate { settings, names_host },
+        None => Plan::Terminate { settings: &per_host.settings, names_host },
     })
 }
 
@@ -241,8 +233,9 @@ impl Configs {
         // Tickets cost no memory and no lock, where a session cache costs both. With client certificates there
         // are neither, so that no session outlives the policy that it was made for.
         rustls.session_storage = Arc::new(NoServerSessionStorage {});
-        rustls.send_tls13_tickets = verifier.is_none().into();
-        if verifier.is_none() {
+        let resumes = verifier.is_none() && !settings.refuses_tickets;
+        rustls.send_tls13_tickets = resumes.into();
+        if resumes {
             rustls.ticketer = keys.ticketer.clone();
         }
         if known.len() >= MAX_CONFIGS {

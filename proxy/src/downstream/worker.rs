@@ -80,7 +80,7 @@ async fn run(
             Some(ended) = sockets.join_next() => ended??,
             is_urgent = worker.shared.budget.shortage(worker.index) => worker.pool.make_room(is_urgent),
             _ = sweep.tick() => {
-                worker.pool.sweep();
+                worker.pool.sweep(worker.shared.process_settings().pool_idle_timeout.unwrap_or(worker.shared.config.timeouts.pool_idle));
                 (worker.shared.config.give_back_memory)();
             }
         }

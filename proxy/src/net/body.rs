@@ -124,7 +124,7 @@ impl RequestBody {
     /// Reads as much of an unread body as `spool` holds. If that is all, the body then has a length and can always
     /// be sent again, and its trailers are dropped.
     pub async fn spool(&mut self, mut spool: Spool<'_>, stall: Duration) -> Result<(), Reason> {
-        if self.length.is_some_and(|length| !spool.could_hold(length)) {
+        if self.spooled.is_some() || self.length.is_some_and(|length| !spool.could_hold(length)) {
             return Ok(());
         }
         let mut inactivity = InactivityTimer::default();

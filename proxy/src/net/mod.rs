@@ -8,6 +8,8 @@ pub mod header_case;
 pub mod http2_body;
 pub mod input;
 pub mod limits;
+pub mod log_limit;
+pub mod signature;
 pub mod spool;
 pub mod stream;
 pub mod timer;

@@ -1,4 +1,4 @@
-//! Performs the checks that access rules need: rate limits, passwords and auth requests.
+//! Performs the checks that access rules need: rate limits, the firewall, passwords and auth requests.
 
 use postern_core::pipeline::AccessCheck;
 use postern_core::policy::LocalResponse;
@@ -7,11 +7,15 @@ use postern_core::spec::Reason;
 use super::basic_auth::Passwords;
 use super::exchange::Exchange;
 use super::external_auth::{self, Verdicts};
+use super::firewall::{self, Inspections};
 use super::limits::Limiter;
+use super::zones::{self, Zones};
 
 /// What the checks remember between requests.
 pub struct AccessState {
     limiter: Limiter,
+    pub(super) zones: Zones,
+    pub(super) inspections: Inspections,
     passwords: Passwords,
     pub(super) verdicts: Verdicts,
 }
@@ -20,6 +24,8 @@ impl AccessState {
     pub fn new(workers: usize) -> Self {
         Self {
             limiter: Limiter::default(),
+            zones: Zones::default(),
+            inspections: Inspections::new(workers),
             passwords: Passwords::new(workers),
             verdicts: Verdicts::default(),
         }
@@ -37,6 +43,9 @@ pub async fn perform(check: AccessCheck<'_>, exchange: &mut Exchange) -> Result<
             exchange.permit = state.limiter.admit(limits, &route.spec.origin.object, client)?;
             Ok(())
         }
+        AccessCheck::ZoneLimit(_) if exchange.zone_permit.is_some() || exchange.is_subrequest => Ok(()),
+        AccessCheck::ZoneLimit(limits) => Box::pin(zones::admit(limits, exchange)).await,
+        AccessCheck::Inspection(rules) => Box::pin(firewall::inspect_request(rules, exchange)).await,
         AccessCheck::Password(auth) => state.passwords.check(auth, exchange).await,
         AccessCheck::AuthRequest(auth) => external_auth::check(auth, &route.clone(), exchange).await,
     }

@@ -37,9 +37,10 @@ pub async fn spool(exchange: &mut Exchange) -> Result<(), Reason> {
     if lacks_length(exchange) { Err(Reason::SpoolFull) } else { Ok(()) }
 }
 
-/// HTTP/1.0 has no chunks.
+/// HTTP/1.0 and FastCGI have no chunks.
 fn lacks_length(exchange: &Exchange) -> bool {
-    exchange.body.length().is_none() && backend_version(exchange) == Some(HttpVersion::Http10)
+    exchange.body.length().is_none()
+        && matches!(backend_version(exchange), Some(HttpVersion::Http10 | HttpVersion::FastCgi))
 }
 
 fn backend_version(exchange: &Exchange) -> Option<HttpVersion> {

@@ -11,12 +11,13 @@ use http::{Response, StatusCode};
 use postern_core::policy::Variables;
 use postern_core::request::{Request, declared_length, is_multiplexed};
 use postern_core::routing::VirtualHost;
-use postern_core::spec::{Policies, Reason};
+use postern_core::spec::{Policies, Reason, Transaction};
 use tokio::time::Instant;
 
 use super::ConcurrencyPermit;
 use super::connection::Connection;
 use super::filter::Filter;
+use super::zones::ZonePermit;
 use crate::net::body::{Next, Part, RequestBody};
 use crate::net::budget::{BackendPermit, Holder};
 use crate::state::table::{LiveHost, LiveRoute};
@@ -44,6 +45,9 @@ pub struct Exchange {
     position: u32,
     /// Its place among the client's concurrent requests.
     pub permit: Option<Box<ConcurrencyPermit>>,
+    pub zone_permit: Option<Box<ZonePermit>>,
+    /// The firewall's, until it has seen the response.
+    pub inspection: Option<Box<dyn Transaction>>,
     backend_wait: Option<BackendWait>,
     /// The proxy itself is the client, asking an auth service that it also serves.
     pub is_subrequest: bool,
@@ -94,6 +98,8 @@ impl Exchange {
             logged_headers: None,
             position: connection.requests.get(),
             permit: None,
+            zone_permit: None,
+            inspection: None,
             backend_wait: None,
             is_subrequest,
             connection,
@@ -119,6 +125,11 @@ impl Exchange {
             RouteMatch::Host(virtual_host) => virtual_host.host.policies.as_deref(),
             RouteMatch::Route(route) => Some(&route.spec.policies),
         }
+    }
+
+    /// The same, unless a nested or named location answers.
+    pub fn response_policies(&self) -> Option<&Policies> {
+        self.request.scope().and_then(|scope| scope.location.as_deref()).or_else(|| self.policies())
     }
 
     pub fn variables(&self) -> Variables<'_> {

@@ -5,12 +5,15 @@ mod cache;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use http::header::{HOST, SET_COOKIE, WWW_AUTHENTICATE};
+use http::header::{
+    HOST, IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE, RANGE, SET_COOKIE,
+    WWW_AUTHENTICATE,
+};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
-use postern_core::policy::{LocalResponse, Variables, forwarded, header_value, redirect_to};
-use postern_core::request::names::{X_FORWARDED_FOR, X_REAL_IP, X_REQUEST_ID};
+use postern_core::policy::{LocalResponse, Variables, error_page, forwarded, header_value};
+use postern_core::request::names::{X_FORWARDED_FOR, X_FORWARDED_HOST, X_REAL_IP, X_REQUEST_ID};
 use postern_core::request::{Client, HostName, RequestTarget};
-use postern_core::spec::{ExternalAuth, HostPattern, Reason, RemoteHost};
+use postern_core::spec::{ExternalAuth, Forwarding, HostPattern, Reason, RemoteHost};
 use tokio::time::timeout;
 
 pub use self::cache::Verdicts;
@@ -46,19 +49,17 @@ pub async fn check(
     };
     match (answer.status, &auth.sign_in) {
         (status, _) if status.is_success() => {
-            scope.granted = auth.copied_headers.iter().flat_map(copies).collect();
+            let granted = |name: &http::HeaderName| {
+                Some((name.clone(), forwarded::join(answer.headers.get_all(name).iter())))
+                    .filter(|_| answer.headers.contains_key(name))
+            };
+            scope.granted = auth.copied_headers.iter().filter_map(granted).collect();
             Ok(())
         }
-        (StatusCode::UNAUTHORIZED, Some(location)) => {
-            let location = exchange.variables().expand(location)?;
-            let redirect = redirect_to(
-                StatusCode::FOUND,
-                location,
-                false,
-                &route.spec.policies.routing,
-                &exchange.request,
-            );
-            Err(LocalResponse { reason: Reason::SignIn, ..redirect })
+        (StatusCode::UNAUTHORIZED, Some(page)) => {
+            let mut redirect = error_page::sign_in(page, &route.spec.policies, &exchange.variables());
+            redirect.headers.extend(copies(&WWW_AUTHENTICATE));
+            Err(redirect)
         }
         (StatusCode::UNAUTHORIZED, None) => {
             Err(LocalResponse { headers: copies(&WWW_AUTHENTICATE), ..Reason::Unauthenticated.into() })
@@ -114,7 +115,22 @@ fn request_headers(auth: &ExternalAuth, route: &LiveRoute, exchange: &Exchange) 
     };
     let mut headers = subrequest_headers(request, host);
     headers.insert(X_REAL_IP, request.client.text.clone());
-    headers.insert(X_FORWARDED_FOR, request.client.text.clone());
+    let chain = match route.spec.policies.upstream.forwarding {
+        Forwarding::Lenient { full_chain: true, .. } => {
+            forwarded::chain(request.client_headers(), &request.peer)
+        }
+        _ => request.client.text.clone(),
+    };
+    headers.insert(X_FORWARDED_FOR, chain);
+    headers.extend(
+        request.client.forwarded_host.as_ref().map(|host| (X_FORWARDED_HOST, host.as_sent().clone())),
+    );
+    // An answer such as 304 could not be used for the next client.
+    if auth.cache.is_some() {
+        for name in [IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE, RANGE] {
+            headers.remove(name);
+        }
+    }
     headers.insert(X_REQUEST_ID, variables.request_id().clone());
     forwarded::describe_certificate(&route.spec.policies.routing, &request.peer, &mut headers);
     variables.evaluate(&auth.request_edits)?.apply(&mut headers);

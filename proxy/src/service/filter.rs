@@ -1,34 +1,26 @@
 //! Changes to a response's body on its way out: substitutions, compression, a limit on its speed, and a deadline.
 
-use std::io::Write;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use flate2::write::GzEncoder;
-use http::header::{ACCEPT_RANGES, CONTENT_ENCODING, CONTENT_LENGTH, VARY};
-use http::{HeaderValue, Response};
-use postern_core::request::accepts_gzip;
-use postern_core::request::{Request, declared_length, has_token};
-use postern_core::spec::{Compression, Policies, Reason, Throttle};
+use http::Response;
+use postern_core::spec::{Policies, Reason, Throttle};
 use tokio::time::Instant;
 
+use super::compression::Compressor;
 use super::exchange::Exchange;
-use super::representation;
 use super::substitution::Substitution;
 use crate::net::body::{Next, Part};
 use crate::net::timer::Timer;
-use crate::net::yielding::Slices;
 use crate::upstream::UpstreamBody;
 
 /// A throttled response goes out in this many pieces a second.
 const PIECES_PER_SECOND: u64 = 10;
-/// Compressed in one go. At level 9, the worst data takes about a millisecond for this much.
-const GZIP_PIECE_BYTES: usize = 2048;
 
 pub struct Filter {
     substitution: Option<Substitution>,
-    gzip: Option<Gzip>,
+    compressor: Option<Compressor>,
     pace: Option<Pace>,
     deadline: Option<(Instant, Timer)>,
 }
@@ -48,7 +40,6 @@ impl Filter {
         {
             return None;
         }
-        let request = &exchange.request;
         let deadlines = policies
             .upstream
             .deadlines
@@ -58,11 +49,11 @@ impl Filter {
         let substitutions = policies.response.substitutions.as_ref();
         let substitution =
             substitutions.and_then(|it| Substitution::new(it, &exchange.variables(), response));
-        let gzip = policies
+        let compressor = policies
             .response
             .compression
             .as_ref()
-            .and_then(|compression| Gzip::new(compression, request, response));
+            .and_then(|compression| Compressor::new(compression, &exchange.variables(), response));
         let pace = policies.response.throttle.map(|throttle| Pace {
             throttle,
             started: Instant::now(),
@@ -70,8 +61,13 @@ impl Filter {
             held: Bytes::new(),
             timer: Timer::default(),
         });
-        (substitution.is_some() || gzip.is_some() || pace.is_some() || deadline.is_some()).then(|| {
-            Box::new(Self { substitution, gzip, pace, deadline: deadline.map(|due| (due, Timer::default())) })
+        (substitution.is_some() || compressor.is_some() || pace.is_some() || deadline.is_some()).then(|| {
+            Box::new(Self {
+                substitution,
+                compressor,
+                pace,
+                deadline: deadline.map(|due| (due, Timer::default())),
+            })
         })
     }
 
@@ -89,86 +85,14 @@ impl Filter {
             Some(substitution) => substitution.poll_next(cx, &mut source),
             None => source(cx),
         };
-        let mut compressed = |cx: &mut Context<'_>| match &mut self.gzip {
-            Some(gzip) => gzip.poll_next(cx, &mut source),
+        let mut compressed = |cx: &mut Context<'_>| match &mut self.compressor {
+            Some(compressor) => compressor.poll_next(cx, &mut source),
             None => source(cx),
         };
         match &mut self.pace {
             Some(pace) => pace.poll_next(cx, compressed),
             None => compressed(cx),
         }
-    }
-}
-
-struct Gzip {
-    encoder: GzEncoder<Vec<u8>>,
-    /// Taken from the source, and not yet compressed.
-    held: Bytes,
-    slices: Slices,
-    has_unflushed: bool,
-    /// What ended the source, to follow our last bytes.
-    end: Option<Option<Part>>,
-}
-
-impl Gzip {
-    fn new(
-        compression: &Compression,
-        request: &Request,
-        response: &mut Response<UpstreamBody>,
-    ) -> Option<Self> {
-        let is_eligible = matches!(response.status().as_u16(), 200 | 403 | 404);
-        let headers = response.headers_mut();
-        if !is_eligible
-            || headers.contains_key(CONTENT_ENCODING)
-            || declared_length(headers).is_some_and(|length| length < compression.min_bytes)
-            || !representation::has_type(headers, compression.types.as_deref())
-        {
-            return None;
-        }
-        if !has_token(headers, &VARY, b"accept-encoding") {
-            headers.append(VARY, HeaderValue::from_static("Accept-Encoding"));
-        }
-        // The backend's copy may have been removed, so that it leaves the compressing to us.
-        accepts_gzip(request.client_headers()).then_some(())?;
-        headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
-        headers.remove(CONTENT_LENGTH);
-        headers.remove(ACCEPT_RANGES);
-        representation::weaken_etag(headers);
-        let encoder = GzEncoder::new(Vec::new(), flate2::Compression::new(compression.level.clamp(1, 9)));
-        Some(Self { encoder, held: Bytes::new(), slices: Slices::default(), has_unflushed: false, end: None })
-    }
-
-    fn poll_next(
-        &mut self,
-        cx: &mut Context<'_>,
-        mut source: impl FnMut(&mut Context<'_>) -> Poll<Next>,
-    ) -> Poll<Next> {
-        while self.encoder.get_ref().is_empty() {
-            if let Some(end) = &mut self.end {
-                return Poll::Ready(Ok(end.take()));
-            }
-            if !self.held.is_empty() {
-                ready!(self.slices.poll_ready(cx));
-                let piece = self.held.split_to(self.held.len().min(GZIP_PIECE_BYTES));
-                self.slices.spend(|| self.encoder.write_all(&piece)).map_err(|_| Reason::BadResponse)?;
-                continue;
-            }
-            let written = match source(cx)? {
-                Poll::Ready(Some(Part::Data(data))) => {
-                    (self.held, self.has_unflushed) = (data, true);
-                    Ok(())
-                }
-                Poll::Ready(end) => {
-                    self.end = Some(end);
-                    self.encoder.try_finish()
-                }
-                // Whenever the backend pauses, so that no event of a stream is held back.
-                Poll::Pending if std::mem::take(&mut self.has_unflushed) => self.encoder.flush(),
-                Poll::Pending => return Poll::Pending,
-            };
-            written.map_err(|_| Reason::BadResponse)?;
-        }
-        Poll::Ready(Ok(Some(Part::Data(std::mem::take(self.encoder.get_mut()).into()))))
     }
 }
 

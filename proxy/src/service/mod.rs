@@ -6,12 +6,14 @@ mod access;
 mod affinity;
 mod basic_auth;
 mod buffering;
+mod compression;
 mod connection;
 mod driver;
 pub mod exchange;
 mod expiring;
 mod external_auth;
 pub mod filter;
+mod firewall;
 mod internal_redirect;
 mod limits;
 mod matching;
@@ -21,6 +23,7 @@ mod send;
 mod shared;
 mod substitution;
 mod worker;
+mod zones;
 
 pub use access::AccessState;
 use bytes::Bytes;
@@ -36,7 +39,7 @@ pub use send::by_weight;
 pub use shared::Shared;
 pub use worker::Worker;
 
-use self::exchange::{Exchange, ResponseBody};
+use self::exchange::{Exchange, ResponseBody, RouteMatch};
 use crate::upstream::UpstreamBody;
 
 type Outcome = Result<Response<UpstreamBody>, LocalResponse>;
@@ -47,8 +50,11 @@ pub async fn handle(mut exchange: Box<Exchange>) -> Response<ResponseBody> {
         Ok(()) => pipeline::run(&mut *exchange).await,
         Err(reason) => Err(reason.into()),
     };
-    if exchange.route().is_some_and(|route| internal_redirect::is_needed(&route.spec.policies, &outcome)) {
+    if exchange.response_policies().is_some_and(|policies| internal_redirect::is_needed(policies, &outcome)) {
         outcome = Box::pin(internal_redirect::take(&mut exchange, outcome)).await;
+    }
+    if exchange.inspection.is_some() {
+        outcome = Box::pin(firewall::inspect_response(&mut exchange, outcome)).await;
     }
     if let (Some(logged), Ok(response)) = (&mut exchange.logged_headers, &outcome) {
         logged.upstream = response.headers().clone();
@@ -72,7 +78,13 @@ fn finish(exchange: &mut Exchange, outcome: Outcome) -> Response<UpstreamBody> {
         }
     };
     let (status, variables): (_, Variables<'_>) = (response.status(), exchange.variables());
-    match policy::finish_response(exchange.policies(), &variables, author, status, response.headers_mut()) {
+    let policies = exchange.response_policies();
+    if matches!(exchange.route_match, RouteMatch::Nowhere)
+        && exchange.connection.worker.shared.table.load().settings.omits_server_header
+    {
+        return response;
+    }
+    match policy::finish_response(policies, &variables, author, status, response.headers_mut()) {
         Ok(()) => response,
         Err(reason) => render(exchange, reason.into()),
     }

@@ -76,6 +76,8 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<UpstreamBody>, 
             session.insert(Box::new(affinity::Session::find(affinity, backend, &variables))).choice()
         }
     };
+    let is_fastcgi = target.transport.version == HttpVersion::FastCgi;
+    let params = is_fastcgi.then(|| policy::fastcgi::params(&variables)).transpose()?;
     policy::prepare_headers(&route.spec, *chosen, request)?;
     if fallback_backend.is_some() {
         internal_redirect::describe_error(
@@ -97,6 +99,7 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<UpstreamBody>, 
         target: request.current_target(),
         headers: &request.headers,
         added_by: Some(request),
+        params: params.as_ref(),
         upgrade: request.upgrade.as_ref(),
         accepts_trailers: request.accepts_trailers,
         header_case: header_case.as_deref(),
@@ -143,6 +146,7 @@ impl Subrequest {
             target: &self.target,
             headers: &self.headers,
             added_by: None,
+            params: None,
             upgrade: None,
             // gRPC servers insist on it.
             accepts_trailers: self.transport.version == HttpVersion::Http2,

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+use postern_core::spec::ProcessSettings;
 use prometheus::proto::MetricFamily;
 
 use super::{AccessState, SlowMatches};
@@ -38,6 +39,7 @@ impl Shared {
     pub fn new(config: Config) -> io::Result<Self> {
         let count = config.workers.get();
         let mut series = SeriesSet::new(count, config.nginx_metrics.is_some());
+        series.omits_nginx_host = config.nginx_metrics.as_ref().is_some_and(|it| !it.labels_hosts);
         let log_sink = config.access_log.as_ref().map(|_| LogSink::spawn("access-log", count, io::stdout()));
         Ok(Self {
             table: Arc::new(ArcSwap::from_pointee(Table::default())),
@@ -55,6 +57,23 @@ impl Shared {
         })
     }
 
+    pub fn process_settings(&self) -> ProcessSettings {
+        self.table.load().settings.process
+    }
+
+    /// How many of the first workers get new connections.
+    pub fn active_workers(&self) -> usize {
+        self.process_settings().workers.unwrap_or(usize::MAX).min(self.workers.len())
+    }
+
+    pub fn head_bytes(&self) -> usize {
+        self.process_settings().head_bytes.unwrap_or(self.config.limits.head_bytes)
+    }
+
+    pub fn most_streams(&self) -> u32 {
+        self.process_settings().streams.unwrap_or(self.config.limits.streams)
+    }
+
     pub fn open_connections(&self) -> usize {
         self.workers.iter().map(|worker| worker.connections.load(Relaxed)).sum()
     }
@@ -68,7 +87,7 @@ impl Shared {
             counters: &self.counters,
             streams: &self.streams,
             connections: self.workers.iter().map(|worker| worker.connections.load(Relaxed)).collect(),
-            connection_limit: self.config.limits.connections,
+            connection_limit: self.budget.most_clients(),
             tasks: runtimes.map(|runtime| runtime.num_alive_tasks()).sum(),
             dropped_log_lines: self.log_sink.as_ref().map_or(0, |sink| sink.dropped()),
         };

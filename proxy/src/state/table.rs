@@ -5,8 +5,8 @@ use std::time::SystemTime;
 
 use postern_core::routing::{RouteTable, VirtualHost};
 use postern_core::spec::{
-    BackendId, Destination, Host, Name, Reason, Route, Settings, SortedMap, Spec, Template, WeightedBackend,
-    prefetch,
+    BackendId, Definition, Destination, Host, Name, Reason, Route, Settings, SortedMap, Spec, Template,
+    WeightedBackend, prefetch,
 };
 use smallvec::SmallVec;
 
@@ -82,22 +82,19 @@ impl Table {
                 }
             }
         }
+        // A defined variable may be read at any time, the log's included.
+        let late_templates = || {
+            let definitions = spec.settings.definitions.iter().flat_map(|all| all.values());
+            definitions.flat_map(Definition::templates).chain(&spec.settings.log_format)
+        };
         Self {
             version: self.version + 1,
             applied: Some(SystemTime::now()),
             route_table: self
                 .route_table
                 .updated(&spec.sockets, |host, before| LiveHost::new(host, before, &backends, series)),
-            log_reads_response_headers: spec
-                .settings
-                .log_format
-                .as_ref()
-                .is_some_and(|it| it.reads_response_headers()),
-            log_reads_client_headers: spec
-                .settings
-                .log_format
-                .as_ref()
-                .is_some_and(Template::reads_client_headers),
+            log_reads_response_headers: late_templates().any(Template::reads_response_headers),
+            log_reads_client_headers: late_templates().any(Template::reads_client_headers),
             settings: spec.settings.clone(),
             backends,
         }
@@ -154,7 +151,10 @@ impl LiveRoute {
                     .filter(|path| !path.is_empty())
                     .map_or("/".into(), Name::clone);
                 registry.get(NginxKey {
-                    primary: key(targets.first()),
+                    primary: SeriesKey {
+                        host: if series.omits_nginx_host { Name::default() } else { host.clone() },
+                        ..key(targets.first())
+                    },
                     path,
                     canary: canary.unwrap_or_default(),
                 })

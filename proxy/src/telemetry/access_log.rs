@@ -9,7 +9,7 @@ use http::header::{REFERER, USER_AGENT};
 use http::{HeaderName, HeaderValue};
 use postern_core::request::names::TRACEPARENT;
 use postern_core::request::protocol_name;
-use postern_core::spec::{Reason, Settings, StreamSettings};
+use postern_core::spec::{Name, Reason, Settings, StreamSettings};
 
 use super::record::Record;
 use super::{Clock, LogSink, StreamRecord, line_format};
@@ -107,7 +107,10 @@ impl AccessLog {
         if record.policies.is_some_and(|policies| policies.response.unlogged) {
             return;
         }
-        if record.route.is_none() && settings.log_only_routed {
+        let is_skipped = |target: &Name| target.as_bytes() == record.request.target.as_bytes();
+        if (record.route.is_none() && settings.log_only_routed)
+            || settings.unlogged_targets.iter().any(is_skipped)
+        {
             return;
         }
         self.sink.push(self.worker, |out| match &self.config.format {

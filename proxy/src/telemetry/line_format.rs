@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::sync::LazyLock;
 
+use http::HeaderMap;
 use postern_core::policy::{Variables, push_seconds};
 use postern_core::spec::{Builtin, Piece, Reason, Settings, Template, Variable};
 
@@ -55,6 +56,11 @@ fn push_variable(variable: &Variable, record: &Record<'_>, clock: &Clock, out: &
             return of_response(&record.headers?.upstream, out);
         }
         Variable::SentHeader(_) => return of_response(&record.headers?.sent, out),
+        Variable::Own(_) => {
+            let none = HeaderMap::new();
+            let response = Some((record.status, record.headers.map_or(&none, |headers| &headers.upstream)));
+            return Variables { response, ..record.variables() }.push(variable, out);
+        }
         _ => return record.variables().push(variable, out),
     };
     let (trace, duration) = (record.trace, record.duration);
@@ -80,6 +86,10 @@ fn push_variable(variable: &Variable, record: &Record<'_>, clock: &Clock, out: &
             trace.earlier.iter().for_each(|_| out.extend_from_slice(b"0, "));
             number(if trace.status.is_some() { record.sent_bytes } else { 0 }, out);
         }
+        Builtin::UpstreamBytesSent => number(trace.endpoint.map(|_| record.request_length())?, out),
+        Builtin::UpstreamBytesReceived => number(trace.status.map(|_| record.sent_bytes)?, out),
+        // A request is read only once the one before it has been answered.
+        Builtin::Pipelined => out.push(b'.'),
         Builtin::UpstreamTime => {
             trace.endpoint?;
             for attempt in &trace.earlier {

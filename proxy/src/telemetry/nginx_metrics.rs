@@ -30,6 +30,8 @@ pub struct NginxIdentity {
     pub controller_class: String,
     pub namespace: String,
     pub pod: String,
+    /// Whether requests are counted for each host.
+    pub labels_hosts: bool,
 }
 
 pub type NginxSeries = Sharded<NginxKey, NginxTotals>;

@@ -23,6 +23,8 @@ pub struct SeriesSet {
     pub native: Registry<SeriesKey, Totals>,
     /// Only when ingress-nginx's metrics are exported too.
     pub nginx: Option<Registry<NginxKey, NginxTotals>>,
+    /// Their `host` label is empty, which to Prometheus is the same as absent.
+    pub omits_nginx_host: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,7 +51,11 @@ type Outcome = (StatusCode, Option<Reason>);
 
 impl SeriesSet {
     pub fn new(workers: usize, with_nginx: bool) -> Self {
-        Self { native: Registry::new(workers), nginx: with_nginx.then(|| Registry::new(workers)) }
+        Self {
+            native: Registry::new(workers),
+            nginx: with_nginx.then(|| Registry::new(workers)),
+            omits_nginx_host: false,
+        }
     }
 
     pub fn tidy(&mut self) {

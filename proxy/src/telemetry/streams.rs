@@ -112,7 +112,9 @@ impl StreamRecord {
             String::from_utf8_lossy(&text).into_owned()
         };
         let value = match variable {
-            Variable::Builtin(Builtin::ClientAddress | Builtin::PeerAddress) => self.client.ip().to_string(),
+            Variable::Builtin(Builtin::ClientAddress | Builtin::PeerAddress | Builtin::ProxiedAddress) => {
+                self.client.ip().to_string()
+            }
             Variable::Builtin(Builtin::PeerPort) => self.client.port().to_string(),
             Variable::Builtin(Builtin::Port) => self.port.to_string(),
             Variable::Builtin(Builtin::TimeLocal) => clock.now().0.common.clone(),
@@ -120,7 +122,10 @@ impl StreamRecord {
             Variable::Builtin(Builtin::TimeSeconds) => seconds(std::time::UNIX_EPOCH.elapsed().ok()?),
             Variable::Builtin(Builtin::Status) => self.status().as_str().to_owned(),
             Variable::Builtin(Builtin::Reason) => self.reason?.name().to_owned(),
-            Variable::Builtin(Builtin::BodyBytesSent) => self.sent_bytes.to_string(),
+            Variable::Builtin(Builtin::BodyBytesSent | Builtin::UpstreamBytesReceived) => {
+                self.sent_bytes.to_string()
+            }
+            Variable::Builtin(Builtin::UpstreamBytesSent) => self.received_bytes.to_string(),
             Variable::Builtin(Builtin::UpstreamAddress) => self.endpoint?.to_string(),
             Variable::Builtin(Builtin::UpstreamConnectTime) => seconds(self.connecting?),
             Variable::Builtin(Builtin::BackendName) => {
@@ -129,8 +134,7 @@ impl StreamRecord {
             // Only a stream has these, so a request's snippet is free to set them.
             Variable::Own(name) => match &**name {
                 "protocol" => self.protocol.to_owned(),
-                "bytes_received" | "upstream_bytes_sent" => self.received_bytes.to_string(),
-                "upstream_bytes_received" => self.sent_bytes.to_string(),
+                "bytes_received" => self.received_bytes.to_string(),
                 "session_time" | "upstream_session_time" => seconds(self.started.elapsed()),
                 _ => return None,
             },

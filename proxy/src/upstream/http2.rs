@@ -137,7 +137,7 @@ pub(super) async fn send(
     let request = request(call, body.length())
         .ok_or(Failure { reason: Reason::BadRequest, stage: Stage::Responding })?;
     let is_free = |connection: &&Rc<Connection>| {
-        !leg.fresh && connection.has_room() && connection.is_usable(leg.started, leg.endpoint_pool.idle)
+        !leg.fresh && connection.has_room() && connection.is_usable(leg.started, leg.endpoint_pool.idle.get())
     };
     let find = || leg.endpoint_pool.http2.borrow().iter().find(is_free).cloned();
     let mut pooled = find();

@@ -5,6 +5,7 @@ mod balance;
 mod destination;
 mod dns;
 mod endpoint;
+pub mod fastcgi;
 pub mod http1;
 mod http2;
 mod pool;
@@ -31,6 +32,7 @@ pub use dns::review_external_names;
 pub use endpoint::Endpoint;
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 pub use pool::Pool;
+use postern_core::policy::fastcgi::Params;
 use postern_core::request::{Request, RequestTarget};
 use postern_core::spec::{Deadlines, HttpVersion, Reason, Retry, Transport};
 pub use private::{Caller, PrivatePools};
@@ -55,6 +57,8 @@ pub struct Call<'a> {
     pub headers: &'a HeaderMap,
     /// The request whose added headers follow those.
     pub added_by: Option<&'a Request>,
+    /// For a FastCGI backend.
+    pub params: Option<&'a Params>,
     pub upgrade: Option<&'a HeaderValue>,
     pub accepts_trailers: bool,
     /// A head whose case of header names to follow.
@@ -115,6 +119,18 @@ pub enum UpstreamBody {
     Http2(Box<http2::Transfer>),
     /// The backend switched protocols. The bytes are those that came with its response.
     Tunnel(Box<(Stream, Lease, Bytes)>),
+    Other(Box<dyn BodySource>),
+}
+
+/// A kind of body that is too rare for a variant of its own. The methods are those of [`UpstreamBody`].
+pub trait BodySource {
+    fn poll_next(&mut self, cx: &mut Context<'_>, upload: &mut RequestBody) -> Poll<Next>;
+
+    fn while_blocked(&mut self, cx: &mut Context<'_>, upload: &mut RequestBody) -> Result<(), Reason>;
+
+    fn check_permit(&self, cx: &mut Context<'_>) -> Result<(), Reason>;
+
+    fn remaining(&self) -> Option<u64>;
 }
 
 impl UpstreamBody {
@@ -127,6 +143,7 @@ impl UpstreamBody {
             Self::Whole(_) | Self::Tunnel(_) => Poll::Ready(Ok(None)),
             Self::Http1(transfer) => transfer.poll_body(cx, upload),
             Self::Http2(transfer) => transfer.poll_body(cx, upload),
+            Self::Other(source) => source.poll_next(cx, upload),
         }
     }
 
@@ -135,7 +152,7 @@ impl UpstreamBody {
         match self {
             Self::Whole(_) | Self::Tunnel(_) => false,
             Self::Http1(transfer) => upload.length() != Some(0) || transfer.may_be_shed(),
-            Self::Http2(_) => true,
+            Self::Http2(_) | Self::Other(_) => true,
         }
     }
 
@@ -145,12 +162,17 @@ impl UpstreamBody {
             Self::Whole(_) | Self::Tunnel(_) => Ok(()),
             Self::Http1(transfer) => transfer.while_blocked(cx, upload),
             Self::Http2(transfer) => transfer.while_blocked(cx, upload),
+            Self::Other(source) => source.while_blocked(cx, upload),
         }
     }
 
     /// Fails once its connection has to make room for another's.
     pub fn check_permit(&self, cx: &mut Context<'_>) -> Result<(), Reason> {
-        if let Self::Http1(transfer) = self { transfer.check_permit(cx) } else { Ok(()) }
+        match self {
+            Self::Whole(_) | Self::Tunnel(_) | Self::Http2(_) => Ok(()),
+            Self::Http1(transfer) => transfer.check_permit(cx),
+            Self::Other(source) => source.check_permit(cx),
+        }
     }
 
     /// The bytes still to come, where the framing tells.
@@ -160,6 +182,7 @@ impl UpstreamBody {
             Self::Tunnel(_) => Some(0),
             Self::Http1(transfer) => transfer.remaining(),
             Self::Http2(transfer) => transfer.is_finished().then_some(0),
+            Self::Other(source) => source.remaining(),
         }
     }
 }
@@ -219,6 +242,7 @@ async fn try_endpoints(
                 http1::send(leg, call, body, spare, &mut trace.header_case).await
             }
             (None, HttpVersion::Http2) => Box::pin(http2::send(leg, call, body)).await,
+            (None, HttpVersion::FastCgi) => Box::pin(fastcgi::send(leg, call, body)).await,
         };
         drop(attempt);
         let duration = started.elapsed();
@@ -254,7 +278,10 @@ async fn send_by(
     let attempt = async {
         match call.transport.version {
             HttpVersion::Http2 => http2::send(leg, call, body).await,
-            _ => http1::send(leg, call, body, &mut HeaderMap::new(), header_case).await,
+            HttpVersion::FastCgi => fastcgi::send(leg, call, body).await,
+            HttpVersion::Http1 | HttpVersion::Http10 => {
+                http1::send(leg, call, body, &mut HeaderMap::new(), header_case).await
+            }
         }
     };
     let late = Failure { reason: Reason::BackendTimeout, stage: Stage::Responding };

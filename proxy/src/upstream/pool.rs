@@ -1,6 +1,6 @@
 //! One worker's connections to backends. Nothing here is shared between threads but the budget.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::rc::{self, Rc};
@@ -18,6 +18,7 @@ use super::destination::DestinationCheck;
 use super::endpoint::Endpoint;
 use super::{http1, http2, tls};
 use crate::net::budget::{BackendHolders, Budget, Descriptor};
+use crate::net::log_limit::LogLimit;
 use crate::net::stream::{Stream, tune};
 
 /// When the kernel has no socket for us: how often to close idle connections and try again.
@@ -34,7 +35,7 @@ pub struct Pool {
     pub(super) budget: &'static Budget,
     check: DestinationCheck,
     provider: Arc<CryptoProvider>,
-    idle: Duration,
+    idle: Cell<Duration>,
 }
 
 /// The connections to one endpoint with one protocol and TLS identity.
@@ -43,7 +44,7 @@ pub struct EndpointPool {
     transport: Transport,
     tls: OnceCell<Option<tls::Connector>>,
     /// How long a connection may idle.
-    pub(super) idle: Duration,
+    pub(super) idle: Cell<Duration>,
     /// Idle, with the most recently used last.
     #[expect(clippy::vec_box, reason = "a connection moves between here and its request for every use")]
     pub(super) http1: RefCell<Vec<Box<http1::Connection>>>,
@@ -65,15 +66,17 @@ impl Pool {
             budget,
             check,
             provider,
-            idle,
+            idle: idle.into(),
         }
     }
 
-    /// Closes connections that have idled too long, that the backend closed, or whose endpoint is gone.
-    pub fn sweep(&self) {
+    /// Closes connections that have idled for `idle`, that the backend closed, or whose endpoint is gone.
+    pub fn sweep(&self, idle: Duration) {
         let now = Instant::now();
+        self.idle.set(idle);
         self.endpoint_pools.borrow_mut().retain(|_, endpoint_pools| {
             endpoint_pools.retain(|endpoint_pool| {
+                endpoint_pool.idle.set(idle);
                 endpoint_pool.sweep(now);
                 endpoint_pool.is_alive()
             });
@@ -100,7 +103,7 @@ impl Pool {
         {
             return endpoint_pool.clone();
         }
-        let endpoint_pool = EndpointPool::new(endpoint, transport, self.idle);
+        let endpoint_pool = EndpointPool::new(endpoint, transport, self.idle.get());
         endpoint_pools.push(endpoint_pool.clone());
         endpoint_pool
     }
@@ -133,17 +136,17 @@ impl Pool {
             let make = || {
                 tls::Connector::new(settings, endpoint_pool.transport.version, address.ip(), &self.provider)
             };
-            endpoint_pool
-                .tls
-                .get_or_init(make)
-                .as_ref()
-                .ok_or(Reason::BackendTls)?
-                .connect(tcp)
-                .await
-                .map_err(|error| {
-                    tracing::debug!(%address, %error, "the TLS handshake with a backend failed");
-                    Reason::BackendTls
-                })
+            let failed = |cause: &dyn std::fmt::Display| {
+                static LOG: LogLimit = LogLimit::new();
+                if LOG.allows() {
+                    tracing::warn!(%address, "the TLS handshake with a backend failed: {cause}");
+                }
+                Reason::BackendTls
+            };
+            let connector = endpoint_pool.tls.get_or_init(make).as_ref();
+            let connector =
+                connector.ok_or_else(|| failed(&"there is no valid name or authority to verify it by"))?;
+            connector.connect(tcp).await.map_err(|error| failed(&error))
         };
         Ok((timeout(timeouts, connect).await.map_err(|_| Reason::ConnectTimeout)??, descriptor))
     }
@@ -207,7 +210,7 @@ impl EndpointPool {
             endpoint: Arc::downgrade(endpoint),
             transport: transport.clone(),
             tls: OnceCell::new(),
-            idle,
+            idle: idle.into(),
             http1: RefCell::default(),
             http2: RefCell::default(),
             opening: Default::default(),
@@ -235,8 +238,10 @@ impl EndpointPool {
 
     fn sweep(&self, now: Instant) {
         let is_wanted = self.endpoint.strong_count() > 0 && !self.has_expired();
-        self.http1.borrow_mut().retain_mut(|connection| is_wanted && connection.is_usable(now, self.idle));
-        self.http2.borrow_mut().retain(|connection| is_wanted && connection.is_usable(now, self.idle));
+        self.http1
+            .borrow_mut()
+            .retain_mut(|connection| is_wanted && connection.is_usable(now, self.idle.get()));
+        self.http2.borrow_mut().retain(|connection| is_wanted && connection.is_usable(now, self.idle.get()));
     }
 }
 

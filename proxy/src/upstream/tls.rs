@@ -4,21 +4,21 @@ use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 
-use postern_core::spec::{BackendTls, ChainOwner, ChainRules, HttpVersion, PeerIdentity, TrustRoots};
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{
-    Resumption, WebPkiServerVerifier, verify_server_cert_signed_by_trust_anchor, verify_server_name,
+use postern_core::spec::{
+    BackendTls, ChainError, ChainOwner, ChainRules, HttpVersion, PeerIdentity, UnusualChainError, is_named,
 };
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{Resumption, verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
 use rustls::sign::SingleCertAndKey;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
-use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
+use x509_parser::prelude::GeneralName;
 
+use crate::net::signature;
 use crate::net::stream::{Stream, UnderTls};
 
 /// Read when a backend first needs them.
@@ -52,22 +52,14 @@ impl Connector {
             Some(roots) => Some(roots.store.clone()),
             None => tls.system_roots.then(|| SYSTEM_ROOTS.clone()),
         };
-        let chains = match (&roots, &name) {
-            (None, _) => None,
-            (Some(roots), Some(_)) => Some(
-                WebPkiServerVerifier::builder_with_provider(roots.clone(), provider.clone()).build().ok()?,
-            ),
-            (Some(_), None) => return None,
-        };
+        if roots.is_some() && name.is_none() {
+            return None;
+        }
         let trusted_until = Arc::new(AtomicI64::new(i64::MAX));
         let verifier = Verifier {
+            roots,
+            tls: tls.clone(),
             trusted_until: trusted_until.clone(),
-            chains,
-            roots: tls.roots.clone(),
-            identities: roots
-                .filter(|_| !tls.identities.is_empty())
-                .map(|roots| (roots, tls.identities.clone())),
-            depth: tls.depth.map_or(usize::MAX, usize::from),
             provider: provider.clone(),
         };
         let builder = ClientConfig::builder_with_provider(Arc::new(tls.suites.narrow(provider)))
@@ -119,14 +111,10 @@ pub async fn connect_unverified(
 
 #[derive(Debug)]
 struct Verifier {
-    /// Without it, we encrypt and do not authenticate: pods seldom have a certificate that anything vouches for.
-    /// A signature by such a key proves nothing, and checking it would refuse X.509 version 1.
-    chains: Option<Arc<WebPkiServerVerifier>>,
-    /// Those of `chains`, unless they are the system's.
-    roots: Option<Arc<TrustRoots>>,
-    /// Names to look for in place of the one that we dial, with the roots of `chains`.
-    identities: Option<(Arc<RootCertStore>, Vec<PeerIdentity>)>,
-    depth: usize,
+    /// Without them, we encrypt and do not authenticate: pods seldom have a certificate that anything vouches for,
+    /// and a signature by such a key proves nothing.
+    roots: Option<Arc<RootCertStore>>,
+    tls: BackendTls,
     /// When the first revocation list of any accepted chain expires, in seconds since the Unix epoch.
     trusted_until: Arc<AtomicI64>,
     provider: Arc<CryptoProvider>,
@@ -138,29 +126,48 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
         name: &ServerName<'_>,
-        ocsp: &[u8],
+        _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let Some(chains) = &self.chains else { return Ok(ServerCertVerified::assertion()) };
-        let intermediates = &match &self.roots {
-            Some(roots) => roots.intermediates(intermediates, self.depth),
-            None => intermediates.iter().take(self.depth).cloned().collect(),
+        let Some(store) = &self.roots else { return Ok(ServerCertVerified::assertion()) };
+        let (own, depth) = (self.tls.roots.as_ref(), self.tls.depth.map_or(usize::MAX, usize::from));
+        let intermediates = &match own {
+            Some(roots) => roots.intermediates(intermediates, depth),
+            None => intermediates.iter().take(depth).cloned().collect(),
         };
-        if let Some(roots) = &self.roots {
-            let checked = roots.check(leaf, intermediates, ChainOwner::Backend, now);
-            let until = checked
-                .map_err(|error| rustls::Error::General(format!("the chain is refused: {error:?}")))?;
+        if let Some(roots) = own {
+            let until =
+                roots.check(leaf, intermediates, ChainOwner::Backend, now).map_err(|error| match error {
+                    ChainError::NoRoot => CertificateError::UnknownIssuer,
+                    ChainError::RootExpired(_) => CertificateError::Expired,
+                    ChainError::NoRevocationList => CertificateError::UnknownRevocationStatus,
+                    ChainError::RevocationListExpired(_) => CertificateError::ExpiredRevocationList,
+                    ChainError::Revoked => CertificateError::Revoked,
+                })?;
             self.trusted_until.fetch_min(until, Relaxed);
         }
-        let Some((roots, identities)) = &self.identities else {
-            return chains.verify_server_cert(leaf, intermediates, name, ocsp, now);
-        };
-        let (parsed, algorithms) = (leaf.try_into()?, self.provider.signature_verification_algorithms.all);
-        verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, algorithms)?;
-        match identities.iter().any(|identity| has_identity(leaf, &parsed, identity)) {
-            true => Ok(ServerCertVerified::assertion()),
-            false => Err(CertificateError::NotValidForName.into()),
+        match own.and_then(|roots| roots.verify_unusual(leaf, intermediates, ChainOwner::Backend, now)) {
+            Some(Ok(())) => {}
+            Some(Err(UnusualChainError::Untrusted)) => return Err(CertificateError::UnknownIssuer.into()),
+            Some(Err(UnusualChainError::Expired)) => return Err(CertificateError::Expired.into()),
+            None => {
+                let algorithms = self.provider.signature_verification_algorithms.all;
+                verify_server_cert_signed_by_trust_anchor(
+                    &leaf.try_into()?,
+                    store,
+                    intermediates,
+                    now,
+                    algorithms,
+                )?;
+            }
         }
+        match &self.tls.identities[..] {
+            [] if self.tls.accepts_common_name && is_named(leaf, &name.to_str()) => {}
+            [] => verify_server_name(&leaf.try_into()?, name)?,
+            identities if identities.iter().any(|identity| has_identity(leaf, identity)) => {}
+            _ => return Err(CertificateError::NotValidForName.into()),
+        }
+        Ok(ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
@@ -169,8 +176,10 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        let Some(chains) = &self.chains else { return Ok(HandshakeSignatureValid::assertion()) };
-        chains.verify_tls12_signature(message, certificate, signed)
+        match self.roots {
+            Some(_) => signature::verify_tls12(message, certificate, signed, &self.provider),
+            None => Ok(HandshakeSignatureValid::assertion()),
+        }
     }
 
     fn verify_tls13_signature(
@@ -179,8 +188,10 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        let Some(chains) = &self.chains else { return Ok(HandshakeSignatureValid::assertion()) };
-        chains.verify_tls13_signature(message, certificate, signed)
+        match self.roots {
+            Some(_) => signature::verify_tls13(message, certificate, signed, &self.provider),
+            None => Ok(HandshakeSignatureValid::assertion()),
+        }
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -188,9 +199,9 @@ impl ServerCertVerifier for Verifier {
     }
 }
 
-fn has_identity(der: &CertificateDer<'_>, parsed: &ParsedCertificate<'_>, identity: &PeerIdentity) -> bool {
+fn has_identity(der: &CertificateDer<'_>, identity: &PeerIdentity) -> bool {
     let lists = |wanted: GeneralName<'_>| {
-        X509Certificate::from_der(der).is_ok_and(|(_, certificate)| {
+        signature::parse(der).is_ok_and(|certificate| {
             let names = certificate.subject_alternative_name().ok().flatten();
             names.is_some_and(|names| names.value.general_names.contains(&wanted))
         })
@@ -198,7 +209,7 @@ fn has_identity(der: &CertificateDer<'_>, parsed: &ParsedCertificate<'_>, identi
     match identity {
         PeerIdentity::Uri(uri) => lists(GeneralName::URI(uri)),
         PeerIdentity::Dns(name) => match ServerName::try_from(&**name) {
-            Ok(name) => verify_server_name(parsed, &name).is_ok(),
+            Ok(name) => der.try_into().and_then(|parsed| verify_server_name(&parsed, &name)).is_ok(),
             // A wildcard stands only for itself.
             Err(_) => lists(GeneralName::DNSName(name)),
         },

@@ -3,8 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use postern_core::spec::{
-    AccessRule, AddressRule, BasicAuth, ClientAuth, ClientLimits, Demand, ExternalAuth, Policies, RemoteHost,
-    Satisfy, Step, Verdict,
+    AccessRule, AddressRule, BasicAuth, ClientAuth, ClientLimits, Demand, ExternalAuth, Firewall, Policies,
+    RealIp, RemoteHost, Satisfy, Step, Verdict, ZoneLimits,
 };
 
 use super::across::is_seen_by_requests;
@@ -42,12 +42,18 @@ impl<'a> Rules<'a> {
                     found.denials.extend(steps.iter().filter(|step| step.may_deny()))
                 }
                 AccessRule::Limits(limits) => found.limits = Some(limits),
+                AccessRule::ZoneLimits(limits) => found.zone_limits = Some(limits),
+                AccessRule::Firewall(firewall) => found.firewall = Some(firewall),
                 AccessRule::Addresses(rules) => found.addresses = rules,
                 AccessRule::BasicAuth(auth) => found.basic_auth = Some(auth),
                 AccessRule::ExternalAuth(auth) => found.external_auth = Some(auth),
             }
         }
         ByKind { client_auth: found.client_auth.or(self.listener), ..found }
+    }
+
+    fn real_ip(self) -> Option<&'a RealIp> {
+        self.both().find_map(|policies| policies.routing.real_ip.as_deref())
     }
 
     /// How many `satisfy` combines.
@@ -66,6 +72,8 @@ struct ByKind<'a> {
     client_auth: Option<&'a ClientAuth>,
     denials: Vec<&'a Step>,
     limits: Option<&'a ClientLimits>,
+    zone_limits: Option<&'a ZoneLimits>,
+    firewall: Option<&'a Firewall>,
     addresses: &'a [AddressRule],
     basic_auth: Option<&'a BasicAuth>,
     external_auth: Option<&'a ExternalAuth>,
@@ -82,7 +90,16 @@ pub fn changes(old: Rules, new: Rules, is_across: bool) -> Vec<AccessChange> {
     let limits = presence("the rate limit", before.limits, after.limits, |old, new| {
         (old != new).then(|| other("the rate limit is different"))
     });
+    let zones = presence("a shared limit", before.zone_limits, after.zone_limits, |old, new| {
+        (old != new).then(|| other("a shared limit is different"))
+    });
     let all = [
+        real_ip(old.real_ip(), new.real_ip()),
+        presence("the firewall", before.firewall, after.firewall, |old, new| {
+            let is_laxer = old.sources.iter().any(|source| !new.sources.contains(source));
+            let change = is_laxer.then(|| loss("some of the firewall's rules are gone or changed"));
+            change.or((old.sources != new.sources).then(|| other("the firewall has more rules")))
+        }),
         presence("the check of client certificates", before.client_auth, after.client_auth, client_auth),
         addresses(before.addresses, after.addresses),
         presence("basic auth", before.basic_auth, after.basic_auth, |old, new| {
@@ -91,8 +108,9 @@ pub fn changes(old: Rules, new: Rules, is_across: bool) -> Vec<AccessChange> {
         presence("external auth", before.external_auth, after.external_auth, external_auth),
         satisfy(old, new),
         denials(&before.denials, &after.denials),
-        // It slows clients down, and keeps none out.
+        // They slow clients down, and keep none out.
         limits.map(|change| other(change.what)),
+        zones.map(|change| other(change.what)),
     ];
     all.into_iter().flatten().collect()
 }
@@ -117,6 +135,10 @@ fn presence<T>(
         (None, Some(_)) => Some(other(format!("{name} is new"))),
         (Some(old), Some(new)) => compare(old, new),
     }
+}
+
+fn real_ip(old: Option<&RealIp>, new: Option<&RealIp>) -> Option<AccessChange> {
+    (old != new).then(|| other("other peers may name the client's address"))
 }
 
 fn client_auth(old: &ClientAuth, new: &ClientAuth) -> Option<AccessChange> {

@@ -38,7 +38,9 @@ pub fn steering(simulated: &SimulatedRequest) -> Vec<(Option<NamedValue>, Name)>
 
 /// Whether the path, the scheme and the host alone decide a step, so that requests show all that it does.
 pub fn is_seen_by_requests(step: &Step) -> bool {
-    let Step::If(Condition { subject, test, .. }, _) = step else { return true };
+    let Step::If(Condition { subject, test, .. }, _) = step else {
+        return !matches!(step, Step::Internal | Step::CheckAddresses(_) | Step::Location(_));
+    };
     let is_in_url =
         |it: &Variable| matches!(it, Variable::Builtin(Builtin::Uri | Builtin::Scheme | Builtin::Host));
     subject.variables().all(is_in_url)

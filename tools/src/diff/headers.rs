@@ -36,6 +36,13 @@ pub fn changes(
     if old.routing.cors.as_deref().map(across::cors) != new.routing.cors.as_deref().map(across::cors) {
         add(format!("CORS {}", how(old.routing.cors.is_some(), new.routing.cors.is_some())));
     }
+    let (before, after) = (&old.response.cleared_prefixes, &new.response.cleared_prefixes);
+    if before != after {
+        add(format!(
+            "the removal of response headers by a wildcard {}",
+            how(!before.is_empty(), !after.is_empty())
+        ));
+    }
     if is_forwarded {
         for (name, how) in differences(&of_request(was), &of_request(is)) {
             add(format!("the request header {name} {how}"));

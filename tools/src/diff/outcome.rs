@@ -182,6 +182,17 @@ pub fn delivery(old: &SimulatedRequest, new: &SimulatedRequest) -> Vec<String> {
         pages.map(|it| (&it.statuses, it.target.as_ref().map(|target| &target.backend)))
     });
     compare("the backend for errors", was.is_some(), is.is_some(), was == is);
+    let [was, is] = [old, new].map(|simulated| {
+        let upstream = &simulated.policies().upstream;
+        (!upstream.error_redirects.is_empty())
+            .then_some((&upstream.error_redirects, upstream.intercepts_errors))
+    });
+    compare("a snippet's error page", was.is_some(), is.is_some(), was == is);
+    let [was, is] = [old, new].map(|simulated| &simulated.policies().upstream.fastcgi);
+    compare("what FastCGI is told", was.is_some(), is.is_some(), was == is);
+    let [was, is] =
+        [old, new].map(|simulated| simulated.rules().both().find_map(|it| it.routing.header_names));
+    compare("the rule for odd header names", was.is_some(), is.is_some(), was == is);
     // They may depend on a header, which these requests lack.
     let [was, is] = [old, new].map(|simulated| {
         let steps = simulated.rules().both().flat_map(|policies| &policies.routing.script);

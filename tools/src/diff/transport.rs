@@ -7,6 +7,8 @@ use std::time::Duration;
 use http::header::SERVER;
 use postern_core::spec::{Forwarding, Policies};
 
+use crate::explain::words;
+
 /// For each topic, the changes seen.
 #[derive(Default)]
 pub struct Transport(BTreeMap<&'static str, BTreeSet<String>>);
@@ -47,7 +49,10 @@ fn topics(policies: &Policies) -> [(&'static str, String); 11] {
         ("Server header", either(policies.response.hidden_headers.contains(&SERVER), "removed", "passed on")),
         ("Spelling of header names", either(policies.upstream.preserve_header_case, "kept", "lower case")),
         ("X-Accel-Redirect", either(policies.upstream.follow_internal_redirects, "followed", "passed on")),
-        ("Compression", either(policies.response.compression.is_some(), "gzip", "none")),
+        (
+            "Compression",
+            policies.response.compression.as_deref().map_or("none".to_owned(), words::compression),
+        ),
     ]
 }
 

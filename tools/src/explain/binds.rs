@@ -81,8 +81,7 @@ impl Model {
     }
 
     fn own_sockets(&self, port: u16) -> impl Iterator<Item = &Socket> {
-        self.spec
-            .gateway_sockets()
+        (self.spec.gateway_sockets().chain(self.spec.own_servers().map(|(socket, _)| socket)))
             .filter(move |socket| !socket.bind.is_shared() && socket.public_port == port)
     }
 

@@ -5,17 +5,36 @@ use std::sync::Arc;
 
 use http::header::AUTHORIZATION;
 use postern_core::pipeline::{self, AccessCheck, Answer, Driver};
+use postern_core::policy::error_page::{self, Handler};
 use postern_core::policy::{self, LocalResponse};
 use postern_core::routing::VirtualHost;
 use postern_core::spec::{Action, AddressRule, Reason, Route, WeightedBackend};
 
 use super::{Query, Trace};
 
+/// An error of our own goes on to its `error_page`, as it does in the server.
 pub fn simulate<'a>(
     virtual_host: &'a VirtualHost,
     query: &Query,
     trace: &mut Trace<'a>,
 ) -> Result<(), LocalResponse> {
+    let Err(error) = run(virtual_host, query, trace) else { return Ok(()) };
+    let route = trace.route.map(|route| &**route);
+    let nested = trace.request.scope().and_then(|scope| scope.location.clone());
+    let policies =
+        nested.as_deref().or(route.map(|it| &*it.policies)).or(virtual_host.host.policies.as_deref());
+    let Some((policies, Handler::Redirect(page))) =
+        policies.and_then(|it| Some((it, error_page::handler(it, Err(&error))?)))
+    else {
+        return Err(error);
+    };
+    error_page::follow(page, Err(&error), (policies, route), &mut trace.request)?;
+    trace.refusal = None;
+    let status = error_page::page_status(page, Err(&error));
+    run(virtual_host, query, trace).map_err(|own| error_page::with_status(own, status))
+}
+
+fn run<'a>(virtual_host: &'a VirtualHost, query: &Query, trace: &mut Trace<'a>) -> Result<(), LocalResponse> {
     let outcome =
         pipeline::simulate(&mut Tracer { virtual_host, knows_client: query.client.is_some(), trace });
     // With no backend to show, a denial is the response, since it comes before the route's own.
@@ -66,9 +85,11 @@ impl Driver for Tracer<'_, '_> {
             AccessCheck::Password(_) if !self.trace.request.headers.contains_key(AUTHORIZATION) => {
                 Answer::Deny(Reason::Unauthenticated.into())
             }
-            AccessCheck::RateLimit(_) | AccessCheck::Password(_) | AccessCheck::AuthRequest(_) => {
-                Answer::Unknown
-            }
+            AccessCheck::RateLimit(_)
+            | AccessCheck::ZoneLimit(_)
+            | AccessCheck::Inspection(_)
+            | AccessCheck::Password(_)
+            | AccessCheck::AuthRequest(_) => Answer::Unknown,
         }
     }
 

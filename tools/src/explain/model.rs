@@ -168,6 +168,7 @@ fn session(query: &Query, name: &str, sni_match: Option<&SniMatch<()>>) -> TlsSe
             .as_ref()
             .map(|_| Box::new(ClientCertificate { subject, ..ClientCertificate::default() })),
         client_auth,
+        names_host: true,
         ..TlsSession::default()
     }
 }

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use postern_core::spec::{
     AccessRule, AddressRule, AfterRewrite, AllowedOrigin, ClientAuth, ClientLimits, Cors, Demand,
-    ExternalAuth, HeaderEdit, HeaderRules, Listener, Policies, Preflight, Reason, RemoteHost, Retry, Rewrite,
-    RoutingPolicies, Satisfy, Step, Verdict, WeightedBackend,
+    ErrorRedirect, ErrorTarget, ExternalAuth, Firewall, HeaderEdit, HeaderNames, HeaderRules, Listener,
+    PageStatus, Policies, Preflight, Rate, Reason, RemoteHost, Retry, Rewrite, RoutingPolicies, RuleSource,
+    Satisfy, Step, Verdict, WeightedBackend, ZoneLimits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -85,6 +86,17 @@ impl Lines {
 }
 
 fn before_access(policies: &Policies, all: &mut Lines) {
+    let names = policies.routing.header_names.map(|names| match names {
+        HeaderNames::Plain => "only letters, digits and `-`",
+        HeaderNames::Underscores => "may have `_`",
+        HeaderNames::Any => "any",
+    });
+    all.add("header names", names.map(str::to_owned));
+    let real_ip = policies.routing.real_ip.as_ref();
+    all.add(
+        "client address",
+        real_ip.map(|it| format!("from {}, when {} sends it", it.header, list(&it.peers))),
+    );
     policies.routing.rules().for_each(|rule| access_rule(rule, policies.access.satisfy, all));
     all.add("body limit", policies.routing.max_body_bytes.map(|limit| format!("413 above {limit} bytes")));
     all.add("CORS", policies.routing.cors.as_deref().map(cors));
@@ -150,6 +162,8 @@ fn access_rule(rule: AccessRule, satisfy: Satisfy, all: &mut Lines) {
         // Every script is listed step by step, whether or not it may deny.
         AccessRule::Script(_) => return,
         AccessRule::Limits(limits) => ("limits", client_limits(limits)),
+        AccessRule::ZoneLimits(limits) => ("shared limits", zone_limits(limits)),
+        AccessRule::Firewall(rules) => ("firewall", firewall(rules)),
         AccessRule::Addresses(rules) => ("address list", addresses(rules, satisfy)),
         AccessRule::BasicAuth(auth) => {
             let plural = if auth.users.len() == 1 { "" } else { "s" };
@@ -179,14 +193,33 @@ fn client_certificate(auth: &ClientAuth) -> String {
 }
 
 fn client_limits(limits: &ClientLimits) -> String {
-    let rates = limits
-        .rates
-        .iter()
-        .map(|it| format!("{} requests in {:?} with a burst of {}", it.requests, it.period, it.burst));
+    let rates = limits.rates.iter().map(rate);
     format!(
         "for each client, {}",
         list(rates.chain(limits.concurrent.map(|count| format!("{count} at once"))))
     )
+}
+
+fn rate(rate: &Rate) -> String {
+    format!("{} requests in {:?} with a burst of {}", rate.requests, rate.period, rate.burst)
+}
+
+fn zone_limits(limits: &ZoneLimits) -> String {
+    let rates = limits.rates.iter().map(|it| rate(&it.rate));
+    let all = rates.chain(limits.concurrent.iter().map(|(_, count)| format!("{count} at once")));
+    list(
+        all.zip(limits.zones())
+            .map(|(limit, zone)| format!("{limit} for each `{}` in `{}`", zone.key, zone.name)),
+    )
+}
+
+fn firewall(firewall: &Firewall) -> String {
+    let sources = firewall.sources.iter().map(|source| match source {
+        RuleSource::Defaults => "the usual settings",
+        RuleSource::CoreRuleSet => "the Core Rule Set",
+        RuleSource::Text(_) => "a snippet's rules",
+    });
+    format!("ModSecurity, with {}", list(sources))
 }
 
 fn addresses(rules: &[AddressRule], satisfy: Satisfy) -> String {
@@ -236,12 +269,17 @@ fn to_backend(policies: &Policies, all: &mut Lines) {
         "request headers",
         edits(&policies.upstream.request_edits, policies.upstream.request_headers.as_ref()),
     );
+    let params = policies.upstream.fastcgi.as_ref().filter(|it| !it.params.is_empty());
+    all.add("FastCGI", params.map(|it| format!("set {}", list(it.params.iter().map(|(name, _)| name)))));
     all.add("timeouts", timeouts(policies));
     all.add("body timeout", policies.body.timeout.map(|it| format!("a pause of {} s", it.as_secs_f64())));
     all.add("retries", policies.upstream.retry.as_deref().map(retries));
 }
 
 fn to_client(policies: &Policies, all: &mut Lines) {
+    for page in &policies.upstream.error_redirects {
+        all.add_undecided("error page", Some(error_redirect(page, policies.upstream.intercepts_errors)));
+    }
     let pages = policies.upstream.error_pages.as_ref().map(|pages| {
         let target =
             pages.target.as_ref().map_or("a plain 404".to_owned(), |target| target.backend.to_string());
@@ -261,6 +299,8 @@ fn to_client(policies: &Policies, all: &mut Lines) {
             .as_ref()
             .map(|value| format!("`{}` over HTTPS", words::bytes(value.as_bytes()))),
     );
+    let cleared = list(policies.response.cleared_prefixes.iter().map(|start| format!("remove {start}*")));
+    all.add("reply headers", Some(cleared).filter(|it| !it.is_empty()));
     all.add(
         "reply headers",
         edits(&policies.response.response_edits, policies.response.response_headers.as_ref()),
@@ -270,15 +310,33 @@ fn to_client(policies: &Policies, all: &mut Lines) {
         (policies.response.substitutions.as_ref())
             .map(|it| list(it.rules.iter().map(|(from, _)| format!("{from:?}"))) + " replaced"),
     );
-    all.add(
-        "compression",
-        policies.response.compression.as_ref().map(|it| format!("gzip at level {}", it.level)),
-    );
+    all.add("compression", policies.response.compression.as_deref().map(words::compression));
     all.add(
         "speed limit",
         policies.response.throttle.map(|it| format!("{} bytes a second", it.bytes_per_second)),
     );
     all.add("access log", policies.response.unlogged.then(|| "off".to_owned()));
+}
+
+fn error_redirect(page: &ErrorRedirect, intercepts: bool) -> String {
+    let target = match &page.target {
+        ErrorTarget::Location(location) => format!("`{}`", without_query(location)),
+        ErrorTarget::Named(name, location) => format!("`{name}` ({})", inside(location)),
+    };
+    let status = match page.page_status {
+        PageStatus::OfError => String::new(),
+        PageStatus::OfPage => ", with the page's status".to_owned(),
+        PageStatus::Fixed(status) => format!(", as a {}", status.as_str()),
+    };
+    let whose = if intercepts { "any" } else { "postern's own" };
+    format!("{whose} {} leads to {target}{status}", list(page.statuses.iter().map(|it| it.as_str())))
+}
+
+fn inside(location: &Policies) -> String {
+    let rules = [&location.access.addresses].into_iter().filter(|it| !it.is_empty());
+    let steps = location.routing.script.iter().map(describe_step);
+    let all = list(steps.chain(rules.map(|rules| addresses(rules, Satisfy::All))));
+    if all.is_empty() { "answer 404".to_owned() } else { all }
 }
 
 fn describe_step(step: &Step) -> String {
@@ -302,6 +360,9 @@ fn describe_step(step: &Step) -> String {
             format!("`{}` becomes `{}`{then}", rule.pattern.source(), rule.path)
         }
         Step::Break => "stop".to_owned(),
+        Step::Internal => "answer 404, unless a rewrite or an error led here".to_owned(),
+        Step::CheckAddresses(rules) => addresses(rules, Satisfy::All),
+        Step::Location(nested) => format!("in `{}`: {}", nested.declared, inside(&nested.policies)),
     }
 }
 

@@ -5,8 +5,8 @@ use std::fmt::Write;
 use compiler::Dialect;
 use compiler::objects::Kind;
 use postern_core::spec::{
-    Action, Anchor, Balance, Case, Condition, HostPattern, HttpVersion, ObjectRef, PathMatch, Redirect,
-    Rewrite, Route, Rule, Test, ValueMatch, WeightedBackend,
+    Action, Anchor, Balance, Case, Compression, Condition, HostPattern, HttpVersion, ObjectRef, PathMatch,
+    Redirect, Rewrite, Route, Rule, Test, ValueMatch, WeightedBackend,
 };
 
 pub const HIDDEN: &str = "(hidden)";
@@ -167,12 +167,19 @@ pub fn protocol(target: &WeightedBackend) -> String {
         HttpVersion::Http1 => "HTTP/1.1",
         HttpVersion::Http10 => "HTTP/1.0",
         HttpVersion::Http2 => "HTTP/2",
+        HttpVersion::FastCgi => "FastCGI",
     };
     match &target.transport.tls {
         None => version.to_owned(),
         Some(tls) if tls.is_verified() => format!("{version} over verified TLS"),
         Some(_) => format!("{version} over TLS, not verified"),
     }
+}
+
+/// Such as `Brotli at level 4, gzip at level 1`.
+pub fn compression(compression: &Compression) -> String {
+    let codings = [("Brotli", &compression.brotli), ("gzip", &compression.gzip)].into_iter();
+    list(codings.filter_map(|(name, coding)| Some(format!("{name} at level {}", coding.as_ref()?.level))))
 }
 
 pub fn balance(target: &WeightedBackend) -> String {

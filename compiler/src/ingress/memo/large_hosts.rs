@@ -147,8 +147,7 @@ pub(super) fn leaders(
     let leaders = ingresses.iter().filter(|it| {
         kinds.insert((it.namespace(), &it.ingress.spec.tls, it.standing.dialect == Dialect::Standard))
     });
-    let are_plain =
-        context.globals.snippets.is_empty() && ingresses.iter().all(|it| is_plain(host, it, context));
+    let are_plain = !context.globals.has_snippets() && ingresses.iter().all(|it| is_plain(host, it, context));
     are_plain.then(|| leaders.map(|leader| Arc::clone(leader)).collect())
 }
 

@@ -124,7 +124,11 @@ impl IngressMemo {
     ) -> Option<(Batch, Scope)> {
         let store = context.store;
         let changes = store.journal.since(self.revision.filter(|_| !self.entries.is_empty())?)?;
-        if changes.clone().any(|(kind, _)| *kind == Kind::IngressClass) {
+        let selects = context.options.namespace_selector.is_some();
+        if changes
+            .clone()
+            .any(|(kind, _)| *kind == Kind::IngressClass || (selects && *kind == Kind::Namespace))
+        {
             return None;
         }
         let changed = BTreeSet::from_iter(changes.clone().filter(|it| it.0 == Kind::Ingress).map(|it| &it.1));

@@ -165,20 +165,20 @@ impl Namespaces {
         match (self.from.as_deref().unwrap_or(usual), &self.selector) {
             ("All", _) => true,
             ("Same", _) => name == home,
-            ("Selector", Some(selector)) => {
-                let labels = look_up().map(|namespace| &namespace.metadata.labels);
-                // Of a namespace that we cannot see, only the name is known, and no label is known to be absent.
-                let is_decidable =
-                    labels.is_some() || selector.match_expressions.iter().all(|it| *it.key == *NAME_LABEL);
-                is_decidable
-                    && selector.selects(|key| if key == NAME_LABEL { Some(name) } else { labels?.get(key) })
-            }
+            ("Selector", Some(selector)) => selector.selects_namespace(name, look_up()),
             _ => false,
         }
     }
 }
 
 impl Selector {
+    /// Of a namespace that we cannot see, only the name is known, and no label is known to be absent.
+    pub fn selects_namespace(&self, name: &Name, namespace: Option<&Namespace>) -> bool {
+        let labels = namespace.map(|namespace| &namespace.metadata.labels);
+        let is_decidable = labels.is_some() || self.match_expressions.iter().all(|it| *it.key == *NAME_LABEL);
+        is_decidable && self.selects(|key| if key == NAME_LABEL { Some(name) } else { labels?.get(key) })
+    }
+
     /// `label` gives the value of one of the object's labels. An unknown operator selects nothing.
     pub fn selects<'a>(&self, label: impl Fn(&str) -> Option<&'a Name>) -> bool {
         let holds = |Requirement { key, operator, values }: &Requirement| match (&**operator, label(key)) {

@@ -15,7 +15,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::Election;
+use super::Publishing;
 use super::writer::{Trouble, Writer};
 use crate::cluster::api::{ApiError, collection, items};
 
@@ -75,11 +75,13 @@ pub(crate) fn in_status(entries: &[LoadBalancerAddress]) -> Addresses {
 pub(super) async fn follow(
     writer: Writer,
     source: &AddressSource,
-    options: &Election,
+    publishing: &Publishing,
     namespace: &str,
     found: watch::Sender<Addresses>,
 ) {
-    let mut finder = Finder { writer, namespace, pod_name: &options.pod_name, nodes: BTreeMap::new() };
+    let (options, prefers_internal) = (&publishing.election, publishing.prefers_internal_addresses);
+    let mut finder =
+        Finder { writer, namespace, pod_name: &options.pod_name, prefers_internal, nodes: BTreeMap::new() };
     let (mut trouble, mut was_empty) = (Trouble::default(), false);
     loop {
         let (outcome, interval) = match source {
@@ -116,6 +118,7 @@ struct Finder<'a> {
     writer: Writer,
     namespace: &'a str,
     pod_name: &'a str,
+    prefers_internal: bool,
     nodes: BTreeMap<String, (Addresses, Instant)>,
 }
 
@@ -140,7 +143,9 @@ impl Finder<'_> {
         for name in names {
             if !self.nodes.contains_key(&name) {
                 match self.writer.get(&format!("/api/v1/nodes/{name}")).await {
-                    Ok(node) => drop(self.nodes.insert(name, (of_node(&node), Instant::now()))),
+                    Ok(node) => {
+                        drop(self.nodes.insert(name, (of_node(&node, self.prefers_internal), Instant::now())))
+                    }
                     Err(error) if error.is(http::StatusCode::NOT_FOUND) => {}
                     Err(error) => return Err(error),
                 }
@@ -166,12 +171,14 @@ pub(super) fn of_service(service: &Value) -> Option<Addresses> {
     })
 }
 
-fn of_node(node: &Value) -> Addresses {
+fn of_node(node: &Value, prefers_internal: bool) -> Addresses {
     let of_type = |wanted| {
         let entries = items(&node["status"]["addresses"]).filter(|entry| entry["type"] == wanted);
         parsed(entries.map(|entry| &entry["address"]))
     };
-    Some(of_type("ExternalIP")).filter(|found| !found.is_empty()).unwrap_or_else(|| of_type("InternalIP"))
+    Some(of_type("ExternalIP"))
+        .filter(|found| !found.is_empty() && !prefers_internal)
+        .unwrap_or_else(|| of_type("InternalIP"))
 }
 
 fn parsed<'a>(texts: impl IntoIterator<Item = &'a Value>) -> Addresses {

@@ -40,6 +40,8 @@ const VIEW_INTERVAL: Duration = Duration::from_millis(250);
 pub struct Publishing {
     /// Without it, no status is written.
     pub addresses: Option<AddressSource>,
+    /// Of a node, publish the internal addresses even if it has external ones.
+    pub prefers_internal_addresses: bool,
     pub events: bool,
     pub election: Election,
 }

@@ -30,9 +30,9 @@ const REWRITES_TOLERATED: u32 = 3;
 const MAX_MANAGER_LENGTH: usize = 128;
 
 /// Never returns. It also runs the writers for Gateway API, which need the same addresses.
-pub(super) async fn keep(writer: Writer, options: &Publishing, mut views: watch::Receiver<Arc<View>>) {
-    let Some(source) = &options.addresses else { return std::future::pending().await };
-    let (options, of_gateways) = (&options.election, views.clone());
+pub(super) async fn keep(writer: Writer, publishing: &Publishing, mut views: watch::Receiver<Arc<View>>) {
+    let Some(source) = &publishing.addresses else { return std::future::pending().await };
+    let (options, of_gateways) = (&publishing.election, views.clone());
     let namespace = options.namespace(&writer);
     let (sender, mut found) = watch::channel(Addresses::new());
     let mut statuses = Statuses::new(writer.clone(), options);
@@ -60,7 +60,7 @@ pub(super) async fn keep(writer: Writer, options: &Publishing, mut views: watch:
     let services =
         gateway_services::keep(writer.clone(), options, sender.subscribe(), of_gateways.clone(), placed);
     tokio::join!(
-        addresses::follow(writer.clone(), source, options, namespace, sender),
+        addresses::follow(writer.clone(), source, publishing, namespace, sender),
         write,
         services,
         crd_versions::follow(&writer.api, of_gateways.clone(), read),

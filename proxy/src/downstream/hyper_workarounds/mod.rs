@@ -2,6 +2,7 @@
 //! case, keep its buffers small, and send what it holds of a response before it fails.
 
 pub mod header_case;
+pub mod header_limit;
 pub mod raw_head;
 pub mod read_limit;
 pub mod sending;

@@ -52,6 +52,8 @@ pub struct Budget {
     backend_sockets: AtomicUsize,
     /// The listening sockets that the table asks for.
     ports: AtomicUsize,
+    /// The table may lower the limit on client connections.
+    most_clients: AtomicUsize,
     socket_closed: Notify,
     /// One for each worker.
     shortages: Box<[Shortage]>,
@@ -86,6 +88,7 @@ impl Budget {
             backends: Ledger::new(Unit::Request),
             backend_sockets: AtomicUsize::new(0),
             ports: AtomicUsize::new(0),
+            most_clients: AtomicUsize::new(limits.connections),
             socket_closed: Notify::new(),
             shortages: (0..workers).map(|_| Shortage::default()).collect(),
         }))
@@ -93,6 +96,14 @@ impl Budget {
 
     pub fn set_ports(&self, count: usize) {
         self.ports.store(count, Relaxed);
+    }
+
+    pub fn lower_client_limit(&self, most: Option<usize>) {
+        self.most_clients.store(most.unwrap_or(usize::MAX).min(self.limits.connections), Relaxed);
+    }
+
+    pub fn most_clients(&self) -> usize {
+        self.most_clients.load(Relaxed)
     }
 
     pub fn admit_client(&'static self, address: IpAddr) -> Option<ClientPermit> {
@@ -125,7 +136,7 @@ impl Budget {
             self.clients.count().saturating_sub(self.leaving_clients()) > limit
                 && !self.clients.shed_for(connection, limit)
         };
-        self.occupied.enter_with(holders, self.limits.connections, is_full, || connection.clone())
+        self.occupied.enter_with(holders, self.most_clients(), is_full, || connection.clone())
     }
 
     /// For an HTTP/2 connection that another backend occupies already, and so needs no more room.
@@ -134,7 +145,7 @@ impl Budget {
         holders: BackendHolders,
         connection: &Arc<PermitState>,
     ) -> Option<BackendPermit> {
-        self.occupied.enter_with(holders, self.limits.connections, |_| false, || connection.clone())
+        self.occupied.enter_with(holders, self.most_clients(), |_| false, || connection.clone())
     }
 
     /// Offers a keep-alive connection as the first to be shed.
@@ -194,7 +205,7 @@ impl Budget {
         let shared = self.shared();
         // Clients get more than half only if the operator raised their limit, and never what backends hold.
         let backends = self.backend_sockets.load(Relaxed).saturating_sub(self.limits.descriptors.idle);
-        self.limits.connections.min(shared - backends.clamp(shared / 8, shared / 2))
+        self.most_clients().min(shared - backends.clamp(shared / 8, shared / 2))
     }
 
     fn overflow(&self, limit: usize) -> usize {

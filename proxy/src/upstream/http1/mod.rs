@@ -157,7 +157,7 @@ fn take_idle(leg: &Leg<'_>, call: &Call<'_>) -> Option<Box<Connection>> {
         let position = (idle.iter().rposition(|connection| connection.is_signing_in == leg.signs_in))
             .or_else(|| idle.len().checked_sub(1).filter(|_| may_interrupt()))?;
         let mut connection = idle.remove(position);
-        if connection.is_usable(leg.started, leg.endpoint_pool.idle) {
+        if connection.is_usable(leg.started, leg.endpoint_pool.idle.get()) {
             return Some(connection);
         }
     }
