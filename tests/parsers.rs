@@ -24,13 +24,17 @@ macro_rules! parsers {
 parsers! {
     annotations: an_annotation_is_refused_whole_and_never_touches_framing,
     chunks: chunks_end_at_one_place_however_they_are_split,
+    fastcgi: fastcgi_records_are_read_however_they_are_split,
+    firewall_rules: a_tenants_firewall_rules_name_no_file,
     forwarded: a_stranger_cannot_choose_what_the_backend_is_told,
     host: a_host_has_one_harmless_form,
+    http_snippet: an_http_snippet_shares_no_port_or_is_refused_with_a_line,
     manifests: a_manifest_compiles_in_any_order_or_is_refused_with_a_line,
     path: a_path_normalises_as_the_reference_does,
     proxy_header: a_proxy_header_is_read_however_it_is_split,
     response: a_response_has_one_framing_however_it_is_split,
     rewrite: a_rewrite_stays_under_its_new_prefix,
+    selector: a_longer_selector_selects_no_more,
     snippets: a_snippet_keeps_its_denial_or_is_refused_with_a_line,
     tap: the_tap_masks_only_the_target,
 }

@@ -1,5 +1,6 @@
 //! A proxy under test: one process with one worker, on its own core.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::net::{SocketAddr, TcpListener};
 use std::process::Command;
@@ -89,6 +90,13 @@ impl Contender {
         write("tls.key", &certificate.key_pem)?;
         write("tls.pem", &format!("{}{}", certificate.pem, certificate.key_pem))?;
 
+        match program {
+            Program::Postern => uncache(&rig.flags.binary)?,
+            Program::Second => rig.flags.second.iter().try_for_each(uncache)?,
+            Program::Nginx | Program::Relay => uncache(NGINX)?,
+            Program::Haproxy => uncache("haproxy")?,
+            Program::Traefik => uncache("traefik")?,
+        }
         let mut command = with_openssl_settings("env");
         command.args(under.split_whitespace()).current_dir(&folder);
         match program {
@@ -153,6 +161,16 @@ impl Contender {
         })
         .await;
     }
+}
+
+/// Drops a program from the page cache, as it is after a boot. Linux maps far more of a file that was just written,
+/// which would count against whichever proxy was built last.
+fn uncache(program: impl AsRef<OsStr>) -> Result<()> {
+    let script =
+        r#"file=$(command -v "$0") && sync "$file" && dd if="$file" iflag=nocache count=0 status=none"#;
+    let status = Command::new("sh").args(["-c", script]).arg(&program).status()?;
+    ensure!(status.success(), "cannot drop {} from the page cache", program.as_ref().display());
+    Ok(())
 }
 
 /// Debugging slows each of nginx's requests, even when it logs nothing.

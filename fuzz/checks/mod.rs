@@ -9,11 +9,11 @@ mod requests;
 mod snippets;
 mod wire;
 
-pub use objects::{annotations, manifests, pem};
+pub use objects::{annotations, manifests, pem, selector};
 pub use paths::{path, rewrite};
 pub use requests::{forwarded, host};
-pub use snippets::snippets;
-pub use wire::{chunks, proxy_header, response, tap};
+pub use snippets::{firewall_rules, http_snippet, snippets};
+pub use wire::{chunks, fastcgi, proxy_header, response, tap};
 
 /// An input with several parts has one on each line.
 fn lines(input: &[u8]) -> impl Iterator<Item = &[u8]> {

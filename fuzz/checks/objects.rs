@@ -89,3 +89,12 @@ pub fn pem(input: &[u8]) -> bool {
     assert_eq!(parse(&windows), Ok::<_, CertificateError>(certificate));
     true
 }
+
+/// A selector with one more requirement selects no more.
+pub fn selector(input: &[u8]) -> bool {
+    let Ok(text) = str::from_utf8(input) else { return false };
+    let selects =
+        |text: &str| Some(text.parse::<compiler::NamespaceSelector>().ok()?.selects(&"shop".into(), None));
+    assert_ne!(selects(&format!("{text},absent")), Some(true));
+    selects(text).is_some()
+}

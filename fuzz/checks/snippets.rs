@@ -1,8 +1,10 @@
 //! Snippets: nginx text that a tenant writes.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use compiler::snippets::{Context, Existing, Ranking, Snippet};
+use compiler::firewall_rules::{included, screen};
+use compiler::snippets::{Context, Existing, HttpBlock, Ranking, Snippet};
 use postern_core::spec::{
     Action, ObjectRef, Origin, PathMatch, Policies, Reason, Route, Rule, Verdict, is_reserved_header,
 };
@@ -36,6 +38,35 @@ pub fn snippets(input: &[u8]) -> bool {
         route.policies.upstream.request_edits.iter().chain(&route.policies.response.response_edits)
     }) {
         assert!(!is_reserved_header(&edit.name) && !edit.value.to_string().contains(['\r', '\n', '\0']));
+    }
+    true
+}
+
+/// It is refused with one of its lines, or none of its servers shares a port.
+pub fn http_snippet(input: &[u8]) -> bool {
+    let Ok(text) = str::from_utf8(input) else { return false };
+    let lines = 1..=text.split('\n').count();
+    let outcome = HttpBlock::parse(text).inspect_err(|error| assert!(lines.contains(&(error.line as usize))));
+    let Ok(http) = outcome else { return false };
+    let ports =
+        Vec::from_iter(http.servers.iter().map(|it| BTreeSet::from_iter(it.ports.iter().map(|it| it.0))));
+    let all = BTreeSet::from_iter(ports.iter().flatten().chain(&[80, 443]));
+    assert_eq!(all.len(), ports.iter().map(BTreeSet::len).sum::<usize>() + 2);
+    Snippet::default().within(&Arc::new(http)).apply_to_host(&mut Policies::default());
+    true
+}
+
+/// What passes names no file but our own, on any line.
+pub fn firewall_rules(input: &[u8]) -> bool {
+    let Some(rules) = str::from_utf8(input).ok().and_then(|text| screen(text).ok()) else { return false };
+    for line in rules.lines().map(str::to_ascii_lowercase) {
+        match included(&line) {
+            Some(file) => assert!(file.starts_with("/etc/nginx/") && !file.contains("..")),
+            None => assert!(line.starts_with("sec") && !line.ends_with('\\')),
+        }
+        assert!(
+            ["fromfile", "exec:", "secauditlog", "secremoterules"].iter().all(|word| !line.contains(word))
+        );
     }
     true
 }

@@ -122,3 +122,23 @@ fn reference(mut rest: &[u8]) -> Option<Vec<u8>> {
         rest = after.strip_prefix(b"\r\n")?;
     }
 }
+
+/// Records give the same output however they are split, and a CGI head cannot choose a transfer coding.
+pub fn fastcgi(input: &[u8]) -> bool {
+    let read = |size: usize| {
+        let (mut unread, mut output) = (BytesMut::new(), BytesMut::new());
+        let mut outcomes = input.chunks(size).map(|piece| {
+            unread.extend_from_slice(piece);
+            proxy::parsers::decode_fastcgi(&mut unread, &mut output)
+        });
+        (outcomes.find(|outcome| *outcome != Ok(false)), output)
+    };
+    let (outcome, output) = read(usize::MAX);
+    assert_eq!((outcome, output.clone()), read(1));
+    let head = proxy::parsers::cgi_head_as_http(&output).to_ascii_lowercase();
+    assert!(
+        head.starts_with(b"http/1.0 ")
+            && super::lines(&head).all(|line| !line.starts_with(b"transfer-encoding:"))
+    );
+    outcome == Some(Ok(true))
+}

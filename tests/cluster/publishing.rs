@@ -10,6 +10,7 @@ testkit::cluster_tests!(status_and_events_are_written_with_the_charts_permission
     a_balancers_addresses_are_written_once_and_followed,
     only_our_own_status_is_cleared_even_after_a_restart,
     in_one_namespace_with_node_ports_the_nodes_are_published,
+    a_selector_a_zone_and_internal_addresses_have_the_permissions_that_they_need,
     an_existing_class_is_taken_over_with_its_dialect_and_settings,
     each_diagnostic_is_one_event_whoever_leads,
     a_rival_on_our_class_is_named_and_status_can_be_left_to_it,
@@ -108,6 +109,37 @@ async fn in_one_namespace_with_node_ports_the_nodes_are_published(cluster: Clust
     until("an Event", async || reasons(&cluster, "scoped").await == ["MissingService"]).await;
     assert_eq!(status(&cluster, &outside).await, Value::Null);
     assert_eq!(self::denials(&cluster).await, denials);
+}
+
+async fn a_selector_a_zone_and_internal_addresses_have_the_permissions_that_they_need(cluster: Cluster) {
+    let denials = denials(&cluster).await;
+    let [near, far] = [("near", 8), ("far", 9)]
+        .map(|(name, last)| Backend::start_at(name, ([10, 244, 0, last], 0).into(), None));
+    let mut app = testkit::service("app").endpoint(near.address).endpoint(far.address);
+    for (slice, zone) in app.slices.iter_mut().zip(["east", "west"]) {
+        slice["endpoints"][0]["hints"] = json!({"forZones": [{"name": zone}]});
+    }
+    let site = site("zoned");
+    cluster.apply((&app, &site)).await;
+    let flags = [
+        "--watch-namespace-selector=edge=zoned",
+        "--enable-topology-aware-routing",
+        "--report-node-internal-ip-address",
+    ];
+    let values =
+        json!({"extraArgs": flags, "gatewayAPI": {"enabled": false}, "service": {"type": "NodePort"}});
+    let release = Release::install(&cluster, "zoned", brisk(values)).await;
+    let addresses = json!([{"type": "InternalIP", "address": "10.0.0.7"}, {"type": "ExternalIP", "address": "203.0.113.7"}]);
+    place(&release, "east", "True", addresses).await;
+    cluster.kubectl("label node east topology.kubernetes.io/zone=east", ()).await;
+
+    let replica = release.replica("east").await;
+    replica.expect(["http://zoned.test/ -> 404"]).await;
+    cluster.kubectl("label namespace shop edge=zoned", ()).await;
+    replica.expect_soon("http://zoned.test/ -> near").await;
+    replica.expect(["http://zoned.test/ -> near"; 8]).await;
+    await_status(&cluster, &site, json!([{"ip": "10.0.0.7"}])).await;
+    assert!(far.requests().is_empty() && self::denials(&cluster).await == denials);
 }
 
 async fn an_existing_class_is_taken_over_with_its_dialect_and_settings(cluster: Cluster) {

@@ -118,7 +118,7 @@ async fn no_other_name_or_scheme_reaches_a_protected_host() {
         site("guests", &[("auth-tls-secret", "shop/guests")]),
     ];
     let objects = (ingresses, trust(&ca), secret("guests", [("ca.crt", &*other_ca.pem())]));
-    for postern in [dialect(), postern()] {
+    for (postern, unnamed) in [(dialect(), 400), (postern(), 421)] {
         let proxy = postern.serve(&objects).await;
         let fragmenting = fragmenting_relay(proxy.https).await;
         let places = ["a.test/", "A.test./", "a.test/later", "alias.test/", "x.w.test/"];
@@ -128,7 +128,7 @@ async fn no_other_name_or_scheme_reaches_a_protected_host() {
             for (way, request, status) in [
                 ("no certificate", direct.clone(), 400),
                 ("a fragmented hello", fragmented.clone(), 400),
-                ("no SNI", direct.clone().sni(""), 421),
+                ("no SNI", direct.clone().sni(""), unnamed),
                 ("an open name", direct.clone().sni("open.test").h2(), 421),
                 ("an open name under the wildcard", direct.clone().sni("open.w.test"), 421),
                 (

@@ -7,7 +7,8 @@ const REFERENCE: &str = include_str!("../../docs/annotations.md");
 
 #[test]
 fn every_supported_annotation_is_set_by_a_traffic_test() {
-    let tests = sources(Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/nginx")));
+    let folder = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests"));
+    let tests = sources(&folder.join("nginx")) + &sources(&folder.join("firewall"));
     let is_set =
         |name: &str| tests.contains(&format!("(\"{name}\",")) || tests.contains(&format!("\"nginx/{name}\""));
     let supported = listed_as("supported");

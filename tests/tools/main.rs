@@ -15,6 +15,7 @@ mod explain;
 mod gateway;
 mod imports;
 mod manual;
+mod moving;
 mod page;
 mod reader;
 mod tables;

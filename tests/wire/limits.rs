@@ -12,7 +12,7 @@ use crate::{postern, site};
 #[tokio::test]
 async fn a_head_over_the_size_or_count_limit_gets_431() {
     for (flags, bytes, count) in
-        [("", 64 << 10, 100), ("--max-head-size 16k --max-headers 150", 16 << 10, 150)]
+        [("", 64 << 10, 1000), ("--max-head-size 16k --max-headers 150", 16 << 10, 150)]
     {
         on_each_pairing(flags, async |rig| {
             let sized = |bytes| rig.request("GET", "/ok").header("x-big", "x".repeat(bytes));
@@ -32,7 +32,7 @@ async fn a_head_over_the_size_or_count_limit_gets_431() {
 
 #[tokio::test]
 async fn the_crumbs_of_an_http2_cookie_count_as_one_header() {
-    let proxy = postern("").serve(site()).await;
+    let proxy = postern("--max-headers 100").serve(site()).await;
     let request =
         (0..150).fold(proxy.get("https://a.test/").h2(), |request, _| request.header("cookie", "a=1"));
     assert_eq!(request.await.echo().header("cookie"), Some(&*["a=1"; 150].join("; ")));

@@ -191,7 +191,7 @@ async fn serve(
         builder.max_header_list_size(1 << 20).initial_stream_window_size(65_535);
         builder.initial_connection_window_size(1 << 30).serve_connection(io, service).await?;
     } else {
-        http1::Builder::new().max_headers(1000).serve_connection(io, service).await?;
+        http1::Builder::new().max_headers(2000).serve_connection(io, service).await?;
     }
     Ok(())
 }

@@ -211,7 +211,7 @@ pub(super) const KEYS: &[Key] = &[
     not_needed("max-worker-open-files", "The limit on open files is raised at start."),
     not_needed("nginx-status-ipv4-whitelist", STATUS),
     not_needed("nginx-status-ipv6-whitelist", STATUS),
-    not_needed("forwarded-for-proxy-protocol-header", "The client's address needs no header of nginx's own."),
+    unsupported("forwarded-for-proxy-protocol-header", "That header is always X-Forwarded-For-Proxy-Protocol."),
     unsupported("ssl-early-data", "Early data can be replayed, and is never accepted."),
     unsupported("ssl-session-ticket-key", "Each replica makes its own keys, and replaces them every six hours."),
     unsupported("ssl-session-timeout", "A ticket lasts for up to twelve hours."),

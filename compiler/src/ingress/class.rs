@@ -125,9 +125,6 @@ impl<'a> Classes<'a> {
 /// Whether `--watch-namespace-selector` lets it be served.
 pub(crate) fn is_selected(ingress: &Ingress, store: &Store, options: &Options) -> bool {
     let name = &ingress.metadata.namespace;
-    options.namespace_selector.as_ref().is_none_or(|selector| {
-        let namespace = store.namespace(&NamespacedName::new("", name.clone())).map(|it| &**it);
-        // A cluster's namespace that we have not seen may have any labels.
-        (namespace.is_some() || store.provenance() == Provenance::Files) && selector.selects(name, namespace)
-    })
+    let namespace = || store.namespace(&NamespacedName::new("", name.clone())).map(|it| &**it);
+    options.namespace_selector.as_ref().is_none_or(|selector| selector.selects(name, namespace()))
 }

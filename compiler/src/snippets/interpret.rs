@@ -109,8 +109,8 @@ impl Interpreter {
             };
             self.borrow(&name, directive.diagnostic(cause, fix));
         }
-        let is_only_logged =
-            |it: &&Variable| matches!(it, Variable::Builtin(builtin) if builtin.is_only_logged());
+        let is_for_response = matches!(&*directive.name, "add_header" | "more_set_headers");
+        let is_only_logged = |it: &&Variable| matches!(it, Variable::Builtin(it) if it.is_only_logged() && !(is_for_response && it.is_known_at_response()));
         if let Some(variable) = template.variables().find(is_only_logged) {
             let cause = format!("`{variable}` is known only to the access log");
             if matches!(&*directive.name, "if" | "set" | "rewrite" | "limit_req_zone" | "limit_conn_zone") {

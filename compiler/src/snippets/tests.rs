@@ -59,24 +59,24 @@ fn an_error_names_its_line_its_directive_and_a_fix() {
         (Location, "deny all;\naccess_by_lua_block { ngx.exit(403) }", 2, "access_by_lua_block", "auth-url"),
         (Server, "location /a {\n\n  proxy_pass http://b;\n}", 3, "proxy_pass", "a Service"),
         (Location, "include /etc/passwd;", 1, "include", "in the snippet"),
-        (Location, "limit_except GET { deny all; }", 1, "limit_except", "$request_method"),
+        (Location, "limit_except GET {\n return 403; }", 2, "return", "`allow` and `deny`"),
         (Location, "proxy_ssl_verify on;", 1, "proxy_ssl_verify", "proxy-ssl-secret"),
         (Location, "allow 10.0.0.0/33;", 1, "allow", "CIDR"),
         (Location, "deny all", 1, "deny", "`;`"),
         (Location, "if ($a) {\n deny all; }", 2, "deny", "outside"),
         (Location, "if (-f $uri) { return 403; }", 1, "if", "$VARIABLE"),
         (Location, "if ($uri ~ '(') { return 403; }", 1, "if", "pattern"),
-        (Location, "location /a { deny all; }", 1, "location", "server-snippet"),
+        (Location, "map $host $a { }", 1, "map", "http-snippet"),
         (Location, "set $host a;", 1, "set", "your own"),
         (Location, "if ($time_iso8601 ~ T02) { return 403; }", 1, "if", "another variable"),
         (Location, "return 101;", 1, "return", "STATUS"),
         (Location, "rewrite ^ /a forever;", 1, "rewrite", "permanent"),
         (Location, r"add_header A 'b\r\nC: d';", 1, "add_header", "remove"),
-        (Location, "more_clear_headers X-*;", 1, "more_clear_headers", "each header"),
+        (Location, "more_clear_input_headers X-*;", 1, "more_clear_input_headers", "each header"),
         (Location, "expires modified 1h;", 1, "expires", "max"),
         (Server, "if ($uri) { add_header A b; }", 1, "add_header", "configuration-snippet"),
         (Server, "location /a { }\nlocation ^~ /a { }", 2, "location", "join"),
-        (Server, "location @named { return 403; }", 1, "location", "`/`"),
+        (Location, "location @named { return 403; }", 1, "location", "`/`"),
         (Auth, "if ($request_method = OPTIONS) { return 200; }", 1, "if", "auth service"),
     ] {
         let error = Snippet::parse(text, context).unwrap_err();
@@ -114,7 +114,7 @@ fn a_variable_must_be_built_in_or_set_somewhere() {
 
 #[test]
 fn tuning_changes_nothing_and_gets_a_notice() {
-    let text = "gzip on;\nproxy_buffers 4 256k;\nproxy_set_header Connection upgrade;";
+    let text = "sendfile on;\nproxy_buffers 4 256k;\nproxy_set_header Connection upgrade;";
     let notices = Snippet::parse(text, Context::Location).unwrap().notices;
     assert_eq!(notices.iter().map(|notice| notice.line).collect::<Vec<_>>(), [1, 2, 3]);
     assert_eq!(*applied("", text, Transport::default()).policies, Policies::default());

@@ -75,11 +75,11 @@ fn a_bad_guard_keeps_its_last_good_value_while_other_keys_change() {
 #[test]
 fn each_key_without_its_effect_is_reported() {
     let world = configured(&site(
-        json!({"enable-brotli": "true", "use-gzpi": "true", "worker-processes": "2", "hsts": "?"}),
+        json!({"enable-syslog": "true", "use-gzpi": "true", "worker-processes": "many", "hsts": "?"}),
     ));
     assert_eq!(world.codes(), [Code::IgnoredSetting; 4]);
     assert!(world.compile().diagnostics.iter().any(|found| found.fix.contains("`use-gzip`")));
-    assert!(world.route("a.test", "/").unwrap().policies.response.compression.is_some());
+    assert!(world.route("a.test", "/").unwrap().policies.response.compression.is_none());
 }
 
 #[test]

@@ -8,13 +8,14 @@ use crate::request::names::{
     X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PORT, claims_address, claims_certificate, claims_identity,
     is_vouched_for, reads_as,
 };
-use crate::request::{Added, AddedSet, Peer, Request, remove_where};
+use crate::request::{Added, AddedSet, Peer, Request, join, remove_where};
 use crate::spec::{AccessPolicies, Forwarding, HeaderEdit, Reason, Route, RoutingPolicies};
 
 const X_ORIGINAL_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-original-forwarded-for");
 const X_ORIGINAL_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-original-forwarded-host");
 /// A backend may trust it because ingress-nginx wrote it.
-const X_FORWARDED_FOR_PROXY_PROTOCOL: HeaderName = HeaderName::from_static("x-forwarded-for-proxy-protocol");
+pub const X_FORWARDED_FOR_PROXY_PROTOCOL: HeaderName =
+    HeaderName::from_static("x-forwarded-for-proxy-protocol");
 
 /// Turns the request's headers, with its added ones, into those that the backend gets. `target` is the chosen one's
 /// position.
@@ -164,6 +165,9 @@ fn lenient(request: &mut Request, has_claims: bool, full_chain: bool, make_reque
             remove_where(headers, |name| claims_certificate(name) || name == X_FORWARDED_FOR_PROXY_PROTOCOL);
         }
     }
+    if let Some(addresses) = client.proxied_for.as_deref() {
+        headers.insert(X_FORWARDED_FOR_PROXY_PROTOCOL, addresses.clone());
+    }
     let mut added = AddedSet::default();
     if full_chain {
         headers.insert(X_FORWARDED_FOR, chain(headers, peer));
@@ -181,9 +185,4 @@ fn lenient(request: &mut Request, has_claims: bool, full_chain: bool, make_reque
 
 fn is_claim(name: &HeaderName) -> bool {
     claims_identity(name) || claims_address(name)
-}
-
-pub fn join<'a>(values: impl Iterator<Item = &'a HeaderValue>) -> HeaderValue {
-    let values: Vec<&[u8]> = values.map(HeaderValue::as_bytes).filter(|value| !value.is_empty()).collect();
-    HeaderValue::try_from(values.join(&b", "[..])).expect("joined header values are a header value")
 }

@@ -20,7 +20,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 pub use response::{Author, finish_response};
 pub use rewrite::is_never_in_target;
 pub use variables::Variables;
-pub use variables::{basic_credentials, header_value, push_seconds};
+pub use variables::{Progress, basic_credentials, header_value, push_seconds};
 
 use crate::request::{Request, declared_length};
 use crate::routing::VirtualHost;

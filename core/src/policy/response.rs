@@ -1,11 +1,11 @@
 //! Edits the headers of a response.
 
-use http::header::{SERVER, SET_COOKIE, STRICT_TRANSPORT_SECURITY};
+use http::header::{CONTENT_TYPE, LOCATION, SERVER, SET_COOKIE, STRICT_TRANSPORT_SECURITY};
 use http::{HeaderMap, HeaderValue, StatusCode};
 
 use super::{Variables, cors, header_rewrite};
 use crate::request::remove_where;
-use crate::spec::{Policies, Reason, is_reserved_header};
+use crate::spec::{Dialect, Policies, Reason, is_reserved_header};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Author {
@@ -33,6 +33,12 @@ pub fn finish_response(
     let edits = Variables { response: Some((status, headers)), ..*variables }
         .evaluate(&policies.response.response_edits)?;
     if author == Author::Backend {
+        if policies.dialect == Some(Dialect::IngressNginx) && headers.len() > headers.keys_len() {
+            // Browsers refuse a response with two of these, and nginx keeps the first.
+            for name in [CONTENT_TYPE, LOCATION] {
+                headers.get(&name).cloned().and_then(|first| headers.insert(name, first));
+            }
+        }
         if !policies.response.hidden_headers.is_empty() {
             remove_where(headers, |name| policies.response.hidden_headers.contains(name));
         }

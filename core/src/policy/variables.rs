@@ -1,6 +1,6 @@
 //! Expands templates and tests conditions against one request.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use base64::Engine;
@@ -26,6 +26,16 @@ pub struct Variables<'a> {
     /// The chosen one of the route's targets.
     pub target: usize,
     pub response: Option<(StatusCode, &'a HeaderMap)>,
+    pub progress: Option<&'a Progress>,
+}
+
+/// What has happened by the time that a response starts. All but `elapsed` are of the last attempt.
+pub struct Progress {
+    pub elapsed: Duration,
+    pub endpoint: Option<SocketAddr>,
+    pub status: Option<StatusCode>,
+    pub connecting: Option<Duration>,
+    pub latency: Option<Duration>,
 }
 
 /// Edits whose values are known, so that they can be applied to the headers that they read.
@@ -33,7 +43,7 @@ pub struct Edits<'a>(Vec<(&'a HeaderEdit, Option<HeaderValue>)>);
 
 impl<'a> Variables<'a> {
     pub fn new(request: &'a Request, route: Option<&'a Route>) -> Self {
-        Self { request, route, target: 0, response: None }
+        Self { request, route, target: 0, response: None, progress: None }
     }
 
     pub fn expand(&self, template: &Template) -> Result<Vec<u8>, Reason> {
@@ -248,6 +258,11 @@ impl<'a> Variables<'a> {
             Builtin::TimeSeconds => {
                 push_seconds(std::time::UNIX_EPOCH.elapsed().unwrap_or_default(), out);
             }
+            Builtin::RequestTime => push_seconds(self.progress?.elapsed, out),
+            Builtin::UpstreamAddress => put(self.progress?.endpoint?.to_string().as_bytes()),
+            Builtin::UpstreamStatus => put(self.progress?.status?.as_str().as_bytes()),
+            Builtin::UpstreamConnectTime => push_seconds(self.progress?.connecting?, out),
+            Builtin::UpstreamHeaderTime => push_seconds(self.progress?.latency?, out),
             _ => return None,
         }
         Some(())

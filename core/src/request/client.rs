@@ -8,7 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use ipnet::IpNet;
 
-use super::{HostName, TlsSession, names};
+use super::{HostName, TlsSession, join, names};
 use crate::spec::{BindId, RealAddress, RealIp, Settings, is_listed_proxy};
 
 /// What stands between the clients and the proxy.
@@ -125,6 +125,8 @@ pub struct Client {
     pub is_subrequest: bool,
     /// Only the table can have it trusted: most balancers pass on what the client sent.
     pub forwarded_host: Option<Box<HostName>>,
+    /// Where both are read: the header's addresses if the PROXY header's source is trusted, and else that source.
+    pub proxied_for: Option<Box<HeaderValue>>,
 }
 
 impl Client {
@@ -138,6 +140,7 @@ impl Client {
             trusted: behind_proxy || settings.trust_every_peer,
             is_subrequest: false,
             forwarded_host: None,
+            proxied_for: None,
         };
         if behind_proxy || peer.balancer.is_some() || settings.real_address.is_some() {
             client.follow_proxies(peer, headers, edge, settings);
@@ -168,6 +171,11 @@ impl Client {
         let table = settings.real_address.as_ref();
         let real = table.filter(|real| real.header.is_some() && real.covers(peer.address));
         let header = real.and_then(|real| real.header.clone());
+        if peer.balancer.is_some() && table.is_some_and(|real| real.proxy_protocol && real.header.is_some()) {
+            let named = header.as_ref().map(|header| join(headers.get_all(header).iter()));
+            self.proxied_for =
+                Some(named.unwrap_or(peer.text.clone())).filter(|it| !it.is_empty()).map(Box::new);
+        }
         let header = header.or(self.behind_proxy.then_some(names::X_FORWARDED_FOR));
         let mut hops = header.iter().flat_map(|header| hops(headers, header)).fuse();
 

@@ -196,6 +196,12 @@ pub fn declared_length(headers: &HeaderMap) -> Option<u64> {
     headers.get(http::header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }
 
+/// Several lines of a header, as one.
+pub fn join<'a>(values: impl Iterator<Item = &'a HeaderValue>) -> HeaderValue {
+    let values: Vec<&[u8]> = values.map(HeaderValue::as_bytes).filter(|value| !value.is_empty()).collect();
+    HeaderValue::try_from(values.join(&b", "[..])).expect("joined header values are a header value")
+}
+
 #[cfg(test)]
 mod tests {
     use std::cell::Cell;

@@ -21,7 +21,9 @@ pub(crate) use added::{Added, AddedSet};
 pub use client::{Client, ForwardingConfig, OwnPort, Peer, PublicPorts};
 pub use headers::declared_length;
 pub use headers::names;
-pub use headers::{accepts_encoding, has_token, remove_where, strip_connection_headers, strip_trailers};
+pub use headers::{
+    accepts_encoding, has_token, join, remove_where, strip_connection_headers, strip_trailers,
+};
 pub use host::HostName;
 pub use path::{NormalPath, has_dot_segment, other_readings};
 pub use scope::{Capture, Scope};

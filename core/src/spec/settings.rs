@@ -34,7 +34,7 @@ pub struct Settings {
     pub log_format: Option<Template>,
     /// Escape that line's variables for JSON strings.
     pub log_escapes_json: bool,
-    /// Leave out the requests that reach no route.
+    /// Leave out the requests that neither a route nor a host's own rules answer.
     pub log_only_routed: bool,
     /// Leave out the requests with exactly these targets.
     pub unlogged_targets: Vec<Name>,

@@ -136,6 +136,15 @@ impl Builtin {
     pub fn is_only_logged(self) -> bool {
         self as usize >= Self::TimeLocal as usize
     }
+
+    /// Of those, a response's headers may have these too.
+    pub fn is_known_at_response(self) -> bool {
+        use Builtin::*;
+        matches!(
+            self,
+            RequestTime | UpstreamAddress | UpstreamStatus | UpstreamConnectTime | UpstreamHeaderTime
+        )
+    }
 }
 
 impl Template {

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use http::{Response, StatusCode};
-use postern_core::policy::Variables;
+use postern_core::policy::{Progress, Variables};
 use postern_core::request::{Request, declared_length, is_multiplexed};
 use postern_core::routing::VirtualHost;
 use postern_core::spec::{Policies, Reason, Transaction};
@@ -137,6 +137,12 @@ impl Exchange {
             target: self.target,
             ..Variables::new(&self.request, self.route().map(|route| &*route.spec))
         }
+    }
+
+    pub fn progress(&self) -> Progress {
+        let Trace { endpoint, status, connecting, latency, .. } = self.trace;
+        let connecting = latency.and(Some(connecting));
+        Progress { elapsed: self.started.elapsed(), endpoint, status, connecting, latency }
     }
 
     pub fn caller(&self) -> Caller<'_> {

@@ -12,7 +12,7 @@ use http::header::{
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use postern_core::policy::{LocalResponse, Variables, error_page, forwarded, header_value};
 use postern_core::request::names::{X_FORWARDED_FOR, X_FORWARDED_HOST, X_REAL_IP, X_REQUEST_ID};
-use postern_core::request::{Client, HostName, RequestTarget};
+use postern_core::request::{Client, HostName, RequestTarget, join};
 use postern_core::spec::{ExternalAuth, Forwarding, HostPattern, Reason, RemoteHost};
 use tokio::time::timeout;
 
@@ -50,7 +50,7 @@ pub async fn check(
     match (answer.status, &auth.sign_in) {
         (status, _) if status.is_success() => {
             let granted = |name: &http::HeaderName| {
-                Some((name.clone(), forwarded::join(answer.headers.get_all(name).iter())))
+                Some((name.clone(), join(answer.headers.get_all(name).iter())))
                     .filter(|_| answer.headers.contains_key(name))
             };
             scope.granted = auth.copied_headers.iter().filter_map(granted).collect();
@@ -124,6 +124,13 @@ fn request_headers(auth: &ExternalAuth, route: &LiveRoute, exchange: &Exchange) 
     headers.insert(X_FORWARDED_FOR, chain);
     headers.extend(
         request.client.forwarded_host.as_ref().map(|host| (X_FORWARDED_HOST, host.as_sent().clone())),
+    );
+    headers.extend(
+        request
+            .client
+            .proxied_for
+            .as_deref()
+            .map(|it| (forwarded::X_FORWARDED_FOR_PROXY_PROTOCOL, it.clone())),
     );
     // An answer such as 304 could not be used for the next client.
     if auth.cache.is_some() {
@@ -206,6 +213,7 @@ fn ask_here(
         behind_proxy: true,
         is_subrequest: true,
         forwarded_host: None,
+        proxied_for: None,
         ..outer.request.client.clone()
     };
     Box::pin(super::handle(inner))

@@ -4,7 +4,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::Response;
+use http::{Method, Response};
 use postern_core::spec::{Policies, Reason, Throttle};
 use tokio::time::Instant;
 
@@ -32,12 +32,17 @@ impl Filter {
         exchange: &Exchange,
         response: &mut Response<UpstreamBody>,
     ) -> Option<Box<Self>> {
-        if (policies.response.substitutions.is_none()
+        if policies.response.substitutions.is_none()
             && policies.response.compression.is_none()
             && policies.response.throttle.is_none()
-            && policies.upstream.deadlines.is_none())
-            || response.body().remaining() == Some(0)
+            && policies.upstream.deadlines.is_none()
         {
+            return None;
+        } else if response.body().remaining() == Some(0) {
+            // It must describe the body that a GET would get.
+            let compression =
+                policies.response.compression.as_ref().filter(|_| exchange.request.method == Method::HEAD);
+            Compressor::new(compression?, &exchange.variables(), response);
             return None;
         }
         let deadlines = policies

@@ -76,7 +76,6 @@ pub async fn take(exchange: &mut Exchange, mut outcome: Outcome) -> Outcome {
 pub fn describe_error(status: StatusCode, variables: &Variables<'_>) -> Vec<(HeaderName, HeaderValue)> {
     let described = [
         ("x-format", Variable::Header(ACCEPT)),
-        ("x-original-uri", Builtin::RequestUri.into()),
         ("x-namespace", Builtin::Namespace.into()),
         ("x-ingress-name", Builtin::Ingress.into()),
         ("x-service-name", Builtin::Service.into()),
@@ -138,6 +137,7 @@ async fn ask_for_page(pages: &ErrorPages, exchange: &mut Exchange, error: Error<
     };
     let mut headers = public_subrequest_headers(policies, request, request.host.as_sent().clone());
     headers.extend(describe_error(status, &exchange.variables()).into_iter().collect::<http::HeaderMap>());
+    headers.insert("x-original-uri", header_value(request.target.as_bytes()));
     headers.insert(X_FORWARDED_FOR, request.client.text.clone());
     headers.insert(X_REQUEST_ID, exchange.variables().request_id().clone());
     let subrequest = Subrequest {

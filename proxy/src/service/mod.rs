@@ -77,8 +77,10 @@ fn finish(exchange: &mut Exchange, outcome: Outcome) -> Response<UpstreamBody> {
             (render(exchange, own), Author::Proxy)
         }
     };
-    let (status, variables): (_, Variables<'_>) = (response.status(), exchange.variables());
     let policies = exchange.response_policies();
+    let progress = policies.filter(|it| !it.response.response_edits.is_empty()).map(|_| exchange.progress());
+    let (status, variables) =
+        (response.status(), Variables { progress: progress.as_ref(), ..exchange.variables() });
     if matches!(exchange.route_match, RouteMatch::Nowhere)
         && exchange.connection.worker.shared.table.load().settings.omits_server_header
     {

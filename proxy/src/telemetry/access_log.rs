@@ -108,7 +108,7 @@ impl AccessLog {
             return;
         }
         let is_skipped = |target: &Name| target.as_bytes() == record.request.target.as_bytes();
-        if (record.route.is_none() && settings.log_only_routed)
+        if (record.policies.is_none() && settings.log_only_routed)
             || settings.unlogged_targets.iter().any(is_skipped)
         {
             return;

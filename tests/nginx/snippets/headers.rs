@@ -1,5 +1,7 @@
 //! Headers, in each spelling and with each one's inheritance.
 
+use std::time::Duration;
+
 use testkit::{Backend, config_map};
 
 use super::{on_host, on_path, serve, values};
@@ -69,8 +71,8 @@ async fn expires_replaces_the_backends_lifetime_on_success() {
         if ($uri = /font) { expires max; } if ($uri = /own) { expires off; }";
     let proxy = serve(on_path("a", snippet)).await;
     for (path, status, expected) in [
-        ("/", 200, ["no-cache", ""]),
-        ("/a.CSS", 200, ["max-age=2592000|public", ""]),
+        ("/", 200, ["no-cache", "in 0 days"]),
+        ("/a.CSS", 200, ["max-age=2592000|public", "in 30 days"]),
         ("/a.css", 404, ["private", "0"]),
         ("/font", 200, ["max-age=315360000", "Thu, 31 Dec 2037 23:55:55 GMT"]),
         ("/own", 200, ["private", "0"]),
@@ -78,7 +80,14 @@ async fn expires_replaces_the_backends_lifetime_on_success() {
         let request = proxy.get(&format!("http://a.test{path}")).header("x-echo-status", status);
         let response = request.header("x-echo-header", "cache-control: private");
         let response = response.header("x-echo-header", "expires: 0").await;
-        assert_eq!(["cache-control", "expires"].map(|name| values(&response, name)), expected, "{path}");
+        let [lifetime, mut expires] = ["cache-control", "expires"].map(|name| values(&response, name));
+        if expected[1].starts_with("in ") {
+            let start =
+                httpdate::parse_http_date(&values(&response, "date")).unwrap() - Duration::from_secs(3600);
+            let left = httpdate::parse_http_date(&expires).unwrap().duration_since(start).unwrap();
+            expires = format!("in {} days", left.as_secs() / 86_400);
+        }
+        assert_eq!([lifetime, expires], expected, "{path}");
     }
 }
 

@@ -2,7 +2,10 @@
 
 mod access;
 mod bodies;
+mod errors;
 mod headers;
+mod http_block;
+mod inherited;
 mod locations;
 mod scripts;
 

@@ -139,7 +139,7 @@ async fn a_paths_body_limit_and_timeout_apply_and_a_servers_do_not() {
     let upload = async |url| proxy.request("POST", url).body(vec![0; 1025]).await.outcome();
     assert_eq!([upload("http://path.test/").await, upload("http://host.test/").await], ["413", "app"]);
     proxy.process.logged("use the `proxy-body-size` annotation").await;
-    proxy.process.logged("--max-head-size").await;
+    proxy.process.logged("`large-client-header-buffers`").await;
 
     proxy.backend("app").behave(|behaviour| behaviour.hold = true);
     proxy.expect(["http://path.test/ -> 504"]).await;

@@ -218,3 +218,60 @@ fn probes_try_wildcard_labels_and_find_nothing_between_equal_sides() {
         "{deeper:?}"
     );
 }
+
+#[test]
+fn each_kind_of_snippet_shows_in_diff_and_in_explain() {
+    let http =
+        testkit::config_map("nginx", [("http-snippet", "limit_req_zone $host zone=all:1m rate=5r/s;")]);
+    let flags = "--dialect ingress-nginx --allow-snippets --configmap shop/nginx";
+    let cases = [
+        (
+            "configuration-snippet",
+            "limit_req zone=all;",
+            "a shared limit is gone",
+            "for each `$host` in `all`",
+        ),
+        (
+            "configuration-snippet",
+            "error_page 502 /down;",
+            "a snippet's error page is gone",
+            "502 leads to `/down`",
+        ),
+        (
+            "configuration-snippet",
+            "limit_except GET { deny all; }",
+            "a rule that refuses some requests is gone",
+            "deny all",
+        ),
+        (
+            "configuration-snippet",
+            "location /x { deny all; }",
+            "a rule that refuses some requests is gone",
+            "in `/x`: deny all",
+        ),
+        (
+            "configuration-snippet",
+            "proxy_cookie_flags ~ secure;",
+            "Location and cookies is gone",
+            "Set-Cookie",
+        ),
+        ("configuration-snippet", "more_clear_headers X-*;", "by a wildcard is gone", "remove x-*"),
+        ("configuration-snippet", "charset utf-8;", "content-type is no longer set", "set content-type"),
+        (
+            "server-snippet",
+            "set_real_ip_from 10.0.0.0/8;",
+            "name the client's address",
+            "when 10.0.0.0/8 sends it",
+        ),
+        ("server-snippet", "ignore_invalid_headers off;", "odd header names is gone", "header names"),
+        ("server-snippet", "brotli on;", "Brotli at level", "Brotli at level"),
+        ("backend-protocol", "FCGI", "was reached by FastCGI", "FastCGI"),
+    ];
+    for (annotation, value, cause, policy) in cases {
+        let old = (app().annotate(&format!("nginx/{annotation}"), value), &http);
+        let ran = diff(&old, (app(), &http), "/", flags);
+        assert!(ran.stdout.contains(cause), "{value}: {ran:#?}");
+        let ran = crate::command::run_on(&old, &format!("explain http://a.test/ -o json {flags}"));
+        assert!(ran.stdout.contains(policy), "{value}: {ran:#?}");
+    }
+}

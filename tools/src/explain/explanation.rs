@@ -263,6 +263,8 @@ fn describe(trace: &Trace<'_>, query: &Query) -> Vec<Policy> {
     let of_listener = trace.router.map(|router| policies::of_listener(&router.listener));
     let of_host = host.map(|host| match route {
         Some(_) => policies::describe(&Policies::from(RoutingPolicies {
+            header_names: host.routing.header_names,
+            real_ip: host.routing.real_ip.clone(),
             script: host.routing.script.clone(),
             ..RoutingPolicies::default()
         })),

@@ -1,6 +1,7 @@
 {{- define "postern.readsNodes" -}}
 {{- $status := include "postern.statusSource" . }}
-{{- if or (eq $status "nodes") (and (eq $status "service") (eq .Values.service.type "NodePort")) }}true{{ end }}
+{{- $findsZone := contains "--enable-topology-aware-routing" (join " " .Values.extraArgs) }}
+{{- if or $findsZone (eq $status "nodes") (and (eq $status "service") (eq .Values.service.type "NodePort")) }}true{{ end }}
 {{- end }}
 
 {{/* Not empty when some namespace's Services are kept from other namespaces' Pods and from nodes. */}}
@@ -74,7 +75,9 @@
     - backendtlspolicies.gateway.networking.k8s.io
   verbs: [get]
 {{- end }}
-# Listeners admit routes by their namespace's labels.
+{{- end }}
+{{- if or .Values.gatewayAPI.enabled (contains "--watch-namespace-selector" (join " " .Values.extraArgs)) }}
+# Listeners and selectors go by a namespace's labels.
 - apiGroups: [""]
   resources: [namespaces]
   verbs: [get, list, watch]
