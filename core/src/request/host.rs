@@ -25,6 +25,9 @@ impl Default for HostName {
 impl HostName {
     pub fn parse(as_sent: HeaderValue) -> Result<Self, Reason> {
         let bytes = as_sent.as_bytes();
+        if is_normal(bytes) {
+            return Ok(Self { length: bytes.len(), lowered: None, as_sent });
+        }
         let name_length = match bytes {
             [b'[', rest @ ..] => {
                 let inside =
@@ -88,6 +91,16 @@ impl HostName {
 }
 
 /// RFC 3986's `reg-name`, less the percent sign: no client escapes a host, and backends may decode it.
+/// As most are: in lower case, with no port and no empty label. It takes one pass to tell.
+fn is_normal(host: &[u8]) -> bool {
+    let follows = |previous: u8, byte: &u8| match byte {
+        b'a'..=b'z' | b'0'..=b'9' | b'-' => Some(*byte),
+        b'.' if previous != b'.' => Some(*byte),
+        _ => None,
+    };
+    host.iter().try_fold(b'.', follows).is_some_and(|last| last != b'.')
+}
+
 fn is_name_byte(byte: u8) -> bool {
     matches!(byte, b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'&'..=b'.' | b'_' | b'~' | b'!' | b'$' | b';' | b'=')
 }

@@ -111,8 +111,11 @@ impl Request {
             _ => return Err(Reason::BadPath),
         }
         self.normal = NormalPath::of(self.target.path())?.map(Box::new);
+        let count = self.headers.len();
         headers::clean(self);
-        if self.uri.authority().is_some() || !self.headers.contains_key(HOST) {
+        // HTTP/1.1 must send a Host, but may name it away in Connection.
+        let may_lack_host = self.version != Version::HTTP_11 || self.headers.len() != count;
+        if self.uri.authority().is_some() || (may_lack_host && !self.headers.contains_key(HOST)) {
             self.headers.insert(HOST, self.host.as_sent().clone());
         }
         Ok(())
@@ -186,11 +189,9 @@ impl Request {
             let incoming =
                 (trust_anyone || self.client.behind_proxy).then(|| self.headers.get(names::X_REQUEST_ID));
             incoming.flatten().filter(|id| !id.is_empty()).cloned().unwrap_or_else(|| {
-                let bits = fastrand::u128(..).to_le_bytes();
-                let digit =
-                    |place: usize| b"0123456789abcdef"[usize::from(bits[place / 2] >> (place % 2 * 4) & 15)];
-                HeaderValue::from_bytes(&std::array::from_fn::<u8, 32, _>(digit))
-                    .expect("digits are a header value")
+                let digit = |bits: u8| bits + if bits < 10 { b'0' } else { b'a' - 10 };
+                let halves = [(); 2].map(|()| fastrand::u128(..).to_le_bytes().map(|byte| digit(byte & 15)));
+                HeaderValue::from_bytes(halves.as_flattened()).expect("digits are a header value")
             })
         })
     }
