@@ -64,7 +64,7 @@ rules:
       - referencegrants.gateway.networking.k8s.io
       - backendtlspolicies.gateway.networking.k8s.io
     verbs: [get]
-  # Listeners admit routes by their namespace's labels.
+  # Listeners and selectors go by a namespace's labels.
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list, watch]
@@ -259,6 +259,14 @@ spec:
             - --public-https-port=443
             - --publish-service=postern/postern
           env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
             - name: POSTERN_POD_NAME
               valueFrom:
                 fieldRef:

@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use testkit::{Cluster, Node, Process, Response, Value, json, until};
+use testkit::{
+    Backend, Certificate, Cluster, Node, Objects, Process, Request, Response, Value, json, service, until,
+};
 
 use crate::release::{CHART, Release, items, run};
 
@@ -33,6 +35,11 @@ async fn values_that_cannot_work_are_refused_by_name() {
         ("proxyProtocol=true", "needs trustedProxies"),
         ("kind=DaemonSet,autoscaling.enabled=true", "needs kind: Deployment"),
         ("gateway.enabled=true,gatewayAPI.enabled=false", "needs gatewayAPI.enabled"),
+        ("hostNetwork=true,containerPorts.http=80", "the port 80 needs root"),
+        ("defaultBackend.enabled=true", "needs defaultBackend.image"),
+        ("config.hsts=false,extraArgs={--configmap=a/b}", "Remove one of the two"),
+        ("extraServices[0].type=ClusterIP", "name"),
+        ("tcp.ssh=git/gitea:22", "ssh"),
         ("bridge.enabled=true", "needs bridge.config.classes"),
         ("gatewayClass.create=maybe", "create"),
         ("ingressClass.create=false,ingressClass.name=nginx", "ingressClass.controller is needed"),
@@ -67,6 +74,8 @@ testkit::cluster_tests!(the_chart_installs: [
     by_default_two_restricted_pods_start_and_uninstalling_leaves_no_role,
     host_ports_need_a_privileged_namespace,
     the_usual_values_reach_their_objects,
+    the_values_of_ingress_nginxs_chart_reach_their_objects_and_the_traffic,
+    an_old_service_is_taken_over_with_its_addresses,
     the_monitoring_objects_install_beside_their_definitions,
     the_plain_manifests_apply,
 ]);
@@ -96,6 +105,23 @@ async fn host_ports_need_a_privileged_namespace(cluster: Cluster) {
     assert!(refusal.status == 403 && refusal.text().contains("hostPort"), "{}", refusal.text());
     release.enforce("privileged").await;
     until("the Pod to be admitted", async || admit(&release).await.status == 201).await;
+
+    release
+        .helm(&[
+            "upgrade",
+            "hosts",
+            CHART,
+            "--reuse-values",
+            "--set",
+            "hostNetwork=true,containerPorts.http=8000",
+        ])
+        .await;
+    let pod = admit(&release).await.json()["spec"].take();
+    assert_has(&pod, &json!({"hostNetwork": true, "dnsPolicy": "ClusterFirstWithHostNet"}));
+    assert_eq!(pod["containers"][0]["ports"][0]["hostPort"], 8000);
+    assert!(
+        ["--http-addr=8000", "--public-http-port=8000"].iter().all(|flag| pod.to_string().contains(flag))
+    );
 }
 
 async fn the_usual_values_reach_their_objects(cluster: Cluster) {
@@ -148,6 +174,101 @@ async fn the_usual_values_reach_their_objects(cluster: Cluster) {
     assert_eq!(proxy.access("/").await, json!({"status": 503, "target": "/"}));
 }
 
+async fn the_values_of_ingress_nginxs_chart_reach_their_objects_and_the_traffic(cluster: Cluster) {
+    let locked = json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
+    let container = |name| json!([{"name": name, "image": "helper", "securityContext": locked}]);
+    let behavior = json!({"scaleDown": {"stabilizationWindowSeconds": 77}});
+    let values = json!({
+        "dialect": "ingress-nginx",
+        "commonLabels": {"team": "edge"},
+        "config": {"proxy-body-size": 1_000_000, "use-gzip": true},
+        "addHeaders": {"X-Edge": "outer"},
+        "proxySetHeaders": {"X-Edge": "inner"},
+        "tcp": {"22": "shop/git:22"},
+        "defaultBackend": {"enabled": true, "image": "errors"},
+        "service": {"targetPorts": {"https": "http"}, "healthCheckNodePort": 30999, "annotations": {"a": "b"}},
+        "extraServices": [{"name": "internal", "ports": {"http": 81}}],
+        "extraContainers": container("sidecar"),
+        "extraInitContainers": container("first"),
+        "extraArgs": ["--default-ssl-certificate=$(POD_NAMESPACE)/fallback"],
+        "autoscaling": {"enabled": true, "targetMemoryUtilizationPercentage": 60, "behavior": behavior},
+        "podDisruptionBudget": {"minAvailable": "50%"},
+    });
+    let release = Release::install(&cluster, "moved", values).await;
+    assert_eq!(admit(&release).await.status, 201);
+    let pod = release.pod("a").await;
+    assert_eq!(pod["spec"]["securityContext"]["sysctls"][0]["value"], "22");
+    assert_eq!(
+        [&pod["spec"]["initContainers"][0]["name"], &pod["spec"]["containers"][1]["name"]],
+        ["first", "sidecar"]
+    );
+    let unlabelled =
+        "get all,configmaps,roles,pdb -n moved -l app.kubernetes.io/instance=moved,team!=edge -o name";
+    assert_eq!(
+        (&*cluster.kubectl(unlabelled, ()).await, &pod["metadata"]["labels"]["team"]),
+        ("", &json!("edge"))
+    );
+
+    let outer = release.get("api/v1", "services").await;
+    let inner = cluster.api.get("/api/v1/namespaces/moved/services/internal").await;
+    let ports = |service: &Value| {
+        Value::from_iter(items(&service["spec"]["ports"]).map(|it| json!([it["port"], it["targetPort"]])))
+    };
+    assert_eq!(ports(&outer), json!([[80, "http"], [443, "http"], [22, "22-tcp"]]));
+    assert_eq!(ports(&inner), json!([[81, "http"], [443, "http"], [22, "22-tcp"]]));
+    assert_eq!(
+        (&outer["spec"]["healthCheckNodePort"], &inner["metadata"]["annotations"]["a"]),
+        (&json!(30999), &json!(null))
+    );
+    let autoscaler = release.get("apis/autoscaling/v2", "horizontalpodautoscalers").await["spec"].take();
+    assert_eq!(autoscaler["metrics"][1]["resource"]["target"]["averageUtilization"], 60);
+    assert_eq!(autoscaler["behavior"]["scaleDown"]["stabilizationWindowSeconds"], 77);
+    assert_eq!(release.get("apis/policy/v1", "poddisruptionbudgets").await["spec"]["minAvailable"], "50%");
+
+    let (app, errors, git) = (Backend::start("app"), Backend::start("errors"), Backend::start("git"));
+    let certificate = Certificate::new(["other.test"]);
+    let own =
+        (service("moved-postern-errors").endpoint(errors.address).slices, certificate.secret("fallback"));
+    let site = testkit::ingress("moved").class("moved").host("moved.test", ["Prefix / -> app"]);
+    cluster
+        .apply((
+            &app,
+            site,
+            service("git").ports([("ssh", 22)]).endpoint(git.address),
+            own.in_namespace("moved"),
+        ))
+        .await;
+    let proxy = release.replica("a").await;
+    let response = proxy.get("http://moved.test/").await;
+    assert_eq!((response.header("x-edge"), response.echo().header("x-edge")), (Some("outer"), Some("inner")));
+    assert_eq!(
+        proxy.request("POST", "http://moved.test/").header("content-length", 1_000_001).await.status,
+        413
+    );
+    let unknown = proxy.get("https://other.test/").await;
+    assert!(unknown.outcome() == "errors" && unknown.shows(&certificate));
+    assert_eq!(Request::new(([127, 0, 0, 1], 22).into(), "GET", "http://git.test/").await.outcome(), "git");
+}
+
+async fn an_old_service_is_taken_over_with_its_addresses(cluster: Cluster) {
+    let release = Release::install(&cluster, "heir", json!({"service": {"type": "ClusterIP"}})).await;
+    let ports = json!([{"name": "http", "port": 80, "targetPort": "http"}, {"name": "https", "port": 443, "targetPort": "https"}]);
+    let spec = json!({"type": "LoadBalancer", "externalTrafficPolicy": "Local", "selector": {"app": "nginx"}, "ports": ports});
+    cluster.apply(testkit::object("v1", "Service", "old", json!({"spec": spec})).in_namespace("heir")).await;
+    let read = async || cluster.api.get("/api/v1/namespaces/heir/services/old").await;
+    let mut expected = read().await;
+    let options =
+        "--reuse-values --take-ownership --force-conflicts --set service.name=old,service.type=LoadBalancer";
+    release.helm(&Vec::from_iter(["upgrade", "heir", CHART].into_iter().chain(options.split(' ')))).await;
+    expected["spec"]["selector"] = release.workload().await["spec"]["selector"]["matchLabels"].take();
+    let taken = read().await;
+    assert_eq!(
+        (&taken["spec"], &taken["metadata"]["uid"]),
+        (&expected["spec"], &expected["metadata"]["uid"])
+    );
+    assert!(release.pod("a").await.to_string().contains("--publish-service=heir/old"));
+}
+
 async fn the_monitoring_objects_install_beside_their_definitions(cluster: Cluster) {
     for kind in ["ServiceMonitor", "PrometheusRule"] {
         let plural = format!("{}s", kind.to_lowercase());
@@ -168,13 +289,15 @@ async fn the_monitoring_objects_install_beside_their_definitions(cluster: Cluste
     }
     cluster.kubectl("wait --for=condition=Established customresourcedefinitions --all", ()).await;
     let on = json!({"enabled": true});
-    let values = json!({"serviceMonitor": on, "prometheusRule": on, "dashboard": on});
+    let dropped = json!([{"action": "drop", "sourceLabels": ["__name__"], "regex": "process_.*"}]);
+    let values = json!({"serviceMonitor": {"enabled": true, "metricRelabelings": dropped}, "prometheusRule": on, "dashboard": on});
     let release = Release::install(&cluster, "watched", values).await;
 
     let monitor = release.get("apis/monitoring.coreos.com/v1", "servicemonitors").await["spec"].take();
     let service = cluster.api.get(&format!("{}-metrics", release.path("api/v1", "services"))).await;
     assert_has(&service["metadata"]["labels"], &monitor["selector"]["matchLabels"]);
     assert_eq!(service["spec"]["ports"][0]["name"], monitor["endpoints"][0]["port"]);
+    assert_eq!(monitor["endpoints"][0]["metricRelabelings"], dropped);
     let rules = release.get("apis/monitoring.coreos.com/v1", "prometheusrules").await;
     assert!(items(&rules["spec"]["groups"][0]["rules"]).any(|rule| rule["alert"] == "PosternServerErrors"));
     let dashboard = cluster.api.get(&format!("{}-dashboard", release.path("api/v1", "configmaps"))).await;

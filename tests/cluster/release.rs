@@ -81,6 +81,8 @@ impl Release {
         let container = &pod["spec"]["containers"][0];
         let arguments: Vec<_> = items(&container["args"]).map(text).collect();
         let flags = arguments.strip_prefix(&["serve"]).unwrap().join(" ");
+        let flags =
+            variables(&pod).fold(flags, |flags, (name, value)| flags.replace(&format!("$({name})"), value));
         let postern = Postern::new(env!("CARGO_BIN_EXE_postern")).source(source).flags(&flags);
         let proxy = postern.start_with(|command| _ = command.envs(variables(&pod))).await;
         proxy.ready().await;

@@ -19,7 +19,7 @@ async fn another_prefix_takes_the_place_of_the_usual_one() {
 async fn a_selector_follows_the_labels_of_namespaces() {
     let app = Backend::start("app");
     let objects = |team: &str| {
-        let namespace = [("blog", team), ("shop", "web")].map(|(name, team)| {
+        let namespace = [("blog", team), ("shop", "web"), ("marker", "web")].map(|(name, team)| {
             object("v1", "Namespace", name, json!({"metadata": {"labels": {"team": team}}}))
         });
         (namespace, (site("blog", &[]), &app).in_namespace("blog"), site("shop", &[]), &app)

@@ -36,4 +36,3 @@ extraArgs:
   # - --enable-ssl-passthrough
   # - --default-ssl-certificate=NAMESPACE/NAME
   # - --default-backend-service=NAMESPACE/NAME
-  # - --tcp-services-configmap=NAMESPACE/NAME

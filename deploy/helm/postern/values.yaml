@@ -10,6 +10,8 @@ imagePullSecrets: []
 
 nameOverride: ""
 fullnameOverride: ""
+# For every object of the release, and its Pods.
+commonLabels: {}
 
 ingressClass:
   # With false, the class must exist already, and `controller` must be its `spec.controller`.
@@ -85,6 +87,26 @@ logLevel: info
 # The most that buffered request bodies may take on each Pod's disk. It sizes the volume at /tmp too.
 spoolMegabytes: 1024
 
+# ingress-nginx's settings, as its chart has them. Each that is not empty becomes a ConfigMap, with its flag or key.
+# docs/annotations.md lists the keys of `config`.
+config: {}
+proxySetHeaders: {}
+addHeaders: {}
+# Ports with the Service that gets each, such as `22: git/gitea:22`. They are opened on the Pods and on every Service.
+tcp: {}
+udp: {}
+
+# A Deployment of yours for custom errors, and in the ingress-nginx dialect for what no rule matches.
+defaultBackend:
+  enabled: false
+  image: ""
+  port: 8080
+  replicaCount: 1
+  resources: {}
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+
 accessLog:
   # `json`, `nginx`, or "off" with its quotes.
   format: json
@@ -118,11 +140,16 @@ autoscaling:
   minReplicas: 2
   maxReplicas: 10
   targetCPUUtilizationPercentage: 70
+  # 0 is no target.
+  targetMemoryUtilizationPercentage: 0
+  behavior: {}
 
 # For a Deployment only.
 podDisruptionBudget:
   enabled: true
   maxUnavailable: 1
+  # It wins over maxUnavailable.
+  minAvailable: 0
 
 # The namespace must allow them: only the `privileged` Pod Security Standard does.
 hostPorts:
@@ -130,8 +157,19 @@ hostPorts:
   http: 80
   https: 443
 
+# The namespace must be `privileged` for this too. A port below 1024 then needs `runAsUser: 0`, and
+# NET_BIND_SERVICE among the capabilities.
+hostNetwork: false
+# Default: ClusterFirst, or ClusterFirstWithHostNet with hostNetwork.
+dnsPolicy: ""
+containerPorts:
+  http: 8080
+  https: 8443
+
 service:
   enabled: true
+  # Default: the release's full name.
+  name: ""
   type: LoadBalancer
   # Local keeps the client's address.
   externalTrafficPolicy: Local
@@ -149,6 +187,15 @@ service:
   nodePorts:
     http: 0
     https: 0
+  healthCheckNodePort: 0
+  # The Pods' ports, by name. Behind a balancer that ends TLS, `https` leads to `http`.
+  targetPorts:
+    http: http
+    https: https
+
+# More Services for the same Pods, such as an internal load balancer's. Each has a `name` and any field of
+# `service`. It takes only `type`, `externalTrafficPolicy`, `ports` and `targetPorts` from there.
+extraServices: []
 
 # More ports for the container, and for the Service where `servicePort` is given. For example:
 #   - {name: secure-http, containerPort: 8081, servicePort: 8443}
@@ -187,6 +234,8 @@ extraArgs: []
 extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
+extraContainers: []
+extraInitContainers: []
 
 rbac:
   create: true
@@ -210,6 +259,7 @@ networkPolicy:
 serviceMonitor:
   enabled: false
   interval: 30s
+  metricRelabelings: []
   labels: {}
 prometheusRule:
   enabled: false

@@ -24,6 +24,9 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
+{{- with omit (.Values.commonLabels | default dict) "app.kubernetes.io/name" "app.kubernetes.io/instance" "app.kubernetes.io/version" "app.kubernetes.io/managed-by" "helm.sh/chart" }}
+{{ toYaml . }}
+{{- end }}
 {{- end }}
 
 {{/* It ends with the labels, so that more can follow. */}}
@@ -36,6 +39,62 @@ labels:
 
 {{- define "postern.serviceAccount" -}}
 {{ .Values.serviceAccount.name | default (include "postern.fullname" .) }}
+{{- end }}
+
+{{/* `helm upgrade --reuse-values` brings no new default along, so any value may be absent. */}}
+{{- define "postern.containerPorts" -}}
+{{ .Values.containerPorts | default (dict "http" 8080 "https" 8443) | toJson }}
+{{- end }}
+
+{{- define "postern.serviceName" -}}
+{{ .Values.service.name | default (include "postern.fullname" .) }}
+{{- end }}
+
+{{/* A JSON list: `extraPorts`, and the ports of `tcp` and `udp` under the names that ingress-nginx gives them. */}}
+{{- define "postern.extraPorts" -}}
+{{- $ports := .Values.extraPorts }}
+{{- range $protocol, $streams := pick .Values "tcp" "udp" }}
+{{- range $port, $_ := $streams }}
+{{- $name := printf "%s-%s" $port $protocol }}
+{{- $own := dict "name" $name "protocol" (upper $protocol) "containerPort" (int $port) "servicePort" (int $port) }}
+{{- if $.Values.hostPorts.enabled }}{{ $_ := set $own "hostPort" (int $port) }}{{ end }}
+{{- range $.Values.extraPorts }}{{ if eq .name $name }}{{ $own = dict }}{{ end }}{{ end }}
+{{- if $own }}{{ $ports = append $ports $own }}{{ end }}
+{{- end }}
+{{- end }}
+{{- toJson $ports }}
+{{- end }}
+
+{{/* JSON with the data of each ConfigMap, by the end of its name. */}}
+{{- define "postern.configMaps" -}}
+{{- $maps := pick .Values "tcp" "udp" }}
+{{- $config := .Values.config | default dict | deepCopy }}
+{{- range $key, $headers := dict "proxy-set-headers" .Values.proxySetHeaders "add-headers" .Values.addHeaders }}
+{{- if $headers }}
+{{- $_ := set $maps $key $headers }}
+{{- $_ := set $config $key (printf "%s/%s-%s" $.Release.Namespace (include "postern.fullname" $) $key) }}
+{{- end }}
+{{- end }}
+{{- set $maps "config" $config | toJson }}
+{{- end }}
+
+{{/* The Pods' security context. A port below 1024 needs a sysctl, which the `restricted` standard allows. */}}
+{{- define "postern.podSecurityContext" -}}
+{{- $context := deepCopy .Values.podSecurityContext }}
+{{- $ports := include "postern.containerPorts" . | fromJson }}
+{{- $lowest := min 1024 $ports.http $ports.https }}
+{{- range include "postern.extraPorts" . | fromJsonArray }}{{ $lowest = min $lowest .containerPort }}{{ end }}
+{{- $sysctl := "net.ipv4.ip_unprivileged_port_start" }}
+{{- if eq $lowest 1024 }}
+{{- else if .Values.hostNetwork }}
+{{- $user := hasKey .Values.securityContext "runAsUser" | ternary .Values.securityContext $context | dig "runAsUser" 65532 }}
+{{- if int $user }}
+{{- fail (printf "the port %d needs root with hostNetwork. Use hostPorts instead, or set podSecurityContext.runAsUser=0, podSecurityContext.runAsNonRoot=false and securityContext.capabilities.add={NET_BIND_SERVICE}" $lowest) }}
+{{- end }}
+{{- else if not (toJson $context | contains $sysctl) }}
+{{- $_ := set $context "sysctls" (append ($context.sysctls | default list) (dict "name" $sysctl "value" (toString $lowest))) }}
+{{- end }}
+{{- toYaml $context }}
 {{- end }}
 
 {{- define "postern.image" -}}
@@ -75,7 +134,7 @@ labels:
 {{- define "postern.drainDelay" -}}
 {{- with .Values }}
 {{- if ne (toString .drain.delaySeconds) "auto" }}{{ int .drain.delaySeconds }}
-{{- else if or (not .service.enabled) (ne .service.type "ClusterIP") .service.annotations .service.externalIPs .hostPorts.enabled }}30
+{{- else if or (not .service.enabled) (ne .service.type "ClusterIP") .service.annotations .service.externalIPs .extraServices .hostPorts.enabled .hostNetwork }}30
 {{- else }}5
 {{- end }}
 {{- end }}
@@ -85,7 +144,8 @@ labels:
 {{- define "postern.publicPorts" -}}
 {{- with .Values }}
 {{- $isBalanced := and .service.enabled (eq .service.type "LoadBalancer") }}
-{{- and .hostPorts.enabled (not $isBalanced) | ternary .hostPorts .service.ports | toJson }}
+{{- $onNodes := empty .hostNetwork | ternary .hostPorts .containerPorts }}
+{{- or $isBalanced (not (or .hostPorts.enabled .hostNetwork)) | ternary .service.ports $onNodes | toJson }}
 {{- end }}
 {{- end }}
 
@@ -95,7 +155,7 @@ labels:
 {{- if not .status.enabled }}off
 {{- else if .bridge.enabled }}gateway
 {{- else if .status.addresses }}addresses
-{{- else if and .service.enabled (or (eq .service.type "LoadBalancer") (not .hostPorts.enabled)) }}service
+{{- else if and .service.enabled (or (eq .service.type "LoadBalancer") (not (or .hostPorts.enabled .hostNetwork))) }}service
 {{- else }}nodes
 {{- end }}
 {{- end }}
@@ -105,6 +165,9 @@ labels:
 {{- $status := include "postern.statusSource" . }}
 {{- $public := include "postern.publicPorts" . | fromJson }}
 {{- $own := printf "%s/%s" .Release.Namespace (include "postern.fullname" .) }}
+{{- $ports := include "postern.containerPorts" . | fromJson }}
+{{- $service := printf "%s/%s" .Release.Namespace (include "postern.serviceName" .) }}
+{{- $maps := include "postern.configMaps" . | fromJson }}
 {{- if and .Values.proxyProtocol (not .Values.trustedProxies) }}
 {{- fail "proxyProtocol needs trustedProxies: the ranges of the balancers that send the header" }}
 {{- end }}
@@ -118,11 +181,17 @@ labels:
   "election-id" (include "postern.fullname" .)
   "update-status" (eq $status "off" | ternary "false" "")
   "publish-address" (join "," .Values.status.addresses)
-  "publish-service" (eq $status "service" | ternary $own "")
+  "publish-service" (eq $status "service" | ternary $service "")
   "gateway-controller" (include "postern.gatewayController" .)
-  "gateway-services" (include "postern.keepsServices" . | empty | ternary "" $own)
+  "gateway-services" (include "postern.keepsServices" . | empty | ternary "" $service)
   "gateway-service-namespaces" (join "," .Values.gatewayServices.namespaces)
   "shared-gateway" (.Values.gateway.enabled | ternary $own "")
+  "configmap" (empty $maps.config | ternary "" (print $own "-config"))
+  "tcp-services-configmap" (empty $maps.tcp | ternary "" (print $own "-tcp"))
+  "udp-services-configmap" (empty $maps.udp | ternary "" (print $own "-udp"))
+  "default-backend-service" ((.Values.defaultBackend).enabled | empty | ternary "" (print $own "-errors"))
+  "http-addr" (eq (int $ports.http) 8080 | ternary 0 (int $ports.http))
+  "https-addr" (eq (int $ports.https) 8443 | ternary 0 (int $ports.https))
   "public-http-port" (int $public.http)
   "public-https-port" (int $public.https)
   "trusted-proxies" (join "," .Values.trustedProxies)
@@ -139,6 +208,9 @@ labels:
 {{- /* A flag given twice is an error, so extraArgs replaces ours. These three may repeat. */}}
 {{- range .Values.extraArgs }}
 {{- $flag := splitList "=" . | first | trimPrefix "--" }}
+{{- if and (hasSuffix "configmap" $flag) (get $flags $flag) }}
+{{- fail (printf "--%s in extraArgs would hide the ConfigMap that the chart makes from your values. Remove one of the two" $flag) }}
+{{- end }}
 {{- if not (has $flag (list "ingress-class" "controller-class" "shared-gateway")) }}{{ $_ := unset $flags $flag }}{{ end }}
 {{- if eq $flag "publish-address" }}{{ $_ := unset $flags "publish-service" }}{{ end }}
 {{- end }}

@@ -39,6 +39,10 @@ spec:
         - action: replace
           targetLabel: job
           replacement: {{ .Release.Namespace }}/{{ include "postern.fullname" . }}
+      {{- with .Values.serviceMonitor.metricRelabelings }}
+      metricRelabelings:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
 {{- end }}
 {{- if .Values.prometheusRule.enabled }}
 ---

@@ -11,14 +11,14 @@ spec:
   ingress:
     {{- if not .Values.bridge.enabled }}
     - ports:
-        - port: 8080
-        - port: 8443
+        - port: {{ (include "postern.containerPorts" . | fromJson).http }}
+        - port: {{ (include "postern.containerPorts" . | fromJson).https }}
         {{- if include "postern.keepsServices" . }}
         # The Gateways' Services lead here.
         - port: 20000
           endPort: 29999
         {{- end }}
-        {{- range .Values.extraPorts }}
+        {{- range include "postern.extraPorts" . | fromJsonArray }}
         - port: {{ .containerPort }}
           protocol: {{ .protocol | default "TCP" }}
         {{- end }}

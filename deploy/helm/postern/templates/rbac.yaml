@@ -113,7 +113,7 @@
 {{- else if eq (include "postern.statusSource" .) "service" }}
 - apiGroups: [""]
   resources: [services]
-  resourceNames: [{{ include "postern.fullname" . | quote }}]
+  resourceNames: [{{ include "postern.serviceName" . | quote }}]
   verbs: [get]
 {{- end }}
 {{- if include "postern.readsNodes" . }}

@@ -1,7 +1,7 @@
 {{- $isDeployment := eq .Values.kind "Deployment" }}
 {{- $isBridge := .Values.bridge.enabled }}
 {{- $surge := dict "maxSurge" 1 "maxUnavailable" 0 }}
-{{- if .Values.hostPorts.enabled }}{{ $surge = dict "maxSurge" 0 "maxUnavailable" 1 }}{{ end -}}
+{{- if or .Values.hostPorts.enabled .Values.hostNetwork }}{{ $surge = dict "maxSurge" 0 "maxUnavailable" 1 }}{{ end -}}
 apiVersion: apps/v1
 kind: {{ .Values.kind }}
 metadata:
@@ -19,7 +19,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "postern.selectorLabels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- merge (include "postern.selectorLabels" . | fromYaml) .Values.podLabels (.Values.commonLabels | default dict) | toYaml | nindent 8 }}
       {{- /* A bridge reads its configuration once, so a change must replace the Pods. */}}
       {{- $checksum := dict "checksum/config" (toYaml .Values.bridge.config | sha256sum) }}
       {{- with merge ($isBridge | ternary $checksum dict) .Values.podAnnotations }}
@@ -32,8 +32,15 @@ spec:
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ add (include "postern.drainDelay" .) .Values.drain.timeoutSeconds 5 }}
       securityContext:
-        {{- toYaml .Values.podSecurityContext | nindent 8 }}
-      {{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" "topologySpreadConstraints" }}
+        {{- include "postern.podSecurityContext" . | nindent 8 }}
+      {{- with .Values.dnsPolicy | default (empty .Values.hostNetwork | ternary "" "ClusterFirstWithHostNet") }}
+      dnsPolicy: {{ . }}
+      {{- end }}
+      {{- with .Values.extraInitContainers }}
+      initContainers:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- range $key, $value := pick .Values "hostNetwork" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" "topologySpreadConstraints" }}
       {{- if $value }}
       {{- dict $key $value | toYaml | nindent 6 }}
       {{- end }}
@@ -57,28 +64,29 @@ spec:
           args:
             {{- include "postern.args" . | nindent 12 }}
           env:
-            - name: POSTERN_POD_NAME
+            {{- /* A flag that was copied from ingress-nginx may have `$(POD_NAMESPACE)`. */}}
+            {{- $fields := dict "POSTERN_POD_NAME" "name" "POSTERN_POD_NAMESPACE" "namespace" "POD_NAME" "name" "POD_NAMESPACE" "namespace" }}
+            {{- range .Values.extraEnv }}{{ $_ := unset $fields .name }}{{ end }}
+            {{- range $name, $field := $fields }}
+            - name: {{ $name }}
               valueFrom:
                 fieldRef:
-                  fieldPath: metadata.name
-            - name: POSTERN_POD_NAMESPACE
-              valueFrom:
-                fieldRef:
-                  fieldPath: metadata.namespace
+                  fieldPath: metadata.{{ $field }}
+            {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
           ports:
-            {{- range $name, $port := $isBridge | ternary dict (dict "http" 8080 "https" 8443) }}
+            {{- range $name, $port := $isBridge | ternary dict (include "postern.containerPorts" . | fromJson) }}
             - name: {{ $name }}
               containerPort: {{ $port }}
-              {{- if $.Values.hostPorts.enabled }}
+              {{- if and $.Values.hostPorts.enabled (not $.Values.hostNetwork) }}
               hostPort: {{ get $.Values.hostPorts $name }}
               {{- end }}
             {{- end }}
             - name: admin
               containerPort: 10254
-            {{- range .Values.extraPorts }}
+            {{- range include "postern.extraPorts" . | fromJsonArray }}
             - {{ pick . "name" "containerPort" "protocol" "hostPort" | toJson }}
             {{- end }}
           readinessProbe:
@@ -110,6 +118,9 @@ spec:
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
+        {{- with .Values.extraContainers }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       volumes:
         {{- if $isBridge }}
         - name: config
