@@ -227,8 +227,7 @@ async fn the_values_of_ingress_nginxs_chart_reach_their_objects_and_the_traffic(
 
     let (app, errors, git) = (Backend::start("app"), Backend::start("errors"), Backend::start("git"));
     let certificate = Certificate::new(["other.test"]);
-    let own =
-        (service("moved-postern-errors").endpoint(errors.address).slices, certificate.secret("fallback"));
+    let own = (service("moved-errors").endpoint(errors.address).slices, certificate.secret("fallback"));
     let site = testkit::ingress("moved").class("moved").host("moved.test", ["Prefix / -> app"]);
     cluster
         .apply((
