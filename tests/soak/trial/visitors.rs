@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, ensure};
 use testkit::{Proxy, Request, Sockets};
+use tokio::runtime::Builder;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -92,7 +93,13 @@ impl Visitors {
     fn start(&mut self, kind: Kind, request: impl Fn(Replica) -> Request + Send + 'static) {
         let (tally, reader) = watch::channel(Tally::default());
         self.tallies.push((kind, reader));
-        self.tasks.spawn(repeat(kind, request, self.replica.subscribe(), tally));
+        let visits = repeat(kind, request, self.replica.subscribe(), tally);
+        if kind == Kind::Probe {
+            // Behind the neighbours' thousands of tasks, a probe would time this runtime's queue.
+            self.tasks.spawn_blocking(|| Builder::new_current_thread().enable_all().build()?.block_on(visits));
+        } else {
+            self.tasks.spawn(visits);
+        }
     }
 }
 
@@ -110,7 +117,7 @@ async fn repeat(
     tally: watch::Sender<Tally>,
 ) -> Result<()> {
     const WHAT: &str = "a quiet request or a probe";
-    let (current, mut kept) = (|| *replica.borrow(), None);
+    let (current, mut kept) = (|| replica.has_changed().ok().and(*replica.borrow()), None);
     while let Some(replica) = current() {
         let (request, start) = (request(replica), Instant::now());
         let (mut connection, peer) = match kept.take() {
