@@ -1,6 +1,7 @@
 //! A client for running proxies. It dials only the address that it was given, and follows no redirect.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use http_body_util::{BodyExt, Empty, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -56,9 +57,17 @@ impl fmt::Display for Address {
 
 impl Address {
     /// Sends one request on a new connection. Over TLS, its Host is the server name, and any certificate will do.
-    pub async fn send(&self, request: Request<Empty<Bytes>>) -> anyhow::Result<Response<Incoming>> {
+    /// With a `client`, a PROXY header that names it goes first.
+    pub async fn send(
+        &self,
+        request: Request<Empty<Bytes>>,
+        client: Option<IpAddr>,
+    ) -> anyhow::Result<Response<Incoming>> {
         let sending = async {
-            let tcp = TcpStream::connect((self.host.trim_matches(['[', ']']), self.port)).await?;
+            let mut tcp = TcpStream::connect((self.host.trim_matches(['[', ']']), self.port)).await?;
+            if let Some(client) = client {
+                tcp.write_all(self.proxy_header(client, tcp.local_addr()?.port()).as_bytes()).await?;
+            }
             if !self.is_https {
                 return exchange(tcp, request).await;
             }
@@ -71,11 +80,20 @@ impl Address {
         timeout(TIMEOUT, sending).await.map_err(|_| anyhow!("no answer in {TIMEOUT:?}"))?
     }
 
+    /// As a balancer on the usual port would write it. The port that we dial may be a `port-forward`'s.
+    fn proxy_header(&self, client: IpAddr, client_port: u16) -> String {
+        let (family, balancer) = if client.is_ipv4() { ("TCP4", "127.0.0.1") } else { ("TCP6", "::1") };
+        format!(
+            "PROXY {family} {client} {balancer} {client_port} {}\r\n",
+            if self.is_https { 443 } else { 80 }
+        )
+    }
+
     /// Reads JSON from a postern admin port.
     pub async fn admin<T: DeserializeOwned>(&self, target: &str) -> anyhow::Result<T> {
         let request =
             Request::get(target).header(HOST, format!("{}:{}", self.host, self.port)).body(Empty::new())?;
-        let response = self.send(request).await.with_context(|| {
+        let response = self.send(request, None).await.with_context(|| {
             format!(
                 "cannot reach the admin port at {self}; for a pod, run `kubectl port-forward POD 10254` first"
             )

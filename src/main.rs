@@ -18,7 +18,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use self::commands::{bridge, check, completions, convert, demo, diff, explain, serve, table};
+use self::commands::{bridge, check, completions, convert, demo, diff, explain, import, serve, table};
 use crate::commands::{Arguments, Command};
 
 const COULD_NOT_RUN: u8 = 2;
@@ -46,6 +46,7 @@ fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
             Command::Completions(flags) => completions::run(&flags),
             Command::Convert(flags) => convert::run(*flags).await,
             Command::Diff(flags) => diff::run(*flags).await,
+            Command::Import(flags) => import::run(*flags).await,
             Command::Explain(flags) => explain::run(*flags).await,
         }
     });

@@ -36,6 +36,7 @@ pub struct Loaded {
     pub compiled: Compiled,
 }
 
+#[derive(Clone)]
 pub struct Compiler {
     options: Options,
     /// What the memories below were made with.
@@ -143,6 +144,7 @@ impl Compiler {
             backends: BTreeMap::new(),
         };
         report.diagnostics.extend(globals::unstapled(globals, options, &spec).map(Arc::new));
+        report.diagnostics.extend(sockets::unbound(&spec, store.unbound_ports()).map(Arc::new));
         Compiled { spec, diagnostics: report.diagnostics, lookups: report.lookups, statuses }
     }
 }

@@ -27,7 +27,7 @@ impl Report {
 }
 
 /// The policies used most lately, so that routes with equal ones share them, whole or by the group.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Pool(Vec<Arc<Policies>>);
 
 impl Pool {

@@ -17,8 +17,18 @@ pub struct Diagnostic {
     pub fix: String,
     /// The Secret or ConfigMap that it would take, if the cause is that it is absent or kept from us.
     pub lacks: Option<Box<ObjectRef>>,
+    pub depends_on: Option<Box<Dependency>>,
     /// For a snippet's notice: whether traffic differs from ingress-nginx's because of it.
     pub changes_traffic: bool,
+}
+
+/// Why a route is closed, where its own object is not at fault.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Dependency {
+    /// This object has closed the host.
+    Closed(ObjectRef),
+    /// It needs a rule that no object has.
+    MissingRule,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -111,6 +121,7 @@ codes! {
     StaleConfigMap = Error "stale_config_map" "The ConfigMap is gone or has an invalid access setting, and the last good value is used.",
     UnusableConfigMap = Error "unusable_config_map" "The ConfigMap is missing or has an invalid access setting, so the proxy cannot become ready.",
     PortNotServed = Error "port_not_served" "An entry of `tcp-services` or `udp-services` is invalid, or two things ask for one port.",
+    BindFailed = Error "bind_failed" "A replica cannot listen on a port of the table. It tries again every five seconds.",
     MissingSecret = Warning "missing_secret" "The Secret does not exist.",
     InvalidCertificate = Error "invalid_certificate" "The Secret cannot be read or holds no usable certificate.",
     StaleCertificate = Error "stale_certificate" "The certificate's replacement is unusable, and the last good one is served.",
@@ -197,6 +208,7 @@ impl Diagnostic {
             cause: cause.into(),
             fix: fix.into(),
             lacks: None,
+            depends_on: None,
             changes_traffic: false,
         }
     }
@@ -211,6 +223,10 @@ impl Diagnostic {
 
     pub(crate) fn lacking(self, object: Option<ObjectRef>) -> Self {
         Self { lacks: object.map(Box::new), ..self }
+    }
+
+    pub(crate) fn depending_on(self, dependency: Dependency) -> Self {
+        Self { depends_on: Some(Box::new(dependency)), ..self }
     }
 
     pub(crate) fn at(self, place: Option<SourceLocation>) -> Self {

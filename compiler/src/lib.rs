@@ -2,6 +2,7 @@
 //!
 //! [`manifests`] or a cluster fill a [`Store`] with trimmed [`objects`], and [`compile()`] reads it.
 
+pub mod admission;
 pub mod annotations;
 pub mod configmap;
 mod context;

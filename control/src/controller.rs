@@ -7,9 +7,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
+use compiler::admission::Trial;
 use compiler::compile::backends;
 use compiler::destinations::Destinations;
 use compiler::objects::Kind;
+use compiler::store::UnboundPorts;
 use compiler::{
     Compiled, Compiler, Diagnostic, Lookups, NamespacedName, Options, Severity, Status, Store,
     expired_certificates, lint, listings,
@@ -38,7 +40,7 @@ pub trait Sink {
     fn review_external_names(&self, _reviewer: Reviewer) {}
 
     /// Waits until the table's ports that cannot be opened are other than `known`, and gives them.
-    fn unbound_ports(&self, _known: Vec<u16>) -> impl Future<Output = Vec<u16>> + Send {
+    fn unbound_ports(&self, _known: UnboundPorts) -> impl Future<Output = UnboundPorts> + Send {
         std::future::pending()
     }
 }
@@ -166,7 +168,7 @@ impl Controller {
                 is_stale = true;
                 continue;
             }
-            let unbound = live.sink.unbound_ports(store.unbound_ports().to_vec());
+            let unbound = live.sink.unbound_ports(store.unbound_ports().clone());
             tokio::select! {
                 () = feed.update(&mut store) => {}
                 ports = unbound => store.set_unbound_ports(ports),
@@ -250,6 +252,11 @@ impl<S: Sink> Live<S> {
         let spec = self.spec.as_ref().unwrap_or(&nothing);
         match question {
             Question::Listings(response) => drop(response.send(listings(spec, store))),
+            Question::Trial(..) if self.spec.is_none() => {}
+            Question::Trial(kind, key, response) => {
+                let matters = kind != Kind::ConfigMap || self.lookups.contains(kind, &key);
+                drop(response.send(matters.then(|| Trial::new(store, compiler, &self.lookups))));
+            }
             Question::Diagnostics(response) => {
                 let now = Timestamp::now().as_second();
                 drop(response.send(lint::live(

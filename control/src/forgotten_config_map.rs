@@ -13,7 +13,7 @@ use http::StatusCode;
 use serde_json::Value;
 
 use crate::Error;
-use crate::cluster::api::{Api, ApiError, JSON, items};
+use crate::cluster::api::{Api, ApiError, JSON};
 
 /// Where ingress-nginx is usually installed.
 const USUAL_NAMESPACES: [&str; 2] = ["ingress-nginx", "kube-system"];
@@ -125,24 +125,13 @@ fn reads_nginx_class(store: &Store, options: &Options) -> bool {
 
 /// A cluster's ConfigMaps are too many to fetch, so only those named or labelled for nginx are.
 async fn candidates(api: &Api, path: &str) -> Result<Vec<NamespacedName>, ApiError> {
-    let (mut keys, mut next) = (Vec::new(), String::new());
-    loop {
-        let query = form_urlencoded::Serializer::new(String::new()).append_pair("continue", &next).finish();
-        let body = api.get(&format!("{path}?limit=1000&{query}"), METADATA_LIST).await?;
-        let page: Value = serde_json::from_slice(&body).map_err(|_| ApiError::Malformed)?;
-        for metadata in items(&page["items"]).map(|item| &item["metadata"]) {
-            let text = |field: &str| metadata[field].as_str().unwrap_or_default();
-            let key = NamespacedName::new(text("namespace"), text("name"));
-            let label = metadata["labels"]["app.kubernetes.io/name"].as_str();
-            if is_named_for_nginx(&key) || label.is_some_and(|name| name.contains("nginx")) {
-                keys.push(key);
-            }
-        }
-        match page["metadata"]["continue"].as_str() {
-            None | Some("") => return Ok(keys),
-            Some(token) => next = token.to_owned(),
-        }
-    }
+    let candidate = |item: &Value| {
+        let text = |field: &str| item["metadata"][field].as_str().unwrap_or_default();
+        let key = NamespacedName::new(text("namespace"), text("name"));
+        let label = item["metadata"]["labels"]["app.kubernetes.io/name"].as_str();
+        (is_named_for_nginx(&key) || label.is_some_and(|name| name.contains("nginx"))).then_some(key)
+    };
+    Ok(api.list(path, METADATA_LIST).await?.iter().filter_map(candidate).collect())
 }
 
 /// What we may not read is not in our source.

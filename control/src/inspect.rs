@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use compiler::{Diagnostic, Listings};
+use compiler::admission::Trial;
+use compiler::objects::Kind;
+use compiler::{Diagnostic, Listings, NamespacedName};
 use tokio::sync::{mpsc, oneshot};
 
 /// Its methods block, and give `None` once the controller has stopped.
@@ -12,6 +14,7 @@ pub struct Inspector(mpsc::Sender<Question>);
 pub(crate) enum Question {
     Diagnostics(oneshot::Sender<Vec<Arc<Diagnostic>>>),
     Listings(oneshot::Sender<Listings>),
+    Trial(Kind, NamespacedName, oneshot::Sender<Option<Trial>>),
 }
 
 impl Inspector {
@@ -29,7 +32,12 @@ impl Inspector {
         self.ask(Question::Listings)
     }
 
-    fn ask<T>(&self, question: fn(oneshot::Sender<T>) -> Question) -> Option<T> {
+    /// A copy of the live state, unless no version of this object could change the table. Before the first table it gives `None`.
+    pub(crate) fn trial(&self, kind: Kind, key: NamespacedName) -> Option<Option<Trial>> {
+        self.ask(|response| Question::Trial(kind, key, response))
+    }
+
+    fn ask<T>(&self, question: impl FnOnce(oneshot::Sender<T>) -> Question) -> Option<T> {
         let (response, answer) = oneshot::channel();
         self.0.blocking_send(question(response)).ok()?;
         answer.blocking_recv().ok()

@@ -14,14 +14,17 @@ mod inspect;
 mod load;
 mod metrics;
 mod source;
+mod webhook;
 
 mod cluster;
 
+pub use cluster::browse::Browser;
 pub use cluster::publish::{Address, AddressSource, Election, Publishing, StepDownSender};
 pub use controller::{Controller, Reviewer, Sink};
 pub use error::Error;
 pub use files::hidden_folders;
 pub use inspect::Inspector;
-pub use load::{load, load_readable};
+pub use load::{Files, Loader, load};
 pub use metrics::Metrics;
 pub use source::{ClusterSource, Source};
+pub use webhook::{Credentials, Webhook, WebhookOptions};

@@ -32,6 +32,7 @@ struct Figures {
     digest: IntGaugeVec,
     leader: IntGaugeVec,
     writes: IntCounterVec,
+    reviews: IntCounterVec,
 }
 
 impl Metrics {
@@ -60,6 +61,10 @@ impl Metrics {
         self.0.writes.with_label_values(&[kind, result]).inc();
     }
 
+    pub(crate) fn count_review(&self, result: &str) {
+        self.0.reviews.with_label_values(&[result]).inc();
+    }
+
     /// Every code has a series, so that an alert can see one rise from zero.
     pub(crate) fn set_diagnostics(&self, diagnostics: &[Arc<Diagnostic>]) {
         let mut counts: BTreeMap<Code, i64> =
@@ -75,10 +80,11 @@ impl Metrics {
             .set(counts.iter().filter(|(code, _)| code.uses_last_good()).map(|(_, count)| count).sum());
     }
 
-    fn collectors(&self) -> [&dyn Collector; 7] {
-        let Figures { staleness, last_good, diagnostics, compile_time, digest, leader, writes, .. } =
-            &*self.0;
-        [staleness, last_good, diagnostics, compile_time, digest, leader, writes]
+    fn collectors(&self) -> [&dyn Collector; 8] {
+        let Figures {
+            staleness, last_good, diagnostics, compile_time, digest, leader, writes, reviews, ..
+        } = &*self.0;
+        [staleness, last_good, diagnostics, compile_time, digest, leader, writes, reviews]
     }
 }
 
@@ -121,9 +127,14 @@ impl Figures {
             Opts::new("postern_leader", "1 in the replica that writes to the cluster, 0 in the others.");
         let writes = Opts::new(
             "postern_api_writes_total",
-            "Writes of a Lease, a status, a Gateway's Service, a bridge's route or an Event. The result is ok, conflict, missing, denied or failed.",
+            "Writes of a Lease, a status, a Gateway's Service, a bridge's route, the webhook's certificate or an Event. The result is ok, conflict, missing, denied or failed.",
+        );
+        let reviews = Opts::new(
+            "postern_webhook_reviews_total",
+            "The admission webhook's answers. The result is allowed, denied, warned (by --webhook-warn-only) or unchecked.",
         );
         Ok(Self {
+            reviews: IntCounterVec::new(reviews, &["result"])?,
             undigested: Mutex::default(),
             digest: IntGaugeVec::new(digest, NO_LABELS)?,
             leader: IntGaugeVec::new(leader, NO_LABELS)?,

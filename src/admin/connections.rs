@@ -6,20 +6,18 @@ use std::sync::{Mutex, PoisonError};
 
 use tokio::sync::oneshot;
 
-const MAX_CONNECTIONS: usize = 32;
-
 /// The oldest is first.
 #[derive(Default)]
-pub struct Connections(Mutex<VecDeque<(IpAddr, oneshot::Sender<()>)>>);
+pub struct Connections<const MAX: usize>(Mutex<VecDeque<(IpAddr, oneshot::Sender<()>)>>);
 
-impl Connections {
+impl<const MAX: usize> Connections<MAX> {
     /// The receiver resolves when the connection must close, and dropping it leaves the set.
     pub fn join(&self, client: IpAddr) -> oneshot::Receiver<()> {
         let (sender, receiver) = oneshot::channel();
         let mut open = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         open.retain(|(_, sender)| !sender.is_closed());
         open.push_back((client, sender));
-        if open.len() > MAX_CONNECTIONS {
+        if open.len() > MAX {
             let held =
                 |position: &usize| open.iter().filter(|(other, _)| *other == open[*position].0).count();
             // The oldest of the client that has the most.

@@ -9,6 +9,7 @@ mod page;
 pub mod port;
 mod reveal;
 mod scrapes;
+pub mod webhook;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -4,6 +4,7 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +26,7 @@ use super::access::Ends;
 use super::connections::Connections;
 use crate::logging::Log;
 
+const MAX_CONNECTIONS: usize = 32;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
 /// Each connection carries one request, so this bounds a client that never reads its response.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
@@ -43,13 +45,13 @@ pub async fn serve<F: Future<Output = Response> + Send>(
     listener: TcpListener,
     answer: impl Fn(Request<Incoming>, Ends) -> F + Send + Sync + 'static,
 ) {
-    let (answer, arrivals, slow) =
-        (Arc::new(answer), Connections::default(), Arc::new(Connections::default()));
+    let (answer, arrivals, slow) = (
+        Arc::new(answer),
+        Connections::<MAX_CONNECTIONS>::default(),
+        Arc::new(Connections::<MAX_CONNECTIONS>::default()),
+    );
     loop {
-        let Ok((stream, client)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(50)).await;
-            continue;
-        };
+        let (stream, client) = accept(&listener).await;
         let Ok(local) = stream.local_addr() else { continue };
         let (answer, ends) = (answer.clone(), Ends { client: client.ip(), local: local.ip() });
         let (evicted, slow) = (arrivals.join(ends.client), slow.clone());
@@ -77,6 +79,16 @@ pub async fn serve<F: Future<Output = Response> + Send>(
         });
         // Lets it be read, before a flood behind it can push it out.
         tokio::task::yield_now().await;
+    }
+}
+
+/// Outwaits a lack of descriptors.
+pub(super) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok(accepted) => return accepted,
+            Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+        }
     }
 }
 

@@ -8,8 +8,7 @@ use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 const EQUIVALENTS: &[(&str, &str)] = &[
     (
         "validating-webhook validating-webhook-certificate validating-webhook-key disable-full-test",
-        "there is no admission webhook. Remove the flag and the ValidatingWebhookConfiguration; errors are \
-         reported as Events",
+        "postern has a webhook of its own, which the chart sets up. Remove the flag",
     ),
     ("disable-leader-election", "use `--update-status=false --record-events=false`, which needs no Lease"),
     ("election-ttl", "use `--lease-duration`"),
@@ -94,6 +93,11 @@ pub fn with_equivalent(error: clap::Error) -> clap::Error {
         Some(found) => clap::Error::raw(error.kind(), advice(found) + ".\n"),
         None => error,
     }
+}
+
+/// What to do in place of one of those flags.
+pub fn equivalent(name: &str) -> Option<&'static str> {
+    all().find(|(known, _)| *known == name).map(|(_, advice)| advice)
 }
 
 fn all() -> impl Iterator<Item = (&'static str, &'static str)> {

@@ -9,11 +9,12 @@ mod publish;
 mod serve;
 mod source;
 mod values;
+mod webhook;
 
-pub use equivalents::{ForeignFlags, arguments, with_equivalent};
+pub use equivalents::{ForeignFlags, arguments, equivalent, with_equivalent};
 pub use gateway::with_own_addresses;
 pub use nginx::Switch;
 pub use publish::ElectionFlags;
-pub use serve::{EdgeFlags, PortFlags, ServeFlags, SocketFlags};
+pub use serve::{EdgeFlags, PortFlags, ServeFlags};
 pub use source::{ClusterFlags, CompileFlags, SourceFlags};
 pub use values::address;

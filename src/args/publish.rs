@@ -30,6 +30,10 @@ pub struct PublishFlags {
     #[arg(action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
     update_status: bool,
 
+    /// Write the status of Gateway API's resources even with --update-status off
+    #[arg(long, env = "POSTERN_UPDATE_GATEWAY_STATUS")]
+    update_gateway_status: bool,
+
     /// Record each diagnostic as an Event. With this and --update-status off, nothing is written to the cluster
     #[arg(long, env = "POSTERN_RECORD_EVENTS", value_name = "BOOL", default_value = "true")]
     #[arg(action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
@@ -66,7 +70,8 @@ impl PublishFlags {
             (None, addresses) => AddressSource::Fixed(addresses.to_vec()),
         };
         Publishing {
-            addresses: self.update_status.then_some(addresses),
+            addresses: (self.update_status || self.update_gateway_status).then_some(addresses),
+            ingress_status: self.update_status,
             prefers_internal_addresses: self.report_node_internal_ip_address,
             events: self.record_events,
             election: self.election.election(),
@@ -86,7 +91,7 @@ impl ElectionFlags {
     }
 }
 
-fn name(text: &str) -> Result<String, &'static str> {
+pub(super) fn name(text: &str) -> Result<String, &'static str> {
     compiler::is_dns_name(text)
         .then(|| text.to_owned())
         .ok_or("write lower-case letters, digits, `-` and `.`")

@@ -16,6 +16,7 @@ use super::nginx::Switch;
 use super::publish::PublishFlags;
 use super::source::SourceFlags;
 use super::values::{address, duration, network};
+use super::webhook::WebhookFlags;
 
 const MAX_WORKERS_WITHOUT_QUOTA: NonZeroUsize = NonZeroUsize::new(4).expect("4 is not zero");
 
@@ -35,6 +36,9 @@ pub struct ServeFlags {
 
     #[command(flatten)]
     pub publish: PublishFlags,
+
+    #[command(flatten)]
+    pub webhook: WebhookFlags,
 
     #[command(flatten)]
     pub process: ProcessFlags,
@@ -166,13 +170,18 @@ enum AccessLogFormat {
 }
 
 impl ServeFlags {
-    /// `admin` is the admin socket as it was bound.
-    pub fn proxy_config(&self, admin: SocketAddr, descriptors: usize, allow_loopback: bool) -> Config {
+    /// `other_sockets` are the admin port and the webhook's, as they were bound.
+    pub fn proxy_config(
+        &self,
+        other_sockets: Vec<SocketAddr>,
+        descriptors: usize,
+        allow_loopback: bool,
+    ) -> Config {
         Config {
             http: self.sockets.http_addr,
             https: self.sockets.https_addr,
             secure_http: self.sockets.secure_http_addr,
-            other_sockets: vec![admin],
+            other_sockets,
             workers: self.process.workers.unwrap_or_else(default_workers),
             edge: self.edge.edge(),
             proxy_protocol: self.sockets.proxy_protocol,
@@ -183,6 +192,18 @@ impl ServeFlags {
             limits: self.limits.limits(descriptors),
             timeouts: self.timeouts.timeouts(),
         }
+    }
+
+    /// Each with its flag. Those for HTTP and HTTPS come first.
+    pub fn addresses(&self) -> impl Iterator<Item = (&'static str, SocketAddr)> {
+        let all = [
+            ("--http-addr", Some(self.sockets.http_addr)),
+            ("--https-addr", Some(self.sockets.https_addr)),
+            ("--admin-addr", Some(self.sockets.admin_addr)),
+            ("--secure-http-addr", self.sockets.secure_http_addr),
+            ("--webhook-addr", self.webhook.address()),
+        ];
+        all.into_iter().filter_map(|(flag, address)| Some((flag, address?)))
     }
 
     fn nginx_identity(&self) -> NginxIdentity {
@@ -197,19 +218,6 @@ impl ServeFlags {
             pod: std::env::var("POD_NAME").unwrap_or(publishing.election.pod_name),
             labels_hosts: self.metrics_per_host,
         }
-    }
-}
-
-impl SocketFlags {
-    /// Each with its flag.
-    pub fn addresses(&self) -> impl Iterator<Item = (&'static str, SocketAddr)> {
-        [
-            ("--http-addr", self.http_addr),
-            ("--https-addr", self.https_addr),
-            ("--admin-addr", self.admin_addr),
-        ]
-        .into_iter()
-        .chain(self.secure_http_addr.map(|address| ("--secure-http-addr", address)))
     }
 }
 

@@ -12,9 +12,10 @@ use compiler::objects::Kind;
 use compiler::objects::gateway::Body;
 use compiler::{NamespacedName, Options, Store, is_dns_name};
 use postern_core::spec::Name;
-use tools::convert::{Conversion, trial, yaml};
+use tools::convert::{Conversion, trial};
 use tools::diff::{Table, compare, probes};
 use tools::requests::RequestFlags;
+use tools::yaml;
 
 use crate::args::{EdgeFlags, SourceFlags, Switch};
 use crate::output::{Format, OutputFlags};

@@ -7,6 +7,7 @@ pub mod convert;
 pub mod demo;
 pub mod diff;
 pub mod explain;
+pub mod import;
 pub mod serve;
 pub mod table;
 
@@ -20,6 +21,7 @@ use self::convert::ConvertFlags;
 use self::demo::DemoFlags;
 use self::diff::DiffFlags;
 use self::explain::ExplainFlags;
+use self::import::ImportFlags;
 use self::table::TableFlags;
 use crate::args::ServeFlags;
 
@@ -70,6 +72,8 @@ pub enum Command {
     Backends(Box<TableFlags>),
     /// List the requests that two configurations treat differently, and why
     Diff(Box<DiffFlags>),
+    /// Print the chart's values for an ingress-nginx installation, and say what they cannot carry
+    Import(Box<ImportFlags>),
     /// Print the Ingresses as Gateway API manifests, and say what still differs
     Convert(Box<ConvertFlags>),
     /// Keep HTTPRoutes for the Ingresses of some classes, on Gateways that exist. It carries no traffic

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use compiler::Options;
+use compiler::store::UnboundPorts;
 use control::{Controller, Source, StepDownSender};
 use postern_core::request::PublicPorts;
 use postern_core::spec::{BackendId, Destination, Spec};
@@ -17,7 +18,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 
-use crate::admin::Admin;
+use crate::admin::{Admin, webhook};
 use crate::args::ServeFlags;
 use crate::logging::Log;
 use crate::memory;
@@ -48,7 +49,11 @@ impl Server {
         let admin_socket = tokio::net::TcpListener::from_std(proxy::listen(flags.sockets.admin_addr)?)?;
         let admin_address = admin_socket.local_addr()?;
         let from_files = !matches!(source, Source::Cluster(_));
-        let config = flags.proxy_config(admin_address, raise_descriptor_limit(), from_files);
+        let webhook_socket =
+            flags.webhook.address().filter(|_| !from_files).map(proxy::listen).transpose()?;
+        let webhook_address = webhook_socket.as_ref().map(std::net::TcpListener::local_addr).transpose()?;
+        let other_sockets = Vec::from_iter([admin_address].into_iter().chain(webhook_address));
+        let config = flags.proxy_config(other_sockets.clone(), raise_descriptor_limit(), from_files);
         tracing::info!(
             workers = config.workers,
             max_connections = config.limits.connections,
@@ -58,24 +63,29 @@ impl Server {
         let proxy = Proxy::start(config)?;
         let bound = proxy.addresses();
         let secure_http = bound.secure_http.map(tracing::field::display);
-        tracing::info!(http = %bound.http, https = %bound.https, admin = %admin_address, secure_http, "listening");
+        let webhook = webhook_address.map(tracing::field::display);
+        tracing::info!(http = %bound.http, https = %bound.https, admin = %admin_address, secure_http, webhook, "listening");
 
         options.gateways.public_ports = proxy.edge().ports;
         options.gateways.listening = Some(PublicPorts { http: bound.http.port(), https: bound.https.port() });
         options.gateways.reserved =
-            bound.secure_http.iter().chain([&admin_address]).map(SocketAddr::port).collect();
+            bound.secure_http.iter().chain(&other_sockets).map(SocketAddr::port).collect();
         let has_zone = options.zone.is_some();
         let mut controller = Controller::new(source, options);
         let step_down_sender = controller.publish(flags.publish.publishing());
         if flags.enable_topology_aware_routing && !has_zone {
             controller.follow_topology(flags.publish.publishing().election);
         }
+        let webhook = flags.webhook.options(flags.publish.publishing().election.lease_duration);
+        if let Some((socket, options)) = webhook_socket.zip(webhook) {
+            webhook::spawn(socket, options, flags.source.cluster.cluster(), &controller)?;
+        }
         flags.source.compile.nginx.geoip_dir.clone().follow()?;
         let admin = Arc::new(Admin::new(proxy.clone(), &controller, log.clone(), flags.admin.access())?);
         tokio::spawn(memory::keep_giving_back());
         tokio::spawn(admin.clone().serve(admin_socket));
         Ok(Self {
-            control_ended: spawn_control(controller, Tables(proxy.clone(), log.clone()))?,
+            control_ended: spawn_control(controller, Tables { proxy: proxy.clone(), log: log.clone() })?,
             drain_delay: flags.process.drain_delay,
             drain_timeout: flags.process.drain_timeout,
             proxy,
@@ -126,19 +136,22 @@ fn check_gateway_services(source: &Source, options: &Options) -> anyhow::Result<
     Ok(())
 }
 
-struct Tables(Proxy, Log);
+struct Tables {
+    proxy: Proxy,
+    log: Log,
+}
 
 impl control::Sink for Tables {
     fn apply(&self, spec: &Spec, changed: &[BackendId]) {
-        self.1.set_level(spec.settings.process.log_level.and_then(|name| name.parse().ok()));
-        let version = self.0.apply(spec, changed);
+        self.log.set_level(spec.settings.process.log_level.and_then(|name| name.parse().ok()));
+        let version = self.proxy.apply(spec, changed);
         let hosts: usize = spec.listeners().map(|listener| listener.hosts().len()).sum();
         let backends = spec.backends.len();
         tracing::info!(version, hosts, backends, "table applied");
     }
 
     fn set_destination(&self, id: &BackendId, destination: Destination) {
-        self.0.set_destination(id, &destination);
+        self.proxy.set_destination(id, &destination);
         tracing::debug!(backend = %id, ?destination, "endpoints changed");
     }
 
@@ -146,8 +159,8 @@ impl control::Sink for Tables {
         proxy::review_external_names(reviewer);
     }
 
-    async fn unbound_ports(&self, known: Vec<u16>) -> Vec<u16> {
-        self.0.unbound_ports(&known).await
+    async fn unbound_ports(&self, known: UnboundPorts) -> UnboundPorts {
+        self.proxy.unbound_ports(&known).await
     }
 }
 

@@ -51,7 +51,7 @@ pub(super) const KEYS: &[Key] = &[
     fail_closed("enable-owasp-modsecurity-crs", |value, all| all.firewall_settings.switch(value).map(|on| all.firewall_settings.has_core_rules = on),
         "Add the Core Rule Set to it.").restricts(Restricts::WhenTrue),
     fail_closed("modsecurity-snippet", firewall_rules, "Its rules and settings, in place of the usual settings.").restricts(Restricts::WhenSet),
-    not_needed("strict-validate-path-type", "It is a rule of the admission webhook, and we have none."),
+    not_needed("strict-validate-path-type", "It guards nginx's configuration file, and we write none."),
 
     default("whitelist-source-range").restricts(Restricts::WhenSet),
     default("allowlist-source-range").restricts(Restricts::WhenSet),

@@ -13,7 +13,7 @@ use crate::objects::Kind;
 use crate::{Code, Diagnostic, Dialect, Field};
 
 /// By the address of the host without the rules, which each entry keeps alive.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct RestrictedHosts(HashMap<usize, Restricted>);
 
 #[derive(Clone)]

@@ -43,9 +43,9 @@ use crate::ingress::ownership::RouteClaims;
 use crate::ingress::quota::{Quotas, Usage};
 use crate::objects::Kind;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Memo {
-    surroundings: Surroundings,
+    surroundings: Arc<Surroundings>,
     /// By the address of the resource, which the translation keeps alive.
     routes: HashMap<usize, Arc<Translated>>,
     hosts: HashMap<ListenerId, Vec<Arc<Host>>>,
@@ -101,14 +101,14 @@ impl Memo {
             policies: self.surroundings.policies.updated(context.store, &grants, report),
             grants,
         };
-        if surroundings != self.surroundings {
-            (self.surroundings, self.routes) = (surroundings, HashMap::new());
+        if surroundings != *self.surroundings {
+            (self.surroundings, self.routes) = (Arc::new(surroundings), HashMap::new());
         }
 
         let routes = self.translate(context, report);
         let routes =
             admission::admit(&routes, context.options.max_routes_per_namespace, &mut statuses, report);
-        let Surroundings { parents, policies, .. } = &self.surroundings;
+        let Surroundings { parents, policies, .. } = &*self.surroundings;
         let mut attached: HashMap<ListenerId, usize> = HashMap::new();
         for attachment in routes.iter().flat_map(|route| &route.attachments).filter(|it| it.is_accepted) {
             *attached.entry(attachment.listener).or_default() += 1;

@@ -84,7 +84,7 @@ pub(super) fn assign(
             let mut blame =
                 |error: ConditionError| Some(error.of(resource, item("listeners", own)).reported(report));
             match outcome {
-                Ok(bind @ BindId::Port(port)) if reader.store.unbound_ports().contains(&port) => {
+                Ok(bind @ BindId::Port(port)) if reader.store.unbound_ports().contains_key(&bind) => {
                     let (cause, fix) = (
                         format!("we cannot listen on the port {port}"),
                         "see the log, and free it or use another",

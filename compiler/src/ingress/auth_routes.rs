@@ -15,7 +15,7 @@ use postern_core::spec::{
 use super::hosts::HostRuleRef;
 use super::ownership::how_to_share;
 use crate::context::Pool;
-use crate::diagnostic::quoted;
+use crate::diagnostic::{Dependency, quoted};
 use crate::{Code, Diagnostic, Field};
 
 /// Only a route for every path matches this.
@@ -135,7 +135,8 @@ fn unserved(host: &HostPattern, path: &[u8], newcomer: Option<&Route>) -> Diagno
         "the auth URL asks `{host}` for {path}, and {why}. Any 200 from that would admit everyone, so the routes \
          that ask it return 503"
     );
-    Diagnostic::new(Code::RouteClosed, cause, fix)
+    let diagnostic = Diagnostic::new(Code::RouteClosed, cause, fix);
+    if newcomer.is_some() { diagnostic } else { diagnostic.depending_on(Dependency::MissingRule) }
 }
 
 /// As far as it is written out, if the URL has one of the names of the route's own host.

@@ -35,7 +35,7 @@ pub(crate) struct Batch {
 }
 
 /// All that can affect an exact host without naming it. While this stays equal, such hosts stay as they are.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct BroadRules {
     /// The Ingresses that decide anything for a wildcard, or for the names that no rule has.
     pub authors: Vec<Arc<Translated>>,

@@ -22,6 +22,7 @@ use super::{policies, snippets, standard};
 use crate::annotations::{ClosedScope, Hosts, Settings};
 use crate::configmap::Globals;
 use crate::context::Context;
+use crate::diagnostic::Dependency;
 use crate::{Code, Diagnostic, Dialect, Field};
 
 /// What one Ingress asks of its hosts.
@@ -214,7 +215,8 @@ fn announce_closing(
             Code::RouteClosed,
             cause,
             format!("mend {culprit}, which closes all of `{}`", host.pattern),
-        );
+        )
+        .depending_on(Dependency::Closed(culprit.clone()));
         diagnostics.push(Arc::new(ingress.ingress.blame(Field::Host { rule: rule.position }, diagnostic)));
     }
     host.note = Some(format!("every path returns 503, because {why}").into());
@@ -240,7 +242,7 @@ fn siblings<'a>(
             "{culprit} has an access rule for all of `{host}` that cannot be honoured, so its namespace's paths \
              there return 503"
         );
-        let diagnostic = Diagnostic::new(Code::RouteClosed, cause, format!("mend {culprit}"));
+        let diagnostic = Diagnostic::new(Code::RouteClosed, cause, format!("mend {culprit}")).depending_on(Dependency::Closed(culprit));
         diagnostics.push(Arc::new(guest.ingress.blame(Field::Host { rule }, diagnostic)));
         Some(*guest)
     });

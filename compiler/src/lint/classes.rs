@@ -24,9 +24,7 @@ pub(super) fn left_out(pass: &Pass, store: &Store) -> (Vec<Diagnostic>, Option<N
     let selected = store.ingresses().filter(|ingress| is_selected(ingress, store, &pass.options));
     for ingress in selected.filter(|ingress| !known.contains(&ingress.reference())) {
         match unclaimed(ingress, store).filter(|_| knows_classes) {
-            Some(diagnostic) => {
-                found.push(ingress.blame(Field::Other("spec.ingressClassName".into()), diagnostic))
-            }
+            Some(diagnostic) => found.push(diagnostic),
             None => *others.entry(class_name(ingress, store).unwrap_or("none")).or_default() += 1,
         }
     }
@@ -61,7 +59,7 @@ pub(super) fn class_name<'a>(ingress: &'a Ingress, store: &'a Store) -> Option<&
     written.into_iter().flatten().find(|name| !name.is_empty()).or_else(default)
 }
 
-fn unclaimed(ingress: &Ingress, store: &Store) -> Option<Diagnostic> {
+pub(crate) fn unclaimed(ingress: &Ingress, store: &Store) -> Option<Diagnostic> {
     let names = Vec::from_iter(store.classes().map(|class| &*class.metadata.name));
     let cause = match ingress.spec.ingress_class_name.as_deref().filter(|name| !name.is_empty()) {
         Some(name) if !names.contains(&name) => format!("there is no IngressClass {}", quoted(name)),
@@ -74,5 +72,6 @@ fn unclaimed(ingress: &Ingress, store: &Store) -> Option<Diagnostic> {
         true => "create an IngressClass, and name it in `ingressClassName`".to_owned(),
         false => format!("set `ingressClassName` to one that exists: {}", names.join(", ")),
     };
-    Some(Diagnostic::new(Code::UnclaimedIngress, format!("{cause}, so we do not serve it"), fix))
+    let diagnostic = Diagnostic::new(Code::UnclaimedIngress, format!("{cause}, so we do not serve it"), fix);
+    Some(ingress.blame(Field::Other("spec.ingressClassName".into()), diagnostic))
 }

@@ -18,7 +18,9 @@ mod shadows;
 use std::sync::Arc;
 
 pub use authorities::{VerifyingHosts, unusable_authorities};
+pub(crate) use classes::unclaimed;
 pub use gateway::obstacles;
+pub(crate) use gateway::parents;
 pub use migration::{Migration, Need};
 pub use patterns::RegexHost;
 use postern_core::spec::{Origin, Spec};

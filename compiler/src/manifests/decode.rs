@@ -72,12 +72,12 @@ impl<'de> Deserializer<'de> for Decoder<'_> {
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        // Kubernetes reads YAML 1.1, which has the longer list.
-        match &*self.0.text().unwrap_or_default().to_ascii_lowercase() {
-            "true" | "yes" | "y" | "on" => visitor.visit_bool(true),
-            "false" | "no" | "n" | "off" => visitor.visit_bool(false),
-            _ => Err(Error::expected("`true` or `false`")),
-        }
+        visitor.visit_bool(
+            self.0
+                .text()
+                .and_then(super::json::boolean)
+                .ok_or_else(|| Error::expected("`true` or `false`"))?,
+        )
     }
 
     fn deserialize_i32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {

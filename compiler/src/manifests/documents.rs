@@ -55,7 +55,7 @@ fn stream(reader: &mut Reader, manifest: &mut Manifest) -> Result<(), ParseError
 /// sorts the keys.
 fn document<'a>(reader: &mut Reader<'a>, line: usize, manifest: &mut Manifest) -> Result<(), ParseError> {
     let mut pairs: Vec<(Node<'a>, Node<'a>)> = Vec::new();
-    let mut listed = Manifest { file: manifest.file.clone(), ..Manifest::default() };
+    let mut listed = Manifest { file: manifest.file.clone(), detail: manifest.detail, ..Manifest::default() };
     let mut without_kind = Vec::new();
     loop {
         let key = match reader.next()? {
@@ -68,7 +68,7 @@ fn document<'a>(reader: &mut Reader<'a>, line: usize, manifest: &mut Manifest) -
             continue;
         }
         // The API server's own lists name the kind once, and first.
-        let header = Node { line: key.line, value: Value::Mapping(pairs.as_slice().into()) };
+        let header = Node { line: key.line, is_plain: false, value: Value::Mapping(pairs.as_slice().into()) };
         let implied = object::item_type(&header);
         items(reader, |item| {
             if implied.is_none() && !object::has_kind(&item) {
@@ -78,9 +78,10 @@ fn document<'a>(reader: &mut Reader<'a>, line: usize, manifest: &mut Manifest) -
             object::read(&item, implied, &mut listed)
         })?;
     }
-    let root = Node { line: line.try_into().unwrap_or(u32::MAX), value: merge(pairs)? };
+    let root = Node { line: line.try_into().unwrap_or(u32::MAX), is_plain: false, value: merge(pairs)? };
     if object::is_list(&root) {
         manifest.objects.append(&mut listed.objects);
+        manifest.whole.append(&mut listed.whole);
         manifest.diagnostics.append(&mut listed.diagnostics);
         without_kind.iter().try_for_each(|item| object::read(item, object::item_type(&root), manifest))?;
     } else if !listed.objects.is_empty() && !object::has_kind(&root) {

@@ -7,6 +7,7 @@ mod documents;
 mod encoding;
 mod fields;
 mod gateway_fields;
+mod json;
 mod object;
 pub mod settings;
 mod tree;
@@ -30,11 +31,25 @@ pub struct Manifest {
     pub objects: Vec<(Object, u32)>,
     /// Errors that spoil no more than one object.
     pub diagnostics: Vec<Arc<Diagnostic>>,
+    pub whole: Vec<serde_json::Value>,
+    detail: Detail,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Detail {
+    #[default]
+    Trimmed,
+    /// Also keep every object but Secrets as JSON, whatever its kind.
+    Whole,
 }
 
 impl Manifest {
     pub fn parse(file: &str, bytes: Vec<u8>) -> Result<Self, Box<Diagnostic>> {
-        let mut manifest = Self { file: file.into(), ..Self::default() };
+        Self::parse_in(Detail::Trimmed, file, bytes)
+    }
+
+    pub fn parse_in(detail: Detail, file: &str, bytes: Vec<u8>) -> Result<Self, Box<Diagnostic>> {
+        let mut manifest = Self { file: file.into(), detail, ..Self::default() };
         let is_template = |line: &[u8]| {
             line.trim_ascii_start().starts_with(b"{{") || line.windows(4).any(|part| part == b": {{")
         };

@@ -6,7 +6,7 @@ use postern_core::spec::SourceLocation;
 
 use super::decode::Decoder;
 use super::tree::{Node, Value};
-use super::{Manifest, ParseError, fields, gateway_fields};
+use super::{Detail, Manifest, ParseError, fields, gateway_fields, json};
 use crate::diagnostic::quoted;
 use crate::key::is_dns_name;
 use crate::objects::{Kind, Object};
@@ -46,6 +46,11 @@ pub(super) fn read(node: &Node, implied: Option<Type>, manifest: &mut Manifest) 
     if is_list(node) {
         let items = node.get("items").map_or(&[][..], Node::items);
         return items.iter().try_for_each(|item| read(item, item_type(node), manifest));
+    }
+    if manifest.detail == Detail::Whole && kind != Kind::Secret.name() {
+        let mut whole = json::of(node);
+        (whole["apiVersion"], whole["kind"]) = (version.into(), kind.into());
+        manifest.whole.push(whole);
     }
     let is_named = |known_kind: &Kind| {
         known_kind.name().eq_ignore_ascii_case(kind) && !known_kind.only_holds_addresses()

@@ -20,6 +20,8 @@ const NODE_BYTES: usize = 16;
 #[derive(Clone)]
 pub(super) struct Node<'a> {
     pub line: u32,
+    /// It is a scalar without quotes or a tag, so it may be a number or a boolean.
+    pub is_plain: bool,
     pub value: Value<'a>,
 }
 
@@ -115,8 +117,12 @@ impl<'a> Reader<'a> {
         let deepest_before = std::mem::take(&mut self.deepest);
         self.reach(depth, line)?;
         self.bytes += NODE_BYTES;
+        let mut is_plain = matches!(event, Event::Scalar(_, ScalarStyle::Plain, _, None));
         let value = match event {
-            Event::Alias(anchor) => self.alias(anchor, depth, line)?,
+            Event::Alias(anchor) => {
+                is_plain = self.anchors.get(&anchor).is_some_and(|anchored| anchored.node.is_plain);
+                self.alias(anchor, depth, line)?
+            }
             Event::Scalar(text, ScalarStyle::Plain, _, None)
                 if matches!(&*text, "" | "~" | "null" | "Null" | "NULL") =>
             {
@@ -130,7 +136,7 @@ impl<'a> Reader<'a> {
             Event::MappingStart(..) => self.mapping(depth)?,
             _ => return Err(ParseError::new(line, "the document ends too soon", "complete it")),
         };
-        let node = Node { line: line.try_into().unwrap_or(u32::MAX), value };
+        let node = Node { line: line.try_into().unwrap_or(u32::MAX), is_plain, value };
         if let Some(anchor) = anchor {
             let (bytes, height) = (self.bytes - bytes_before, self.deepest - depth);
             self.anchors.insert(anchor, Anchored { node: node.clone(), bytes, height });

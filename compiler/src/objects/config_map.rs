@@ -6,26 +6,39 @@ use std::fmt;
 use postern_core::spec::{Name, ObjectRef};
 use serde::Deserialize;
 
-use super::{Identity, Kind, or_default};
+use super::metadata::{default_namespace, namespace};
+use super::{Kind, or_default};
 use crate::NamespacedName;
 
 #[derive(PartialEq, Deserialize)]
 pub struct ConfigMap {
-    metadata: Identity,
+    metadata: Metadata,
     #[serde(default, deserialize_with = "or_default")]
     data: BTreeMap<Name, Option<Box<str>>>,
+}
+
+#[derive(PartialEq, Deserialize)]
+struct Metadata {
+    name: Name,
+    #[serde(default = "default_namespace", deserialize_with = "namespace")]
+    namespace: Name,
+    uid: Option<Box<str>>,
 }
 
 impl ConfigMap {
     pub(crate) fn new<'a>(key: NamespacedName, values: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
         Self {
-            metadata: Identity { name: key.name, namespace: key.namespace },
+            metadata: Metadata { name: key.name, namespace: key.namespace, uid: None },
             data: values.map(|(name, value)| (name.into(), Some(value.into()))).collect(),
         }
     }
 
     pub fn key(&self) -> NamespacedName {
-        self.metadata.key()
+        NamespacedName::new(self.metadata.namespace.clone(), self.metadata.name.clone())
+    }
+
+    pub fn uid(&self) -> Option<&str> {
+        self.metadata.uid.as_deref()
     }
 
     pub fn reference(&self) -> ObjectRef {

@@ -13,11 +13,13 @@ use postern_core::request::PublicPorts;
 use postern_core::routing::HostMap;
 use postern_core::spec::{
     BindId, Candidate, HandshakeOwner, Host, HostPattern, Hosts, Listener, ListenerIndex, NameRule, Security,
-    Socket,
+    Socket, Spec,
 };
 
 use crate::gateway::GatewaySocket;
 use crate::ingress::broad_hosts::{IngressHosts, OlderHosts};
+use crate::store::UnboundPorts;
+use crate::{Code, Diagnostic};
 
 pub(crate) fn assemble(
     ingress: Listener,
@@ -48,6 +50,15 @@ pub(crate) fn assemble(
     }
     sockets.sort_by_key(|socket| socket.bind);
     sockets
+}
+
+pub(crate) fn unbound(spec: &Spec, ports: &UnboundPorts) -> impl Iterator<Item = Diagnostic> {
+    spec.sockets.iter().filter_map(|socket| {
+        let (why, owner) = (ports.get(&socket.bind)?, &socket.listeners.first()?.origin.owner);
+        let fix = "free the port or choose another. One below 1024 needs the sysctl \
+                   `net.ipv4.ip_unprivileged_port_start`, which the chart sets for `tcp`, `udp` and `extraPorts`";
+        Some(Diagnostic::new(Code::BindFailed, why, fix).about(owner.clone()))
+    })
 }
 
 /// Adds the Gateways' listeners, and a rule for each pattern at which the listener or the hosts change.

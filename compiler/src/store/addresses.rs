@@ -11,7 +11,7 @@ use postern_core::spec::Name;
 use crate::NamespacedName;
 use crate::objects::{Kind, Node, Pod, Service};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Addresses {
     /// An address has several holders on the host's network, and while it passes from one Pod to the next.
     holders: BTreeSet<(IpAddr, Role, NamespacedName)>,

@@ -8,7 +8,7 @@ use crate::objects::Kind;
 /// After more changes than this, everything is compiled again.
 const LENGTH: usize = 4096;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Journal {
     /// Counts every change.
     pub revision: usize,

@@ -12,7 +12,7 @@ use crate::{Capabilities, NamespacedName, configmap};
 
 type Secrets = HashMap<NamespacedName, Arc<Secret>>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct LastGood {
     /// By Ingress.
     annotations: HashMap<NamespacedName, Annotations>,

@@ -8,14 +8,14 @@ mod last_good;
 pub(crate) mod lookups;
 mod resources;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use addresses::{Addresses, Owner};
 use foldhash::{HashMap, HashSet};
 use journal::Journal;
 pub(crate) use last_good::LastGood;
-use postern_core::spec::{Name, ObjectRef, SortedMap};
+use postern_core::spec::{BindId, Name, ObjectRef, SortedMap};
 use resources::Resources;
 
 use crate::objects::gateway::{Namespace, Resource, StatusPrint};
@@ -31,8 +31,10 @@ pub enum Provenance {
 }
 
 pub type Ingresses = SortedMap<(NamespacedName, Arc<Ingress>)>;
+/// The table's ports that the proxy could not open, each with the system's reason.
+pub type UnboundPorts = BTreeMap<BindId, String>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Store {
     provenance: Provenance,
     /// These two are from the options.
@@ -51,8 +53,7 @@ pub struct Store {
     addresses: Addresses,
     /// A cluster's Gateway API kinds are not all listed yet, and a part of them must not be served.
     awaits_resources: bool,
-    /// The table's ports that the proxy could not open.
-    unbound_ports: Vec<u16>,
+    unbound_ports: UnboundPorts,
     last_good: LastGood,
     source_diagnostics: Vec<Arc<Diagnostic>>,
     changes: Changes,
@@ -60,7 +61,7 @@ pub struct Store {
 }
 
 /// What has changed since it was last asked.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Changes {
     /// Something that every compile reads: an Ingress, a class, a Gateway API resource, or the source's diagnostics.
     pub roots: bool,
@@ -98,6 +99,22 @@ impl Store {
         };
         objects.into_iter().for_each(|object| part.insert(object));
         part
+    }
+
+    /// Leaves out every other Ingress, route, Gateway and policy. Only a new compiler may read it afterwards.
+    pub(crate) fn keep_routes(&mut self, kept: &BTreeSet<(Kind, NamespacedName)>) {
+        let ingresses = kept.iter().filter(|(kind, _)| *kind == Kind::Ingress);
+        self.ingresses = ingresses.filter_map(|(_, key)| self.ingresses.get(key).cloned()).collect();
+        self.resources.retain(|kind, key| {
+            matches!(kind, Kind::GatewayClass | Kind::ReferenceGrant) || kept.contains(&(kind, key.clone()))
+        });
+    }
+
+    /// The Ingresses and Gateway API resources of a namespace.
+    pub(crate) fn routes_in(&self, namespace: &str) -> impl Iterator<Item = (Kind, NamespacedName)> {
+        let kinds = Kind::ALL.into_iter().filter(|kind| *kind == Kind::Ingress || kind.is_custom());
+        let all = kinds.flat_map(|kind| self.keys(kind).map(move |key| (kind, key)));
+        all.filter(move |(_, key)| *key.namespace == *namespace).map(|(kind, key)| (kind, key.clone()))
     }
 
     pub fn provenance(&self) -> Provenance {
@@ -191,12 +208,17 @@ impl Store {
         self.changes.roots |= std::mem::replace(&mut self.awaits_resources, awaits) != awaits;
     }
 
-    pub fn unbound_ports(&self) -> &[u16] {
+    pub fn unbound_ports(&self) -> &UnboundPorts {
         &self.unbound_ports
     }
 
-    pub fn set_unbound_ports(&mut self, ports: Vec<u16>) {
+    pub fn set_unbound_ports(&mut self, ports: UnboundPorts) {
         self.changes.roots |= std::mem::replace(&mut self.unbound_ports, ports) != self.unbound_ports;
+    }
+
+    /// For a Secret or a ConfigMap.
+    pub(crate) fn has(&self, kind: Kind, key: &NamespacedName) -> bool {
+        if kind == Kind::Secret { self.secrets.contains_key(key) } else { self.config_maps.contains_key(key) }
     }
 
     pub(crate) fn has_any(&self, kind: Kind) -> bool {
@@ -235,6 +257,25 @@ impl Store {
             }
             Object::Resource(resource) => self.changes.roots |= self.resources.insert(key, resource),
         }
+    }
+
+    /// As `kubectl apply` would: an object that exists keeps its age, and any other is the newest.
+    pub fn apply(&mut self, mut object: Object) {
+        let key = object.key();
+        match &mut object {
+            Object::Ingress(new) => {
+                let (new, old) = (&mut Arc::make_mut(new).metadata, self.ingress(&key));
+                (new.uid, new.created) =
+                    old.map(|it| (it.metadata.uid.clone(), it.metadata.created)).unwrap_or_default();
+            }
+            Object::Resource(new) => {
+                let (old, new) = (self.resource(new.kind, &key), &mut Arc::make_mut(new).metadata);
+                (new.uid, new.created) =
+                    old.map(|it| (it.metadata.uid.clone(), it.metadata.created)).unwrap_or_default();
+            }
+            _ => {}
+        }
+        self.insert(object);
     }
 
     pub fn remove(&mut self, kind: Kind, key: &NamespacedName) {

@@ -8,12 +8,13 @@ use crate::NamespacedName;
 use crate::objects::Kind;
 use crate::objects::gateway::{Resource, StatusPrint};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Resources {
     held: BTreeMap<Kind, BTreeMap<NamespacedName, Held>>,
     revisions: u64,
 }
 
+#[derive(Clone)]
 pub(crate) struct Held {
     pub resource: Arc<Resource>,
     pub status: StatusPrint,
@@ -46,6 +47,10 @@ impl Resources {
 
     pub(super) fn remove(&mut self, kind: Kind, key: &NamespacedName) -> bool {
         self.held.get_mut(&kind).is_some_and(|all| all.remove(key).is_some())
+    }
+
+    pub(super) fn retain(&mut self, keep: impl Fn(Kind, &NamespacedName) -> bool) {
+        self.held.iter_mut().for_each(|(kind, all)| all.retain(|key, _| keep(*kind, key)));
     }
 
     pub(super) fn set_status(&mut self, kind: Kind, key: &NamespacedName, status: StatusPrint) -> bool {

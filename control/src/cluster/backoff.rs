@@ -8,7 +8,7 @@ const FIRST: Duration = Duration::from_millis(200);
 const LONGEST: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub(super) struct Backoff {
+pub(crate) struct Backoff {
     pub failures: u32,
 }
 

@@ -12,7 +12,7 @@ use super::api::{Api, ApiError, JSON, collection};
 use super::backoff::Backoff;
 use super::{Event, item};
 
-const CONCURRENT_FETCHES: usize = 16;
+pub(crate) const CONCURRENT_FETCHES: usize = 16;
 /// A server error that comes this often for one object is about the object, such as one that cannot be decrypted.
 const ERROR_THRESHOLD: u32 = 5;
 
@@ -23,7 +23,7 @@ pub(super) struct Fetcher {
     slots: Semaphore,
 }
 
-pub(super) enum Fetched {
+pub(crate) enum Fetched {
     /// With its resource version.
     Found(Object, Option<Box<str>>),
     Missing,
@@ -74,15 +74,20 @@ impl Fetcher {
 
     async fn fetch(&self, kind: Kind, key: &NamespacedName) -> Result<Fetched, ApiError> {
         let _slot = self.slots.acquire().await;
-        let target = format!("{}/{}", collection(kind, Some(&key.namespace)), key.name);
-        match self.api.get(&target, JSON).await {
-            Ok(body) => {
-                let object = kind.decode(&mut serde_json::Deserializer::from_slice(&body));
-                Ok(Fetched::Found(object.map_err(|_| ApiError::Malformed)?, item::version(&body)))
-            }
-            Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(Fetched::Missing),
-            Err(error) => Err(error),
+        fetch(&self.api, kind, key).await
+    }
+}
+
+/// Gives `Found` or `Missing`.
+pub(crate) async fn fetch(api: &Api, kind: Kind, key: &NamespacedName) -> Result<Fetched, ApiError> {
+    let target = format!("{}/{}", collection(kind, Some(&key.namespace)), key.name);
+    match api.get(&target, JSON).await {
+        Ok(body) => {
+            let object = kind.decode(&mut serde_json::Deserializer::from_slice(&body));
+            Ok(Fetched::Found(object.map_err(|_| ApiError::Malformed)?, item::version(&body)))
         }
+        Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(Fetched::Missing),
+        Err(error) => Err(error),
     }
 }
 

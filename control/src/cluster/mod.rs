@@ -4,7 +4,8 @@
 
 pub(crate) mod api;
 mod backoff;
-mod fetch;
+pub(crate) mod browse;
+pub(crate) mod fetch;
 mod held;
 mod item;
 mod mirror;

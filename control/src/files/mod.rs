@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use compiler::manifests::{MAX_FILE_BYTES, Manifest};
+use compiler::manifests::{Detail, MAX_FILE_BYTES, Manifest};
 use compiler::{Code, Diagnostic};
 use foldhash::{HashMap, HashSet};
 use tokio::sync::mpsc;
@@ -28,9 +28,9 @@ const REST_PER_SCAN: u32 = 50;
 pub(crate) type Snapshot = Result<Vec<Arc<Manifest>>, Box<Diagnostic>>;
 
 /// The files that can be used, and why the others cannot.
-pub(crate) fn read_each(paths: &[PathBuf]) -> (Vec<Arc<Manifest>>, Vec<Arc<Diagnostic>>) {
+pub(crate) fn read_each(paths: &[PathBuf], detail: Detail) -> (Vec<Arc<Manifest>>, Vec<Arc<Diagnostic>>) {
     let Scan { listing, mut failures, .. } = Scan::of(paths);
-    let read = listing.iter().map(|(path, stamp)| read_file(path, *stamp, None));
+    let read = listing.iter().map(|(path, stamp)| read_file(path, *stamp, None, detail));
     let readable =
         read.filter_map(|manifest| manifest.map_err(|broken| failures.push(*broken)).ok()).collect();
     (readable, failures.into_iter().map(Arc::new).collect())
@@ -38,8 +38,9 @@ pub(crate) fn read_each(paths: &[PathBuf]) -> (Vec<Arc<Manifest>>, Vec<Arc<Diagn
 
 /// Those that were skipped for their names, and hold objects of ours.
 pub fn hidden_folders(paths: &[PathBuf]) -> Vec<PathBuf> {
-    let has_objects =
-        |folder: &PathBuf| read_each(std::slice::from_ref(folder)).0.iter().any(|it| !it.objects.is_empty());
+    let has_objects = |folder: &PathBuf| {
+        read_each(std::slice::from_ref(folder), Detail::Trimmed).0.iter().any(|it| !it.objects.is_empty())
+    };
     let is_own = |folder: &PathBuf| {
         folder.file_name().is_some_and(|name| name != ".git" && !name.as_encoded_bytes().starts_with(b".."))
     };
@@ -107,13 +108,18 @@ impl Follower {
         if let Some((_, manifest)) = known.filter(|(before, _)| *before == stamp) {
             return Ok(manifest.clone());
         }
-        let manifest = read_file(path, stamp, known.map(|(_, before)| &**before))?;
+        let manifest = read_file(path, stamp, known.map(|(_, before)| &**before), Detail::Trimmed)?;
         self.parsed.insert(path.to_owned(), (stamp, manifest.clone()));
         Ok(manifest)
     }
 }
 
-fn read_file(path: &Path, stamp: Stamp, before: Option<&Manifest>) -> Result<Arc<Manifest>, Box<Diagnostic>> {
+fn read_file(
+    path: &Path,
+    stamp: Stamp,
+    before: Option<&Manifest>,
+    detail: Detail,
+) -> Result<Arc<Manifest>, Box<Diagnostic>> {
     let is_standard_input = path.as_os_str() == STANDARD_INPUT;
     let name = if is_standard_input { "<stdin>".into() } else { path.to_string_lossy() };
     let broken =
@@ -139,5 +145,5 @@ fn read_file(path: &Path, stamp: Stamp, before: Option<&Manifest>) -> Result<Arc
         let fix = "to remove its objects, delete the file or leave a comment in it";
         return Err(broken("has become empty, as it does while it is being rewritten", fix));
     }
-    Ok(Arc::new(Manifest::parse(&name, bytes)?))
+    Ok(Arc::new(Manifest::parse_in(detail, &name, bytes)?))
 }

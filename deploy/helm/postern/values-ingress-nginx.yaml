@@ -1,5 +1,5 @@
-# postern beside ingress-nginx: it serves the same Ingresses, writes no status, and gets no outside traffic.
-# Install it in the old controller's namespace. docs/migrating.md has the steps that follow.
+# postern beside ingress-nginx: it serves the same Ingresses, leaves their status alone, and gets no outside traffic.
+# Install it in the old controller's namespace. `postern import` writes fuller values: see docs/migrating.md.
 
 # Yours: none is published.
 image:

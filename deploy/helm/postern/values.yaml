@@ -22,6 +22,26 @@ ingressClass:
   # Default: `postern.dev/ingress-controller` for the class `postern`, else `postern.dev/<name>`, so that two
   # releases never serve each other's Ingresses.
   controller: ""
+  # The value of `kubernetes.io/ingress.class` that is served. Default: the name.
+  annotation: ""
+  # More classes to create for the same controller.
+  aliases: []
+
+# Checks each change before the API server stores it. See docs/webhook.md.
+webhook:
+  enabled: true
+  # Deny nothing, and give every finding as a warning.
+  warnOnly: false
+  timeoutSeconds: 5
+  # 0 is 10250, which clouds' firewalls open to the API server, or 10260 with hostNetwork.
+  port: 0
+
+# `postern import` sets these. See docs/migrating.md.
+migration:
+  # Leave the Services, the IngressClass, the host ports and each Ingress's status to the old controller.
+  standby: false
+  # In standby, run only on the nodes of the Pods with these labels. `externalTrafficPolicy: Local` needs that.
+  oldPodLabels: {}
 
 gatewayAPI:
   # Serve Gateway API wherever its CRDs are installed. With false, postern gets no permission to read them.
@@ -115,7 +135,7 @@ accessLog:
   errorsOnly: false
 
 status:
-  # Turn it off beside another controller of the same class.
+  # Write each Ingress's status. Turn it off beside another controller of the same class.
   enabled: true
   # What to put in each Ingress's status. Default: the Service's addresses, or the nodes' for NodePort and hostPorts.
   addresses: []
@@ -165,6 +185,10 @@ dnsPolicy: ""
 containerPorts:
   http: 8080
   https: 8443
+# For probes and metrics.
+adminPort:
+  name: admin
+  port: 10254
 
 service:
   enabled: true
@@ -180,10 +204,13 @@ service:
   loadBalancerSourceRanges: []
   externalIPs: []
   ipFamilyPolicy: ""
+  # 0 leaves one out.
   ports:
     http: 80
     https: 443
-  # 0 lets Kubernetes choose.
+  # Say `appProtocol: http` and `https`. Some clouds then order another kind of balancer.
+  appProtocol: false
+  # By the port's name, such as `22-tcp`. 0 lets Kubernetes choose.
   nodePorts:
     http: 0
     https: 0
@@ -192,6 +219,8 @@ service:
   targetPorts:
     http: http
     https: https
+  # Any other field of a Service's spec, such as `sessionAffinity`. Each replaces the chart's own.
+  spec: {}
 
 # More Services for the same Pods, such as an internal load balancer's. Each has a `name` and any field of
 # `service`. It takes only `type`, `externalTrafficPolicy`, `ports` and `targetPorts` from there.
@@ -236,6 +265,8 @@ extraVolumes: []
 extraVolumeMounts: []
 extraContainers: []
 extraInitContainers: []
+# Fields of the Pods' spec that have no value above, such as `hostAliases`.
+extraPodSpec: {}
 
 rbac:
   create: true

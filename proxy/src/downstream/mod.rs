@@ -17,6 +17,7 @@ mod tunnel;
 mod udp;
 mod worker;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -68,7 +69,7 @@ struct Server {
     own_sockets: Arc<ArcSwap<Vec<SocketAddr>>>,
     /// Those that the table asks for, once there is one, and those of them that could not be bound.
     ports: watch::Sender<Option<Vec<BindId>>>,
-    unbound_ports: watch::Sender<Vec<u16>>,
+    unbound_ports: watch::Sender<BTreeMap<BindId, String>>,
     /// The first table has ports that a worker is yet to open.
     awaits_ports: AtomicBool,
     provider: Arc<CryptoProvider>,
@@ -193,8 +194,8 @@ impl Proxy {
         self.0.shared.write_metrics(process, out)
     }
 
-    /// Waits until the table's ports that cannot be bound are other than `known`, and gives them.
-    pub async fn unbound_ports(&self, known: &[u16]) -> Vec<u16> {
+    /// Waits until the table's ports that cannot be bound are other than `known`, and gives each with the cause.
+    pub async fn unbound_ports(&self, known: &BTreeMap<BindId, String>) -> BTreeMap<BindId, String> {
         let mut unbound = self.0.unbound_ports.subscribe();
         unbound.wait_for(|ports| ports != known).await.map(|ports| ports.clone()).unwrap_or_default()
     }

@@ -1,6 +1,7 @@
 //! The sockets that open and close with the table: TCP and UDP services', and Gateways' own.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -18,34 +19,28 @@ const BIND_RETRY: Duration = Duration::from_secs(5);
 /// Keeps one socket open for each of the table's ports, until `stop`. Connections outlive their socket.
 pub async fn follow(context: Rc<WorkerContext>, mut stop: watch::Receiver<bool>) -> std::io::Result<()> {
     let mut wanted = context.server.ports.subscribe();
-    // Dropping a sender closes its socket. A port that could not be bound has none.
-    let mut sockets: BTreeMap<BindId, Option<watch::Sender<bool>>> = BTreeMap::new();
+    // Dropping a sender closes its socket.
+    let mut sockets: BTreeMap<BindId, watch::Sender<bool>> = BTreeMap::new();
     loop {
         let ports = wanted.borrow_and_update().clone();
-        let (has_table, ports) = (ports.is_some(), ports.unwrap_or_default());
+        let (has_table, ports, mut unbound) = (ports.is_some(), ports.unwrap_or_default(), BTreeMap::new());
         sockets.retain(|port, _| ports.contains(port));
         for port in ports {
-            if let Some(Some(_)) = sockets.get(&port) {
-                continue;
-            }
+            let Entry::Vacant(free) = sockets.entry(port) else { continue };
             let (close, closed) = watch::channel(false);
-            let opened = open(&context, port, closed);
-            if let (Err(error), false) = (&opened, sockets.contains_key(&port)) {
-                tracing::error!("{error}");
+            match open(&context, port, closed) {
+                Ok(()) => _ = free.insert(close),
+                Err(error) => _ = unbound.insert(port, describe(port, error)),
             }
-            sockets.insert(port, opened.ok().map(|()| close));
         }
-        let unbound = sockets.iter().filter_map(|entry| match entry {
-            (BindId::Port(port), None) => Some(*port),
-            _ => None,
-        });
-        context.server.unbound_ports.send_replace(unbound.collect());
+        let is_lacking = !unbound.is_empty();
+        context.server.unbound_ports.send_replace(unbound);
         if has_table {
             context.server.awaits_ports.store(false, Ordering::SeqCst);
         }
         tokio::select! {
             _ = wanted.changed() => {}
-            () = tokio::time::sleep(BIND_RETRY), if sockets.values().any(Option::is_none) => {}
+            () = tokio::time::sleep(BIND_RETRY), if is_lacking => {}
             _ = stop.wait_for(|stop| *stop) => return Ok(()),
         }
     }
@@ -65,4 +60,10 @@ fn open(context: &Rc<WorkerContext>, bind: BindId, closed: watch::Receiver<bool>
         BindId::Http | BindId::Https => {}
     }
     Ok(())
+}
+
+fn describe(bind: BindId, error: StartError) -> String {
+    let StartError::Listen { address, cause } = error else { return error.to_string() };
+    let protocol = if matches!(bind, BindId::UdpPort(_)) { "UDP" } else { "TCP" };
+    format!("cannot listen on the {protocol} port {}: {cause}", address.port())
 }

@@ -1,5 +1,6 @@
 //! Asks a running proxy: only GET and HEAD, one at a time, at a limited rate, and only at the addresses given.
 
+use std::net::IpAddr;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
@@ -29,6 +30,10 @@ pub struct LiveFlags {
     /// A response header to compare, beside Location, Strict-Transport-Security and WWW-Authenticate. Repeatable
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     compare_header: Vec<HeaderName>,
+
+    /// Start each connection with a PROXY header that gives this client's address [default without a value: 192.0.2.1]
+    #[arg(long, value_name = "IP", num_args = 0..=1, default_missing_value = "192.0.2.1")]
+    proxy_protocol: Option<IpAddr>,
 }
 
 /// The address to send it to, if it is safe to send and there is one for its scheme.
@@ -64,11 +69,13 @@ impl LiveFlags {
         let mut failures = 0;
         for &(request, count, address) in &planned {
             ticks.tick().await;
-            let answer = send(request, address, &names).await;
+            let answer = send(request, address, self.proxy_protocol, &names).await;
             failures = if answer.is_ok() { 0 } else { failures + 1 };
             let answer = match answer {
                 Err(error) if failures == MAX_FAILURES.min(planned.len()) => {
-                    bail!("{address} does not answer: {error:#}. Fix: check its address, port and scheme")
+                    bail!(
+                        "{address} does not answer: {error:#}. Fix: check its address, port and scheme, and whether it needs `--proxy-protocol`"
+                    )
                 }
                 Err(error) => Answer { error: Some(format!("{error:#}")), ..Answer::default() },
                 Ok(answer) => answer,
@@ -81,7 +88,12 @@ impl LiveFlags {
 }
 
 /// The body is never read.
-async fn send(request: &Request, address: &Address, names: &[HeaderName]) -> anyhow::Result<Answer> {
+async fn send(
+    request: &Request,
+    address: &Address,
+    client: Option<IpAddr>,
+    names: &[HeaderName],
+) -> anyhow::Result<Answer> {
     let escape =
         |byte: u8| if is_unusual_in_target(byte) { format!("%{byte:02X}") } else { char::from(byte).into() };
     let head = http::Request::builder()
@@ -90,7 +102,7 @@ async fn send(request: &Request, address: &Address, names: &[HeaderName]) -> any
         .header(HOST, request.host())
         .header(ACCEPT, "*/*")
         .header(USER_AGENT, concat!("postern-diff/", env!("CARGO_PKG_VERSION")));
-    let response = address.send(head.body(Empty::new())?).await?;
+    let response = address.send(head.body(Empty::new())?, client).await?;
     let chosen = names.iter().filter_map(|name| Some((name.to_string(), joined(response.headers(), name)?)));
     Ok(Answer {
         status: Some(response.status().as_u16()),

@@ -96,7 +96,8 @@ impl Visitors {
         let visits = repeat(kind, request, self.replica.subscribe(), tally);
         if kind == Kind::Probe {
             // Behind the neighbours' thousands of tasks, a probe would time this runtime's queue.
-            self.tasks.spawn_blocking(|| Builder::new_current_thread().enable_all().build()?.block_on(visits));
+            self.tasks
+                .spawn_blocking(|| Builder::new_current_thread().enable_all().build()?.block_on(visits));
         } else {
             self.tasks.spawn(visits);
         }

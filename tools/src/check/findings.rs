@@ -71,9 +71,18 @@ pub struct Bystander {
 
 impl Findings {
     pub fn new(report: Report) -> Self {
-        let count = |severity| report.diagnostics.iter().filter(|found| found.severity() == severity).count();
+        Self::judged(report, Diagnostic::severity)
+    }
+
+    /// With other severities than the codes have.
+    pub fn judged(report: Report, severity: impl Fn(&Diagnostic) -> Severity) -> Self {
+        let count = |wanted| report.diagnostics.iter().filter(|found| severity(found) == wanted).count();
         let mut excerpts = Excerpts::default();
-        let with_source = |found: &Diagnostic| Finding { source: excerpts.of(found), ..Finding::new(found) };
+        let with_source = |found: &Diagnostic| Finding {
+            severity: severity(found).name(),
+            source: excerpts.of(found),
+            ..Finding::new(found)
+        };
         Self {
             ingresses: report.ingresses,
             gateways: report.gateways,

@@ -2,6 +2,5 @@
 
 mod report;
 pub mod trial;
-pub mod yaml;
 
 pub use report::Conversion;

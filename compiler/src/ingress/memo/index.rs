@@ -14,7 +14,7 @@ use crate::ingress::translate::{Translated, host_pattern, rule_host};
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 /// It holds only hashes of the keys. A collision makes a batch larger than it need be, and no less right.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Index(BTreeMap<(u64, usize), Arc<Translated>>);
 
 pub(super) fn hash(key: impl Hash) -> u64 {

@@ -19,6 +19,7 @@ use crate::ingress::{nginx, standard};
 /// With fewer Ingresses, merging the whole host costs no more.
 pub(super) const MIN_INGRESSES: usize = 4;
 
+#[derive(Clone)]
 pub(super) struct LargeHost {
     pub leaders: Vec<Arc<Translated>>,
     pub paths: Index,

@@ -27,7 +27,7 @@ use crate::objects::{Ingress, Kind};
 use crate::store::lookups::{Lookup, Read};
 use crate::{Diagnostic, NamespacedName};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct IngressMemo {
     pub hosts: Hosts,
     pub certificates: SortedMap<(HostPattern, ServedCertificate)>,

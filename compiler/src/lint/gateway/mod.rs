@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use parents::obstacles;
+pub(crate) use parents::parents;
 use postern_core::spec::Spec;
 
 use crate::objects::Kind;

@@ -140,7 +140,7 @@ fn hides_gateways(store: &Store) -> bool {
 }
 
 /// The Gateways and ListenerSets that it names. A mesh's route names a Service.
-fn parents(child: &Resource) -> impl Iterator<Item = (Field, Kind, NamespacedName)> {
+pub(crate) fn parents(child: &Resource) -> impl Iterator<Item = (Field, Kind, NamespacedName)> {
     references(child).filter_map(|(field, reference)| {
         let kind = reference
             .kind_or(Kind::Gateway)

@@ -106,8 +106,12 @@ impl Write for Recording {
 }
 
 /// `scope` is the one namespace that we watch.
-pub(super) fn of_diagnostics(view: &View, scope: Option<&str>) -> Vec<Event> {
-    let events = view.diagnostics.iter().flat_map(|found| Event::all(found, view));
+pub(super) fn of_diagnostics(view: &View, scope: Option<&str>, is_wanted: fn(Code) -> bool) -> Vec<Event> {
+    let events = view
+        .diagnostics
+        .iter()
+        .filter(|found| is_wanted(found.code))
+        .flat_map(|found| Event::all(found, view));
     events.filter(|event| scope.is_none_or(|scope| scope == event.namespace())).collect()
 }
 
@@ -149,6 +153,9 @@ impl Event {
             if !events.is_empty() {
                 return events;
             }
+        }
+        if let Some(map) = view.config_maps.iter().find(|map| map.reference() == *object) {
+            return vec![Self::of(object.clone(), map.uid(), diagnostic)];
         }
         let class =
             view.classes.iter().find(|class| class.key().of_kind(Kind::IngressClass.name()) == *object);

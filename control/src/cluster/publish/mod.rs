@@ -1,6 +1,6 @@
 //! Writes back to the cluster: each object's status, each Gateway's Service, and an Event for each diagnostic.
 //!
-//! Only the holder of a Lease writes. It works in a task of its own from a [`View`] of the live table, so a slow
+//! Only the holder of a Lease writes, but for a failed bind. It works in a task of its own from a [`View`] of the live table, so a slow
 //! or denied write holds up no table and no request.
 
 mod addresses;
@@ -18,6 +18,7 @@ mod writer;
 use std::sync::Arc;
 use std::time::Duration;
 
+use compiler::Code;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
@@ -28,7 +29,7 @@ pub(crate) use self::election::StepDownReceiver;
 pub use self::election::{Election, StepDownSender};
 pub(crate) use self::status::Statuses;
 pub(crate) use self::view::{Seen, View};
-pub(crate) use self::writer::Writer;
+pub(crate) use self::writer::{Trouble, Writer};
 use super::Cluster;
 use crate::Metrics;
 
@@ -40,6 +41,8 @@ const VIEW_INTERVAL: Duration = Duration::from_millis(250);
 pub struct Publishing {
     /// Without it, no status is written.
     pub addresses: Option<AddressSource>,
+    /// Without it, only Gateway API's status is.
+    pub ingress_status: bool,
     /// Of a node, publish the internal addresses even if it has external ones.
     pub prefers_internal_addresses: bool,
     pub events: bool,
@@ -69,18 +72,28 @@ impl Candidacy {
 
     async fn run(self, writer: Writer, scope: Option<String>, views: watch::Receiver<Arc<View>>) {
         let (options, mut first) = (&self.options, views.clone());
-        let of_view = |view: &View| events::of_diagnostics(view, scope.as_deref());
-        let work = || async {
-            let events = async {
-                if options.events {
-                    events::keep(writer.clone(), &options.election, views.clone(), of_view).await;
-                }
-            };
-            tokio::join!(status::keep(writer.clone(), options, views.clone()), events)
+        let record = async |is_wanted: fn(Code) -> bool| {
+            if options.events {
+                let of_view = |view: &View| events::of_diagnostics(view, scope.as_deref(), is_wanted);
+                events::keep(writer.clone(), &options.election, views.clone(), of_view).await;
+            }
         };
-        self.step_down_receiver
-            .serve(&options.election, &writer, async move { first.changed().await }, work)
-            .await;
+        let work = || async {
+            tokio::join!(
+                status::keep(writer.clone(), options, views.clone()),
+                record(|code| code != Code::BindFailed)
+            )
+        };
+        // A port may be taken on one node alone, so each replica speaks for itself.
+        let own = async {
+            record(|code| code == Code::BindFailed).await;
+            std::future::pending().await
+        };
+        let is_ready = async move { first.changed().await };
+        tokio::select! {
+            () = self.step_down_receiver.serve(&options.election, &writer, is_ready, work) => {}
+            () = own => {}
+        }
     }
 }
 

@@ -38,7 +38,7 @@ pub(super) async fn keep(writer: Writer, publishing: &Publishing, mut views: wat
     let mut statuses = Statuses::new(writer.clone(), options);
     let write = async {
         let mut current = Addresses::new();
-        while found.changed().await.is_ok() {
+        while publishing.ingress_status && found.changed().await.is_ok() {
             let former = std::mem::replace(&mut current, found.borrow_and_update().clone());
             tokio::select! {
                 biased;

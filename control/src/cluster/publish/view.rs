@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use compiler::objects::gateway::{Body, Resource, entries_field};
-use compiler::objects::{Ingress, IngressClass, Kind};
+use compiler::objects::{ConfigMap, Ingress, IngressClass, Kind};
 use compiler::store::Ingresses;
-use compiler::{Compiler, Diagnostic, GatewayOptions, NamespacedName, Status, Store};
+use compiler::{Compiler, Diagnostic, GatewayOptions, NamespacedName, Options, Status, Store};
 use postern_core::spec::{ObjectRef, SortedMap};
 
 #[derive(Default)]
@@ -14,6 +14,8 @@ pub(crate) struct View {
     ingresses: Ingresses,
     unmanaged: SortedMap<(NamespacedName, ())>,
     pub(super) classes: Vec<Arc<IngressClass>>,
+    /// The operator's.
+    pub(super) config_maps: Vec<Arc<ConfigMap>>,
     pub(super) diagnostics: Vec<Arc<Diagnostic>>,
     /// The Gateway API resources that have a status of ours or should, by kind, namespace and name.
     pub(super) resources: Vec<SeenResource>,
@@ -47,11 +49,13 @@ impl View {
         statuses: &[Arc<Status>],
     ) -> Self {
         let has_class = |name| store.resource(Kind::GatewayClass, &NamespacedName::new("", name)).is_some();
-        let gateways = compiler.options().gateways.clone();
+        let Options { gateways, config_map, tcp_services, udp_services, .. } = compiler.options();
+        let config_maps = [config_map, tcp_services, udp_services].into_iter().flatten();
         Self {
             ingresses: store.ingresses_by_key().clone(),
 unmanaged: compiler.unmanaged().clone(),
             classes: store.classes().cloned().collect(),
+            config_maps: config_maps.filter_map(|key| store.config_map(key).cloned()).collect(),
             diagnostics: diagnostics.to_vec(),
             resources: resources(store, statuses, gateways.controller()),
             classless: (store.resources(Kind::Gateway))
@@ -59,7 +63,7 @@ unmanaged: compiler.unmanaged().clone(),
                 .map(|gateway| gateway.key().to_string())
                 .collect(),
             knows_gateways: !store.awaits_resources(),
-            gateways,
+            gateways: gateways.clone(),
         }
     }
 

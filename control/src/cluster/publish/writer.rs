@@ -21,8 +21,8 @@ pub(crate) struct Writer {
 
 /// A run of failures of one job.
 #[derive(Default)]
-pub(super) struct Trouble {
-    backoff: Backoff,
+pub(crate) struct Trouble {
+    pub backoff: Backoff,
     /// A success does not reset it, since one object may keep failing among others that do not.
     warned: Option<Instant>,
 }

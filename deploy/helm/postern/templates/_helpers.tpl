@@ -46,6 +46,26 @@ labels:
 {{ .Values.containerPorts | default (dict "http" 8080 "https" 8443) | toJson }}
 {{- end }}
 
+{{- define "postern.adminPort" -}}
+{{ .Values.adminPort | default (dict "name" "admin" "port" 10254) | toJson }}
+{{- end }}
+
+{{/* Empty without a webhook. */}}
+{{- define "postern.webhookPort" -}}
+{{- $webhook := .Values.webhook | default dict }}
+{{- if and (dig "enabled" true $webhook) (not .Values.bridge.enabled) }}
+{{- $webhook.port | default (empty .Values.hostNetwork | ternary 10250 10260) }}
+{{- end }}
+{{- end }}
+
+{{- define "postern.webhookName" -}}
+{{ include "postern.fullname" . }}.{{ .Release.Namespace }}
+{{- end }}
+
+{{- define "postern.writesIngressStatus" -}}
+{{- if and .Values.status.enabled (not (.Values.migration).standby) }}true{{ end }}
+{{- end }}
+
 {{- define "postern.serviceName" -}}
 {{ .Values.service.name | default (include "postern.fullname" .) }}
 {{- end }}
@@ -58,7 +78,9 @@ labels:
 {{- $name := printf "%s-%s" $port $protocol }}
 {{- $own := dict "name" $name "protocol" (upper $protocol) "containerPort" (int $port) "servicePort" (int $port) }}
 {{- if $.Values.hostPorts.enabled }}{{ $_ := set $own "hostPort" (int $port) }}{{ end }}
-{{- range $.Values.extraPorts }}{{ if eq .name $name }}{{ $own = dict }}{{ end }}{{ end }}
+{{- range $.Values.extraPorts }}
+{{- if or (eq .name $name) (and (eq (int .containerPort) (int $port)) (eq (.protocol | default "TCP") (upper $protocol))) }}{{ $own = dict }}{{ end }}
+{{- end }}
 {{- if $own }}{{ $ports = append $ports $own }}{{ end }}
 {{- end }}
 {{- end }}
@@ -126,7 +148,7 @@ labels:
 {{/* Not empty when Gateways may get a Service. The replicas must be able to write and watch those. */}}
 {{- define "postern.keepsServices" -}}
 {{- with .Values }}
-{{- if and (not .bridge.enabled) .gatewayAPI.enabled .gatewayServices.enabled .service.enabled .status.enabled (has .watchNamespace (list "" $.Release.Namespace)) }}true{{ end }}
+{{- if and (not .bridge.enabled) .gatewayAPI.enabled .gatewayServices.enabled .service.enabled (include "postern.writesIngressStatus" $) (has .watchNamespace (list "" $.Release.Namespace)) }}true{{ end }}
 {{- end }}
 {{- end }}
 
@@ -149,10 +171,10 @@ labels:
 {{- end }}
 {{- end }}
 
-{{/* Where each Ingress's status comes from: off, gateway, addresses, service or nodes. */}}
+{{/* Where the addresses in status come from: off, gateway, addresses, service or nodes. */}}
 {{- define "postern.statusSource" -}}
 {{- with .Values }}
-{{- if not .status.enabled }}off
+{{- if not (or (include "postern.writesIngressStatus" $) (and .gatewayAPI.enabled (not .bridge.enabled))) }}off
 {{- else if .bridge.enabled }}gateway
 {{- else if .status.addresses }}addresses
 {{- else if and .service.enabled (or (eq .service.type "LoadBalancer") (not (or .hostPorts.enabled .hostNetwork))) }}service
@@ -168,18 +190,26 @@ labels:
 {{- $ports := include "postern.containerPorts" . | fromJson }}
 {{- $service := printf "%s/%s" .Release.Namespace (include "postern.serviceName" .) }}
 {{- $maps := include "postern.configMaps" . | fromJson }}
+{{- $admin := int (include "postern.adminPort" . | fromJson).port }}
+{{- $webhook := include "postern.webhookPort" . }}
+{{- $leavesIngresses := include "postern.writesIngressStatus" . | empty }}
 {{- if and .Values.proxyProtocol (not .Values.trustedProxies) }}
 {{- fail "proxyProtocol needs trustedProxies: the ranges of the balancers that send the header" }}
 {{- end }}
 {{- $flags := dict
-  "ingress-class" .Values.ingressClass.name
+  "ingress-class" (.Values.ingressClass.annotation | default .Values.ingressClass.name)
   "controller-class" (include "postern.controller" .)
   "dialect" .Values.dialect
   "watch-namespace" .Values.watchNamespace
   "allow-cross-namespace-endpoints" (join "," .Values.allowCrossNamespaceEndpoints)
   "default-certificate" .Values.defaultCertificate
   "election-id" (include "postern.fullname" .)
-  "update-status" (eq $status "off" | ternary "false" "")
+  "update-status" ($leavesIngresses | ternary "false" "")
+  "update-gateway-status" (and $leavesIngresses .Values.gatewayAPI.enabled)
+  "webhook" (empty $webhook | ternary "" (include "postern.webhookName" .))
+  "webhook-addr" (eq $webhook "10250" | ternary "" $webhook)
+  "webhook-warn-only" (.Values.webhook).warnOnly
+  "admin-addr" (eq $admin 10254 | ternary 0 $admin)
   "publish-address" (join "," .Values.status.addresses)
   "publish-service" (eq $status "service" | ternary $service "")
   "gateway-controller" (include "postern.gatewayController" .)

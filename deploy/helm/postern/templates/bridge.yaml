@@ -1,4 +1,5 @@
 {{- define "postern.bridgeFlags" -}}
+{{- $admin := int (include "postern.adminPort" . | fromJson).port }}
 {{- dict
   "config" "/etc/postern/bridge.yaml"
   "allow-wildcard-hosts" .Values.bridge.allowWildcardHosts
@@ -8,6 +9,7 @@
   "election-id" (include "postern.fullname" .)
   "update-status" (.Values.status.enabled | ternary "" "false")
   "log-level" .Values.logLevel
+  "admin-addr" (eq $admin 10254 | ternary "" (toString $admin))
   | toJson }}
 {{- end }}
 

@@ -15,7 +15,7 @@ spec:
   ports:
     - name: admin
       port: 10254
-      targetPort: admin
+      targetPort: {{ (include "postern.adminPort" . | fromJson).name }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor

@@ -29,9 +29,14 @@ spec:
     {{- end }}
     {{- with .Values.networkPolicy.metricsFrom }}
     - ports:
-        - port: 10254
+        - port: {{ (include "postern.adminPort" $ | fromJson).port }}
       from:
         {{- toYaml . | nindent 8 }}
+    {{- end }}
+    {{- with include "postern.webhookPort" . }}
+    # No peer can name the API server. The webhook itself refuses every other caller.
+    - ports:
+        - port: {{ . }}
     {{- end }}
   {{- with .Values.networkPolicy.egress }}
   egress:

@@ -32,7 +32,7 @@
 - apiGroups: [""]
   resources: [events]
   verbs: [create, patch]
-{{- if .Values.status.enabled }}
+{{- if include "postern.writesIngressStatus" . }}
 - apiGroups: [networking.k8s.io]
   resources: [ingresses/status]
   verbs: [patch]
@@ -41,11 +41,9 @@
 - apiGroups: [gateway.networking.k8s.io]
   resources: [gateways, listenersets, httproutes, grpcroutes, tlsroutes, referencegrants, backendtlspolicies]
   verbs: [get, list, watch]
-{{- if .Values.status.enabled }}
 - apiGroups: [gateway.networking.k8s.io]
   resources: [gateways/status, listenersets/status, httproutes/status, grpcroutes/status, tlsroutes/status, backendtlspolicies/status]
   verbs: [patch]
-{{- end }}
 {{- end }}
 {{- end }}
 
@@ -57,7 +55,6 @@
 - apiGroups: [gateway.networking.k8s.io]
   resources: [gatewayclasses]
   verbs: [get, list, watch]
-{{- if .Values.status.enabled }}
 - apiGroups: [gateway.networking.k8s.io]
   resources: [gatewayclasses/status]
   verbs: [patch]
@@ -75,6 +72,12 @@
     - backendtlspolicies.gateway.networking.k8s.io
   verbs: [get]
 {{- end }}
+{{- if include "postern.webhookPort" . }}
+# To put its certificate there.
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingwebhookconfigurations]
+  resourceNames: [{{ include "postern.webhookName" . | quote }}]
+  verbs: [get, patch]
 {{- end }}
 {{- if or .Values.gatewayAPI.enabled (contains "--watch-namespace-selector" (join " " .Values.extraArgs)) }}
 # Listeners and selectors go by a namespace's labels.
@@ -106,6 +109,12 @@
   resources: [leases]
   resourceNames: [{{ include "postern.fullname" . | quote }}]
   verbs: [get, update]
+{{- if include "postern.webhookPort" . }}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ print (include "postern.fullname" .) "-webhook" | quote }}]
+  verbs: [get, patch]
+{{- end }}
 {{- if include "postern.keepsServices" . }}
 - apiGroups: [""]
   resources: [services]

@@ -5,13 +5,34 @@
 {{- $services = append $services (mergeOverwrite (set $shared "enabled" true) .) }}
 {{- end }}
 {{- range $position, $service := $services }}
-{{- if $service.enabled }}
+{{- if ($.Values.migration).standby }}
+{{- $owner := lookup "v1" "Service" $.Release.Namespace $service.name | dig "metadata" "annotations" "meta.helm.sh/release-name" "" }}
+{{- if eq $owner $.Release.Name }}
+{{- fail (printf "this release owns the Service %s, and migration.standby would delete it with its address. Set migration.standby=false" $service.name) }}
+{{- end }}
+{{- else if $service.enabled }}
 {{- $isExternal := ne $service.type "ClusterIP" }}
-{{- $fields := pick $service "externalIPs" "ipFamilyPolicy" }}
+{{- $fields := pick $service "type" "externalIPs" "ipFamilyPolicy" }}
 {{- if $isExternal }}{{ $_ := set $fields "externalTrafficPolicy" $service.externalTrafficPolicy }}{{ end }}
 {{- if eq $service.type "LoadBalancer" }}
 {{- $_ := merge $fields (pick $service "loadBalancerIP" "loadBalancerClass" "loadBalancerSourceRanges" "healthCheckNodePort") }}
 {{- end }}
+{{- $wanted := list }}
+{{- range list "http" "https" }}
+{{- $wanted = append $wanted (dict "name" . "servicePort" (get $service.ports .) "target" (dig "targetPorts" . "" $service) "isWeb" true) }}
+{{- end }}
+{{- $ports := list }}
+{{- range concat $wanted (include "postern.extraPorts" $ | fromJsonArray) }}
+{{- $port := dict "name" .name "port" .servicePort "targetPort" (.target | default .name) "protocol" (.protocol | default "TCP") }}
+{{- /* A node port belongs to one Service. */}}
+{{- $nodePort := dig "nodePorts" .name 0 $service | default (eq $position 0 | ternary .nodePort 0) }}
+{{- if and $isExternal $nodePort }}{{ $_ := set $port "nodePort" $nodePort }}{{ end }}
+{{- if and .isWeb $service.appProtocol }}{{ $_ := set $port "appProtocol" .name }}{{ end }}
+{{- if .servicePort }}{{ $ports = append $ports $port }}{{ end }}
+{{- end }}
+{{- $spec := dict "ports" $ports "selector" (include "postern.selectorLabels" $ | fromYaml) }}
+{{- range $key, $value := $fields }}{{ if $value }}{{ $_ := set $spec $key $value }}{{ end }}{{ end }}
+{{- range $key, $value := $service.spec }}{{ $_ := set $spec $key $value }}{{ end }}
 ---
 apiVersion: v1
 kind: Service
@@ -28,35 +49,7 @@ metadata:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 spec:
-  type: {{ $service.type }}
-  {{- range $key, $value := $fields }}
-  {{- if $value }}
-  {{- dict $key $value | toYaml | nindent 2 }}
-  {{- end }}
-  {{- end }}
-  selector:
-    {{- include "postern.selectorLabels" $ | nindent 4 }}
-  ports:
-    {{- $ports := list }}
-    {{- range list "http" "https" }}
-    {{- $port := dict "name" . "servicePort" (get $service.ports .) "target" (dig "targetPorts" . "" $service) }}
-    {{- $ports = append $ports (set $port "nodePort" (dig "nodePorts" . 0 $service)) }}
-    {{- end }}
-    {{- range include "postern.extraPorts" $ | fromJsonArray }}
-    {{- /* A node port belongs to one Service. */}}
-    {{- $ports = append $ports (eq $position 0 | ternary . (omit . "nodePort")) }}
-    {{- end }}
-    {{- range $ports }}
-    {{- if .servicePort }}
-    - name: {{ .name }}
-      port: {{ .servicePort }}
-      targetPort: {{ .target | default .name }}
-      protocol: {{ .protocol | default "TCP" }}
-      {{- if and $isExternal .nodePort }}
-      nodePort: {{ .nodePort }}
-      {{- end }}
-    {{- end }}
-    {{- end }}
+  {{- toYaml $spec | nindent 2 }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -1,5 +1,14 @@
 {{- $isDeployment := eq .Values.kind "Deployment" }}
 {{- $isBridge := .Values.bridge.enabled }}
+{{- $isStandby := (.Values.migration).standby }}
+{{- $admin := include "postern.adminPort" . | fromJson }}
+{{- $scheduling := pick .Values "hostNetwork" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" "topologySpreadConstraints" | deepCopy }}
+{{- if and $isStandby .Values.migration.oldPodLabels $isDeployment }}
+{{- $term := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" .Values.migration.oldPodLabels) }}
+{{- $key := "requiredDuringSchedulingIgnoredDuringExecution" }}
+{{- $terms := append (dig "affinity" "podAffinity" $key list $scheduling) $term }}
+{{- $_ := mergeOverwrite $scheduling (dict "affinity" (dict "podAffinity" (dict $key $terms))) }}
+{{- end }}
 {{- $surge := dict "maxSurge" 1 "maxUnavailable" 0 }}
 {{- if or .Values.hostPorts.enabled .Values.hostNetwork }}{{ $surge = dict "maxSurge" 0 "maxUnavailable" 1 }}{{ end -}}
 apiVersion: apps/v1
@@ -40,7 +49,7 @@ spec:
       initContainers:
         {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- range $key, $value := pick .Values "hostNetwork" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" "topologySpreadConstraints" }}
+      {{- range $key, $value := merge $scheduling (.Values.extraPodSpec | default dict) }}
       {{- if $value }}
       {{- dict $key $value | toYaml | nindent 6 }}
       {{- end }}
@@ -80,25 +89,29 @@ spec:
             {{- range $name, $port := $isBridge | ternary dict (include "postern.containerPorts" . | fromJson) }}
             - name: {{ $name }}
               containerPort: {{ $port }}
-              {{- if and $.Values.hostPorts.enabled (not $.Values.hostNetwork) }}
+              {{- if and $.Values.hostPorts.enabled (not $.Values.hostNetwork) (not $isStandby) }}
               hostPort: {{ get $.Values.hostPorts $name }}
               {{- end }}
             {{- end }}
-            - name: admin
-              containerPort: 10254
+            - name: {{ $admin.name }}
+              containerPort: {{ $admin.port }}
+            {{- with include "postern.webhookPort" . }}
+            - name: webhook
+              containerPort: {{ . }}
+            {{- end }}
             {{- range include "postern.extraPorts" . | fromJsonArray }}
-            - {{ pick . "name" "containerPort" "protocol" "hostPort" | toJson }}
+            - {{ pick . "name" "containerPort" "protocol" (empty $isStandby | ternary "hostPort" "") | toJson }}
             {{- end }}
           readinessProbe:
             httpGet:
               path: /readyz
-              port: admin
+              port: {{ $admin.name }}
             periodSeconds: 2
             timeoutSeconds: 2
           livenessProbe:
             httpGet:
               path: /healthz
-              port: admin
+              port: {{ $admin.name }}
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6

@@ -41,7 +41,7 @@ pub fn documents(objects: &[Manifest]) -> anyhow::Result<String> {
     Ok(out)
 }
 
-fn document(value: &Value) -> anyhow::Result<String> {
+pub(crate) fn document(value: &Value) -> anyhow::Result<String> {
     let options = ser_options! {
         compact_list_indent: false,
         prefer_block_scalars: false,
