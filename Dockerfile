@@ -5,7 +5,7 @@ ARG RUST_IMAGE=docker.io/library/rust:1.95-slim-bookworm
 
 FROM ${RUST_IMAGE} AS source
 RUN apt-get update -qq \
-    && apt-get install -y -qq --no-install-recommends curl iproute2 nghttp2-client wrk \
+    && apt-get install -y -qq --no-install-recommends curl iproute2 nghttp2-client valgrind wrk \
     && rustup component add llvm-tools
 WORKDIR /source
 COPY . .

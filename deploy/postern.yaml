@@ -33,6 +33,17 @@ metadata:
     app.kubernetes.io/instance: "postern"
     app.kubernetes.io/version: "0.1.0"
 ---
+# postern fills it, and puts the certificate and a secret path in the configuration below.
+apiVersion: v1
+kind: Secret
+metadata:
+  labels:
+    app.kubernetes.io/instance: postern
+    app.kubernetes.io/name: postern
+    app.kubernetes.io/version: 0.1.0
+  name: postern-webhook
+  namespace: postern
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -64,6 +75,11 @@ rules:
       - referencegrants.gateway.networking.k8s.io
       - backendtlspolicies.gateway.networking.k8s.io
     verbs: [get]
+  # To put its certificate there.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: ["postern.postern"]
+    verbs: [get, patch]
   # Listeners and selectors go by a namespace's labels.
   - apiGroups: [""]
     resources: [namespaces]
@@ -137,6 +153,10 @@ rules:
     resourceNames: ["postern"]
     verbs: [get, update]
   - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: ["postern-webhook"]
+    verbs: [get, patch]
+  - apiGroups: [""]
     resources: [services]
     verbs: [get, create, patch, update, delete]
 ---
@@ -168,20 +188,38 @@ metadata:
     app.kubernetes.io/instance: "postern"
     app.kubernetes.io/version: "0.1.0"
 spec:
-  type: LoadBalancer
   externalTrafficPolicy: Local
+  ports:
+  - name: http
+    port: 80
+    protocol: TCP
+    targetPort: http
+  - name: https
+    port: 443
+    protocol: TCP
+    targetPort: https
+  selector:
+    app.kubernetes.io/instance: postern
+    app.kubernetes.io/name: postern
+  type: LoadBalancer
+---
+apiVersion: v1
+kind: Service
+metadata:
+  labels:
+    app.kubernetes.io/instance: postern
+    app.kubernetes.io/name: postern
+    app.kubernetes.io/version: 0.1.0
+  name: postern-webhook
+  namespace: postern
+spec:
   selector:
     app.kubernetes.io/name: "postern"
     app.kubernetes.io/instance: "postern"
   ports:
-    - name: http
-      port: 80
-      targetPort: http
-      protocol: TCP
-    - name: https
+    - name: webhook
       port: 443
-      targetPort: https
-      protocol: TCP
+      targetPort: webhook
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -258,6 +296,7 @@ spec:
             - --public-http-port=80
             - --public-https-port=443
             - --publish-service=postern/postern
+            - --webhook=postern.postern
           env:
             - name: POD_NAME
               valueFrom:
@@ -282,6 +321,8 @@ spec:
               containerPort: 8443
             - name: admin
               containerPort: 10254
+            - name: webhook
+              containerPort: 10250
           readinessProbe:
             httpGet:
               path: /readyz
@@ -326,3 +367,33 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   controller: "postern.dev/ingress-controller"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: "postern.postern"
+  labels:
+    app.kubernetes.io/name: "postern"
+    app.kubernetes.io/instance: "postern"
+    app.kubernetes.io/version: "0.1.0"
+webhooks:
+  - name: routes.postern.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: "postern-webhook"
+        namespace: "postern"
+    rules:
+      - apiGroups: ["networking.k8s.io"]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: ["ingresses"]
+        scope: Namespaced
+      - apiGroups: ["gateway.networking.k8s.io"]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: ["gateways","listenersets","httproutes","grpcroutes","tlsroutes","backendtlspolicies"]
+        scope: Namespaced

@@ -5,6 +5,7 @@ mod page;
 #[path = "../shape.rs"]
 mod shape;
 mod site;
+mod webhook;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -18,7 +19,7 @@ use tokio::time::sleep;
 
 const HEADING: &str = "\
 | Routes | Cluster MiB (peak) | Files MiB (peak) | Files ready s | Cluster ready s | Of that, beyond listing s \
-| Route ms, p50 and p99 | Endpoint ms, p50 and p99 |\n|---|--:|--:|--:|--:|--:|--:|--:|\n";
+| Route ms, p50 and p99 | Endpoint ms, p50 and p99 | Webhook ms, p50 and p99 |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|\n";
 const SETTLING_TIME: Duration = Duration::from_secs(3);
 const BETWEEN_CHANGES: Duration = Duration::from_millis(20);
 const BETWEEN_PROBES: Duration = Duration::from_micros(200);
@@ -62,7 +63,7 @@ async fn main() -> Result<()> {
     flags.sizes.sort_unstable();
     let mut site = Site::start().await;
     let idle = start(postern(&flags).source(site.cluster.source())).await?.memory;
-    let mut text = format!("{HEADING}| None | {idle} | | | | | | |\n");
+    let mut text = format!("{HEADING}| None | {idle} | | | | | | | |\n");
     print!("{text}");
     for size in flags.sizes.iter().map(|size| *size as usize) {
         let fits = |shape: &Shape| *shape != Shape::HttpRoutes || size <= flags.most_http_routes;
@@ -103,12 +104,15 @@ async fn measure(flags: &Flags, site: &Site, shape: Shape, size: usize) -> Resul
     let slices = [0, 1].map(|backend| site.service(0, backend).slices.remove(0));
     let route = delays(flags, site, &proxy, &url(0), routes).await?;
     let endpoint = delays(flags, site, &proxy, &url(0), slices).await?;
+    drop(proxy);
+    let webhook = webhook::delays(postern(flags), site, shape, flags.changes).await?;
     Ok(format!(
-        "| {size} {} | {memory} | {} | {:.2} | {seconds:.2} | {:.2} | {route} | {endpoint} |\n",
+        "| {size} {} | {memory} | {} | {:.2} | {seconds:.2} | {:.2} | {route} | {endpoint} | {} |\n",
         shape.name(),
         files.memory,
         files.seconds,
         seconds - listing,
+        milliseconds(webhook)?,
     ))
 }
 
@@ -151,6 +155,10 @@ async fn delays(
         }
         delays.push(written.elapsed());
     }
+    milliseconds(delays)
+}
+
+fn milliseconds(delays: Vec<Duration>) -> Result<String> {
     let Summary { p50, p99, .. } = Summary::of(delays).context("no change was made")?;
     Ok(format!("{:.1}, {:.1}", p50.as_secs_f64() * 1e3, p99.as_secs_f64() * 1e3))
 }

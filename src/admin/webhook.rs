@@ -72,7 +72,9 @@ async fn serve(listener: TcpListener, webhook: &Arc<Webhook>) {
 async fn exchange(stream: TcpStream, webhook: &Webhook) -> Option<()> {
     stream.set_nodelay(true).ok()?;
     let certificate = SingleCertAndKey::from(webhook.credentials()?.certificate.key().clone());
-    let config = ServerConfig::builder_with_provider(Arc::new(default_provider())).with_safe_default_protocol_versions().ok()?;
+    let config = ServerConfig::builder_with_provider(Arc::new(default_provider()))
+        .with_safe_default_protocol_versions()
+        .ok()?;
     let config = config.with_no_client_auth().with_cert_resolver(Arc::new(certificate));
     let stream =
         timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(Arc::new(config)).accept(stream)).await.ok()?.ok()?;

@@ -50,6 +50,20 @@ async fn values_that_cannot_work_are_refused_by_name() {
 }
 
 #[tokio::test]
+async fn the_webhook_sees_only_the_namespaces_that_it_needs() {
+    let render = async |values: &str| {
+        run(Command::new("helm").args(["template", CHART, "-n", "edge", "--set", values])).await
+    };
+    let hooks = render(
+        "watchNamespace=shop,extraArgs={--configmap=$(POD_NAMESPACE)/a,--tcp-services-configmap=net/b}",
+    )
+    .await;
+    assert!(hooks.contains(r#"values: ["edge","net"]"#) && hooks.contains(r#"values: ["shop"]"#), "{hooks}");
+    assert!(!render("replicaCount=1").await.contains("configmaps.postern.dev"));
+    assert!(!render("webhook.enabled=false").await.to_lowercase().contains("webhook"));
+}
+
+#[tokio::test]
 async fn the_drain_outlasts_a_cloud_balancer_wherever_there_may_be_one() {
     let migration = format!("--values={CHART}/values-ingress-nginx.yaml");
     for (values, delay) in [

@@ -18,6 +18,7 @@ mod forgotten;
 mod gateway_chart;
 mod gateway_services;
 mod gateways;
+mod import;
 mod install;
 mod isolation;
 mod monitoring;
@@ -29,6 +30,7 @@ mod rollout;
 #[path = "../scenarios/mod.rs"]
 mod scenarios;
 mod watching;
+mod webhook;
 
 use testkit::{Cluster, Postern};
 

@@ -27,6 +27,11 @@ impl Release {
         release
     }
 
+    /// One with a Deployment, which an earlier check installed.
+    pub fn existing(cluster: &Cluster, name: &'static str) -> Self {
+        Self { name, cluster: cluster.clone(), kind: "deployments" }
+    }
+
     pub async fn enforce(&self, standard: &str) {
         let metadata = json!({"name": self.name, "labels": {"pod-security.kubernetes.io/enforce": standard}});
         self.cluster.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await;
@@ -84,7 +89,9 @@ impl Release {
         let flags =
             variables(&pod).fold(flags, |flags, (name, value)| flags.replace(&format!("$({name})"), value));
         let postern = Postern::new(env!("CARGO_BIN_EXE_postern")).source(source).flags(&flags);
-        let proxy = postern.start_with(|command| _ = command.envs(variables(&pod))).await;
+        // Replicas share one network here. The Pod's own variable wins.
+        let webhook = [("POSTERN_WEBHOOK_ADDR", "127.0.0.1:0")];
+        let proxy = postern.start_with(|command| _ = command.envs(webhook).envs(variables(&pod))).await;
         proxy.ready().await;
         proxy
     }

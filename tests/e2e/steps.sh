@@ -34,7 +34,7 @@ lacks() {
 # rolled_out NAMESPACE DEPLOYMENT: its old Pods have gone too.
 rolled_out() {
     kubectl --namespace "$1" rollout status "deployment/$2" --timeout 120s
-    eventually "the old Pods of $2 to go" lacks Terminating kubectl --namespace "$1" get pods
+    eventually "the old Pods of $2 to go" lacks deletionTimestamp kubectl --namespace "$1" get pods --output json
 }
 
 # give_address NAMESPACE SERVICE ADDRESS MODE. With the mode VIP, kube-proxy serves the address.

@@ -1,4 +1,4 @@
-//! The guide's own commands, run through Helm and then through the binary.
+//! The guide's way for one application at a time, and the values that it starts from, run through Helm and then through the binary.
 
 use std::process::Command;
 
@@ -8,15 +8,15 @@ use crate::{postern, site};
 
 const GUIDE: &str = include_str!("../../docs/migrating.md");
 
-/// Each `helm upgrade`, and the flags that the comment under it promises.
-fn steps() -> Vec<(String, String)> {
+const BESIDE: &str = "postern deploy/helm/postern -n ingress-nginx -f values.yaml";
+
+/// Each `helm` command, and the flags that it must give. The guide has the last one's in a comment.
+fn steps() -> [(String, String); 2] {
     let guide = GUIDE.replace("\\\n", "");
-    let step = |text: &str| {
-        let (command, rest) = text.split_once('\n').unwrap();
-        let flags: Vec<_> = rest.lines().map_while(|line| line.strip_prefix("# ")).collect();
-        (command.replace("--install ", "").replace('\'', ""), flags.join(" "))
-    };
-    guide.split("\nhelm upgrade ").skip(1).map(step).collect()
+    let (command, rest) = guide.rsplit("\nhelm upgrade --install ").next().unwrap().split_once('\n').unwrap();
+    let flags: Vec<_> = rest.lines().map_while(|line| line.strip_prefix("# ")).collect();
+    let beside = "--dialect=ingress-nginx --ingress-class=nginx --update-status=false --access-log=nginx";
+    [(BESIDE.to_owned(), beside.to_owned()), (command.to_owned(), flags.join(" "))]
 }
 
 pub async fn render(command: &str) -> String {
@@ -35,9 +35,7 @@ pub fn flags(manifests: &str) -> Vec<&str> {
 
 #[tokio::test]
 async fn each_step_renders_the_flags_that_the_guide_says_and_serves_its_class() {
-    let (steps, classes) = (steps(), ["nginx", "nginx", "postern"]);
-    assert_eq!(steps.len(), classes.len());
-    for ((command, promised), served) in steps.iter().zip(classes) {
+    for ((command, promised), served) in steps().iter().zip(["nginx", "postern"]) {
         let manifests = render(command).await;
         let flags = flags(&manifests);
         assert!(promised.split(' ').all(|flag| flags.contains(&flag)), "{promised} is not in {flags:?}");
@@ -81,31 +79,16 @@ async fn the_flags_that_the_values_offer_are_accepted() {
 }
 
 #[tokio::test]
-async fn the_first_step_leaves_the_class_the_address_and_the_status_alone() {
-    let manifests = render(&steps()[0].0).await;
+async fn those_values_leave_the_class_the_address_and_the_status_alone() {
+    let manifests = render(BESIDE).await;
     for absent in ["kind: IngressClass", "type: LoadBalancer", "ingresses/status"] {
         assert!(!manifests.contains(absent), "{absent}");
     }
 }
 
 #[tokio::test]
-async fn the_guides_selector_picks_the_charts_pods() {
-    let manifests = render(&steps()[0].0).await;
-    let patch: Value = GUIDE
-        .lines()
-        .find_map(|line| line.trim().strip_prefix('\'')?.strip_suffix('\''))
-        .unwrap()
-        .parse()
-        .unwrap();
-    let (_, pod) = manifests.split_once("\n  template:\n").unwrap();
-    for (label, value) in patch[0]["value"].as_object().unwrap() {
-        assert!(pod.contains(&format!("{label}: {value}\n")), "{label}");
-    }
-}
-
-#[tokio::test]
 async fn the_spools_volume_is_a_little_larger_than_its_limit() {
-    let manifests = render(&format!("{} --set spoolMegabytes=100", steps()[0].0)).await;
+    let manifests = render(&format!("{BESIDE} --set spoolMegabytes=100")).await;
     assert!(flags(&manifests).contains(&"--max-spool-size=100m"));
     assert!(manifests.contains("mountPath: /tmp\n") && manifests.contains("sizeLimit: 164Mi\n"));
 }

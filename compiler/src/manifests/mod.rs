@@ -32,7 +32,7 @@ pub struct Manifest {
     /// Errors that spoil no more than one object.
     pub diagnostics: Vec<Arc<Diagnostic>>,
     pub whole: Vec<serde_json::Value>,
-    detail: Detail,
+    pub detail: Detail,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

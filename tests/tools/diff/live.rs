@@ -110,6 +110,24 @@ async fn each_scheme_goes_to_its_own_address_and_a_table_agrees_with_its_proxy()
 }
 
 #[tokio::test]
+async fn a_proxy_header_gives_the_clients_address() {
+    let site = ingress("site")
+        .host("a.test", ["Prefix / -> app"])
+        .annotate("nginx/whitelist-source-range", "198.51.100.7");
+    let folder = folder(site.clone(), site.clone(), "/");
+    let behind =
+        Postern::new(crate::BINARY).flags("--proxy-protocol --trusted-proxies 127.0.0.1").serve(site).await;
+    let open = ingress("site").host("a.test", ["Prefix / -> app"]);
+    let open =
+        Postern::new(crate::BINARY).flags("--proxy-protocol --trusted-proxies 127.0.0.1").serve(open).await;
+    let line = format!("--old https://{} --new https://{} --requests urls -o json", behind.https, open.https);
+    assert_refused(&run(&folder, line.clone()).await, "--proxy-protocol");
+    assert!(changes(&run(&folder, format!("{line} --proxy-protocol 198.51.100.7")).await).is_empty());
+    let unlisted = run(&folder, format!("{line} --proxy-protocol")).await;
+    assert_eq!(changes(&unlisted), ["/, lost_protection: the answer was 403, and is now 200"]);
+}
+
+#[tokio::test]
 async fn requests_are_sent_no_faster_than_the_rate() {
     let (server, site) = (Backend::start("any"), ingress("site"));
     let (folder, start) = (folder(site.clone(), site, "/1\n/2\n/3\n/4"), Instant::now());
