@@ -31,7 +31,8 @@ start_control_plane() {
         --advertise-address "$NODE_ADDRESS" --service-cluster-ip-range 10.96.0.0/16 --authorization-mode RBAC \
         --service-account-issuer https://kubernetes.default.svc --service-account-key-file "$node/accounts.key" \
         --service-account-signing-key-file "$node/accounts.key" --kubelet-preferred-address-types InternalIP
-    kubectl config set-cluster node --server "https://$NODE_ADDRESS:6443" --certificate-authority "$node/apiserver.crt"
+    eventually "the API server's certificate" test -s "$node/apiserver.key"
+    kubectl config set-cluster node --server "https://$NODE_ADDRESS:6443" --certificate-authority "$node/apiserver.crt" --embed-certs
     kubectl config set-credentials admin --token admin
     kubectl config set-context node --cluster node --user admin
     kubectl config use-context node
