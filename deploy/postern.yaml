@@ -184,9 +184,9 @@ metadata:
   name: "postern"
   namespace: "postern"
   labels:
-    app.kubernetes.io/name: "postern"
-    app.kubernetes.io/instance: "postern"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: postern
+    app.kubernetes.io/name: postern
+    app.kubernetes.io/version: 0.1.0
 spec:
   externalTrafficPolicy: Local
   ports:

@@ -75,7 +75,10 @@ async fn the_default_gateway_shares_the_ingress_address(cluster: Cluster) {
     proxy.expect(["http://old.test/ -> old", "http://new.test/ -> new", "https://new.test/ -> new"]).await;
     let gateway = has_condition(&cluster, &release.path(GROUP, "gateways"), "Programmed").await;
     assert_eq!(gateway["status"]["addresses"], json!([{"type": "IPAddress", "value": "203.0.113.7"}]));
-    assert_eq!(cluster.kubectl("get services -n both -o name", ()).await, "service/both\n");
+    assert_eq!(
+        cluster.kubectl("get services -n both -o name", ()).await,
+        "service/both\nservice/both-webhook\n"
+    );
 }
 
 async fn another_gateway_gets_a_service_that_the_network_policy_lets_through(cluster: Cluster) {
@@ -92,7 +95,9 @@ async fn another_gateway_gets_a_service_that_the_network_policy_lets_through(clu
     let programmed = has_condition(&cluster, &testkit::Api::path(&gateway), "Programmed").await;
     let added = async || {
         let services = cluster.api.get("/api/v1/namespaces/own/services").await;
-        items(&services["items"]).find(|service| service["metadata"]["name"] != "own").cloned()
+        items(&services["items"])
+            .find(|service| !["own", "own-webhook"].contains(&text(&service["metadata"]["name"])))
+            .cloned()
     };
     let service = added().await.unwrap()["spec"].take();
     assert_eq!(programmed["status"]["addresses"][0]["value"], service["clusterIP"]);

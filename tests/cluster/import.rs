@@ -88,7 +88,10 @@ async fn stand_by_and_then_own_every_service_unchanged(cluster: Cluster) {
             all.as_array_mut().unwrap().iter_mut().filter(|it| it["spec"]["type"] == "LoadBalancer");
         Vec::from_iter(balancers.map(|service| {
             service["spec"]["selector"].take();
-            service["metadata"]["annotations"]["meta.helm.sh/release-name"].take();
+            service["metadata"]["annotations"]
+                .as_object_mut()
+                .unwrap()
+                .retain(|key, _| !key.contains("helm.sh/"));
             [&service["metadata"]["uid"], &service["metadata"]["annotations"], &service["spec"]]
                 .map(Value::clone)
         }))
@@ -101,7 +104,16 @@ async fn stand_by_and_then_own_every_service_unchanged(cluster: Cluster) {
         let release = Release::existing(&cluster, namespace);
         release.enforce("restricted").await;
         // AWS's shape gives one port two names, which a server-side apply refuses.
-        release.helm(&["install", "old", OLD_CHART, "--server-side=false", "--values", &format!("{OLD_CHART}/{shape}")]).await;
+        release
+            .helm(&[
+                "install",
+                "old",
+                OLD_CHART,
+                "--server-side=false",
+                "--values",
+                &format!("{OLD_CHART}/{shape}"),
+            ])
+            .await;
         let before = services(namespace).await;
         let line = format!("import --kubeconfig {}", kubeconfig.display());
         let (imported, plan) =
@@ -128,7 +140,9 @@ async fn stand_by_and_then_own_every_service_unchanged(cluster: Cluster) {
         let mut again = Process::spawn(
             Command::new("helm").args(install).args(["-n", namespace]).env("KUBECONFIG", &kubeconfig),
         );
-        assert!(!again.exit().await.success() && again.stderr().contains("would delete it with its address"));
+        assert!(!again.exit().await.success() && again.stderr().contains("would give it up"));
+        release.helm(&["rollback", "postern", "1"]).await;
+        assert_eq!(services(namespace).await, before, "{shape}");
         release.helm(&["uninstall", "postern"]).await;
     }
 }
@@ -163,8 +177,8 @@ async fn leave_gateways_with_a_status_and_a_failed_bind_with_an_event(cluster: C
         cluster.api.get(&testkit::Api::path(&site.objects()[0])).await["status"]["loadBalancer"],
         json!({})
     );
-    let events = "get events -n beside --field-selector reason=BindFailed -o jsonpath={.items[*].message}";
-    until("the Event", async || cluster.kubectl(events, ()).await.contains("22")).await;
+    let events = "get events -n beside --field-selector reason=BindFailed";
+    until("the Event", async || cluster.kubectl(events, ()).await.contains("TCP port 22")).await;
 }
 
 #[tokio::test]
@@ -249,6 +263,13 @@ async fn a_flag_is_carried_or_named_and_its_value_is_never_shown() {
     assert_eq!(plan["values"]["extraArgs"], json!(["--enable-ssl-passthrough=true"]));
     assert_eq!((status, to_do(&plan)), (1, vec!["--invented", "--maxmind-license-key"]));
     assert!(plan["notes"].to_string().contains("--sync-period") && !plan.to_string().contains("s3cret"));
+}
+
+#[tokio::test]
+async fn a_number_in_quotes_is_named() {
+    let mut old = controller("v1.15.1", &[]);
+    old["spec"]["replicas"] = "3".into();
+    assert_eq!(to_do(&plan(old).await.1), ["`replicas` of Deployment shop/old"]);
 }
 
 #[tokio::test]

@@ -120,7 +120,7 @@ async fn a_proxy_header_gives_the_clients_address() {
     let open = ingress("site").host("a.test", ["Prefix / -> app"]);
     let open =
         Postern::new(crate::BINARY).flags("--proxy-protocol --trusted-proxies 127.0.0.1").serve(open).await;
-    let line = format!("--old https://{} --new https://{} --requests urls -o json", behind.https, open.https);
+    let line = format!("--old http://{} --new http://{} --requests urls -o json", behind.http, open.http);
     assert_refused(&run(&folder, line.clone()).await, "--proxy-protocol");
     assert!(changes(&run(&folder, format!("{line} --proxy-protocol 198.51.100.7")).await).is_empty());
     let unlisted = run(&folder, format!("{line} --proxy-protocol")).await;

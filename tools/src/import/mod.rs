@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 pub use self::controller::{Controller, Program};
 use self::draft::Draft;
 pub use self::draft::Note;
-use self::objects::{INSTANCE_LABEL, Object};
+use self::objects::{INSTANCE_LABEL, Object, quoted_number};
 pub use self::services::Switch;
 use crate::text::{Style, Text};
 
@@ -70,6 +70,13 @@ impl Plan {
                 "the old controller's version",
                 "its image does not give it, so the defaults of 1.12 and later are assumed",
             );
+        }
+        for object in objects.iter().filter(|it| *it == old.workload || old.shares_release(it)) {
+            if let Some(field) = quoted_number(object) {
+                let why =
+                    "it is a number in quotes, which Kubernetes refuses. Remove the quotes, and import again";
+                draft.needs_action(format!("`{field}` of {}", object.title()), why);
+            }
         }
         settings::classes(&mut draft);
         settings::config_maps(&mut draft);

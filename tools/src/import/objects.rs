@@ -114,6 +114,20 @@ pub(super) fn strings(map: &Value) -> Map<String, Value> {
     entries(map).map(|(key, value)| (key.clone(), text(value))).collect()
 }
 
+/// A field that must be a number, but has one in quotes.
+pub(super) fn quoted_number(value: &Value) -> Option<&str> {
+    const NUMBERS: [&str; 7] =
+        ["replicas", "Replicas", "port", "Port", "Seconds", "averageUtilization", "Percentage"];
+    let in_fields = entries(value).filter(|(name, _)| !matches!(&***name, "metadata" | "data")).find_map(
+        |(name, field)| {
+            let is_quoted =
+                field.text().parse::<u64>().is_ok() && NUMBERS.iter().any(|end| name.ends_with(end));
+            is_quoted.then_some(&**name).or_else(|| quoted_number(field))
+        },
+    );
+    in_fields.or_else(|| value.items().iter().find_map(quoted_number))
+}
+
 pub(super) fn entries(map: &Value) -> impl Iterator<Item = (&String, &Value)> {
     map.as_object().into_iter().flatten()
 }

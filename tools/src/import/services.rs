@@ -191,8 +191,11 @@ fn container_ports(draft: &mut Draft, webhook: Option<u64>) -> Vec<Port> {
 fn values(draft: &mut Draft, service: &Value, ports: &[Port]) -> Value {
     let spec = &service["spec"];
     let mut values = json!({"name": service.name(), "type": "ClusterIP", "externalTrafficPolicy": "Cluster"});
+    let mut annotations = service["metadata"]["annotations"].chosen();
+    // A `helm rollback` to a revision in standby would otherwise delete the Service, and lose its address.
+    annotations.insert("helm.sh/resource-policy".to_owned(), "keep".into());
     let fields = spec.pick(&FIELDS).into_iter().chain([
-        ("annotations".to_owned(), service["metadata"]["annotations"].chosen().into()),
+        ("annotations".to_owned(), annotations.into()),
         ("labels".to_owned(), service["metadata"]["labels"].chosen().into()),
     ]);
     for (field, value) in fields.filter(|(_, value)| !is_empty(value)) {

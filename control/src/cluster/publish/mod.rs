@@ -1,7 +1,7 @@
 //! Writes back to the cluster: each object's status, each Gateway's Service, and an Event for each diagnostic.
 //!
-//! Only the holder of a Lease writes, but for a failed bind. It works in a task of its own from a [`View`] of the live table, so a slow
-//! or denied write holds up no table and no request.
+//! Only the holder of a Lease writes, but for a failed bind. It works in a task of its own from a [`View`] of the
+//! live table, so a slow or denied write holds up no table and no request.
 
 mod addresses;
 mod crd_versions;

@@ -53,7 +53,7 @@ impl View {
         let config_maps = [config_map, tcp_services, udp_services].into_iter().flatten();
         Self {
             ingresses: store.ingresses_by_key().clone(),
-unmanaged: compiler.unmanaged().clone(),
+            unmanaged: compiler.unmanaged().clone(),
             classes: store.classes().cloned().collect(),
             config_maps: config_maps.filter_map(|key| store.config_map(key).cloned()).collect(),
             diagnostics: diagnostics.to_vec(),

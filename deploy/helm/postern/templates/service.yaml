@@ -8,7 +8,7 @@
 {{- if ($.Values.migration).standby }}
 {{- $owner := lookup "v1" "Service" $.Release.Namespace $service.name | dig "metadata" "annotations" "meta.helm.sh/release-name" "" }}
 {{- if eq $owner $.Release.Name }}
-{{- fail (printf "this release owns the Service %s, and migration.standby would delete it with its address. Set migration.standby=false" $service.name) }}
+{{- fail (printf "this release owns the Service %s, and migration.standby would give it up. Set migration.standby=false" $service.name) }}
 {{- end }}
 {{- else if $service.enabled }}
 {{- $isExternal := ne $service.type "ClusterIP" }}
@@ -40,10 +40,7 @@ metadata:
   name: {{ $service.name | quote }}
   namespace: {{ $.Release.Namespace | quote }}
   labels:
-    {{- include "postern.labels" $ | nindent 4 }}
-    {{- with $service.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+    {{- merge dict ($service.labels | default dict) (include "postern.labels" $ | fromYaml) | toYaml | nindent 4 }}
   {{- with $service.annotations }}
   annotations:
     {{- toYaml . | nindent 4 }}
