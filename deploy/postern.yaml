@@ -72,6 +72,8 @@ rules:
       - httproutes.gateway.networking.k8s.io
       - grpcroutes.gateway.networking.k8s.io
       - tlsroutes.gateway.networking.k8s.io
+      - tcproutes.gateway.networking.k8s.io
+      - udproutes.gateway.networking.k8s.io
       - referencegrants.gateway.networking.k8s.io
       - backendtlspolicies.gateway.networking.k8s.io
     verbs: [get]
@@ -112,10 +114,10 @@ rules:
     resources: [ingresses/status]
     verbs: [patch]
   - apiGroups: [gateway.networking.k8s.io]
-    resources: [gateways, listenersets, httproutes, grpcroutes, tlsroutes, referencegrants, backendtlspolicies]
+    resources: [gateways, listenersets, httproutes, grpcroutes, tlsroutes, tcproutes, udproutes, referencegrants, backendtlspolicies]
     verbs: [get, list, watch]
   - apiGroups: [gateway.networking.k8s.io]
-    resources: [gateways/status, listenersets/status, httproutes/status, grpcroutes/status, tlsroutes/status, backendtlspolicies/status]
+    resources: [gateways/status, listenersets/status, httproutes/status, grpcroutes/status, tlsroutes/status, tcproutes/status, udproutes/status, backendtlspolicies/status]
     verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -395,5 +397,5 @@ webhooks:
       - apiGroups: ["gateway.networking.k8s.io"]
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
-        resources: ["gateways","listenersets","httproutes","grpcroutes","tlsroutes","backendtlspolicies"]
+        resources: ["gateways","listenersets","httproutes","grpcroutes","tlsroutes","tcproutes","udproutes","backendtlspolicies"]
         scope: Namespaced

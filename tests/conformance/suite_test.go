@@ -31,6 +31,8 @@ var profiles = []suite.ConformanceProfile{
 	suite.GatewayHTTPConformanceProfile,
 	suite.GatewayGRPCConformanceProfile,
 	suite.GatewayTLSConformanceProfile,
+	suite.GatewayTCPConformanceProfile,
+	suite.GatewayUDPConformanceProfile,
 }
 
 // TestConformance runs the tests that the arguments name, or else all whose features the GatewayClass claims.
@@ -60,8 +62,7 @@ func TestConformance(t *testing.T) {
 		Programs: map[string]string{
 			"postern":                                *postern,
 			"registry.k8s.io/gateway-api/echo-basic": *echo,
-			// Only the UDPRoute tests talk to it, but the suite waits for its Pod.
-			"registry.k8s.io/coredns/coredns": "",
+			"registry.k8s.io/coredns/coredns":        "coredns",
 		},
 	})
 	require.NoError(t, err)

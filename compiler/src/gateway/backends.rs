@@ -29,7 +29,7 @@ impl Translator<'_> {
             namespace: key.namespace,
             service: key.name,
             port: ServicePort::Number(number),
-            via: Via::Endpoints,
+            via: if self.resource.kind == Kind::UdpRoute { Via::Udp } else { Via::Endpoints },
         };
         match self.transport(reference, &id, field) {
             Ok(Some(transport)) => return Ok(WeightedBackend::new(id, transport)),
@@ -59,7 +59,7 @@ impl Translator<'_> {
             ));
         }
         let service = self.reader.service(&key);
-        let port = service.and_then(|service| service.port(&id.port));
+        let port = service.and_then(|service| service.port_via(&id.port, id.via));
         let may_be_external = !self.options.disable_external_name
             && (self.options.allow_external_name || self.reader.store.provenance() == Provenance::Files);
         if let Some(host) = service.and_then(|service| service.spec.external_name.as_ref())
@@ -85,7 +85,7 @@ impl Translator<'_> {
             }
             Some(false) if port.is_none() => Some((
                 Code::MissingPort,
-                format!("has no TCP port {}", id.port),
+                format!("has no {} port {}", if id.via == Via::Udp { "UDP" } else { "TCP" }, id.port),
                 "use one of its `port`s, not a `targetPort`",
             )),
             Some(_) => None,
@@ -97,7 +97,9 @@ impl Translator<'_> {
             let error = ConditionError::new(NOT_FOUND, code, format!("the Service {name} {error}"), fix);
             self.leave_unresolved(error.so("its requests fail"), field);
         }
-        if self.resource.kind == Kind::TlsRoute {
+        if Kind::is_relayed(self.resource.kind.name()) {
+            self.has_backend_policy |=
+                self.surroundings.policies.governing(&key, port.map(|port| &port.name)).is_some();
             return Ok(Some(Transport::default()));
         }
 

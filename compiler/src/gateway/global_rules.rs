@@ -58,7 +58,7 @@ impl Restricted {
     fn new(open: &Arc<Host>, context: &mut Context) -> Self {
         let (mut host, mut diagnostics) = (Host::clone(open), Vec::new());
         for route in host.routes.iter_mut().map(Arc::make_mut) {
-            if route.origin.object.kind == Kind::TlsRoute.name() {
+            if Kind::is_relayed(route.origin.object.kind) {
                 route.action = Action::Respond(Reason::RouteClosed);
                 diagnostics.push(Arc::new(passthrough_refused(route)));
             }

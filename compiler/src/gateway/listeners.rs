@@ -6,6 +6,7 @@ use postern_core::spec::{BindId, ClientAuth, Demand, HostPattern, Name, Security
 
 use super::error::{ConditionError, item};
 use super::grants::Grants;
+use super::ports::PublicPort;
 use super::{attach, certificates};
 use crate::context::{Context, Report};
 use crate::diagnostic::quoted;
@@ -18,13 +19,23 @@ use crate::{Code, Diagnostic, Field, Store};
 const CHAIN_DEPTH: u8 = 6;
 const INSECURE_FALLBACK: &str = "AllowInsecureFallback";
 
+/// What a client sends first. Listeners can share a port only if that is the same.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Protocol {
+    Http,
+    Tls,
+    Tcp,
+    Udp,
+}
+
 #[derive(PartialEq)]
 pub(super) struct Listener {
     pub name: Name,
     pub port: u16,
     /// `None` for a protocol that we do not serve.
-    pub is_tls: Option<bool>,
-    pub is_udp: bool,
+    pub protocol: Option<Protocol>,
+    /// Whether its routes get connections or datagrams, and no requests.
+    pub relays: bool,
     pub hostname: HostPattern,
     pub kinds: Vec<Kind>,
     pub namespaces: Namespaces,
@@ -56,6 +67,10 @@ struct Validation {
 }
 
 impl Listener {
+    pub fn public_port(&self) -> PublicPort {
+        PublicPort { number: self.port, is_udp: self.protocol == Some(Protocol::Udp) }
+    }
+
     pub fn is_served(&self) -> bool {
         self.bind.is_some() && self.security.is_some()
     }
@@ -73,7 +88,7 @@ impl Listener {
 
     /// The reason why the two cannot both be on one socket.
     pub fn conflict_with(&self, other: &Self) -> Option<&'static str> {
-        if self.is_tls != other.is_tls {
+        if self.protocol != other.protocol {
             Some("ProtocolConflict")
         } else {
             (self.hostname == other.hostname).then_some("HostnameConflict")
@@ -116,9 +131,15 @@ impl<'a> Builder<'a> {
         // Within one object the specification forbids picking a winner.
         let contenders = || listeners.iter().enumerate().filter(|(_, it)| it.refusal.is_none());
         let conflicts = Vec::from_iter(contenders().filter_map(|(position, listener)| {
-            let mut competitors = contenders()
-                .filter(|(other, competitor)| *other != position && competitor.port == listener.port);
+            let mut competitors = contenders().filter(|(other, competitor)| {
+                *other != position && competitor.public_port() == listener.public_port()
+            });
             competitors.find_map(|(_, competitor)| {
+                // The conformance suite has a ListenerSet's TCP listener lose alone.
+                let is_tcp = |it: &Listener| it.protocol == Some(Protocol::Tcp);
+                if parent.kind == Kind::ListenerSet && is_tcp(competitor) && !is_tcp(listener) {
+                    return None;
+                }
                 Some((position, conflict(listener.conflict_with(competitor)?, parent, competitor)))
             })
         }));
@@ -137,11 +158,12 @@ impl<'a> Builder<'a> {
         written: &written::Listener,
         report: &mut Report,
     ) -> Listener {
-        let (is_tls, usual_kinds): (_, &[Kind]) = match &*written.protocol {
-            "HTTP" => (Some(false), &[Kind::HttpRoute, Kind::GrpcRoute]),
-            "HTTPS" => (Some(true), &[Kind::HttpRoute, Kind::GrpcRoute]),
-            "TLS" if written.tls.mode.as_deref() == Some("Passthrough") => (Some(true), &[Kind::TlsRoute]),
-            "TLS" => (Some(true), &[]),
+        let (protocol, usual_kinds): (_, &[Kind]) = match &*written.protocol {
+            "HTTP" => (Some(Protocol::Http), &[Kind::HttpRoute, Kind::GrpcRoute]),
+            "HTTPS" => (Some(Protocol::Tls), &[Kind::HttpRoute, Kind::GrpcRoute]),
+            "TLS" => (Some(Protocol::Tls), &[Kind::TlsRoute]),
+            "TCP" => (Some(Protocol::Tcp), &[Kind::TcpRoute]),
+            "UDP" => (Some(Protocol::Udp), &[Kind::UdpRoute]),
             _ => (None, &[]),
         };
         let (kinds, wrong_kind) = kinds(written, usual_kinds);
@@ -150,8 +172,8 @@ impl<'a> Builder<'a> {
         let mut listener = Listener {
             name: written.name.clone(),
             port,
-            is_tls,
-            is_udp: &*written.protocol == "UDP",
+            protocol,
+            relays: usual_kinds.iter().any(|kind| Kind::is_relayed(kind.name())),
             hostname: hostname.clone().flatten().unwrap_or(HostPattern::Any),
             kinds,
             namespaces: written.allowed_routes.namespaces.clone(),
@@ -170,8 +192,10 @@ impl<'a> Builder<'a> {
         }
         match &*written.protocol {
             _ if listener.refusal.is_some() => {}
-            "HTTP" => listener.security = Some(Security::Plain),
-            "TLS" => listener.security = Some(Security::Passthrough),
+            "HTTP" | "TCP" | "UDP" => listener.security = Some(Security::Plain),
+            "TLS" if written.tls.mode.as_deref() == Some("Passthrough") => {
+                listener.security = Some(Security::Passthrough)
+            }
             _ => self.terminate(&mut listener, parent, field, written, report),
         }
         listener
@@ -194,7 +218,7 @@ impl<'a> Builder<'a> {
             errors.extend(error);
         }
         if written.tls.certificate_refs.is_empty() {
-            let cause = "an HTTPS listener without a certificate is not served";
+            let cause = "a listener that ends TLS and has no certificate is not served";
             errors.push(ConditionError::new(
                 REASON,
                 Code::ListenerRefused,
@@ -273,7 +297,7 @@ pub(super) fn conflict(reason: &'static str, parent: &Resource, competitor: &Lis
 fn refusal(written: &written::Listener, port: u16, has_bad_hostname: bool) -> Option<ConditionError> {
     let passes_through = written.tls.mode.as_deref().is_some_and(|mode| mode != "Terminate");
     let (reason, cause, fix) = match &*written.protocol {
-        "HTTP" | "HTTPS" | "TLS" if port == 0 => {
+        "HTTP" | "HTTPS" | "TLS" | "TCP" | "UDP" if port == 0 => {
             ("PortUnavailable", "its port is not valid", "use one from 1 to 65535")
         }
         "HTTP" | "HTTPS" | "TLS" if has_bad_hostname => (
@@ -284,13 +308,14 @@ fn refusal(written: &written::Listener, port: u16, has_bad_hostname: bool) -> Op
         "HTTPS" if passes_through => {
             ("UnsupportedValue", "HTTPS always ends TLS", "use the protocol TLS to pass connections through")
         }
-        "TLS" if written.tls.mode.as_deref() != Some("Passthrough") => (
-            "UnsupportedValue",
-            "the protocol TLS is only passed through",
-            "set `tls.mode: Passthrough`, or use HTTPS",
-        ),
-        "HTTP" | "HTTPS" | "TLS" => return None,
-        _ => ("UnsupportedProtocol", "its protocol is not supported", "use HTTP, HTTPS or TLS"),
+        "TLS" if passes_through && written.tls.mode.as_deref() != Some("Passthrough") => {
+            ("UnsupportedValue", "its `tls.mode` is not valid", "use Terminate or Passthrough")
+        }
+        "TCP" | "UDP" if written.hostname.as_ref().is_some_and(|name| !name.is_empty()) => {
+            ("UnsupportedValue", "TCP and UDP carry no host name", "remove its `hostname`")
+        }
+        "HTTP" | "HTTPS" | "TLS" | "TCP" | "UDP" => return None,
+        _ => ("UnsupportedProtocol", "its protocol is not supported", "use HTTP, HTTPS, TLS, TCP or UDP"),
     };
     Some(ConditionError::new(reason, Code::ListenerRefused, cause, fix).so("it is not served"))
 }
@@ -303,7 +328,7 @@ fn kinds(written: &written::Listener, usual: &[Kind]) -> (Vec<Kind>, Option<Cond
     let is_asked = |kind: &Kind| asked.is_empty() || asked.iter().any(|entry| named(entry) == Some(*kind));
     let error = asked.iter().find(|entry| named(entry).is_none()).map(|entry| {
         let cause = format!("it cannot take the kind {}", quoted(entry.kind.as_deref().unwrap_or_default()));
-        let fix = "allow HTTPRoute or GRPCRoute for HTTP and HTTPS, and TLSRoute for TLS";
+        let fix = "allow HTTPRoute or GRPCRoute for HTTP and HTTPS, and otherwise the kind that has the protocol's name";
         ConditionError::new("InvalidRouteKinds", Code::InvalidReference, cause, fix)
     });
     (usual.iter().copied().filter(is_asked).collect(), error)

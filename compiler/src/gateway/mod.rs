@@ -29,7 +29,7 @@ use std::sync::Arc;
 
 pub(crate) use attach::{host_pattern, intersection};
 use foldhash::{HashMap, HashMapExt};
-pub use ports::ServiceWish;
+pub use ports::{PublicPort, ServiceWish};
 use postern_core::spec::{BindId, Host, HostPattern, Listener, ListenerOrigin, Security, Socket, Traffic};
 pub use status::Status;
 
@@ -205,6 +205,7 @@ fn sockets(parents: &Parents, mut hosts: BTreeMap<ListenerId, Vec<Arc<Host>>>) -
         let has_name = listener.hostname != HostPattern::Any;
         let security = listener.security.clone().or(has_name.then_some(Security::Closed));
         let Some((bind, security)) = listener.bind.zip(security) else { continue };
+        let traffic = if listener.relays { Traffic::Relayed } else { Traffic::Hosts };
         let built = Listener {
             origin: ListenerOrigin {
                 owner: parents.gateway_of(parent).resource.reference(),
@@ -213,7 +214,7 @@ fn sockets(parents: &Parents, mut hosts: BTreeMap<ListenerId, Vec<Arc<Host>>>) -
             },
             hostname: listener.hostname.clone(),
             security,
-            traffic: Traffic::Hosts(hosts.remove(&id).into_iter().flatten().collect()),
+            traffic: traffic(hosts.remove(&id).into_iter().flatten().collect()),
         };
         served.push((bind, listener.port, Arc::new(built)));
     }

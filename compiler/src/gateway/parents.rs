@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use postern_core::spec::{BindId, Certificate, Socket};
+use postern_core::spec::{Certificate, Socket};
 
 use super::error::{ConditionError, item};
 use super::grants::Grants;
@@ -153,7 +153,7 @@ impl Parents {
     /// Whether its clients connect to the address that Ingresses have.
     pub fn is_at_ingress_address(&self, id: ListenerId) -> bool {
         let has_own_address = self.gateway_of(&self.all[id.0]).service.is_some();
-        self.listener(id).bind.is_some_and(|bind| !(has_own_address && matches!(bind, BindId::Port(_))))
+        self.listener(id).bind.is_some_and(|bind| bind.is_shared() || !has_own_address)
     }
 
     pub fn listeners(&self) -> impl Iterator<Item = (ListenerId, &Parent, &Listener)> {

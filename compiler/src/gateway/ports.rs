@@ -13,11 +13,11 @@ use postern_core::spec::{BindId, HostPattern, ServicePort, Socket};
 
 use super::ListenerId;
 use super::error::{ConditionError, item};
-use super::listeners::{Listener, conflict};
+use super::listeners::{Listener, Protocol, conflict};
 use super::parents::Parent;
 use crate::context::Report;
-use crate::objects::Kind;
 use crate::objects::gateway::{Body, Resource};
+use crate::objects::{Kind, Port};
 use crate::store::lookups::Reader;
 use crate::{Code, Diagnostic, Field, GatewayOptions, NamespacedName, Provenance};
 
@@ -25,12 +25,30 @@ use crate::{Code, Diagnostic, Field, GatewayOptions, NamespacedName, Provenance}
 const PRIVATE_PORTS: Range<u16> = 20_000..30_000;
 const MAX_SERVICE_NAME: usize = 63;
 
+/// The port that clients use. TCP and UDP each have their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PublicPort {
+    pub number: u16,
+    pub is_udp: bool,
+}
+
+impl PublicPort {
+    fn of(port: &Port) -> Option<Self> {
+        Some(Self { number: port.number.or(port.udp_number)?, is_udp: port.number.is_none() })
+    }
+
+    /// Our own port with this number, for the same protocol.
+    fn leading_to(self, number: u16) -> BindId {
+        if self.is_udp { BindId::UdpPort(number) } else { BindId::Port(number) }
+    }
+}
+
 /// The Service that a Gateway should have.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ServiceWish {
     pub key: NamespacedName,
     /// From each public port to ours. When it is empty, a Service that exists is left as it is.
-    pub ports: BTreeMap<u16, u16>,
+    pub ports: BTreeMap<PublicPort, u16>,
     /// If not, the Service only stays: it is not created, and takes no more than its ports from the Gateway.
     pub follows_gateway: bool,
 }
@@ -41,10 +59,10 @@ struct Plan {
     service: Option<NamespacedName>,
     is_listed: bool,
     /// For a Gateway with no Service beside others that have one: the ports of the Ingress address, each with ours.
-    exposed: Option<BTreeMap<u16, u16>>,
+    exposed: Option<BTreeMap<PublicPort, u16>>,
     /// What its Service says today, less the ports that a more senior Gateway has.
-    recorded: BTreeMap<u16, u16>,
-    chosen: BTreeMap<u16, u16>,
+    recorded: BTreeMap<PublicPort, u16>,
+    chosen: BTreeMap<PublicPort, u16>,
 }
 
 pub(super) fn assign(
@@ -54,11 +72,9 @@ pub(super) fn assign(
     reader: &mut Reader,
     report: &mut Report,
 ) {
-    let reserved: BTreeSet<u16> = options
-        .fixed_ports()
-        .chain(tcp.iter().filter(|it| matches!(it.bind, BindId::Port(_))).map(|it| it.public_port))
-        .collect();
-    let mut taken = reserved.clone();
+    let reserved =
+        BTreeSet::from_iter(options.fixed_ports().map(BindId::Port).chain(tcp.iter().map(|it| it.bind)));
+    let mut taken = BTreeSet::from_iter(options.fixed_ports().chain(tcp.iter().map(|it| it.public_port)));
     let gateways = parents.iter_mut().enumerate().filter(|(_, parent)| parent.resource.kind == Kind::Gateway);
     let mut plans: BTreeMap<usize, Plan> = gateways
         .map(|(position, gateway)| (position, Plan::new(gateway, options, &mut taken, reader, report)))
@@ -84,7 +100,9 @@ pub(super) fn assign(
             let mut blame =
                 |error: ConditionError| Some(error.of(resource, item("listeners", own)).reported(report));
             match outcome {
-                Ok(bind @ BindId::Port(port)) if reader.store.unbound_ports().contains_key(&bind) => {
+                Ok(bind @ (BindId::Port(port) | BindId::UdpPort(port)))
+                    if reader.store.unbound_ports().contains_key(&bind) =>
+                {
                     let (cause, fix) = (
                         format!("we cannot listen on the port {port}"),
                         "see the log, and free it or use another",
@@ -132,7 +150,7 @@ impl Plan {
         let exposed = template.filter(|_| stays_shared).and_then(|template| exposed_ports(template, reader));
         service.take_if(|_| stays_shared);
         let ports = existing.into_iter().flat_map(|it| &it.spec.ports);
-        let recorded = ports.filter_map(|port| match (port.number?, port.target.as_ref()?) {
+        let recorded = ports.filter_map(|port| match (PublicPort::of(port)?, port.target.as_ref()?) {
             (public, ServicePort::Number(target_port))
                 if PRIVATE_PORTS.contains(target_port) && taken.insert(*target_port) =>
             {
@@ -148,28 +166,31 @@ impl Plan {
         &mut self,
         listener: &Listener,
         options: &GatewayOptions,
-        reserved: &BTreeSet<u16>,
+        reserved: &BTreeSet<BindId>,
         taken: &mut BTreeSet<u16>,
     ) -> Result<BindId, ConditionError> {
-        let (port, is_tls) = (listener.port, listener.is_tls == Some(true));
+        let (public, port, is_tls) =
+            (listener.public_port(), listener.port, listener.protocol == Some(Protocol::Tls));
         let unavailable = |cause: String, fix: &str| {
             ConditionError::new("PortUnavailable", Code::ListenerRefused, cause, fix).so("it is not served")
         };
         let is_shared_port = |secure| {
             self.shares
+                && !public.is_udp
                 && [options.public_ports, PublicPorts::default()].iter().any(|it| it.of(secure) == port)
         };
-        if is_shared_port(is_tls) {
-            self.chosen.extend(options.listening.map(|ports| (port, ports.of(is_tls))));
+        if is_shared_port(is_tls) && listener.protocol != Some(Protocol::Tcp) {
+            self.chosen.extend(options.listening.map(|ports| (public, ports.of(is_tls))));
             return Ok(if is_tls { BindId::Https } else { BindId::Http });
         }
-        if is_shared_port(!is_tls) {
+        if is_shared_port(false) || is_shared_port(true) {
             let cause =
                 format!("the port {port} is shared with Ingress, which speaks another protocol there");
             return Err(unavailable(cause, "use 80 for HTTP, 443 for HTTPS and TLS, or another port"));
         }
         let Some(service) = &self.service else {
-            let Some(port) = self.exposed.as_ref().map_or(Some(port), |exposed| exposed.get(&port).copied())
+            let Some(port) =
+                self.exposed.as_ref().map_or(Some(port), |exposed| exposed.get(&public).copied())
             else {
                 let cause = format!("the Gateway shares the Ingress address, which has no port {port}");
                 let fix = "use 80 or 443, have the operator add the port to postern's Service, or put the listener \
@@ -177,12 +198,11 @@ impl Plan {
                 return Err(unavailable(cause, fix));
             };
             let fix = "use 80 or 443 for the sockets of `--http-addr` and `--https-addr`, or a free port";
-            let is_free = !reserved.contains(&port);
-            return is_free
-                .then_some(BindId::Port(port))
+            return Some(public.leading_to(port))
+                .filter(|bind| !reserved.contains(bind))
                 .ok_or_else(|| unavailable(format!("we already listen on the port {port}"), fix));
         };
-        let known = self.chosen.get(&port).or(self.recorded.get(&port)).copied();
+        let known = self.chosen.get(&public).or(self.recorded.get(&public)).copied();
         let target_port = known.or_else(|| {
             let start = fingerprint(&format!("{service}:{port}")) as usize % PRIVATE_PORTS.len();
             PRIVATE_PORTS
@@ -193,8 +213,8 @@ impl Plan {
         });
         let target_port = target_port
             .ok_or_else(|| unavailable("all of our ports are taken".to_owned(), "remove other listeners"))?;
-        self.chosen.insert(port, target_port);
-        Ok(BindId::Port(target_port))
+        self.chosen.insert(public, target_port);
+        Ok(public.leading_to(target_port))
     }
 
     /// A Gateway that has only shared sockets needs no Service.
@@ -211,7 +231,7 @@ impl Plan {
 #[derive(Default)]
 struct Claims {
     /// By Gateway and public port.
-    ports: HashMap<(usize, u16), ListenerId>,
+    ports: HashMap<(usize, PublicPort), ListenerId>,
     binds: HashMap<BindId, ListenerId>,
     names: HashMap<(BindId, HostPattern), ListenerId>,
 }
@@ -220,9 +240,9 @@ impl Claims {
     /// A ListenerSet's listener of another protocol conflicts, even if we would not have served that protocol.
     fn of_port(&self, (parent, own): ListenerId, parents: &[Parent]) -> Option<ConditionError> {
         let listener = &parents[parent].listeners[own];
-        let &(first, its_own) = self.ports.get(&(parents[parent].gateway, listener.port))?;
+        let &(first, its_own) = self.ports.get(&(parents[parent].gateway, listener.public_port()))?;
         let competitor = &parents[first].listeners[its_own];
-        (first != parent && !listener.is_udp && listener.is_tls != competitor.is_tls)
+        (first != parent && listener.protocol != competitor.protocol)
             .then(|| conflict("ProtocolConflict", &parents[first].resource, competitor))
     }
 
@@ -251,7 +271,7 @@ impl Claims {
                 return Err(error);
             }
         }
-        self.ports.entry((parents[id.0].gateway, listener.port)).or_insert(id);
+        self.ports.entry((parents[id.0].gateway, listener.public_port())).or_insert(id);
         self.binds.entry(bind).or_insert(id);
         self.names.insert(name, id);
         Ok(bind)
@@ -259,13 +279,13 @@ impl Claims {
 }
 
 /// `None` when the files do not hold our Service. A `targetPort` by name is taken to be the port's own number.
-fn exposed_ports(template: &NamespacedName, reader: &mut Reader) -> Option<BTreeMap<u16, u16>> {
+fn exposed_ports(template: &NamespacedName, reader: &mut Reader) -> Option<BTreeMap<PublicPort, u16>> {
     let Some(service) = reader.service(template) else {
         return (reader.store.provenance() == Provenance::Cluster).then(BTreeMap::new);
     };
-    let ports = service.spec.ports.iter().filter_map(|port| match (port.number?, &port.target) {
+    let ports = service.spec.ports.iter().filter_map(|port| match (PublicPort::of(port)?, &port.target) {
         (public, Some(ServicePort::Number(target_port))) => Some((public, *target_port)),
-        (public, _) => Some((public, public)),
+        (public, _) => Some((public, public.number)),
     });
     Some(ports.collect())
 }

@@ -1,4 +1,4 @@
-//! One HTTPRoute, GRPCRoute or TLSRoute, translated.
+//! One route, translated.
 //!
 //! A rule with a filter that cannot be honoured stays in the table and answers with an error, as does a rule
 //! without backends. Neither ever lets its requests fall through to a broader rule.
@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use http::StatusCode;
 use postern_core::spec::{
-    Action, Certificate, HostPattern, Mirror, Origin, PathMatch, Policies, Reason, Route, Rule,
+    Action, Certificate, HostPattern, Mirror, Origin, PathMatch, Policies, Reason, Route, Rule, Security,
     TargetFilters, WeightedBackend,
 };
 
@@ -55,6 +55,8 @@ pub(super) struct Translator<'a> {
     /// That of the Gateway for which the rules are being translated.
     pub client_certificate: Option<Arc<Certificate>>,
     pub policies: Vec<usize>,
+    /// Whether a backend to which it relays connections has a BackendTLSPolicy.
+    pub has_backend_policy: bool,
     pool: &'a mut Pool,
     diagnostics: Vec<Arc<Diagnostic>>,
     /// The first error of each sort.
@@ -97,6 +99,16 @@ fn closed(routes: &Ranked, pool: &mut Pool) -> Ranked {
     routes.iter().map(|(rank, route)| (*rank, Arc::new(close(route)))).collect()
 }
 
+fn in_the_clear() -> ConditionError {
+    let cause = "the listener ends TLS, and a BackendTLSPolicy cannot start it again for a TLSRoute, so its connections are closed";
+    ConditionError::new(
+        "UnsupportedValue",
+        Code::RouteClosed,
+        cause,
+        "use `tls.mode: Passthrough`, or an HTTPRoute",
+    )
+}
+
 impl Translated {
     /// `None` if it names no managed parent.
     pub fn new(
@@ -125,7 +137,9 @@ impl Translated {
         let access_rule = annotations::access_rule(resource);
         let annotated = access_rule.iter().cloned().chain(annotations::ignored(resource));
         translator.diagnostics.extend(annotated.map(|error| error.diagnostic));
-        let hostnames = translator.hostnames(spec);
+        // Without TLS or HTTP, nothing gives a name.
+        let has_names = !matches!(resource.kind, Kind::TcpRoute | Kind::UdpRoute);
+        let hostnames = has_names.then(|| translator.hostnames(spec)).flatten();
         if is_alone {
             // For its diagnostics.
             translator.rules(spec);
@@ -155,10 +169,16 @@ impl Translated {
             for (own, hosts) in found.into_iter().flatten() {
                 let listener = (parent_position, own);
                 if attachments.iter().all(|known| known.listener != listener) {
+                    let ends_tls =
+                        matches!(parent.listeners[own].security, Some(Security::Terminated { .. }));
+                    let is_exposed = ends_tls && translator.has_backend_policy;
+                    if is_exposed {
+                        translator.invalidate(in_the_clear(), &item("parentRefs", position));
+                    }
                     attachments.push(Attachment {
                         listener,
                         hosts: hosts.into(),
-                        routes: routes.clone(),
+                        routes: if is_exposed { closed(&routes, translator.pool) } else { routes.clone() },
                         is_accepted: access_rule.is_none()
                             && (translator.has_valid_rule || translator.invalid.is_none()),
                     });
@@ -244,6 +264,7 @@ impl<'a> Translator<'a> {
             reader: Reader::new(context.store),
             client_certificate: None,
             policies: Vec::new(),
+            has_backend_policy: false,
             pool: context.pool,
             diagnostics: Vec::new(),
             unresolved: None,

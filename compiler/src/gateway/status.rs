@@ -55,7 +55,11 @@ const FEATURES: &[&str] = &[
     "HTTPRouteSchemeRedirect",
     "ListenerSet",
     "ReferenceGrant",
+    "TCPRoute",
     "TLSRoute",
+    "TLSRouteModeMixed",
+    "TLSRouteModeTerminate",
+    "UDPRoute",
 ];
 /// The API's limit on a policy's entries.
 const MAX_ANCESTORS: usize = 16;
@@ -263,7 +267,7 @@ fn certificates(listener: &Listener) -> &[ServedCertificate] {
 }
 
 fn ends_tls(listener: &Listener) -> bool {
-    listener.is_served() && matches!(listener.security, Some(Security::Terminated { .. }))
+    listener.is_served() && !listener.relays && matches!(listener.security, Some(Security::Terminated { .. }))
 }
 
 /// Another listener whose connections a client may reuse for this one. The specification ranks the two reasons.

@@ -47,7 +47,7 @@ fn why_empty(id: &BackendId, route: &Route, store: &Store) -> Diagnostic {
         ),
     };
     let effect = match route.targets().iter().filter(|it| it.canary.is_none()).count() {
-        _ if route.origin.object.kind == Kind::TlsRoute.name() => "its connections are closed",
+        _ if Kind::is_relayed(route.origin.object.kind) => "its connections are closed",
         1 => "the route returns 503",
         _ => "its share of the requests gets 503",
     };

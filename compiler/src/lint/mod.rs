@@ -37,7 +37,7 @@ pub struct Report {
     /// How many were managed, and so were checked.
     pub ingresses: usize,
     pub gateways: usize,
-    /// HTTPRoutes, GRPCRoutes and TLSRoutes.
+    /// Gateway API's, of every kind.
     pub routes: usize,
     /// In the order of the files, or else of the objects' names.
     pub diagnostics: Vec<Arc<Diagnostic>>,

@@ -32,7 +32,7 @@ pub(super) fn lines(node: &Node, object: SourceLocation) -> Lines {
 /// The API server would refuse these. Here, `filter` for `filters` would silently skip a filter.
 pub(super) fn unknown(node: &Node, resource: &Resource, place: &SourceLocation) -> Vec<Diagnostic> {
     let schema = match resource.kind {
-        Kind::HttpRoute | Kind::GrpcRoute | Kind::TlsRoute => of_route,
+        kind if Kind::ROUTES.contains(&kind) => of_route,
         Kind::Gateway | Kind::ListenerSet => of_gateway,
         _ => of_others,
     };

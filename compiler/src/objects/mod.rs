@@ -44,6 +44,8 @@ pub enum Kind {
     HttpRoute,
     GrpcRoute,
     TlsRoute,
+    TcpRoute,
+    UdpRoute,
     ReferenceGrant,
     BackendTlsPolicy,
 }
@@ -64,7 +66,7 @@ pub enum Object {
 }
 
 impl Kind {
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 19] = [
         Self::Ingress,
         Self::IngressClass,
         Self::Service,
@@ -80,10 +82,18 @@ impl Kind {
         Self::HttpRoute,
         Self::GrpcRoute,
         Self::TlsRoute,
+        Self::TcpRoute,
+        Self::UdpRoute,
         Self::ReferenceGrant,
         Self::BackendTlsPolicy,
     ];
-    pub const ROUTES: [Self; 3] = [Self::HttpRoute, Self::GrpcRoute, Self::TlsRoute];
+    pub const ROUTES: [Self; 5] =
+        [Self::HttpRoute, Self::GrpcRoute, Self::TlsRoute, Self::TcpRoute, Self::UdpRoute];
+
+    /// Whether routes of the kind with this name get connections or datagrams, and no requests.
+    pub fn is_relayed(name: &str) -> bool {
+        [Self::TlsRoute, Self::TcpRoute, Self::UdpRoute].iter().any(|kind| kind.name() == name)
+    }
 
     pub fn named(group: &str, name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.name() == name && kind.group() == group)
@@ -113,7 +123,7 @@ impl Kind {
     pub fn api_versions(self) -> impl Iterator<Item = String> {
         let others: &[&str] = match self {
             Self::GatewayClass | Self::Gateway | Self::HttpRoute => &["v1beta1"],
-            Self::GrpcRoute => &["v1alpha2"],
+            Self::GrpcRoute | Self::TcpRoute | Self::UdpRoute => &["v1alpha2"],
             Self::TlsRoute | Self::BackendTlsPolicy => &["v1alpha3", "v1alpha2"],
             Self::ReferenceGrant => &["v1", "v1alpha2"],
             _ => &[],
@@ -153,7 +163,7 @@ impl Kind {
             Self::GatewayClass => Resource::decode(self, input, Body::Class).map(Object::Resource),
             Self::Gateway => Resource::decode(self, input, Body::Gateway).map(Object::Resource),
             Self::ListenerSet => Resource::decode(self, input, Body::ListenerSet).map(Object::Resource),
-            Self::HttpRoute | Self::GrpcRoute | Self::TlsRoute => {
+            Self::HttpRoute | Self::GrpcRoute | Self::TlsRoute | Self::TcpRoute | Self::UdpRoute => {
                 Resource::decode(self, input, Body::Route).map(Object::Resource)
             }
             Self::ReferenceGrant => Resource::decode(self, input, Body::Grant).map(Object::Resource),
@@ -187,6 +197,8 @@ impl Kind {
             Self::HttpRoute => ("HTTPRoute", GATEWAY_API, "httproutes"),
             Self::GrpcRoute => ("GRPCRoute", GATEWAY_API, "grpcroutes"),
             Self::TlsRoute => ("TLSRoute", GATEWAY_API, "tlsroutes"),
+            Self::TcpRoute => ("TCPRoute", GATEWAY_API, "tcproutes"),
+            Self::UdpRoute => ("UDPRoute", GATEWAY_API, "udproutes"),
             // Every release of the CRDs serves this version.
             Self::ReferenceGrant => {
                 ("ReferenceGrant", "gateway.networking.k8s.io/v1beta1", "referencegrants")

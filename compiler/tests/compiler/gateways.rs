@@ -13,7 +13,7 @@ use crate::world::{Edit, manifest, object, service};
 #[test]
 fn manifests_compile_as_their_snapshots_say() {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/gateways");
-    for name in ["attachment", "listeners", "listener-sets", "references", "rules"] {
+    for name in ["attachment", "listeners", "listener-sets", "references", "rules", "streams"] {
         let file = format!("{name}.yaml");
         let written = Manifest::parse(&file, std::fs::read(format!("{folder}/{file}")).unwrap()).unwrap();
         let mut store = Store::default();

@@ -24,7 +24,7 @@ spec:
   - {name: twin-b, protocol: HTTP, port: 81, hostname: A.test}
   - {name: mixed-a, protocol: HTTP, port: 82}
   - {name: mixed-b, protocol: HTTPS, port: 82, hostname: a.test, tls: {certificateRefs: [{name: tls}]}}
-  - {name: tcp, protocol: TCP, port: 80}
+  - {name: sctp, protocol: example.com/sctp, port: 80}
   - {name: ended, protocol: TLS, port: 83, tls: {certificateRefs: [{name: tls}]}}
   - {name: no-secret, protocol: HTTPS, port: 84, tls: {certificateRefs: [{name: gone}]}}
   - {name: kinds, protocol: HTTP, port: 85, allowedRoutes: {kinds: [{kind: TCPRoute}, {kind: GRPCRoute}]}}

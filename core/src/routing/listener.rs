@@ -49,8 +49,8 @@ impl<S> ListenerRouter<S> {
         self.router.covering(name)
     }
 
-    /// The route of a connection that is passed through, and its host.
-    pub fn passthrough<'a>(&'a self, name: &str) -> Option<(&'a Arc<VirtualHost<S>>, &'a Arc<Route>)> {
+    /// The route of a connection that is relayed, and its host.
+    pub fn relay_route<'a>(&'a self, name: &str) -> Option<(&'a Arc<VirtualHost<S>>, &'a Arc<Route>)> {
         self.covering(name).find_map(|host| Some((host, host.routes().first()?)))
     }
 }

@@ -138,6 +138,11 @@ impl<S> RouteTable<S> {
         Ok(default.map(|listener| SniMatch { listener, host }))
     }
 
+    /// The one listener of a Gateway's socket for plain TCP or for UDP.
+    pub fn raw_listener(&self, bind: BindId) -> Option<&ListenerRouter<S>> {
+        Some(self.entry(bind).filter(|entry| entry.socket.is_raw())?.listeners.first()?)
+    }
+
     fn entry(&self, bind: BindId) -> Option<&SocketRouter<S>> {
         Some(&self.sockets[self.sockets.binary_search_by_key(&bind, |entry| entry.socket.bind).ok()?])
     }
@@ -193,6 +198,7 @@ impl<S> SocketRouter<S> {
     /// A client may reuse a connection for any name in its certificate, and a connection outlives its table.
     fn check_connection(&self, listener: ListenerIndex, peer: &Peer) -> Result<(), Reason> {
         let is_suitable = match (&self.socket.listeners[listener].security, &peer.tls) {
+            (Security::Terminated { .. }, _) if self.socket.listeners[listener].relays() => false,
             (Security::Plain | Security::Closed, session) => session.is_none(),
             // Each host checks its own settings.
             (Security::PerHost(_), _) => true,

@@ -57,6 +57,9 @@ pub struct ListenerOrigin {
 pub enum Traffic {
     /// A host that is the same `Arc` as in the previous table is not indexed again.
     Hosts(Hosts),
+    /// A connection, or a client's datagrams, go to a backend of the first route of the host that the SNI names.
+    /// Without TLS there is only the host for any name.
+    Relayed(Hosts),
     Stream(StreamRoute),
 }
 
@@ -78,7 +81,7 @@ pub enum Security {
     },
     /// On a TLS socket, each name has its own certificate, and its host may have its own settings.
     PerHost(HostCertificates),
-    /// A connection goes, as it is, to a backend of the first route of the host that its SNI names.
+    /// The backend ends TLS.
     Passthrough,
     /// It cannot be served, and has no hosts. It is there so that no broader listener gets its name.
     Closed,
@@ -158,11 +161,16 @@ impl Socket {
         self.listeners.iter().map(Arc::as_ref).filter(|listener| listener.is_of_gateway())
     }
 
-    /// Set when the socket carries no HTTP.
+    /// Whether it is a Gateway's for plain TCP or for UDP. It then has one listener.
+    pub fn is_raw(&self) -> bool {
+        self.listeners.first().is_some_and(|it| it.relays() && it.security == Security::Plain)
+    }
+
+    /// Set when the socket is a ConfigMap's.
     pub fn stream(&self) -> Option<&StreamRoute> {
         match &self.listeners[self.default_listener?].traffic {
             Traffic::Stream(route) => Some(route),
-            Traffic::Hosts(_) => None,
+            Traffic::Hosts(_) | Traffic::Relayed(_) => None,
         }
     }
 }
@@ -181,7 +189,12 @@ impl Listener {
 
     pub fn hosts(&self) -> &Hosts {
         static NONE: Hosts = Hosts::new();
-        if let Traffic::Hosts(hosts) = &self.traffic { hosts } else { &NONE }
+        if let Traffic::Hosts(hosts) | Traffic::Relayed(hosts) = &self.traffic { hosts } else { &NONE }
+    }
+
+    /// Whether its hosts get connections, and no requests.
+    pub fn relays(&self) -> bool {
+        matches!(self.traffic, Traffic::Relayed(_))
     }
 
     /// What it asks of every client, whatever the host.

@@ -69,6 +69,7 @@ async fn establish(
     if peer.ip().to_canonical().is_ipv6() && worker.shared.table.load().settings.refuse_ipv6 {
         return Ok(None);
     }
+    let mut raw_backend = None;
     let (own_port, is_tls) = match protocol {
         BindProtocol::Port(port) => {
             let table = worker.shared.table.load_full();
@@ -78,6 +79,9 @@ async fn establish(
                 return Box::pin(relay::stream(worker, tcp, permit, peer, route, deadline))
                     .await
                     .map(|()| None);
+            }
+            if let Some(listener) = table.route_table.raw_listener(socket.bind) {
+                raw_backend = Some(relay::choose(listener, "")?.clone());
             }
             (Some(OwnPort { listening: port, public: socket.public_port }), socket.is_tls())
         }
@@ -113,23 +117,34 @@ async fn establish(
         }
     }
 
-    let local_address = tcp.local_addr().ok().map(|local| local.ip().to_canonical());
+    let local = tcp.local_addr().ok();
+    let local_address = local.map(|local| local.ip().to_canonical());
     let mut peer = Peer { own_port, balancer, proxied_to, port, local_address, ..Peer::new(address, secure) };
+    let relay = |protocol, stream, first, backend, idle| {
+        let record = StreamRecord::new(
+            protocol,
+            local.map_or(0, |local| local.port()),
+            (holder, port).into(),
+            backend,
+        );
+        Box::pin(relay::to_backend(worker, stream, permit, record, first, idle))
+    };
     let stream = if is_tls {
         let outcome = timeout_at(deadline, Box::pin(tls::handshake(context, tcp, holder, peer.bind()))).await;
         match outcome.map_err(|_| Dropped::HandshakeTimeout)?? {
             Handshake::Nobody => return Ok(None),
-            Handshake::Passthrough(tcp, hello, backend) => {
-                let (limit, own) = (config.timeouts.tunnel, tcp.local_addr().map_or(0, |own| own.port()));
-                let record = StreamRecord::new("TLS", own, (holder, port).into(), backend);
-                let relayed = relay::to_backend(worker, tcp, permit, record, hello, limit);
-                return Box::pin(relayed).await.map(|()| None);
+            Handshake::Relayed(stream, hello, backend) => {
+                return relay("TLS", stream, hello, backend, config.timeouts.tunnel).await.map(|()| None);
             }
             Handshake::Terminated(stream, session) => {
                 peer.tls = Some(session);
                 stream
             }
         }
+    } else if let Some(backend) = raw_backend {
+        return relay("TCP", Stream::Plain(tcp), Vec::new(), backend, relay::tcp_idle(worker))
+            .await
+            .map(|()| None);
     } else {
         Stream::Plain(tcp)
     };

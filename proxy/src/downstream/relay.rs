@@ -1,10 +1,11 @@
-//! Connections that go to a backend as they are: TCP services and TLS passthrough.
+//! Connections that go to a backend as they are: TCP services, TCPRoutes, TLSRoutes and TLS passthrough.
 
 use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
 use std::time::Duration;
 
-use postern_core::spec::{Reason, StreamRoute, is_private_address};
+use postern_core::routing::ListenerRouter;
+use postern_core::spec::{BackendId, Reason, StreamRoute, is_private_address};
 use proxy_header::{ProxiedAddress, ProxyHeader};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
@@ -14,7 +15,7 @@ use super::proxy_protocol;
 use super::tunnel::Tunnel;
 use crate::net::budget::{ClientPermit, client_holder};
 use crate::net::stream::Stream;
-use crate::service::Worker;
+use crate::service::{Worker, by_weight};
 use crate::telemetry::{Dropped, StreamRecord};
 use crate::upstream;
 
@@ -44,8 +45,19 @@ pub async fn stream(
         let header = ProxyHeader::with_address(ProxiedAddress::stream(ends.0, ends.1));
         header.encode_v1(&mut first).map_err(|_| Dropped::BadProxyHeader)?;
     }
-    let idle = worker.shared.table.load().settings.streams.idle_timeout.unwrap_or(TCP_IDLE);
-    to_backend(worker, tcp, permit, StreamRecord::new("TCP", port, ends.0, route.backend), first, idle).await
+    let record = StreamRecord::new("TCP", port, ends.0, route.backend);
+    to_backend(worker, Stream::Plain(tcp), permit, record, first, tcp_idle(worker)).await
+}
+
+pub fn tcp_idle(worker: &Worker) -> Duration {
+    worker.shared.table.load().settings.streams.idle_timeout.unwrap_or(TCP_IDLE)
+}
+
+/// One of the route's backends, by weight. The share of one that may not be used is dropped.
+pub fn choose<'a, S>(listener: &'a ListenerRouter<S>, name: &str) -> Result<&'a BackendId, Dropped> {
+    let targets = listener.relay_route(name).map_or(&[][..], |(_, route)| route.targets());
+    let target = targets.get(by_weight(targets)).filter(|target| target.refusal().is_none());
+    target.map(|target| &target.backend).ok_or(Dropped::NoBackend)
 }
 
 /// Only private peers may, until the operator says which are trusted. A range of all addresses adds no public one.
@@ -59,7 +71,7 @@ fn may_name_a_client(worker: &Worker, peer: IpAddr) -> bool {
 /// `first` goes to the backend before anything more of the client's.
 pub async fn to_backend(
     worker: &Worker,
-    tcp: TcpStream,
+    downstream: Stream,
     permit: &ClientPermit,
     record: StreamRecord,
     first: Vec<u8>,
@@ -81,7 +93,7 @@ pub async fn to_backend(
         Dropped::NoBackend
     })?;
     record.connected(endpoint);
-    let tunnel = tunnel.insert(Tunnel::new(Stream::Plain(tcp), &first, stream, &[]));
+    let tunnel = tunnel.insert(Tunnel::new(downstream, &first, stream, &[]));
     let outcome = lease.permit.unless_shed(pin!(tunnel.run(idle))).await.ok_or(Dropped::ConnectionLimit)?;
     // Either side may end a raw connection however it likes.
     record.reason = outcome.err().filter(|reason| *reason == Reason::BackendTimeout);

@@ -27,16 +27,17 @@ use tokio::net::TcpStream;
 use tokio_rustls::server::StartHandshake;
 
 use super::client_certificate::ClientVerifier;
+use super::relay;
 use super::worker::WorkerContext;
 use crate::net::fair_queue::Party;
 use crate::net::stream::{Stream, UnderTls};
-use crate::service::by_weight;
 use crate::state::table::Table;
 use crate::telemetry::Dropped;
 
 /// What rustls takes in one read.
 const READ_BYTES: usize = 4096;
 const MAX_HELLO_BYTES: usize = 64 << 10;
+const PROTOCOLS: [&str; 3] = ["h2", "http/1.1", "http/1.0"];
 const MAX_CONFIGS: usize = 256;
 
 /// What every configuration shares.
@@ -54,7 +55,7 @@ pub struct Configs(RefCell<Vec<Config>>);
 struct Config {
     bind: BindId,
     settings: ServerTls,
-    refuse_http2: bool,
+    protocols: &'static [&'static str],
     rustls: Arc<ServerConfig>,
     verifier: Option<Arc<ClientVerifier>>,
 }
@@ -63,8 +64,8 @@ pub enum Handshake {
     /// The client left without a word, as health checks do.
     Nobody,
     Terminated(Stream, TlsSession),
-    /// With the bytes that we have read.
-    Passthrough(TcpStream, Vec<u8>, BackendId),
+    /// With the bytes that we have read and the backend must still get.
+    Relayed(Stream, Vec<u8>, BackendId),
 }
 
 pub async fn handshake(
@@ -93,16 +94,25 @@ async fn shake_hands(
 
     let server_name: Option<Box<str>> =
         accepted.client_hello().server_name().map(|name| name.trim_end_matches('.').into());
-    let (config, names_host) = {
+    let (config, names_host, backend) = {
         let (table, name) = (shared.table.load_full(), server_name.as_deref().unwrap_or_default());
         let planned = shared.slow_matches.run(|| Party::new("", "", client), || plan(&table, bind, name));
-        let (settings, names_host) = match planned.await.map_err(failed)?? {
-            Plan::Terminate { settings, names_host } => (settings, names_host),
-            Plan::Passthrough(backend) => return Ok(Handshake::Passthrough(tcp, seen, backend.clone())),
+        let (settings, names_host, backend) = match planned.await.map_err(failed)?? {
+            Plan::Terminate { settings, names_host } => (settings, names_host, None),
+            Plan::Relay(settings, backend) => (settings, true, Some(backend.clone())),
+            Plan::Passthrough(backend) => {
+                return Ok(Handshake::Relayed(Stream::Plain(tcp), seen, backend.clone()));
+            }
         };
+        // We do not know what a relayed connection's backend speaks.
+        let protocols =
+            if backend.is_some() { &[] } else { &PROTOCOLS[usize::from(table.settings.refuse_http2)..] };
         let (keys, provider) = (&context.server.tls_keys, &context.server.provider);
-        let config = context.tls_configs.get(bind, settings, table.settings.refuse_http2, keys, provider);
-        (config.map_err(failed)?, names_host)
+        (
+            context.tls_configs.get(bind, settings, protocols, keys, provider).map_err(failed)?,
+            names_host,
+            backend,
+        )
     };
     drop(seen);
 
@@ -113,6 +123,9 @@ async fn shake_hands(
     let state = tls.get_ref().1;
     let is_resumed = state.handshake_kind() == Some(HandshakeKind::Resumed);
     if is_resumed { &counters.resumed_handshakes } else { &counters.full_handshakes }.fetch_add(1, Relaxed);
+    if let Some(backend) = backend {
+        return Ok(Handshake::Relayed(Stream::Tls(Box::new(tls.into())), Vec::new(), backend));
+    }
     let session = TlsSession {
         protocol: state.protocol_version(),
         cipher: state.negotiated_cipher_suite().map(|suite| suite.suite()),
@@ -129,7 +142,12 @@ async fn shake_hands(
 }
 
 enum Plan<'a> {
-    Terminate { settings: &'a ServerTls, names_host: bool },
+    Terminate {
+        settings: &'a ServerTls,
+        names_host: bool,
+    },
+    /// End TLS, and relay what is inside.
+    Relay(&'a ServerTls, &'a BackendId),
     Passthrough(&'a BackendId),
 }
 
@@ -138,12 +156,12 @@ fn plan<'a>(table: &'a Table, bind: BindId, name: &str) -> Result<Plan<'a>, Drop
     let SniMatch { listener, host } = found.ok_or_else(|| failed("no listener has this name"))?;
     let per_host = match &listener.listener.security {
         Security::PerHost(per_host) => per_host,
+        Security::Terminated { settings, .. } if listener.listener.relays() => {
+            return Ok(Plan::Relay(settings, relay::choose(listener, name)?));
+        }
         Security::Terminated { settings, .. } => return Ok(Plan::Terminate { settings, names_host: true }),
         Security::Passthrough | Security::Plain | Security::Closed => {
-            let route = listener.passthrough(name).map(|(_, route)| route);
-            let target = route.and_then(|route| route.targets().get(by_weight(route.targets())));
-            let target = target.filter(|target| target.refusal().is_none()).ok_or(Dropped::NoBackend)?;
-            return Ok(Plan::Passthrough(&target.backend));
+            return relay::choose(listener, name).map(Plan::Passthrough);
         }
     };
     let names_host = host.is_some_and(|it| it.host.pattern != HostPattern::Any);
@@ -204,14 +222,15 @@ impl Configs {
         &self,
         bind: BindId,
         settings: &ServerTls,
-        refuse_http2: bool,
+        protocols: &'static [&'static str],
         keys: &Keys,
         provider: &Arc<CryptoProvider>,
     ) -> Result<Config, rustls::Error> {
         let mut known = self.0.borrow_mut();
-        if let Some(config) = known.iter().find(|config| {
-            (config.bind, &config.settings, config.refuse_http2) == (bind, settings, refuse_http2)
-        }) {
+        if let Some(config) = known
+            .iter()
+            .find(|config| (config.bind, &config.settings, config.protocols) == (bind, settings, protocols))
+        {
             return Ok(config.clone());
         }
         let verifier =
@@ -227,8 +246,7 @@ impl Configs {
                 table: keys.table.clone(),
                 self_signed: keys.self_signed.clone(),
             }));
-        let protocols = [&b"h2"[..], b"http/1.1", b"http/1.0"].into_iter().skip(refuse_http2.into());
-        rustls.alpn_protocols = protocols.map(<[u8]>::to_vec).collect();
+        rustls.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
         rustls.ignore_client_order = settings.prefer_our_order;
         // Tickets cost no memory and no lock, where a session cache costs both. With client certificates there
         // are neither, so that no session outlives the policy that it was made for.
@@ -242,7 +260,7 @@ impl Configs {
             known.clear();
         }
         let config =
-            Config { bind, settings: settings.clone(), refuse_http2, rustls: Arc::new(rustls), verifier };
+            Config { bind, settings: settings.clone(), protocols, rustls: Arc::new(rustls), verifier };
         known.push(config.clone());
         Ok(config)
     }

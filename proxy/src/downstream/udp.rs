@@ -1,4 +1,4 @@
-//! UDP services. Each client address and port has a session: a socket of its own, to one endpoint.
+//! UDP services and UDPRoutes. Each client address and port has a session: a socket of its own, to one endpoint.
 //!
 //! A datagram that cannot be sent at once is dropped, as the network may do.
 
@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use postern_core::spec::{BindId, Reason};
+use postern_core::spec::{BackendId, BindId, Reason};
 use socket2::SockRef;
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
@@ -20,6 +20,7 @@ use tokio::task::JoinSet;
 use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, sleep_until};
 
+use super::relay;
 use crate::net::budget::{ClientPermit, PermitState, client_holder};
 use crate::service::Worker;
 use crate::telemetry::{Dropped, StreamRecord};
@@ -84,14 +85,28 @@ impl Port {
 
     fn session(self: &Rc<Self>, client: SocketAddr, tasks: &mut JoinSet<()>) -> Result<Rc<Session>, Dropped> {
         let table = self.worker.shared.table.load();
-        let route = table.route_table.socket(BindId::UdpPort(self.number)).and_then(|it| it.stream());
-        let backend = route.and_then(|route| table.backend(&route.backend)).ok_or(Dropped::NoBackend)?;
+        let bind = BindId::UdpPort(self.number);
+        let (service, listener) =
+            (table.route_table.socket(bind).and_then(|it| it.stream()), table.route_table.raw_listener(bind));
+        let targets =
+            listener.and_then(|it| it.relay_route("")).map_or(&[][..], |(_, route)| route.targets());
+        let is_wanted = |id: &BackendId| {
+            service.is_some_and(|it| it.backend == *id)
+                || targets.iter().any(|it| it.backend == *id && it.refusal().is_none())
+        };
         let mut sessions = self.sessions.borrow_mut();
-        match sessions.get(&client) {
-            Some(session) if session.leads_to(backend) => return Ok(session.clone()),
-            Some(session) => session.replaced.notify_one(),
-            None => {}
+        if let Some(session) = sessions.get(&client) {
+            let current = table.backend(&session.backend.id).filter(|it| is_wanted(&it.id));
+            if current.is_some_and(|backend| session.leads_to(backend)) {
+                return Ok(session.clone());
+            }
+            session.replaced.notify_one();
         }
+        let id = match listener {
+            Some(listener) => Some(relay::choose(listener, "")?),
+            None => service.map(|route| &route.backend),
+        };
+        let backend = id.and_then(|id| table.backend(id)).ok_or(Dropped::NoBackend)?;
         let permit =
             self.worker.shared.budget.admit_udp_session(client.ip()).ok_or(Dropped::ConnectionLimit)?;
         let session = Rc::new(Session {

@@ -105,7 +105,11 @@ pub async fn run(flags: DiffFlags) -> anyhow::Result<ExitCode> {
     };
     ensure!(report.distinct > 0, "no request could be compared. {}", report.notes.join(". "));
     flags.output.print(&report, render)?;
-    Ok(if report.differences.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if report.differences.is_empty() && report.ports.is_empty() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 impl DiffFlags {

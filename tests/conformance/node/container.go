@@ -54,9 +54,6 @@ func (n *Node) start(ctx context.Context, pod *corev1.Pod) (*container, error) {
 		return nil, fmt.Errorf("no program stands for the image %s", image)
 	}
 	c := &container{name: pod.Namespace + "/" + pod.Name, address: n.lastPod.Next().String(), log: &podLog{}, stop: func() {}}
-	if program == "" {
-		return c, nil
-	}
 
 	folder := filepath.Join(n.options.Folder, c.name)
 	if err := n.writeVolumes(ctx, pod, folder); err != nil {
@@ -70,7 +67,7 @@ func (n *Node) start(ctx context.Context, pod *corev1.Pod) (*container, error) {
 		return nil, err
 	}
 	ctx, c.stop = context.WithCancel(ctx)
-	command := exec.CommandContext(ctx, "sh", append([]string{"-ec", enter, "sh", c.address, folder, program}, spec.Args...)...)
+	command := exec.CommandContext(ctx, "sh", append([]string{"-ec", enter, "sh", c.address, folder, program}, arguments(spec)...)...)
 	command.Env, command.Stdout, command.Stderr = variables, c.log, c.log
 	command.SysProcAttr = &syscall.SysProcAttr{
 		Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS,
@@ -90,6 +87,23 @@ func (n *Node) start(ctx context.Context, pod *corev1.Pod) (*container, error) {
 		c.crashed.Store(ctx.Err() == nil)
 	}()
 	return c, shell(plugIn, strconv.Itoa(command.Process.Pid), c.address)
+}
+
+// underEtc moves a volume, since a mount anywhere else could hide the programs.
+func underEtc(path string) string {
+	return filepath.Join("/etc", strings.TrimPrefix(path, "/etc/"))
+}
+
+func arguments(spec *corev1.Container) (all []string) {
+	for _, argument := range spec.Args {
+		for _, mount := range spec.VolumeMounts {
+			if strings.HasPrefix(argument, mount.MountPath+"/") {
+				argument = underEtc(argument)
+			}
+		}
+		all = append(all, argument)
+	}
+	return all
 }
 
 func environment(pod *corev1.Pod) ([]string, error) {
@@ -129,11 +143,8 @@ func (n *Node) writeVolumes(ctx context.Context, pod *corev1.Pod, folder string)
 			if mount.Name != volume.Name || content == nil {
 				continue
 			}
-			if !strings.HasPrefix(mount.MountPath, "/etc/") {
-				return fmt.Errorf("this node mounts volumes only under /etc, not at %s", mount.MountPath)
-			}
 			for name, data := range content {
-				files[filepath.Join(mount.MountPath, name)] = data
+				files[filepath.Join(underEtc(mount.MountPath), name)] = data
 			}
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"net/url"
@@ -60,7 +61,7 @@ type Node struct {
 
 	// Each Pod's *container, by UID. The log server reads it too.
 	containers            sync.Map
-	listeners             map[frontend]net.Listener
+	listeners             map[frontend]io.Closer
 	balancers             map[types.UID]netip.Addr
 	lastPod, lastBalancer netip.Addr
 }
@@ -83,7 +84,7 @@ func Start(ctx context.Context, config *rest.Config, options Options) (*Node, er
 		client:       client,
 		authority:    authority,
 		changed:      make(chan struct{}, 1),
-		listeners:    map[frontend]net.Listener{},
+		listeners:    map[frontend]io.Closer{},
 		balancers:    map[types.UID]netip.Addr{},
 		lastPod:      netip.MustParseAddr(nodeAddress),
 		lastBalancer: balancerPool.Addr(),

@@ -1,6 +1,6 @@
 package node
 
-// kube-proxy and the load balancer: each TCP port of each Service address relays to a ready endpoint.
+// kube-proxy and the load balancer: each port of each Service address relays to a ready endpoint.
 
 import (
 	"context"
@@ -23,7 +23,10 @@ import (
 var balancerPool = netip.MustParsePrefix("10.97.0.0/16")
 
 // frontend is one address and port of a Service.
-type frontend struct{ namespace, service, portName, address string }
+type frontend struct {
+	namespace, service, portName, address string
+	protocol                              corev1.Protocol
+}
 
 func (n *Node) syncServices(ctx context.Context) (failures error) {
 	wanted := map[frontend]bool{}
@@ -46,9 +49,7 @@ func (n *Node) syncServices(ctx context.Context) (failures error) {
 		}
 		for _, port := range service.Spec.Ports {
 			for _, address := range addresses {
-				if port.Protocol == corev1.ProtocolTCP {
-					wanted[frontend{service.Namespace, service.Name, port.Name, hostPort(address, port.Port)}] = true
-				}
+				wanted[frontend{service.Namespace, service.Name, port.Name, hostPort(address, port.Port), port.Protocol}] = true
 			}
 		}
 	}
@@ -63,7 +64,11 @@ func (n *Node) syncServices(ctx context.Context) (failures error) {
 		if n.listeners[front] != nil {
 			continue
 		}
-		listener, err := forward(front.address, func() []string { return n.endpoints(front) })
+		open := forward
+		if front.protocol == corev1.ProtocolUDP {
+			open = forwardDatagrams
+		}
+		listener, err := open(front.address, func() []string { return n.endpoints(front) })
 		if err != nil {
 			failures = errors.Join(failures, err)
 			continue
@@ -121,7 +126,7 @@ func (n *Node) endpoints(front frontend) (ready []string) {
 }
 
 // forward relays each connection to one of the targets of that moment, until the listener is closed.
-func forward(address string, targets func() []string) (net.Listener, error) {
+func forward(address string, targets func() []string) (io.Closer, error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return nil, err

@@ -3,6 +3,7 @@
 mod filters;
 mod listeners;
 mod matching;
+mod streams;
 mod tls;
 
 use testkit::gateway::{gateway, http_route, listener};

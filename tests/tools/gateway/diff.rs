@@ -160,3 +160,20 @@ fn one_gateway_of_several_can_be_compared() {
     assert_eq!(probe(&old, &new, "--gateway shop/typo").status, 2);
     assert!(probe(&old, &new, "--gateway-services shop/b").stdout.contains("`--gateway` chooses"));
 }
+
+#[test]
+fn a_port_with_another_backend_is_a_difference() {
+    let site = |to| {
+        (
+            edge(["tcp TCP 53", "udp UDP 53"]),
+            route("TCPRoute", "a", "edge", &[], rules(["-> db"])),
+            route("UDPRoute", "a", "edge", &[], rules([to])),
+        )
+    };
+    assert_eq!(probe(site("-> old"), site("-> old"), "").status, 0);
+    let ran = probe(site("-> old"), site("-> new"), "-o json");
+    assert_eq!(
+        (ran.status, &ran.json()["ports"]),
+        (1, &json!(["the UDP port 53 led to shop/old:80, and now leads to shop/new:80"]))
+    );
+}

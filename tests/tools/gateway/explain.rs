@@ -341,3 +341,29 @@ async fn explain_agrees_with_a_running_server() {
     let ran = run(&format!("explain a.x.test --admin {} --gateway shop/typo", proxy.admin));
     assert!(ran.status == 2 && ran.stderr.contains("name one of shop/edge"), "{ran:?}");
 }
+
+#[test]
+fn a_port_is_explained_by_its_protocol() {
+    let site = || {
+        let routes = [("TCPRoute", "-> db"), ("UDPRoute", "-> dns")].map(|(kind, to)| {
+            route(kind, "a", &format!("edge/{}", kind[..3].to_lowercase()), &[], rules([to]))
+        });
+        (edge(["tcp TCP 53", "udp UDP 53", "bare TCP 54", "http HTTP 80"]), routes)
+    };
+    for (url, expected) in [
+        ("tcp://a:53", "db"),
+        ("udp://a:53", "dns"),
+        ("http://a:53/", "db"),
+        ("tcp://a:54", "0"),
+        ("udp://a:54", "0"),
+        ("tcp://a:80", "0"),
+    ] {
+        assert_eq!(outcome(&explain(site(), url)), expected, "{url}");
+    }
+    let text = run_on(site(), "explain udp://a:53").stdout;
+    assert!(
+        text.starts_with("UDP to the port 53\n  goes to shop/dns:80") && text.contains("udp: UDP on port 53"),
+        "{text}"
+    );
+    assert!(run_on(site(), "explain tcp://a").stderr.contains("has no port"));
+}

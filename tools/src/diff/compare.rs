@@ -10,7 +10,7 @@ use super::matching::Kinship;
 use super::report::{Change, Kind, Report, View, counted};
 use super::simulation::{SimulatedRequest, query, same_backends};
 use super::transport::Transport;
-use super::{Table, gateways, headers, outcome};
+use super::{Table, gateways, headers, outcome, ports};
 use crate::requests::{Progress, Requests};
 
 /// The hosts and routes by identity, then the request's port, whether it is HTTPS, and whether both sides forward it.
@@ -73,6 +73,7 @@ pub fn compare<'a>(old: &'a Table, new: &'a Table, requests: &'a Requests) -> Re
         .notes
         .extend([("old", old), ("new", new)].into_iter().filter_map(|(side, table)| errors(side, table)));
     report.notes.extend(gateways::addresses(old, new).into_iter().chain(transport.notes()));
+    report.ports = ports::changes(&old.model.spec, &new.model.spec);
     report.sorted()
 }
 

@@ -79,7 +79,7 @@ pub fn rule(route: &Route) -> String {
         }
         Rule::Implied => format!("the `/` that ingress-nginx adds for {object}"),
         Rule::Annotation(key) => format!("{object}'s {}", key.rsplit('/').next().unwrap_or(key)),
-        _ if route.origin.object.kind == Kind::TlsRoute.name() => format!("{object}'s TLS passthrough"),
+        _ if Kind::is_relayed(route.origin.object.kind) => format!("{object}'s {}", words::relayed(route)),
         _ => match conditions(route) {
             Some(conditions) => format!("{object}'s `{}` with {conditions}", declared(route)),
             None => format!("{object}'s `{}`", declared(route)),

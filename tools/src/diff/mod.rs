@@ -9,6 +9,7 @@ mod headers;
 mod matching;
 mod outcome;
 pub mod outside;
+mod ports;
 mod probes;
 pub mod report;
 mod simulation;

@@ -23,6 +23,8 @@ pub struct Report<'a> {
     pub probes: bool,
     /// Lost access rules first, then the most frequent.
     pub differences: Vec<Difference<'a>>,
+    /// The TCP and UDP ports that differ, each in a sentence.
+    pub ports: Vec<String>,
     pub unreadable: Vec<&'a Unreadable>,
     pub notes: Vec<String>,
     /// Many requests share a few causes.
@@ -73,6 +75,7 @@ impl<'a> Report<'a> {
             distinct: 0,
             probes: requests.are_probes,
             differences: Vec::new(),
+            ports: Vec::new(),
             unreadable: requests.unreadable().collect(),
             notes: Vec::new(),
             causes: HashSet::default(),

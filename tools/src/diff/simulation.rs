@@ -30,6 +30,7 @@ pub fn query(request: &Request) -> Query {
             .headers()
             .filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?)))
             .collect(),
+        transport: None,
         client: None,
         client_subject: None,
     }

@@ -23,12 +23,14 @@ pub fn render(report: &Report, text: &mut Text) {
     for group in &groups {
         render_group(group, noun, text);
     }
-    if !report.notes.is_empty() {
-        text.styled(Style::Strong, "Notes").end();
-        for note in &report.notes {
-            text.plain("  ").plain(note).end();
+    for (heading, lines) in [("Ports that differ", &report.ports), ("Notes", &report.notes)] {
+        if !lines.is_empty() {
+            text.styled(Style::Strong, heading).end();
+            for line in lines {
+                text.plain("  ").plain(line).end();
+            }
+            text.end();
         }
-        text.end();
     }
     for lines in &report.unreadable {
         text.styled(Style::Warning, format_args!("Could not read {}", counted(lines.lines, "line")));
@@ -39,7 +41,9 @@ pub fn render(report: &Report, text: &mut Text) {
         compared += &format!(" ({} distinct)", report.distinct);
     }
     if groups.is_empty() {
-        text.styled(Style::Good, format_args!("No difference in {compared}.")).end();
+        let (style, but) =
+            if report.ports.is_empty() { (Style::Good, "") } else { (Style::Strong, ", but ports differ") };
+        text.styled(style, format_args!("No difference in {compared}{but}.")).end();
         return;
     }
     let total = |wanted: fn(&Difference) -> bool| {

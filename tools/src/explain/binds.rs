@@ -42,7 +42,7 @@ impl Model {
 
     /// The Gateways' hosts that cover a name, on any port.
     pub fn gateway_hosts<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (&'a Socket, &'a Host)> {
-        self.spec.gateway_sockets().flat_map(move |socket| {
+        self.spec.gateway_sockets().filter(|socket| !socket.is_raw()).flat_map(move |socket| {
             let virtual_hosts = self
                 .route_table
                 .listener(socket.bind, name)
@@ -82,7 +82,7 @@ impl Model {
 
     fn own_sockets(&self, port: u16) -> impl Iterator<Item = &Socket> {
         (self.spec.gateway_sockets().chain(self.spec.own_servers().map(|(socket, _)| socket)))
-            .filter(move |socket| !socket.bind.is_shared() && socket.public_port == port)
+            .filter(move |socket| matches!(socket.bind, BindId::Port(_)) && socket.public_port == port)
     }
 
     fn is_shared_port(&self, query: &Query) -> bool {
@@ -120,7 +120,7 @@ pub fn check_gateway(spec: &Spec, gateway: Option<&NamespacedName>) -> Result<()
     Err(format!("no listener of the Gateway {gateway} is served. Fix: {fix}"))
 }
 
-fn belongs(socket: &Socket, gateway: &NamespacedName) -> bool {
+pub(super) fn belongs(socket: &Socket, gateway: &NamespacedName) -> bool {
     socket.gateway_listeners().any(|listener| is_of(listener, gateway))
 }
 

@@ -66,6 +66,9 @@ pub enum Outcome {
 
 impl Model {
     pub fn explain(&self, query: &Query) -> Explanation {
+        if let Some(transport) = query.transport {
+            return self.explain_port(query, transport);
+        }
         let trace = self.trace(query);
         let (host, bind) =
             (HostName::parse(query.host.clone()).unwrap_or_default(), trace.request.peer.bind());
@@ -97,6 +100,13 @@ impl Model {
         }
         if trace.passes_through {
             found.backends = self.relayed_to(&trace);
+            let security = trace.router.map(|router| &router.listener.security);
+            if matches!(security, Some(Security::Terminated { .. })) {
+                found.certificate = Some(self.certificate_view(&trace, name));
+            }
+            if matches!(security, Some(Security::Terminated { .. } | Security::Plain)) {
+                found.backends.iter_mut().for_each(|backend| "TCP".clone_into(&mut backend.protocol));
+            }
             (found.outcome, found.target) = (Outcome::Forward, Some(words::bytes(&query.target)));
             return found;
         }

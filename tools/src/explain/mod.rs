@@ -7,6 +7,7 @@ mod explanation;
 mod model;
 pub mod near_misses;
 pub mod policies;
+mod ports;
 mod query;
 mod text;
 mod views;

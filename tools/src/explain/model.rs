@@ -98,13 +98,14 @@ impl Model {
             Some(None) => {
                 trace.hang_up = Some(format!("no listener on the port {} has this host name", query.port));
             }
-            Some(Some(router)) if router.listener.security == Security::Passthrough => {
-                pass_through(router, host.name(), &mut trace);
-            }
             Some(Some(router)) if router.listener.security == Security::Closed => {
                 let name = &router.listener.origin.name;
                 trace.hang_up =
                     Some(format!("the listener `{name}` has this host name, and cannot be served"));
+            }
+            Some(Some(router)) if router.listener.relays() => pass_through(router, host.name(), &mut trace),
+            None if let Some(router) = open.and_then(|bind| self.route_table.raw_listener(bind)) => {
+                pass_through(router, host.name(), &mut trace);
             }
             _ if trace.hang_up.is_some() => {}
             _ => trace.response = self.follow(query, &mut trace).err(),
@@ -176,9 +177,14 @@ fn session(query: &Query, name: &str, sni_match: Option<&SniMatch<()>>) -> TlsSe
 fn pass_through<'a>(router: &'a ListenerRouter, name: &str, trace: &mut Trace<'a>) {
     (trace.router, trace.passes_through) = (Some(router), true);
     (trace.virtual_host, trace.route) =
-        router.passthrough(name).map(|(virtual_host, route)| (&**virtual_host, route)).unzip();
+        router.relay_route(name).map(|(virtual_host, route)| (&**virtual_host, route)).unzip();
     trace.hang_up = match trace.route {
-        None => Some("the listener passes TLS through, and no TLSRoute has this host name".to_owned()),
-        Some(route) => own_answer(route).map(|_| "the TLSRoute has no backend that may be used".to_owned()),
+        None if router.listener.security == Security::Plain => Some("the listener has no route".to_owned()),
+        None if router.listener.security == Security::Passthrough => {
+            Some("the listener passes TLS through, and no TLSRoute has this host name".to_owned())
+        }
+        None => Some("no TLSRoute of the listener has this host name".to_owned()),
+        Some(route) => own_answer(route)
+            .map(|_| format!("the {} has no backend that may be used", route.origin.object.kind)),
     };
 }

@@ -11,6 +11,8 @@ use postern_core::request::PublicPorts;
 pub struct Query {
     pub method: Method,
     pub is_https: bool,
+    /// `TCP` or `UDP` for a URL that names only a port, and no request.
+    pub transport: Option<&'static str>,
     /// The one that the client connects to, whatever its Host says.
     pub port: u16,
     /// The Host, which may be malformed: that is the server's to judge.
@@ -31,13 +33,18 @@ impl Query {
             format!("{url:?} {cause}; write a URL such as `https://shop.example.com/cart?id=7`")
         };
         let url = url.trim().split('#').next().unwrap_or_default();
+        let mut transport = None;
         let (is_https, rest) = match url.split_once("://").filter(|(scheme, _)| !scheme.contains(['/', '?']))
         {
             None => (false, url),
             Some((scheme, rest)) => match &*scheme.to_ascii_lowercase() {
                 "http" | "ws" => (false, rest),
-                "https" | "wss" => (true, rest),
-                _ => return Err(refuse("is not HTTP or HTTPS")),
+                "https" | "wss" | "tls" => (true, rest),
+                scheme => {
+                    transport = ["TCP", "UDP"].into_iter().find(|known| known.eq_ignore_ascii_case(scheme));
+                    transport.ok_or_else(|| refuse("is not HTTP or HTTPS, nor TCP, UDP or TLS"))?;
+                    (false, rest)
+                }
             },
         };
         if rest.contains(|next: char| next == ' ' || next.is_ascii_control()) {
@@ -49,9 +56,13 @@ impl Query {
             .next()
             .filter(|host| !host.is_empty())
             .ok_or_else(|| refuse("has no host"))?;
+        if transport.is_some() && host.rsplit(':').next().is_none_or(|port| port.parse::<u16>().is_err()) {
+            return Err(format!("{url:?} has no port; write one such as `tcp://db.example.com:5432`"));
+        }
         Ok(Self {
             method,
             is_https,
+            transport,
             port: Self::port_of(host, is_https),
             host: HeaderValue::from_bytes(host.as_bytes())
                 .map_err(|_| refuse("has a host that cannot be sent"))?,
@@ -89,6 +100,9 @@ impl Query {
 /// Such as `GET https://host/path`.
 impl fmt::Display for Query {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(transport) = self.transport {
+            return write!(f, "{transport} to the port {}", self.port);
+        }
         let scheme = if self.is_https { "https" } else { "http" };
         write!(
             f,

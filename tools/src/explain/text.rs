@@ -28,6 +28,8 @@ pub fn render(found: &Explanation, text: &mut Text) {
                 label(text, "").styled(Style::Warning, note).end();
             }
         }
+        // A port has no hosts.
+        None if !found.request.contains("://") => {}
         None => drop(label(text, "Host").plain("none matches").end()),
     }
     if let Some(certificate) = &found.certificate {
@@ -83,8 +85,8 @@ fn verdict(found: &Explanation, text: &mut Text) {
                 _ => name(backend),
             };
             let backends = found.backends.iter().map(name).collect::<Vec<_>>().join(" or ");
-            text.styled(Style::Good, "goes to")
-                .plain(format_args!(" {backends} as {}", found.target.as_deref().unwrap_or_default()));
+            let target = found.target.as_ref().map(|target| format!(" as {target}")).unwrap_or_default();
+            text.styled(Style::Good, "goes to").plain(format_args!(" {backends}{target}"));
         }
         Outcome::Redirect => {
             text.styled(Style::Warning, format_args!("redirects ({status})"));

@@ -112,6 +112,8 @@ impl ListenerView {
     pub fn of(socket: &Socket, listener: &Listener) -> Self {
         let ListenerOrigin { owner, parent, name } = &listener.origin;
         let protocol = match listener.security {
+            Security::Plain if listener.relays() => socket.bind.protocol(),
+            _ if listener.relays() => "TLS",
             Security::Closed if socket.is_tls() => "HTTPS",
             Security::Plain | Security::Closed => "HTTP",
             Security::Terminated { .. } | Security::PerHost(_) => "HTTPS",

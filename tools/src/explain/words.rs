@@ -44,10 +44,18 @@ pub fn bytes(bytes: &[u8]) -> String {
     })
 }
 
+/// What a route without requests gets.
+pub fn relayed(route: &Route) -> &'static str {
+    match route.origin.object.kind.trim_end_matches("Route") {
+        "TLS" => PASSTHROUGH,
+        protocol => protocol,
+    }
+}
+
 /// Such as `Prefix /api`.
 pub fn path(route: &Route) -> String {
     match &route.path {
-        _ if route.origin.object.kind == Kind::TlsRoute.name() => PASSTHROUGH.to_owned(),
+        _ if Kind::is_relayed(route.origin.object.kind) => relayed(route).to_owned(),
         PathMatch::Prefix(path) if path.is_empty() && route.origin.rule == Rule::DefaultBackend => {
             "Default".to_owned()
         }

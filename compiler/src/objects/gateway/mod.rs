@@ -55,7 +55,7 @@ pub enum Body {
     Class(Box<GatewayClass>),
     Gateway(Box<Gateway>),
     ListenerSet(Box<ListenerSet>),
-    /// An HTTPRoute, a GRPCRoute or a TLSRoute.
+    /// Of any kind of route.
     Route(RouteSpec),
     Grant(ReferenceGrant),
     BackendTls(Box<BackendTlsPolicy>),

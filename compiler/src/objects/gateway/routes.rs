@@ -1,4 +1,4 @@
-//! HTTPRoute, GRPCRoute and TLSRoute. The last two have a part of the first's fields.
+//! Routes. Every other kind has a part of HTTPRoute's fields.
 
 use std::fmt;
 

@@ -14,7 +14,7 @@ pub struct StatusPrint(Box<[(u64, u64)]>);
 /// The list in which each controller has its own entries. Without one, the whole status is one controller's.
 pub fn entries_field(kind: Kind) -> Option<&'static str> {
     match kind {
-        Kind::HttpRoute | Kind::GrpcRoute | Kind::TlsRoute => Some("parents"),
+        kind if Kind::ROUTES.contains(&kind) => Some("parents"),
         Kind::BackendTlsPolicy => Some("ancestors"),
         _ => None,
     }

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use compiler::gateway::ServiceWish;
+use compiler::gateway::{PublicPort, ServiceWish};
 use compiler::objects::Kind;
 use compiler::objects::gateway::Body;
 use compiler::{NamespacedName, Status};
@@ -242,7 +242,10 @@ impl Keeper {
         annotations.insert(KEYS_ANNOTATION.to_owned(), keys.join(" ").into());
         annotations.insert(GATEWAY_ANNOTATION.to_owned(), resource.key().to_string().into());
         labels.insert(OWNER_LABEL.to_owned(), json!(self.template.name));
-        let port = |(public, target_port)| json!({"name": format!("port-{public}"), "port": public, "targetPort": target_port, "protocol": "TCP"});
+        let port = |(PublicPort { number, is_udp }, target): (&PublicPort, _)| {
+            let (name, protocol) = if *is_udp { ("udp", "UDP") } else { ("port", "TCP") };
+            json!({"name": format!("{name}-{number}"), "port": number, "targetPort": target, "protocol": protocol})
+        };
         spec.insert("ports".to_owned(), wish.ports.iter().map(port).collect());
         let owner = json!({"apiVersion": "v1", "kind": "Service", "name": self.template.name, "uid": model["metadata"]["uid"]});
         json!({

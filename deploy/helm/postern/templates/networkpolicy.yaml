@@ -17,6 +17,9 @@ spec:
         # The Gateways' Services lead here.
         - port: 20000
           endPort: 29999
+        - port: 20000
+          endPort: 29999
+          protocol: UDP
         {{- end }}
         {{- range include "postern.extraPorts" . | fromJsonArray }}
         - port: {{ .containerPort }}

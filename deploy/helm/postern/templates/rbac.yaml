@@ -39,10 +39,10 @@
 {{- end }}
 {{- if .Values.gatewayAPI.enabled }}
 - apiGroups: [gateway.networking.k8s.io]
-  resources: [gateways, listenersets, httproutes, grpcroutes, tlsroutes, referencegrants, backendtlspolicies]
+  resources: [gateways, listenersets, httproutes, grpcroutes, tlsroutes, tcproutes, udproutes, referencegrants, backendtlspolicies]
   verbs: [get, list, watch]
 - apiGroups: [gateway.networking.k8s.io]
-  resources: [gateways/status, listenersets/status, httproutes/status, grpcroutes/status, tlsroutes/status, backendtlspolicies/status]
+  resources: [gateways/status, listenersets/status, httproutes/status, grpcroutes/status, tlsroutes/status, tcproutes/status, udproutes/status, backendtlspolicies/status]
   verbs: [patch]
 {{- end }}
 {{- end }}
@@ -68,6 +68,8 @@
     - httproutes.gateway.networking.k8s.io
     - grpcroutes.gateway.networking.k8s.io
     - tlsroutes.gateway.networking.k8s.io
+    - tcproutes.gateway.networking.k8s.io
+    - udproutes.gateway.networking.k8s.io
     - referencegrants.gateway.networking.k8s.io
     - backendtlspolicies.gateway.networking.k8s.io
   verbs: [get]

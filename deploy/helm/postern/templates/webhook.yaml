@@ -3,7 +3,7 @@
 {{- $metadata := set (include "postern.metadata" . | fromYaml) "name" $name }}
 {{- $networking := list (dict "apiGroups" (list "networking.k8s.io") "resources" (list "ingresses")) }}
 {{- if .Values.gatewayAPI.enabled }}
-{{- $kinds := list "gateways" "listenersets" "httproutes" "grpcroutes" "tlsroutes" "backendtlspolicies" }}
+{{- $kinds := list "gateways" "listenersets" "httproutes" "grpcroutes" "tlsroutes" "tcproutes" "udproutes" "backendtlspolicies" }}
 {{- $networking = append $networking (dict "apiGroups" (list "gateway.networking.k8s.io") "resources" $kinds) }}
 {{- end }}
 {{- $hooks := dict "routes" (dict "rules" $networking "namespaces" (compact (list .Values.watchNamespace))) }}
