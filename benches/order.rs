@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
@@ -81,10 +82,18 @@ async fn main() -> Result<()> {
 
     let unstable =
         Regex::new(r"17h[0-9a-f]{16}E.*|\.llvm\..*|Cs[0-9A-Za-z]+_|B[0-9A-Za-z]{0,2}_|lc_\d+_\d+_\d+")?;
-    let line = |name: &str| match flags.symbols {
-        Some(_) => format!("{name}\n"),
-        // What differs from build to build becomes a wildcard.
-        None => format!("*(.text*.{})\n", unstable.replace_all(name, "*")),
+    let table =
+        Command::new("nm").args(["--just-symbols", &binary]).output().context("cannot run nm")?.stdout;
+    let (table, mut matches) = (String::from_utf8(table)?, BTreeMap::<_, usize>::new());
+    table.lines().for_each(|name| *matches.entry(unstable.replace_all(name, "*")).or_default() += 1);
+    let line = |name: &str| {
+        // What differs between compilers becomes a wildcard, unless that would take a generic function's other instances.
+        let pattern = unstable.replace_all(name, "*");
+        match flags.symbols {
+            Some(_) => format!("{name}\n"),
+            None if matches.get(&pattern) == Some(&1) => format!("*(.text*.{pattern})\n"),
+            None => format!("*(.text*.{}*)\n", name.split(".llvm.").next().unwrap_or(name)),
+        }
     };
     let mut seen = BTreeSet::new();
     let lines = String::from_iter(names.into_iter().map(line).filter(|line| seen.insert(line.clone())));
