@@ -23,7 +23,8 @@ guide() {
 balancer() {
     ip address replace "$2" dev lo
     give_address ingress-nginx "$1" "$2" Proxy
-    printf '%s\n' defaults 'mode tcp' 'retries 0' 'timeout connect 5s' 'timeout client 30s' 'timeout server 30s' >"$1.cfg"
+    printf '%s\n' defaults 'mode tcp' 'retries 0' 'timeout connect 5s' 'timeout client 30s' 'timeout server 30s' \
+        'log stderr format raw daemon' 'option tcplog' 'option dontlog-normal' >"$1.cfg"
     kubectl --namespace ingress-nginx get service "$1" --output json | jq -r --arg node "$NODE_ADDRESS" \
         --arg address "$2" --arg tls "${3-}" --arg server "${4-}" '.spec.ports[] | "listen \(.name)",
         "bind \($address):\(.port) \(if .port == 443 then $tls else "" end)",
