@@ -7,7 +7,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use postern_core::spec::{BackendId, Destination, HostCertificates, Listener, Security, SortedMap, Spec};
+use postern_core::spec::{
+    BackendId, Destination, HostCertificates, Listener, Security, Settings, SortedMap, Spec,
+};
 
 use crate::annotations::LEGACY_CLASS;
 use crate::configmap::Globals;
@@ -19,7 +21,7 @@ use crate::ingress::class::Classes;
 use crate::ingress::memo::IngressMemo;
 use crate::ingress::{certificates, globals, own_servers, streams};
 use crate::objects::Ingress;
-use crate::{Code, Diagnostic, Lookups, NamespacedName, Options, Store, sockets};
+use crate::{Code, Diagnostic, Lookups, NamespacedName, Options, Store, sockets, tickets};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Compiled {
@@ -140,7 +142,10 @@ impl Compiler {
                 streams,
                 options.gateways.public_ports,
             ),
-            settings: globals::proxy_settings(globals, options),
+            settings: Settings {
+                ticket_keys: tickets::keys(options, store, &mut report),
+                ..globals::proxy_settings(globals, options)
+            },
             backends: BTreeMap::new(),
         };
         report.diagnostics.extend(globals::unstapled(globals, options, &spec).map(Arc::new));

@@ -25,6 +25,7 @@ pub mod snippets;
 mod sockets;
 pub mod store;
 mod suggest;
+mod tickets;
 pub mod values;
 
 pub mod compile;

@@ -53,8 +53,13 @@ pub struct Options {
     pub namespace_selector: Option<NamespaceSelector>,
     /// Leave out each Ingress that has a default backend.
     pub disable_catch_all: bool,
-    /// Prefer the endpoints that Kubernetes hints for this zone.
+    /// Where we run. A Service with `trafficDistribution` prefers the endpoints that are hinted for there.
     pub zone: Option<Name>,
+    pub node: Option<Name>,
+    /// So does every other Service that has hints.
+    pub follows_all_hints: bool,
+    /// The Secret with the keys for session tickets.
+    pub ticket_secret: Option<NamespacedName>,
     pub capabilities: Capabilities,
     pub gateways: GatewayOptions,
 }
@@ -64,12 +69,15 @@ pub struct Options {
 pub struct Capabilities {
     pub geoip: Vec<Arc<GeoIpDatabase>>,
     pub firewall: Option<&'static dyn FirewallEngine>,
+    /// Only a running proxy knows this.
+    pub lacks_limit_store: bool,
 }
 
 /// A process has at most one engine.
 impl PartialEq for Capabilities {
     fn eq(&self, other: &Self) -> bool {
-        self.geoip == other.geoip && self.firewall.is_some() == other.firewall.is_some()
+        (&self.geoip, self.firewall.is_some(), self.lacks_limit_store)
+            == (&other.geoip, other.firewall.is_some(), other.lacks_limit_store)
     }
 }
 
@@ -170,6 +178,9 @@ impl Default for Options {
             namespace_selector: None,
             disable_catch_all: false,
             zone: None,
+            node: None,
+            follows_all_hints: false,
+            ticket_secret: None,
             capabilities: Capabilities::default(),
             gateways: GatewayOptions::default(),
         }

@@ -20,9 +20,10 @@ use foldhash::HashSet;
 use k8s_openapi::jiff::Timestamp;
 use postern_core::spec::{BackendId, Destination, Resolution, Spec};
 use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
 
-use crate::cluster::publish::{Candidacy, Publisher, View};
-use crate::cluster::{Cluster, zone};
+use crate::cluster::publish::{Candidacy, Publisher, View, Writer};
+use crate::cluster::{Cluster, ticket_keys, zone};
 use crate::feed::Feed;
 use crate::forgotten_config_map::Search;
 use crate::inspect::Question;
@@ -86,7 +87,7 @@ impl Controller {
         step_down_sender
     }
 
-    /// Makes it prefer the endpoints of the zone that our Pod runs in. Files say nothing of that.
+    /// Makes it find the node and the zone that our Pod runs in. Files say nothing of that.
     pub fn follow_topology(&mut self, own: Election) {
         self.zone_of = Some(own);
     }
@@ -103,8 +104,12 @@ impl Controller {
     pub async fn run(mut self, sink: impl Sink) -> Result<Infallible, Error> {
         let (mut feed, mut store) = Feed::start(self.source, &self.options, &self.metrics).await?;
         if let (Some(cluster), Some(own)) = (feed.cluster(), &self.zone_of) {
-            self.options.zone = zone::find(cluster.api(), own).await;
+            zone::find(cluster.api(), own, &mut self.options).await;
         }
+        let rotation = feed.cluster().zip(self.options.ticket_secret.clone()).map(|(cluster, secret)| {
+            ticket_keys::keep(Writer::new(cluster.api().clone(), self.metrics.clone()), secret)
+        });
+        let _rotation = JoinSet::from_iter(rotation);
         let (reviewer, mut resolutions) = mpsc::channel(1);
         if feed.cluster().is_some() && self.options.checks_endpoints() {
             sink.review_external_names(reviewer);

@@ -8,6 +8,7 @@ use postern_core::request::ForwardingConfig;
 
 pub use crate::net::limits::{Descriptors, Limits};
 use crate::telemetry::{AccessLogConfig, NginxIdentity};
+pub use crate::upstream::{StoreUrl, StoreUrlError};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -15,6 +16,10 @@ pub struct Config {
     pub https: SocketAddr,
     /// A plain socket behind a balancer that has already ended TLS. Its requests count as HTTPS.
     pub secure_http: Option<SocketAddr>,
+    /// Also serve HTTP/3, on the HTTPS socket's address.
+    pub http3: bool,
+    /// Where replicas share the counts of their limits.
+    pub limit_store: Option<StoreUrl>,
     /// The process's other listening sockets, which must never be routed to.
     pub other_sockets: Vec<SocketAddr>,
     pub workers: NonZeroUsize,

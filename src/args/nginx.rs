@@ -109,7 +109,9 @@ impl NginxFlags {
             namespace_selector: self.watch_namespace_selector.clone(),
             disable_catch_all: self.disable_catch_all,
             zone: self.zone.as_deref().map(Name::from),
+            follows_all_hints: self.zone.is_some(),
             capabilities: Capabilities {
+                lacks_limit_store: false,
                 geoip: self.geoip_dir.databases(),
                 #[cfg(feature = "waf")]
                 firewall: Some(&*crate::firewall::ENGINE),

@@ -5,9 +5,10 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use clap::{Args, Parser, ValueEnum};
+use compiler::NamespacedName;
 use ipnet::IpNet;
 use postern_core::request::{ForwardingConfig, PublicPorts};
-use proxy::config::Config;
+use proxy::config::{Config, StoreUrl};
 use proxy::telemetry::{AccessLogConfig, Field, LogFormat, NginxIdentity};
 
 use super::admin::AdminFlags;
@@ -15,7 +16,7 @@ use super::limits::{LimitFlags, TimeoutFlags};
 use super::nginx::Switch;
 use super::publish::PublishFlags;
 use super::source::SourceFlags;
-use super::values::{address, duration, network};
+use super::values::{Credential, address, duration, network};
 use super::webhook::WebhookFlags;
 
 const MAX_WORKERS_WITHOUT_QUOTA: NonZeroUsize = NonZeroUsize::new(4).expect("4 is not zero");
@@ -44,6 +45,9 @@ pub struct ServeFlags {
     pub process: ProcessFlags,
 
     #[command(flatten)]
+    pub replicas: ReplicaFlags,
+
+    #[command(flatten)]
     limits: LimitFlags,
 
     #[command(flatten)]
@@ -68,7 +72,7 @@ pub struct ServeFlags {
     #[arg(long, env = "POSTERN_METRICS_PER_HOST", help_heading = "Logs", switch = true)]
     metrics_per_host: bool,
 
-    /// Prefer the endpoints that Kubernetes hints for the zone of our Pod's node
+    /// Follow every Service's zone hints, and not only those of a Service with `trafficDistribution`
     #[arg(
         long,
         env = "POSTERN_ENABLE_TOPOLOGY_AWARE_ROUTING",
@@ -100,6 +104,10 @@ pub struct SocketFlags {
     #[arg(long, env = "POSTERN_SECURE_HTTP_ADDR", value_name = "ADDR", value_parser = address)]
     secure_http_addr: Option<SocketAddr>,
 
+    /// Also serve HTTP/3, on UDP at --https-addr, and offer it with Alt-Svc
+    #[arg(long, env = "POSTERN_HTTP3", switch = false)]
+    http3: bool,
+
     /// Expect a PROXY protocol header, version 1 or 2, from --trusted-proxies. Other peers are served without one
     #[arg(long, env = "POSTERN_PROXY_PROTOCOL", requires = "trusted_proxies")]
     proxy_protocol: bool,
@@ -126,6 +134,18 @@ pub struct PortFlags {
     /// The HTTPS port that clients use, for headers, redirects and Gateways' listeners
     #[arg(long, env = "POSTERN_PUBLIC_HTTPS_PORT", value_name = "PORT", default_value = "443")]
     public_https_port: u16,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Shared by replicas")]
+pub struct ReplicaFlags {
+    /// Valkey or Redis, for limits that are `shared`: `redis://[USER:PASSWORD@]HOST[:PORT][/DB]`, or `rediss://` for TLS
+    #[arg(long, env = "POSTERN_RATE_LIMIT_STORE", value_name = "URL", hide_env_values = true, value_parser = Credential::<StoreUrl>::default())]
+    pub rate_limit_store: Option<StoreUrl>,
+
+    /// A Secret for the keys of TLS session tickets, so that a session resumes on any replica. postern fills and rotates it
+    #[arg(long, env = "POSTERN_SESSION_TICKET_SECRET", value_name = "NS/NAME")]
+    pub session_ticket_secret: Option<NamespacedName>,
 }
 
 #[derive(Args)]
@@ -181,6 +201,8 @@ impl ServeFlags {
             http: self.sockets.http_addr,
             https: self.sockets.https_addr,
             secure_http: self.sockets.secure_http_addr,
+            http3: self.sockets.http3,
+            limit_store: self.replicas.rate_limit_store.clone(),
             other_sockets,
             workers: self.process.workers.unwrap_or_else(default_workers),
             edge: self.edge.edge(),

@@ -1,8 +1,15 @@
 //! Parsers for flag values. Each error says what a good value looks like.
 
+use std::ffi::OsStr;
+use std::fmt::Display;
+use std::marker::PhantomData;
 use std::net::{Ipv6Addr, SocketAddr};
+use std::str::FromStr;
 use std::time::Duration;
 
+use clap::builder::TypedValueParser;
+use clap::error::ErrorKind;
+use clap::{Arg, Command};
 use ipnet::IpNet;
 
 /// Longer than anyone means, and short enough to add to any clock.
@@ -65,5 +72,26 @@ mod tests {
         assert!(head_size("64é").is_err() && head_size("1").is_err());
         assert_eq!(duration("90"), duration("1m30s"));
         assert!(timeout("0s").is_err());
+    }
+}
+
+/// Parses a value that may hold a password, which clap's own error would print.
+#[derive(Clone)]
+pub struct Credential<T>(PhantomData<T>);
+
+impl<T> Default for Credential<T> {
+    fn default() -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<T: FromStr<Err: Display> + Clone + Send + Sync + 'static> TypedValueParser for Credential<T> {
+    type Value = T;
+
+    fn parse_ref(&self, command: &Command, arg: Option<&Arg>, value: &OsStr) -> Result<T, clap::Error> {
+        value.to_string_lossy().trim().parse().map_err(|error| {
+            let flag = arg.map(ToString::to_string).unwrap_or_default();
+            command.clone().error(ErrorKind::InvalidValue, format!("invalid value for '{flag}': {error}"))
+        })
     }
 }

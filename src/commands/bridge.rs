@@ -72,6 +72,10 @@ struct IngressFlags {
     #[arg(long, env = "POSTERN_WITHHOLD_PROTECTED", switch = true, default_value = None)]
     withhold_protected: Option<bool>,
 
+    /// Write `ExternalAuth` filters for the Gateways that get no RoutePolicies. They must have that experimental filter
+    #[arg(long, env = "POSTERN_EXTERNAL_AUTH_FILTER", switch = false)]
+    external_auth_filter: bool,
+
     /// Let other namespaces use a host as its owner does: a name, `*.name` (any depth) or `*`. `HOST=NAMESPACE` lets only that one [default: none]
     #[arg(long, env = "POSTERN_SHARE_HOST", value_name = "HOST,...", value_delimiter = ',')]
     share_host: Vec<compiler::SharedHost>,
@@ -158,6 +162,7 @@ impl BridgeFlags {
             },
             wildcards: ingresses.allow_wildcard_hosts,
             withhold_protected: ingresses.withhold_protected,
+            external_auth_filter: ingresses.external_auth_filter,
             update_status: writes.update_status,
             record_events: writes.record_events,
             is_dry_run: self.dry_run,

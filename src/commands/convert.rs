@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use crate::output;
 use anyhow::ensure;
 use clap::Args;
-use compiler::convert::{Parent, Settings, Translation, translate};
+use compiler::convert::{Extensions, Parent, Settings, Translation, translate};
 use compiler::objects::Kind;
 use compiler::objects::gateway::Body;
 use compiler::{NamespacedName, Options, Store, is_dns_name};
@@ -40,6 +40,14 @@ pub struct ConvertFlags {
     /// Withhold each host that has an access rule [default: unless the Gateway's class is known to be postern's]
     #[arg(long, help_heading = "Routes", switch = true, default_value = None)]
     withhold_protected: Option<bool>,
+
+    /// Write RoutePolicies for what no filter can say [default: if the Gateway's class is known to be postern's]
+    #[arg(long, help_heading = "Routes", switch = true, default_value = None)]
+    route_policies: Option<bool>,
+
+    /// Write `ExternalAuth` filters in place of RoutePolicies, for a Gateway that has that experimental filter
+    #[arg(long, help_heading = "Routes", conflicts_with = "route_policies")]
+    external_auth_filter: bool,
 
     #[command(flatten)]
     requests: RequestFlags,
@@ -89,11 +97,18 @@ pub async fn run(flags: ConvertFlags) -> anyhow::Result<ExitCode> {
     // Routes that are already there, perhaps from an earlier run, are not what is being converted.
     loaded.compiled.spec.remove_gateways();
     let used = log.sorted().into_iter().map(|(request, _)| (request.host().into(), request.target().into()));
+    let is_postern = flags.gateway.is_postern(&loaded.store, &options);
+    let withhold_protected =
+        flags.withhold_protected.unwrap_or(!is_postern && flags.route_policies != Some(true));
     let settings = Settings {
+        extensions: match flags.route_policies.unwrap_or(is_postern) {
+            _ if flags.external_auth_filter => Extensions::AuthFilter,
+            true if !withhold_protected => Extensions::RoutePolicy,
+            _ => Extensions::None,
+        },
         wildcards: true,
         full_fidelity: flags.full_fidelity,
-        withhold_protected: (flags.withhold_protected)
-            .unwrap_or_else(|| !flags.gateway.is_postern(&loaded.store, &options)),
+        withhold_protected,
         redirect_whole_host: false,
         grpc_routes: true,
         makes_listeners: flags.gateway.gateway.is_none(),
@@ -109,12 +124,13 @@ pub async fn run(flags: ConvertFlags) -> anyhow::Result<ExitCode> {
         &loaded.compiled,
         &loaded.store,
         &options,
+        settings.extensions,
     ));
     let parent = flags.gateway.parent(&translation);
     let items = translation.objects(&parent);
     let manifests = yaml::documents(&items)?;
 
-    let new = trial::load(&manifests, &translation, &parent, &loaded.store)?;
+    let new = trial::load(&manifests, &translation, &parent, (&loaded.store, &options))?;
     let [old, new] = [loaded, new].map(|side| Table::new(side, flags.edge.edge()));
     let probes = probes(&[&old, &new], &flags.requests.host, flags.requests.scheme);
     let conversion = Conversion {

@@ -70,12 +70,12 @@ impl Server {
         options.gateways.listening = Some(PublicPorts { http: bound.http.port(), https: bound.https.port() });
         options.gateways.reserved =
             bound.secure_http.iter().chain(&other_sockets).map(SocketAddr::port).collect();
-        let has_zone = options.zone.is_some();
+        options.follows_all_hints |= flags.enable_topology_aware_routing;
+        options.ticket_secret.clone_from(&flags.replicas.session_ticket_secret);
+        options.capabilities.lacks_limit_store = flags.replicas.rate_limit_store.is_none();
         let mut controller = Controller::new(source, options);
         let step_down_sender = controller.publish(flags.publish.publishing());
-        if flags.enable_topology_aware_routing && !has_zone {
-            controller.follow_topology(flags.publish.publishing().election);
-        }
+        controller.follow_topology(flags.publish.publishing().election);
         let webhook = flags.webhook.options(flags.publish.publishing().election.lease_duration);
         if let Some((socket, options)) = webhook_socket.zip(webhook) {
             webhook::spawn(socket, options, flags.source.cluster.cluster(), &controller)?;

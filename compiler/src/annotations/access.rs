@@ -15,11 +15,11 @@ pub struct Access {
     pub allowed: Option<Vec<IpNet>>,
     pub denied: Vec<IpNet>,
     pub satisfy: Satisfy,
-    per_second: u32,
-    per_minute: u32,
-    concurrent: u32,
-    burst_multiplier: Option<NonZeroU32>,
-    exempt: Vec<IpNet>,
+    pub per_second: u32,
+    pub per_minute: u32,
+    pub concurrent: u32,
+    pub burst_multiplier: Option<NonZeroU32>,
+    pub exempt: Vec<IpNet>,
 }
 
 pub(super) const ADDRESSES: Group = Group {
@@ -28,13 +28,13 @@ pub(super) const ADDRESSES: Group = Group {
                    makes it invalid. An empty allow list is unset, and an empty deny list is invalid. Each list replaces the ConfigMap's.",
     annotations: &[
         rule("whitelist-source-range", "10.0.0.0/8", set!(access.allowed = networks))
-            .doc("The older name of `allowlist-source-range`."),
+            .in_policy().doc("The older name of `allowlist-source-range`."),
         rule("allowlist-source-range", "10.0.0.0/8, 2001:db8::1", set!(access.allowed = networks))
-            .doc("Every other client gets 403. It wins over the older name."),
+            .in_policy().doc("Every other client gets 403. It wins over the older name."),
         rule("denylist-source-range", "203.0.113.0/24", set!(access.denied = networks))
-            .doc("These clients get 403, even if they are also allowed."),
+            .in_policy().doc("These clients get 403, even if they are also allowed."),
         tuning("satisfy", "any", set!(access.satisfy = |value| choice(value, SATISFY)))
-            .doc("Whether a request must pass `all` (default) or `any` of the address list, basic auth and external auth."),
+            .in_policy().doc("Whether a request must pass `all` (default) or `any` of the address list, basic auth and external auth."),
     ],
 };
 
@@ -43,14 +43,19 @@ pub(super) const LIMITS: Group = Group {
     introduction: "Each is counted for one client address, across the Ingress's routes, in one replica. All apply \
                    together, 0 or less means no limit, and the excess gets 503.",
     annotations: &[
-        rule("limit-rps", "10", set!(access.per_second = limit)).doc("Requests a second."),
-        rule("limit-rpm", "600", set!(access.per_minute = limit)).doc("Requests a minute."),
-        rule("limit-connections", "5", set!(access.concurrent = limit)).doc("Requests in flight."),
+        rule("limit-rps", "10", set!(access.per_second = limit)).in_policy().doc("Requests a second."),
+        rule("limit-rpm", "600", set!(access.per_minute = limit)).in_policy().doc("Requests a minute."),
+        rule("limit-connections", "5", set!(access.concurrent = limit))
+            .in_policy()
+            .doc("Requests in flight."),
         tuning("limit-burst-multiplier", "2", set!(access.burst_multiplier = integer::<NonZeroU32>))
+            .in_policy()
             .doc("A burst of this many times the rate (5) passes without delay."),
         rule("limit-whitelist", "10.0.0.0/8", set!(access.exempt = networks))
+            .in_policy()
             .doc("The older name of `limit-allowlist`."),
         rule("limit-allowlist", "10.0.0.0/8", set!(access.exempt = networks))
+            .in_policy()
             .doc("Clients that no limit applies to."),
     ],
 };
@@ -104,6 +109,7 @@ impl Access {
         let (rates, concurrent): (Vec<_>, _) =
             (rates.collect(), (self.concurrent > 0).then_some(self.concurrent));
         self.has_limits().then(|| ClientLimits {
+            owner: None,
             rates,
             concurrent,
             exempt: self.exempt.clone(),

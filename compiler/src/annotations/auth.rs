@@ -44,14 +44,18 @@ pub(super) const BASIC: Group = Group {
                    The backend does not get Authorization.",
     annotations: &[
         rule("auth-type", "basic", set!(basic_auth.is_on = kind))
+            .in_policy()
             .doc("`basic`. `digest` is not supported, and counts as invalid."),
         rule("auth-secret", "users", set!(basic_auth.secret = reference))
+            .in_policy()
             .doc("The Secret with the users. It needs `auth-type`."),
         rule("auth-secret-type", "auth-map", set!(basic_auth.is_map = |value| choice(value, SECRET_TYPES)))
+            .in_policy()
             .doc(
                 "`auth-file` (default): htpasswd lines under the key `auth`. `auth-map`: each key is a user.",
             ),
         tuning("auth-realm", "Staff only", set!(basic_auth.challenge = challenge))
+            .in_policy()
             .doc("The realm in WWW-Authenticate."),
     ],
 };
@@ -62,25 +66,25 @@ pub(super) const EXTERNAL: Group = Group {
                    403 pass on, and anything else is 500.",
     annotations: &[
         rule("auth-url", "http://auth.auth.svc/verify", set!(external_auth.url = Url::parse))
-            .doc("The service. Its path and query may have variables. Its host may be `$host`, which is routed in-process."),
+            .in_policy().doc("The service. Its path and query may have variables. Its host may be `$host`, which is routed in-process."),
         rule("auth-method", "POST", set!(external_auth.method = method))
-            .doc("The method (GET). Setting it also sends X-Original-URI and X-Scheme."),
+            .in_policy().doc("The method (GET). Setting it also sends X-Original-URI and X-Scheme."),
         tuning("auth-signin", "https://$host/oauth2/start", set!(external_auth.sign_in = location_with, with variables))
-            .doc("Where a 401 redirects to. The request's URL is added as `rd`, unless it has one. It may use the variables of `auth_request_set`."),
+            .in_policy().doc("Where a 401 redirects to. The request's URL is added as `rd`, unless it has one. It may use the variables of `auth_request_set`."),
         tuning("auth-signin-redirect-param", "next", set!(external_auth.sign_in_parameter = token))
-            .doc("Another name for `rd`."),
+            .in_policy().doc("Another name for `rd`."),
         rule("auth-response-headers", "X-User, X-Groups", set!(external_auth.copied_headers = header_names))
-            .doc("Copied from the service's response to the request. The client's own are always removed."),
+            .in_policy().doc("Copied from the service's response to the request. The client's own are always removed."),
         rule("auth-proxy-set-headers", "auth-headers", set!(external_auth.extra_headers = reference))
-            .doc("A ConfigMap of more headers for the service. Values may have variables."),
+            .in_policy().doc("A ConfigMap of more headers for the service. Values may have variables."),
         rule("auth-request-redirect", "/home", set!(external_auth.request_redirect = location))
-            .doc("Sent as X-Auth-Request-Redirect, in place of the request's target."),
+            .in_policy().doc("Sent as X-Auth-Request-Redirect, in place of the request's target."),
         tuning("auth-always-set-cookie", "true", set!(external_auth.always_set_cookie = boolean))
-            .doc("Pass the service's Set-Cookie on with any status, not only with success and redirects."),
+            .in_policy().doc("Pass the service's Set-Cookie on with any status, not only with success and redirects."),
         tuning("auth-cache-key", "$http_authorization", set!(external_auth.cache_key = template, with variables))
-            .doc("Turns on a cache of the auth service's responses, by host, route and this key."),
+            .in_policy().doc("Turns on a cache of the auth service's responses, by host, route and this key."),
         rule("auth-cache-duration", "200 10m, 401 30s", set!(external_auth.cache_lifetimes = lifetimes))
-            .doc("Statuses and how long each is cached (`200 202 401 5m`)."),
+            .in_policy().doc("Statuses and how long each is cached (`200 202 401 5m`)."),
         tuning("enable-global-auth", "false", set!(external_auth.use_global = boolean)).convertible()
             .doc("`false` opts out of the ConfigMap's `global-auth-url`."),
         not_needed("auth-keepalive", "10", POOLED),
@@ -101,17 +105,17 @@ fn kind(value: &str) -> Parsed<bool> {
     if value.trim() == "digest" { Err(Refusal::Unsupported) } else { choice(value, &[("basic", true)]) }
 }
 
-fn challenge(realm: &str) -> Parsed<HeaderValue> {
+pub(crate) fn challenge(realm: &str) -> Parsed<HeaderValue> {
     header_value(&format!("Basic realm=\"{}\"", realm.trim().replace('\\', "\\\\").replace('"', "\\\"")))
 }
 
-fn method(value: &str) -> Parsed<Method> {
+pub(crate) fn method(value: &str) -> Parsed<Method> {
     const METHODS: [&str; 8] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE"];
     let method = value.trim().parse().ok().filter(|_| METHODS.contains(&value.trim()));
     method.ok_or_else(|| not_one_of(value, "a method in capitals"))
 }
 
-fn lifetimes(list: &str) -> Parsed<Lifetimes> {
+pub(crate) fn lifetimes(list: &str) -> Parsed<Lifetimes> {
     const LONGEST: Duration = Duration::from_secs(365 * 86_400);
     let mut lifetimes = Vec::new();
     for item in items(list) {

@@ -45,26 +45,26 @@ pub(super) const GROUP: Group = Group {
         tuning("service-upstream", "true", set!(balancing.cluster_ip = boolean))
             .doc("Send to the Service's cluster IP, if it has one, instead of its endpoints."),
         tuning("upstream-hash-by", "$request_uri", set!(balancing.hash_key = template, with variables))
-            .doc("The same key goes to the same endpoint."),
+            .in_policy().doc("The same key goes to the same endpoint."),
         tuning("upstream-hash-by-subset", "true", set!(balancing.by_subset = boolean))
-            .doc("A key goes to a group of endpoints instead."),
+            .in_policy().doc("A key goes to a group of endpoints instead."),
         tuning("upstream-hash-by-subset-size", "2", set!(balancing.subset_size = integer::<NonZeroU16>))
-            .doc("The size of that group (3)."),
+            .in_policy().doc("The size of that group (3)."),
         tuning("affinity", "cookie", set!(cookie.is_on = |value| choice(value, &[("cookie", true)])))
-            .doc("A cookie keeps a client on one endpoint."),
+            .in_policy().doc("A cookie keeps a client on one endpoint."),
         tuning("affinity-mode", "persistent", set!(cookie.persistent = |value| choice(value, MODES)))
-            .doc("With `balanced` (default) some sessions move when endpoints are added. With `persistent` none does."),
-        tuning("session-cookie-name", "route", set!(cookie.name = token)).doc("`INGRESSCOOKIE` by default."),
-        tuning("session-cookie-path", "/", set!(cookie.path = word)).doc("By default the declared path, even a regex."),
-        tuning("session-cookie-domain", "example.com", set!(cookie.domain = word)).doc("The cookie's Domain."),
-        tuning("session-cookie-expires", "3600", set!(cookie.expires = seconds)).doc("Seconds until its Expires."),
-        tuning("session-cookie-max-age", "3600", set!(cookie.max_age = seconds)).doc("Its Max-Age."),
-        tuning("session-cookie-samesite", "Lax", set!(cookie.same_site = same_site)).doc("`None`, `Lax` or `Strict`."),
+            .in_policy().doc("With `balanced` (default) some sessions move when endpoints are added. With `persistent` none does."),
+        tuning("session-cookie-name", "route", set!(cookie.name = token)).in_policy().doc("`INGRESSCOOKIE` by default."),
+        tuning("session-cookie-path", "/", set!(cookie.path = word)).in_policy().doc("By default the declared path, even a regex."),
+        tuning("session-cookie-domain", "example.com", set!(cookie.domain = word)).in_policy().doc("The cookie's Domain."),
+        tuning("session-cookie-expires", "3600", set!(cookie.expires = seconds)).in_policy().doc("Seconds until its Expires."),
+        tuning("session-cookie-max-age", "3600", set!(cookie.max_age = seconds)).in_policy().doc("Its Max-Age."),
+        tuning("session-cookie-samesite", "Lax", set!(cookie.same_site = same_site)).in_policy().doc("`None`, `Lax` or `Strict`."),
         tuning("session-cookie-conditional-samesite-none", "true", set!(cookie.spare_old_browsers = boolean))
-            .doc("Leave `SameSite=None` out for the old browsers that misread it."),
-        tuning("session-cookie-secure", "true", set!(cookie.secure = boolean)).doc("Mark it Secure over plain HTTP too."),
+            .in_policy().doc("Leave `SameSite=None` out for the old browsers that misread it."),
+        tuning("session-cookie-secure", "true", set!(cookie.secure = boolean)).in_policy().doc("Mark it Secure over plain HTTP too."),
         tuning("session-cookie-change-on-failure", "true", set!(cookie.change_on_failure = boolean))
-            .doc("Move a session whose endpoint fails."),
+            .in_policy().doc("Move a session whose endpoint fails."),
     ],
 };
 
@@ -98,12 +98,14 @@ impl Cookie {
             always_secure: self.secure,
             persistent: self.persistent,
             change_on_failure: self.change_on_failure,
+            is_header: false,
+            lifetime: None,
         };
         self.is_on.then(|| Balance::Cookie(Arc::new(affinity())))
     }
 }
 
-fn same_site(value: &str) -> Parsed<Name> {
+pub(crate) fn same_site(value: &str) -> Parsed<Name> {
     choice(&value.to_ascii_lowercase(), &[("none", "None"), ("lax", "Lax"), ("strict", "Strict")])
         .map(Name::from)
 }

@@ -24,18 +24,22 @@ pub(super) const GROUP: Group = Group {
         fail_closed(ClosedScope::Routes, "enable-modsecurity", "true", |value, settings| {
             settings.firewall.switch(value).map(|is_on| settings.firewall.is_on = Some(is_on))
         })
+        .in_policy()
         .doc("Inspect requests and responses. `false` opts out of the ConfigMap's firewall."),
         fail_closed(ClosedScope::Routes, "enable-owasp-core-rules", "true", |value, settings| {
             settings.firewall.switch(value).map(|is_on| settings.firewall.has_core_rules = is_on)
         })
+        .in_policy()
         .doc("Add the Core Rule Set."),
         fail_closed(ClosedScope::Routes, "modsecurity-snippet", "SecRuleEngine On", rules)
+            .in_policy()
             .doc("Rules and settings, in place of the usual settings. It needs `--allow-snippets`."),
         tuning(
             "modsecurity-transaction-id",
             "$request_id",
             set!(firewall.transaction_id = template, with variables),
         )
+        .in_policy()
         .doc("Names the request in the firewall's log lines, in place of its X-Request-ID."),
     ],
 };
@@ -56,7 +60,8 @@ impl FirewallSettings {
             self.rules.clone().map(RuleSource::Text).or(outer.is_empty().then_some(RuleSource::Defaults));
         let core = (self.has_core_rules && !outer.contains(&RuleSource::CoreRuleSet))
             .then_some(RuleSource::CoreRuleSet);
-        own.into_iter().chain(core).chain(outer.iter().cloned()).collect()
+        // The same rules cannot be loaded twice.
+        own.into_iter().filter(|own| !outer.contains(own)).chain(core).chain(outer.iter().cloned()).collect()
     }
 }
 

@@ -35,6 +35,7 @@ const REQUEST: Annotation = Annotation {
     example: r#"{"set":[{"name":"X-Env","value":"prod"}],"remove":["X-Debug"]}"#,
     state: State::Supported,
     is_convertible: true,
+    is_in_policy: false,
     on_invalid: OnInvalid::KeepLastValid,
     parse: |value, settings| rules(value).map(|rules| settings.request_headers = Some(rules)),
 };
@@ -46,6 +47,7 @@ const RESPONSE: Annotation = Annotation {
     example: r#"{"add":[{"name":"Vary","value":"Origin"}],"remove":["X-Powered-By"]}"#,
     state: State::Supported,
     is_convertible: true,
+    is_in_policy: false,
     on_invalid: OnInvalid::KeepLastValid,
     parse: |value, settings| rules(value).map(|rules| settings.response_headers = Some(rules)),
 };

@@ -63,6 +63,7 @@ pub(super) const CLIENT_CERTIFICATES: Group = Group {
                    backend is told the outcome in `ssl-client-verify`, `-subject-dn` and `-issuer-dn`.",
     annotations: &[
         fail_closed(ClosedScope::Hosts, "auth-tls-secret", "shop/ca", set!(hosts.authorities = reference))
+            .in_policy()
             .doc("A Secret with `ca.crt`, and perhaps `ca.crl`."),
         fail_closed(
             ClosedScope::Hosts,
@@ -70,6 +71,7 @@ pub(super) const CLIENT_CERTIFICATES: Group = Group {
             "optional",
             set!(hosts.demand = |value| choice(value, DEMANDS)),
         )
+        .in_policy()
         .doc("`on` (default), `off`, `optional` or `optional_no_ca`."),
         tuning("auth-tls-verify-depth", "2", set!(hosts.depth = integer::<u8>))
             .doc("The most certificates between the client's and a root (1)."),

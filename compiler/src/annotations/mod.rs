@@ -25,9 +25,10 @@ mod url;
 
 use std::sync::LazyLock;
 
-pub(crate) use auth::External;
+pub(crate) use access::Access;
+pub(crate) use auth::{External, challenge, lifetimes, method};
 pub(crate) use backend::Protocol;
-pub(crate) use balance::Cookie;
+pub(crate) use balance::{Cookie, same_site};
 pub use canary::Canary;
 pub(crate) use firewall::{FirewallSettings, needs_engine};
 use foldhash::HashMap;
@@ -81,6 +82,8 @@ pub struct Annotation {
     pub state: State,
     /// Whether `convert` carries its effect to Gateway API. Whatever of it cannot be said has a finding of its own.
     pub is_convertible: bool,
+    /// Whether a RoutePolicy has a field for it.
+    pub is_in_policy: bool,
     pub on_invalid: OnInvalid,
     pub parse: Parser,
 }
@@ -161,6 +164,10 @@ impl Annotation {
 
     const fn convertible(self) -> Self {
         Self { is_convertible: true, ..self }
+    }
+
+    const fn in_policy(self) -> Self {
+        Self { is_in_policy: true, ..self }
     }
 
     fn accepts(&self, value: &str) -> bool {
@@ -338,7 +345,17 @@ fn explain(annotation: &Annotation, refusal: Refusal) -> (String, String) {
 /// An ingress-nginx annotation whose invalid value gives way to the default.
 const fn tuning(name: &'static str, example: &'static str, parse: Parser) -> Annotation {
     let (state, on_invalid) = (State::Supported, OnInvalid::UseDefault);
-    Annotation { prefix: NGINX, name, doc: "", example, state, is_convertible: false, on_invalid, parse }
+    Annotation {
+        prefix: NGINX,
+        name,
+        doc: "",
+        example,
+        state,
+        is_convertible: false,
+        is_in_policy: false,
+        on_invalid,
+        parse,
+    }
 }
 
 /// An ingress-nginx annotation whose default would let in more than its author meant.

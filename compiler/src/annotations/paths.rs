@@ -28,6 +28,7 @@ pub(super) const GROUP: Group = Group {
             example: "/v2",
             state: State::Supported,
             is_convertible: true,
+            is_in_policy: false,
             on_invalid: OnInvalid::UseDefault,
             parse: replace_prefix,
         },
@@ -39,6 +40,7 @@ pub(super) const GROUP: Group = Group {
             example: "whole",
             state: State::Supported,
             is_convertible: true,
+            is_in_policy: false,
             on_invalid: OnInvalid::UseDefault,
             parse: |value, settings| {
                 settings.path_regex = Some(match value.trim() {

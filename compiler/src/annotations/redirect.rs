@@ -89,6 +89,7 @@ const REDIRECT: Annotation = Annotation {
     example: "true",
     state: State::Supported,
     is_convertible: true,
+    is_in_policy: false,
     on_invalid: OnInvalid::UseDefault,
     parse: |value, settings| switch(value, StatusCode::PERMANENT_REDIRECT, settings),
 };
@@ -100,6 +101,7 @@ const STATUS: Annotation = Annotation {
     example: "301",
     state: State::Supported,
     is_convertible: true,
+    is_in_policy: false,
     on_invalid: OnInvalid::UseDefault,
     parse: set!(https_redirect_status = redirect_status),
 };

@@ -24,7 +24,7 @@ pub(super) const GROUP: Group = Group {
     introduction: "A size is digits with an optional `k`, `m` or `g`.",
     annotations: &[
         tuning("proxy-body-size", "8m", set!(requests.max_body_bytes = size))
-            .doc("A larger body gets 413. 0 is no limit. The default is `1m` in the ingress-nginx dialect, and else 0."),
+            .in_policy().doc("A larger body gets 413. 0 is no limit. The default is `1m` in the ingress-nginx dialect, and else 0."),
         tuning("proxy-request-buffering", "off", set!(requests.spool = on_off))
             .doc("Read a body whole before the backend is dialled, unless it is gRPC or too large for the spool. `on` in the ingress-nginx dialect."),
         tuning("client-body-buffer-size", "1m", set!(requests.memory_bytes = size))

@@ -32,12 +32,12 @@ pub(super) const GROUP: Group = Group {
     introduction: "Responses are streamed at the client's pace.",
     annotations: &[
         tuning("default-backend", "errors", set!(responses.default_backend = word))
-            .doc("A Service whose first port serves custom errors, and stands in for a backend without endpoints."),
+            .in_policy().doc("A Service whose first port serves custom errors, and stands in for a backend without endpoints."),
         tuning("custom-http-errors", "404,503", set!(responses.error_statuses = errors))
-            .doc("These statuses send the request to `default-backend`, or else `--default-backend-service`, at `/`. \
+            .in_policy().doc("These statuses send the request to `default-backend`, or else `--default-backend-service`, at `/`. \
                   The client gets that response. With neither, it gets 404."),
         tuning("disable-proxy-intercept-errors", "true", set!(responses.only_own_errors = boolean))
-            .doc("Divert only the proxy's own errors, not the backend's."),
+            .in_policy().doc("Divert only the proxy's own errors, not the backend's."),
         fail_closed(ClosedScope::Routes, "custom-headers", "shop/headers", set!(responses.headers = reference)).convertible()
             .doc("A ConfigMap of headers to set. Each must be in the `global-allowed-response-headers` key."),
         tuning("proxy-redirect-from", "http://app.internal/", location_from)

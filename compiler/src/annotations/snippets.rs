@@ -42,6 +42,7 @@ pub(super) const GROUP: Group = Group {
                 read(text, Context::Auth, settings).map(|snippet| settings.snippets.auth = snippet)
             },
         )
+        .in_policy()
         .doc("Directives for the request to `auth-url`."),
     ],
 };
@@ -70,7 +71,7 @@ impl Snippets {
         visible.into_iter().chain(others).take(MAX_NOTICES).map(SnippetDiagnostic::as_notice)
     }
 
-    pub(super) fn check_allowed(&self) -> Parsed<()> {
+    pub(crate) fn check_allowed(&self) -> Parsed<()> {
         let fix = "pass `--allow-snippets`, or set `allow-snippet-annotations` and the risk level `Critical` in the ConfigMap";
         match self.are_forbidden {
             true => {

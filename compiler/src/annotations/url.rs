@@ -32,7 +32,7 @@ pub struct Authority {
 
 impl Url {
     /// No refusal quotes the value, because a URL may hold a token.
-    pub(super) fn parse(value: &str) -> Parsed<Self> {
+    pub(crate) fn parse(value: &str) -> Parsed<Self> {
         let (is_https, rest) = match value.trim().split_once("://") {
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => (true, rest),
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (false, rest),

@@ -248,6 +248,16 @@ impl Key {
         self.is_convertible || self.annotation().is_some_and(|known| known.is_convertible)
     }
 
+    /// Whether a RoutePolicy can say it.
+    pub fn is_in_policy(&self) -> bool {
+        ["block-", "gzip-", "brotli-"].iter().any(|start| self.name.starts_with(start))
+            || matches!(
+                self.name,
+                "use-gzip" | "enable-brotli" | "limit-req-status-code" | "limit-conn-status-code"
+            )
+            || self.annotation().is_some_and(|known| known.is_in_policy)
+    }
+
     /// Markdown, on one line.
     pub fn meaning(&self) -> String {
         match self.effect {

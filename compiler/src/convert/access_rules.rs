@@ -11,7 +11,7 @@ use super::paths::literal;
 /// is empty or only dots.
 pub const ANY_READING: &str = r"(?s).*([\\\n]|/\.{0,2};).*";
 
-/// A reason to refuse some requests, which Gateway API has no field for. Of several, the first is reported.
+/// A reason to refuse some requests, which Gateway API's standard channel has no field for. Of several, the first is reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum AccessRuleKind {
     Closed,
@@ -51,8 +51,8 @@ pub fn of_host(policies: &Policies, is_secure: bool) -> Option<AccessRuleKind> {
     policies.routing.rules().filter_map(of_rule).filter(covers_host).min()
 }
 
-pub fn of_route(policies: &Policies) -> Option<AccessRuleKind> {
-    policies.access_rules().filter_map(of_rule).min()
+pub fn of_route(policies: &Policies) -> impl Iterator<Item = AccessRuleKind> {
+    policies.access_rules().filter_map(of_rule)
 }
 
 fn of_rule(rule: AccessRule) -> Option<AccessRuleKind> {
@@ -61,11 +61,11 @@ fn of_rule(rule: AccessRule) -> Option<AccessRuleKind> {
         AccessRule::ClientCertificate(_) => Some(AccessRuleKind::ClientCertificate),
         AccessRule::Script(_) => Some(AccessRuleKind::Snippet),
         // It keeps nobody out, so the route is converted without it.
-        AccessRule::Limits(_) | AccessRule::ZoneLimits(_) => None,
+        AccessRule::Limits(_) | AccessRule::ZoneLimits(_) | AccessRule::KeyedLimits(_) => None,
         AccessRule::Firewall(_) => Some(AccessRuleKind::Firewall),
         AccessRule::Addresses(rules) => (!admits_everyone(rules)).then_some(AccessRuleKind::Addresses),
         AccessRule::BasicAuth(_) => Some(AccessRuleKind::BasicAuth),
-        AccessRule::ExternalAuth(_) => Some(AccessRuleKind::ExternalAuth),
+        AccessRule::ExternalAuth(_) | AccessRule::Jwt(_) => Some(AccessRuleKind::ExternalAuth),
     }
 }
 

@@ -140,7 +140,7 @@ pub fn service_key(backend: &BackendId) -> NamespacedName {
 }
 
 /// Made from the parsed certificates, so that nothing else in their Secret can be printed.
-fn pem(roots: &TrustRoots) -> String {
+pub fn pem(roots: &TrustRoots) -> String {
     let block = |der: &[u8]| {
         let lines = String::from_iter(der.chunks(48).map(|line| STANDARD.encode(line) + "\n"));
         format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")

@@ -8,8 +8,10 @@ use postern_core::spec::{
 };
 
 use super::access_rules::{self, AccessRuleKind};
+use super::host_rules::needs_policy;
 use super::language::Language;
 use super::paths::faithful;
+use super::policy::Printer;
 use super::simulator::HostSimulator;
 use crate::diagnostic::quoted;
 use crate::objects::PathType;
@@ -27,6 +29,8 @@ pub struct MatchCandidate<'a> {
     /// The steps that its requests pass through.
     pub steps: Vec<&'a Step>,
     pub access_rule: Option<AccessRuleKind>,
+    /// A RoutePolicy is to say its steps and its access rules.
+    pub uses_policy: bool,
     /// Why what it does cannot be said, though it protects nothing.
     pub obstacle: Option<&'static str>,
 }
@@ -35,9 +39,11 @@ pub struct MatchCandidate<'a> {
 pub fn of<'a>(simulator: &HostSimulator<'a>) -> Result<Vec<MatchCandidate<'a>>, AccessRuleKind> {
     let mut claims = Vec::new();
     if let Some(policies) = &simulator.host.policies {
-        access_rules::of_host(policies, simulator.is_secure).map_or(Ok(()), Err)?;
+        access_rules::of_host(policies, simulator.is_secure && !simulator.verifies_clients())
+            .map_or(Ok(()), Err)?;
         for step in simulator.live_steps(&policies.routing.script) {
             match path_of(step) {
+                _ if simulator.script.is_needed && needs_policy(step) => {}
                 Some(path) => claims.push(of_host_step(simulator, step, path)),
                 None => access_rules::of_step(step).map_or(Ok(()), Err)?,
             }
@@ -59,12 +65,33 @@ pub fn of<'a>(simulator: &HostSimulator<'a>) -> Result<Vec<MatchCandidate<'a>>, 
     Ok(claims)
 }
 
-pub fn access_rule_of<'a>(simulator: &HostSimulator<'a>, route: &'a Route) -> Option<AccessRuleKind> {
-    let mut conditional = simulator
-        .live_steps(&route.policies.routing.script)
-        .into_iter()
-        .filter(|step| path_of(step).is_none());
-    access_rules::of_route(&route.policies).or_else(|| conditional.find_map(access_rules::of_step))
+pub fn access_rule_of(simulator: &HostSimulator, route: &Route) -> Option<AccessRuleKind> {
+    let is_left = |rule: &AccessRuleKind| match rule {
+        AccessRuleKind::ClientCertificate => !simulator.verifies_clients(),
+        AccessRuleKind::ExternalAuth => simulator.auth_filter.is_none(),
+        _ => true,
+    };
+    let steps = simulator.live_steps(&route.policies.routing.script);
+    let mut conditional = steps.iter().chain(&simulator.script.steps).filter(|step| path_of(step).is_none());
+    let of_host =
+        simulator.script.steps.iter().any(|step| step.may_deny()).then_some(AccessRuleKind::Snippet);
+    let own = access_rules::of_route(&route.policies).filter(is_left).min();
+    own.or_else(|| conditional.find_map(|step| access_rules::of_step(step))).or(of_host)
+}
+
+/// Whether a RoutePolicy can say the steps of the route, or without one those of the host.
+pub fn has_script(simulator: &HostSimulator, route: Option<&Route>) -> bool {
+    let Some(route) = route else { return !simulator.script.steps.is_empty() };
+    let steps = simulator.live_steps(&route.policies.routing.script);
+    let all = [&simulator.script.steps[..], &steps].concat();
+    simulator.uses_policies()
+        && (steps.is_empty() || !needs_filter(route))
+        && Printer::new(simulator.source.spec, &all, Some(route)).rules(&steps).is_some()
+}
+
+/// Whether it changes the path or redirects, and not by a step.
+pub fn needs_filter(route: &Route) -> bool {
+    route.policies.routing.rewrite.is_some() || route.policies.routing.redirect.is_some()
 }
 
 impl MatchCandidate<'_> {
@@ -124,6 +151,7 @@ fn of_host_step<'a>(simulator: &HostSimulator<'a>, step: &'a Step, path: PathMat
         label,
         is_exact: false,
         steps: vec![step],
+        uses_policy: false,
         obstacle: None,
     }
 }
@@ -150,8 +178,16 @@ fn of_route<'a>(simulator: &HostSimulator<'a>, route: &'a Arc<Route>) -> Vec<Mat
         is_exact: declared.is_some_and(|declared| declared.path_type == Some(PathType::Exact)),
         access_rule: access_rule_of(simulator, route),
         steps: Vec::new(),
+        uses_policy: false,
         obstacle: None,
     };
+    let prefers_policy = claim.access_rule.is_some()
+        || simulator.script.is_needed
+        || simulator.verifies_clients()
+        || steps.iter().any(|step| needs_policy(step));
+    if prefers_policy && has_script(simulator, Some(route)) {
+        return vec![MatchCandidate { steps, uses_policy: true, ..claim }];
+    }
     let mut narrower = Vec::new();
     for step in steps {
         let Some(path) = path_of(step).filter(|path| *path != route.path && !is_root(path)) else {
@@ -180,7 +216,7 @@ fn of_route<'a>(simulator: &HostSimulator<'a>, route: &'a Arc<Route>) -> Vec<Mat
 }
 
 /// The paths that a step acts on, if it acts and nothing else decides that.
-fn path_of(step: &Step) -> Option<PathMatch> {
+pub fn path_of(step: &Step) -> Option<PathMatch> {
     match step {
         Step::Rewrite(rewrite) => Some(PathMatch::Pattern(rewrite.pattern.clone())),
         Step::Redirect { .. } | Step::Respond(..) => Some(PathMatch::Prefix(Box::default())),

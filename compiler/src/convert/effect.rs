@@ -5,9 +5,10 @@
 use postern_core::request::NormalPath;
 use postern_core::spec::{Name, Reason, Route};
 
-use super::claims::MatchCandidate;
+use super::claims::{MatchCandidate, needs_filter};
 use super::language::Language;
 use super::paths::{MAX_PATH_BYTES, Matcher, encode, faithful, literal};
+use super::policy::answers;
 use super::simulator::{HostSimulator, Outcome, is_of_url};
 use crate::is_dns_name;
 use crate::literal::replacement;
@@ -21,6 +22,8 @@ pub enum Effect<'a> {
     Forward(&'a Route, Option<PathModifier>),
     /// With the route whose rules apply to the response.
     Redirect(UrlChange, Option<&'a Route>),
+    /// A RoutePolicy has the steps of the route, or without one those of the host.
+    Scripted(Option<&'a Route>),
     /// No route takes the request.
     Nothing,
 }
@@ -35,6 +38,14 @@ pub fn of<'a>(
     claim: &MatchCandidate<'a>,
     matcher: &Matcher,
 ) -> Said<Effect<'a>> {
+    let route = claim.route.map(|route| &**route);
+    if claim.uses_policy && !route.is_some_and(needs_filter) {
+        let only_upgrades = |route: &&Route| {
+            !simulator.is_secure
+                && !simulator.live_steps(&route.policies.routing.script).into_iter().any(answers)
+        };
+        return Ok(route.filter(only_upgrades).and_then(upgrade).unwrap_or(Effect::Scripted(route)));
+    }
     if let Some(obstacle) = claim.obstacle.filter(|_| !matches!(matcher, Matcher::Exact(_))) {
         return Err(obstacle);
     }
@@ -87,7 +98,9 @@ pub fn approximations<'a>(
     claim: &MatchCandidate<'a>,
     matcher: &Matcher,
 ) -> Vec<&'static str> {
-    let sample = (!claim.steps.is_empty()).then(|| samples(claim, matcher).into_iter().next()).flatten();
+    let sample = (!claim.steps.is_empty() && !claim.uses_policy)
+        .then(|| samples(claim, matcher).into_iter().next())
+        .flatten();
     let url = |end: &str| match simulator.outcome(claim, &format!("{}{end}", sample.as_ref()?)) {
         Outcome::Forward(_, url) | Outcome::Redirect(_, url, _) => Some(url),
         _ => None,
@@ -133,7 +146,7 @@ impl<'a> Effect<'a> {
     fn new_path(&self) -> Option<&PathModifier> {
         match self {
             Self::Forward(_, path) | Self::Redirect(UrlChange { path, .. }, _) => path.as_ref(),
-            Self::Nothing => None,
+            Self::Scripted(_) | Self::Nothing => None,
         }
     }
 
@@ -183,7 +196,7 @@ fn exactly<'a>(simulator: &HostSimulator<'a>, claim: &MatchCandidate<'a>, path: 
         _ => Err("no filter can have its new path"),
     };
     match simulator.outcome(claim, path) {
-        Outcome::Forward(route, _) if simulator.is_restricted(route) => {
+        Outcome::Forward(route, _) if simulator.is_restricted(route) && !claim.uses_policy => {
             Err("it is routed again, to a restricted path")
         }
         Outcome::Forward(route, target) => Ok(Effect::Forward(route, new_path(&target)?)),

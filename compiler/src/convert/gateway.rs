@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use postern_core::spec::Name;
 
 use super::hosts::contains;
-use super::manifest::{Content, Manifest};
+use super::manifest::{Authorities, Content, Manifest};
 use super::{Passthrough, RuleSet, Schemes, Translation};
 use crate::NamespacedName;
 use crate::objects::Kind;
 use crate::objects::gateway::{
-    Allowed, BackendRef, GROUP, Gateway, Listener, ListenerTls, Namespaces, Reference, ReferenceGrant,
-    RouteRule, RouteSpec,
+    Allowed, BackendRef, ClientValidation, Gateway, Listener, ListenerTls, Namespaces, Reference,
+    ReferenceGrant, RouteRule, RouteSpec,
 };
 
 const MAX_LISTENERS: usize = 64;
@@ -69,8 +69,10 @@ impl Translation {
             objects.push(through.route(name, parents(&hostname, &["TLS"], namespace).into()));
         }
         objects.extend(self.policies.iter().map(|(_, object)| object.clone()));
+        let policies = self.rule_sets.iter().flat_map(RuleSet::policies);
+        objects.extend(BTreeMap::from_iter(policies.map(|it| (it.key.clone(), it))).into_values());
         if let Parent::New { class, .. } = parent {
-            objects.extend(gateways(listeners, class));
+            objects.extend(gateways(listeners, class).into_iter().flat_map(|it| self.with_validation(it)));
         }
         objects.extend(grants(&objects));
         objects.sort_by_cached_key(|it| (it.kind != Kind::Gateway, it.key.clone(), it.kind.name()));
@@ -94,13 +96,29 @@ impl Translation {
         [grants(&objects), objects].concat()
     }
 
+    /// A Gateway for a host that asks for a client's certificate comes with the ConfigMap of its authorities.
+    fn with_validation(&self, mut gateway: Manifest) -> Vec<Manifest> {
+        let key = gateway.key.clone();
+        let Content::Gateway { spec } = &mut gateway.content else { return vec![gateway] };
+        let Some(pem) = spec.listeners[0].hostname.as_ref().and_then(|it| self.client_authorities.get(it))
+        else {
+            return vec![gateway];
+        };
+        let ca_certificate_refs = [Reference::local("ConfigMap", key.name.clone())].into();
+        spec.tls.frontend.default.validation = Some(ClientValidation { ca_certificate_refs, mode: None });
+        let content = Content::Authorities { data: Authorities { pem: pem.clone() } };
+        vec![gateway, Manifest { kind: Kind::ConfigMap, key, content }]
+    }
+
     /// A further Gateway has an address of its own, so it takes its hosts over both schemes.
     fn listeners(&self, parent: &Parent) -> Vec<Placed> {
         let (Parent::New { gateway: first, .. } | Parent::Existing { gateway: first, .. }) = parent;
         let passed = self.passthroughs.iter().map(|through| (Some(through.hostname.clone()), None));
         let secure = self.certificates.iter().map(|(hostname, secret)| (hostname.clone(), Some(secret)));
         let mut all = vec![(first.clone(), listener(first, "HTTP", &None, None))];
-        for (hostname, secret) in BTreeMap::from_iter(secure.chain(passed)) {
+        let mut shared = BTreeMap::from_iter(secure.chain(passed));
+        shared.retain(|name, _| !name.as_ref().is_some_and(|it| self.client_authorities.contains_key(it)));
+        for (hostname, secret) in shared {
             let number = all.len() / MAX_LISTENERS;
             let gateway = match number {
                 0 => first.clone(),
@@ -114,6 +132,13 @@ impl Translation {
                     .flatten()
                     .map(|it| (gateway.clone(), listener(first, it, &hostname, secret))),
             );
+        }
+        // A Gateway asks for certificates on a whole port.
+        for hostname in self.client_authorities.keys().cloned().map(Some) {
+            let gateway = first.sibling(&label(&hostname, &first.name, "").into());
+            let covering = self.certificates.iter().filter(|(other, _)| contains(other, &hostname));
+            let secret = covering.max_by_key(|(other, _)| narrowness(other)).map(|(_, secret)| secret);
+            all.extend(["HTTP", "HTTPS"].map(|it| (gateway.clone(), listener(first, it, &hostname, secret))));
         }
         let owners =
             self.rule_sets.iter().map(|set| &set.owner).chain(self.passthroughs.iter().map(|it| &it.owner));
@@ -204,7 +229,6 @@ fn chosen(
     hostname: &Option<Name>,
     served: &BTreeSet<&Option<Name>>,
 ) -> Vec<Reference> {
-    let narrowness = |name: &Option<Name>| name.as_ref().map(|name| (!name.starts_with('*'), name.len()));
     let all = listeners.iter().filter(|(_, listener)| &*listener.protocol == protocol);
     let around = all.clone().filter(|(_, it)| contains(&it.hostname, hostname));
     let inside = all.filter(|(_, Listener { hostname: own, .. })| {
@@ -215,6 +239,10 @@ fn chosen(
     let all = around.max_by_key(|(_, it)| narrowness(&it.hostname)).into_iter().chain(inside);
     all.map(|(gateway, listener)| Reference { section_name: Some(listener.name.clone()), ..whole(gateway) })
         .collect()
+}
+
+fn narrowness(hostname: &Option<Name>) -> Option<(bool, usize)> {
+    hostname.as_ref().map(|name| (!name.starts_with('*'), name.len()))
 }
 
 fn existing(gateway: &NamespacedName, http: &[Name], https: &[Name], protocols: &[&str]) -> Vec<Reference> {
@@ -251,32 +279,37 @@ fn gateways(listeners: Vec<Placed>, class: &str) -> Vec<Manifest> {
 
 /// One for each reference that leaves its namespace, and only to the objects that are named.
 fn grants(objects: &[Manifest]) -> Vec<Manifest> {
-    let mut wanted = BTreeMap::<(Name, &str, &Name), BTreeSet<Reference>>::new();
+    let mut wanted = BTreeMap::<(Name, [&str; 3], &Name), BTreeSet<Reference>>::new();
     for object in objects {
         let services = object.rules().iter().flat_map(RouteRule::services).map(|it| ("Service", it));
         let listeners =
             if let Content::Gateway { spec } = &object.content { &spec.listeners[..] } else { &[] };
         let secrets = listeners.iter().flat_map(|listener| &listener.tls.certificate_refs);
+        let policy = if let Content::Policy { spec } = &object.content { Some(spec) } else { None };
+        let of_policy = policy.into_iter().flat_map(|policy| policy.references());
         for (kind, Reference { namespace, name, .. }) in
-            services.chain(secrets.map(|it| ("Secret", it.clone())))
+            services.chain(secrets.map(|it| ("Secret", it.clone()))).chain(of_policy)
         {
             if let Some(namespace) = namespace {
-                let from = (namespace, object.kind.name(), &object.key.namespace);
+                let from = (
+                    namespace,
+                    [object.kind.name(), object.kind.group(), object.kind.plural()],
+                    &object.key.namespace,
+                );
                 wanted.entry(from).or_default().insert(Reference::local(kind, name));
             }
         }
     }
     let (mut grants, mut names) = (Vec::new(), Names::default());
-    for ((namespace, from_kind, from_namespace), targets) in wanted {
+    for ((namespace, [from_kind, group, plural], from_namespace), targets) in wanted {
         let from = Reference {
-            group: Some(GROUP.into()),
+            group: Some(group.into()),
             kind: Some(from_kind.into()),
             namespace: Some(from_namespace.clone()),
             ..Reference::default()
         };
         for some in Vec::from_iter(targets).chunks(MAX_GRANTED) {
-            let name =
-                names.free(&namespace, &format!("{}s-of-{from_namespace}", from_kind.to_ascii_lowercase()));
+            let name = names.free(&namespace, &format!("{plural}-of-{from_namespace}"));
             let spec = ReferenceGrant { from: [from.clone()].into(), to: some.into() };
             let key = NamespacedName::new(namespace.clone(), name);
             grants.push(Manifest { kind: Kind::ReferenceGrant, key, content: Content::Grant { spec } });

@@ -1,4 +1,5 @@
 //! Header rules as modifiers. A modifier may name a header once, so only the net effect on each is kept.
+//! A header that depends on the request goes to the rule's policy, with all of its edits.
 
 use http::header::HOST;
 use postern_core::spec::{HeaderEdit, Name, Policies, Route};
@@ -8,6 +9,7 @@ use super::header_effects::{HeaderEffects, ResolvedEdit};
 use super::rules::{Note, Writer};
 use crate::is_dns_name;
 use crate::objects::gateway::{HeaderModifier, NamedValue};
+use crate::objects::route_policy::{self as written, RoutePolicy};
 
 const MAX_PER_LIST: usize = 16;
 
@@ -19,6 +21,9 @@ pub fn of_request(
     let mut effects = HeaderEffects::of_request(&route.policies, |edit| {
         if let Some(value) = constant(writer, Some(route), edit) {
             return resolved(edit, &value);
+        }
+        if let Some(varying) = varying(writer, edit) {
+            return Some(varying);
         }
         // The backend may trust it, so the client must not get to choose it. A Gateway writes the others itself.
         let name = edit.name.as_str();
@@ -33,6 +38,7 @@ pub fn of_request(
         );
         is_removed.then_some(ResolvedEdit::REMOVE)
     });
+    move_to_policy(writer, &mut effects, |policy| &mut policy.request_headers);
     let host = effects.0.remove(HOST.as_str()).map(|edits| values(&edits).concat().to_ascii_lowercase());
     let hostname = host.clone().filter(|host| is_dns_name(host));
     if host != hostname {
@@ -48,15 +54,19 @@ pub fn of_response(
     is_forwarded: bool,
 ) -> Result<Option<Box<HeaderModifier>>, Note> {
     let is_https = writer.simulator.is_secure;
-    let effects = HeaderEffects::of_response(policies, is_https, is_forwarded, |edit| {
+    let mut effects = HeaderEffects::of_response(policies, is_https, is_forwarded, |edit| {
         if let Some(value) = constant(writer, route, edit) {
             return resolved(edit, &value);
+        }
+        if let Some(varying) = varying(writer, edit) {
+            return Some(varying);
         }
         let cause =
             format!("the response header {} depends on the request, so it is left as it is", edit.name);
         writer.note(Kind::Dropped, cause);
         None
     });
+    move_to_policy(writer, &mut effects, |policy| &mut policy.response_headers);
     modifier(writer, effects)
 }
 
@@ -68,6 +78,26 @@ pub fn fits(name: &str, value: &str) -> bool {
 /// The edit's value, if it is the same for every request.
 fn constant(writer: &Writer, route: Option<&Route>, edit: &HeaderEdit) -> Option<String> {
     writer.simulator.constant(&edit.value, route).filter(|_| edit.conditions.is_empty())
+}
+
+/// The edit with its variables, if the rule's policy can say it.
+fn varying<'a>(writer: &mut Writer, edit: &'a HeaderEdit) -> Option<ResolvedEdit<'a>> {
+    let printed = writer.policy.as_mut()?.printer.edit(edit)?.value;
+    let variables = edit.value.variables().count();
+    let value = Some(if variables > 0 { printed } else { edit.value.to_string() });
+    Some(ResolvedEdit { value, variables, append: edit.append, conditions: &edit.conditions })
+}
+
+fn move_to_policy(
+    writer: &mut Writer,
+    effects: &mut HeaderEffects,
+    list: fn(&mut RoutePolicy) -> &mut Vec<written::HeaderEdit>,
+) {
+    let Some(policy) = &mut writer.policy else { return };
+    let varies = |edit: &ResolvedEdit| edit.variables > 0 || !edit.conditions.is_empty();
+    for (name, edits) in effects.0.extract_if(.., |_, edits| edits.iter().any(varies)) {
+        list(&mut policy.spec).extend(edits.iter().filter_map(|edit| policy.printer.resolved(name, edit)));
+    }
 }
 
 fn resolved<'a>(edit: &HeaderEdit, value: &str) -> Option<ResolvedEdit<'a>> {

@@ -10,7 +10,7 @@ use postern_core::request::{HostName, NormalPath};
 use postern_core::routing::Router;
 use postern_core::spec::{Host, HostPattern, HostTls, Name, ObjectRef, Route, Rule};
 
-use super::backends::{Use, service_key};
+use super::backends::{Use, pem, service_key};
 use super::paths::Matcher;
 use super::plan::Planner;
 use super::sets::{self, Side};
@@ -104,6 +104,23 @@ pub fn translate<'a>(source: &'a Source<'a>, translation: &mut Translation) -> V
                 Some(cause) => planner.withhold(owner.clone(), cause),
                 None => planner.plan(used.get(&host.pattern).unwrap_or(&nothing)),
             };
+            if let Some((roots, name)) =
+                simulator.client_authorities().zip(name.clone()).filter(|_| is_secure)
+            {
+                translation.client_authorities.insert(name.clone(), pem(roots).into());
+                let cause = "it checks client certificates, so it has a Gateway of its own. That refuses a client in \
+                             the handshake, and takes a chain of any depth. Fix: point the host at that Gateway's address";
+                let (object, host) = (owner.clone(), Some(name));
+                translation.findings.insert(Finding {
+                    kind: Kind::Manual,
+                    object,
+                    host,
+                    cause: cause.to_owned(),
+                });
+            }
+            let protected =
+                entries.iter().filter(|it| it.about.fails_closed || simulator.auth_filter.is_some());
+            translation.protected.extend(protected.map(|entry| (entry.about.owner.clone(), name.clone())));
             let shield = Shield::new(&entries, &narrower);
             let side = Side::new(
                 &entries,
@@ -191,8 +208,11 @@ fn owner(source: &Source, host: &Host) -> Option<ObjectRef> {
 
 fn is_restricted<'a>(source: &'a Source<'a>, host: &'a Arc<Host>, owner: &ObjectRef) -> bool {
     [false, true].into_iter().any(|is_secure| {
-        let claims = claims::of(&HostSimulator::new(source, host, owner.clone(), is_secure));
-        !claims.is_ok_and(|claims| claims.iter().all(|claim| claim.access_rule.is_none()))
+        let simulator = HostSimulator::new(source, host, owner.clone(), is_secure);
+        simulator.auth_filter.is_some()
+            || simulator.verifies_clients()
+            || !claims::of(&simulator)
+                .is_ok_and(|claims| claims.iter().all(|claim| claim.access_rule.is_none()))
     })
 }
 

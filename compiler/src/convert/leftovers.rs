@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use postern_core::spec::{Name, ObjectRef, Step};
 
-use super::simulator::is_forwarded_scheme;
-use super::{Finding, Kind, Source};
+use super::simulator::{HostSimulator, is_forwarded_scheme};
+use super::{Extensions, Finding, Kind, Source, claims};
 use crate::annotations::{Annotation, BRIDGE, NGINX, POSTERN, State, may_matter};
 use crate::configmap::Key;
 use crate::diagnostic::quoted;
@@ -13,6 +13,7 @@ use crate::ingress::host_pattern;
 use crate::{Code, Compiled, Options, Store, of_other_classes};
 
 pub fn find(source: &Source, findings: &mut BTreeSet<Finding>) {
+    let has_policies = source.settings.extensions == Extensions::RoutePolicy;
     let mut dropped = |object: ObjectRef, cause: String| {
         findings.insert(Finding { kind: Kind::Dropped, object, host: None, cause });
     };
@@ -20,7 +21,7 @@ pub fn find(source: &Source, findings: &mut BTreeSet<Finding>) {
         let names = ingress.metadata.annotations.iter().filter_map(|(key, _)| {
             [NGINX, POSTERN, BRIDGE].iter().find_map(|prefix| key.strip_prefix(prefix))
         });
-        if let Some(names) = listed(names.filter(|name| !is_convertible(name))) {
+        if let Some(names) = listed(names.filter(|name| !is_convertible(name, has_policies))) {
             dropped(object.clone(), format!("no field says {names}"));
         }
     }
@@ -31,13 +32,20 @@ pub fn find(source: &Source, findings: &mut BTreeSet<Finding>) {
                 policies.routing.script.iter().chain(host.policies.iter().flat_map(|it| &it.routing.script));
             let answers = |step: &Step| matches!(step, Step::Respond(..) | Step::Break);
             let mut conditional = steps.filter(|step| !step.may_deny());
+            let is_scripted = || {
+                let simulator = HostSimulator::new(source, host, route.origin.object.clone(), true);
+                let of_host = host.policies.as_ref().is_none_or(|it| it.routing.script.is_empty());
+                claims::has_script(&simulator, Some(route))
+                    && (of_host || claims::has_script(&simulator, None))
+            };
             let lost = [
                 (
-                    conditional.any(|it| matches!(it, Step::If(_, steps) if steps.iter().any(answers))),
+                    conditional.any(|it| matches!(it, Step::If(_, steps) if steps.iter().any(answers)))
+                        && !is_scripted(),
                     "a snippet's `if`",
                 ),
                 (!policies.response.header_rewrites.is_empty(), "the rewriting of Location and cookies"),
-                (policies.upstream.error_pages.is_some(), "the backend for errors"),
+                (policies.upstream.error_pages.is_some() && !has_policies, "the backend for errors"),
                 (!policies.upstream.error_redirects.is_empty(), "a snippet's `error_page`"),
                 (policies.access.zone_limits.is_some(), "a snippet's `limit_req` or `limit_conn`"),
                 (policies.routing.real_ip.is_some(), "a snippet's `set_real_ip_from`"),
@@ -45,9 +53,9 @@ pub fn find(source: &Source, findings: &mut BTreeSet<Finding>) {
                     !policies.response.cleared_prefixes.is_empty(),
                     "the removal of response headers by a wildcard",
                 ),
-                (policies.response.substitutions.is_some(), "a snippet's `sub_filter`"),
+                (policies.response.substitutions.is_some() && !has_policies, "a snippet's `sub_filter`"),
                 (policies.body.timeout.is_some(), "a snippet's `client_body_timeout`"),
-                (policies.response.compression.is_some(), "compression"),
+                (policies.response.compression.is_some() && !has_policies, "compression"),
                 (policies.response.throttle.is_some(), "the limit on a response's speed"),
             ];
             for (_, what) in lost.into_iter().filter(|(is_lost, _)| *is_lost) {
@@ -68,7 +76,12 @@ pub fn find(source: &Source, findings: &mut BTreeSet<Finding>) {
 }
 
 /// What never reached the table, and so is on neither side of a comparison.
-pub fn outside_the_table(compiled: &Compiled, store: &Store, options: &Options) -> Vec<Finding> {
+pub fn outside_the_table(
+    compiled: &Compiled,
+    store: &Store,
+    options: &Options,
+    extensions: Extensions,
+) -> Vec<Finding> {
     let refused = compiled.diagnostics.iter().filter_map(|found| {
         let kind = match found.code {
             Code::InvalidHost | Code::InvalidPath | Code::HostNotOwned | Code::TooManyRoutes => {
@@ -101,7 +114,7 @@ pub fn outside_the_table(compiled: &Compiled, store: &Store, options: &Options) 
     refused
         .chain(neighbours)
         .chain(of_other_programs(store, options))
-        .chain(settings(store, options))
+        .chain(settings(store, options, extensions == Extensions::RoutePolicy))
         .collect()
 }
 
@@ -119,12 +132,13 @@ fn of_other_programs<'a>(store: &'a Store, options: &Options) -> impl Iterator<I
     })
 }
 
-fn settings(store: &Store, options: &Options) -> Option<Finding> {
+fn settings(store: &Store, options: &Options, has_policies: bool) -> Option<Finding> {
     let map = store.config_map(options.config_map.as_ref()?)?;
     let is_lost = |key: &&Key| {
         key.state() == State::Supported
             && map.get(key.name).is_some_and(|value| !value.trim().is_empty())
             && !key.is_convertible()
+            && !(has_policies && key.is_in_policy())
     };
     let cause = format!("no field says {}", listed(Key::all().filter(is_lost).map(|key| key.name))?);
     Some(Finding { kind: Kind::Dropped, object: map.reference(), host: None, cause })
@@ -155,6 +169,7 @@ fn scheme_tests<'a>(source: &'a Source) -> impl Iterator<Item = Finding> + 'a {
     })
 }
 
-fn is_convertible(name: &str) -> bool {
-    Annotation::all().any(|known| known.is_convertible && known.name == name)
+fn is_convertible(name: &str, has_policies: bool) -> bool {
+    Annotation::all()
+        .any(|known| (known.is_convertible || (has_policies && known.is_in_policy)) && known.name == name)
 }

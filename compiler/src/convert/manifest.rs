@@ -1,5 +1,7 @@
 //! The objects that a translation writes.
 
+use std::sync::Arc;
+
 use postern_core::spec::Name;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
@@ -7,6 +9,7 @@ use serde_json::{Value, json};
 use crate::NamespacedName;
 use crate::objects::Kind;
 use crate::objects::gateway::{BackendTlsPolicy, Gateway, ReferenceGrant, RouteRule, RouteSpec};
+use crate::objects::route_policy::RoutePolicy;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Manifest {
@@ -20,6 +23,7 @@ pub struct Manifest {
 pub enum Content {
     Gateway { spec: Box<Gateway> },
     Route { spec: RouteSpec },
+    Policy { spec: Arc<RoutePolicy> },
     Grant { spec: ReferenceGrant },
     BackendTls { spec: Box<BackendTlsPolicy> },
     Authorities { data: Authorities },

@@ -1,8 +1,8 @@
 //! Ingress to Gateway API, as a pure function of a compiled table.
 //!
-//! It translates what the table does, whichever annotation or dialect asked for it. It never drops an access rule: a
-//! path whose access rule cannot be said gets a rule without backends, and else its whole host does. Each
-//! route stays safe without the others: see [`Shield`].
+//! It translates what the table does, whichever annotation or dialect asked for it. It never drops an access rule: one
+//! becomes a RoutePolicy where the Gateway has those, or else its path gets a rule without backends, or else its whole
+//! host does. Each route stays safe without the others: see [`Shield`].
 //!
 //! [`translate`] gives [`RuleSet`]s, which lack only a name and parents. [`Translation::objects`] makes manifests.
 
@@ -15,6 +15,7 @@ mod finding;
 mod gateway;
 mod header_effects;
 mod headers;
+mod host_rules;
 mod hosts;
 mod language;
 mod leftovers;
@@ -23,6 +24,7 @@ mod order;
 mod overlaps;
 mod paths;
 mod plan;
+mod policy;
 mod rules;
 mod sets;
 mod shield;
@@ -49,6 +51,7 @@ use crate::{NamespacedName, Options, Store, of_other_classes};
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
+    pub extensions: Extensions,
     /// Serve wildcard hosts, though they then cover any number of labels.
     pub wildcards: bool,
     /// Use a regex wherever a plain match would take fewer variants of a path.
@@ -65,6 +68,16 @@ pub struct Settings {
     pub used: Vec<(String, String)>,
 }
 
+/// What the Gateway has beyond the standard channel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Extensions {
+    #[default]
+    None,
+    /// The `ExternalAuth` filter.
+    AuthFilter,
+    RoutePolicy,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Translation {
     pub rule_sets: Vec<RuleSet>,
@@ -74,6 +87,10 @@ pub struct Translation {
     /// BackendTLSPolicies and their ConfigMaps, each with the first Ingress that needs it.
     pub policies: Vec<(ObjectRef, Manifest)>,
     pub certificates: Certificates,
+    /// The hosts that ask for a client's certificate, each with its authorities in PEM.
+    pub client_authorities: BTreeMap<Name, Name>,
+    /// Each object with a hostname on which some of its rules stand for an access rule.
+    pub protected: BTreeSet<(ObjectRef, Option<Name>)>,
     /// The gravest first.
     pub findings: BTreeSet<Finding>,
 }

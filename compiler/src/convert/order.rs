@@ -51,7 +51,11 @@ impl<'a> About<'a> {
 
     /// The route whose backends it has.
     pub fn route(&self) -> Option<&'a Route> {
-        if let Some(Effect::Forward(route, _)) = self.effect { Some(route) } else { None }
+        if let Some(Effect::Forward(route, _) | Effect::Scripted(Some(route))) = self.effect {
+            Some(route)
+        } else {
+            None
+        }
     }
 
     pub fn is_upgrade(&self) -> bool {

@@ -1,6 +1,6 @@
 //! The rules for one host over one scheme.
 //!
-//! No path that an access rule covered reaches a backend: an open claim's matches take only paths that the claim took, a
+//! No path that an access rule covered reaches a backend without it: an open claim's matches take only paths that the claim took, a
 //! restricted claim's take at least those, and they keep their order. Where that cannot be had, the host is withheld.
 
 use std::collections::BTreeSet;
@@ -40,11 +40,11 @@ impl<'a> Planner<'_, 'a> {
     }
 
     fn entries(&mut self, used: &BTreeSet<Vec<u8>>) -> Result<Vec<Entry<'a>>, Unsafe> {
-        let claims = claims::of(self.simulator)
+        let mut claims = claims::of(self.simulator)
             .map_err(|access_rule| Unsafe(self.simulator.owner.clone(), format!("it {access_rule}")))?;
-        let open = Vec::from_iter(claims.iter().map(|claim| match claim.access_rule {
+        let open = Vec::from_iter(claims.iter_mut().map(|claim| match claim.access_rule {
             None => self.open(claim),
-            Some(_) => Vec::new(),
+            Some(_) => self.protected(claim),
         }));
         let forwards = open.iter().flatten().any(Entry::forwards);
         let regexes =
@@ -52,7 +52,7 @@ impl<'a> Planner<'_, 'a> {
         let overlaps = Overlaps::from_iter(regexes.iter().map(|entry| &entry.outline));
         let (mut readings, mut all_refusals) = (Vec::new(), Vec::new());
         for claim in &claims {
-            let Some(access_rule) = claim.access_rule else {
+            let Some(access_rule) = claim.access_rule.filter(|_| !claim.uses_policy) else {
                 all_refusals.push(Vec::new());
                 continue;
             };
@@ -100,8 +100,42 @@ impl<'a> Planner<'_, 'a> {
         Ok(entries)
     }
 
-    /// The first way to match the claim's paths for which a filter says what it does.
-    fn open(&mut self, claim: &MatchCandidate<'a>) -> Vec<Entry<'a>> {
+    /// Filters are tried before a RoutePolicy, since every Gateway has them.
+    fn open(&mut self, claim: &mut MatchCandidate<'a>) -> Vec<Entry<'a>> {
+        let ways = self.ways(claim);
+        let mut served = self.served(claim, &ways);
+        if served.is_err()
+            && !claim.uses_policy
+            && claims::has_script(self.simulator, claim.route.map(|it| &**it))
+        {
+            claim.uses_policy = true;
+            served = self.served(claim, &ways).or(served);
+        }
+        served.unwrap_or_else(|(kind, cause)| {
+            self.report(&claim.owner, kind, format!("{} is not served, because {cause}", claim.label));
+            let refusal =
+                |it| Entry::refusal(it, About::of(claim, None), format!("Not served, because {cause}."));
+            ways.into_iter().take(1).flat_map(|(matchers, _)| matchers).filter_map(refusal).collect()
+        })
+    }
+
+    /// Nothing if the claim must be closed.
+    fn protected(&mut self, claim: &mut MatchCandidate<'a>) -> Vec<Entry<'a>> {
+        let served = claim.uses_policy.then(|| self.served(claim, &self.ways(claim)));
+        if let Some(Err((Kind::UnknownPort, cause))) = &served {
+            self.report(
+                &claim.owner,
+                Kind::UnknownPort,
+                format!("{} is not served, because {cause}", claim.label),
+            );
+        }
+        let entries = served.and_then(Result::ok).unwrap_or_default();
+        claim.uses_policy = !entries.is_empty();
+        entries
+    }
+
+    /// How the claim's paths can be matched, the best first.
+    fn ways(&self, claim: &MatchCandidate) -> Vec<(Vec<Matcher>, Loss)> {
         let is_strict = self.simulator.source.settings.full_fidelity || claim.answers();
         let tolerated = if is_strict { Loss::None } else { Loss::Leniency };
         let mut ways = vec![(vec![Matcher::Regex(paths::faithful(&claim.path))], Loss::None)];
@@ -111,28 +145,35 @@ impl<'a> Planner<'_, 'a> {
         if matches!(claim.path, PathMatch::Exact(_) | PathMatch::Prefix(_)) {
             ways.truncate(1);
         }
-        ways.retain(|(matchers, _)| matchers.iter().all(|matcher| matcher.compile().is_some()));
-        let (owner, label) = (&claim.owner, &claim.label);
+        ways.retain(|(matchers, loss)| {
+            (*loss == Loss::None || claim.access_rule.is_none())
+                && matchers.iter().all(|it| it.compile().is_some())
+        });
+        ways
+    }
+
+    /// By the first way for which a rule says what the claim does.
+    fn served(
+        &mut self,
+        claim: &MatchCandidate<'a>,
+        ways: &[(Vec<Matcher>, Loss)],
+    ) -> Result<Vec<Entry<'a>>, Note> {
         let mut failure = (Kind::Unserved, "the API has no match for it".to_owned());
-        for (matchers, loss) in &ways {
-            match matchers.iter().map(|matcher| self.entry(claim, matcher.clone())).collect() {
+        for (matchers, loss) in ways {
+            match matchers
+                .iter()
+                .map(|matcher| self.entry(claim, matcher.clone()))
+                .collect::<Result<Vec<_>, _>>()
+            {
                 Err(note) => failure = note,
                 Ok(entries) => {
-                    let entries: Vec<Option<Entry>> = entries;
                     let entries = Vec::from_iter(entries.into_iter().flatten());
                     self.review(claim, &entries, *loss);
-                    return entries;
+                    return Ok(entries);
                 }
             }
         }
-        let (kind, cause) = failure;
-        self.report(owner, kind, format!("{label} is not served, because {cause}"));
-        let matchers = ways.into_iter().take(1).flat_map(|(matchers, _)| matchers);
-        matchers
-            .filter_map(|it| {
-                Entry::refusal(it, About::of(claim, None), format!("Not served, because {cause}."))
-            })
-            .collect()
+        Err(failure)
     }
 
     fn review(&mut self, claim: &MatchCandidate<'a>, entries: &[Entry<'a>], loss: Loss) {
@@ -164,7 +205,7 @@ impl<'a> Planner<'_, 'a> {
     }
 
     fn rules(&mut self, owner: &ObjectRef, effect: &Effect<'a>) -> Result<Vec<RouteRule>, Note> {
-        let mut writer = Writer { simulator: self.simulator, namespace: &owner.namespace, notes: Vec::new() };
+        let mut writer = Writer::new(self.simulator, owner);
         let rules = writer.rules(effect)?;
         let finding = |(kind, cause)| Finding { kind, object: owner.clone(), host: None, cause };
         self.findings.extend(writer.notes.into_iter().map(finding));
@@ -246,7 +287,7 @@ impl<'a> Planner<'_, 'a> {
             let near = of_entries.near(&outline).into_iter().map(|position| &entries[position]);
             let winner = near.rev().filter(|entry| entry.matches(path)).max_by_key(|it| it.matcher.rank());
             let exact = Matcher::Exact(path.clone());
-            if let Some(access_rule) = claim.access_rule {
+            if let Some(access_rule) = claim.access_rule.filter(|_| !claim.uses_policy) {
                 let comment = format!("Closed: {} {access_rule}, and took this path.", claim.label);
                 pins.extend(
                     Entry::refusal(exact, About::of(claim, None), comment)
@@ -257,7 +298,14 @@ impl<'a> Planner<'_, 'a> {
             if is_restricted && path.iter().any(|byte| b";\\\n".contains(byte)) {
                 continue;
             }
-            let Ok(Some(mut pin)) = self.entry(claim, exact) else { continue };
+            let Ok(Some(mut pin)) = self.entry(claim, exact.clone()) else {
+                let comment = format!("Closed: {} is restricted, and took this path.", claim.label);
+                pins.extend(
+                    Entry::refusal(exact, About::of(claim, None), comment)
+                        .filter(|_| claim.access_rule.is_some()),
+                );
+                continue;
+            };
             let now = winner
                 .and_then(|it| Some((it.about.effect.as_ref()?.on(&it.matcher, path), &it.about.owner)));
             let now =

@@ -2,17 +2,20 @@
 
 use std::time::Duration;
 
+use http::StatusCode;
 use postern_core::spec::{
-    Action, AllowedOrigin, BackendId, Builtin, Condition, Mirror, Name, Piece, Policies, Route, Test,
-    Variable, WeightedBackend,
+    Action, AllowedOrigin, BackendId, Builtin, Condition, Mirror, Name, ObjectRef, Piece, Policies, Reason,
+    Route, Step, Test, Variable, WeightedBackend,
 };
 
-use super::effect::Effect;
+use super::effect::{self, Effect};
 use super::paths::{literal, whole};
+use super::policy::{self, Draft};
 use super::simulator::HostSimulator;
 use super::{Kind, headers};
 use crate::objects::gateway::{
-    BackendRef, CorsFilter, Filter, Match, MirrorFilter, NamedValue, RouteRule, Timeouts, UrlChange,
+    BackendRef, CorsFilter, Filter, Match, MirrorFilter, NamedValue, PathModifier, RouteRule, Timeouts,
+    UrlChange,
 };
 use crate::{NamespacedName, Store, is_dns_name};
 
@@ -22,38 +25,124 @@ const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "
 /// It is also a transport default, which a Gateway has its own of.
 const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
 
+static NOT_FOUND: Step = Step::Respond(StatusCode::NOT_FOUND, None);
+
 /// A finding that does not yet say whom it is about.
 pub type Note = (Kind, String);
 
 pub struct Writer<'s, 'a> {
     pub simulator: &'s HostSimulator<'a>,
-    /// The namespace of the route that gets the rules.
-    pub namespace: &'s Name,
+    /// The route that gets the rules is in its namespace.
+    owner: &'s ObjectRef,
+    /// Of the rule that is being written, if the Gateway has RoutePolicies.
+    pub policy: Option<Draft<'s, 'a>>,
     pub notes: Vec<Note>,
 }
 
-impl<'a> Writer<'_, 'a> {
+impl<'s, 'a> Writer<'s, 'a> {
+    pub fn new(simulator: &'s HostSimulator<'a>, owner: &'s ObjectRef) -> Self {
+        Self { simulator, owner, policy: None, notes: Vec::new() }
+    }
+
     /// In order of precedence. The error's text completes a sentence that starts with "because".
     pub fn rules(&mut self, effect: &Effect<'a>) -> Result<Vec<RouteRule>, Note> {
-        let (route, path) = match effect {
-            Effect::Nothing => return Ok(Vec::new()),
-            Effect::Forward(route, path) => (*route, path.clone()),
-            Effect::Redirect(redirect, route) => {
-                let upgrade = route.and_then(|route| route.policies.routing.https_redirect.as_ref());
-                if upgrade.is_some_and(|it| it.trim_slash) && redirect.scheme.as_deref() == Some("https") {
-                    self.note(
-                        Kind::Changed,
-                        "the redirect to HTTPS dropped a final slash, which is now kept",
-                    );
+        match effect {
+            Effect::Nothing => Ok(Vec::new()),
+            Effect::Forward(route, path) => self.forward(route, path.clone(), &[]),
+            Effect::Redirect(redirect, route) => self.redirect(redirect, *route, &[]),
+            Effect::Scripted(None) => self.answer(None, &[&NOT_FOUND]),
+            Effect::Scripted(Some(route)) => {
+                let mut steps = self.simulator.live_steps(&route.policies.routing.script);
+                match (effect::upgrade(route), &route.action) {
+                    _ if policy::always_answers(&steps) => self.answer(Some(route), &steps),
+                    (Some(Effect::Redirect(upgrade, _)), _) if !self.simulator.is_secure => {
+                        while steps.pop_if(|last| !policy::answers(last)).is_some() {}
+                        self.redirect(&upgrade, Some(route), &steps)
+                    }
+                    (_, Action::Forward(_)) => self.forward(route, None, &steps),
+                    (_, Action::Respond(Reason::NoRoute)) => {
+                        self.answer(Some(route), &[&steps[..], &[&NOT_FOUND]].concat())
+                    }
+                    _ => Err((Kind::Unserved, "its backend is not a Service that can be used".to_owned())),
                 }
-                let request_redirect = Some(redirect.clone().into());
-                let mut filters = vec![Filter { request_redirect, ..Filter::of_type("RequestRedirect") }];
-                filters.extend(self.response_filters(*route, false)?);
-                return Ok(vec![RouteRule { filters: filters.into(), ..RouteRule::default() }]);
             }
+        }
+    }
+
+    /// Begins the rule's policy, which has the host's steps and then `steps`.
+    fn begin(&mut self, route: Option<&'a Route>, steps: &[&'a Step], protects: bool) -> Result<(), Note> {
+        if self.simulator.uses_policies() {
+            let script = &self.simulator.script;
+            let of_host = if script.is_needed || (route.is_none() && !steps.is_empty()) {
+                &script.steps[..]
+            } else {
+                &[]
+            };
+            let mut policy =
+                Draft::new(self.simulator, self.owner, route, [of_host, steps]).ok_or_else(no_policy)?;
+            route
+                .filter(|_| protects)
+                .map_or(Some(()), |route| policy.protect(route))
+                .ok_or_else(no_policy)?;
+            self.policy = Some(policy);
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, filters: Vec<Filter>) -> Result<RouteRule, Note> {
+        let rule = RouteRule { filters: filters.into(), ..RouteRule::default() };
+        match self.policy.take() {
+            Some(policy) => policy.attach(rule).ok_or_else(no_policy),
+            None => Ok(rule),
+        }
+    }
+
+    fn answer(&mut self, route: Option<&'a Route>, steps: &[&'a Step]) -> Result<Vec<RouteRule>, Note> {
+        self.begin(route, steps, self.is_beside_backend(route))?;
+        let filters = self.response_filters(route, false)?;
+        Ok(vec![self.finish(filters)?])
+    }
+
+    fn redirect(
+        &mut self,
+        to: &UrlChange,
+        route: Option<&'a Route>,
+        steps: &[&'a Step],
+    ) -> Result<Vec<RouteRule>, Note> {
+        let upgrade = route.and_then(|route| route.policies.routing.https_redirect.as_ref());
+        if upgrade.is_some_and(|it| it.trim_slash) && to.scheme.as_deref() == Some("https") {
+            self.note(Kind::Changed, "the redirect to HTTPS dropped a final slash, which is now kept");
+        }
+        self.begin(route, steps, self.is_beside_backend(route))?;
+        let mut filters =
+            vec![Filter { request_redirect: Some(to.clone().into()), ..Filter::of_type("RequestRedirect") }];
+        filters.extend(self.response_filters(route, false)?);
+        Ok(vec![self.finish(filters)?])
+    }
+
+    /// If so, a restricted rule keeps its access rules though it forwards nothing. The Gateway goes by them to refuse
+    /// the paths of other rules that a backend may read as this one's.
+    fn is_beside_backend(&self, route: Option<&Route>) -> bool {
+        let forwards = |other: &Route| {
+            !other.targets().is_empty()
+                && (self.simulator.is_secure || other.policies.routing.https_redirect.is_none())
         };
+        route.is_some_and(|route| !route.targets().is_empty() && self.simulator.is_restricted(route))
+            && self.simulator.host.routes.iter().any(|other| forwards(other))
+    }
+
+    fn forward(
+        &mut self,
+        route: &'a Route,
+        path: Option<PathModifier>,
+        steps: &[&'a Step],
+    ) -> Result<Vec<RouteRule>, Note> {
+        self.begin(Some(route), steps, true)?;
+        for what in self.policy.as_mut().map(|policy| policy.tune(route)).unwrap_or_default() {
+            self.note(Kind::Dropped, format!("{what} is left out"));
+        }
         let (request_header_modifier, hostname) = headers::of_request(self, route)?;
-        let mut filters = Vec::new();
+        let mut filters = Vec::from_iter(self.auth_filter());
         if hostname.is_some() || path.is_some() {
             let url_rewrite = Some(UrlChange { hostname, path, ..UrlChange::default() }.into());
             filters.push(Filter { url_rewrite, ..Filter::of_type("URLRewrite") });
@@ -63,11 +152,7 @@ impl<'a> Writer<'_, 'a> {
         }
         filters.extend(self.response_filters(Some(route), true)?);
         filters.extend(self.mirror(&route.policies));
-        let rule = RouteRule {
-            filters: filters.into(),
-            timeouts: self.timeouts(&route.policies),
-            ..RouteRule::default()
-        };
+        let rule = RouteRule { timeouts: self.timeouts(&route.policies), ..self.finish(filters)? };
         let Action::Forward(targets) = &route.action else { return Ok(vec![rule]) };
         let mut rules = Vec::new();
         for target in targets {
@@ -92,6 +177,15 @@ impl<'a> Writer<'_, 'a> {
         self.notes.push((kind, cause.into()));
     }
 
+    fn auth_filter(&mut self) -> Option<Filter> {
+        let mut auth = self.simulator.auth_filter.clone()?;
+        auth.backend_ref.namespace.take_if(|namespace| *namespace == self.owner.namespace);
+        let cause = "its auth service is now asked with the request's own method, at the auth path followed by the \
+                     request's, and without X-Original-URL. Fix: check that it refuses strangers at every such path";
+        self.note(Kind::Manual, cause);
+        Some(Filter { external_auth: Some(auth.into()), ..Filter::of_type("ExternalAuth") })
+    }
+
     fn response_filters(
         &mut self,
         route: Option<&'a Route>,
@@ -110,7 +204,7 @@ impl<'a> Writer<'_, 'a> {
         let port = self.simulator.source.port(id).ok_or_else(|| {
             (Kind::UnknownPort, format!("no Service says which number the port of `{id}` has. Fix: add it"))
         })?;
-        let namespace = Some(id.namespace.clone()).filter(|namespace| namespace != self.namespace);
+        let namespace = Some(id.namespace.clone()).filter(|namespace| *namespace != self.owner.namespace);
         Ok(BackendRef {
             name: id.service.clone(),
             namespace,
@@ -233,6 +327,13 @@ pub fn header_match(condition: &Condition) -> Option<NamedValue> {
 pub fn mirrored_service(mirror: &Mirror, store: &Store) -> Option<BackendId> {
     let id = &mirror.target.backend;
     let Some((_, path)) = &mirror.url else { return Some(id.clone()) };
+    let is_plain = mirror.target.transport.tls.is_none()
+        && path.pieces() == [Piece::Variable(Builtin::RequestUri.into())];
+    in_cluster(id, store).filter(|_| is_plain)
+}
+
+/// The Service that the host of a URL names.
+pub fn in_cluster(id: &BackendId, store: &Store) -> Option<BackendId> {
     let key = match id.service.trim_end_matches('.').split('.').collect::<Vec<_>>()[..] {
         [name, namespace, "svc", ..] => Some(NamespacedName::new(namespace, name)),
         [name, namespace] => {
@@ -240,10 +341,12 @@ pub fn mirrored_service(mirror: &Mirror, store: &Store) -> Option<BackendId> {
         }
         _ => None,
     };
-    let is_plain = mirror.target.transport.tls.is_none()
-        && path.pieces() == [Piece::Variable(Builtin::RequestUri.into())];
-    let NamespacedName { namespace, name } = key.filter(|key| is_plain && key.is_valid())?;
+    let NamespacedName { namespace, name } = key.filter(NamespacedName::is_valid)?;
     Some(BackendId { namespace, service: name, ..id.clone() })
+}
+
+fn no_policy() -> Note {
+    (Kind::Unserved, "neither a filter nor a RoutePolicy can say what it does".to_owned())
 }
 
 fn is_origin(origin: &str) -> bool {

@@ -52,6 +52,18 @@ impl RuleSet {
         }
     }
 
+    /// Those that its rules name. One may come twice.
+    pub fn policies(&self) -> impl Iterator<Item = Manifest> {
+        self.rules.iter().filter_map(|rule| {
+            let key = NamespacedName::new(self.owner.namespace.clone(), rule.extension()?.clone());
+            Some(Manifest {
+                kind: Kind::RoutePolicy,
+                key,
+                content: Content::Policy { spec: rule.policy.clone()? },
+            })
+        })
+    }
+
     /// Whether it serves an ACME challenge, which must be reachable without TLS.
     pub fn has_challenge(&self) -> bool {
         let mut paths = self.rules.iter().flat_map(|rule| &rule.matches).filter_map(|it| it.path.parts());
@@ -117,7 +129,9 @@ impl Side {
             }
             by_owner.entry(owner.clone()).or_default().push(rules);
         }
-        let by_owner = by_owner.into_iter().map(|(owner, groups)| (owner, split(groups, shield))).collect();
+        let mut by_owner =
+            BTreeMap::from_iter(by_owner.into_iter().map(|(owner, groups)| (owner, split(groups, shield))));
+        Shield::outrank_copies(by_owner.values_mut().flatten().flatten());
         Self { by_owner, is_grpc, crowded_out }
     }
 }
@@ -173,9 +187,12 @@ fn split(groups: Vec<Vec<RouteRule>>, shield: &Shield) -> Vec<Vec<RouteRule>> {
 
 fn is_grpc(entry: &Entry) -> bool {
     let target = entry.about.route().and_then(|route| route.targets().first());
-    let is_for_http = |filter: &Filter| filter.url_rewrite.is_some() || filter.cors.is_some();
+    let is_for_http = |filter: &Filter| {
+        filter.url_rewrite.is_some() || filter.cors.is_some() || filter.external_auth.is_some()
+    };
     target.is_some_and(|target| target.transport.version == HttpVersion::Http2)
         && grpc_method(&entry.matcher).is_some()
+        && !entry.about.fails_closed
         && !entry.rules.iter().flat_map(|rule| &rule.filters).any(is_for_http)
 }
 

@@ -1,7 +1,9 @@
 //! Makes each route safe alone. Any route may be rejected, late or refused by a quota, and its requests then go to a
 //! broader one. So a route that forwards also closes, itself, every restricted path and host that it would take.
+//! The rule that has the access rule outranks those copies by a match on Host, which every request passes.
 
-use postern_core::spec::HostPattern;
+use foldhash::HashSet;
+use postern_core::spec::{HostPattern, Name};
 
 use super::order::Entry;
 use super::paths::literal;
@@ -22,14 +24,15 @@ const FOR_PATHS: &str = "Closed here too, so that they stay closed if their own 
 /// What no route of one hostname may forward.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Shield {
-    paths: Vec<PathValue>,
+    /// Each with the RoutePolicy behind which it may be forwarded.
+    paths: Vec<(PathValue, Option<Name>)>,
     hosts: Vec<NamedValue>,
 }
 
 impl Shield {
     /// `narrower` are the hosts with an access rule that this hostname covers.
     pub(super) fn new(entries: &[Entry], narrower: &[&HostPattern]) -> Self {
-        let access_rules = entries.iter().filter(|entry| entry.about.fails_closed && !entry.forwards());
+        let access_rules = entries.iter().filter(|entry| entry.about.fails_closed);
         let mut groups = Vec::<String>::new();
         for name in narrower.iter().filter_map(|host| names(host)) {
             match groups.last_mut().filter(|group| group.len() + name.len() < MAX_NAMES_BYTES) {
@@ -38,13 +41,32 @@ impl Shield {
             }
         }
         Self {
-            paths: access_rules.map(|entry| entry.matcher.written()).collect(),
+            paths: access_rules
+                .map(|entry| {
+                    (entry.matcher.written(), entry.rules.last().and_then(RouteRule::extension).cloned())
+                })
+                .collect(),
             hosts: groups.iter().map(|names| on_host(&format!("({names})"))).collect(),
         }
     }
 
-    /// The rules that a route with these matches lacks. They must come first in it, to win a tie.
-    pub fn missing(&self, forwarded: &[Match], closed: &[Match]) -> Vec<RouteRule> {
+    /// The rules that a route with these lacks. They must come first in it, to win a tie.
+    pub fn missing(&self, rules: &[RouteRule]) -> Vec<RouteRule> {
+        let matches = |of: &dyn Fn(&&RouteRule) -> bool| {
+            Vec::from_iter(rules.iter().filter(of).flat_map(|rule| match &rule.matches[..] {
+                [] => vec![Match::default()],
+                matches => matches.to_vec(),
+            }))
+        };
+        let (forwarded, closed) = (matches(&|it| !it.backend_refs.is_empty()), matches(&|it| it.refuses()));
+        let has_own = |path: &PathValue, policy: &Option<Name>| {
+            let is_safe = |rule: &&RouteRule| {
+                rule.backend_refs.is_empty() || (policy.is_some() && rule.extension() == policy.as_ref())
+            };
+            let is_whole =
+                |it: &Match| it.path == *path && it.headers.iter().all(|header| *header == any_host());
+            rules.iter().filter(is_safe).any(|rule| rule.matches.iter().any(is_whole))
+        };
         let by_host = self.hosts.iter().flat_map(|host| {
             // With the same path and one more header, it outranks the open match.
             forwarded.iter().map(move |open| {
@@ -53,11 +75,11 @@ impl Shield {
             })
         });
         let open = || forwarded.iter().filter_map(|open| open.path.parts());
-        let by_path = self
-            .paths
-            .iter()
-            .filter(|path| path.parts().is_some_and(|path| open().any(|open| may_take_from(path, open))));
-        let by_path = by_path.map(|path| Match { path: path.clone(), ..Match::default() });
+        let by_path = self.paths.iter().filter(|(path, policy)| {
+            path.parts().is_some_and(|path| open().any(|open| may_take_from(path, open)))
+                && !has_own(path, policy)
+        });
+        let by_path = by_path.map(|(path, _)| Match { path: path.clone(), ..Match::default() });
         let mut rules = Vec::new();
         for (mut matches, comment) in [(Vec::from_iter(by_host), FOR_HOSTS), (by_path.collect(), FOR_PATHS)] {
             matches.retain(|wanted| !closed.contains(wanted));
@@ -72,20 +94,30 @@ impl Shield {
 
     /// `rules`, after those that they lack.
     pub(super) fn around(&self, rules: &[RouteRule]) -> Vec<RouteRule> {
-        let matches = |of: fn(&&RouteRule) -> bool| {
-            Vec::from_iter(rules.iter().filter(of).flat_map(|rule| match &rule.matches[..] {
-                [] => vec![Match::default()],
-                matches => matches.to_vec(),
-            }))
-        };
-        let (forwarded, closed) = (matches(|it| !it.backend_refs.is_empty()), matches(|it| it.refuses()));
-        [&self.missing(&forwarded, &closed), rules].concat()
+        [&self.missing(rules), rules].concat()
+    }
+
+    /// Makes the rules of one host's routes outrank the copies that close their paths in the other routes.
+    pub(super) fn outrank_copies<'r>(rules: impl Iterator<Item = &'r mut RouteRule>) {
+        let (copies, others): (Vec<_>, Vec<_>) =
+            rules.partition(|rule| rule.comment.as_deref() == Some(FOR_PATHS));
+        let copied =
+            HashSet::from_iter(copies.iter().flat_map(|rule| &rule.matches).map(|it| it.path.parts()));
+        for own in others.into_iter().filter(|rule| !rule.refuses()).flat_map(|rule| &mut rule.matches) {
+            if copied.contains(&own.path.parts()) && own.headers.iter().all(|header| *header.name != *HOST) {
+                own.headers = own.headers.iter().cloned().chain([any_host()]).collect();
+            }
+        }
     }
 
     /// Whether a shield added the rule.
     pub fn made(rule: &RouteRule) -> bool {
         matches!(rule.comment.as_deref(), Some(FOR_HOSTS | FOR_PATHS))
     }
+}
+
+fn any_host() -> NamedValue {
+    NamedValue::matching(REGEX, HOST, ".*")
 }
 
 /// `names` is a regex for the Host without its port.

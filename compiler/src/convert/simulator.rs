@@ -17,8 +17,10 @@ use postern_core::spec::{
 
 use super::Source;
 use super::claims::{self, MatchCandidate};
+use super::host_rules::HostScript;
 use super::language::Language;
 use super::paths::{encode, faithful};
+use crate::objects::gateway::AuthFilter;
 
 pub struct HostSimulator<'a> {
     pub source: &'a Source<'a>,
@@ -28,6 +30,9 @@ pub struct HostSimulator<'a> {
     pub owner: ObjectRef,
     /// A name that the host answers to.
     pub name: String,
+    pub script: HostScript<'a>,
+    /// It stands for the external auth of all the host's routes.
+    pub auth_filter: Option<AuthFilter>,
     router: Router,
 }
 
@@ -45,14 +50,17 @@ impl<'a> HostSimulator<'a> {
     pub fn new(source: &'a Source<'a>, host: &'a Arc<Host>, owner: ObjectRef, is_secure: bool) -> Self {
         let name = if let HostPattern::Exact(name) = &host.pattern { name } else { "any.invalid" };
         let any = Host { pattern: HostPattern::Any, ..Host::clone(host) };
-        Self {
+        let bare = Self {
+            script: HostScript::default(),
+            auth_filter: None,
             source,
             host,
             is_secure,
             owner,
             name: name.to_owned(),
             router: Router::new(&Hosts::from_iter([any.into()])),
-        }
+        };
+        Self { script: bare.find_script(), auth_filter: bare.find_auth_filter(), ..bare }
     }
 
     /// What the claim does to a request, had no earlier claim taken it. `target` is encoded.
@@ -80,13 +88,13 @@ impl<'a> HostSimulator<'a> {
         claim.variables().next().is_none() && sample.is_some_and(is_open)
     }
 
-    pub fn is_restricted(&self, route: &'a Route) -> bool {
+    pub fn is_restricted(&self, route: &Route) -> bool {
         claims::access_rule_of(self, route).is_some()
     }
 
     /// A script's steps, with the conditions decided that are the same for every request here.
-    pub fn live_steps(&self, script: &'a [Step]) -> Vec<&'a Step> {
-        let live = |step: &'a Step| {
+    pub fn live_steps<'r>(&self, script: &'r [Step]) -> Vec<&'r Step> {
+        let live = |step: &'r Step| {
             let Step::If(condition, steps) = step else { return vec![step] };
             let other = if let Test::Equals(other) = &condition.test { Some(other) } else { None };
             // The client chooses how the header is written, so a refusal that tests it is never decided.

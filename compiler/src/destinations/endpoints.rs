@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 
-use postern_core::spec::{BackendId, Destination, Reason, ServicePort, Spec, Via};
+use postern_core::spec::{BackendId, Destination, Name, Reason, ServicePort, Spec, Via};
 
 use super::Isolation;
 use crate::objects::{EndpointSlice, Family, Port, Service};
@@ -119,19 +118,24 @@ fn resolve(id: &BackendId, store: &Store, options: &Options) -> Result<Destinati
     candidates.dedup();
     let best = candidates.chunk_by(|a, b| a.0 == b.0).next().ok_or(if_empty)?;
     let best = Vec::from_iter(best.iter().map(|(_, address)| *address));
-    let near = options.zone.as_ref().and_then(|zone| hinted_for(zone, &best, store.slices_of(&key)));
+    let (slices, follows_hints) =
+        (store.slices_of(&key), service.spec.prefers_near || options.follows_all_hints);
+    let on_node =
+        || hinted_for(options.node.as_ref()?, &best, slices.iter().flat_map(|slice| &slice.node_hints));
+    let in_zone = || hinted_for(options.zone.as_ref()?, &best, slices.iter().flat_map(|slice| &slice.hints));
+    let near = follows_hints.then(|| on_node().or_else(in_zone)).flatten();
     Ok(Destination::Endpoints(near.unwrap_or(best)))
 }
 
-/// As kube-proxy does, it trusts the hints only if every endpoint has one and some name the zone.
-fn hinted_for(
-    zone: &str,
+/// As kube-proxy does, it trusts the hints only if every endpoint has one and some name this zone or node.
+fn hinted_for<'a>(
+    place: &str,
     endpoints: &[SocketAddr],
-    slices: &[Arc<EndpointSlice>],
+    hints: impl Iterator<Item = &'a (IpAddr, Name)>,
 ) -> Option<Vec<SocketAddr>> {
     let mut is_near = BTreeMap::<IpAddr, bool>::new();
-    for (address, hinted) in slices.iter().flat_map(|slice| &slice.hints) {
-        *is_near.entry(*address).or_default() |= hinted == zone;
+    for (address, hinted) in hints {
+        *is_near.entry(*address).or_default() |= hinted == place;
     }
     endpoints.iter().all(|it| is_near.contains_key(&it.ip())).then_some(())?;
     Some(Vec::from_iter(endpoints.iter().filter(|it| is_near[&it.ip()]).copied()))

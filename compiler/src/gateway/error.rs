@@ -9,7 +9,7 @@ use crate::objects::gateway::Resource;
 use crate::{Code, Diagnostic, Field};
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct ConditionError {
+pub(crate) struct ConditionError {
     /// The specification's name for it, in a condition.
     pub reason: &'static str,
     pub diagnostic: Arc<Diagnostic>,

@@ -16,8 +16,10 @@ use crate::objects::gateway::{Filter, HeaderModifier, MirrorFilter, NamedValue, 
 use crate::{Code, literal};
 
 pub(super) const MIRROR: &str = "RequestMirror";
+pub(super) const AUTH: &str = "ExternalAuth";
+pub(super) const EXTENSION: &str = "ExtensionRef";
 
-/// Any filter but a mirror. `earlier` are the rule's filters before it.
+/// Any filter that names no other object. `earlier` are the rule's filters before it.
 pub(super) fn apply(
     filter: &Filter,
     earlier: &[Filter],
@@ -66,10 +68,12 @@ pub(super) fn apply_to_target(
         "RequestHeaderModifier" | "ResponseHeaderModifier" => {
             modify_headers(filter, &mut target.request_headers, &mut target.response_headers)
         }
-        known @ ("RequestRedirect" | "URLRewrite" | "CORS" | MIRROR) => Err(ConditionError::unsupported(
-            format!("{known} is not supported on a backend"),
-            "put it in the rule's `filters`",
-        )),
+        known @ ("RequestRedirect" | "URLRewrite" | "CORS" | MIRROR | AUTH | EXTENSION) => {
+            Err(ConditionError::unsupported(
+                format!("{known} is not supported on a backend"),
+                "put it in the rule's `filters`",
+            ))
+        }
         _ => Err(unknown(filter)),
     }
 }
@@ -107,14 +111,8 @@ fn check_company(filter: &Filter, earlier: &[Filter]) -> Result<(), ConditionErr
 }
 
 fn unknown(filter: &Filter) -> ConditionError {
-    let error = ConditionError::unsupported(
-        format!("the filter {} is not supported", quoted(&filter.r#type)),
-        "remove it, or use an Ingress annotation that does the same",
-    );
-    ConditionError {
-        reason: if &*filter.r#type == "ExtensionRef" { "InvalidKind" } else { error.reason },
-        ..error
-    }
+    let cause = format!("the filter {} is not supported", quoted(&filter.r#type));
+    ConditionError::unsupported(cause, "remove it, or use a RoutePolicy that does the same")
 }
 
 fn modify_headers(
@@ -150,7 +148,7 @@ fn modify_headers(
     Ok(())
 }
 
-fn header_name(written: &str, may_be_host: bool) -> Result<HeaderName, ConditionError> {
+pub(super) fn header_name(written: &str, may_be_host: bool) -> Result<HeaderName, ConditionError> {
     let (error, fix) = match HeaderName::try_from(written) {
         Ok(name) if is_reserved_header(&name) => {
             ("describes the connection, and only the proxy may write it", "remove the entry")

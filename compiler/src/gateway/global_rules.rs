@@ -1,9 +1,11 @@
 //! The ConfigMap's access rules, on the routes at the Ingress address. Otherwise a route would be a way round them.
+//!
+//! As on an Ingress, a route's own allow list, auth service or firewall takes the place of the ConfigMap's.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use postern_core::spec::{Action, Host, Policies, Reason, Route};
+use postern_core::spec::{Action, Host, Policies, Reason, Route, Verdict};
 
 use crate::configmap::Globals;
 use crate::context::{Context, Report};
@@ -12,9 +14,9 @@ use crate::ingress::{auth, host_wide, snippets, standard};
 use crate::objects::Kind;
 use crate::{Code, Diagnostic, Dialect, Field};
 
-/// By the address of the host without the rules, which each entry keeps alive.
+/// By the address of the host without the rules, which each entry keeps alive, and by whether it gets them.
 #[derive(Clone, Default)]
-pub(super) struct RestrictedHosts(HashMap<usize, Restricted>);
+pub(super) struct RestrictedHosts(HashMap<(usize, bool), Restricted>);
 
 #[derive(Clone)]
 struct Restricted {
@@ -24,24 +26,24 @@ struct Restricted {
 }
 
 impl RestrictedHosts {
-    /// Replaces each of `hosts` with one that has the rules.
+    /// Replaces each of `hosts` that is at the Ingress address with one that has the rules. If some route
+    /// `asks_own_host` for a verdict, every host is checked for a rule that gives it.
     pub fn apply<'a>(
         &mut self,
-        hosts: impl Iterator<Item = &'a mut Arc<Host>>,
+        hosts: impl Iterator<Item = (&'a mut Arc<Host>, bool)>,
+        asks_own_host: bool,
         context: &mut Context,
         report: &mut Report,
     ) {
         let globals = context.globals;
-        if !(globals.restricts_access()
+        let has_rules = globals.restricts_access()
             || has_access_snippet(globals)
-            || globals.defaults.closed_scope.is_some())
-        {
-            return;
-        }
+            || globals.defaults.closed_scope.is_some();
         let mut previous = std::mem::take(&mut self.0);
-        for host in hosts {
-            let address = Arc::as_ptr(host).addr();
-            let restricted = previous.remove(&address).unwrap_or_else(|| Restricted::new(host, context));
+        for (host, is_shared) in hosts.filter(|(_, is_shared)| asks_own_host || (has_rules && *is_shared)) {
+            let address = (Arc::as_ptr(host).addr(), has_rules && is_shared);
+            let restricted =
+                previous.remove(&address).unwrap_or_else(|| Restricted::new(host, address.1, context));
             for found in &restricted.diagnostics {
                 // A route is often on several listeners.
                 if !report.diagnostics.contains(found) {
@@ -55,31 +57,38 @@ impl RestrictedHosts {
 }
 
 impl Restricted {
-    fn new(open: &Arc<Host>, context: &mut Context) -> Self {
+    fn new(open: &Arc<Host>, gets_rules: bool, context: &mut Context) -> Self {
         let (mut host, mut diagnostics) = (Host::clone(open), Vec::new());
-        for route in host.routes.iter_mut().map(Arc::make_mut) {
-            if Kind::is_relayed(route.origin.object.kind) {
-                route.action = Action::Respond(Reason::RouteClosed);
-                diagnostics.push(Arc::new(passthrough_refused(route)));
-            }
-            route.policies = context.pool.share(with_rules(route, context.globals));
-        }
-        let mut policies = Policies::default();
-        policies.routing.script.extend(host_wide::blocks(context.globals));
-        if has_access_snippet(context.globals) {
-            match snippets::apply(&mut host, Dialect::Standard, &[], &[], context, &mut diagnostics) {
-                Ok(server) => policies.routing.script.extend(server.steps()),
-                Err(_) => policies.routing.closed = Some(Reason::RouteClosed),
-            }
+        if gets_rules {
+            add_rules(&mut host, context, &mut diagnostics);
         }
         AuthRoutes::new(vec![host.pattern.clone()], &[]).close_unserved(
             &mut host,
             context.pool,
             &mut diagnostics,
         );
-        host.policies = (policies != Policies::default()).then(|| context.pool.share(policies));
-        Self { _open: open.clone(), host: Arc::new(host), diagnostics }
+        let host = if gets_rules || !diagnostics.is_empty() { Arc::new(host) } else { open.clone() };
+        Self { _open: open.clone(), host, diagnostics }
     }
+}
+
+fn add_rules(host: &mut Host, context: &mut Context, diagnostics: &mut Vec<Arc<Diagnostic>>) {
+    for route in host.routes.iter_mut().map(Arc::make_mut) {
+        if Kind::is_relayed(route.origin.object.kind) {
+            route.action = Action::Respond(Reason::RouteClosed);
+            diagnostics.push(Arc::new(passthrough_refused(route)));
+        }
+        route.policies = context.pool.share(with_rules(route, context.globals));
+    }
+    let mut policies = Policies::default();
+    policies.routing.script.extend(host_wide::blocks(context.globals));
+    if has_access_snippet(context.globals) {
+        match snippets::apply(host, Dialect::Standard, &[], &[], context, diagnostics) {
+            Ok(server) => policies.routing.script.extend(server.steps()),
+            Err(_) => policies.routing.closed = Some(Reason::RouteClosed),
+        }
+    }
+    host.policies = (policies != Policies::default()).then(|| context.pool.share(policies));
 }
 
 fn has_access_snippet(globals: &Globals) -> bool {
@@ -93,10 +102,18 @@ fn with_rules(route: &Route, globals: &Globals) -> Policies {
     let mut policies = own.clone();
     policies.routing.closed =
         own.routing.closed.or(globals.defaults.closed_scope.map(|_| Reason::RouteClosed));
-    policies.access.firewall = globals.firewall.clone();
-    policies.access.addresses = globals.defaults.access.address_rules(&globals.blocked_networks);
-    policies.access.external_auth =
-        auth::global(globals, &route.origin.object.namespace).filter(|_| !skips_auth).map(Arc::new);
+    policies.access.firewall = own.access.firewall.clone().or(globals.firewall.clone());
+    // The first rule that covers a client decides, and an allow list ends with one for everyone.
+    let global = globals.defaults.access.address_rules(&globals.blocked_networks);
+    let denials =
+        global.iter().take_while(|rule| rule.verdict != Verdict::Allow && rule.network.is_some()).count();
+    let has_list = own.access.addresses.last().is_some_and(|rule| rule.network.is_none());
+    policies.access.addresses =
+        [&global[..denials], &own.access.addresses, &global[if has_list { global.len() } else { denials }..]]
+            .concat();
+    let global =
+        || auth::global(globals, &route.origin.object.namespace).filter(|_| !skips_auth).map(Arc::new);
+    policies.access.external_auth = own.access.external_auth.clone().or_else(global);
     policies
 }
 

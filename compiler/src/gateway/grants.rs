@@ -10,7 +10,7 @@ use crate::{Code, NamespacedName, Store};
 
 /// By namespace.
 #[derive(Default, PartialEq)]
-pub(super) struct Grants(Vec<Arc<Resource>>);
+pub(crate) struct Grants(Vec<Arc<Resource>>);
 
 impl Grants {
     pub fn new(store: &Store) -> Self {

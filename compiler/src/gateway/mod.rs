@@ -6,6 +6,7 @@
 mod admission;
 mod annotations;
 mod attach;
+mod auth_filter;
 mod backend_tls;
 mod backends;
 mod certificates;
@@ -20,7 +21,9 @@ mod matches;
 mod parents;
 mod ports;
 pub(crate) mod reservations;
+pub(crate) mod route_policy;
 mod routes;
+mod rules;
 mod status;
 mod tuning;
 
@@ -37,6 +40,7 @@ use self::backend_tls::BackendPolicies;
 use self::global_rules::RestrictedHosts;
 use self::grants::Grants;
 use self::parents::{Parent, Parents};
+use self::route_policy::RoutePolicies;
 use self::routes::{Attachment, Translated};
 use crate::context::{Context, Report};
 use crate::ingress::ownership::RouteClaims;
@@ -58,6 +62,7 @@ struct Surroundings {
     grants: Grants,
     parents: Parents,
     policies: BackendPolicies,
+    route_policies: RoutePolicies,
 }
 
 /// The positions of a parent, and of one of its listeners.
@@ -96,8 +101,11 @@ impl Memo {
             return (Vec::new(), statuses, RouteClaims::default());
         }
         let grants = Grants::new(context.store);
+        let parents = Parents::new(&classes, &grants, tcp, context, report);
+        let known = Some(&self.surroundings.route_policies).filter(|_| grants == self.surroundings.grants);
         let surroundings = Surroundings {
-            parents: Parents::new(&classes, &grants, tcp, context, report),
+            route_policies: RoutePolicies::new(known, &parents, &grants, context, report),
+            parents,
             policies: self.surroundings.policies.updated(context.store, &grants, report),
             grants,
         };
@@ -108,19 +116,22 @@ impl Memo {
         let routes = self.translate(context, report);
         let routes =
             admission::admit(&routes, context.options.max_routes_per_namespace, &mut statuses, report);
-        let Surroundings { parents, policies, .. } = &*self.surroundings;
+        let Surroundings { parents, policies, route_policies, .. } = &*self.surroundings;
         let mut attached: HashMap<ListenerId, usize> = HashMap::new();
         for attachment in routes.iter().flat_map(|route| &route.attachments).filter(|it| it.is_accepted) {
             *attached.entry(attachment.listener).or_default() += 1;
         }
         statuses.extend(status::of_parents(parents, &attached));
         statuses.extend(policies.statuses(&routes, parents));
+        statuses.extend(route_policies.statuses(&routes, parents));
         statuses.sort_by(|a, b| a.order().cmp(&b.order()));
 
         self.hosts = hosts(&routes, parents, &self.hosts);
         let mut hosts = BTreeMap::from_iter(self.hosts.clone());
-        let shared = hosts.iter_mut().filter(|(id, _)| parents.is_at_ingress_address(**id));
-        self.restricted.apply(shared.flat_map(|(_, hosts)| hosts), context, report);
+        let all = hosts
+            .iter_mut()
+            .flat_map(|(id, hosts)| hosts.iter_mut().map(|host| (host, parents.is_at_ingress_address(*id))));
+        self.restricted.apply(all, route_policies.asks_own_host(), context, report);
         (sockets(parents, hosts), statuses, claims::collect(&routes, parents))
     }
 

@@ -1,26 +1,19 @@
-//! One route, translated.
-//!
-//! A rule with a filter that cannot be honoured stays in the table and answers with an error, as does a rule
-//! without backends. Neither ever lets its requests fall through to a broader rule.
+//! One route, translated: the listeners that take it, and what its status says.
 
 use std::sync::Arc;
 
-use http::StatusCode;
-use postern_core::spec::{
-    Action, Certificate, HostPattern, Mirror, Origin, PathMatch, Policies, Reason, Route, Rule, Security,
-    TargetFilters, WeightedBackend,
-};
+use postern_core::spec::{Action, Certificate, HostPattern, Policies, Reason, Route, Security};
 
 use super::error::{ConditionError, item};
-use super::matches::{self, Matcher, Rank};
+use super::matches::{self, Rank};
 use super::parents::{Parent, Parents};
 use super::status::{Status, Verdict};
-use super::{ListenerId, Surroundings, annotations, attach, filters, tuning};
+use super::{ListenerId, Surroundings, annotations, attach};
 use crate::context::{Context, Pool};
 use crate::diagnostic::quoted;
 use crate::ingress::quota::{Limit, pattern_cost};
 use crate::objects::Kind;
-use crate::objects::gateway::{BackendRef, Body, Filter, Match, Reference, Resource, RouteRule, RouteSpec};
+use crate::objects::gateway::{Body, Reference, Resource, RouteSpec};
 use crate::store::lookups::{Read, Reader};
 use crate::{Code, Diagnostic, Field, Options, Provenance};
 
@@ -33,6 +26,8 @@ pub(super) struct Translated {
     pub is_over_budget: bool,
     /// The positions of the BackendTLSPolicies on its Services.
     pub policies: Box<[usize]>,
+    /// Those of the RoutePolicies that its rules name.
+    pub route_policies: Box<[usize]>,
     pub reads: Box<[Read]>,
     pub diagnostics: Box<[Arc<Diagnostic>]>,
 }
@@ -45,7 +40,7 @@ pub(super) struct Attachment {
     pub is_accepted: bool,
 }
 
-type Ranked = Arc<[(Rank, Arc<Route>)]>;
+pub(super) type Ranked = Arc<[(Rank, Arc<Route>)]>;
 
 pub(super) struct Translator<'a> {
     pub resource: &'a Resource,
@@ -55,16 +50,17 @@ pub(super) struct Translator<'a> {
     /// That of the Gateway for which the rules are being translated.
     pub client_certificate: Option<Arc<Certificate>>,
     pub policies: Vec<usize>,
+    pub route_policies: Vec<usize>,
     /// Whether a backend to which it relays connections has a BackendTLSPolicy.
     pub has_backend_policy: bool,
-    pool: &'a mut Pool,
+    pub pool: &'a mut Pool,
     diagnostics: Vec<Arc<Diagnostic>>,
     /// The first error of each sort.
     unresolved: Option<ConditionError>,
-    invalid: Option<ConditionError>,
-    has_valid_rule: bool,
+    pub invalid: Option<ConditionError>,
+    pub has_valid_rule: bool,
     /// Why no pattern may be built.
-    over_budget: Option<ConditionError>,
+    pub over_budget: Option<ConditionError>,
 }
 
 /// What the regular expressions of a route that may be managed count for.
@@ -178,7 +174,10 @@ impl Translated {
                     attachments.push(Attachment {
                         listener,
                         hosts: hosts.into(),
-                        routes: if is_exposed { closed(&routes, translator.pool) } else { routes.clone() },
+                        routes: match is_exposed {
+                            true => closed(&routes, translator.pool),
+                            false => translator.inherit(listener, &routes, position),
+                        },
                         is_accepted: access_rule.is_none()
                             && (translator.has_valid_rule || translator.invalid.is_none()),
                     });
@@ -190,6 +189,7 @@ impl Translated {
             reader,
             diagnostics,
             mut policies,
+            route_policies,
             unresolved,
             mut invalid,
             has_valid_rule,
@@ -209,6 +209,7 @@ impl Translated {
             attachments: attachments.into(),
             names_hosts: hostnames.is_some(),
             policies: policies.into(),
+            route_policies: route_policies.into(),
             reads: reader.reads.into(),
             diagnostics: diagnostics.into(),
         };
@@ -241,6 +242,7 @@ impl Translated {
             patterns: self.patterns,
             is_over_budget: self.is_over_budget,
             policies: self.policies.clone(),
+            route_policies: self.route_policies.clone(),
             reads: Box::default(),
             diagnostics: Box::default(),
         }
@@ -264,6 +266,7 @@ impl<'a> Translator<'a> {
             reader: Reader::new(context.store),
             client_certificate: None,
             policies: Vec::new(),
+            route_policies: Vec::new(),
             has_backend_policy: false,
             pool: context.pool,
             diagnostics: Vec::new(),
@@ -279,11 +282,9 @@ impl<'a> Translator<'a> {
         self.unresolved.get_or_insert(error);
     }
 
-    fn invalidate(&mut self, error: ConditionError, field: &Field) {
+    pub fn invalidate(&mut self, error: ConditionError, field: &Field) {
         let error = self.report(error, field);
-        // An ExtensionRef is a reference that does not resolve, and not a value that is refused.
-        if error.reason == "InvalidKind" { &mut self.unresolved } else { &mut self.invalid }
-            .get_or_insert(error);
+        self.invalid.get_or_insert(error);
     }
 
     fn report(&mut self, error: ConditionError, field: &Field) -> ConditionError {
@@ -313,151 +314,31 @@ impl<'a> Translator<'a> {
         (!spec.hostnames.is_empty()).then_some(valid)
     }
 
-    fn rules(&mut self, spec: &RouteSpec) -> Ranked {
-        let usual = [RouteRule::default()];
-        let usual = if self.resource.kind == Kind::HttpRoute { &usual[..] } else { &[] };
-        (0..)
-            .zip(spec.rules.as_deref().unwrap_or(usual))
-            .flat_map(|(rule, written)| self.rule(rule, written))
-            .collect()
-    }
-
-    fn rule(&mut self, rule: u32, written: &RouteRule) -> Vec<(Rank, Arc<Route>)> {
-        let kind = self.resource.kind;
-        let (listed, builds_patterns) = ((0..).map(Some).zip(&written.matches), self.over_budget.is_none());
-        let mut matchers = Vec::from_iter(
-            listed.map(|(position, it)| (position, matches::translate(kind, it, builds_patterns))),
-        );
-        if matchers.is_empty() {
-            matchers.push((None, matches::translate(kind, &Match::default(), true)));
+    /// With the RoutePolicies that target the listener. `reference` is the position of the `parentRef` that led there.
+    fn inherit(&mut self, listener: ListenerId, routes: &Ranked, reference: usize) -> Ranked {
+        let all = &self.surroundings.route_policies;
+        if !all.targets(listener) {
+            return routes.clone();
         }
-        let has_only_prefixes = matchers.iter().all(|(_, (it, _))| matches!(it.path, PathMatch::Prefix(_)));
-        let mut policies = self.policies(rule, written, has_only_prefixes);
-        let is_honoured = policies.routing.closed.is_none() || self.invalid.is_none();
-
-        let targets =
-            (0..).zip(&written.backend_refs).map(|(position, it)| self.weighted(rule, position, it));
-        let action = match Vec::from_iter(targets.filter(|target| target.weight > 0)) {
-            _ if policies.routing.redirect.is_some() => Action::Respond(Reason::Redirect),
-            none if none.is_empty() => Action::Respond(self.refusal(Reason::InvalidBackend)),
-            targets => Action::Forward(targets),
+        let inherit = |(rank, route): &(Rank, Arc<Route>)| {
+            let (policies, action) = all.inherited(listener, route);
+            (*rank, Arc::new(Route { policies: self.pool.share(policies), action, ..Route::clone(route) }))
         };
-        // Closed, so that no other reading of one of its paths gets past it. A preflight needs no backend.
-        if written.backend_refs.is_empty()
-            && policies.routing.redirect.is_none()
-            && policies.routing.cors.is_none()
-        {
-            policies.routing.closed.get_or_insert(self.refusal(Reason::InvalidBackend));
-        }
-
-        let policies = self.pool.share(policies);
-        let mut routes = Vec::with_capacity(matchers.len());
-        for (position, (Matcher { rank, declared, path, predicates }, error)) in matchers {
-            let rule = Rule::Match { rule, position };
-            let field = Field::Route(rule);
-            match error {
-                None => self.has_valid_rule |= is_honoured,
-                // The whole route is refused, and only its closed rules stay.
-                Some(_) if !builds_patterns => {}
-                Some(error) if policies.routing.closed.is_some() => {
-                    self.invalidate(error.so("all that it might have matched is closed"), &field);
-                }
-                Some(error) => {
-                    self.invalidate(error.so("the match is dropped"), &field);
-                    continue;
-                }
-            }
-            let origin = Origin {
-                object: self.resource.reference(),
-                rule,
-                declared_path: declared,
-                place: self.resource.place(&field),
-            };
-            let (policies, action) = (policies.clone(), action.clone());
-            routes.push((rank, Arc::new(Route { origin, path, predicates, policies, action })));
-        }
-        routes
-    }
-
-    fn policies(&mut self, rule: u32, written: &RouteRule, has_only_prefixes: bool) -> Policies {
-        let mut policies = Policies::default();
-        policies.backend.missing_backend_status =
-            (self.resource.kind == Kind::HttpRoute).then_some(StatusCode::INTERNAL_SERVER_ERROR);
-        policies.upstream.preserve_header_case = self.options.preserve_header_case;
-        for (position, filter) in (0..).zip(&written.filters) {
-            let field = Field::RuleItem { rule, list: "filters", position };
-            let outcome = match &*filter.r#type {
-                filters::MIRROR => {
-                    self.mirror(filter, &field).map(|mirror| policies.body.mirrors.extend(mirror))
-                }
-                _ => filters::apply(
-                    filter,
-                    &written.filters[..position as usize],
-                    has_only_prefixes,
-                    &mut policies,
+        let inherited: Ranked = routes.iter().map(inherit).collect();
+        if inherited.iter().any(|(_, route)| route.action == Action::Respond(Reason::RouteClosed)) {
+            let (cause, fix) = match Kind::is_relayed(self.resource.kind.name()) {
+                true => (
+                    "has access rules, which only hold for requests",
+                    "have it target only the HTTP and HTTPS listeners",
                 ),
+                false => ("cannot be honoured", "see the status of the Gateway's policies"),
             };
-            if let Err(error) = outcome {
-                policies.routing.closed = Some(self.refusal(Reason::InvalidFilter));
-                self.invalidate(error.so("the rule answers with an error"), &field);
-            }
-        }
-        let field = Field::Route(Rule::Match { rule, position: None });
-        let timeouts = written.timeouts.as_ref().map(|timeouts| tuning::timeouts(timeouts, &mut policies));
-        let retry = written.retry.as_ref().map(|retry| tuning::retry(retry, &mut policies));
-        for error in [timeouts, retry].into_iter().filter_map(|outcome| outcome?.err()) {
-            self.invalidate(error.so("the default holds"), &field);
-        }
-        if written.session_persistence.is_some() {
-            let fix = "remove it, or keep the host on an Ingress with cookie affinity";
-            self.report(
-                ConditionError::new(
-                    "UnsupportedValue",
-                    Code::IgnoredField,
-                    "`sessionPersistence` has no effect",
-                    fix,
-                ),
-                &field,
+            let cause = format!("a RoutePolicy of its listener {cause}, so the route is closed");
+            self.leave_unresolved(
+                ConditionError::new("InvalidPolicy", Code::RouteClosed, cause, fix),
+                &item("parentRefs", reference),
             );
         }
-        policies
-    }
-
-    /// The specification has a mirror whose backend cannot be used left out.
-    fn mirror(&mut self, filter: &Filter, field: &Field) -> Result<Option<Arc<Mirror>>, ConditionError> {
-        let written = filters::settings(&filter.request_mirror, "requestMirror")?;
-        let share = filters::share(written)?;
-        let target = self.target(&written.backend_ref, field).ok();
-        Ok(target.map(|target| Arc::new(Mirror { target, url: None, with_body: true, share })))
-    }
-
-    fn weighted(&mut self, rule: u32, position: u32, written: &BackendRef) -> WeightedBackend {
-        let field = Field::RuleItem { rule, list: "backendRefs", position };
-        let mut own = TargetFilters::default();
-        let target = self.target(&written.reference(), &field).unwrap_or_else(|unusable| {
-            own.refusal = Some(self.refusal(Reason::InvalidBackend));
-            *unusable
-        });
-        for (position, filter) in written.filters.iter().enumerate() {
-            if let Err(error) = filters::apply_to_target(filter, &written.filters[..position], &mut own) {
-                own.refusal = Some(self.refusal(Reason::InvalidFilter));
-                self.invalidate(error.so("the backend's share answers with an error"), &field);
-            }
-        }
-        let weight = written.weight.unwrap_or(1).max(0).unsigned_abs();
-        WeightedBackend {
-            weight,
-            filters: (own != TargetFilters::default()).then(|| Arc::new(own)),
-            ..target
-        }
-    }
-
-    /// A gRPC client must see UNAVAILABLE, which is how it reads a 503.
-    fn refusal(&self, for_http: Reason) -> Reason {
-        match (self.resource.kind, for_http) {
-            (Kind::GrpcRoute, Reason::InvalidFilter) => Reason::RouteClosed,
-            (Kind::GrpcRoute, _) => Reason::UnsupportedBackend,
-            _ => for_http,
-        }
+        inherited
     }
 }

@@ -1,14 +1,15 @@
-//! A rule's timeouts and retries. After an error, the defaults hold.
+//! A rule's timeouts, retries and sessions. After an error, the defaults hold.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
-use postern_core::spec::{Deadlines, Name, Policies, Retry};
+use postern_core::spec::{Affinity, Balance, Deadlines, Name, Policies, Retry};
 
 use super::error::ConditionError;
 use crate::diagnostic::quoted;
-use crate::objects::gateway::{RetryRule, Timeouts};
+use crate::objects::gateway::{RetryRule, SessionPersistence, Timeouts};
+use crate::values::header_name;
 
 /// What `0s` stands for, and the longest that any duration may be.
 const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -50,6 +51,36 @@ pub(super) fn retry(written: &RetryRule, policies: &mut Policies) -> Result<(), 
         non_idempotent: false,
     }));
     Ok(())
+}
+
+/// `usual_name` is for a session that names none.
+pub(super) fn session(written: &SessionPersistence, usual_name: &str) -> Result<Balance, ConditionError> {
+    let refuse = |cause: &str, fix: &str| ConditionError::unsupported(cause, fix);
+    let name = written.session_name.as_deref().unwrap_or(usual_name);
+    let is_header = match written.r#type.as_deref() {
+        None | Some("Cookie") => false,
+        Some("Header") => true,
+        Some(_) => {
+            return Err(refuse("its `sessionPersistence` has an unknown type", "use Cookie or Header"));
+        }
+    };
+    let lifetime = duration(&written.absolute_timeout)?.filter(|time| !time.is_zero());
+    let is_permanent = written.cookie_config.lifetime_type.as_deref() == Some("Permanent");
+    header_name(name).map_err(|_| refuse("its `sessionName` is not valid", "use letters, digits and `-`"))?;
+    Ok(Balance::Cookie(Arc::new(Affinity {
+        name: name.into(),
+        path: "/".into(),
+        domain: None,
+        expires: None,
+        max_age: lifetime.filter(|_| is_permanent),
+        same_site: Some("Lax".into()),
+        spare_old_browsers: false,
+        always_secure: false,
+        persistent: true,
+        change_on_failure: true,
+        is_header,
+        lifetime,
+    })))
 }
 
 fn duration(written: &Option<Name>) -> Result<Option<Duration>, ConditionError> {

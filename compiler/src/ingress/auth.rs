@@ -17,6 +17,8 @@ use crate::objects::{Secret, SecretError};
 use crate::snippets::Snippet;
 use crate::{Code, Diagnostic};
 
+/// What a page for signing in is told to lead back to.
+pub(crate) const OWN_URL: &str = "$pass_access_scheme://$http_host$escaped_request_uri";
 const STORE_USERS: &str = "store the output of `htpasswd` under the key `auth`";
 
 pub(crate) fn basic(translator: &mut Translator) -> Result<Option<BasicAuth>, RuleError> {
@@ -32,28 +34,38 @@ pub(crate) fn basic(translator: &mut Translator) -> Result<Option<BasicAuth>, Ru
         }
     };
     let secret = translator.secret(reference)?;
-    let mut users = BTreeMap::new();
-    let entries = entries(secret, asked.is_map).map_err(|error| unusable(secret, &error, STORE_USERS))?;
-    let mut first_error = None;
+    let (auth, warning) = from_secret(secret, asked.is_map, asked.challenge);
+    warning.into_iter().for_each(|diagnostic| translator.report_annotation("auth-secret", diagnostic));
+    auth.map(Some)
+}
+
+/// It comes with a warning if some user cannot sign in.
+pub(crate) fn from_secret(
+    secret: &Secret,
+    is_map: bool,
+    challenge: Option<HeaderValue>,
+) -> (Result<BasicAuth, RuleError>, Option<Diagnostic>) {
+    let entries = match entries(secret, is_map) {
+        Ok(entries) => entries,
+        Err(error) => return (Err(unusable(secret, &error, STORE_USERS)), None),
+    };
+    let (mut users, mut first_error) = (BTreeMap::new(), None);
     for (position, (user, hash)) in entries.iter().enumerate() {
         match PasswordHash::parse(hash) {
             Ok(hash) => drop(users.entry(user.clone()).or_insert(hash)),
             Err(error) => drop(first_error.get_or_insert((position + 1, error))),
         }
     }
-    if let Some((number, error)) = first_error {
+    let warning = first_error.map(|(number, error)| {
         let cause = format!("user number {number} in the Secret `{}` cannot sign in: {error}", secret.key);
-        let diagnostic = Diagnostic::new(Code::InvalidAnnotation, cause, "make the hash with `htpasswd -B`");
-        translator.report_annotation("auth-secret", diagnostic);
-    }
+        Diagnostic::new(Code::InvalidAnnotation, cause, "make the hash with `htpasswd -B`")
+    });
     if users.is_empty() {
-        return Err(RuleError {
-            cause: format!("the Secret `{}` has no usable user", secret.key),
-            fix: STORE_USERS,
-        });
+        let cause = format!("the Secret `{}` has no usable user", secret.key);
+        return (Err(RuleError { cause, fix: STORE_USERS }), warning);
     }
-    let challenge = asked.challenge.unwrap_or(HeaderValue::from_static("Basic realm=\"\""));
-    Ok(Some(BasicAuth { challenge, users }))
+    let challenge = challenge.unwrap_or(HeaderValue::from_static("Basic realm=\"\""));
+    (Ok(BasicAuth { challenge, users }), warning)
 }
 
 pub(crate) fn external(translator: &mut Translator) -> Result<Option<ExternalAuth>, RuleError> {
@@ -87,7 +99,7 @@ pub(crate) fn global(globals: &Globals, namespace: &Name) -> Option<ExternalAuth
     build(&globals.auth.external_auth, Vec::new(), globals.snippets.auth.as_deref(), namespace)
 }
 
-fn build(
+pub(crate) fn build(
     asked: &External,
     extra_edits: Vec<HeaderEdit>,
     snippet: Option<&Snippet>,
@@ -117,6 +129,7 @@ fn build(
             .map(|page| sign_in(page, asked.sign_in_parameter.as_deref().unwrap_or("rd"))),
         always_set_cookie: asked.always_set_cookie,
         cache: asked.cache_key.clone().map(cache),
+        ext_authz: None,
     };
     if let Some(snippet) = snippet {
         snippet.apply_to_auth(&mut auth);
@@ -143,7 +156,7 @@ fn entries(secret: &Secret, is_map: bool) -> Result<Vec<(Name, String)>, SecretE
 }
 
 /// An empty value removes the client's header, which the service might otherwise take for postern's.
-fn request_edits(asked: &External) -> Vec<HeaderEdit> {
+pub(crate) fn request_edits(asked: &External) -> Vec<HeaderEdit> {
     let with_method = |text| fixed(if asked.method.is_some() { text } else { "" });
     let edits = [
         ("x-original-url", fixed("$scheme://$http_host$request_uri")),
@@ -166,7 +179,7 @@ fn sign_in(page: &Template, parameter: &str) -> Template {
         return page.clone();
     }
     let joint = Piece::Text(format!("{}{parameter}=", if query.is_some() { '&' } else { '?' }).into());
-    let own_url = fixed("$pass_access_scheme://$http_host$escaped_request_uri");
+    let own_url = fixed(OWN_URL);
     page.pieces().iter().chain([&joint]).chain(own_url.pieces()).cloned().collect()
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use postern_core::spec::Firewall;
+use postern_core::spec::{Firewall, FirewallEngine, RuleSource};
 
 use super::references::RuleError;
 use super::translate::Translator;
@@ -22,10 +22,21 @@ pub(super) fn load(translator: &mut Translator) -> Result<Option<Arc<Firewall>>,
         }
         return Ok(None);
     };
+    build(own, None, global, engine)
+}
+
+/// `first` goes before all other rules, so its settings win.
+pub(crate) fn build(
+    own: &FirewallSettings,
+    first: Option<RuleSource>,
+    global: Option<&Arc<Firewall>>,
+    engine: &dyn FirewallEngine,
+) -> Result<Option<Arc<Firewall>>, RuleError> {
     if *own == FirewallSettings::default() {
         return Ok(global.cloned());
     }
-    let sources = own.sources(global.map_or(&[], |global| &global.sources));
+    let sources =
+        Vec::from_iter(first.into_iter().chain(own.sources(global.map_or(&[], |global| &global.sources))));
     let rules = engine.load(&sources).map_err(|error| RuleError {
         cause: format!("the firewall's rules do not load: {error}"),
         fix: "correct the rules",

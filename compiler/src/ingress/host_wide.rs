@@ -311,12 +311,16 @@ fn left_behind(
 
 pub(crate) fn blocks(globals: &Globals) -> impl Iterator<Item = Step> {
     let lists = [(USER_AGENT, &globals.blocked_agents), (REFERER, &globals.blocked_referers)];
-    lists.into_iter().flat_map(|(header, tests)| {
-        tests.iter().map(move |test| {
-            let condition = Condition::new(Variable::Header(header.clone()), test.clone());
-            Step::If(condition, [Step::Respond(StatusCode::FORBIDDEN, None)].into())
-        })
-    })
+    lists
+        .into_iter()
+        .flat_map(|(header, tests)| tests.iter().map(move |test| block(header.clone(), test.clone())))
+}
+
+pub(crate) fn block(header: HeaderName, test: Test) -> Step {
+    Step::If(
+        Condition::new(Variable::Header(header), test),
+        [Step::Respond(StatusCode::FORBIDDEN, None)].into(),
+    )
 }
 
 fn app_root(setters: &Setters) -> Option<Step> {

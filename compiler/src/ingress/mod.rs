@@ -10,7 +10,7 @@ pub(crate) mod broad_hosts;
 pub(crate) mod certificates;
 pub(crate) mod class;
 pub(crate) mod default_backends;
-mod firewall;
+pub(crate) mod firewall;
 pub(crate) mod globals;
 pub(crate) mod host_index;
 pub(crate) mod host_wide;

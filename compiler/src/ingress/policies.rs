@@ -15,7 +15,7 @@ use crate::annotations::Settings;
 use crate::configmap::Globals;
 use crate::{Dialect, Options};
 
-const NGINX_BODY_BYTES: u64 = 1 << 20;
+pub(crate) const NGINX_BODY_BYTES: u64 = 1 << 20;
 const NGINX_READ_TIMEOUT: Duration = Duration::from_secs(60);
 const MEMORY_BYTES: u64 = 8 << 10;
 /// Tenants choose this, and all of them share the memory.
@@ -66,13 +66,11 @@ pub(crate) fn build(
         limits: access
             .limits(unavailable(globals.rate_status), unavailable(globals.concurrent_status))
             .map(Arc::new),
-        zone_limits: None,
         firewall: globals.firewall.clone(),
         satisfy: access.satisfy,
         addresses: access.address_rules(&globals.blocked_networks),
-        // These need other objects.
-        basic_auth: None,
-        external_auth: None,
+        // The rest need other objects.
+        ..AccessPolicies::default()
     };
     let body = BodyPolicies {
         spool_after_bytes: requests.spool.unwrap_or(is_nginx).then_some(memory_bytes),
@@ -110,6 +108,7 @@ pub(crate) fn build(
         ..for_every_response(host_info.dialect, globals)
     };
     Policies {
+        sources: Box::default(),
         dialect: Some(host_info.dialect),
         routing: routing.into(),
         access: rules.into(),

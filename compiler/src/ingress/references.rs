@@ -146,7 +146,7 @@ pub(crate) fn unusable(secret: &Secret, error: &SecretError, fix: &'static str) 
     RuleError { cause: format!("the Secret `{}` is unusable: {error}", secret.key), fix }
 }
 
-fn missing(kind: &str, key: &NamespacedName) -> RuleError {
+pub(crate) fn missing(kind: &str, key: &NamespacedName) -> RuleError {
     RuleError { cause: format!("the {kind} `{key}` does not exist"), fix: "create it, or correct the name" }
 }
 
@@ -278,7 +278,7 @@ fn fastcgi(translator: &mut Translator) -> Result<Option<FastCgi>, RuleError> {
     Ok(Some(FastCgi { index, params: params.unwrap_or_default() }))
 }
 
-fn check_host(url: Option<&Url>, options: &Options) -> Result<(), RuleError> {
+pub(crate) fn check_host(url: Option<&Url>, options: &Options) -> Result<(), RuleError> {
     if url
         .and_then(|url| url.authority.as_ref())
         .is_none_or(|authority| authority.is_among(&options.url_hosts))

@@ -89,10 +89,9 @@ pub(crate) fn host_pattern(host: &Name) -> Option<HostPattern> {
     }
 }
 
-/// The names of the groups in its paths, read without building a pattern.
-fn path_groups(ingress: &Ingress) -> Defined {
-    let paths = ingress.spec.rules.iter().flat_map(|rule| &rule.paths);
-    let groups = paths.flat_map(|declared| declared.path.split("(?").skip(1));
+/// The names of the groups in some regexes, read without building them.
+pub(crate) fn group_names<'a>(sources: impl Iterator<Item = &'a str>) -> Defined {
+    let groups = sources.flat_map(|source| source.split("(?").skip(1));
     let names = groups.filter_map(|group| group.trim_start_matches('P').strip_prefix('<')?.split_once('>'));
     names.map(|(name, _)| name.to_ascii_lowercase().into()).collect()
 }
@@ -181,7 +180,8 @@ impl<'a> Translator<'a> {
         let last_valid = store.last_good().annotations(&ingress.key());
         let mut defaults = globals.defaults.clone();
         defaults.snippets.are_forbidden = !globals.allow_snippets;
-        defaults.path_groups = path_groups(ingress);
+        defaults.path_groups =
+            group_names(ingress.spec.rules.iter().flat_map(|rule| &rule.paths).map(|it| &*it.path));
         let is_served = standing.over_limit.is_none();
         let (settings, found) =
             annotations::parse(&ingress.metadata.annotations, last_valid, defaults, is_served);

@@ -57,6 +57,7 @@ fn judges_address(policies: &Policies) -> bool {
     let uses_address = |rule: AccessRule| match rule {
         AccessRule::Limits(_) => true,
         AccessRule::ZoneLimits(limits) => limits.zones().any(|zone| has_address(&zone.key)),
+        AccessRule::KeyedLimits(limits) => limits.iter().any(|limit| has_address(&limit.zone.key)),
         AccessRule::Addresses(rules) => rules.iter().any(|rule| rule.network.is_some()),
         // Every script is searched below, since one that only redirects may also judge the address.
         AccessRule::Script(_) => false,
@@ -64,6 +65,7 @@ fn judges_address(policies: &Policies) -> bool {
         | AccessRule::ClientCertificate(_)
         | AccessRule::Firewall(_)
         | AccessRule::BasicAuth(_)
+        | AccessRule::Jwt(_)
         | AccessRule::ExternalAuth(_) => false,
     };
     policies.access_rules().any(uses_address) || policies.routing.script.iter().any(reads_address)

@@ -58,6 +58,8 @@ fn is_global(rule: AccessRule) -> bool {
         | AccessRule::Script(_)
         | AccessRule::ClientCertificate(_)
         | AccessRule::Limits(_)
+        | AccessRule::KeyedLimits(_)
+        | AccessRule::Jwt(_)
         | AccessRule::BasicAuth(_) => false,
     }
 }
@@ -70,6 +72,8 @@ fn overrides_satisfy(rule: AccessRule) -> bool {
         | AccessRule::ClientCertificate(_)
         | AccessRule::Script(_)
         | AccessRule::Limits(_)
+        | AccessRule::KeyedLimits(_)
+        | AccessRule::Jwt(_)
         | AccessRule::ZoneLimits(_)
         | AccessRule::Firewall(_)
         | AccessRule::BasicAuth(_)

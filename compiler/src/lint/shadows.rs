@@ -156,9 +156,13 @@ fn bypasses(taker: &Route, victim: &Route) -> bool {
             | AccessRule::Firewall(_)
             | AccessRule::Addresses(_)
             | AccessRule::BasicAuth(_)
+            | AccessRule::Jwt(_)
             | AccessRule::ExternalAuth(_) => Some(rule),
             // Scripts do much else, so one counts only as a restriction. A limit keeps nobody out.
-            AccessRule::Script(_) | AccessRule::Limits(_) | AccessRule::ZoneLimits(_) => None,
+            AccessRule::Script(_)
+            | AccessRule::Limits(_)
+            | AccessRule::ZoneLimits(_)
+            | AccessRule::KeyedLimits(_) => None,
         };
         let rules = Vec::from_iter(policies.access_rules().filter_map(comparable));
         (rules, policies.access.satisfy, policies.restricts_access())

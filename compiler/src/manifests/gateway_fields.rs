@@ -8,7 +8,7 @@ use crate::objects::gateway::Resource;
 use crate::objects::{Kind, Lines};
 use crate::{Diagnostic, Field};
 
-pub(super) fn lines(node: &Node, object: SourceLocation) -> Lines {
+pub(super) fn lines(node: &Node, kind: Kind, object: SourceLocation) -> Lines {
     let list = |name: &str| numbered(node.get("spec").and_then(|spec| spec.get(name)));
     let mut fields = Vec::new();
     for name in ["listeners", "addresses", "parentRefs", "hostnames", "targetRefs"] {
@@ -25,6 +25,10 @@ pub(super) fn lines(node: &Node, object: SourceLocation) -> Lines {
                 .extend(items.map(|(position, item)| (Field::RuleItem { rule, list, position }, item.line)));
         }
     }
+    for (key, _) in node.get("spec").map_or(&[][..], Node::pairs).iter().filter(|_| kind == Kind::RoutePolicy)
+    {
+        fields.extend(key.text().map(|name| (Field::Other(format!("spec.{name}").into()), key.line)));
+    }
     fields.sort();
     Lines { object, fields: fields.into() }
 }
@@ -34,6 +38,8 @@ pub(super) fn unknown(node: &Node, resource: &Resource, place: &SourceLocation) 
     let schema = match resource.kind {
         kind if Kind::ROUTES.contains(&kind) => of_route,
         Kind::Gateway | Kind::ListenerSet => of_gateway,
+        // Its own type refuses an unknown field in `spec`.
+        Kind::RoutePolicy => of_any,
         _ => of_others,
     };
     unknown_among(schema, node, &resource.reference(), place)
@@ -68,6 +74,12 @@ fn of_route(parent: &str) -> Option<&'static [&'static str]> {
         "cors" => {
             &["allowOrigins", "allowCredentials", "allowMethods", "allowHeaders", "exposeHeaders", "maxAge"]
         }
+        "externalAuth" => &["protocol", "backendRef", "grpc", "http", "forwardBody"],
+        "grpc" => &["allowedHeaders"],
+        "http" => &["path", "allowedHeaders", "allowedResponseHeaders"],
+        "forwardBody" => &["maxSize"],
+        "sessionPersistence" => &["sessionName", "absoluteTimeout", "type", "cookieConfig"],
+        "cookieConfig" => &["lifetimeType"],
         "timeouts" => &["request", "backendRequest"],
         "retry" => &["codes", "attempts", "backoff"],
         _ => return of_any(parent),

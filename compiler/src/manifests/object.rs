@@ -85,7 +85,7 @@ pub(super) fn read(node: &Node, implied: Option<Type>, manifest: &mut Manifest) 
         Object::Resource(resource) => {
             let unknown = gateway_fields::unknown(node, resource, &place);
             manifest.diagnostics.extend(unknown.into_iter().map(Arc::new));
-            Arc::make_mut(resource).lines = Some(Box::new(gateway_fields::lines(node, place)));
+            Arc::make_mut(resource).lines = Some(Box::new(gateway_fields::lines(node, known_kind, place)));
         }
         Object::IngressClass(class) => Arc::make_mut(class).place = Some(place),
         _ => {}

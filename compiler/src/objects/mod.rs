@@ -3,6 +3,7 @@
 //! Decoding checks shapes only. Values are checked by the compiler, which can refuse one rule and keep the rest.
 
 pub mod gateway;
+pub mod route_policy;
 
 mod config_map;
 mod ingress;
@@ -48,6 +49,7 @@ pub enum Kind {
     UdpRoute,
     ReferenceGrant,
     BackendTlsPolicy,
+    RoutePolicy,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -61,12 +63,12 @@ pub enum Object {
     Pod(Arc<Pod>),
     Node(Arc<Node>),
     Namespace(Arc<Namespace>),
-    /// Of any of Gateway API's kinds.
+    /// Of any of Gateway API's kinds, or a RoutePolicy.
     Resource(Arc<Resource>),
 }
 
 impl Kind {
-    pub const ALL: [Self; 19] = [
+    pub const ALL: [Self; 20] = [
         Self::Ingress,
         Self::IngressClass,
         Self::Service,
@@ -86,6 +88,7 @@ impl Kind {
         Self::UdpRoute,
         Self::ReferenceGrant,
         Self::BackendTlsPolicy,
+        Self::RoutePolicy,
     ];
     pub const ROUTES: [Self; 5] =
         [Self::HttpRoute, Self::GrpcRoute, Self::TlsRoute, Self::TcpRoute, Self::UdpRoute];
@@ -104,7 +107,7 @@ impl Kind {
         self.api_version().split_once('/').map_or("", |(group, _)| group)
     }
 
-    /// Whether it is one of Gateway API's, which a cluster need not have.
+    /// Whether it comes from a CRD, which a cluster need not have.
     pub fn is_custom(self) -> bool {
         self >= Self::GatewayClass
     }
@@ -114,9 +117,10 @@ impl Kind {
         matches!(self, Self::Pod | Self::Node)
     }
 
-    /// Whether it is read even in a version that we do not know, because ignoring it would send traffic in the clear.
+    /// Whether it is read even in a version that we do not know, because ignoring it would send traffic in the
+    /// clear, or open a route.
     pub fn is_read_in_any_version(self) -> bool {
-        self == Self::BackendTlsPolicy
+        matches!(self, Self::BackendTlsPolicy | Self::RoutePolicy)
     }
 
     /// Each `apiVersion` that we read, the usual one first. Older releases of Gateway API serve only the others.
@@ -168,6 +172,7 @@ impl Kind {
             }
             Self::ReferenceGrant => Resource::decode(self, input, Body::Grant).map(Object::Resource),
             Self::BackendTlsPolicy => Resource::decode(self, input, Body::BackendTls).map(Object::Resource),
+            Self::RoutePolicy => Resource::decode(self, input, Body::Policy).map(Object::Resource),
         }
     }
 
@@ -204,6 +209,7 @@ impl Kind {
                 ("ReferenceGrant", "gateway.networking.k8s.io/v1beta1", "referencegrants")
             }
             Self::BackendTlsPolicy => ("BackendTLSPolicy", GATEWAY_API, "backendtlspolicies"),
+            Self::RoutePolicy => ("RoutePolicy", "postern.dev/v1alpha1", "routepolicies"),
         }
     }
 }

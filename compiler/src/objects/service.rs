@@ -30,6 +30,8 @@ pub struct ServiceSpec {
     pub primary_family: Family,
     /// Whoever writes the Service chooses these.
     pub external_ips: Box<[IpAddr]>,
+    /// It has a `trafficDistribution`, so its endpoints' hints count without a flag.
+    pub prefers_near: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -73,6 +75,8 @@ pub struct EndpointSlice {
     pub unready: Box<[IpAddr]>,
     /// The zones that should use each endpoint, if its Service asks for topology-aware routing.
     pub hints: Box<[(IpAddr, Name)]>,
+    /// The same for nodes.
+    pub node_hints: Box<[(IpAddr, Name)]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,6 +151,7 @@ struct WrittenSpec {
     ip_families: Vec<String>,
     #[serde(rename = "externalIPs", deserialize_with = "or_default")]
     external_ips: Vec<String>,
+    traffic_distribution: Option<String>,
 }
 
 impl From<WrittenSpec> for ServiceSpec {
@@ -158,6 +163,7 @@ impl From<WrittenSpec> for ServiceSpec {
             cluster_ip: spec.cluster_ip.parse().ok(),
             second_cluster_ip: spec.cluster_ips.get(1).and_then(|address| address.parse().ok()),
             primary_family: if is_v6 { Family::V6 } else { Family::V4 },
+            prefers_near: spec.traffic_distribution.is_some(),
             external_ips: spec.external_ips.iter().filter_map(|text| address(text)).collect(),
         }
     }
@@ -265,11 +271,13 @@ struct WrittenEndpoint {
 #[serde(default, rename_all = "camelCase")]
 struct Hints {
     #[serde(deserialize_with = "or_default")]
-    for_zones: Vec<ForZone>,
+    for_zones: Vec<Hint>,
+    #[serde(deserialize_with = "or_default")]
+    for_nodes: Vec<Hint>,
 }
 
 #[derive(Deserialize)]
-struct ForZone {
+struct Hint {
     name: Name,
 }
 
@@ -293,7 +301,8 @@ impl From<WrittenSlice> for EndpointSlice {
                 .filter(|it| it.usable().is_none())
                 .filter_map(WrittenEndpoint::address)
                 .collect(),
-            hints: endpoints.clone().flat_map(WrittenEndpoint::hints).collect(),
+            hints: endpoints.clone().flat_map(|it| it.hinted(&it.hints.for_zones)).collect(),
+            node_hints: endpoints.clone().flat_map(|it| it.hinted(&it.hints.for_nodes)).collect(),
             endpoints: endpoints.filter_map(WrittenEndpoint::usable).collect(),
         }
     }
@@ -307,8 +316,8 @@ impl WrittenEndpoint {
         (ready || draining).then_some(Endpoint { address: self.address()?, ready })
     }
 
-    fn hints(&self) -> impl Iterator<Item = (IpAddr, Name)> {
-        self.hints.for_zones.iter().filter_map(|zone| Some((self.address()?, zone.name.clone())))
+    fn hinted(&self, hints: &[Hint]) -> impl Iterator<Item = (IpAddr, Name)> {
+        hints.iter().filter_map(|hint| Some((self.address()?, hint.name.clone())))
     }
 
     /// Kubernetes gives no meaning to an endpoint's other addresses.

@@ -13,10 +13,10 @@ use super::block::{Statement, TlsName, Upstream, overlay};
 use super::upstream::is_forwarding_header;
 use super::{Block, Coding, Location, NamedLocation, RealIpSettings, Snippet, headers, script};
 
-/// Holds the number of the last `if` that held, whose header rules are the ones in force. No user can spell it.
-const BRANCH: &str = "last-if";
+/// Holds the number of the last `if` that held, whose header rules are the ones in force.
+const BRANCH: &str = "postern_last_if";
 /// Set just before a `return` with text, which is the only response that `default_type` describes.
-const HAS_TEXT: &str = "has-text";
+const HAS_TEXT: &str = "postern_has_text";
 /// Its value for text without variables.
 const CONSTANT: &str = "constant";
 

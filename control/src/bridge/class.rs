@@ -15,7 +15,7 @@ use postern_core::spec::Name;
 
 use super::Setup;
 use super::config::Binding;
-use super::draft::{Draft, Pass, Restrictions};
+use super::draft::{Draft, Pass, Restrictions, Target};
 use super::screen::{class_of, screen};
 use crate::Metrics;
 
@@ -27,7 +27,7 @@ pub(super) struct Classes(pub BTreeMap<Name, Class>);
 pub(super) struct Class {
     pub drafts: BTreeMap<NamespacedName, Draft>,
     pub restrictions: Restrictions,
-    withholds: bool,
+    target: Target,
     /// As they were when the drafts were made.
     members: Vec<Arc<Ingress>>,
     last_valid: HashMap<NamespacedName, Arc<Ingress>>,
@@ -37,22 +37,28 @@ pub(super) struct Class {
 
 impl Classes {
     /// Translates again each class that something has changed for.
-    pub fn update(&mut self, store: &mut Store, setup: &Setup, withheld: &[Name], metrics: &Metrics) {
+    pub fn update(
+        &mut self,
+        store: &mut Store,
+        setup: &Setup,
+        targets: &BTreeMap<Name, Target>,
+        metrics: &Metrics,
+    ) {
         let changes = store.take_changes();
         let mut before = std::mem::take(&mut self.0);
         for object in store.classes().filter(|class| *class.spec.controller == setup.config.controller_name) {
             let name = &object.metadata.name;
             let Some(binding) = setup.config.classes.get(name) else { continue };
             let members = Vec::from_iter(store.ingresses().filter(|it| class_of(it) == Some(name)).cloned());
-            let (known, withholds) = (before.remove(name), withheld.contains(name));
+            let (known, target) = (before.remove(name), targets[name]);
             let is_current = known.as_ref().is_some_and(|known| {
-                known.withholds == withholds
+                known.target == target
                     && known.members.len() == members.len()
                     && known.members.iter().zip(&members).all(|(old, new)| old.routes_like(new))
                     && !changes.referable.iter().any(|(kind, key)| known.depends_on(*kind, key))
             });
             let mut class = known.unwrap_or_default();
-            (class.members, class.withholds) = (members, withholds);
+            (class.members, class.target) = (members, target);
             if !is_current {
                 let started = Instant::now();
                 class.translate(object, binding, store, setup);
@@ -87,10 +93,12 @@ impl Class {
     }
 
     fn depends_on(&self, kind: Kind, key: &NamespacedName) -> bool {
-        // A mirror's Service is named in a URL, which no compile looks up.
+        // The Service of a mirror or of an auth filter is named in a URL, which no compile looks up.
         let mirrors = |ingress: &Arc<Ingress>| {
             let mut annotations = ingress.metadata.annotations.iter();
-            annotations.any(|(name, url)| name.ends_with("/mirror-target") && url.contains(&*key.name))
+            annotations.any(|(name, url)| {
+                (name.ends_with("/mirror-target") || name.ends_with("/auth-url")) && url.contains(&*key.name)
+            })
         };
         self.lookups.contains(kind, key) || (kind == Kind::Service && self.members.iter().any(mirrors))
     }
@@ -98,7 +106,7 @@ impl Class {
     fn translate(&mut self, class: &Arc<IngressClass>, binding: &Binding, store: &Store, setup: &Setup) {
         let screened = Vec::from_iter(self.members.iter().map(|it| screen(it, binding, setup.wildcards)));
         let mut pass =
-            Pass::new(class, screened.iter().map(|it| it.ingress.clone()), store, setup, self.withholds);
+            Pass::new(class, screened.iter().map(|it| it.ingress.clone()), store, setup, self.target);
         self.lookups = std::mem::take(&mut pass.lookups);
         self.drafts = screened.iter().map(|it| (it.ingress.key(), pass.draft(it, binding))).collect();
 
@@ -120,7 +128,7 @@ impl Class {
         }
         if present.len() < screened.len() {
             let ingresses = present.iter().map(|it| it.ingress.clone()).chain(stand_ins);
-            pass = Pass::new(class, ingresses, store, setup, self.withholds);
+            pass = Pass::new(class, ingresses, store, setup, self.target);
             self.lookups.include(&pass.lookups);
             self.drafts.extend(present.iter().map(|it| (it.ingress.key(), pass.draft(it, binding))));
         }

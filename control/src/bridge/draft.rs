@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use compiler::annotations::{BRIDGE, NGINX, POSTERN};
-use compiler::convert::{self, Finding, RuleSet, Settings, Shield};
+use compiler::convert::{self, Extensions, Finding, RuleSet, Settings, Shield};
 use compiler::objects::{Ingress, IngressClass, Kind, Object};
 use compiler::{Code, Diagnostic, Field, Lookups, Options, Severity, Store, compile};
 use foldhash::HashMap;
@@ -14,17 +14,26 @@ use super::config::Binding;
 use super::note::Note;
 use super::route::Route;
 use super::screen::Screened;
-use super::{Setup, shape};
+use super::{Setup, policies, shape};
+
+/// What a class's Gateways can be given.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Target {
+    /// Their regexes cannot be relied on, so a host that has an access rule is withheld.
+    pub withholds: bool,
+    pub extensions: Extensions,
+}
 
 #[derive(Default)]
 pub(super) struct Draft {
     pub routes: Vec<Route>,
+    pub policies: Vec<Route>,
     /// Why the Ingress is invalid.
     pub errors: Vec<Note>,
     /// What it waits for.
     pub obstacles: Vec<Note>,
     pub notes: Vec<Note>,
-    /// Some of its rules are closed for the sake of an access rule.
+    /// Some of its rules have an access rule, or are closed for the sake of one.
     pub is_restricted: bool,
     /// It is an invalid canary, and its primary's routes still have its last valid version.
     pub is_kept_canary: bool,
@@ -51,6 +60,7 @@ struct Share {
     findings: Vec<Finding>,
     diagnostics: Vec<Arc<Diagnostic>>,
     needs_policy: bool,
+    is_protected: bool,
 }
 
 impl Pass {
@@ -59,10 +69,14 @@ impl Pass {
         ingresses: impl Iterator<Item = Arc<Ingress>>,
         store: &Store,
         setup: &Setup,
-        withhold_protected: bool,
+        Target { withholds: withhold_protected, extensions }: Target,
     ) -> Self {
-        let store =
-            store.with_only(ingresses.map(Object::Ingress).chain([Object::IngressClass(class.clone())]));
+        let objects = ingresses.flat_map(|ingress| {
+            let secret =
+                policies::stand_in_secret(&ingress).filter(|_| extensions == Extensions::RoutePolicy);
+            secret.into_iter().chain([Object::Ingress(ingress)])
+        });
+        let store = store.with_only(objects.chain([Object::IngressClass(class.clone())]));
         let options = Options {
             ingress_classes: vec![class.metadata.name.to_string()],
             controller_classes: vec![class.spec.controller.to_string()],
@@ -73,6 +87,7 @@ impl Pass {
         let settings = Settings {
             wildcards: setup.wildcards,
             withhold_protected,
+            extensions,
             redirect_whole_host: true,
             ..Settings::default()
         };
@@ -94,6 +109,10 @@ impl Pass {
             }
             shares.entry(finding.object.clone()).or_default().findings.push(finding);
         }
+        for (owner, hostname) in translation.protected {
+            restrictions.kinds.entry(hostname).or_insert(convert::Kind::Closed);
+            shares.entry(owner).or_default().is_protected = true;
+        }
         let mut global_errors = Vec::new();
         for diagnostic in compiled.diagnostics {
             match diagnostic.object.clone().filter(|object| object.kind == Kind::Ingress.name()) {
@@ -107,9 +126,12 @@ impl Pass {
     /// Once for each Ingress.
     pub fn draft(&mut self, Screened { ingress, errors }: &Screened, binding: &Binding) -> Draft {
         let share = self.shares.remove(&ingress.reference()).unwrap_or_default();
-        let is_restricted = share.findings.iter().any(|finding| finding.kind.is_access_rule());
+        let is_restricted =
+            share.is_protected || share.findings.iter().any(|finding| finding.kind.is_access_rule());
         let (routes, notes) = shape::routes(ingress, &share.sets, binding, is_restricted);
         let mut draft = Draft { routes, notes, is_restricted, errors: errors.clone(), ..Draft::default() };
+        let policies = share.sets.iter().flat_map(RuleSet::policies).map(|it| (it.key.clone(), it));
+        draft.policies = BTreeMap::from_iter(policies).values().map(Route::policy).collect();
         for diagnostic in &share.diagnostics {
             draft.add(diagnostic, ingress);
         }

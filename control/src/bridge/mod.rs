@@ -13,14 +13,17 @@ mod metrics;
 mod note;
 mod orphans;
 mod plan;
+mod policies;
 mod route;
 mod screen;
 mod shape;
 mod write;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use compiler::convert::Extensions;
 use compiler::objects::Kind;
 use compiler::{Options, Provenance, Store, convert};
 use foldhash::HashSet;
@@ -31,6 +34,7 @@ use tokio::time::{Instant, sleep_until};
 
 use self::class::Classes;
 pub use self::config::{Binding, Config, Parent, TlsPolicy};
+use self::draft::Target;
 use self::listeners::Gateway;
 pub use self::metrics::BridgeMetrics;
 use self::plan::{Plan, World};
@@ -54,6 +58,8 @@ pub struct Setup {
     pub wildcards: bool,
     /// `None` withholds for each class that has a Gateway which is not postern's.
     pub withhold_protected: Option<bool>,
+    /// The Gateways that are not postern's have the `ExternalAuth` filter.
+    pub external_auth_filter: bool,
     pub update_status: bool,
     pub record_events: bool,
     /// Log the writes, and make none.
@@ -78,6 +84,8 @@ struct Planner {
     started: Instant,
     /// `None` for a route that lacks our controller's mark.
     routes: Mirror<Option<Existing>>,
+    /// The same for RoutePolicies. They are watched with the classes.
+    policies: Option<Mirror<Option<Existing>>>,
     setup: Arc<Setup>,
     metrics: BridgeMetrics,
     logged: HashSet<String>,
@@ -131,8 +139,12 @@ impl Planner {
             _ => false,
         };
         let cluster = Cluster::start_on(source, &metrics.control, is_wanted).await?;
-        let controller = setup.config.controller_name.clone();
-        let if_managed = move |route| Existing::new(route, &controller);
+        let managed = |kind| {
+            let controller = setup.config.controller_name.clone();
+            Mirror::start(&cluster, kind, source.watch_namespace.clone(), move |it| {
+                Existing::new(kind, it, &controller)
+            })
+        };
         let options = setup.options.clone();
         let is_postern = move |class: Value| {
             convert::is_postern(class["spec"]["controllerName"].as_str().unwrap_or_default(), &options)
@@ -142,7 +154,8 @@ impl Planner {
             gateway_classes: setup.withhold_protected.is_none().then(gateway_classes),
             started: Instant::now(),
             gateways: Mirror::start(&cluster, Kind::Gateway, None, Gateway::new),
-            routes: Mirror::start(&cluster, Kind::HttpRoute, source.watch_namespace.clone(), if_managed),
+            routes: managed(Kind::HttpRoute),
+            policies: setup.withhold_protected.is_none().then(|| managed(Kind::RoutePolicy)),
             store: Store::new(Provenance::Cluster),
             logged: HashSet::default(),
             cluster,
@@ -169,6 +182,7 @@ impl Planner {
                 () = self.gateways.update() => {}
                 () = update(&mut self.gateway_classes) => {}
                 () = self.routes.update() => {}
+                () = update(&mut self.policies) => {}
             }
             due.get_or_insert(not_before.max(Instant::now() + PLAN_INTERVAL / 10));
         }
@@ -179,17 +193,26 @@ impl Planner {
             && self.started.elapsed() < CLASSES_TIMEOUT
     }
 
-    /// The IngressClasses whose restricted hosts are withheld. A Gateway that is missing serves nothing.
-    fn withheld_classes(&self) -> Vec<Name> {
+    /// What each IngressClass's Gateways can be given. A Gateway that is missing serves nothing.
+    fn targets(&self) -> Option<BTreeMap<Name, Target>> {
         let classes = self.gateway_classes.as_ref().and_then(|it| it.objects.as_ref());
         let is_foreign = |parent: &Parent| {
             let gateway = self.gateways.objects.as_ref().and_then(|all| all.get(&parent.gateway()));
             gateway.is_some_and(|gateway| classes.and_then(|all| all.get(&gateway.class)) != Some(&true))
         };
-        let withheld = self.setup.config.classes.iter().filter(|(_, binding)| {
-            self.setup.withhold_protected.unwrap_or_else(|| binding.parents().any(is_foreign))
-        });
-        withheld.map(|(name, _)| name.clone()).collect()
+        let target = |(name, binding): (&Name, &Binding)| {
+            let has_foreign = binding.parents().any(is_foreign);
+            let extensions = match self.policies.as_ref().filter(|_| !has_foreign) {
+                Some(policies) if policies.is_served()? => Extensions::RoutePolicy,
+                _ if self.setup.external_auth_filter => Extensions::AuthFilter,
+                _ => Extensions::None,
+            };
+            Some((
+                name.clone(),
+                Target { withholds: self.setup.withhold_protected.unwrap_or(has_foreign), extensions },
+            ))
+        };
+        self.setup.config.classes.iter().map(target).collect()
     }
 
     /// Nothing while a part of the picture is missing, since routes would be deleted or opened for the lack of it.
@@ -197,12 +220,12 @@ impl Planner {
         if !self.cluster.is_complete() || self.awaits_classes() {
             return None;
         }
-        let withheld = self.withheld_classes();
+        let targets = self.targets()?;
         // On another thread, so that a large class holds up neither the Lease nor the probes.
         let (mut moved, mut store) = (std::mem::take(classes), std::mem::take(&mut self.store));
         let (setup, metrics) = (self.setup.clone(), self.metrics.control.clone());
         let translation = tokio::task::spawn_blocking(move || {
-            moved.update(&mut store, &setup, &withheld, &metrics);
+            moved.update(&mut store, &setup, &targets, &metrics);
             (moved, store)
         });
         (*classes, self.store) =
@@ -215,7 +238,9 @@ impl Planner {
         let installation = &self.setup.election.installation(self.cluster.api());
         let known = self.gateways.objects.as_ref().zip(self.routes.objects.as_ref());
         let plan = known.filter(|_| classes.may_start(&self.setup.options)).map(|(gateways, routes)| {
-            World { config: &self.setup.config, installation, store: &self.store, gateways, routes }
+            let none = BTreeMap::new();
+            let policies = self.policies.as_ref().and_then(|it| it.objects.as_ref()).unwrap_or(&none);
+            World { config: &self.setup.config, installation, store: &self.store, gateways, routes, policies }
                 .plan(classes)
         });
         if let Some(plan) = &plan {

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use compiler::convert::{self, Shield};
-use compiler::objects::Ingress;
+use compiler::objects::{Ingress, Kind};
 use compiler::{NamespacedName, Store};
 use http::Method;
 use postern_core::spec::Name;
@@ -58,6 +58,7 @@ pub(super) enum State {
 }
 
 pub(super) struct Step {
+    pub kind: Kind,
     pub route: NamespacedName,
     pub hostname: Option<Name>,
     pub method: Method,
@@ -77,6 +78,7 @@ pub(super) struct World<'a> {
     pub store: &'a Store,
     pub gateways: &'a Gateways,
     pub routes: &'a BTreeMap<NamespacedName, Option<Existing>>,
+    pub policies: &'a BTreeMap<NamespacedName, Option<Existing>>,
 }
 
 type Owned<'a> = BTreeMap<&'a NamespacedName, &'a Existing>;
@@ -140,6 +142,7 @@ impl World<'_> {
         }
         let unowned = by_owner.into_values().flatten();
         plan.orphans.extend(unowned.filter_map(|(key, route)| self.orphan(key, route, None)));
+        plan.orphans.extend(self.unused_policies(classes));
         plan
     }
 
@@ -168,7 +171,11 @@ impl World<'_> {
         obstacles.extend_from_slice(&draft.obstacles);
 
         let (state, mut steps, notes) = if draft.errors.is_empty() && obstacles.is_empty() {
-            let steps = self.steps(ingress, draft.routes.iter(), owned);
+            let steps = Vec::from_iter(self.policy_steps(ingress, draft).chain(self.steps(
+                ingress,
+                draft.routes.iter(),
+                owned,
+            )));
             (if steps.is_empty() { State::Current } else { State::Pending }, steps, draft.notes.clone())
         } else {
             let sealed = Vec::from_iter(draft.routes.iter().filter(|it| !is_taken(it)).map(Route::sealed));
@@ -198,7 +205,9 @@ impl World<'_> {
             )
         };
         for step in &mut steps {
-            let Some(route) = owned.get(&step.route).filter(|route| exposes(route, draft, restrictions))
+            let Some(route) = owned
+                .get(&step.route)
+                .filter(|route| route.kind == step.kind && exposes(route, draft, restrictions))
             else {
                 continue;
             };
@@ -210,8 +219,10 @@ impl World<'_> {
         if steps.is_empty() && other_bridge.is_some_and(|other| other < self.installation) {
             steps.extend(owned.iter().filter_map(|(key, route)| Step::release(key, route)));
         }
-        let closing =
-            draft.routes.iter().filter(|route| draft.is_restricted && route.spec.closed().next().is_some());
+        let closing = draft
+            .routes
+            .iter()
+            .filter(|route| draft.is_restricted && route.spec.protected().next().is_some());
         let restricted = closing.map(|route| route.spec.hostname()).collect();
         let steps = steps.into_iter().map(Arc::new).collect();
         Entry { ingress: ingress.clone(), state, steps, notes, restricted, can_attach }
@@ -240,8 +251,14 @@ impl World<'_> {
         steps
     }
 
-    fn write(&self, ingress: &Ingress, route: &Route, existing: Option<&Existing>) -> Option<Step> {
+    pub(super) fn write(
+        &self,
+        ingress: &Ingress,
+        route: &Route,
+        existing: Option<&Existing>,
+    ) -> Option<Step> {
         route.body(ingress, &self.config.controller_name, self.installation, existing).map(|body| Step {
+            kind: route.kind,
             route: route.key.clone(),
             hostname: route.spec.hostname(),
             method: if existing.is_some() { Method::PUT } else { Method::POST },
@@ -266,9 +283,11 @@ impl World<'_> {
             return Step::delete(key, route);
         }
         match route.spec.shielded(unmet_shield(route, restrictions)?) {
-            Some(spec) => {
-                self.write(ingress, &Route { key: key.clone(), spec, upgrades: false }, Some(route))
-            }
+            Some(spec) => self.write(
+                ingress,
+                &Route { kind: route.kind, key: key.clone(), spec, upgrades: false },
+                Some(route),
+            ),
             None => Step::delete(key, route),
         }
     }
@@ -311,8 +330,9 @@ impl<'a> Write<'a> {
 
 impl Step {
     /// Nothing for a route that is being deleted already.
-    pub fn delete(key: &NamespacedName, Existing { metadata, spec, .. }: &Existing) -> Option<Self> {
+    pub fn delete(key: &NamespacedName, Existing { kind, metadata, spec, .. }: &Existing) -> Option<Self> {
         metadata["deletionTimestamp"].is_null().then(|| Self {
+            kind: *kind,
             route: key.clone(),
             hostname: spec.hostname(),
             method: Method::DELETE,
@@ -339,12 +359,12 @@ fn clash(other: &str, own: &str) -> Note {
     Note::warning("OwnedByAnotherBridge", cause, fix)
 }
 
-/// Whether the routes that exist lack a closed rule of the draft, or could take requests from a neighbour's.
+/// Whether the routes that exist lack an access rule of the draft, or could take requests from a neighbour's.
 fn leaves_open(owned: &Owned, draft: &Draft, restrictions: &Restrictions) -> bool {
     let lacks = |route: &Route| {
         let has =
-            |wanted| owned.get(&route.key).is_some_and(|it| it.spec.closed().any(|found| found == wanted));
-        !route.spec.closed().all(has)
+            |wanted| owned.get(&route.key).is_some_and(|it| it.spec.protected().any(|found| found == wanted));
+        !route.spec.protected().all(has)
     };
     (draft.is_restricted && draft.routes.iter().any(lacks))
         || owned.values().any(|it| overrides(it, draft, restrictions))

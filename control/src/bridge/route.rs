@@ -1,10 +1,10 @@
-//! An HTTPRoute as we want it and as the cluster has it. Both are JSON with the API's defaults written out, so that
+//! An HTTPRoute or its RoutePolicy as we want it and as the cluster has it. Both are JSON with the API's defaults written out, so that
 //! equal routes compare equal, and a field that someone else added is seen.
 
 use compiler::NamespacedName;
 use compiler::annotations::BRIDGE;
-use compiler::convert::{RuleSet, Shield, fits_a_route, to_json};
-use compiler::objects::gateway::{GROUP, Match};
+use compiler::convert::{Manifest, RuleSet, Shield, fits_a_route, to_json};
+use compiler::objects::gateway::{GROUP, RouteRule};
 use compiler::objects::{Ingress, Kind};
 use postern_core::spec::Name;
 use serde::Deserialize;
@@ -19,6 +19,7 @@ const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "ingress-gatew
 
 #[derive(Clone)]
 pub(super) struct Route {
+    pub kind: Kind,
     pub key: NamespacedName,
     pub spec: Spec,
     /// It redirects to HTTPS.
@@ -30,6 +31,7 @@ pub(super) struct Spec(pub Value);
 
 /// A route that an Ingress owns, and that has our controller's mark.
 pub(super) struct Existing {
+    pub kind: Kind,
     /// The Ingress's name and UID.
     pub owner: (Name, Box<str>),
     pub spec: Spec,
@@ -57,17 +59,32 @@ impl Route {
                 refer(backend, "", Kind::Service);
                 backend["weight"] = backend["weight"].as_u64().unwrap_or(1).into();
             }
-            let mirrors = each(rule, "filters").filter_map(|it| it.pointer_mut("/requestMirror/backendRef"));
-            mirrors.for_each(|backend| refer(backend, "", Kind::Service));
+            for filter in each(rule, "filters") {
+                for pointer in ["/requestMirror/backendRef", "/externalAuth/backendRef"] {
+                    filter
+                        .pointer_mut(pointer)
+                        .into_iter()
+                        .for_each(|backend| refer(backend, "", Kind::Service));
+                }
+            }
         }
-        Self { key, spec: Spec(spec), upgrades: false }
+        Self { kind: Kind::HttpRoute, key, spec: Spec(spec), upgrades: false }
+    }
+
+    pub fn policy(policy: &Manifest) -> Self {
+        Self {
+            kind: policy.kind,
+            key: policy.key.clone(),
+            spec: Spec(to_json(&policy.content)["spec"].take()),
+            upgrades: false,
+        }
     }
 
     /// The same matches, all refused.
     pub fn sealed(&self) -> Self {
         let mut spec = self.spec.clone();
         each(&mut spec.0, "rules").for_each(|rule| *rule = json!({"matches": rule["matches"]}));
-        Self { key: self.key.clone(), spec, upgrades: false }
+        Self { kind: self.kind, key: self.key.clone(), spec, upgrades: false }
     }
 
     /// What to write, unless `existing` is right already. Other people's labels and annotations stay.
@@ -99,7 +116,7 @@ impl Route {
         metadata["annotations"][format!("{BRIDGE}source")] = owner.key().to_string().into();
         existing
             .is_none_or(|existing| existing.spec != self.spec || existing.metadata != metadata)
-            .then(|| whole(&metadata, &self.spec))
+            .then(|| whole(self.kind, &metadata, &self.spec))
     }
 }
 
@@ -112,9 +129,20 @@ impl Spec {
         items(&self.0["parentRefs"]).map(parent)
     }
 
-    /// The matches of the rules that refuse their requests.
-    pub fn closed(&self) -> impl Iterator<Item = &Value> {
-        self.matches(refuses)
+    /// The matches of the rules that may refuse their requests, each with the filter that decides, if one does.
+    pub fn protected(&self) -> impl Iterator<Item = (&Value, Option<&Value>)> {
+        items(&self.0["rules"]).flat_map(|rule| {
+            let decides =
+                |filter: &&Value| filter["type"] == "ExtensionRef" || filter["type"] == "ExternalAuth";
+            let filter = items(&rule["filters"]).find(decides);
+            items(&rule["matches"])
+                .filter(move |_| filter.is_some() || refuses(&rule))
+                .map(move |it| (it, filter))
+        })
+    }
+
+    pub fn rules(&self) -> Vec<RouteRule> {
+        items(&self.0["rules"]).filter_map(|rule| RouteRule::deserialize(rule).ok()).collect()
     }
 
     pub fn forwarded(&self) -> impl Iterator<Item = &Value> {
@@ -127,10 +155,7 @@ impl Spec {
 
     /// The closed rules that it lacks.
     pub fn missing(&self, shield: &Shield) -> Vec<Value> {
-        let read = |found| Match::deserialize(found).ok();
-        let forwarded = Vec::from_iter(self.forwarded().filter_map(read));
-        let closed = Vec::from_iter(self.closed().filter_map(read));
-        shield.missing(&forwarded, &closed).iter().map(to_json).collect()
+        shield.missing(&self.rules()).iter().map(to_json).collect()
     }
 
     /// With those rules, if there is room for them.
@@ -151,7 +176,7 @@ impl Spec {
 }
 
 impl Existing {
-    pub fn new(mut route: Value, controller: &str) -> Option<Self> {
+    pub fn new(kind: Kind, mut route: Value, controller: &str) -> Option<Self> {
         let mut metadata = route.get_mut("metadata")?.take();
         metadata.as_object_mut()?.remove("managedFields");
         let owner = items(&metadata["ownerReferences"]).find(|owner| owner["controller"] == true)?;
@@ -160,6 +185,7 @@ impl Existing {
             && metadata["annotations"][format!("{BRIDGE}controller")] == controller;
         let owner = (owner["name"].as_str()?.into(), owner["uid"].as_str()?.into());
         is_managed.then(|| Self {
+            kind,
             owner,
             spec: Spec(route["spec"].take()),
             status: route["status"].take(),
@@ -181,7 +207,7 @@ impl Existing {
     pub fn released(&self) -> Option<Value> {
         let mut metadata = self.metadata.clone();
         metadata["annotations"].as_object_mut()?.remove(&installation_key())?;
-        Some(whole(&metadata, &self.spec))
+        Some(whole(self.kind, &metadata, &self.spec))
     }
 
     /// With a note for each answer.
@@ -230,9 +256,8 @@ pub(super) fn installation_key() -> String {
     format!("{BRIDGE}installation")
 }
 
-fn whole(metadata: &Value, spec: &Spec) -> Value {
-    let (version, kind) = (Kind::HttpRoute.api_version(), Kind::HttpRoute.name());
-    json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec.0})
+fn whole(kind: Kind, metadata: &Value, spec: &Spec) -> Value {
+    json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": metadata, "spec": spec.0})
 }
 
 fn refuses(rule: &&Value) -> bool {

@@ -6,6 +6,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use compiler::convert::{RuleSet, Schemes, Shield};
 use compiler::objects::Ingress;
 use compiler::objects::gateway::{RouteRule, UrlChange};
+use compiler::objects::route_policy::RoutePolicy;
 use postern_core::spec::Name;
 
 use super::config::Binding;
@@ -38,8 +39,20 @@ pub(super) fn routes(
     let fix = "give the class `httpRedirectParentRefs`";
     let closed = |sets: &[&RuleSet], counts: &dyn Fn(&RouteRule) -> bool| {
         let of_set = |set: &&RuleSet| {
-            let rules = set.rules.iter().filter(|rule| rule.refuses() && counts(rule));
-            Vec::from_iter(rules.flat_map(|rule| &rule.matches).map(|it| (set.hostname.clone(), it.clone())))
+            let rules = set.rules.iter().filter(|rule| {
+                (rule.refuses() || (rule.extension().is_some() && rule.redirect().is_none())) && counts(rule)
+            });
+            let with_policy = |rule: &RouteRule| {
+                let access = rule.policy.as_ref().map(|it| RoutePolicy {
+                    request_headers: Vec::new(),
+                    response_headers: Vec::new(),
+                    ..RoutePolicy::clone(it)
+                });
+                Vec::from_iter(
+                    rule.matches.iter().map(|it| (set.hostname.clone(), it.clone(), access.clone())),
+                )
+            };
+            Vec::from_iter(rules.flat_map(with_policy))
         };
         Vec::from_iter(sets.iter().flat_map(of_set))
     };

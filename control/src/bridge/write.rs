@@ -45,7 +45,7 @@ impl Write for RouteWrite {
     }
 
     async fn send(&self, writer: &Writer) -> Result<Option<Value>, ApiError> {
-        let Step { route: NamespacedName { namespace, name }, method, body, .. } = &*self.step;
+        let Step { kind, route: NamespacedName { namespace, name }, method, body, .. } = &*self.step;
         if let Some(class) = self.unseen.class.as_ref().filter(|it| is_dns_name(it)) {
             let named =
                 format!("{}?fieldSelector=metadata.name%3D{class}", collection(Kind::IngressClass, None));
@@ -65,9 +65,9 @@ impl Write for RouteWrite {
                 _ => {}
             }
         }
-        let routes = collection(Kind::HttpRoute, Some(namespace));
+        let routes = collection(*kind, Some(namespace));
         let target = if self.creates() { routes } else { format!("{routes}/{name}") };
-        writer.write(Kind::HttpRoute.name(), method.clone(), &target, body).await.map(Some)
+        writer.write(kind.name(), method.clone(), &target, body).await.map(Some)
     }
 
     fn aim(&self) -> u64 {
@@ -89,11 +89,19 @@ pub(super) fn describe(step: &Step) -> String {
         Method::PUT => "update",
         _ => "delete",
     };
-    format!("{verb} HTTPRoute {}, for {}", step.route, step.hostname.as_deref().unwrap_or("any host"))
+    match step.kind {
+        Kind::HttpRoute => {
+            format!("{verb} HTTPRoute {}, for {}", step.route, step.hostname.as_deref().unwrap_or("any host"))
+        }
+        other => format!("{verb} {} {}", other.name(), step.route),
+    }
 }
 
 pub(super) fn failure(step: &Step, error: &ApiError) -> Note {
     let (reason, fix) = match error.is(StatusCode::FORBIDDEN) {
+        true if step.kind == Kind::RoutePolicy => {
+            ("WriteDenied", "let the bridge create, update and delete RoutePolicies in this namespace")
+        }
         true => ("WriteDenied", "let the bridge create, update and delete HTTPRoutes in this namespace"),
         false => ("WriteFailed", "if it lasts, check the API server and the version of its Gateway API"),
     };

@@ -1,11 +1,14 @@
 //! One object from a list or a watch, decoded on its own so that a bad one costs only itself.
 
 use compiler::objects::gateway::StatusPrint;
+use compiler::objects::route_policy::{RoutePolicy, TargetRef};
 use compiler::objects::{Identity, Kind, Object};
 use compiler::{Code, Diagnostic, NamespacedName};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+
+use super::api::items;
 
 pub(super) struct Item {
     pub key: NamespacedName,
@@ -43,10 +46,8 @@ impl Item {
             Ok(object) => Some(Self { key: object.key(), content: Content::Object(object) }),
             Err(error) => {
                 if kind.is_read_in_any_version()
-                    && let Some(metadata) = metadata::<Value>(raw.get().as_bytes())
-                    && let Ok(object) = kind.decode(json!({"metadata": metadata}))
+                    && let Some(object) = unreadable(kind, raw)
                 {
-                    // With no target that we can read, it closes all that it may cover.
                     return Some(Self {
                         key: object.key(),
                         content: Content::Resource(object, status(kind, raw)),
@@ -67,6 +68,26 @@ impl Item {
             }
         }
     }
+}
+
+/// A policy that closes all that it may cover.
+fn unreadable(kind: Kind, raw: &RawValue) -> Option<Object> {
+    let whole: Value = serde_json::from_str(raw.get()).ok()?;
+    let mut stand_in = json!({"metadata": whole["metadata"]});
+    if kind == Kind::RoutePolicy {
+        let target = |it: &Value| {
+            let text = |field: &str| it[field].as_str().map(str::to_owned);
+            Some(TargetRef {
+                group: text("group"),
+                kind: text("kind")?,
+                name: text("name")?,
+                section_name: text("sectionName"),
+            })
+        };
+        stand_in["spec"] =
+            json!(RoutePolicy::unreadable(items(&whole["spec"]["targetRefs"]).filter_map(target).collect()));
+    }
+    kind.decode(stand_in).ok()
 }
 
 pub(super) fn key(kind: Kind, raw: &RawValue) -> Option<NamespacedName> {

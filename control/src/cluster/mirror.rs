@@ -16,6 +16,8 @@ use crate::ClusterSource;
 pub(crate) struct Mirror<T> {
     /// `None` until the first list has come.
     pub objects: Option<BTreeMap<NamespacedName, T>>,
+    is_absent: bool,
+    is_denied: bool,
     trim: Box<dyn Fn(Value) -> T + Send>,
     events: mpsc::Receiver<Event>,
     _watch: JoinSet<()>,
@@ -33,7 +35,19 @@ impl<T> Mirror<T> {
         let (sender, events) = mpsc::channel(QUEUE);
         let mut watch = Watch::new(cluster.api.clone(), kind, &source, sender, cluster.metrics.clone());
         watch.decoder = Item::whole;
-        Self { objects: None, trim: Box::new(trim), events, _watch: JoinSet::from_iter([watch.run()]) }
+        Self {
+            objects: None,
+            is_absent: false,
+            is_denied: false,
+            trim: Box::new(trim),
+            events,
+            _watch: JoinSet::from_iter([watch.run()]),
+        }
+    }
+
+    /// Whether the cluster has the kind, and lets us read it. `None` until that is known.
+    pub fn is_served(&self) -> Option<bool> {
+        if self.is_absent || self.is_denied { Some(false) } else { self.objects.as_ref().map(|_| true) }
     }
 
     /// Waits for an event, and applies it with all that are queued behind it.
@@ -47,7 +61,11 @@ impl<T> Mirror<T> {
         };
         for event in events {
             match (event, &mut self.objects) {
-                (Event::Listed(_, items), all) => *all = Some(items.into_iter().filter_map(entry).collect()),
+                (Event::Listed(_, items), all) => {
+                    (*all, self.is_denied) = (Some(items.into_iter().filter_map(entry).collect()), false);
+                }
+                (Event::Absence(_, status), _) => self.is_absent = status.is_some(),
+                (Event::Failed { denied: true, .. }, None) => self.is_denied = true,
                 (Event::Changed(_, item), Some(all)) => all.extend(entry(item)),
                 (Event::Deleted(_, key), Some(all)) => drop(all.remove(&key)),
                 _ => {}

@@ -11,6 +11,7 @@ mod item;
 mod mirror;
 pub(crate) mod publish;
 mod referenced;
+pub(crate) mod ticket_keys;
 mod watch;
 pub(crate) mod zone;
 
@@ -70,8 +71,8 @@ enum Event {
         why: String,
         denied: bool,
     },
-    /// Whether we do without the kind because we may not list it.
-    Denied(Kind, bool),
+    /// Why we do without the kind, or `None` once we have it again.
+    Absence(Kind, Option<http::StatusCode>),
     Fetched(Kind, NamespacedName, Fetched),
     /// See [`HeldSlices::answered`].
     Answered(u64, Option<Vec<Pod>>),
@@ -225,7 +226,9 @@ impl Cluster {
                 }
                 None => self.obstacle = Some(why),
             },
-            Event::Denied(kind, is_denied) => store.addresses_mut().set_denied(kind, is_denied),
+            Event::Absence(kind, status) => {
+                store.addresses_mut().set_denied(kind, status == Some(http::StatusCode::FORBIDDEN))
+            }
             Event::Answered(query, pods) => self.held.answered(query, pods, store),
             Event::Fetched(kind, key, fetched) => {
                 if let Fetched::Failed(why) = &fetched {

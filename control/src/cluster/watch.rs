@@ -138,7 +138,7 @@ impl Watch {
         let absence = if is_denied { StatusCode::FORBIDDEN } else { StatusCode::NOT_FOUND };
         if self.absence.replace(absence) != Some(absence) {
             self.log_absence(is_denied);
-            self.send(Event::Denied(self.kind, is_denied)).await;
+            self.send(Event::Absence(self.kind, Some(absence))).await;
             self.send(Event::Listed(self.kind, Vec::new())).await;
         }
         self.metrics.heard_from(self.kind);
@@ -150,7 +150,7 @@ impl Watch {
         let kinds = self.kind.plural();
         match (self.kind, is_denied) {
             // These are usual in an installation for Ingress alone.
-            (Kind::GatewayClass, false) if !self.has_listed => {}
+            (Kind::GatewayClass | Kind::RoutePolicy, false) if !self.has_listed => {}
             (Kind::GatewayClass, true) => tracing::info!("we may not list {kinds}, and do without them"),
             (_, false) => {
                 tracing::info!("no version of {kinds} that we read is served, so we do without them")
@@ -166,6 +166,10 @@ impl Watch {
         loop {
             let missing = match self.list_in(&versions[position]).await {
                 Err(error) if error.is(StatusCode::NOT_FOUND) => error,
+                // A role from before the CRD denies it, and a CRD that is not installed has no policy to miss.
+                Err(error) if error.is(StatusCode::FORBIDDEN) && self.kind == Kind::RoutePolicy => {
+                    return self.served_versions().await.and(Err(error));
+                }
                 outcome => return outcome,
             };
             position += 1;
@@ -215,7 +219,7 @@ impl Watch {
         self.send(Event::Listed(self.kind, items)).await;
         if self.absence.take().is_some() {
             self.backoff.reset();
-            self.send(Event::Denied(self.kind, false)).await;
+            self.send(Event::Absence(self.kind, None)).await;
         }
         Ok(())
     }

@@ -13,7 +13,8 @@ use std::task::{Context, Poll, Waker};
 
 use crate::policy::LocalResponse;
 use crate::spec::{
-    Action, AddressRule, BasicAuth, ClientLimits, ExternalAuth, Firewall, Reason, Route, ZoneLimits,
+    Action, AddressRule, BasicAuth, ClientLimits, ExternalAuth, Firewall, Jwt, KeyedLimit, Reason, Route,
+    ZoneLimits,
 };
 
 /// Takes a checked request to its response.
@@ -79,7 +80,9 @@ pub enum AccessCheck<'a> {
     ZoneLimit(&'a ZoneLimits),
     Inspection(&'a Firewall),
     Password(&'a BasicAuth),
+    Token(&'a Jwt),
     AuthRequest(&'a Arc<ExternalAuth>),
+    KeyedLimit(&'a [KeyedLimit]),
 }
 
 #[derive(Debug)]

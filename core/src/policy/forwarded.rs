@@ -25,8 +25,11 @@ pub fn prepare_headers(route: &Route, target: usize, request: &mut Request) -> R
     let edits = variables.evaluate(&policies.upstream.request_edits)?;
     // Settled while the incoming one is still there.
     variables.request_id();
-    let edits_headers = policies.access.basic_auth.is_some()
-        || policies.access.external_auth.is_some()
+    let has_auth = policies
+        .access
+        .layers()
+        .any(|layer| layer.basic_auth.is_some() || layer.jwt.is_some() || layer.external_auth.is_some());
+    let edits_headers = has_auth
         || policies.upstream.request_headers.is_some()
         || !policies.upstream.request_edits.is_empty();
     if policies.upstream.error_pages.is_some()
@@ -39,10 +42,12 @@ pub fn prepare_headers(route: &Route, target: usize, request: &mut Request) -> R
     {
         request.keep_client_headers();
     }
-    if policies.access.basic_auth.is_some() {
-        request.scope_mut().user = basic_credentials(&request.headers).map(|(user, _)| user);
+    if has_auth {
+        if policies.access.has_basic_auth() {
+            request.scope_mut().user = basic_credentials(&request.headers).map(|(user, _)| user);
+        }
+        remove_secrets_and_claims(&policies.access, &mut request.headers);
     }
-    remove_secrets_and_claims(&policies.access, &mut request.headers);
     describe_client(policies.upstream.forwarding, request);
     describe_certificate(&policies.routing, &request.peer, &mut request.headers);
 
@@ -52,9 +57,10 @@ pub fn prepare_headers(route: &Route, target: usize, request: &mut Request) -> R
         return Ok(());
     }
     request.merge_added_headers();
-    if policies.access.external_auth.is_some() {
+    if has_auth {
         let granted = std::mem::take(&mut request.scope_mut().granted);
-        request.headers.extend(granted);
+        remove_where(&mut request.headers, |name| granted.iter().any(|(known, _)| reads_as(name, known)));
+        request.headers.extend(granted.into_iter().filter_map(|(name, value)| Some((name, value?))));
     }
     edits.apply(&mut request.headers);
     for rules in policies.upstream.request_headers.iter().chain(own_rules) {
@@ -63,14 +69,12 @@ pub fn prepare_headers(route: &Route, target: usize, request: &mut Request) -> R
     Ok(())
 }
 
-/// Removes the password that was for us, and the headers that only the auth service may give.
+/// Removes the password that was for us, and the headers that only an auth service or a token may give.
 pub fn remove_secrets_and_claims(policies: &AccessPolicies, headers: &mut HeaderMap) {
-    if policies.basic_auth.is_some() {
+    if policies.has_basic_auth() {
         headers.remove(AUTHORIZATION);
     }
-    if let Some(auth) = &policies.external_auth {
-        remove_where(headers, |name| auth.copied_headers.iter().any(|copied| reads_as(name, copied)));
-    }
+    remove_where(headers, |name| policies.granted_headers().any(|granted| reads_as(name, granted)));
 }
 
 pub fn describe_certificate(policies: &RoutingPolicies, peer: &Peer, headers: &mut HeaderMap) {

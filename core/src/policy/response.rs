@@ -57,9 +57,10 @@ pub fn finish_response(
     if let Some(cors) = &policies.routing.cors {
         cors::add_headers(cors, variables.request, headers);
     }
-    if let (Some(auth), Some(scope)) = (&policies.access.external_auth, variables.request.scope())
-        && (auth.always_set_cookie
-            || matches!(status.as_u16(), 200 | 201 | 204 | 206 | 301..=304 | 307 | 308))
+    if let Some(scope) = variables.request.scope()
+        && policies.access.external_auths().any(|auth| {
+            auth.always_set_cookie || matches!(status.as_u16(), 200 | 201 | 204 | 206 | 301..=304 | 307 | 308)
+        })
     {
         for cookie in &scope.auth_cookies {
             headers.append(SET_COOKIE, cookie.clone());

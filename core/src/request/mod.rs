@@ -167,6 +167,7 @@ impl Request {
         self.merge_added_headers();
         let scope = self.scope_mut();
         (scope.redirected, scope.captures, scope.location) = (true, None, None);
+        scope.granted.clear();
         match scope.client_headers.clone() {
             Some(headers) => self.headers = headers,
             // Our own forwarding headers would otherwise pass for the client's.

@@ -23,8 +23,8 @@ pub struct Scope {
     pub client_headers: Option<HeaderMap>,
     /// Kept when Authorization is removed.
     pub user: Option<Vec<u8>>,
-    /// From the auth service, for the backend.
-    pub granted: Vec<(HeaderName, HeaderValue)>,
+    /// From an auth service or a token, for the backend. Without a value, the client's header is only removed.
+    pub granted: Vec<(HeaderName, Option<HeaderValue>)>,
     /// From the auth service, for the client.
     pub auth_cookies: Vec<HeaderValue>,
 }

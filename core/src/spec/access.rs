@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::{HeaderName, HeaderValue, Method, StatusCode};
 use ipnet::IpNet;
 
-use super::{HeaderEdit, Name, PasswordHash, Template, WeightedBackend};
+use super::{HeaderEdit, Name, ObjectRef, PasswordHash, Template, WeightedBackend};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AddressRule {
@@ -42,6 +42,8 @@ pub enum Satisfy {
 /// Counted for each client address, across the routes of one object, in one replica.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClientLimits {
+    /// That object, unless it is the route's own.
+    pub owner: Option<ObjectRef>,
     pub rates: Vec<Rate>,
     /// Requests in flight.
     pub concurrent: Option<u32>,
@@ -64,6 +66,16 @@ impl ZoneLimits {
     pub fn zones(&self) -> impl Iterator<Item = &Zone> {
         self.rates.iter().map(|it| &it.zone).chain(self.concurrent.iter().map(|(zone, _)| zone))
     }
+}
+
+/// A rate that is counted once the client has signed in, so that its key may say who that is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeyedLimit {
+    /// Here the requests with an empty key are counted too, together.
+    pub zone: Zone,
+    pub rate: Rate,
+    /// Counted across all replicas, while their store answers.
+    pub is_shared: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -122,6 +134,18 @@ pub struct ExternalAuth {
     /// Pass the service's Set-Cookie on with any status, not only with success and redirects.
     pub always_set_cookie: bool,
     pub cache: Option<AuthCache>,
+    /// With it, only `service` and `copied_headers` apply besides.
+    pub ext_authz: Option<ExtAuthz>,
+}
+
+/// Envoy's ways to ask, which Gateway API's `ExternalAuth` filter has. The client gets a denial as the service wrote it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ExtAuthz {
+    pub is_grpc: bool,
+    /// Which of the client's headers are sent. `None` is all.
+    pub sent_headers: Option<Vec<HeaderName>>,
+    /// The body is sent too, and a larger one is refused. Zero sends none.
+    pub max_body_bytes: u16,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -140,6 +164,12 @@ pub struct Remote {
     pub host: RemoteHost,
     /// The path and query. Empty means `/`.
     pub target: Template,
+}
+
+impl Remote {
+    pub fn backend(&self) -> Option<&WeightedBackend> {
+        if let RemoteHost::Named { target, .. } = &self.host { Some(target) } else { None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -77,6 +77,10 @@ pub struct Affinity {
     pub persistent: bool,
     /// Whether a session moves when its endpoint fails.
     pub change_on_failure: bool,
+    /// The session travels in the header of that name, and not in a cookie.
+    pub is_header: bool,
+    /// An older session is replaced, whatever the client keeps.
+    pub lifetime: Option<Duration>,
 }
 
 /// A Service and one of its ports, as the route wrote it. Health and limits follow this across tables.

@@ -170,6 +170,10 @@ impl TrustRoots {
         Ok(Self { store: Arc::new(store), certificates, rules })
     }
 
+    pub fn has_revocations(&self) -> bool {
+        self.rules.as_ref().is_some_and(ChainRules::has_revocations)
+    }
+
     /// In DER, less the intermediates whose root is missing.
     pub fn certificates(&self) -> impl Iterator<Item = &[u8]> {
         let all = self.certificates.iter().zip(self.errors(ChainOwner::Backend, 0));

@@ -9,14 +9,17 @@ use http::{HeaderName, HeaderValue, StatusCode};
 use super::shared::shared_default;
 use super::{
     AddressRule, BasicAuth, ClientAuth, ClientLimits, Compression, Cors, Dialect, ErrorPages, ErrorRedirect,
-    ExternalAuth, Firewall, HeaderEdit, HeaderNames, HeaderRules, Mirror, Name, RealIp, Reason, RemoteHost,
-    ResponseHeaderRewrite, Satisfy, Shared, Step, Template, Throttle, WeightedBackend, ZoneLimits,
+    ExternalAuth, Firewall, HeaderEdit, HeaderNames, HeaderRules, Jwt, KeySource, KeyedLimit, Mirror, Name,
+    ObjectRef, RealIp, Reason, ResponseHeaderRewrite, Satisfy, Shared, Step, Template, Throttle,
+    WeightedBackend, ZoneLimits,
 };
 
 /// One group for each phase of the [`pipeline`](crate::pipeline). Groups and their fields are in the order in which
 /// they run. To ask what can refuse a client, use [`Policies::access_rules`].
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policies {
+    /// The RoutePolicies that have a part in these, for `explain`.
+    pub sources: Box<[ObjectRef]>,
     /// Whose defaults these have, for `explain` and `diff`. The server never reads it. Gateway API has none.
     pub dialect: Option<Dialect>,
     pub routing: Shared<RoutingPolicies>,
@@ -50,6 +53,8 @@ pub struct RoutingPolicies {
 /// Run once the route is final.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AccessPolicies {
+    /// Those that must pass first, whatever these say: a Gateway's, for example. They have no outer ones themselves.
+    pub outer: Vec<Arc<AccessPolicies>>,
     pub limits: Option<Arc<ClientLimits>>,
     pub zone_limits: Option<Arc<ZoneLimits>>,
     pub firewall: Option<Arc<Firewall>>,
@@ -57,7 +62,9 @@ pub struct AccessPolicies {
     /// The first rule that covers the client decides. With none, the client is admitted.
     pub addresses: Vec<AddressRule>,
     pub basic_auth: Option<Arc<BasicAuth>>,
+    pub jwt: Option<Arc<Jwt>>,
     pub external_auth: Option<Arc<ExternalAuth>>,
+    pub keyed_limits: Vec<KeyedLimit>,
 }
 
 /// For a backend that cannot serve.
@@ -176,7 +183,7 @@ impl Policies {
 
     /// Saves memory: each group that equals the other's becomes the same allocation.
     pub fn share_with(&mut self, other: &Self) {
-        let Self { dialect: _, routing, access, backend, body, upstream, response } = self;
+        let Self { sources: _, dialect: _, routing, access, backend, body, upstream, response } = self;
         // Each path may have its own rewrite, and the same CORS.
         if routing.cors.is_some() && routing.cors == other.routing.cors {
             routing.cors.clone_from(&other.routing.cors);
@@ -191,13 +198,15 @@ impl Policies {
 
     /// The backends that these call. A Spec must list them beside its routes' own.
     pub fn targets(&self) -> impl Iterator<Item = &WeightedBackend> {
-        let auth = self.access.external_auth.as_ref().and_then(|auth| match &auth.service.host {
-            RemoteHost::Named { target, .. } => Some(target),
-            RemoteHost::Same => None,
+        let keys = self.access.layers().filter_map(|layer| match &layer.jwt.as_ref()?.keys {
+            KeySource::Remote(remote) => Some(&**remote),
+            KeySource::Fixed(_) => None,
         });
+        let remotes = self.access.external_auths().map(|auth| &auth.service).chain(keys);
         let errors = self.upstream.error_pages.as_ref().and_then(|pages| pages.target.as_ref());
         let mirrors = self.body.mirrors.iter().map(|mirror| &mirror.target);
-        [self.backend.fallback_backend.as_deref(), auth, errors].into_iter().flatten().chain(mirrors)
+        let stand_ins = [self.backend.fallback_backend.as_deref(), errors].into_iter().flatten();
+        stand_ins.chain(remotes.filter_map(|remote| remote.backend())).chain(mirrors)
     }
 }
 

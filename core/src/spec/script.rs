@@ -52,6 +52,15 @@ impl Step {
         }
     }
 
+    /// Whether a request may go on to a backend without the later steps.
+    pub fn may_end_script(&self) -> bool {
+        match self {
+            Self::If(_, steps) => steps.iter().any(Self::may_end_script),
+            Self::Rewrite(rewrite) => !matches!(rewrite.then, AfterRewrite::Redirect(_)),
+            other => matches!(other, Self::Break | Self::Location(_)),
+        }
+    }
+
     /// Also counts a conditional rewrite and a redirect of some requests, which may well lead to a page for signing in.
     pub fn may_deny_or_divert(&self) -> bool {
         let diverts = |step: &Self| matches!(step, Self::Redirect { .. } | Self::Rewrite(_) | Self::If(..));

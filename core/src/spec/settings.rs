@@ -8,7 +8,7 @@ use std::time::Duration;
 use http::HeaderName;
 use ipnet::IpNet;
 
-use super::{Definitions, HeaderNames, Name, Template, is_private_address};
+use super::{Definitions, HeaderNames, Name, Template, TicketKeys, is_private_address};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
@@ -38,6 +38,7 @@ pub struct Settings {
     pub log_only_routed: bool,
     /// Leave out the requests with exactly these targets.
     pub unlogged_targets: Vec<Name>,
+    pub ticket_keys: Option<Arc<TicketKeys>>,
     pub streams: StreamSettings,
     pub process: ProcessSettings,
 }

@@ -207,12 +207,16 @@ impl Template {
 
 impl FromIterator<Piece> for Template {
     fn from_iter<I: IntoIterator<Item = Piece>>(pieces: I) -> Self {
-        Self(
-            pieces
-                .into_iter()
-                .filter(|piece| !matches!(piece, Piece::Text(text) if text.is_empty()))
-                .collect(),
-        )
+        // Neighbouring texts are joined, so that templates which say the same are equal.
+        let mut joined = Vec::new();
+        for piece in pieces {
+            match (joined.last_mut(), piece) {
+                (_, Piece::Text(text)) if text.is_empty() => {}
+                (Some(Piece::Text(last)), Piece::Text(text)) => *last = format!("{last}{text}").into(),
+                (_, piece) => joined.push(piece),
+            }
+        }
+        Self(joined.into())
     }
 }
 

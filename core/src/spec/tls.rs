@@ -1,5 +1,6 @@
 //! How TLS is negotiated, with clients and with backends.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustls::CipherSuite;
@@ -22,6 +23,20 @@ pub struct ServerTls {
     pub refuses_tickets: bool,
     /// Ask for a certificate.
     pub client_auth: Option<Arc<ClientAuth>>,
+}
+
+/// The keys for session tickets that all replicas share, by the Unix time from which each seals new tickets.
+#[derive(Clone, PartialEq, Eq)]
+pub struct TicketKeys(pub BTreeMap<u64, [u8; Self::KEY_BYTES]>);
+
+impl TicketKeys {
+    pub const KEY_BYTES: usize = 32;
+}
+
+impl std::fmt::Debug for TicketKeys {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
 }
 
 /// The default allows all that we have.

@@ -103,6 +103,15 @@ defaultCertificate: ""
 trustedProxies: []
 # Expect the PROXY protocol from trustedProxies.
 proxyProtocol: false
+http3:
+  # Open the HTTPS port for UDP too, on the Pods and on every Service, and offer it with Alt-Svc.
+  enabled: false
+sessionTickets:
+  # Keep rotating keys in a Secret, so that a TLS session resumes on any replica.
+  shared: false
+# Valkey or Redis for the limits that are `shared`, such as `redis://valkey.cache.svc`. For a URL with a password, set
+# POSTERN_RATE_LIMIT_STORE from a Secret in `extraEnv`.
+rateLimitStore: ""
 logLevel: info
 # The most that buffered request bodies may take on each Pod's disk. It sizes the volume at /tmp too.
 spoolMegabytes: 1024

@@ -10,6 +10,7 @@ use socket2::{Domain, SockRef, Socket, Type};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 
+use super::connection::Arrival;
 use super::worker::WorkerContext;
 use super::{StartError, connection};
 use crate::net::budget::ClientPermit;
@@ -45,8 +46,13 @@ pub struct Accepted<S = TcpStream> {
     pub protocol: BindProtocol,
 }
 
-/// A connection between two workers' runtimes.
-pub struct Handover(Accepted<io::Result<std::net::TcpStream>>, ClientPermit);
+/// A connection on its way to its worker.
+pub enum Handover {
+    /// Still with the worker that accepted it.
+    Local(Accepted, ClientPermit),
+    Tcp(Accepted<io::Result<std::net::TcpStream>>, ClientPermit),
+    Quic(Box<quinn::Incoming>, ClientPermit),
+}
 
 /// A non-blocking listener.
 pub fn listen(address: SocketAddr) -> Result<TcpListener, StartError> {
@@ -130,12 +136,17 @@ impl Listener {
 
 impl Handover {
     pub fn take(self, context: &Rc<WorkerContext>) {
-        let Self(Accepted { socket, peer, protocol }, permit) = self;
-        match socket.and_then(TcpStream::from_std) {
-            Ok(socket) => connection::spawn(context, Accepted { socket, peer, protocol }, permit),
-            Err(_) => {
-                context.worker.status().connections.fetch_sub(1, Relaxed);
-                context.worker.shared.counters.count(Dropped::AcceptFailed);
+        match self {
+            Self::Local(accepted, permit) => connection::spawn(context, Arrival::Tcp(accepted), permit),
+            Self::Quic(incoming, permit) => connection::spawn(context, Arrival::Quic(incoming), permit),
+            Self::Tcp(Accepted { socket, peer, protocol }, permit) => {
+                match socket.and_then(TcpStream::from_std) {
+                    Ok(socket) => Self::Local(Accepted { socket, peer, protocol }, permit).take(context),
+                    Err(_) => {
+                        context.worker.status().connections.fetch_sub(1, Relaxed);
+                        context.worker.shared.counters.count(Dropped::AcceptFailed);
+                    }
+                }
             }
         }
     }
@@ -152,6 +163,18 @@ fn dispatch(here: &Rc<WorkerContext>, accepted: Accepted) -> bool {
         }
         return false;
     };
+    hand_over(here, |stays| match accepted {
+        accepted if stays => Handover::Local(accepted, permit),
+        Accepted { socket, peer, protocol } => {
+            Handover::Tcp(Accepted { socket: socket.into_std(), peer, protocol }, permit)
+        }
+    });
+    true
+}
+
+/// Gives a connection to the least busy worker. `pack` is told whether that is this one.
+pub fn hand_over(here: &Rc<WorkerContext>, pack: impl FnOnce(bool) -> Handover) {
+    let shared = &here.worker.shared;
     // Ties rotate, so that short connections do not all land on one worker.
     let (first, count) = (shared.counters.accepted.fetch_add(1, Relaxed) as usize, shared.active_workers());
     let rotation = (0..count).map(|step| first.wrapping_add(step) % count);
@@ -160,12 +183,9 @@ fn dispatch(here: &Rc<WorkerContext>, accepted: Accepted) -> bool {
         .unwrap_or(here.worker.index);
     shared.workers[index].connections.fetch_add(1, Relaxed);
     if index == here.worker.index {
-        connection::spawn(here, accepted, permit);
+        pack(true).take(here);
     } else {
-        let Accepted { socket, peer, protocol } = accepted;
-        let accepted = Accepted { socket: socket.into_std(), peer, protocol };
         // It fails only if that worker has died, and then the process is ending.
-        let _ = here.server.inboxes[index].send(Handover(accepted, permit));
+        let _ = here.server.inboxes[index].send(pack(false));
     }
-    true
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use http::HeaderValue;
 use postern_core::request::{OwnPort, Peer};
 use postern_core::spec::BindId;
 use tokio::time::{Instant, timeout_at};
@@ -14,7 +15,7 @@ use super::activity::Activity;
 use super::socket::ClientSocket;
 use super::tls::{self, Handshake};
 use super::worker::WorkerContext;
-use super::{http1, http2, proxy_protocol, relay};
+use super::{http1, http2, http3, proxy_protocol, relay};
 use crate::net::budget::{ClientPermit, client_holder};
 use crate::net::stream::Stream;
 use crate::service;
@@ -25,18 +26,27 @@ pub type Connection = service::Connection<Activity>;
 /// How a connection ended: `Err` says why we dropped it.
 pub type Ending = Result<(), Dropped>;
 
-pub fn spawn(context: &Rc<WorkerContext>, accepted: Accepted, permit: ClientPermit) {
+pub enum Arrival {
+    Tcp(Accepted),
+    Quic(Box<quinn::Incoming>),
+}
+
+pub fn spawn(context: &Rc<WorkerContext>, arrival: Arrival, permit: ClientPermit) {
     let context = context.clone();
     tokio::task::spawn_local(async move {
         let _counted = Decrement(&context.worker.status().connections);
-        let ending = permit.unless_shed(pin!(serve(&context, accepted, &permit))).await;
+        let ending = permit.unless_shed(pin!(serve(&context, arrival, &permit))).await;
         if let Err(dropped) = ending.unwrap_or(Err(Dropped::ConnectionLimit)) {
             context.worker.shared.counters.count(dropped);
         }
     });
 }
 
-async fn serve(context: &Rc<WorkerContext>, accepted: Accepted, permit: &ClientPermit) -> Ending {
+async fn serve(context: &Rc<WorkerContext>, arrival: Arrival, permit: &ClientPermit) -> Ending {
+    let accepted = match arrival {
+        Arrival::Tcp(accepted) => accepted,
+        Arrival::Quic(incoming) => return Box::pin(http3::serve(context, *incoming, permit)).await,
+    };
     let deadline = Instant::now() + context.worker.shared.config.timeouts.handshake;
     // The rare and the large are boxed, because an idle connection's task is as big as its biggest state.
     let Some(mut socket) = Box::pin(establish(context, accepted, permit, deadline)).await? else {
@@ -149,7 +159,13 @@ async fn establish(
         Stream::Plain(tcp)
     };
     let activity = Activity::new(permit.status().cloned().unwrap_or_default());
-    let connection = Connection::new(worker.clone(), peer, activity);
+    let is_offered = |_: &&HeaderValue| {
+        let session = peer.tls.as_ref().filter(|_| protocol == BindProtocol::Https);
+        let name = session.and_then(|session| session.server_name.as_deref());
+        name.is_some_and(|name| tls::for_quic(&worker.shared.table.load(), name).is_some())
+    };
+    let alt_svc = context.server.alt_svc.as_ref().filter(is_offered).cloned();
+    let connection = Connection::new(worker.clone(), peer, alt_svc, activity);
     Ok(Some(ClientSocket::new(stream, Rc::new(connection))))
 }
 

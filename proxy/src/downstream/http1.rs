@@ -9,7 +9,6 @@ use std::rc::{Rc, Weak};
 use std::task::Poll;
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_LENGTH};
 use http::{HeaderValue, Response, StatusCode, Version};
 use hyper::body::Incoming;
@@ -191,8 +190,8 @@ async fn serve_while_busy(socket: ClientSocket) -> Result<Option<ClientSocket>, 
         },
         // hyper has sent the response.
         Stop::Finished(Err(error)) if error.is_parse() => {
-            record_unparsed(
-                &connection,
+            Exchange::record_unparsed(
+                connection.clone(),
                 if error.is_parse_too_large() { Reason::HeadTooLarge } else { Reason::BadRequest },
             );
             close(socket, true).await;
@@ -253,13 +252,6 @@ fn respond(connection: Rc<Connection>, outcome: Rc<Outcome>, request: http::Requ
         Ok(response
             .map(|body| Sending::new(activity.unflushed.clone(), body, &mut outcome.tended.borrow_mut())))
     })
-}
-
-fn record_unparsed(connection: &Rc<Connection>, reason: Reason) {
-    let mut exchange =
-        Exchange::begin(connection.clone(), http::Request::new(()).into_parts().0, RequestBody::empty());
-    exchange.request.target = RequestTarget::Raw(Bytes::new());
-    (exchange.status, exchange.reason) = (Some(reason.status()), Some(reason));
 }
 
 async fn close(socket: ClientSocket, linger: bool) {

@@ -19,12 +19,14 @@ use tokio::time::{Instant, timeout_at};
 use super::connection::{Connection, Ending};
 use super::cork::Corked;
 use super::socket::ClientSocket;
+use super::websocket;
 use crate::net::body::RequestBody;
 use crate::net::http2_body::{Http2Reader, Http2Writer};
 use crate::net::timer::{InactivityTimer, Timer};
 use crate::service;
 use crate::service::exchange::{Exchange, ResponseBody};
 use crate::telemetry::Dropped;
+use crate::upstream::EarlyHints;
 
 /// No HTTP/1 request starts like this.
 pub const PREFACE_START: &[u8] = b"PRI * ";
@@ -33,9 +35,9 @@ pub const GRACE: Duration = Duration::from_secs(1);
 
 const LINGER: Duration = Duration::from_secs(5);
 
-const STREAM_WINDOW: u32 = 256 << 10;
+pub const STREAM_WINDOW: u32 = 256 << 10;
 /// Several times a stream's, so that a few stalled uploads leave room for the others.
-const CONNECTION_WINDOW: u32 = 4 << 20;
+pub const CONNECTION_WINDOW: u32 = 4 << 20;
 const SEND_BUFFER_BYTES: usize = 64 << 10;
 /// h2 bounds the streams that are reset before we see them. This bounds those reset just after: by how many
 /// the rapid resets may outnumber the other requests.
@@ -124,6 +126,7 @@ async fn handshake(
 ) -> Result<Box<h2::server::Connection<Corked, Bytes>>, h2::Error> {
     let mut handshake = h2::server::Builder::new()
         .max_concurrent_streams(streams)
+        .enable_connect_protocol()
         .max_header_list_size(u32::try_from(head_bytes).unwrap_or(u32::MAX))
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
@@ -156,8 +159,10 @@ fn spawn_stream(
     rapid_resets: Rc<Cell<u32>>,
 ) {
     let responder: Responder = Rc::new(RefCell::new(responder));
-    let (head, body) = request.into_parts();
+    let (mut head, body) = request.into_parts();
     let mut body = RequestBody::http2(body, declared_length(&head.headers));
+    let tunnel =
+        websocket::accept(&mut head).then(|| Box::new(std::mem::replace(&mut body, RequestBody::empty())));
     if !body.is_received() && has_token(&head.headers, &EXPECT, b"100-continue") {
         let responder = responder.clone();
         body.on_first_read(move || {
@@ -167,11 +172,14 @@ fn spawn_stream(
             let _ = responder.borrow_mut().send_informational(interim);
         });
     }
-    let exchange = Exchange::begin(connection.clone(), head, body);
+    let mut exchange = Exchange::begin(connection.clone(), head, body);
+    exchange.early_hints = Some(responder.clone());
+    exchange.request.upgrade = tunnel.as_ref().map(|_| websocket::PROTOCOL);
     let started = exchange.started;
     tokio::task::spawn_local(async move {
         // Boxed, because the runtime copies a task's whole state several times.
-        let was_rapid = Box::pin(respond(exchange, &responder)).await.is_none() && started.elapsed() < RAPID;
+        let was_rapid =
+            Box::pin(respond(exchange, tunnel, &responder)).await.is_none() && started.elapsed() < RAPID;
         rapid_resets.set(if was_rapid {
             rapid_resets.get() + 1
         } else {
@@ -180,8 +188,19 @@ fn spawn_stream(
     });
 }
 
-/// `None` when the client reset the stream before the response started.
-async fn respond(exchange: Box<Exchange>, responder: &Responder) -> Option<()> {
+impl EarlyHints for RefCell<SendResponse<Bytes>> {
+    fn send(&self, response: Response<()>) {
+        // If the stream is gone, the response will say so.
+        let _ = self.borrow_mut().send_informational(response);
+    }
+}
+
+/// `None` when the client reset the stream before the response started. `tunnel` is what it sends on a WebSocket.
+async fn respond(
+    exchange: Box<Exchange>,
+    tunnel: Option<Box<RequestBody>>,
+    responder: &Responder,
+) -> Option<()> {
     let mut handling = pin!(service::handle(exchange));
     let response = poll_fn(|cx| {
         let was_reset = responder.borrow_mut().poll_reset(cx).is_ready();
@@ -195,6 +214,9 @@ async fn respond(exchange: Box<Exchange>, responder: &Responder) -> Option<()> {
             return Some(());
         }
         _ => {}
+    }
+    if let Some(from_client) = tunnel {
+        websocket::open(&mut head, &mut body, *from_client);
     }
     let worker = &body.exchange.connection.worker;
     let stall = worker.shared.config.timeouts.stall;

@@ -7,14 +7,17 @@ mod connection;
 mod cork;
 mod http1;
 mod http2;
+mod http3;
 pub mod hyper_workarounds;
 mod ports;
 pub mod proxy_protocol;
 mod relay;
 mod socket;
+mod tickets;
 mod tls;
 mod tunnel;
 mod udp;
+mod websocket;
 mod worker;
 
 use std::collections::BTreeMap;
@@ -27,16 +30,21 @@ use std::time::Duration;
 pub use accept::listen;
 use accept::{BindProtocol, Handover, Listener};
 use arc_swap::ArcSwap;
+use http::HeaderValue;
 use postern_core::request::ForwardingConfig;
 use postern_core::spec::{BackendId, BindId, Destination, Spec};
 use prometheus::proto::MetricFamily;
 use rustls::crypto::CryptoProvider;
+use socket2::Type;
 use tokio::sync::{mpsc, watch};
+use worker::Sockets;
 
 use crate::config::Config;
 use crate::service::Shared;
 use crate::state::worker_status::WorkerStatus;
 use crate::upstream::Endpoint;
+
+const ALT_SVC_SECONDS: u32 = 86_400;
 
 /// A handle on the proxy's threads, which run until the process ends.
 #[derive(Clone)]
@@ -66,6 +74,8 @@ struct Server {
     /// For handing each worker its connections.
     inboxes: Box<[mpsc::UnboundedSender<Handover>]>,
     addresses: Addresses,
+    /// Set when HTTP/3 is served.
+    alt_svc: Option<HeaderValue>,
     own_sockets: Arc<ArcSwap<Vec<SocketAddr>>>,
     /// Those that the table asks for, once there is one, and those of them that could not be bound.
     ports: watch::Sender<Option<Vec<BindId>>>,
@@ -97,7 +107,11 @@ impl Proxy {
             https: https.address,
             secure_http: secure.as_ref().map(|listener| listener.address),
         };
-        let mut listeners: Vec<Listener> = [http, https].into_iter().chain(secure).collect();
+        let quic =
+            config.http3.then(|| accept::bind(https.address, Type::DGRAM).map(Into::into)).transpose()?;
+        let mut sockets = Sockets { listeners: [http, https].into_iter().chain(secure).collect(), quic };
+        let alt_svc = format!("h3=\":{}\"; ma={ALT_SVC_SECONDS}", config.edge.ports.https);
+        let alt_svc = HeaderValue::try_from(alt_svc).ok().filter(|_| config.http3);
 
         let (inboxes, receivers): (Vec<_>, Vec<_>) =
             (0..config.workers.get()).map(|_| mpsc::unbounded_channel()).unzip();
@@ -114,10 +128,11 @@ impl Proxy {
             failed: watch::Sender::new(false),
             shared,
             addresses,
+            alt_svc,
             provider,
         });
         for (index, inbox) in receivers.into_iter().enumerate() {
-            worker::spawn(index, server.clone(), inbox, std::mem::take(&mut listeners))?;
+            worker::spawn(index, server.clone(), inbox, std::mem::take(&mut sockets))?;
         }
         Ok(Self(server))
     }

@@ -64,6 +64,5 @@ fn open(context: &Rc<WorkerContext>, bind: BindId, closed: watch::Receiver<bool>
 
 fn describe(bind: BindId, error: StartError) -> String {
     let StartError::Listen { address, cause } = error else { return error.to_string() };
-    let protocol = if matches!(bind, BindId::UdpPort(_)) { "UDP" } else { "TCP" };
-    format!("cannot listen on the {protocol} port {}: {cause}", address.port())
+    format!("cannot listen on the {} port {}: {cause}", bind.protocol(), address.port())
 }

@@ -14,6 +14,7 @@ use postern_core::request::TlsSession;
 use postern_core::routing::SniMatch;
 use postern_core::spec::{
     BackendId, BindId, Certificate, HostPattern, HostTls, Security, ServedCertificate, ServerTls,
+    TlsVersions, meter,
 };
 use rustls::crypto::CryptoProvider;
 use rustls::server::{
@@ -28,6 +29,7 @@ use tokio_rustls::server::StartHandshake;
 
 use super::client_certificate::ClientVerifier;
 use super::relay;
+use super::tickets::Ticketer;
 use super::worker::WorkerContext;
 use crate::net::fair_queue::Party;
 use crate::net::stream::{Stream, UnderTls};
@@ -175,6 +177,17 @@ fn plan<'a>(table: &'a Table, bind: BindId, name: &str) -> Result<Plan<'a>, Drop
     })
 }
 
+/// Whether the name is a host's, if it may be served over QUIC. That has TLS 1.3 only, and here no client certificates.
+pub fn for_quic(table: &Table, name: &str) -> Option<bool> {
+    // A name whose patterns are slow to match stays with TCP.
+    let Plan::Terminate { settings, names_host } =
+        meter::attempt(|| plan(table, BindId::Https, name)).ok()?.ok()?
+    else {
+        return None;
+    };
+    (settings.client_auth.is_none() && settings.suites.versions != TlsVersions::Only12).then_some(names_host)
+}
+
 async fn read_hello(tcp: &mut TcpStream, seen: &mut Vec<u8>) -> Result<Option<Accepted>, Dropped> {
     let mut acceptor = Acceptor::default();
     while seen.len() < MAX_HELLO_BYTES {
@@ -202,18 +215,29 @@ async fn read_hello(tcp: &mut TcpStream, seen: &mut Vec<u8>) -> Result<Option<Ac
     Err(Dropped::HandshakeFailed)
 }
 
-fn failed(error: impl fmt::Display) -> Dropped {
+pub fn failed(error: impl fmt::Display) -> Dropped {
     tracing::debug!(%error, "the TLS handshake with a client failed");
     Dropped::HandshakeFailed
 }
 
 impl Keys {
     pub fn new(table: Arc<ArcSwap<Table>>) -> Result<Self, Box<dyn std::error::Error>> {
-        Ok(Self {
-            table,
-            self_signed: self_signed()?.key().clone(),
-            ticketer: rustls::crypto::aws_lc_rs::Ticketer::new()?,
-        })
+        let ticketer = Arc::new(Ticketer::new(table.clone())?);
+        Ok(Self { table, self_signed: self_signed()?.key().clone(), ticketer })
+    }
+
+    pub fn for_quic(&self, provider: &Arc<CryptoProvider>) -> Result<ServerConfig, rustls::Error> {
+        let mut config = ServerConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(TlsVersions::Only13.list())?
+            .with_no_client_auth()
+            .with_cert_resolver(self.resolver(BindId::Https, true));
+        config.alpn_protocols = vec![b"h3".to_vec()];
+        (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
+        Ok(config)
+    }
+
+    fn resolver(&self, bind: BindId, is_quic: bool) -> Arc<Resolver> {
+        Arc::new(Resolver { bind, is_quic, table: self.table.clone(), self_signed: self.self_signed.clone() })
     }
 }
 
@@ -241,11 +265,7 @@ impl Configs {
                 Some(verifier) => verifier.clone(),
                 None => WebPkiClientVerifier::no_client_auth(),
             })
-            .with_cert_resolver(Arc::new(Resolver {
-                bind,
-                table: keys.table.clone(),
-                self_signed: keys.self_signed.clone(),
-            }));
+            .with_cert_resolver(keys.resolver(bind, false));
         rustls.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
         rustls.ignore_client_order = settings.prefer_our_order;
         // Tickets cost no memory and no lock, where a session cache costs both. With client certificates there
@@ -268,6 +288,7 @@ impl Configs {
 
 struct Resolver {
     bind: BindId,
+    is_quic: bool,
     table: Arc<ArcSwap<Table>>,
     self_signed: Arc<CertifiedKey>,
 }
@@ -276,6 +297,9 @@ impl ResolvesServerCert for Resolver {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let table = self.table.load();
         let name = hello.server_name().unwrap_or_default().trim_end_matches('.');
+        if self.is_quic {
+            for_quic(&table, name)?;
+        }
         let listener = table.route_table.sni_match(self.bind, name).ok()??.listener;
         let served = match &listener.listener.security {
             Security::PerHost(per_host) => listener.certificate(name).or(per_host.default.as_ref()),

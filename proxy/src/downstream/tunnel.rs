@@ -25,8 +25,7 @@ pub async fn carry(socket: ClientSocket, mut response: ResponseBody) {
         return;
     };
     let (backend, lease, early) = *backend;
-    let limit = response.exchange.policies().and_then(|policies| policies.upstream.timeouts.read);
-    let limit = limit.unwrap_or(socket.connection.worker.shared.config.timeouts.tunnel);
+    let limit = response.exchange.tunnel_timeout();
     let unread = socket.unread().to_vec();
     let mut tunnel = Tunnel::new(socket.stream, &unread, backend, &early);
     drop(early);

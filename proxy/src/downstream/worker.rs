@@ -1,6 +1,7 @@
 //! A worker's thread and runtime. A connection stays on its worker for life.
 
 use std::io;
+use std::net::UdpSocket;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use super::accept::{Handover, Listener};
-use super::{Server, ports, tls};
+use super::{Server, http3, ports, tls};
 use crate::service::Worker;
 use crate::upstream::{DestinationCheck, Pool};
 
@@ -21,6 +22,13 @@ pub struct WorkerContext {
     pub tls_configs: tls::Configs,
 }
 
+/// Those that are open from the start. The first worker has them all.
+#[derive(Default)]
+pub(super) struct Sockets {
+    pub listeners: Vec<Listener>,
+    pub quic: Option<UdpSocket>,
+}
+
 impl WorkerContext {
     fn new(index: usize, server: Arc<Server>) -> Self {
         let Server { shared, provider, own_sockets, .. } = &*server;
@@ -28,7 +36,7 @@ impl WorkerContext {
         let check =
             DestinationCheck { allow_loopback: config.allow_loopback, own_sockets: own_sockets.clone() };
         let pool = Pool::new(shared.budget, check, provider.clone(), config.timeouts.pool_idle);
-        let worker = Rc::new(Worker::new(index, shared.clone(), pool));
+        let worker = Rc::new(Worker::new(index, shared.clone(), pool, provider));
         Self { worker, server, tls_configs: tls::Configs::default() }
     }
 }
@@ -37,7 +45,7 @@ pub(super) fn spawn(
     index: usize,
     server: Arc<Server>,
     inbox: mpsc::UnboundedReceiver<Handover>,
-    listeners: Vec<Listener>,
+    sockets: Sockets,
 ) -> io::Result<()> {
     let stop = server.stop_accepting.subscribe();
     let body = move || {
@@ -47,7 +55,9 @@ pub(super) fn spawn(
             builder.enable_all().max_blocking_threads(16).build_local(LocalOptions::default()).and_then(
                 |runtime| {
                     let _ = server.shared.workers[index].runtime.set(runtime.metrics());
-                    runtime.block_on(run(Rc::new(WorkerContext::new(index, server)), inbox, listeners, stop))
+                    runtime.block_on(async {
+                        run(Rc::new(WorkerContext::new(index, server)), inbox, sockets, stop).await
+                    })
                 },
             );
         if let Err(error) = outcome {
@@ -60,13 +70,16 @@ pub(super) fn spawn(
 async fn run(
     context: Rc<WorkerContext>,
     mut inbox: mpsc::UnboundedReceiver<Handover>,
-    listeners: Vec<Listener>,
+    Sockets { listeners, quic }: Sockets,
     stop: watch::Receiver<bool>,
 ) -> io::Result<()> {
     let worker = &context.worker;
     let mut sockets = JoinSet::new();
     for listener in listeners {
         sockets.spawn_local(listener.serve(context.clone(), stop.clone()));
+    }
+    if let Some(socket) = quic {
+        sockets.spawn_local(http3::listen(context.clone(), socket, stop.clone()));
     }
     if worker.index == 0 {
         sockets.spawn_local(ports::follow(context.clone(), stop.clone()));

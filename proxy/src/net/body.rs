@@ -11,6 +11,7 @@ use http_body::Body;
 use postern_core::request::strip_trailers;
 use postern_core::spec::Reason;
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 use super::body_rate::BodyRate;
 use super::http2_body::Http2Reader;
@@ -22,6 +23,8 @@ const REPLAY_BYTES: u64 = 64 << 10;
 
 /// A copy that falls this many parts behind is cut short, so that it never slows the original.
 const COPY_PARTS: usize = 64;
+
+const SPOOL_PAUSE: Duration = Duration::from_millis(100);
 
 /// The next part of a body. `None` is its clean end.
 pub type Next = Result<Option<Part>, Reason>;
@@ -56,13 +59,30 @@ enum Source {
     Finished,
     Http1(hyper::body::Incoming),
     Http2(Http2Reader),
+    Other(Box<dyn BodyReader>),
     /// Another body's parts as they are read, and then `None`.
     Copied(mpsc::Receiver<Option<Part>>),
     /// We stopped reading before the client had finished.
     Abandoned,
 }
 
+/// A protocol's body that is too rare for a variant of its own.
+pub trait BodyReader {
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Next>;
+}
+
 impl RequestBody {
+    /// `reader` fails unless it has `length` bytes.
+    pub fn other(reader: impl BodyReader + 'static, length: Option<u64>) -> Self {
+        Self::new(Source::Other(Box::new(reader)), length)
+    }
+
+    pub fn whole(bytes: Bytes) -> Self {
+        let length = Some(bytes.len() as u64);
+        let kept = Some(Vec::from_iter((!bytes.is_empty()).then_some(Part::Data(bytes))));
+        Self { kept, ..Self::new(Source::Finished, length) }
+    }
+
     pub fn empty() -> Self {
         Self::new(Source::Finished, Some(0))
     }
@@ -99,6 +119,11 @@ impl RequestBody {
         }
     }
 
+    /// For a body that is never sent again.
+    pub fn keep_nothing(&mut self) {
+        self.kept = None;
+    }
+
     pub fn on_first_read(&mut self, call: impl FnOnce() + 'static) {
         self.on_first_read = Some(Box::new(call));
     }
@@ -124,21 +149,27 @@ impl RequestBody {
     /// Reads as much of an unread body as `spool` holds. If that is all, the body then has a length and can always
     /// be sent again, and its trailers are dropped.
     pub async fn spool(&mut self, mut spool: Spool<'_>, stall: Duration) -> Result<(), Reason> {
-        if self.spooled.is_some() || self.length.is_some_and(|length| !spool.could_hold(length)) {
+        if self.spooled.is_some()
+            || self.is_received()
+            || self.length.is_some_and(|length| !spool.could_hold(length))
+        {
             return Ok(());
         }
         let mut inactivity = InactivityTimer::default();
-        self.kept = None;
+        self.keep_nothing();
         loop {
-            let next = poll_fn(|cx| match self.poll_next(cx) {
-                Poll::Pending => {
-                    inactivity.poll_exceeds(cx, self.await_client(stall)).map(|()| Err(Reason::ClientTimeout))
+            let next = self.next_within(stall, &mut inactivity);
+            let next =
+                if spool.has_unwritten_tail() { timeout(SPOOL_PAUSE, next).await } else { Ok(next.await) };
+            let has_room = match next {
+                Ok(next) => {
+                    let Some(Part::Data(data)) = next? else { break };
+                    spool.push(&data, self.is_received()).await
                 }
-                ready => ready,
-            });
-            let Some(Part::Data(data)) = next.await? else { break };
-            inactivity.reset();
-            if !spool.push(&data, self.is_received()).await {
+                // So that a large body holds no memory while it pauses.
+                Err(_) => spool.write_tail().await,
+            };
+            if !has_room {
                 break;
             }
         }
@@ -150,12 +181,37 @@ impl RequestBody {
         Ok(())
     }
 
+    /// Reads a small body into memory, from where it can still be sent on. Its trailers are dropped.
+    pub async fn read_whole(&mut self, most: usize, stall: Duration) -> Result<Bytes, Reason> {
+        let (mut inactivity, mut bytes) = (InactivityTimer::default(), Vec::new());
+        while let Some(Part::Data(data)) = self.next_within(stall, &mut inactivity).await? {
+            bytes.extend_from_slice(&data);
+            (bytes.len() <= most).then_some(()).ok_or(Reason::BodyTooLarge)?;
+        }
+        let bytes = Bytes::from(bytes);
+        *self = Self { received: self.received, ..Self::whole(bytes.clone()) };
+        Ok(bytes)
+    }
+
+    async fn next_within(&mut self, stall: Duration, inactivity: &mut InactivityTimer) -> Next {
+        let next = poll_fn(|cx| match self.poll_next(cx) {
+            Poll::Pending => {
+                inactivity.poll_exceeds(cx, self.await_client(stall)).map(|()| Err(Reason::ClientTimeout))
+            }
+            ready => ready,
+        });
+        next.await.inspect(|_| inactivity.reset())
+    }
+
     /// A second reader of a body that has been read no further than into its spool.
     pub fn copy(&mut self) -> Self {
         let source = match &self.source {
             Source::Finished if self.spooled.is_some() => Source::Finished,
+            Source::Finished if let Some([Part::Data(whole)]) = self.kept.as_deref() => {
+                return Self::whole(whole.clone());
+            }
             Source::Finished | Source::Abandoned => return Self::empty(),
-            Source::Http1(_) | Source::Http2(_) | Source::Copied(_) => {
+            Source::Http1(_) | Source::Http2(_) | Source::Other(_) | Source::Copied(_) => {
                 let (sender, parts) = mpsc::channel(COPY_PARTS);
                 self.copies.push(sender);
                 Source::Copied(parts)
@@ -204,7 +260,7 @@ impl RequestBody {
                 self.kept.as_ref().is_none_or(|kept| self.replayed == kept.len())
                     && self.spooled.as_ref().is_none_or(|reader| reader.is_exhausted())
             }
-            Source::Http1(_) | Source::Http2(_) | Source::Copied(_) => false,
+            Source::Http1(_) | Source::Http2(_) | Source::Other(_) | Source::Copied(_) => false,
         }
     }
 
@@ -276,6 +332,10 @@ impl RequestBody {
                     }
                 });
                 (part, body.is_end_stream())
+            }
+            Source::Other(reader) => {
+                self.on_first_read.take().into_iter().for_each(|call| call());
+                (ready!(reader.poll_next(cx))?, false)
             }
             Source::Copied(parts) => (ready!(parts.poll_recv(cx)).ok_or(Reason::ClientClosed)?, false),
             Source::Http2(body) => {

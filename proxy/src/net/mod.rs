@@ -4,6 +4,7 @@ pub mod body;
 pub mod body_rate;
 pub mod budget;
 pub mod fair_queue;
+pub mod grpc;
 pub mod header_case;
 pub mod http2_body;
 pub mod input;

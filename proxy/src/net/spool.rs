@@ -145,11 +145,19 @@ impl<'a> Spool<'a> {
     /// The last piece needs no shared memory, since a streamed request would hold it as well.
     pub async fn push(&mut self, data: &[u8], is_last: bool) -> bool {
         self.tail.extend_from_slice(data);
+        (self.tail.len() as u64 <= self.memory_limit && (is_last || self.reserve_memory()))
+            || self.write_tail().await
+    }
+
+    /// Whether the body has a file, and more in memory than any request costs.
+    pub fn has_unwritten_tail(&self) -> bool {
+        self.stored.is_some() && self.tail.len() > UNCOUNTED_BYTES
+    }
+
+    /// False when the disk has no room for it.
+    pub async fn write_tail(&mut self) -> bool {
         let (disk, client) = (self.disk, self.client);
         let more = Amount { bytes: self.tail.len() as u64, files: self.stored.is_none().into() };
-        if more.bytes <= self.memory_limit && (is_last || self.reserve_memory()) {
-            return true;
-        }
         if !disk.take(client, more) {
             return false;
         }

@@ -1,12 +1,14 @@
 //! Cookie affinity, in ingress-nginx's format: `key|backend`. Its persistent sessions keep their pods.
+//!
+//! A session with a lifetime also says when it began.
 
 use std::fmt::Write;
 use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use http::HeaderValue;
-use http::header::USER_AGENT;
+use http::header::{SET_COOKIE, USER_AGENT};
+use http::{HeaderName, HeaderValue};
 use md5::{Digest, Md5};
 use postern_core::policy::{Variables, header_value};
 use postern_core::request::Request;
@@ -32,15 +34,31 @@ pub struct Session {
 /// Whether the request has a cookie that this target issued.
 pub fn is_named(target: &WeightedBackend, variables: &Variables<'_>) -> bool {
     let Balance::Cookie(affinity) = &target.balance else { return false };
-    let named = variables.cookie(&affinity.name).and_then(|value| value.split(|byte| *byte == b'|').nth(1));
-    named.is_some_and(|named| named == backend_key(&target.backend).as_bytes())
+    presented(affinity, variables).is_some_and(|(_, named)| named == backend_key(&target.backend).as_bytes())
+}
+
+/// The key and the backend's name, unless the session has ended.
+fn presented<'a>(affinity: &Affinity, variables: &Variables<'a>) -> Option<(&'a [u8], &'a [u8])> {
+    let value = match affinity.is_header {
+        true => variables.request.client_headers().get(&*affinity.name)?.as_bytes(),
+        false => variables.cookie(&affinity.name)?,
+    };
+    let mut parts = value.split(|byte| *byte == b'|');
+    let (key, backend) = (parts.next()?, parts.next().unwrap_or_default());
+    if let Some(lifetime) = affinity.lifetime {
+        let began = Duration::from_millis(str::from_utf8(parts.next()?).ok()?.parse().ok()?);
+        (unix_time().saturating_sub(began) < lifetime).then_some(())?;
+    }
+    Some((key, backend))
+}
+
+fn unix_time() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
 impl Session {
     pub fn find(affinity: &Arc<Affinity>, backend: &Arc<Backend>, variables: &Variables<'_>) -> Self {
-        let presented =
-            variables.cookie(&affinity.name).and_then(|value| value.split(|byte| *byte == b'|').next());
-        let presented = presented.filter(|key| !key.is_empty());
+        let presented = presented(affinity, variables).map(|(key, _)| key).filter(|key| !key.is_empty());
         let key = presented.map_or_else(random_key, <[u8]>::to_vec);
         let members = backend.members();
         let endpoint = if affinity.persistent {
@@ -63,8 +81,8 @@ impl Session {
         self.endpoint.map_or(Choice::Adaptive, |address| Choice::Pinned { address, may_move })
     }
 
-    /// The cookie to set, unless the client's already leads to the endpoint that was `used`.
-    pub fn cookie(self, used: SocketAddr, request: &Request) -> Option<HeaderValue> {
+    /// The response header that gives the client its session, unless its own leads to the endpoint that was `used`.
+    pub fn header(self, used: SocketAddr, request: &Request) -> Option<(HeaderName, HeaderValue)> {
         let key = match self.endpoint == Some(used) {
             true if !self.is_new => return None,
             _ if self.affinity.persistent => endpoint_key(&self.backend.id, used).into_bytes(),
@@ -79,11 +97,17 @@ impl Session {
             }
         };
         let Affinity { name, path, domain, expires, max_age, same_site, .. } = &*self.affinity;
-        let mut cookie = format!("{name}={}|{}", key.escape_ascii(), backend_key(&self.backend.id));
+        let began =
+            self.affinity.lifetime.map(|_| format!("|{}", unix_time().as_millis())).unwrap_or_default();
+        let value = format!("{}|{}{began}", key.escape_ascii(), backend_key(&self.backend.id));
+        if self.affinity.is_header {
+            return Some((name.parse().ok()?, header_value(value.as_bytes())));
+        }
+        let mut cookie = format!("{name}={value}");
         let mut add = |attribute: std::fmt::Arguments<'_>| write!(cookie, "; {attribute}").ok();
         // The date formatter stops at the year 9999.
-        let expires = expires
-            .map(|after| SystemTime::now() + after.min(std::time::Duration::from_secs(u32::MAX.into())));
+        let expires =
+            expires.map(|after| SystemTime::now() + after.min(Duration::from_secs(u32::MAX.into())));
         expires.map(|time| add(format_args!("Expires={}", httpdate::fmt_http_date(time))));
         max_age.map(|age| add(format_args!("Max-Age={}", age.as_secs())));
         domain.as_ref().map(|domain| add(format_args!("Domain={domain}")));
@@ -98,7 +122,7 @@ impl Session {
             .as_ref()
             .filter(|value| !is_spared(value))
             .map(|value| add(format_args!("SameSite={value}")));
-        Some(header_value(cookie.as_bytes()))
+        Some((SET_COOKIE, header_value(cookie.as_bytes())))
     }
 }
 

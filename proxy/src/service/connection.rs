@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
+use http::HeaderValue;
 use postern_core::request::Peer;
 use tokio::time::Instant;
 
@@ -19,6 +20,8 @@ pub struct Connection<A: ?Sized = dyn ConnectionActivity> {
     pub worker: Rc<Worker>,
     pub peer: Rc<Peer>,
     pub private: PrivatePools,
+    /// Set when the client could use HTTP/3 instead.
+    pub alt_svc: Option<HeaderValue>,
     pub(super) awaited_backends: AwaitedBackends,
     pub(super) serial: u64,
     /// How many have begun.
@@ -43,10 +46,10 @@ pub trait ConnectionActivity {
 }
 
 impl<A: ConnectionActivity> Connection<A> {
-    pub fn new(worker: Rc<Worker>, peer: Peer, activity: A) -> Self {
+    pub fn new(worker: Rc<Worker>, peer: Peer, alt_svc: Option<HeaderValue>, activity: A) -> Self {
         let (private, awaited_backends) = (PrivatePools::default(), AwaitedBackends::default());
         static NEXT: AtomicU64 = AtomicU64::new(1);
         let (serial, requests) = (NEXT.fetch_add(1, Ordering::Relaxed), Cell::new(0));
-        Self { serial, requests, worker, peer: Rc::new(peer), private, awaited_backends, activity }
+        Self { serial, requests, worker, peer: Rc::new(peer), private, alt_svc, awaited_backends, activity }
     }
 }

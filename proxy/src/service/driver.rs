@@ -54,8 +54,10 @@ impl Driver for Exchange {
         let RouteMatch::Route(route) = &self.route_match else { return Err(Reason::NoRoute) };
         let policies = &route.spec.policies;
         self.body.limit_to(policies.routing.max_body_bytes);
-        if let Some(auth) = &policies.access.external_auth {
-            self.body.refuse_trailers(auth.copied_headers.clone());
+        if !self.body.is_received() {
+            let granted =
+                self.request.scope().into_iter().flat_map(|scope| &scope.granted).map(|(name, _)| name);
+            self.body.refuse_trailers(policies.access.granted_headers().chain(granted).cloned().collect());
         }
         let has_mirrors = !policies.body.mirrors.is_empty();
         let must_spool = self.body.length() != Some(0) && buffering::prepare(self);

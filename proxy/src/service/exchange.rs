@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::{Response, StatusCode};
 use postern_core::policy::{Progress, Variables};
-use postern_core::request::{Request, declared_length, is_multiplexed};
+use postern_core::request::{Request, RequestTarget, declared_length, is_multiplexed};
 use postern_core::routing::VirtualHost;
 use postern_core::spec::{Policies, Reason, Transaction};
 use tokio::time::Instant;
@@ -22,7 +23,7 @@ use crate::net::body::{Next, Part, RequestBody};
 use crate::net::budget::{BackendPermit, Holder};
 use crate::state::table::{LiveHost, LiveRoute};
 use crate::telemetry::{Record, ResponseHeaders};
-use crate::upstream::{Backend, Caller, Trace, UpstreamBody};
+use crate::upstream::{Backend, Caller, EarlyHints, Trace, UpstreamBody};
 
 pub struct Exchange {
     pub connection: Rc<Connection>,
@@ -43,11 +44,13 @@ pub struct Exchange {
     pub logged_headers: Option<Box<ResponseHeaders>>,
     /// Among the requests of its connection, from 1.
     position: u32,
-    /// Its place among the client's concurrent requests.
-    pub permit: Option<Box<ConcurrencyPermit>>,
+    /// Its places among the client's concurrent requests.
+    pub permits: Vec<ConcurrencyPermit>,
     pub zone_permit: Option<Box<ZonePermit>>,
-    /// The firewall's, until it has seen the response.
-    pub inspection: Option<Box<dyn Transaction>>,
+    /// The firewalls', until they have seen the response.
+    pub inspections: Vec<Box<dyn Transaction>>,
+    /// Set by a protocol that can send them.
+    pub early_hints: Option<Rc<dyn EarlyHints>>,
     backend_wait: Option<BackendWait>,
     /// The proxy itself is the client, asking an auth service that it also serves.
     pub is_subrequest: bool,
@@ -78,6 +81,14 @@ impl Exchange {
         Self::new(connection, head, body, false)
     }
 
+    /// Counts and logs a request whose head could not be read.
+    pub fn record_unparsed(connection: Rc<Connection>, reason: Reason) {
+        let mut exchange =
+            Self::begin(connection, http::Request::new(()).into_parts().0, RequestBody::empty());
+        exchange.request.target = RequestTarget::Raw(Bytes::new());
+        (exchange.status, exchange.reason) = (Some(reason.status()), Some(reason));
+    }
+
     /// A request of our own, on behalf of this one's client.
     pub fn begin_subrequest(&self, head: http::request::Parts) -> Box<Self> {
         Self::new(self.connection.clone(), head, RequestBody::empty(), true)
@@ -97,9 +108,10 @@ impl Exchange {
             is_complete: false,
             logged_headers: None,
             position: connection.requests.get(),
-            permit: None,
+            permits: Vec::new(),
             zone_permit: None,
-            inspection: None,
+            inspections: Vec::new(),
+            early_hints: None,
             backend_wait: None,
             is_subrequest,
             connection,
@@ -175,6 +187,12 @@ impl Exchange {
         let global =
             || (!self.body.is_received()).then(|| shared.table.load().settings.body_timeout).flatten();
         own.or_else(global).unwrap_or(shared.config.timeouts.stall)
+    }
+
+    /// How long both sides of a tunnel may be silent.
+    pub fn tunnel_timeout(&self) -> Duration {
+        let own = self.policies().and_then(|policies| policies.upstream.timeouts.read);
+        own.unwrap_or(self.connection.worker.shared.config.timeouts.tunnel)
     }
 
     pub fn backend(&self) -> Option<&Arc<Backend>> {

@@ -1,6 +1,8 @@
 //! Asks an auth service about a request. Only a 2xx admits it, and no redirect is followed.
 
 mod cache;
+mod ext_authz;
+mod messages;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -33,16 +35,20 @@ pub async fn check(
     if exchange.is_subrequest {
         return Err(Reason::AuthFailed.into());
     }
-    let answer = answer(auth, route, exchange).await.map_err(|cause| {
-        tracing::debug!(%cause, ingress = %route.spec.origin.object, "the auth service did not answer");
-        Reason::AuthFailed
-    })?;
+    if let Some(protocol) = &auth.ext_authz {
+        return Box::pin(ext_authz::check(auth, protocol, route, exchange)).await;
+    }
+    let answer = answer(auth, route, exchange).await.map_err(|cause| unanswered(route, cause))?;
+    // An earlier route's verdict is replaced.
+    if exchange.request.is_redirected() {
+        exchange.request.scope_mut().auth_cookies.clear();
+    }
     let variables = Variables { response: Some((answer.status, &answer.headers)), ..exchange.variables() };
     let values: Vec<_> =
         auth.variables.iter().map(|(_, value)| variables.expand(value)).collect::<Result<_, _>>()?;
     let scope = exchange.request.scope_mut();
     auth.variables.iter().zip(values).for_each(|((name, _), value)| scope.set(name, value));
-    scope.auth_cookies = answer.headers.get_all(SET_COOKIE).iter().cloned().collect();
+    scope.auth_cookies.extend(answer.headers.get_all(SET_COOKIE).iter().cloned());
 
     let copies = |name: &http::HeaderName| -> Vec<_> {
         answer.headers.get_all(name).iter().map(|value| (name.clone(), value.clone())).collect()
@@ -50,10 +56,10 @@ pub async fn check(
     match (answer.status, &auth.sign_in) {
         (status, _) if status.is_success() => {
             let granted = |name: &http::HeaderName| {
-                Some((name.clone(), join(answer.headers.get_all(name).iter())))
+                Some((name.clone(), Some(join(answer.headers.get_all(name).iter()))))
                     .filter(|_| answer.headers.contains_key(name))
             };
-            scope.granted = auth.copied_headers.iter().filter_map(granted).collect();
+            scope.granted.extend(auth.copied_headers.iter().filter_map(granted));
             Ok(())
         }
         (StatusCode::UNAUTHORIZED, Some(page)) => {
@@ -67,6 +73,11 @@ pub async fn check(
         (StatusCode::FORBIDDEN, _) => Err(Reason::AuthDenied.into()),
         _ => Err(Reason::AuthFailed.into()),
     }
+}
+
+fn unanswered(route: &LiveRoute, cause: Reason) -> Reason {
+    tracing::debug!(%cause, ingress = %route.spec.origin.object, "the auth service did not answer");
+    Reason::AuthFailed
 }
 
 async fn answer(

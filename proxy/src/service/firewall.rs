@@ -51,7 +51,11 @@ pub async fn inspect_request(firewall: &Firewall, exchange: &mut Exchange) -> Re
     if has_body {
         transaction = inspect_request_body(transaction, exchange).await?;
     }
-    exchange.inspection = Some(transaction);
+    // After an internal redirect, only the last route's rules see the response.
+    if exchange.request.is_redirected() {
+        exchange.inspections.clear();
+    }
+    exchange.inspections.push(transaction);
     Ok(())
 }
 
@@ -89,7 +93,7 @@ async fn inspect_request_body(
 
 /// The start of the body is held back until the firewall has seen it. Our own responses are not inspected.
 pub async fn inspect_response(exchange: &mut Exchange, outcome: Outcome) -> Outcome {
-    let Some(mut transaction) = exchange.inspection.take() else { return outcome };
+    let Some(mut transaction) = exchange.inspections.pop() else { return outcome };
     let (head, rest) = outcome?.into_parts();
     let is_stream = !representation::has_type(&head.headers, None)
         || representation::has_type(&head.headers, Some(&["text/event-stream".into()]))

@@ -43,7 +43,7 @@ impl Limiter {
         limits: &ClientLimits,
         object: &ObjectRef,
         address: IpAddr,
-    ) -> Result<Option<Box<ConcurrencyPermit>>, LocalResponse> {
+    ) -> Result<Option<ConcurrencyPermit>, LocalResponse> {
         if limits.exempt.iter().any(|network| network.contains(&address)) {
             return Ok(None);
         }
@@ -78,7 +78,7 @@ impl Limiter {
         }
         Ok(limits.concurrent.map(|_| {
             *shard.in_flight.entry(client.clone()).or_default() += 1;
-            Box::new(ConcurrencyPermit(lock.clone(), client))
+            ConcurrencyPermit(lock.clone(), client)
         }))
     }
 }
@@ -102,7 +102,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_bucket_admits_its_burst_and_then_its_rate() {
-        let limits = ClientLimits {
+        let limits = ClientLimits { owner: None,
             rates: vec![Rate { requests: 2.try_into().unwrap(), period: Duration::from_secs(60), burst: 10 }],
             concurrent: None,
             exempt: Vec::new(),

@@ -15,6 +15,8 @@ mod external_auth;
 pub mod filter;
 mod firewall;
 mod internal_redirect;
+mod jwt;
+mod keyed_limits;
 mod limits;
 mod matching;
 mod mirror;
@@ -28,7 +30,7 @@ mod zones;
 pub use access::AccessState;
 use bytes::Bytes;
 pub use connection::{Connection, ConnectionActivity};
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::header::{ALT_SVC, CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 pub use limits::ConcurrencyPermit;
 pub use matching::SlowMatches;
@@ -53,13 +55,16 @@ pub async fn handle(mut exchange: Box<Exchange>) -> Response<ResponseBody> {
     if exchange.response_policies().is_some_and(|policies| internal_redirect::is_needed(policies, &outcome)) {
         outcome = Box::pin(internal_redirect::take(&mut exchange, outcome)).await;
     }
-    if exchange.inspection.is_some() {
+    while !exchange.inspections.is_empty() {
         outcome = Box::pin(firewall::inspect_response(&mut exchange, outcome)).await;
     }
     if let (Some(logged), Ok(response)) = (&mut exchange.logged_headers, &outcome) {
         logged.upstream = response.headers().clone();
     }
-    let response = finish(&mut exchange, outcome);
+    let mut response = finish(&mut exchange, outcome);
+    if let Some(alternative) = &exchange.connection.alt_svc {
+        response.headers_mut().entry(ALT_SVC).or_insert_with(|| alternative.clone());
+    }
     exchange.status = Some(response.status());
     ResponseBody::attach(response, exchange)
 }

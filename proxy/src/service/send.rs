@@ -1,10 +1,12 @@
 //! Chooses among a route's targets, and turns an exchange into a call to one of them.
 
 use std::borrow::Cow;
+use std::future::poll_fn;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, HOST, SET_COOKIE};
+use http::header::{CONTENT_LENGTH, HOST};
+use http::response::Parts;
 use http::{HeaderMap, HeaderValue, Method, Response};
 use postern_core::policy::{self, Variables, forwarded, is_never_in_target};
 use postern_core::request::names::claims_identity;
@@ -12,12 +14,13 @@ use postern_core::request::{Request, RequestTarget, push_escaped, remove_where};
 use postern_core::spec::{
     Balance, HttpVersion, Policies, Reason, RouteTimeouts, Template, Transport, WeightedBackend,
 };
+use tokio::time::timeout;
 
 use super::exchange::{Exchange, RouteMatch};
 use super::worker::Worker;
 use super::{affinity, internal_redirect};
 use crate::config::Timeouts;
-use crate::net::body::RequestBody;
+use crate::net::body::{Part, RequestBody};
 use crate::state::table::LiveRoute;
 use crate::upstream::{self, Backend, Call, Caller, Choice, Trace, UpstreamBody, UpstreamTimeouts};
 
@@ -51,6 +54,8 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<UpstreamBody>, 
         body,
         trace,
         started,
+        early_hints,
+        inspections,
         target: chosen,
         route_match: RouteMatch::Route(route),
         ..
@@ -102,6 +107,8 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<UpstreamBody>, 
         params: params.as_ref(),
         upgrade: request.upgrade.as_ref(),
         accepts_trailers: request.accepts_trailers,
+        // The firewall must see a response before the client does.
+        early_hints: early_hints.as_deref().filter(|_| inspections.is_empty()),
         header_case: header_case.as_deref(),
         timeouts: UpstreamTimeouts {
             client: body_timeout,
@@ -112,10 +119,10 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<UpstreamBody>, 
         places: worker.shared.config.limits.backend_requests,
     };
     let mut response = upstream::send(&worker.pool, &call, body, worker.spare_headers(), trace).await?;
-    if let Some(cookie) =
-        session.zip(trace.endpoint).and_then(|(session, used)| session.cookie(used, request))
+    if let Some((name, value)) =
+        session.zip(trace.endpoint).and_then(|(session, used)| session.header(used, request))
     {
-        response.headers_mut().append(SET_COOKIE, cookie);
+        response.headers_mut().append(name, value);
     }
     Ok(response)
 }
@@ -150,6 +157,7 @@ impl Subrequest {
             upgrade: None,
             // gRPC servers insist on it.
             accepts_trailers: self.transport.version == HttpVersion::Http2,
+            early_hints: None,
             header_case: Some(&[]),
             timeouts: timeouts(RouteTimeouts::default(), &config.timeouts),
             deadlines: None,
@@ -157,6 +165,26 @@ impl Subrequest {
             places: config.limits.backend_requests,
         };
         upstream::send(&worker.pool, &call, body, HeaderMap::new(), &mut Trace::default()).await
+    }
+
+    /// Reads the response too. One deadline covers it all, and a body past `most` bytes is an error.
+    pub async fn fetch(
+        &self,
+        exchange: &Exchange,
+        mut body: RequestBody,
+        most: usize,
+    ) -> Result<(Parts, Bytes), Reason> {
+        let worker = &exchange.connection.worker;
+        let whole = async {
+            let (head, mut download) = self.run(worker, exchange.caller(), &mut body).await?.into_parts();
+            let mut bytes = Vec::new();
+            while let Some(Part::Data(data)) = poll_fn(|cx| download.poll_next(cx, &mut body)).await? {
+                bytes.extend_from_slice(&data);
+                (bytes.len() <= most).then_some(()).ok_or(Reason::BadResponse)?;
+            }
+            Ok((head, bytes.into()))
+        };
+        timeout(worker.shared.config.timeouts.backend, whole).await.map_err(|_| Reason::BackendTimeout)?
     }
 }
 
@@ -202,6 +230,12 @@ fn transport<'a>(target: &'a WeightedBackend, request: &Request) -> Cow<'a, Tran
                 Some(Arc::new(postern_core::spec::BackendTls { name, ..(**tls).clone() }));
         }
         _ => {}
+    }
+    // Servers that speak both take a WebSocket only over HTTP/1.
+    if target.transport.version == HttpVersion::Http2
+        && request.upgrade.as_ref().is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"))
+    {
+        transport.to_mut().version = HttpVersion::Http1;
     }
     transport
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderMap;
+use rustls::crypto::CryptoProvider;
 
 use super::shared::Shared;
 use crate::state::worker_status::WorkerStatus;
 use crate::telemetry::{AccessLog, Clock, StreamRecord};
-use crate::upstream::Pool;
+use crate::upstream::{LimitStore, Pool};
 
 const MAX_SPARE_MAPS: usize = 256;
 const MAX_SPARE_MAP_ENTRIES: usize = 96;
@@ -20,14 +21,25 @@ pub struct Worker {
     pub pool: Pool,
     pub clock: Clock,
     pub access_log: Option<AccessLog>,
+    pub(super) limit_store: Option<LimitStore>,
     spare_maps: RefCell<Vec<HeaderMap>>,
 }
 
 impl Worker {
-    pub fn new(index: usize, shared: Arc<Shared>, pool: Pool) -> Self {
+    pub fn new(index: usize, shared: Arc<Shared>, pool: Pool, provider: &Arc<CryptoProvider>) -> Self {
         let log = shared.config.access_log.clone().zip(shared.log_sink.clone());
         let access_log = log.map(|(config, sink)| AccessLog { config, sink, worker: index });
-        Self { index, shared, pool, clock: Clock::default(), access_log, spare_maps: RefCell::default() }
+        let store = shared.config.limit_store.clone();
+        let limit_store = store.map(|url| LimitStore::start(url, provider.clone()));
+        Self {
+            index,
+            shared,
+            pool,
+            clock: Clock::default(),
+            access_log,
+            limit_store,
+            spare_maps: RefCell::default(),
+        }
     }
 
     /// An empty map that has already grown.

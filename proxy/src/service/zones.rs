@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::exchange::Exchange;
 use super::expiring::Expiring;
 use super::matching;
+use crate::upstream::Bucket;
 
 const MAX_BUCKETS: usize = 200_000;
 
@@ -58,6 +59,20 @@ pub async fn admit(limits: &ZoneLimits, exchange: &mut Exchange) -> Result<(), L
 }
 
 impl Zones {
+    /// How long until every bucket has room. If that is now and `takes`, the request is counted.
+    pub fn wait_for(&self, buckets: &[Bucket], now: Instant, takes: bool) -> Duration {
+        let mut counts = self.counts.lock();
+        let turn =
+            |bucket: &Bucket| counts.buckets.get(&(bucket.key as Key), now).map_or(now, |(at, ())| *at);
+        let turns = Vec::from_iter(buckets.iter().map(|bucket| (bucket, turn(bucket))));
+        let waits = turns.iter().map(|(bucket, turn)| (*turn - now).saturating_sub(bucket.tolerance));
+        let wait = waits.max().unwrap_or_default();
+        for (bucket, turn) in turns.into_iter().filter(|_| takes && wait.is_zero()) {
+            counts.buckets.insert(bucket.key as Key, turn + bucket.interval, (), now);
+        }
+        wait
+    }
+
     /// `keys` are those of the rates, and then those of the other limits.
     fn count(
         &self,

@@ -9,6 +9,7 @@ pub struct Counters {
     pub full_handshakes: AtomicU64,
     pub resumed_handshakes: AtomicU64,
     pub stream_limit_reached: AtomicU64,
+    pub limit_store_failures: AtomicU64,
     dropped: [AtomicU64; Dropped::NAMES.len()],
 }
 
@@ -26,12 +27,13 @@ pub enum Dropped {
     StallTimeout,
     Http2Error,
     Http2Flood,
+    Http3Error,
     NoBackend,
 }
 
 impl Dropped {
     /// In the order of the variants.
-    const NAMES: [&str; 12] = [
+    const NAMES: [&str; 13] = [
         "connection_limit",
         "handshake_limit",
         "accept_failed",
@@ -43,6 +45,7 @@ impl Dropped {
         "stall_timeout",
         "http2_error",
         "http2_flood",
+        "http3_error",
         "no_backend",
     ];
 }

@@ -53,6 +53,8 @@ metrics! {
         "Client connections that were refused or closed for a limit, a deadline or an error.",
     STREAM_LIMIT COUNTER "postern_stream_limit_reached_total" []
         "Times that a request took the last stream that its HTTP/2 connection may have.",
+    LIMIT_STORE_FAILURES COUNTER "postern_rate_limit_store_failures_total" []
+        "Requests under a shared limit that this replica counted alone, since the store did not answer.",
     HANDSHAKES COUNTER "postern_tls_handshakes_total" [kind]
         "Completed TLS handshakes with clients, full or resumed.",
     EXPIRY GAUGE "postern_certificate_expiry_timestamp_seconds" [namespace, secret]
@@ -162,6 +164,7 @@ fn connections(readings: &Readings<'_>, scrape: &mut Scrape<'_>) -> io::Result<(
         scrape.add(DROPPED, &[reason], count)?;
     }
     scrape.add(STREAM_LIMIT, &[], counters.stream_limit_reached.load(Relaxed))?;
+    scrape.add(LIMIT_STORE_FAILURES, &[], counters.limit_store_failures.load(Relaxed))?;
     scrape.add(HANDSHAKES, &["full"], counters.full_handshakes.load(Relaxed))?;
     scrape.add(HANDSHAKES, &["resumed"], counters.resumed_handshakes.load(Relaxed))?;
     scrape.add(TASKS, &[], readings.tasks)?;

@@ -167,8 +167,15 @@ pub(super) async fn send(
     };
 
     let sent = |reason| Failure { reason, stage: Stage::Sent { reused } };
+    let mut count = 0;
     let response = poll_fn(|cx| {
         upload.advance(cx, body).map_err(sent)?;
+        while call.early_hints.is_some()
+            && let Poll::Ready(Some(Ok(interim))) = response.poll_informational(cx)
+        {
+            call.pass_on(interim, count);
+            count += 1;
+        }
         match Pin::new(&mut response).poll(cx) {
             Poll::Ready(response) => Poll::Ready(response.map_err(|error| match was_refused(&error) {
                 true => Failure { reason: Reason::BackendClosed, stage: Stage::Refused },

@@ -8,6 +8,7 @@ mod endpoint;
 pub mod fastcgi;
 pub mod http1;
 mod http2;
+mod limit_store;
 mod pool;
 mod private;
 mod resolver;
@@ -30,10 +31,12 @@ use bytes::Bytes;
 pub use destination::DestinationCheck;
 pub use dns::review_external_names;
 pub use endpoint::Endpoint;
+use http::header::{CONTENT_SECURITY_POLICY, LINK};
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
+pub use limit_store::{Bucket, LimitStore, StoreUrl, StoreUrlError};
 pub use pool::Pool;
 use postern_core::policy::fastcgi::Params;
-use postern_core::request::{Request, RequestTarget};
+use postern_core::request::{Request, RequestTarget, remove_where};
 use postern_core::spec::{Deadlines, HttpVersion, Reason, Retry, Transport};
 pub use private::{Caller, PrivatePools};
 use retry::{Failure, Stage};
@@ -61,6 +64,7 @@ pub struct Call<'a> {
     pub params: Option<&'a Params>,
     pub upgrade: Option<&'a HeaderValue>,
     pub accepts_trailers: bool,
+    pub early_hints: Option<&'a dyn EarlyHints>,
     /// A head whose case of header names to follow.
     pub header_case: Option<&'a [u8]>,
     pub timeouts: UpstreamTimeouts,
@@ -69,6 +73,24 @@ pub struct Call<'a> {
     pub retry: Option<&'a Retry>,
     /// How many requests may wait for this backend.
     pub places: usize,
+}
+
+/// Takes a backend's `103 Early Hints` to the client.
+pub trait EarlyHints {
+    fn send(&self, response: Response<()>);
+}
+
+impl Call<'_> {
+    /// Only what browsers act on passes, since no header rule has seen it. `count` is of the interim responses so far.
+    fn pass_on(&self, mut interim: Response<()>, count: usize) {
+        const MOST: usize = 4;
+        if let Some(hints) =
+            self.early_hints.filter(|_| interim.status() == StatusCode::EARLY_HINTS && count < MOST)
+        {
+            remove_where(interim.headers_mut(), |name| name != LINK && name != CONTENT_SECURITY_POLICY);
+            hints.send(interim);
+        }
+    }
 }
 
 /// A backend connection's place in the budget, for one that never returns to the pool.

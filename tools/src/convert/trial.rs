@@ -16,7 +16,7 @@ pub fn load(
     manifests: &str,
     translation: &Translation,
     parent: &Parent,
-    source: &Store,
+    (source, options): (&Store, &Options),
 ) -> anyhow::Result<Loaded> {
     let (mut store, mut stand_ins) = (Store::default(), Vec::new());
     for (key, ports) in services(translation) {
@@ -27,6 +27,10 @@ pub fn load(
                 stand_ins.push(object("Service", &key, "spec", json!({"ports": ports})));
             }
         }
+    }
+    for (kind, key, _) in referred(translation) {
+        let secret = source.secret(&key).filter(|_| kind == "Secret");
+        secret.into_iter().for_each(|secret| store.insert(Object::Secret(Arc::clone(secret))));
     }
     let issued = rcgen::generate_simple_self_signed([])?;
     let pair = json!({"tls.crt": issued.cert.pem(), "tls.key": issued.signing_key.serialize_pem()});
@@ -39,7 +43,18 @@ pub fn load(
         let manifest = Manifest::parse(file, text.into_bytes()).context("cannot read our own output")?;
         manifest.objects.into_iter().for_each(|(object, _)| store.insert(object));
     }
-    Ok(Loaded { compiled: compile(&store, &Options::default()), store })
+    let options =
+        Options { capabilities: options.capabilities.clone(), allow_snippets: true, ..Options::default() };
+    Ok(Loaded { compiled: compile(&store, &options), store })
+}
+
+/// The kind, the name and the port of each object that a RoutePolicy names.
+fn referred(translation: &Translation) -> impl Iterator<Item = (&'static str, NamespacedName, Option<i32>)> {
+    translation.rule_sets.iter().flat_map(|set| {
+        let references =
+            set.rules.iter().flat_map(|rule| &rule.policy).flat_map(|policy| policy.references());
+        references.map(|(kind, it)| (kind, it.key(&set.owner.namespace), it.port))
+    })
 }
 
 /// Each with the ports that the routes name.
@@ -53,6 +68,9 @@ fn services(translation: &Translation) -> BTreeMap<NamespacedName, BTreeSet<u16>
                 .or_default()
                 .extend(service.port.and_then(|port| u16::try_from(port).ok()));
         }
+    }
+    for (_, key, port) in referred(translation).filter(|(kind, ..)| *kind == "Service") {
+        services.entry(key).or_default().extend(port.and_then(|port| u16::try_from(port).ok()));
     }
     for through in &translation.passthroughs {
         services.entry(through.service.clone()).or_default().insert(through.port);

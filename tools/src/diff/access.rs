@@ -3,8 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use postern_core::spec::{
-    AccessRule, AddressRule, BasicAuth, ClientAuth, ClientLimits, Demand, ExternalAuth, Firewall, Policies,
-    RealIp, RemoteHost, Satisfy, Step, Verdict, ZoneLimits,
+    AccessPolicies, AccessRule, AddressRule, BasicAuth, ClientAuth, ClientLimits, Demand, ExternalAuth,
+    Firewall, Jwt, KeyedLimit, Policies, RealIp, RemoteHost, Satisfy, Step, Verdict, ZoneLimits,
 };
 
 use super::across::is_seen_by_requests;
@@ -29,90 +29,128 @@ impl<'a> Rules<'a> {
         [self.route].into_iter().chain(self.host)
     }
 
-    fn by_kind(self) -> ByKind<'a> {
-        let mut found = ByKind::default();
-        // A host has no access phase of its own.
-        let of_host = self.host.into_iter().flat_map(|host| host.routing.rules());
-        for rule in self.route.access_rules().chain(of_host) {
-            match rule {
-                // It shows in the response, which is compared by itself.
-                AccessRule::Closed(_) => {}
-                AccessRule::ClientCertificate(auth) => found.client_auth = found.client_auth.or(Some(auth)),
-                AccessRule::Script(steps) => {
-                    found.denials.extend(steps.iter().filter(|step| step.may_deny()))
-                }
-                AccessRule::Limits(limits) => found.limits = Some(limits),
-                AccessRule::ZoneLimits(limits) => found.zone_limits = Some(limits),
-                AccessRule::Firewall(firewall) => found.firewall = Some(firewall),
-                AccessRule::Addresses(rules) => found.addresses = rules,
-                AccessRule::BasicAuth(auth) => found.basic_auth = Some(auth),
-                AccessRule::ExternalAuth(auth) => found.external_auth = Some(auth),
-            }
-        }
-        ByKind { client_auth: found.client_auth.or(self.listener), ..found }
+    fn client_auth(self) -> Option<&'a ClientAuth> {
+        self.both().find_map(|policies| policies.routing.client_auth.as_deref()).or(self.listener)
+    }
+
+    /// The steps that may refuse a request. A route may have those of its host as its own.
+    fn denials(self, is_across: bool) -> Vec<&'a Step> {
+        let steps = self.both().flat_map(|policies| &policies.routing.script);
+        steps.filter(|step| step.may_deny() && !(is_across && is_seen_by_requests(step))).collect()
+    }
+
+    fn layers(self) -> Vec<Layer<'a>> {
+        self.route
+            .access
+            .layers()
+            .filter(|layer| layer.own_rules().next().is_some())
+            .map(Layer::new)
+            .collect()
     }
 
     fn real_ip(self) -> Option<&'a RealIp> {
         self.both().find_map(|policies| policies.routing.real_ip.as_deref())
     }
-
-    /// How many `satisfy` combines.
-    fn combined(self) -> usize {
-        self.route.access_rules().filter(|rule| rule.counts_for_satisfy()).count()
-    }
-
-    fn any_one_suffices(self) -> bool {
-        self.route.access.satisfy == Satisfy::Any && self.combined() > 1
-    }
 }
 
-/// One side's access rules, so that each can be compared with its counterpart.
+/// The access rules that one `satisfy` holds for, so that each can be compared with its counterpart.
 #[derive(Default)]
-struct ByKind<'a> {
-    client_auth: Option<&'a ClientAuth>,
-    denials: Vec<&'a Step>,
+struct Layer<'a> {
     limits: Option<&'a ClientLimits>,
     zone_limits: Option<&'a ZoneLimits>,
     firewall: Option<&'a Firewall>,
     addresses: &'a [AddressRule],
     basic_auth: Option<&'a BasicAuth>,
+    jwt: Option<&'a Jwt>,
     external_auth: Option<&'a ExternalAuth>,
+    keyed_limits: Option<&'a [KeyedLimit]>,
+    /// How many `satisfy` combines.
+    combined: usize,
+    any_one_suffices: bool,
 }
 
-/// `is_across` is whether one side is an Ingress and the other is not. A snippet's refusal then has no twin, and
+impl<'a> Layer<'a> {
+    fn new(access: &'a AccessPolicies) -> Self {
+        let combined = access.own_rules().filter(|rule| rule.counts_for_satisfy()).count();
+        let mut found = Self {
+            combined,
+            any_one_suffices: access.satisfy == Satisfy::Any && combined > 1,
+            ..Self::default()
+        };
+        for rule in access.own_rules() {
+            match rule {
+                // They run while the request is routed, and belong to no layer.
+                AccessRule::Closed(_) | AccessRule::ClientCertificate(_) | AccessRule::Script(_) => {}
+                AccessRule::Limits(limits) => found.limits = Some(limits),
+                AccessRule::ZoneLimits(limits) => found.zone_limits = Some(limits),
+                AccessRule::Firewall(firewall) => found.firewall = Some(firewall),
+                AccessRule::Addresses(rules) => found.addresses = rules,
+                AccessRule::BasicAuth(auth) => found.basic_auth = Some(auth),
+                AccessRule::Jwt(jwt) => found.jwt = Some(jwt),
+                AccessRule::ExternalAuth(auth) => found.external_auth = Some(auth),
+                AccessRule::KeyedLimits(limits) => found.keyed_limits = Some(limits),
+            }
+        }
+        found
+    }
+
+    fn changes(&self, after: &Self) -> Vec<AccessChange> {
+        let limits = [
+            presence("the rate limit", self.limits, after.limits, |old, new| {
+                (*old != ClientLimits { owner: old.owner.clone(), ..new.clone() })
+                    .then(|| other("the rate limit is different"))
+            }),
+            presence("a shared limit", self.zone_limits, after.zone_limits, |old, new| {
+                (old != new).then(|| other("a shared limit is different"))
+            }),
+            presence("a limit by key", self.keyed_limits, after.keyed_limits, |old, new| {
+                (old != new).then(|| other("a limit by key is different"))
+            }),
+        ];
+        let rules = [
+            presence("the firewall", self.firewall, after.firewall, |old, new| {
+                let is_laxer = old.sources.iter().any(|source| !new.sources.contains(source));
+                let change = is_laxer.then(|| loss("some of the firewall's rules are gone or changed"));
+                change.or((old.sources != new.sources).then(|| other("the firewall has more rules")))
+            }),
+            addresses(self.addresses, after.addresses),
+            presence("basic auth", self.basic_auth, after.basic_auth, |old, new| {
+                (old != new).then(|| other("basic auth has other users, passwords or another realm"))
+            }),
+            presence("the check of tokens", self.jwt, after.jwt, jwt),
+            presence("external auth", self.external_auth, after.external_auth, external_auth),
+            satisfy(self, after),
+        ];
+        // Limits slow clients down, and keep none out.
+        rules
+            .into_iter()
+            .flatten()
+            .chain(limits.into_iter().flatten().map(|change| other(change.what)))
+            .collect()
+    }
+}
+
+/// `is_across` is whether one side is an Ingress and the other is not. A snippet's refusal then need have no twin, and
 /// is judged by the requests that it refuses, where those show all of it.
 pub fn changes(old: Rules, new: Rules, is_across: bool) -> Vec<AccessChange> {
-    let [before, after] = [old, new].map(|rules| {
-        let mut rules = rules.by_kind();
-        rules.denials.retain(|step| !is_across || !is_seen_by_requests(step));
-        rules
+    let (mut before, mut after) = (old.layers(), new.layers());
+    before.retain(|layer| {
+        let twin = after.iter().position(|other| layer.changes(other).is_empty());
+        twin.map(|position| after.remove(position)).is_none()
     });
-    let limits = presence("the rate limit", before.limits, after.limits, |old, new| {
-        (old != new).then(|| other("the rate limit is different"))
-    });
-    let zones = presence("a shared limit", before.zone_limits, after.zone_limits, |old, new| {
-        (old != new).then(|| other("a shared limit is different"))
-    });
-    let all = [
+    // The route's own layer is the last on both sides.
+    let of_layers = (0..before.len().max(after.len()))
+        .flat_map(|_| before.pop().unwrap_or_default().changes(&after.pop().unwrap_or_default()));
+    let first = [
         real_ip(old.real_ip(), new.real_ip()),
-        presence("the firewall", before.firewall, after.firewall, |old, new| {
-            let is_laxer = old.sources.iter().any(|source| !new.sources.contains(source));
-            let change = is_laxer.then(|| loss("some of the firewall's rules are gone or changed"));
-            change.or((old.sources != new.sources).then(|| other("the firewall has more rules")))
-        }),
-        presence("the check of client certificates", before.client_auth, after.client_auth, client_auth),
-        addresses(before.addresses, after.addresses),
-        presence("basic auth", before.basic_auth, after.basic_auth, |old, new| {
-            (old != new).then(|| other("basic auth has other users, passwords or another realm"))
-        }),
-        presence("external auth", before.external_auth, after.external_auth, external_auth),
-        satisfy(old, new),
-        denials(&before.denials, &after.denials),
-        // They slow clients down, and keep none out.
-        limits.map(|change| other(change.what)),
-        zones.map(|change| other(change.what)),
+        presence("the check of client certificates", old.client_auth(), new.client_auth(), client_auth),
     ];
-    all.into_iter().flatten().collect()
+    first
+        .into_iter()
+        .flatten()
+        .chain(of_layers)
+        .chain(denials(&old.denials(is_across), &new.denials(is_across)))
+        .collect()
 }
 
 fn loss(what: impl Into<String>) -> AccessChange {
@@ -123,7 +161,7 @@ fn other(what: impl Into<String>) -> AccessChange {
     AccessChange { is_loss: false, what: what.into() }
 }
 
-fn presence<T>(
+fn presence<T: ?Sized>(
     name: &str,
     old: Option<&T>,
     new: Option<&T>,
@@ -150,6 +188,13 @@ fn client_auth(old: &ClientAuth, new: &ClientAuth) -> Option<AccessChange> {
         return Some(loss("the check of client certificates is laxer"));
     }
     (old != new).then(|| other("the check of client certificates is different"))
+}
+
+fn jwt(old: &Jwt, new: &Jwt) -> Option<AccessChange> {
+    if old.issuer != new.issuer || new.audiences.iter().any(|audience| !old.audiences.contains(audience)) {
+        return Some(loss("tokens of another issuer or audience are admitted"));
+    }
+    (old != new).then(|| other("the check of tokens has other keys or settings"))
 }
 
 fn external_auth(old: &ExternalAuth, new: &ExternalAuth) -> Option<AccessChange> {
@@ -200,13 +245,11 @@ fn next(address: IpAddr) -> IpAddr {
     }
 }
 
-fn satisfy(old: Rules, new: Rules) -> Option<AccessChange> {
-    match (old.any_one_suffices(), new.any_one_suffices()) {
-        (false, true) if old.combined() > 0 => Some(loss("any one access rule now suffices")),
-        (true, true) if new.combined() > old.combined() => {
-            Some(loss("one more access rule suffices on its own"))
-        }
-        (true, false) if new.combined() > 1 => Some(other("every access rule must now pass")),
+fn satisfy(old: &Layer, new: &Layer) -> Option<AccessChange> {
+    match (old.any_one_suffices, new.any_one_suffices) {
+        (false, true) if old.combined > 0 => Some(loss("any one access rule now suffices")),
+        (true, true) if new.combined > old.combined => Some(loss("one more access rule suffices on its own")),
+        (true, false) if new.combined > 1 => Some(other("every access rule must now pass")),
         _ => None,
     }
 }
@@ -215,5 +258,5 @@ fn denials(old: &[&Step], new: &[&Step]) -> Option<AccessChange> {
     if old.iter().any(|step| !new.contains(step)) {
         return Some(loss("a rule that refuses some requests is gone or changed"));
     }
-    (old != new).then(|| other("a rule that refuses some requests is new"))
+    new.iter().any(|step| !old.contains(step)).then(|| other("a rule that refuses some requests is new"))
 }

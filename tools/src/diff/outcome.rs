@@ -3,9 +3,11 @@
 
 use compiler::Code;
 use postern_core::spec::{
-    AfterRewrite, Balance, PathRewrite, Reason, Rewrite, Route, Rule, Step, Variable, WeightedBackend,
+    AfterRewrite, BackendId, Balance, PathRewrite, Reason, Rewrite, Route, Rule, Step, Variable,
+    WeightedBackend,
 };
 
+use super::access::Rules;
 use super::across;
 use super::headers::how;
 use super::matching::{rule, slash_redirect};
@@ -179,7 +181,11 @@ pub fn delivery(old: &SimulatedRequest, new: &SimulatedRequest) -> Vec<String> {
     compare("the mirror", !was.is_empty(), !is.is_empty(), is_same);
     let [was, is] = [old, new].map(|simulated| {
         let pages = simulated.policies().upstream.error_pages.as_ref();
-        pages.map(|it| (&it.statuses, it.target.as_ref().map(|target| &target.backend)))
+        let service = |id: &BackendId| {
+            let port = old.table.port_number(id).or(new.table.port_number(id)).ok_or(id.port.clone());
+            (id.namespace.clone(), id.service.clone(), port)
+        };
+        pages.map(|it| (&it.statuses, it.target.as_ref().map(|target| service(&target.backend))))
     });
     compare("the backend for errors", was.is_some(), is.is_some(), was == is);
     let [was, is] = [old, new].map(|simulated| {
@@ -195,11 +201,12 @@ pub fn delivery(old: &SimulatedRequest, new: &SimulatedRequest) -> Vec<String> {
     compare("the rule for odd header names", was.is_some(), is.is_some(), was == is);
     // They may depend on a header, which these requests lack.
     let [was, is] = [old, new].map(|simulated| {
-        let steps = simulated.rules().both().flat_map(|policies| &policies.routing.script);
+        let Rules { route, host, .. } = simulated.rules();
+        let steps = host.into_iter().chain([route]).flat_map(|policies| &policies.routing.script);
         let is_hidden = |step: &&Step| !is_across || !across::is_seen_by_requests(step);
-        Vec::from_iter(
-            steps.filter(|step| matches!(step, Step::If(..)) && !step.may_deny()).filter(is_hidden),
-        )
+        let is_conditional =
+            |step: &&Step| matches!(step, Step::If(_, then) if !then.is_empty()) && !step.may_deny();
+        Vec::from_iter(steps.filter(is_conditional).filter(is_hidden))
     });
     compare("a snippet's conditional rule", !was.is_empty(), !is.is_empty(), was == is);
     clauses

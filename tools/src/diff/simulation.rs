@@ -196,13 +196,15 @@ impl fmt::Display for SimulatedRequest<'_> {
             AccessRule::ClientCertificate(_) => Some("a client certificate"),
             AccessRule::Addresses(_) => Some("an address list"),
             AccessRule::BasicAuth(_) => Some("basic auth"),
+            AccessRule::Jwt(_) => Some("a token"),
             AccessRule::ExternalAuth(_) => Some("external auth"),
             AccessRule::Firewall(_) => Some("the firewall"),
             // The request has passed the first two, and a limit keeps nobody out.
             AccessRule::Closed(_)
             | AccessRule::Script(_)
             | AccessRule::Limits(_)
-            | AccessRule::ZoneLimits(_) => None,
+            | AccessRule::ZoneLimits(_)
+            | AccessRule::KeyedLimits(_) => None,
         };
         let Rules { route, listener, .. } = self.rules();
         let rules = listener.map(AccessRule::ClientCertificate).into_iter().chain(route.access_rules());

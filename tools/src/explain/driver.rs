@@ -79,14 +79,18 @@ impl Driver for Tracer<'_, '_> {
         is_decided.then_some(self.trace.request.client.address)
     }
 
-    /// Passwords are never checked here, or the admin port could be used to guess them.
+    /// Passwords and tokens are never checked here, or the admin port could be used to guess them.
     async fn check_access(&mut self, check: AccessCheck<'_>) -> Answer {
         match check {
-            AccessCheck::Password(_) if !self.trace.request.headers.contains_key(AUTHORIZATION) => {
+            AccessCheck::Password(_) | AccessCheck::Token(_)
+                if !self.trace.request.headers.contains_key(AUTHORIZATION) =>
+            {
                 Answer::Deny(Reason::Unauthenticated.into())
             }
             AccessCheck::RateLimit(_)
             | AccessCheck::ZoneLimit(_)
+            | AccessCheck::KeyedLimit(_)
+            | AccessCheck::Token(_)
             | AccessCheck::Inspection(_)
             | AccessCheck::Password(_)
             | AccessCheck::AuthRequest(_) => Answer::Unknown,

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use postern_core::spec::{
-    AccessRule, AddressRule, AfterRewrite, AllowedOrigin, ClientAuth, ClientLimits, Cors, Demand,
-    ErrorRedirect, ErrorTarget, ExternalAuth, Firewall, HeaderEdit, HeaderNames, HeaderRules, Listener,
-    PageStatus, Policies, Preflight, Rate, Reason, RemoteHost, Retry, Rewrite, RoutingPolicies, RuleSource,
-    Satisfy, Step, Verdict, WeightedBackend, ZoneLimits,
+    AccessPolicies, AccessRule, AddressRule, AfterRewrite, AllowedOrigin, ClientAuth, ClientLimits, Cors,
+    Demand, ErrorRedirect, ErrorTarget, ExternalAuth, Firewall, HeaderEdit, HeaderNames, HeaderRules,
+    KeyedLimit, Listener, PageStatus, Policies, Preflight, Rate, Reason, RemoteHost, Retry, Rewrite,
+    RoutingPolicies, RuleSource, Satisfy, Step, Variable, Verdict, WeightedBackend, ZoneLimits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -22,8 +22,10 @@ pub struct Policy {
 
 pub fn describe(policies: &Policies) -> Vec<Policy> {
     let mut all = Lines::default();
+    let sources = list(policies.sources.iter().map(|source| format!("{}/{}", source.namespace, source.name)));
+    all.add("RoutePolicy", Some(sources).filter(|names| !names.is_empty()));
     before_access(policies, &mut all);
-    access(policies, &mut all);
+    policies.access.layers().for_each(|layer| access(layer, &mut all));
     to_backend(policies, &mut all);
     to_client(policies, &mut all);
     all.0
@@ -144,15 +146,14 @@ fn cors(cors: &Cors) -> String {
     Vec::from_iter([format!("allows {origins}")].into_iter().chain(echoes).chain(settings)).join("; ")
 }
 
-fn access(policies: &Policies, all: &mut Lines) {
+fn access(layer: &AccessPolicies, all: &mut Lines) {
     let (combined, required): (Vec<_>, Vec<_>) =
-        policies.access.rules().partition(|rule| rule.counts_for_satisfy());
-    required.into_iter().for_each(|rule| access_rule(rule, policies.access.satisfy, all));
-    all.add(
-        "satisfy",
-        (policies.access.satisfy == Satisfy::Any).then(|| "any one of the following admits".to_owned()),
-    );
-    combined.into_iter().for_each(|rule| access_rule(rule, policies.access.satisfy, all));
+        layer.own_rules().partition(|rule| rule.counts_for_satisfy());
+    let (last, first): (Vec<_>, Vec<_>) =
+        required.into_iter().partition(|it| matches!(it, AccessRule::KeyedLimits(_)));
+    first.into_iter().for_each(|rule| access_rule(rule, layer.satisfy, all));
+    all.add("satisfy", (layer.satisfy == Satisfy::Any).then(|| "any one of the following admits".to_owned()));
+    combined.into_iter().chain(last).for_each(|rule| access_rule(rule, layer.satisfy, all));
 }
 
 fn access_rule(rule: AccessRule, satisfy: Satisfy, all: &mut Lines) {
@@ -169,6 +170,8 @@ fn access_rule(rule: AccessRule, satisfy: Satisfy, all: &mut Lines) {
             let plural = if auth.users.len() == 1 { "" } else { "s" };
             ("basic auth", format!("{} known user{plural}", auth.users.len()))
         }
+        AccessRule::Jwt(jwt) => ("token", format!("one from `{}` for {}", jwt.issuer, list(&jwt.audiences))),
+        AccessRule::KeyedLimits(limits) => ("rate limits", list(limits.iter().map(keyed_limit))),
         AccessRule::ExternalAuth(auth) => ("external auth", external_auth(auth)),
     };
     all.add_undecided(name, Some(effect));
@@ -204,6 +207,16 @@ fn rate(rate: &Rate) -> String {
     format!("{} requests in {:?} with a burst of {}", rate.requests, rate.period, rate.burst)
 }
 
+fn keyed_limit(limit: &KeyedLimit) -> String {
+    let key = match limit.zone.key.variables().next() {
+        Some(Variable::Header(name)) => name.as_str(),
+        Some(Variable::Own(_)) => "signed-in client",
+        _ => "client address",
+    };
+    let place = if limit.is_shared { "across all replicas" } else { "in each replica" };
+    format!("{} requests in {:?} for each {key} {place}", limit.rate.requests, limit.rate.period)
+}
+
 fn zone_limits(limits: &ZoneLimits) -> String {
     let rates = limits.rates.iter().map(|it| rate(&it.rate));
     let all = rates.chain(limits.concurrent.iter().map(|(_, count)| format!("{count} at once")));
@@ -237,6 +250,13 @@ fn addresses(rules: &[AddressRule], satisfy: Satisfy) -> String {
 }
 
 fn external_auth(auth: &ExternalAuth) -> String {
+    if let Some((protocol, target)) = auth.ext_authz.as_ref().zip(auth.service.backend()) {
+        return format!(
+            "{} must allow it, over {}",
+            target.backend,
+            if protocol.is_grpc { "gRPC" } else { "HTTP" }
+        );
+    }
     let host = match &auth.service.host {
         RemoteHost::Named { name, .. } => words::bytes(name.as_bytes()),
         RemoteHost::Same => "$host".to_owned(),

@@ -19,6 +19,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 pub use status::{StatusPrint, entries_field};
 
 use super::metadata::{default_namespace, namespace, nginx_annotations, seconds};
+use super::route_policy::RoutePolicy;
 use super::{Kind, Lines};
 use crate::annotations::Annotations;
 use crate::{Diagnostic, Field, NamespacedName};
@@ -59,6 +60,7 @@ pub enum Body {
     Route(RouteSpec),
     Grant(ReferenceGrant),
     BackendTls(Box<BackendTlsPolicy>),
+    Policy(Arc<RoutePolicy>),
 }
 
 /// Another object. What is absent has a default that depends on the field.

@@ -1,12 +1,13 @@
 //! Routes. Every other kind has a part of HTTPRoute's fields.
 
 use std::fmt;
+use std::sync::Arc;
 
 use postern_core::spec::Name;
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::{Reference, Word};
+use crate::objects::route_policy::RoutePolicy;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -26,8 +27,10 @@ pub struct RouteRule {
     pub backend_refs: Box<[BackendRef]>,
     pub timeouts: Option<Box<Timeouts>>,
     pub retry: Option<Box<RetryRule>>,
-    #[serde(skip_serializing)]
-    pub session_persistence: Option<IgnoredAny>,
+    pub session_persistence: Option<Box<SessionPersistence>>,
+    /// What `convert` wants the rule's RoutePolicy to say.
+    #[serde(skip)]
+    pub policy: Option<Arc<RoutePolicy>>,
     /// Why `convert` wrote the rule, where that is not plain. It may hold a client's text.
     #[serde(skip)]
     pub comment: Option<Name>,
@@ -87,6 +90,48 @@ pub struct Filter {
     pub url_rewrite: Option<Box<UrlChange>>,
     pub request_mirror: Option<Box<MirrorFilter>>,
     pub cors: Option<Box<CorsFilter>>,
+    pub external_auth: Option<Box<AuthFilter>>,
+    pub extension_ref: Option<Box<Reference>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AuthFilter {
+    pub protocol: Word,
+    pub backend_ref: Reference,
+    pub grpc: AuthProtocol,
+    pub http: AuthProtocol,
+    pub forward_body: ForwardBody,
+}
+
+/// gRPC has only `allowedHeaders`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AuthProtocol {
+    pub path: Option<Name>,
+    pub allowed_headers: Box<[Name]>,
+    pub allowed_response_headers: Box<[Name]>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ForwardBody {
+    pub max_size: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SessionPersistence {
+    pub session_name: Option<Name>,
+    pub absolute_timeout: Option<Name>,
+    pub r#type: Option<Word>,
+    pub cookie_config: CookieConfig,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CookieConfig {
+    pub lifetime_type: Option<Word>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -163,11 +208,16 @@ impl RouteRule {
         self.backend_refs.is_empty() && self.filters.is_empty()
     }
 
-    /// Its backends and mirrors.
+    /// Its backends, mirrors and auth services.
     pub fn services(&self) -> impl Iterator<Item = Reference> {
-        let mirrors =
-            self.filters.iter().filter_map(|it| Some(it.request_mirror.as_ref()?.backend_ref.clone()));
-        self.backend_refs.iter().map(BackendRef::reference).chain(mirrors)
+        let mirrors = self.filters.iter().filter_map(|it| Some(&it.request_mirror.as_ref()?.backend_ref));
+        let auth = self.filters.iter().filter_map(|it| Some(&it.external_auth.as_ref()?.backend_ref));
+        self.backend_refs.iter().map(BackendRef::reference).chain(mirrors.chain(auth).cloned())
+    }
+
+    /// The name in its ExtensionRef.
+    pub fn extension(&self) -> Option<&Name> {
+        self.filters.iter().find_map(|filter| Some(&filter.extension_ref.as_ref()?.name))
     }
 
     /// The redirect that it starts with.

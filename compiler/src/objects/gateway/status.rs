@@ -15,7 +15,7 @@ pub struct StatusPrint(Box<[(u64, u64)]>);
 pub fn entries_field(kind: Kind) -> Option<&'static str> {
     match kind {
         kind if Kind::ROUTES.contains(&kind) => Some("parents"),
-        Kind::BackendTlsPolicy => Some("ancestors"),
+        Kind::BackendTlsPolicy | Kind::RoutePolicy => Some("ancestors"),
         _ => None,
     }
 }

@@ -25,12 +25,25 @@ pub(super) enum Versions {
     /// As under a role that does not allow it.
     Unreadable,
     /// A CRD without the annotation has an empty one.
-    Installed(BTreeSet<String>),
+    Installed {
+        versions: BTreeSet<String>,
+        has_experimental_routes: bool,
+    },
 }
 
 impl Versions {
+    /// Those whose fields only the experimental channel's CRDs have.
+    pub fn features(&self) -> &'static [&'static str] {
+        match self {
+            Self::Installed { has_experimental_routes: true, .. } => {
+                &["HTTPRouteRetry", "HTTPRouteRetryBackendTimeout", "HTTPRouteRetryConnectionError"]
+            }
+            _ => &[],
+        }
+    }
+
     pub fn condition(&self, generation: Option<i32>) -> Option<Value> {
-        let Self::Installed(versions) = self else { return None };
+        let Self::Installed { versions, .. } = self else { return None };
         let is_supported =
             |version: &String| version.strip_prefix(SUPPORTED).is_some_and(|rest| rest.starts_with('.'));
         let (status, reason, message) = if versions.iter().all(is_supported) {
@@ -60,7 +73,7 @@ pub(super) async fn follow(api: &Api, mut views: watch::Receiver<Arc<View>>, fou
     };
     while views.wait_for(has_class).await.is_ok() {
         match read(api).await {
-            Ok(versions) => drop(found.send_replace(Versions::Installed(versions))),
+            Ok(versions) => drop(found.send_replace(versions)),
             Err(error) if *found.borrow() == Versions::NotYetRead => {
                 tracing::info!(
                     "cannot read Gateway API's CRDs, so no class says whether their version is supported: {error}"
@@ -73,9 +86,9 @@ pub(super) async fn follow(api: &Api, mut views: watch::Receiver<Arc<View>>, fou
     }
 }
 
-async fn read(api: &Api) -> Result<BTreeSet<String>, ApiError> {
-    let mut versions = BTreeSet::new();
-    for kind in Kind::ALL.into_iter().filter(|kind| kind.is_custom()) {
+async fn read(api: &Api) -> Result<Versions, ApiError> {
+    let (mut versions, mut has_experimental_routes) = (BTreeSet::new(), false);
+    for kind in Kind::ALL.into_iter().filter(|kind| kind.group() == GROUP) {
         let target =
             format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}.{GROUP}", kind.plural());
         let definition: Value = match api.get(&target, METADATA).await {
@@ -84,6 +97,8 @@ async fn read(api: &Api) -> Result<BTreeSet<String>, ApiError> {
         };
         let version = &definition["metadata"]["annotations"][format!("{GROUP}/bundle-version")];
         versions.insert(version.as_str().unwrap_or_default().to_owned());
+        has_experimental_routes |= kind == Kind::HttpRoute
+            && definition["metadata"]["annotations"][format!("{GROUP}/channel")] == "experimental";
     }
-    Ok(versions)
+    Ok(Versions::Installed { versions, has_experimental_routes })
 }

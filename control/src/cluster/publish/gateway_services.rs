@@ -26,6 +26,7 @@ use crate::cluster::api::{ApiError, collection, items};
 
 /// Its value is the name of our own Service.
 const OWNER_LABEL: &str = "postern.dev/gateway-service-of";
+const GATEWAY_LABEL: &str = "gateway.networking.k8s.io/gateway-name";
 const GATEWAY_ANNOTATION: &str = "postern.dev/gateway";
 /// The labels and annotations that we wrote, so that we can tell one that is no longer wanted from another's.
 const KEYS_ANNOTATION: &str = "postern.dev/managed-keys";
@@ -242,6 +243,10 @@ impl Keeper {
         annotations.insert(KEYS_ANNOTATION.to_owned(), keys.join(" ").into());
         annotations.insert(GATEWAY_ANNOTATION.to_owned(), resource.key().to_string().into());
         labels.insert(OWNER_LABEL.to_owned(), json!(self.template.name));
+        // A label's value is shorter than a name may be.
+        if resource.metadata.name.len() <= 63 {
+            labels.insert(GATEWAY_LABEL.to_owned(), json!(resource.metadata.name));
+        }
         let port = |(PublicPort { number, is_udp }, target): (&PublicPort, _)| {
             let (name, protocol) = if *is_udp { ("udp", "UDP") } else { ("port", "TCP") };
             json!({"name": format!("{name}-{number}"), "port": number, "targetPort": target, "protocol": protocol})

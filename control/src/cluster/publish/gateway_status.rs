@@ -115,6 +115,9 @@ impl GatewayStatuses {
                 json["conditions"]
                     .as_array_mut()?
                     .extend(versions.condition(status.resource.metadata.generation));
+                let features = json["supportedFeatures"].as_array_mut()?;
+                features.extend(versions.features().iter().map(|name| json!({"name": name})));
+                features.sort_by_cached_key(|feature| feature["name"].as_str().map(str::to_owned));
             }
             _ => {}
         }
@@ -216,8 +219,11 @@ impl Write for Correction {
 /// The fields of `status` to write.
 fn merged(kind: Kind, mut desired: Value, current: &Value, controller: &str) -> Value {
     if let Some(field) = entries_field(kind) {
-        let (reference, limit) =
-            if kind == Kind::BackendTlsPolicy { ("ancestorRef", 16_usize) } else { ("parentRef", 32) };
+        let (reference, limit) = if matches!(kind, Kind::BackendTlsPolicy | Kind::RoutePolicy) {
+            ("ancestorRef", 16_usize)
+        } else {
+            ("parentRef", 32)
+        };
         let mut fresh = Vec::from_iter(items(&desired[field]).cloned());
         let mut entries = Vec::new();
         // Each of ours stays in its place, so that two controllers never reorder each other's.

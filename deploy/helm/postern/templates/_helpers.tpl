@@ -70,9 +70,14 @@ labels:
 {{ .Values.service.name | default (include "postern.fullname" .) }}
 {{- end }}
 
-{{/* A JSON list: `extraPorts`, and the ports of `tcp` and `udp` under the names that ingress-nginx gives them. */}}
+{{/* A JSON list: `extraPorts`, HTTP/3's, and the ports of `tcp` and `udp` under the names that ingress-nginx gives them. */}}
 {{- define "postern.extraPorts" -}}
 {{- $ports := .Values.extraPorts }}
+{{- if and (.Values.http3).enabled (not .Values.bridge.enabled) }}
+{{- $own := dict "name" "http3" "protocol" "UDP" "containerPort" (include "postern.containerPorts" . | fromJson).https "servicePort" .Values.service.ports.https }}
+{{- if and .Values.hostPorts.enabled (not .Values.hostNetwork) }}{{ $_ := set $own "hostPort" .Values.hostPorts.https }}{{ end }}
+{{- $ports = append $ports $own }}
+{{- end }}
 {{- range $protocol, $streams := pick .Values "tcp" "udp" }}
 {{- range $port, $_ := $streams }}
 {{- $name := printf "%s-%s" $port $protocol }}
@@ -222,6 +227,9 @@ labels:
   "default-backend-service" ((.Values.defaultBackend).enabled | empty | ternary "" (print $own "-errors"))
   "http-addr" (eq (int $ports.http) 8080 | ternary 0 (int $ports.http))
   "https-addr" (eq (int $ports.https) 8443 | ternary 0 (int $ports.https))
+  "http3" (.Values.http3).enabled
+  "rate-limit-store" .Values.rateLimitStore
+  "session-ticket-secret" ((.Values.sessionTickets).shared | empty | ternary "" (print $own "-tickets"))
   "public-http-port" (int $public.http)
   "public-https-port" (int $public.https)
   "trusted-proxies" (join "," .Values.trustedProxies)

@@ -36,6 +36,9 @@
 - apiGroups: [gateway.networking.k8s.io]
   resources: [httproutes]
   verbs: [list, watch]
+- apiGroups: [postern.dev]
+  resources: [routepolicies]
+  verbs: [list, watch]
 {{- if .Values.bridge.nginxConfigMap }}
 - apiGroups: [""]
   resources: [configmaps]
@@ -53,6 +56,9 @@
 {{- define "postern.bridgeWriteRules" }}
 - apiGroups: [gateway.networking.k8s.io]
   resources: [httproutes]
+  verbs: [create, update, delete]
+- apiGroups: [postern.dev]
+  resources: [routepolicies]
   verbs: [create, update, delete]
 {{- if .Values.status.enabled }}
 - apiGroups: [networking.k8s.io]

@@ -1,7 +1,6 @@
-{{- define "postern.readsNodes" -}}
+{{- define "postern.publishesNodes" -}}
 {{- $status := include "postern.statusSource" . }}
-{{- $findsZone := contains "--enable-topology-aware-routing" (join " " .Values.extraArgs) }}
-{{- if or $findsZone (eq $status "nodes") (and (eq $status "service") (eq .Values.service.type "NodePort")) }}true{{ end }}
+{{- if or (eq $status "nodes") (and (eq $status "service") (eq .Values.service.type "NodePort")) }}true{{ end }}
 {{- end }}
 
 {{/* Not empty when some namespace's Services are kept from other namespaces' Pods and from nodes. */}}
@@ -43,6 +42,12 @@
   verbs: [get, list, watch]
 - apiGroups: [gateway.networking.k8s.io]
   resources: [gateways/status, listenersets/status, httproutes/status, grpcroutes/status, tlsroutes/status, tcproutes/status, udproutes/status, backendtlspolicies/status]
+  verbs: [patch]
+- apiGroups: [postern.dev]
+  resources: [routepolicies]
+  verbs: [get, list, watch]
+- apiGroups: [postern.dev]
+  resources: [routepolicies/status]
   verbs: [patch]
 {{- end }}
 {{- end }}
@@ -87,11 +92,10 @@
   resources: [namespaces]
   verbs: [get, list, watch]
 {{- end }}
-{{- if include "postern.readsNodes" . }}
+# For the zone that a replica runs in, and for the addresses in status.
 - apiGroups: [""]
   resources: [nodes]
   verbs: [get]
-{{- end }}
 {{- if include "postern.checksEndpoints" . }}
 # Their addresses, so that a Service cannot lead to a node.
 - apiGroups: [""]
@@ -127,10 +131,14 @@
   resourceNames: [{{ include "postern.serviceName" . | quote }}]
   verbs: [get]
 {{- end }}
-{{- if include "postern.readsNodes" . }}
 - apiGroups: [""]
   resources: [pods]
-  verbs: [get, list]
+  verbs: [get{{ if include "postern.publishesNodes" . }}, list{{ end }}]
+{{- if (.Values.sessionTickets).shared }}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ print (include "postern.fullname" .) "-tickets" | quote }}]
+  verbs: [get, patch]
 {{- end }}
 {{- if .Values.watchNamespace }}
 - apiGroups: [""]

@@ -5,6 +5,7 @@
 {{- if .Values.gatewayAPI.enabled }}
 {{- $kinds := list "gateways" "listenersets" "httproutes" "grpcroutes" "tlsroutes" "tcproutes" "udproutes" "backendtlspolicies" }}
 {{- $networking = append $networking (dict "apiGroups" (list "gateway.networking.k8s.io") "resources" $kinds) }}
+{{- $networking = append $networking (dict "apiGroups" (list "postern.dev") "version" "v1alpha1" "resources" (list "routepolicies")) }}
 {{- end }}
 {{- $hooks := dict "routes" (dict "rules" $networking "namespaces" (compact (list .Values.watchNamespace))) }}
 {{- /* Other namespaces' ConfigMaps are never sent to postern. */}}
@@ -58,7 +59,7 @@ webhooks:
     rules:
       {{- range $hook.rules }}
       - apiGroups: {{ toJson .apiGroups }}
-        apiVersions: [v1]
+        apiVersions: [{{ .version | default "v1" }}]
         operations: [CREATE, UPDATE]
         resources: {{ toJson .resources }}
         scope: Namespaced

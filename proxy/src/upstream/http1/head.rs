@@ -93,11 +93,14 @@ pub struct HeadReader<'a> {
     upgrade: Option<&'a HeaderValue>,
     searched: usize,
     begun: bool,
+    /// Gets each interim response, and the number of those before it.
+    pub on_interim: Option<&'a dyn Fn(Response<()>, usize)>,
+    interim: usize,
 }
 
 impl<'a> HeadReader<'a> {
     pub fn new(method: &'a Method, upgrade: Option<&'a HeaderValue>) -> Self {
-        Self { method, upgrade, searched: 0, begun: false }
+        Self { method, upgrade, searched: 0, begun: false, on_interim: None, interim: 0 }
     }
 
     pub fn has_begun(&self) -> bool {
@@ -134,7 +137,12 @@ impl<'a> HeadReader<'a> {
                 }
                 StatusCode::SWITCHING_PROTOCOLS => return Ok(Some(head)),
                 status if !status.is_informational() => return Ok(Some(head)),
-                _ => {}
+                _ => {
+                    self.on_interim
+                        .into_iter()
+                        .for_each(|pass_on| pass_on(head.response.clone(), self.interim));
+                    self.interim += 1;
+                }
             }
         }
     }

@@ -102,7 +102,9 @@ pub(super) async fn send(
     head::write(call, body.length(), &mut connection.output);
     yielding::yield_before_write().await;
     let mut upload = Upload::new(body);
+    let pass_on = |interim, count| call.pass_on(interim, count);
     let mut reader = HeadReader::new(call.method, call.upgrade);
+    reader.on_interim = Some(&pass_on);
     let head =
         poll_fn(|cx| poll_head(cx, &mut connection, &mut upload, body, &mut reader, spare, call.timeouts))
             .await;

@@ -248,6 +248,7 @@ fn reader_role() -> Value {
             rule("", &["services", "secrets", "configmaps", "namespaces", "pods", "nodes"]),
             rule("gateway.networking.k8s.io", &["*"]),
             rule("networking.k8s.io", &["ingresses", "ingressclasses"]),
+            rule("postern.dev", &["routepolicies"]),
             rule("discovery.k8s.io", &["endpointslices"]),
         ],
     })

@@ -1,0 +1,101 @@
+//! Cuts a QUIC stream at the edges of its HTTP/3 frames, before h3 sees it.
+//!
+//! By itself h3 holds a frame of any declared length in memory, reads ahead without a bound when frames are small, and
+//! takes an empty or a truncated DATA frame for the end of a body.
+
+use bytes::Bytes;
+
+const DATA: u64 = 0;
+
+pub struct Frames {
+    /// The most that a frame other than DATA may declare.
+    limit: u64,
+    /// A unidirectional stream starts with its type.
+    awaits_type: bool,
+    header: Vec<u8>,
+    /// Of the current frame's payload.
+    left: u64,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FrameError {
+    #[error("a frame is too large")]
+    TooLarge,
+    #[error("the stream ends inside a frame")]
+    Truncated,
+}
+
+impl Frames {
+    pub fn new(limit: usize, is_unidirectional: bool) -> Self {
+        Self { limit: limit as u64, awaits_type: is_unidirectional, header: Vec::new(), left: 0 }
+    }
+
+    /// Takes a frame's header, or a part of its payload. `None` once `input` is empty.
+    pub fn next(&mut self, input: &mut Bytes) -> Result<Option<Bytes>, FrameError> {
+        while !input.is_empty() {
+            if self.left > 0 {
+                let part = input.split_to(input.len().min(self.left.try_into().unwrap_or(usize::MAX)));
+                self.left -= part.len() as u64;
+                return Ok(Some(part));
+            }
+            self.header.push(bytes::Buf::get_u8(input));
+            let Some((kind, rest)) = integer(&self.header) else { continue };
+            if !std::mem::take(&mut self.awaits_type) {
+                let Some((length, _)) = integer(rest) else { continue };
+                self.left = length;
+                if kind != DATA && length > self.limit {
+                    return Err(FrameError::TooLarge);
+                } else if kind == DATA && length == 0 {
+                    self.header.clear();
+                    continue;
+                }
+            }
+            return Ok(Some(std::mem::take(&mut self.header).into()));
+        }
+        Ok(None)
+    }
+
+    pub fn end(&self) -> Result<(), FrameError> {
+        (self.left == 0 && self.header.is_empty()).then_some(()).ok_or(FrameError::Truncated)
+    }
+}
+
+/// QUIC's, whose first two bits give its length. It comes with the bytes that follow it.
+fn integer(bytes: &[u8]) -> Option<(u64, &[u8])> {
+    let (first, _) = bytes.split_first()?;
+    let (own, rest) = bytes.split_at_checked(1 << (first >> 6))?;
+    Some((own[1..].iter().fold(u64::from(first & 0x3f), |sum, byte| sum << 8 | u64::from(*byte)), rest))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pieces(mut frames: Frames, stream: &[u8], read: usize) -> Result<Vec<Vec<u8>>, FrameError> {
+        let mut pieces = Vec::new();
+        for mut input in stream.chunks(read).map(Bytes::copy_from_slice) {
+            while let Some(piece) = frames.next(&mut input)? {
+                pieces.push(piece.to_vec());
+            }
+        }
+        frames.end().map(|()| pieces)
+    }
+
+    #[test]
+    fn headers_and_payloads_come_apart_and_empty_data_is_left_out() {
+        let stream = [1, 2, 9, 9, 0, 0, 0, 0x40, 1, 7];
+        assert_eq!(
+            pieces(Frames::new(2, false), &stream, 99).unwrap(),
+            [&[1, 2][..], &[9, 9], &[0, 0x40, 1], &[7]]
+        );
+        assert_eq!(pieces(Frames::new(2, false), &stream, 1).unwrap().concat(), [1, 2, 9, 9, 0, 0x40, 1, 7]);
+        assert_eq!(pieces(Frames::new(2, true), &[0, 4, 0], 99).unwrap(), [&[0][..], &[4, 0]]);
+    }
+
+    #[test]
+    fn a_large_or_truncated_frame_is_an_error() {
+        assert_eq!(pieces(Frames::new(2, false), &[1, 3], 99), Err(FrameError::TooLarge));
+        assert_eq!(pieces(Frames::new(2, false), &[0, 3, 7], 99), Err(FrameError::Truncated));
+        assert_eq!(pieces(Frames::new(2, false), &[0], 99), Err(FrameError::Truncated));
+    }
+}
