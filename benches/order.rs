@@ -2,11 +2,16 @@
 //!
 //! The kernel maps code 64 KiB at a time, so when they are scattered nearly all of the binary is resident.
 
+#[expect(dead_code, reason = "the neighbourhood is the soak's alone")]
+#[path = "../tests/soak/trial/mod.rs"]
+mod trial;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
@@ -32,6 +37,10 @@ struct Flags {
     /// Follow a real API server too
     #[arg(long)]
     cluster: bool,
+
+    /// Then go through a rollout, an outage and the soak's other events. This needs kube-controller-manager
+    #[arg(long, requires = "cluster")]
+    events: bool,
 
     /// Stay in this machine's network
     #[arg(long, conflicts_with = "cluster")]
@@ -71,6 +80,19 @@ async fn main() -> Result<()> {
         .await?,
     );
 
+    if flags.events {
+        let (deadline, pause) = (Duration::from_secs(5), Duration::from_secs(2));
+        let plan = trial::Plan {
+            route_changes: 10,
+            transfer_bytes: 4 << 20,
+            stalled_clients: 40,
+            deadline,
+            pause,
+            measured: false,
+        };
+        runs.push(traced(&binary, async |wrapper| trial::run(wrapper, plan).await).await?);
+    }
+
     // Those that run for each request come first, so that they share pages and cache lines. Each run then adds its own.
     let runs = runs.iter().map(|run| calls(run, &binary)).collect::<Result<Vec<_>>>()?;
     let hot = runs.iter().flatten().filter(|(_, count)| **count >= REQUESTS);
@@ -106,14 +128,23 @@ async fn main() -> Result<()> {
     Ok(flags.symbols.as_ref().map_or_else(|| fs::write(SCRIPT, script()), |file| fs::write(file, &lines))?)
 }
 
-/// In callgrind's format. `routes` serve `a.test`.
-async fn profile(binary: &str, source: Source, flags: &str, routes: Vec<Value>) -> Result<String> {
+/// Gives `run` a program that stands for the binary, and then its profile in callgrind's format.
+async fn traced(binary: &str, run: impl AsyncFnOnce(&Path) -> Result<()>) -> Result<String> {
     let folder = tempdir()?;
     let (wrapper, profile) = (folder.path().join("postern"), folder.path().join("profile"));
     let command = format!("exec {CALLGRIND} --callgrind-out-file='{}' '{binary}' \"$@\"", profile.display());
     fs::write(&wrapper, format!("#!/bin/sh\n{command}\n"))?;
     fs::set_permissions(&wrapper, fs::Permissions::from_mode(0o755))?;
+    run(&wrapper).await?;
+    fs::read_to_string(profile).context("callgrind wrote no profile")
+}
 
+async fn profile(binary: &str, source: Source, flags: &str, routes: Vec<Value>) -> Result<String> {
+    traced(binary, async |wrapper| serve(wrapper, source, flags, routes).await).await
+}
+
+/// `routes` serve `a.test`.
+async fn serve(wrapper: &Path, source: Source, flags: &str, routes: Vec<Value>) -> Result<()> {
     let has_cluster = matches!(source, Source::Cluster(..));
     let postern = Postern::new(wrapper).source(source).flags("--workers 1 --drain-delay 0s").flags(flags);
     let mut proxy = postern.serve((routes, Certificate::new(["a.test"]).secret("tls"))).await;
@@ -131,7 +162,7 @@ async fn profile(binary: &str, source: Source, flags: &str, routes: Vec<Value>) 
     }
     proxy.process.signal(Signal::TERM);
     proxy.process.exit().await;
-    fs::read_to_string(profile).context("callgrind wrote no profile")
+    Ok(())
 }
 
 /// How often the binary's functions were called.

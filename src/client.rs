@@ -91,6 +91,12 @@ impl Address {
 
     /// Reads JSON from a postern admin port.
     pub async fn admin<T: DeserializeOwned>(&self, target: &str) -> anyhow::Result<T> {
+        let body = self.read(self.open_admin(target).await?).await?;
+        serde_json::from_slice(&body).with_context(|| format!("{self} is not a postern admin port"))
+    }
+
+    /// The body of a postern admin port's answer, unless it refuses.
+    pub async fn open_admin(&self, target: &str) -> anyhow::Result<Incoming> {
         let request =
             Request::get(target).header(HOST, format!("{}:{}", self.host, self.port)).body(Empty::new())?;
         let response = self.send(request, None).await.with_context(|| {
@@ -99,14 +105,17 @@ impl Address {
             )
         })?;
         let status = response.status();
-        let body =
-            timeout(TIMEOUT, Limited::new(response.into_body(), MAX_ADMIN_RESPONSE_BYTES).collect()).await;
-        let body = body?.map_err(|error| anyhow!("cannot read the answer of {self}: {error}"))?.to_bytes();
         if !status.is_success() {
+            let body = self.read(response.into_body()).await?;
             let text = String::from_utf8_lossy(&body[..body.len().min(300)]).into_owned();
             bail!("{self} answered {status}: {}", tools::text::escape(text.trim()));
         }
-        serde_json::from_slice(&body).with_context(|| format!("{self} is not a postern admin port"))
+        Ok(response.into_body())
+    }
+
+    async fn read(&self, body: Incoming) -> anyhow::Result<Bytes> {
+        let body = timeout(TIMEOUT, Limited::new(body, MAX_ADMIN_RESPONSE_BYTES).collect()).await?;
+        Ok(body.map_err(|error| anyhow!("cannot read the answer of {self}: {error}"))?.to_bytes())
     }
 }
 

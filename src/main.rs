@@ -18,7 +18,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use self::commands::{bridge, check, completions, convert, demo, diff, explain, import, serve, table};
+use self::commands::{bridge, check, completions, convert, demo, diff, explain, import, serve, table, tail};
 use crate::commands::{Arguments, Command};
 
 const COULD_NOT_RUN: u8 = 2;
@@ -43,6 +43,7 @@ fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
             Command::Check(flags) => check::run(*flags).await,
             Command::Routes(flags) => table::routes(*flags).await,
             Command::Backends(flags) => table::backends(*flags).await,
+            Command::Tail(flags) => tail::run(*flags).await,
             Command::Completions(flags) => completions::run(&flags),
             Command::Convert(flags) => convert::run(*flags).await,
             Command::Diff(flags) => diff::run(*flags).await,

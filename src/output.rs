@@ -24,14 +24,17 @@ impl OutputFlags {
     pub fn print<T: Serialize>(self, result: &T, render: impl FnOnce(&T, &mut Text)) -> anyhow::Result<()> {
         let printed = match self.output {
             Format::Json => escape_json(&serde_json::to_string_pretty(result)?) + "\n",
-            Format::Text => {
-                let mut text = Text::new(wants_colour() && io::stdout().is_terminal());
-                render(result, &mut text);
-                text.into_string()
-            }
+            Format::Text => rendered(|text| render(result, text)),
         };
         Ok(write(printed.as_bytes())?)
     }
+}
+
+/// In colour, if stdout shows that.
+pub fn rendered(render: impl FnOnce(&mut Text)) -> String {
+    let mut text = Text::new(wants_colour() && io::stdout().is_terminal());
+    render(&mut text);
+    text.into_string()
 }
 
 /// For a report beside a result. It goes to stderr, where nothing can be done about a failure.

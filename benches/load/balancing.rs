@@ -35,6 +35,7 @@ pub fn table(rig: &Rig, row: Row, endpoints: u32) -> Table {
     let site = ingress("site").host(HOST, ["Prefix / -> pods"]).annotate(key, value);
     let visit = |n| Visit { headers: vec![("X-User", format!("user-{n}"))], ..Visit::new(HOST, "/") };
     Table {
+        extra: None,
         settings: Settings::Dialect,
         objects: (site, pods).objects(),
         visits: (0..CLIENTS).map(visit).collect(),

@@ -10,7 +10,7 @@ use testkit::{Metrics, Request, until};
 
 use crate::contender::{Contender, Program};
 use crate::origin::{PAGE_BYTES, PAGE_HEADERS};
-use crate::table::Settings;
+use crate::table::{Extra, Settings};
 use crate::{Rig, site};
 
 const FORWARDED: [&str; 6] = [
@@ -23,13 +23,18 @@ const FORWARDED: [&str; 6] = [
 ];
 const FORWARDED_BY_INGRESS_NGINX: [&str; 2] = ["x-forwarded-scheme", "x-scheme"];
 /// ingress-nginx's line, for a page.
-const SITE_LINE: &str = r#"^127\.0\.0\.1 - - \[[^\]]+\] "GET \S+ HTTP/[12]\.[01]" 200 \d+ "https://[^"]+" "Mozilla[^"]+" \d+ [\d.]+ \[shop-app-80\] \[\] 127\.0\.0\.1:\d+ \d+ [\d.]+ 200 \w{16,}$"#;
+const SITE_LINE: &str = r#"^127\.0\.0\.1 - - \[[^\]]+\] "GET \S+ HTTP/[123]\.[01]" 200 \d+ "https://[^"]+" "Mozilla[^"]+" \d+ [\d.]+ \[shop-app-80\] \[\] 127\.0\.0\.1:\d+ \d+ [\d.]+ 200 \w{16,}$"#;
 
 impl Contender {
     /// For the tables that the peers have too.
     pub async fn check_work(&self, rig: &Rig) -> Result<()> {
         let (name, visit) = (self.name, &self.table.visits[0]);
-        let response = visit.to("/head").request(self.sockets, "https").await;
+        let request = visit.to("/head").request(self.sockets, "https");
+        let response = match self.table.extra {
+            Some(Extra::Tcp) => return Ok(()),
+            Some(Extra::Http3) => request.h3().await,
+            _ => request.await,
+        };
         ensure!(response.shows(&rig.certificate), "{name} shows another certificate");
         if self.program == Program::Relay {
             return Ok(());
@@ -71,8 +76,16 @@ impl Contender {
         if self.program.is_postern() {
             let text =
                 Request::new(self.admin, "GET", &format!("http://{}/metrics", self.admin)).await.text();
-            let counted = Metrics { text }.get("nginx_ingress_controller_requests").unwrap_or(0.0);
+            let metrics = Metrics { text };
+            let counted = metrics.get("nginx_ingress_controller_requests").unwrap_or(0.0);
             ensure!(counted >= requests as f64, "{name}'s metrics have {counted} of {requests} requests");
+            let [exported, dropped] =
+                ["exported", "dropped"].map(|it| metrics.get(&format!("postern_spans_{it}_total")));
+            let is_traced = exported > Some(0.0) && dropped == Some(0.0);
+            ensure!(
+                self.table.extra != Some(Extra::Tracing) || is_traced,
+                "{exported:?} spans went out, and {dropped:?} were dropped"
+            );
         }
         Ok(())
     }

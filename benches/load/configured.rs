@@ -81,7 +81,7 @@ fn table(rig: &Rig, hosts: usize, has_auth: bool) -> Result<(Table, Vec<Certific
         certificates.push(certificate);
     }
     Ok((
-        Table { settings: Settings::Site, objects, visits: vec![Visit::new(&host(0), "/api/")] },
+        Table { extra: None, settings: Settings::Site, objects, visits: vec![Visit::new(&host(0), "/api/")] },
         certificates,
     ))
 }

@@ -6,9 +6,9 @@ use std::net::{SocketAddr, TcpListener};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use testkit::{Process, Signal, Sockets, TempDir, documents, service, tempdir, until};
+use testkit::{Process, Signal, Sockets, TempDir, config_map, documents, service, tempdir, until};
 
-use crate::table::{Settings, Table};
+use crate::table::{Extra, Settings, Table};
 use crate::{HOST, Rig, site};
 
 /// As `scripts/tools` builds it.
@@ -80,10 +80,17 @@ impl Contender {
             let server = |host: &String| include_str!("peers/nginx-server.conf").replace("@HOST@", host);
             let text = template
                 .replace("@SERVERS@", &hosts.iter().map(server).collect::<String>())
+                // Over HTTP/3, this nginx leaves `$http_host` empty.
+                .replace(
+                    "@HOST_VARIABLE@",
+                    if table.extra == Some(Extra::Http3) { "$host" } else { "$http_host" },
+                )
                 .replace("@HTTP@", &sockets.http.to_string())
                 .replace("@HTTPS@", &sockets.https.to_string())
                 .replace("@BACKEND@", &rig.origin.address.to_string());
-            write(name, &table.settings.marks().iter().fold(text, |text, mark| text.replace(mark, "")))
+            let marks =
+                table.settings.marks().iter().chain((table.extra == Some(Extra::Http3)).then_some(&"#h3 "));
+            write(name, &marks.fold(text, |text, mark| text.replace(mark, "")))
         };
         let certificate = &rig.certificate;
         write("tls.crt", &certificate.pem)?;
@@ -98,6 +105,16 @@ impl Contender {
             Program::Traefik => uncache("traefik")?,
         }
         let mut command = with_openssl_settings("env");
+        let is_tcp = table.extra == Some(Extra::Tcp);
+        if table.extra == Some(Extra::Tracing) {
+            command.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", rig.collector.address));
+            command.envs([
+                ("OTEL_TRACES_SAMPLER", "parentbased_traceidratio"),
+                ("OTEL_TRACES_SAMPLER_ARG", "0.01"),
+            ]);
+            // So that each round pays for sending its own spans.
+            command.env("OTEL_BSP_SCHEDULE_DELAY", "500");
+        }
         command.args(under.split_whitespace()).current_dir(&folder);
         match program {
             Program::Postern | Program::Second => {
@@ -106,28 +123,37 @@ impl Contender {
                     _ => &rig.flags.binary,
                 };
                 let app = service("app").endpoint(rig.origin.address);
-                write("site.yaml", &documents((&table.objects, app, certificate.secret("site"))))?;
+                let ports = config_map("ports", [(&*sockets.http.port().to_string(), "shop/app:80")]);
+                write("site.yaml", &documents((&table.objects, app, certificate.secret("site"), ports)))?;
+                let http = if is_tcp { SocketAddr::new(sockets.http.ip(), 0) } else { sockets.http };
                 command
                     .arg(binary)
                     .args(["serve", "--manifests=site.yaml", "--drain-delay=0s"])
                     .args([
                         format!("--workers={workers}"),
-                        format!("--http-addr={}", sockets.http),
+                        format!("--http-addr={http}"),
                         format!("--https-addr={}", sockets.https),
                         format!("--admin-addr={admin}"),
                     ])
                     .args(table.settings.flags())
+                    .args((table.extra == Some(Extra::Http3)).then_some("--http3"))
+                    .args(is_tcp.then_some("--tcp-services-configmap=shop/ports"))
             }
             Program::Nginx | Program::Relay => {
-                let template = match program {
-                    Program::Relay => include_str!("peers/relay.conf"),
-                    _ => include_str!("peers/nginx.conf"),
+                let template = match program == Program::Relay || is_tcp {
+                    true => include_str!("peers/relay.conf"),
+                    false => include_str!("peers/nginx.conf"),
                 };
                 configure("nginx.conf", template)?;
                 command.args([NGINX, "-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path())
             }
             Program::Haproxy => {
-                configure("haproxy.cfg", include_str!("peers/haproxy.cfg"))?;
+                let template = if is_tcp {
+                    include_str!("peers/haproxy-tcp.cfg")
+                } else {
+                    include_str!("peers/haproxy.cfg")
+                };
+                configure("haproxy.cfg", template)?;
                 write("hosts.map", &hosts.iter().map(|host| format!("{host} app\n")).collect::<String>())?;
                 command.args(["haproxy", "-db", "-f", "haproxy.cfg"])
             }
@@ -178,6 +204,10 @@ pub fn check_nginx() -> Result<()> {
     let output = Command::new(NGINX).arg("-V").output().with_context(|| format!("cannot run {NGINX}"))?;
     let build = String::from_utf8_lossy(&output.stderr);
     ensure!(!build.contains("--with-debug"), "{NGINX} is built with --with-debug:\n{build}");
+    ensure!(
+        build.contains("http_v3_module"),
+        "{NGINX} has no HTTP/3; delete it, and scripts/tools builds another"
+    );
     ensure!(build.contains("-O2") || build.contains("-O3"), "{NGINX} is not built with -O2:\n{build}");
     Ok(())
 }

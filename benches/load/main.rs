@@ -28,7 +28,7 @@ use clap::{Parser, ValueEnum, value_parser};
 use contender::Program;
 use origin::Origin;
 use rows::Row;
-use testkit::Certificate;
+use testkit::{Backend, Certificate};
 
 const HOST: &str = "bench.test";
 
@@ -75,6 +75,10 @@ struct Flags {
     #[arg(long, requires = "train")]
     cluster: bool,
 
+    /// With --train, also send HTTP/3. This needs http3-load
+    #[arg(long, requires = "train")]
+    http3: bool,
+
     /// With --train, stay on this machine's loopback, where no network namespace can be made
     #[arg(long, requires = "train", conflicts_with = "cluster")]
     loopback: bool,
@@ -105,6 +109,8 @@ struct Rig {
     flags: Flags,
     origin: Origin,
     certificate: Certificate,
+    /// It takes spans, and answers as a collector does.
+    collector: Backend,
 }
 
 impl Rig {
@@ -125,7 +131,9 @@ async fn main() -> Result<()> {
         testkit::move_to_own_network();
     }
     let origin = Origin::start(if flags.loopback { Ipv4Addr::LOCALHOST } else { Ipv4Addr::UNSPECIFIED })?;
-    let rig = Rig { flags, origin, certificate: Certificate::new([HOST, site::WILDCARD]) };
+    let collector = Backend::start("collector");
+    collector.behave(|it| it.body = Some(Default::default()));
+    let rig = Rig { flags, origin, collector, certificate: Certificate::new([HOST, site::WILDCARD]) };
     if rig.flags.train {
         return train::run(&rig).await;
     }

@@ -1,5 +1,6 @@
 //! Runs the rows.
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -69,7 +70,12 @@ pub async fn compare(rig: &Rig, row: Row) -> Result<Comparison> {
     let mut contenders = Vec::new();
     if row.has_peers() {
         // Traefik cannot write ingress-nginx's log.
-        let programs = rig.programs().filter(|program| !row.is_site() || *program != Program::Traefik);
+        let programs = rig.programs().filter(|program| match program {
+            Program::Traefik => !row.is_site() && row != Row::Tcp,
+            // Debian's is built without QUIC.
+            Program::Haproxy => row != Row::SiteH3,
+            _ => true,
+        });
         for program in programs.chain(row.has_relay().then_some(Program::Relay)) {
             contenders.push(enter(rig, row, program, row.table(rig)).await?);
         }
@@ -77,6 +83,7 @@ pub async fn compare(rig: &Rig, row: Row) -> Result<Comparison> {
         let table = row.table(rig);
         let (name, baseline) = match row.is_balancing() {
             true => ("postern, five endpoints", balancing::table(rig, row, balancing::FEW)),
+            false if row == Row::Traced => ("postern, not traced", Row::Site.table(rig)),
             false => ("postern, one route", table.baseline()),
         };
         contenders.push(enter(rig, row, Program::Postern, table).await?);
@@ -178,13 +185,18 @@ pub async fn load(rig: &Rig, row: Row, contender: &Contender, seconds: u8) -> Re
         tokio::task::spawn_blocking(move || handshakes::run(address, &root, kind, time)).await?
     };
     let generator = match row {
-        Row::Plain | Row::Tls | Row::Log => wrk("/", CONCURRENCY, ""),
+        Row::Plain | Row::Tls | Row::Tcp | Row::Log => wrk("/", CONCURRENCY, ""),
         Row::Site2 => wrk("/", 2, &table.script()),
         Row::H2 | Row::SiteH2 => Generator::h2load(
             with_openssl_settings("h2load")
                 .args(["-c8", "-m8", "--tls13-ciphers=TLS_AES_128_GCM_SHA256", "--groups=X25519"])
                 .args([format!("-D{seconds}"), format!("--connect-to={address}"), url(&visit.path)])
                 .args(visit.headers.iter().map(|(name, value)| format!("--header={name}: {value}"))),
+        ),
+        Row::SiteH3 => Generator::http3(
+            Command::new("http3-load")
+                .args([address.to_string(), url(&visit.path), seconds.to_string()])
+                .args(visit.headers.iter().map(|(name, value)| format!("{name}:{value}"))),
         ),
         Row::Full => return handshakes(HandshakeKind::Full).await,
         Row::Resumed => return handshakes(HandshakeKind::Resumed).await,

@@ -2,7 +2,7 @@
 
 use clap::ValueEnum;
 
-use crate::table::{Settings, Table};
+use crate::table::{Extra, Settings, Table};
 use crate::{HOST, Rig, balancing, site};
 
 const MANY: usize = 50_000;
@@ -12,16 +12,19 @@ const PATTERNS: usize = 200;
 pub enum Row {
     Site,
     SiteH2,
+    SiteH3,
     #[value(name = "site-2")]
     Site2,
     Plain,
     Tls,
     H2,
+    Tcp,
     Full,
     Resumed,
     Download,
     Upload,
     Log,
+    Traced,
     Hosts,
     Paths,
     Regex,
@@ -46,6 +49,9 @@ impl Row {
         match self {
             Self::Site => "A site over HTTP/1.1 and TLS",
             Self::SiteH2 => "A site over HTTP/2",
+            Self::SiteH3 => "A site over HTTP/3",
+            Self::Tcp => "A TCP port",
+            Self::Traced => "A site, with 1% of it traced",
             Self::Site2 => "A site with two connections",
             Self::Plain => "HTTP/1.1 keep-alive",
             Self::Tls => "HTTP/1.1 keep-alive over TLS",
@@ -77,7 +83,7 @@ impl Row {
     }
 
     pub fn is_site(self) -> bool {
-        matches!(self, Self::Site | Self::SiteH2 | Self::Site2)
+        matches!(self, Self::Site | Self::SiteH2 | Self::SiteH3 | Self::Site2 | Self::Traced)
     }
 
     pub fn is_h2(self) -> bool {
@@ -90,7 +96,7 @@ impl Row {
 
     /// The others compare postern with itself.
     pub fn has_peers(self) -> bool {
-        !self.is_balancing() && !matches!(self, Self::Hosts | Self::Paths | Self::Regex)
+        !self.is_balancing() && !matches!(self, Self::Traced | Self::Hosts | Self::Paths | Self::Regex)
     }
 
     /// The backend speaks only HTTP/1.1, so HTTP/2 cannot be relayed.
@@ -105,6 +111,9 @@ impl Row {
     pub fn table(self, rig: &Rig) -> Table {
         match self {
             Self::Site | Self::SiteH2 | Self::Site2 => site::table(),
+            Self::SiteH3 => Table { extra: Some(Extra::Http3), ..site::table() },
+            Self::Traced => Table { extra: Some(Extra::Tracing), ..site::table() },
+            Self::Tcp => Table { extra: Some(Extra::Tcp), ..Table::one_route(Settings::Default) },
             Self::Log => Table::one_route(Settings::JsonLog),
             Self::Hosts => Table::many((0..MANY).map(|n| (format!("h{n:05}.test"), "/".into()))),
             Self::Paths => Table::many((0..MANY).map(|n| (HOST.into(), format!("/p{n:05}/")))),

@@ -38,7 +38,12 @@ pub fn table() -> Table {
     let browser = BROWSER.into_iter().map(|(name, value)| (name, value.to_owned()));
     let headers: Vec<_> = browser.chain([("Cookie", cookie())]).collect();
     let visits = hosts().map(|host| Visit { host, path: PAGE.into(), headers: headers.clone() });
-    Table { settings: Settings::Site, objects: Vec::from_iter(ingresses).objects(), visits: visits.collect() }
+    Table {
+        extra: None,
+        settings: Settings::Site,
+        objects: Vec::from_iter(ingresses).objects(),
+        visits: visits.collect(),
+    }
 }
 
 fn cookie() -> String {

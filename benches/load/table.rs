@@ -12,6 +12,16 @@ pub struct Table {
     /// Beside the Service `app` and the Secret `site`. Only postern reads them.
     pub objects: Vec<Value>,
     pub visits: Vec<Visit>,
+    pub extra: Option<Extra>,
+}
+
+/// What one row turns on, beside its settings.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extra {
+    Http3,
+    /// The HTTP port relays bytes, and parses nothing.
+    Tcp,
+    Tracing,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,7 +46,7 @@ pub struct Visit {
 impl Table {
     pub fn one_route(settings: Settings) -> Self {
         let site = ingress("site").host(HOST, ["Prefix / -> app"]).tls("site", [HOST]);
-        Self { settings, objects: site.objects(), visits: vec![Visit::new(HOST, "/")] }
+        Self { extra: None, settings, objects: site.objects(), visits: vec![Visit::new(HOST, "/")] }
     }
 
     /// An Ingress for each host and path.
@@ -47,7 +57,12 @@ impl Table {
         });
         let visited = routes.iter().step_by(routes.len().div_ceil(VISITED));
         let visits = visited.map(|(host, path)| Visit::new(host, &(path.replace("[0-9]+", "2") + "item")));
-        Self { settings: Settings::Default, objects: ingresses.collect(), visits: visits.collect() }
+        Self {
+            extra: None,
+            settings: Settings::Default,
+            objects: ingresses.collect(),
+            visits: visits.collect(),
+        }
     }
 
     /// One route that takes as many requests, of the same size.
@@ -55,7 +70,7 @@ impl Table {
         let host = &self.visits[0].host;
         let visits = self.visits.iter().map(|visit| Visit::new(host, &visit.path)).collect();
         let objects = ingress("site").host(host, ["Prefix / -> app"]).objects();
-        Self { settings: self.settings, objects, visits }
+        Self { extra: None, settings: self.settings, objects, visits }
     }
 
     /// Lua that makes wrk send the requests in turn.

@@ -8,7 +8,10 @@ use crate::rows::Row;
 use crate::{Rig, configured, measure, migration, site};
 
 /// Each with its seconds, which are its weight in the profile.
-const RATES: [(Row, u8); 14] = [
+const RATES: [(Row, u8); 17] = [
+    (Row::SiteH3, 8),
+    (Row::Tcp, 1),
+    (Row::Traced, 2),
     (Row::Site, 5),
     (Row::SiteH2, 5),
     (Row::Site2, 4),
@@ -28,7 +31,9 @@ const CHANGES: usize = 50;
 
 pub async fn run(rig: &Rig) -> Result<()> {
     // Thousands of endpoints need the namespace's addresses.
-    for (row, seconds) in RATES.into_iter().filter(|(row, _)| !(rig.flags.loopback && row.is_balancing())) {
+    let can_run =
+        |row: Row| !(rig.flags.loopback && row.is_balancing()) && (rig.flags.http3 || row != Row::SiteH3);
+    for (row, seconds) in RATES.into_iter().filter(|(row, _)| can_run(*row)) {
         let contender = measure::enter(rig, row, Program::Postern, row.table(rig)).await?;
         let requests =
             measure::load(rig, row, &contender, seconds).await.with_context(|| row.name())?.requests;

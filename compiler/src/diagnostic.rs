@@ -92,6 +92,7 @@ codes! {
     BrokenFile = Error "broken_file" "A manifest file cannot be read. The last good table keeps serving.",
     OldApiVersion = Error "old_api_version" "The object uses a version that Kubernetes has removed, and is skipped.",
     UnknownField = Warning "unknown_field" "An Ingress or a Gateway API resource in a file has a field that Kubernetes does not know.",
+    UnknownKind = Warning "unknown_kind" "An object in a file has a `kind` that its API group lacks, and that looks like a slip for one that we read.",
     DuplicateObject = Warning "duplicate_object" "The files define one object twice. The later one is used.",
     UndecodableObject = Error "undecodable_object" "The API server sent an object that cannot be decoded.",
     MissingClass = Warning "missing_class" "The Ingress names our class, but no such IngressClass is managed.",

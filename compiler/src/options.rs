@@ -58,6 +58,8 @@ pub struct Options {
     pub node: Option<Name>,
     /// So does every other Service that has hints.
     pub follows_all_hints: bool,
+    /// What the `OTEL_*` variables say.
+    pub tracing: Option<postern_core::spec::Tracing>,
     /// The Secret with the keys for session tickets.
     pub ticket_secret: Option<NamespacedName>,
     pub capabilities: Capabilities,
@@ -180,6 +182,7 @@ impl Default for Options {
             zone: None,
             node: None,
             follows_all_hints: false,
+            tracing: None,
             ticket_secret: None,
             capabilities: Capabilities::default(),
             gateways: GatewayOptions::default(),

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use compiler::admission::Trial;
 use compiler::compile::backends;
-use compiler::destinations::Destinations;
+use compiler::destinations::{Destinations, listed_endpoints};
 use compiler::objects::Kind;
 use compiler::store::UnboundPorts;
 use compiler::{
@@ -28,6 +28,9 @@ use crate::feed::Feed;
 use crate::forgotten_config_map::Search;
 use crate::inspect::Question;
 use crate::{AddressSource, Election, Error, Inspector, Metrics, Publishing, Source, StepDownSender};
+
+/// An open admin page keeps asking for diagnostics, and must not keep this thread from its tables.
+const REST_PER_ANALYSIS: u32 = 20;
 
 pub type Reviewer = mpsc::Sender<(Resolution, oneshot::Sender<Vec<SocketAddr>>)>;
 
@@ -124,6 +127,7 @@ impl Controller {
             diagnostics: Vec::new(),
             statuses: Vec::new(),
             logged: HashSet::default(),
+            analysis: None,
         };
         let mut publisher = Publisher::start(self.candidacy, feed.cluster(), &self.metrics);
         let (mut is_stale, mut search) = (true, Some(self.search));
@@ -201,6 +205,8 @@ struct Live<S> {
     diagnostics: Vec<Arc<Diagnostic>>,
     statuses: Vec<Arc<Status>>,
     logged: HashSet<u64>,
+    /// The latest answer about diagnostics, and until when it is repeated. A new table ends that.
+    analysis: Option<(Instant, Vec<Arc<Diagnostic>>)>,
 }
 
 impl<S: Sink> Live<S> {
@@ -242,7 +248,7 @@ impl<S: Sink> Live<S> {
     fn report(&mut self, diagnostics: Vec<Arc<Diagnostic>>, metrics: &Metrics) {
         metrics.set_diagnostics(&diagnostics);
         self.log_new(&diagnostics);
-        self.diagnostics = diagnostics;
+        (self.diagnostics, self.analysis) = (diagnostics, None);
     }
 
     fn update_endpoints(&mut self, service: &NamespacedName, store: &Store, options: &Options) {
@@ -252,7 +258,7 @@ impl<S: Sink> Live<S> {
     }
 
     /// The asker may have left.
-    fn answer(&self, question: Question, compiler: &Compiler, store: &Store) {
+    fn answer(&mut self, question: Question, compiler: &Compiler, store: &Store) {
         let nothing = Spec::default();
         let spec = self.spec.as_ref().unwrap_or(&nothing);
         match question {
@@ -262,16 +268,24 @@ impl<S: Sink> Live<S> {
                 let matters = kind != Kind::ConfigMap || self.lookups.contains(kind, &key);
                 drop(response.send(matters.then(|| Trial::new(store, compiler, &self.lookups))));
             }
-            Question::Diagnostics(response) => {
-                let now = Timestamp::now().as_second();
-                drop(response.send(lint::live(
-                    &self.diagnostics,
-                    spec,
-                    &self.statuses,
-                    compiler,
+            Question::Endpoints(id, response) => drop(response.send(listed_endpoints(&id, store))),
+            Question::Notes(host, response) => {
+                drop(response.send(lint::notes(
+                    &host,
                     store,
-                    now,
+                    compiler.options(),
+                    &self.diagnostics,
+                    &self.statuses,
                 )));
+            }
+            Question::Diagnostics(response) => {
+                let (started, now) = (Instant::now(), Timestamp::now().as_second());
+                let kept = self.analysis.take().filter(|(until, _)| started < *until);
+                let (_, found) = self.analysis.insert(kept.unwrap_or_else(|| {
+                    let found = lint::live(&self.diagnostics, spec, &self.statuses, compiler, store, now);
+                    (started + started.elapsed() * REST_PER_ANALYSIS, found)
+                }));
+                drop(response.send(found.clone()));
             }
         }
     }

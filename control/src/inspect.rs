@@ -1,10 +1,11 @@
-//! Questions for a running controller. It answers between two changes, and keeps nothing for the purpose.
+//! Questions for a running controller. It answers between two changes.
 
 use std::sync::Arc;
 
 use compiler::admission::Trial;
 use compiler::objects::Kind;
-use compiler::{Diagnostic, Listings, NamespacedName};
+use compiler::{Diagnostic, ListedEndpoint, Listings, NamespacedName};
+use postern_core::spec::BackendId;
 use tokio::sync::{mpsc, oneshot};
 
 /// Its methods block, and give `None` once the controller has stopped.
@@ -14,6 +15,8 @@ pub struct Inspector(mpsc::Sender<Question>);
 pub(crate) enum Question {
     Diagnostics(oneshot::Sender<Vec<Arc<Diagnostic>>>),
     Listings(oneshot::Sender<Listings>),
+    Endpoints(BackendId, oneshot::Sender<Vec<ListedEndpoint>>),
+    Notes(String, oneshot::Sender<Vec<String>>),
     Trial(Kind, NamespacedName, oneshot::Sender<Option<Trial>>),
 }
 
@@ -30,6 +33,15 @@ impl Inspector {
 
     pub fn listings(&self) -> Option<Listings> {
         self.ask(Question::Listings)
+    }
+
+    pub fn endpoints(&self, backend: BackendId) -> Option<Vec<ListedEndpoint>> {
+        self.ask(|response| Question::Endpoints(backend, response))
+    }
+
+    /// Why objects that may be for a host are not in the table.
+    pub fn notes(&self, host: String) -> Option<Vec<String>> {
+        self.ask(|response| Question::Notes(host, response))
     }
 
     /// A copy of the live state, unless no version of this object could change the table. Before the first table it gives `None`.

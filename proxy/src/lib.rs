@@ -12,7 +12,7 @@ pub mod telemetry;
 
 mod upstream;
 
-pub use upstream::{Endpoint, connect_unverified, review_external_names};
+pub use upstream::{Health, connect_unverified, review_external_names};
 
 pub use crate::downstream::{Addresses, Proxy, StartError, listen};
 

@@ -1,17 +1,23 @@
 //! The running proxy's state, as the API and the page show it. The JSON is released behaviour.
 
 use std::collections::{BTreeMap, HashSet};
+use std::net::SocketAddr;
 use std::time::{Duration, UNIX_EPOCH};
 
 use control::Inspector;
-use postern_core::spec::{ServedCertificate, Spec};
-use proxy::Proxy;
+use postern_core::request::HostName;
+use postern_core::spec::{BackendId, Host, ServedCertificate, Spec};
+use proxy::telemetry::Watchers;
+use proxy::{Health, Proxy};
 use serde::Serialize;
 use tools::backends::{Backends, Seen};
 use tools::check::Finding;
 use tools::explain::{Explanation, Model, Question};
 use tools::routes::Routes;
 use tools::selection::Selection;
+
+/// An endpoint that takes longer shows in the next answer.
+const CHECK_PATIENCE: Duration = Duration::from_millis(200);
 
 /// One table, for one answer.
 pub struct Live {
@@ -66,12 +72,7 @@ impl Live {
 
     pub fn backends(&self, selection: &Selection) -> Option<Backends> {
         let listings = self.inspector.listings()?;
-        let seen = |endpoint: &proxy::Endpoint| Seen {
-            answered: endpoint.has_answered(),
-            last_failure: endpoint.last_failure().map(|reason| reason.name().to_owned()),
-            ejected: endpoint.is_ejected(),
-        };
-        let observer = |id: &_| self.proxy.endpoints(id).iter().map(|it| (it.address, seen(it))).collect();
+        let observer = |id: &_| self.seen(id);
         Some(Backends::new(&self.spec, &listings, selection, Some((&observer, self.version))))
     }
 
@@ -98,7 +99,55 @@ impl Live {
 
     pub fn explain(&self, question: &Question) -> Result<Explanation, String> {
         let model = Model::new(self.spec.clone(), self.proxy.edge().clone()).hiding_header_values();
-        Ok(Explanation { table_version: Some(self.version), ..question.answer(model)? })
+        let mut found = Explanation { table_version: Some(self.version), ..question.answer(model)? };
+        let host = HostName::parse(question.query()?.host).unwrap_or_default();
+        found.notes.extend(self.inspector.notes(host.name().to_owned()).into_iter().flatten());
+        self.check(&found.backends.iter().map(|view| view.name()).collect());
+        for view in &mut found.backends {
+            let name = view.name();
+            let seen =
+                self.spec.backends.keys().filter(|id| id.to_string() == name).flat_map(|id| self.seen(id));
+            view.observe(&Vec::from_iter(seen));
+        }
+        Ok(found)
+    }
+
+    /// Connects to the idle endpoints of the backends with these names. Says whether that changed what is failing.
+    pub fn check(&self, names: &HashSet<String>) -> bool {
+        let ids = Vec::from_iter(
+            self.spec.backends.keys().filter(|id| !names.is_empty() && names.contains(&id.to_string())),
+        );
+        let states = || {
+            Vec::from_iter(
+                ids.iter().flat_map(|id| self.proxy.health(id)).map(|it| (it.failure, it.age.is_some())),
+            )
+        };
+        let before = states();
+        self.proxy.check(ids.iter().copied(), CHECK_PATIENCE);
+        states() != before
+    }
+
+    /// The patterns of the hosts that serve a name, and the names of their backends.
+    pub fn serving(&self, name: &str) -> HashSet<String> {
+        let hosts = Selection::of_host(name).hosts(&self.spec);
+        let of_host = |host: &Host| {
+            Vec::from_iter(host.backends().map(ToString::to_string).chain([host.pattern.to_string()]))
+        };
+        hosts.into_iter().flat_map(|(host, _)| of_host(host)).collect()
+    }
+
+    pub fn watchers(&self) -> &Watchers {
+        self.proxy.watchers()
+    }
+
+    fn seen(&self, id: &BackendId) -> Vec<(Option<SocketAddr>, Seen)> {
+        let seen = |health: &Health| Seen {
+            answered: health.has_answered,
+            last_failure: health.failure.map(|reason| reason.name().to_owned()),
+            ejected: health.is_ejected,
+            seconds_ago: health.age.map(|age| age.as_secs()),
+        };
+        self.proxy.health(id).iter().map(|health| (health.address, seen(health))).collect()
     }
 
     /// From a URL's query.

@@ -9,6 +9,7 @@ mod page;
 pub mod port;
 mod reveal;
 mod scrapes;
+mod tail;
 pub mod webhook;
 
 use std::sync::Arc;
@@ -64,8 +65,13 @@ impl Admin {
             "/healthz" => text(StatusCode::OK, "ok\n"),
             "/readyz" => self.readiness(),
             "/metrics" => self.scrapes.answer(request.headers()).await,
-            _ => match self.access.check(ends, request.headers()) {
-                Ok(()) => self.reveal(request.uri().clone()).await,
+            path => match self.access.check(ends, request.headers()) {
+                Ok(()) if path == "/api/tail" => reveal::confine(tail::answer(
+                    &self.proxy,
+                    &self.inspector,
+                    request.uri().query().unwrap_or_default(),
+                )),
+                Ok(()) => reveal::confine(self.reveal(request.uri().clone()).await),
                 Err(refusal) => text(StatusCode::FORBIDDEN, refusal),
             },
         }

@@ -6,6 +6,7 @@ use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -32,6 +33,10 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub type Response = http::Response<UnsyncBoxBody<Bytes, io::Error>>;
+
+/// Marks a response that lasts for as long as its client reads.
+#[derive(Clone)]
+pub struct Endless;
 
 /// Every metric but the proxy's.
 pub struct Figures {
@@ -93,16 +98,24 @@ pub(super) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
 }
 
 async fn exchange<F: Future<Output = Response>>(stream: TcpStream, answer: impl Fn(Request<Incoming>) -> F) {
+    let is_endless = AtomicBool::new(false);
     let service = service_fn(|request: Request<Incoming>| async {
         let reads = matches!(*request.method(), Method::GET | Method::HEAD);
-        Ok::<_, Infallible>(if reads { answer(request).await } else { read_only() })
+        let response = if reads { answer(request).await } else { read_only() };
+        is_endless.store(response.extensions().get::<Endless>().is_some(), Ordering::Relaxed);
+        Ok::<_, Infallible>(response)
     });
     let connection = hyper::server::conn::http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIMEOUT)
         .keep_alive(false)
         .serve_connection(TokioIo::new(stream), service);
-    let _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
+    let mut connection = std::pin::pin!(connection);
+    if tokio::time::timeout(CONNECTION_TIMEOUT, &mut connection).await.is_err()
+        && is_endless.load(Ordering::Relaxed)
+    {
+        let _ = connection.await;
+    }
 }
 
 impl Figures {

@@ -10,9 +10,10 @@ use super::{Response, page, response, text};
 /// `None` once the controller has stopped.
 pub fn answer(live: &Live, uri: &Uri) -> Option<Response> {
     let query = uri.query().unwrap_or_default();
-    let mut answer = match uri.path() {
+    let answer = match uri.path() {
         "/" => response(StatusCode::OK, "text/html; charset=utf-8", page::render(live, query)?),
         "/page.css" => response(StatusCode::OK, "text/css; charset=utf-8", page::STYLE),
+        "/page.js" => response(StatusCode::OK, "text/javascript; charset=utf-8", page::SCRIPT),
         "/icon.svg" => response(StatusCode::OK, "image/svg+xml", page::ICON),
         // These may say why there is no table.
         "/api/diagnostics" => json(&live.diagnostics()?),
@@ -30,13 +31,18 @@ pub fn answer(live: &Live, uri: &Uri) -> Option<Response> {
         "/api/explain" => live.explain(&Question::decode(query)).map_or_else(refuse, |found| json(&found)),
         _ => text(StatusCode::NOT_FOUND, "try /, /healthz, /readyz or /metrics\n"),
     };
+    Some(answer)
+}
+
+/// For every response behind the access rule.
+pub fn confine(mut answer: Response) -> Response {
     let headers = [
         (CONTENT_SECURITY_POLICY, page::POLICY),
         (CACHE_CONTROL, "no-store"),
         (REFERRER_POLICY, "no-referrer"),
     ];
     answer.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
-    Some(answer)
+    answer
 }
 
 fn refuse(cause: String) -> Response {

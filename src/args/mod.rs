@@ -8,6 +8,7 @@ mod nginx;
 mod publish;
 mod serve;
 mod source;
+pub mod tracing;
 mod values;
 mod webhook;
 

@@ -5,9 +5,10 @@ use crate::client::Address;
 use crate::output::OutputFlags;
 use anyhow::anyhow;
 use clap::Args;
+use compiler::Compiled;
 use postern_core::request::HostName;
 use std::process::ExitCode;
-use tools::explain::{Model, Question, other_classes, render};
+use tools::explain::{Model, Question, render};
 
 #[derive(Args)]
 pub struct ExplainFlags {
@@ -39,13 +40,11 @@ pub async fn run(flags: ExplainFlags) -> anyhow::Result<ExitCode> {
             let options = with_own_addresses(options, &source, gateway.as_ref());
             let loaded = control::load(source, options.clone()).await?;
             let host = HostName::parse(query.host.clone()).unwrap_or_default();
-            let notes = [
-                other_classes(&loaded.store, &options, &host),
-                compiler::lint::obstacles(&loaded, host.name()),
-            ];
+            let Compiled { diagnostics, statuses, .. } = &loaded.compiled;
+            let notes = compiler::lint::notes(host.name(), &loaded.store, &options, diagnostics, statuses);
             let mut found =
                 question.answer(Model::new(loaded.compiled.spec, flags.edge.edge())).map_err(failed)?;
-            found.notes.extend(notes.into_iter().flatten());
+            found.notes.extend(notes);
             found
         }
     };

@@ -10,6 +10,7 @@ pub mod explain;
 pub mod import;
 pub mod serve;
 pub mod table;
+pub mod tail;
 
 use clap::{Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
@@ -23,6 +24,7 @@ use self::diff::DiffFlags;
 use self::explain::ExplainFlags;
 use self::import::ImportFlags;
 use self::table::TableFlags;
+use self::tail::TailFlags;
 use crate::args::ServeFlags;
 
 const EXAMPLES: &str = "\
@@ -70,6 +72,8 @@ pub enum Command {
     Routes(Box<TableFlags>),
     /// List the backends and their endpoints
     Backends(Box<TableFlags>),
+    /// Follow live requests, on one replica or all
+    Tail(Box<TailFlags>),
     /// List the requests that two configurations treat differently, and why
     Diff(Box<DiffFlags>),
     /// Print the chart's values for an ingress-nginx installation, and say what they cannot carry

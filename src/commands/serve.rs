@@ -71,6 +71,7 @@ impl Server {
         options.gateways.reserved =
             bound.secure_http.iter().chain(&other_sockets).map(SocketAddr::port).collect();
         options.follows_all_hints |= flags.enable_topology_aware_routing;
+        options.tracing = crate::args::tracing::from_environment();
         options.ticket_secret.clone_from(&flags.replicas.session_ticket_secret);
         options.capabilities.lacks_limit_store = flags.replicas.rate_limit_store.is_none();
         let mut controller = Controller::new(source, options);

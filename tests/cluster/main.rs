@@ -27,6 +27,7 @@ mod publishing;
 mod refused_writes;
 mod release;
 mod rollout;
+mod route_policies;
 #[path = "../scenarios/mod.rs"]
 mod scenarios;
 mod watching;

@@ -23,7 +23,10 @@ impl Release {
         let file = folder.path().join("values.json");
         write_atomically(&file, values.to_string());
         let names = format!("--set=fullnameOverride={name},ingressClass.name={name}");
-        release.helm(&["install", name, CHART, &names, "--values", file.to_str().unwrap()]).await;
+        // A check that wants the CRD installs it.
+        release
+            .helm(&["install", name, CHART, &names, "--skip-crds", "--values", file.to_str().unwrap()])
+            .await;
         release
     }
 

@@ -26,6 +26,7 @@ mod operating;
 mod probes;
 #[path = "../scenarios/mod.rs"]
 mod scenarios;
+mod tracing;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_postern");
 

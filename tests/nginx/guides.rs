@@ -38,6 +38,7 @@ guides! {
     "maintenance.md" => maintenance(TRUSTED),
     "monitoring.md" => monitoring(""),
     "rate-limits.md" => rate_limits(TRUSTED),
+    "route-policies.md" => route_policies(TRUSTED),
     "tls.md" => tls(""),
     "upgrades.md" => upgrades(""),
 }
@@ -178,6 +179,22 @@ async fn rate_limits(Guide { proxy, backends, .. }: &Guide) {
         let echo = from(client).await.echo();
         assert_eq!((echo.backend.as_str(), echo.target.as_str()), ("web", "/login"));
     }
+}
+
+async fn route_policies(Guide { proxy, .. }: &Guide) {
+    let from = |client: &str, path| {
+        proxy.get(&format!("http://shop.example.com{path}")).header("x-forwarded-for", client)
+    };
+    let password = format!("Basic {}", BASE64_STANDARD.encode("ann:change-me"));
+    assert_eq!(from("10.8.0.1", "/admin").await.outcome(), "admin");
+    for (client, without, with) in [("203.0.113.9", "401", "admin"), ("198.51.100.7", "403", "403")] {
+        assert_eq!(from(client, "/admin").await.outcome(), without);
+        assert_eq!(from(client, "/admin").header("authorization", &password).await.outcome(), with);
+    }
+    for (key, outcome) in [("a", "web"); 10].into_iter().chain([("a", "429"), ("b", "web")]) {
+        assert_eq!(from("203.0.113.9", "/api").header("x-api-key", key).await.outcome(), outcome);
+    }
+    assert_eq!(proxy.admin("/api/diagnostics").await.json()["diagnostics"], json!([]));
 }
 
 async fn tls(Guide { proxy, certificate, .. }: &Guide) {

@@ -8,7 +8,7 @@ use testkit::{Process, TempDir, Value, eventually, json, tempdir, within};
 use tokio::net::TcpStream;
 use tokio_tungstenite::WebSocketStream;
 
-const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+const FLAGS: &str = "--headless --disable-gpu --no-first-run --disable-background-networking \
                      --disable-component-update --disable-sync --disable-dev-shm-usage --hide-scrollbars \
                      --remote-debugging-port=0";
 
@@ -22,13 +22,13 @@ pub struct Browser {
 }
 
 impl Browser {
-    pub async fn start() -> Self {
+    pub async fn start(flags: &[String]) -> Self {
         let profile = tempdir().unwrap();
         let mut command = Command::new(std::env::var_os("CHROMIUM").unwrap_or_else(|| "chromium".into()));
         command.args(FLAGS.split_whitespace()).arg(format!("--user-data-dir={}", profile.path().display()));
         // It refuses to start as root with its sandbox.
         command.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
-        let process = Process::spawn(command.arg("about:blank"));
+        let process = Process::spawn(command.args(flags).arg("about:blank"));
         let line = process.logged("DevTools listening on ").await;
         let url = line.rsplit(' ').next().unwrap();
         let stream = TcpStream::connect(url.split('/').nth(2).unwrap()).await.unwrap();
@@ -70,13 +70,23 @@ impl Browser {
         self.loading("Input.dispatchKeyEvent", enter).await;
     }
 
+    pub async fn press(&mut self, key: &str) {
+        let text = if key == "Enter" { "\r" } else { key };
+        self.call("Input.dispatchKeyEvent", json!({"type": "keyDown", "key": key, "text": text})).await;
+    }
+
     pub async fn texts(&mut self, selector: &str) -> Vec<String> {
         let script = format!("[...document.querySelectorAll({})].map(it => it.textContent)", json!(selector));
         serde_json::from_value(self.evaluate(&script).await).unwrap()
     }
 
     pub async fn evaluate(&mut self, script: &str) -> Value {
-        self.call("Runtime.evaluate", json!({"expression": script, "returnByValue": true})).await["result"]["value"].take()
+        self.call(
+            "Runtime.evaluate",
+            json!({"expression": script, "returnByValue": true, "awaitPromise": true}),
+        )
+        .await["result"]["value"]
+            .take()
     }
 
     pub async fn resize(&mut self, width: u32, height: u32) {

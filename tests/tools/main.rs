@@ -14,10 +14,12 @@ mod diff;
 mod explain;
 mod gateway;
 mod imports;
+mod live_page;
 mod manual;
 mod moving;
 mod page;
 mod reader;
 mod tables;
+mod tail;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_postern");

@@ -1,18 +1,20 @@
 //! The page on the admin port, in a real browser. Chromium takes seconds to start, so one serves every check.
 
 use testkit::gateway::{gateway, http_route, listener, rule};
-use testkit::{Backend, Certificate, Postern, Proxy, Value, ingress, json, service};
+use testkit::{Backend, Certificate, Postern, Proxy, ingress, json, service};
 
 use crate::browser::Browser;
 
 #[tokio::test]
 async fn the_page_works_in_chromium() {
-    let mut browser = Browser::start().await;
+    let mut browser = Browser::start(&[]).await;
     a_small_site_is_shown_and_explained(&mut browser).await;
     a_gateways_routes_are_shown_and_explained(&mut browser).await;
     hostile_text_stays_text(&mut browser).await;
-    five_thousand_routes_are_paged_and_filtered(&mut browser).await;
-    assert_eq!(browser.close().await, [Value::Null; 0]);
+    five_thousand_hosts_are_paged_and_filtered(&mut browser).await;
+    // A page may ask again just as its proxy is stopped.
+    let complaints = browser.close().await;
+    assert!(complaints.iter().all(|it| it.to_string().contains("net::ERR_")), "{complaints:?}");
 }
 
 async fn a_small_site_is_shown_and_explained(browser: &mut Browser) {
@@ -32,7 +34,10 @@ async fn a_small_site_is_shown_and_explained(browser: &mut Browser) {
     browser.submit("filter", HOST).await;
     let paths = ["Exact /pay/notify", "Prefix /office", "Prefix /cart", "Prefix /api", "Prefix /"];
     assert_eq!(browser.texts("td.path").await, paths);
-    assert_eq!(browser.texts("td:has(.alarm) a").await, ["shop/missing:80", "shop/cart:80"]);
+    assert_eq!(
+        browser.texts("a:has(.alarm)[href*='backend=']").await,
+        ["shop/missing:80failing", "shop/cart:80failing"]
+    );
     browser.resize(1100, 440).await;
     browser.photograph("admin-page").await;
     browser.resize(1200, 800).await;
@@ -73,7 +78,7 @@ async fn a_gateways_routes_are_shown_and_explained(browser: &mut Browser) {
 
 async fn hostile_text_stays_text(browser: &mut Browser) {
     const HOSTILE: &str = r#"/"'><img/src=x/onerror=alert&lt;><script>alert</script>"#;
-    const INJECTED: &str = "script, main img, [onerror]";
+    const INJECTED: &str = "script:not([src='page.js']), main img, [onerror]";
     let site = ingress("site")
         .host("a.test", [format!("Exact {HOSTILE} -> web"), format!("Prefix /b -> missing{HOSTILE}")]);
     let site = site
@@ -81,9 +86,7 @@ async fn hostile_text_stays_text(browser: &mut Browser) {
         .annotate("nginx/permanent-redirect", r#"https://b.test/"onerror="x"#);
     let proxy = Postern::new(crate::BINARY).serve(site).await;
     let policy = proxy.admin("/").await.header("content-security-policy").unwrap().to_owned();
-    assert!(
-        policy.starts_with("default-src 'none';") && !policy.contains("script") && !policy.contains("unsafe")
-    );
+    assert!(policy.starts_with("default-src 'none'; script-src 'self';") && !policy.contains("unsafe"));
 
     open(browser, &proxy).await;
     for tab in ["Backends", "Diagnostics", "Routes"] {
@@ -105,10 +108,14 @@ async fn hostile_text_stays_text(browser: &mut Browser) {
     assert!(browser.texts("#explanation").await[0].contains(HOSTILE));
 }
 
-async fn five_thousand_routes_are_paged_and_filtered(browser: &mut Browser) {
+async fn five_thousand_hosts_are_paged_and_filtered(browser: &mut Browser) {
     let site = |team| {
-        let paths = (0..10).map(|path| format!("Prefix /service-{path} -> web"));
-        ingress(&format!("team-{team:03}")).host(&format!("team-{team:03}.example.com"), paths)
+        (0..10).fold(ingress(&format!("team-{team:03}")), |site, number| {
+            site.host(
+                &format!("team-{team:03}-{number}.example.com"),
+                [format!("Prefix /service-{number} -> web")],
+            )
+        })
     };
     let web = service("web").endpoint("10.0.0.1:8080".parse().unwrap());
     let proxy = Postern::new(crate::BINARY).serve((Vec::from_iter((0..500).map(site)), web)).await;
@@ -119,9 +126,12 @@ async fn five_thousand_routes_are_paged_and_filtered(browser: &mut Browser) {
     assert_eq!(browser.texts(".range").await[0], "101–200 of 5000");
     browser.photograph("large").await;
     browser.follow("Last").await;
-    assert_eq!(browser.texts("td:first-child").await[99], "team-499.example.com");
+    assert_eq!(browser.texts("td:first-child").await[99], "team-499-9.example.com");
     browser.submit("filter", "/SERVICE-7 team-321").await;
-    assert_eq!(browser.texts("td").await[..3], ["team-321.example.com", "Prefix /service-7", "shop/web:80"]);
+    assert_eq!(
+        browser.texts("td").await[..3],
+        ["team-321-7.example.com", "Prefix /service-7", "shop/web:80"]
+    );
     assert_eq!(browser.texts("tbody tr").await.len(), 1);
 
     browser.resize(420, 800).await;

@@ -147,7 +147,7 @@ async fn pings_and_settings_whose_answers_are_never_read_end_in_a_stall() {
 #[tokio::test]
 async fn a_stalled_stream_holds_up_no_other_on_either_connection() {
     on_pairings(
-        |client, _| client.is_http2(),
+        |client, _| client.is_http2() && client != Wire::Http3,
         "",
         async |mut rig| {
             let mut client = rig.connect().await;

@@ -14,13 +14,15 @@ use tokio::task::JoinHandle;
 
 use crate::origin::{Arrival, Body, Feed, Fields, Origin, map, whole};
 use crate::{postern, site};
-use Wire::{Http1, Http1Tls, Http2, Http2Tls};
+use Wire::{Http1, Http1Tls, Http2, Http2Tls, Http3};
 
 /// The deadline that tests give to flags as `1s`.
 pub const DEADLINE: Duration = Duration::from_secs(1);
 
 /// The client's protocol, then the backend's. Each protocol appears on each side with and without TLS.
-pub const PAIRINGS: [(Wire, Wire); 6] = [
+pub const PAIRINGS: [(Wire, Wire); 8] = [
+    (Http3, Http1),
+    (Http3, Http2),
     (Http1, Http1),
     (Http1, Http2),
     (Http2Tls, Http1),
@@ -35,15 +37,18 @@ pub enum Wire {
     Http2,
     Http1Tls,
     Http2Tls,
+    /// Only for clients.
+    Http3,
 }
 
 impl Wire {
+    /// To a test, HTTP/3 looks the same.
     pub fn is_http2(self) -> bool {
-        matches!(self, Http2 | Http2Tls)
+        matches!(self, Http2 | Http2Tls | Http3)
     }
 
     pub fn is_tls(self) -> bool {
-        matches!(self, Http1Tls | Http2Tls)
+        matches!(self, Http1Tls | Http2Tls | Http3)
     }
 
     /// Makes `ingress` speak this to its backends.
@@ -53,7 +58,11 @@ impl Wire {
 
     pub fn request(self, proxy: &Proxy, method: &str, target: &str) -> testkit::Request {
         let request = proxy.request(method, &self.url(target));
-        if self.is_http2() { request.h2() } else { request }
+        match self {
+            Http3 => request.h3(),
+            Http2 | Http2Tls => request.h2(),
+            Http1 | Http1Tls => request,
+        }
     }
 
     pub async fn raw(self, proxy: &Proxy) -> Raw {
@@ -92,7 +101,8 @@ impl Rig {
     pub async fn start(client: Wire, backend: Wire, flags: &str) -> Self {
         let origin = Origin::start(backend).await;
         let objects = (backend.annotate(site()), service("app").endpoint(origin.address));
-        Self { proxy: postern(flags).serve(objects).await, origin, client, backend }
+        let postern = postern(flags).flags(if client == Http3 { "--http3" } else { "" });
+        Self { proxy: postern.serve(objects).await, origin, client, backend }
     }
 
     /// Serves `ingress` in place of the usual one, along with `others`.

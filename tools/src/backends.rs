@@ -42,6 +42,7 @@ pub struct BackendView {
 #[derive(Serialize, Deserialize)]
 pub struct EndpointView {
     pub address: String,
+    pub pod: Option<String>,
     pub kubernetes: Listed,
     /// Whether it is among those that get the backend's requests.
     pub in_use: bool,
@@ -67,9 +68,12 @@ pub struct Seen {
     /// The reason, if the latest attempt failed.
     pub last_failure: Option<String>,
     pub ejected: bool,
+    /// Since the latest request or connection check.
+    pub seconds_ago: Option<u64>,
 }
 
-pub type Observer<'a> = &'a dyn Fn(&BackendId) -> Vec<(SocketAddr, Seen)>;
+/// An external name that did not resolve has no address.
+pub type Observer<'a> = &'a dyn Fn(&BackendId) -> Vec<(Option<SocketAddr>, Seen)>;
 
 impl Backends {
     /// `live` is what a running proxy has seen of each backend, and the version of `spec` in it.
@@ -100,11 +104,24 @@ impl BackendView {
         listed: &[ListedEndpoint],
         observer: Option<Observer>,
     ) -> Self {
-        let unused =
-            |address: String, kubernetes| EndpointView { address, kubernetes, in_use: false, seen: None };
+        let unused = |address: String, kubernetes| EndpointView {
+            address,
+            pod: None,
+            kubernetes,
+            in_use: false,
+            seen: None,
+        };
         let mut all: BTreeMap<SocketAddr, _> = listed
             .iter()
-            .map(|it| (it.address, unused(it.address.to_string(), it.readiness.into())))
+            .map(|it| {
+                (
+                    it.address,
+                    EndpointView {
+                        pod: it.pod.as_ref().map(ToString::to_string),
+                        ..unused(it.address.to_string(), it.readiness.into())
+                    },
+                )
+            })
             .collect();
         let (mut external, mut unavailable) = (None, None);
         match destination {
@@ -122,7 +139,13 @@ impl BackendView {
             Destination::Unavailable(reason) => unavailable = Some(reason.name().to_owned()),
         }
         for (address, seen) in observer.iter().flat_map(|observer| observer(id)) {
-            all.entry(address).and_modify(|view| view.seen = Some(seen));
+            // An external name is as bad as its worst address.
+            let view = external.as_mut().or_else(|| all.get_mut(&address?));
+            if let Some(view) =
+                view.filter(|view| view.seen.as_ref().is_none_or(|known| known.last_failure.is_none()))
+            {
+                view.seen = Some(seen);
+            }
         }
         Self {
             name: id.into(),
@@ -131,8 +154,8 @@ impl BackendView {
         }
     }
 
-    /// One for each endpoint, or one that says why there is none: the address, Kubernetes's word, and ours.
-    pub fn rows(&self) -> Vec<[Cell; 3]> {
+    /// One for each endpoint, or one that says why there is none: the address, Kubernetes's word, ours, its age, and the Pod.
+    pub fn rows(&self) -> Vec<[Cell; 5]> {
         let reason = Reason::ALL.iter().find(|reason| Some(reason.name()) == self.unavailable.as_deref());
         let why_none = reason.filter(|_| self.endpoints.is_empty()).map(|reason| {
             let why = match reason {
@@ -141,12 +164,31 @@ impl BackendView {
                 Reason::NoEndpoints => "no endpoints",
                 _ => "not allowed",
             };
-            [(Style::Faint, "none".to_owned()), (Style::Bad, why.to_owned()), (Style::Plain, String::new())]
+            [
+                (Style::Faint, "none"),
+                (Style::Bad, why),
+                (Style::Plain, ""),
+                (Style::Plain, ""),
+                (Style::Plain, ""),
+            ]
+            .map(|(style, text)| (style, text.to_owned()))
         });
-        let rows = self
-            .endpoints
-            .iter()
-            .map(|it| [(Style::Plain, it.address.clone()), it.listed_cell(), it.seen_cell()]);
+        let rows = self.endpoints.iter().map(|it| {
+            let age = it.seen.as_ref().and_then(|seen| seen.seconds_ago).map(|seconds| match seconds {
+                ..2 => "just now".to_owned(),
+                2..120 => format!("{seconds} s ago"),
+                120..7200 => format!("{} min ago", seconds / 60),
+                _ => format!("{} h ago", seconds / 3600),
+            });
+            let (age, pod) = (age.unwrap_or_default(), it.pod.clone().unwrap_or_default());
+            [
+                (Style::Plain, it.address.clone()),
+                it.listed_cell(),
+                it.seen_cell(),
+                (Style::Faint, age),
+                (Style::Plain, pod),
+            ]
+        });
         why_none.into_iter().chain(rows).collect()
     }
 
@@ -173,14 +215,19 @@ impl EndpointView {
         let Some(seen) = &self.seen else {
             return (Style::Faint, if self.in_use { "" } else { "gets no traffic" }.to_owned());
         };
-        let Some(failure) = &seen.last_failure else {
-            return if seen.answered {
-                (Style::Good, "answers".to_owned())
-            } else {
-                (Style::Faint, "no response yet".to_owned())
-            };
-        };
-        let port = self.address.rsplit(':').next().unwrap_or_default();
+        match seen.failure(&self.address) {
+            Some(words) => (Style::Bad, words),
+            None if seen.answered => (Style::Good, "answers".to_owned()),
+            None if seen.seconds_ago.is_some() => (Style::Good, "accepts connections".to_owned()),
+            None => (Style::Faint, "no response yet".to_owned()),
+        }
+    }
+}
+
+impl Seen {
+    /// In words.
+    pub fn failure(&self, address: &str) -> Option<String> {
+        let (failure, port) = (self.last_failure.as_ref()?, address.rsplit(':').next().unwrap_or_default());
         let words = match Reason::ALL.iter().find(|reason| reason.name() == failure) {
             Some(Reason::ConnectRefused) => format!("connection refused on {port}"),
             Some(Reason::ConnectTimeout) => format!("connection timed out on {port}"),
@@ -188,7 +235,7 @@ impl EndpointView {
             Some(Reason::BackendTls) => "TLS handshake failed".to_owned(),
             _ => failure.replace('_', " "),
         };
-        (Style::Bad, if seen.ejected { words + "; ejected" } else { words })
+        Some(if self.ejected { words + "; ejected" } else { words })
     }
 }
 
@@ -216,11 +263,22 @@ impl fmt::Display for BackendName {
 }
 
 pub fn render(table: &Backends, text: &mut Text) {
-    let head = ["BACKEND", "ENDPOINT", "KUBERNETES", "SEEN"];
-    let head = &head[..if table.table_version.is_some() { 4 } else { 3 }];
+    let has_pods = table.backends.iter().flat_map(|backend| &backend.endpoints).any(|it| it.pod.is_some());
+    let is_live = table.table_version.is_some();
+    let columns = [
+        ("BACKEND", true),
+        ("ENDPOINT", true),
+        ("KUBERNETES", true),
+        ("SEEN", is_live),
+        ("WHEN", is_live),
+        ("POD", has_pods),
+    ];
+    let head = &Vec::from_iter(columns.into_iter().filter_map(|(title, is_shown)| is_shown.then_some(title)));
     let rows = table.backends.iter().flat_map(|backend| {
-        let name = [(Style::Plain, backend.name.to_string())];
-        backend.rows().into_iter().map(move |cells| [&name[..], &cells].concat())
+        backend.rows().into_iter().map(|cells| {
+            let all = [(Style::Plain, backend.name.to_string())].into_iter().chain(cells).zip(columns);
+            all.filter_map(|(cell, (_, is_shown))| is_shown.then_some(cell)).collect()
+        })
     });
     if !table.backends.is_empty() {
         columns::render(head, rows.collect(), text);

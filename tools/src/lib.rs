@@ -10,5 +10,6 @@ pub mod import;
 pub mod requests;
 pub mod routes;
 pub mod selection;
+pub mod tail;
 pub mod text;
 pub mod yaml;

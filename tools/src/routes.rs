@@ -1,7 +1,9 @@
 //! `routes`: the compiled table, in order of precedence. Its JSON is released behaviour.
 
+use std::sync::Arc;
+
 use compiler::lint::counted;
-use postern_core::spec::{HostTls, Policies, Route, RoutingPolicies, Spec, Via};
+use postern_core::spec::{HostTls, Origin, Policies, Route, RoutingPolicies, Spec, Via};
 use serde::{Deserialize, Serialize};
 
 use crate::backends::BackendName;
@@ -38,6 +40,9 @@ pub struct RouteView {
     pub backends: Vec<Share>,
     pub protected: bool,
     pub policies: Vec<Policy>,
+    /// Unless it was read from JSON.
+    #[serde(skip)]
+    pub origin: Option<Origin>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,6 +61,9 @@ pub struct Stream {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub udp: bool,
     pub backend: BackendName,
+    /// What asks for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub object: Option<String>,
 }
 
 impl Routes {
@@ -68,14 +76,23 @@ impl Routes {
             routes.map(move |route| RouteView::new(*selected, route, secrecy))
         });
         let passthrough = hosts.iter().filter_map(|(host, _)| match host.tls.as_deref()? {
-            HostTls::Passthrough(backend) => Some((Some(host.pattern.to_string()), None, backend)),
+            HostTls::Passthrough(backend) => {
+                let leads_there = |route: &&Arc<Route>| {
+                    route.targets().iter().any(|it| {
+                        (&it.backend.namespace, &it.backend.service) == (&backend.namespace, &backend.service)
+                    })
+                };
+                let object = host.routes.iter().rfind(leads_there).map(|route| &route.origin.object);
+                Some((Some(host.pattern.to_string()), None, object, backend))
+            }
             HostTls::Terminate(_) => None,
         });
         let tcp = spec.streams().filter(|_| !selection.narrows_hosts());
-        let streams =
-            passthrough.chain(tcp.map(|(socket, route)| (None, Some(socket.public_port), &route.backend)));
+        let streams = passthrough
+            .chain(tcp.map(|(socket, route)| (None, Some(socket.public_port), None, &route.backend)));
         let streams = streams.filter(|(.., backend)| selection.admits(&backend.namespace));
-        let streams = streams.map(|(host, port, backend)| Stream {
+        let streams = streams.map(|(host, port, object, backend)| Stream {
+            object: object.map(ToString::to_string),
             host,
             port,
             udp: backend.via == Via::Udp,
@@ -118,6 +135,7 @@ impl RouteView {
         });
         Self {
             listener: place.map(|(socket, listener)| ListenerView::of(socket, listener)),
+            origin: Some(route.origin.clone()),
             host: host.pattern.to_string(),
             rule: RuleView::of(route, secrecy),
             action: words::action(route),

@@ -27,6 +27,10 @@ pub struct Selection {
 pub type Selected<'a> = (&'a Host, Option<(&'a Socket, &'a Listener)>);
 
 impl Selection {
+    pub fn of_host(name: &str) -> Self {
+        Self { host: Some(name.to_owned()), ..Self::default() }
+    }
+
     /// From a URL's query: any of `host`, `namespace` and `gateway`.
     pub fn decode(query: &str) -> Result<Self, String> {
         let gateway = parameter(query, "gateway").as_deref().map(binds::parse_gateway).transpose()?;

@@ -20,6 +20,7 @@ mod requests;
 mod responses;
 mod settings;
 mod snippets;
+mod tracing;
 mod unsupported;
 mod url;
 
@@ -70,6 +71,7 @@ pub(crate) const GROUPS: &[Group] = &[
     canary::GROUP,
     snippets::GROUP,
     firewall::GROUP,
+    tracing::GROUP,
     unsupported::GROUP,
 ];
 

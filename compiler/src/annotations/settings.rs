@@ -1,7 +1,7 @@
 //! What one Ingress's annotations ask for, parsed. `None` leaves a choice to the dialect.
 
 use http::StatusCode;
-use postern_core::spec::{Anchor, HeaderRules, Name};
+use postern_core::spec::{Anchor, HeaderRules, Name, RouteTracing};
 
 use super::access::Access;
 use super::auth::{Basic, External};
@@ -50,6 +50,7 @@ pub struct Settings {
     pub canary: Canary,
     pub snippets: Snippets,
     pub firewall: FirewallSettings,
+    pub tracing: RouteTracing,
 }
 
 /// What returns 503, from the least to the most.
@@ -109,6 +110,7 @@ impl Settings {
             balancing: _,
             cookie: _,
             canary: _,
+            tracing: _,
         } = self;
         closed_scope.is_some()
             || hosts.restricts_access()

@@ -1,8 +1,11 @@
 //! The keys that we know. Of two that set the same thing, the later wins.
 
+use std::num::{NonZeroU16, NonZeroUsize};
+
 use postern_core::spec::{Name, Template};
 
 use super::parsers::*;
+use super::tracing::{SAMPLERS, ratio};
 use super::{Effect, Globals, Key, Restricts};
 use crate::annotations::set;
 use crate::snippets::Context;
@@ -37,6 +40,19 @@ pub(super) const KEYS: &[Key] = &[
     own("allow-cross-namespace-resources", set!(allow_cross_namespace = boolean),
         "Let annotations name Secrets and ConfigMaps in other namespaces.").convertible(),
     own("global-allowed-response-headers", set!(allowed_response_headers = header_names), "The names that `custom-headers` may set.").convertible(),
+    default("enable-opentelemetry"),
+    default("opentelemetry-operation-name"),
+    default("opentelemetry-trust-incoming-span"),
+    own("otlp-collector-host", set!(tracing.host = word), "Where to send [spans](tracing.md), over gRPC without TLS. It replaces the `OTEL_*` variables' collector."),
+    own("otlp-collector-port", set!(tracing.port = integer::<NonZeroU16>), "Its port (4317)."),
+    own("otel-service-name", set!(tracing.service_name = |name| Ok(Name::from(name.trim()))), "The spans' `service.name` (`nginx`)."),
+    own("otel-sampler", set!(tracing.sampler = |name| choice(name, SAMPLERS)), "`AlwaysOn` (default), `AlwaysOff` or `TraceIdRatioBased`."),
+    own("otel-sampler-ratio", set!(tracing.ratio = ratio), "The share of traces that `TraceIdRatioBased` samples (0.01)."),
+    own("otel-sampler-parent-based", set!(tracing.follows_parent = boolean), "Sample a request if its caller did (`true`)."),
+    own("otel-max-queuesize", set!(tracing.queue_size = integer::<NonZeroUsize>), "How many spans may wait to be sent (2048). More are dropped."),
+    own("otel-max-export-batch-size", set!(tracing.batch_size = integer::<NonZeroUsize>), "How many are sent at once (512)."),
+    own("otel-schedule-delay-millis", set!(tracing.delay_millis = integer::<u32>), "The longest that a span waits for its batch to fill (5000)."),
+    not_needed("opentelemetry-config", "It names a file that ingress-nginx writes from these keys."),
     own("use-geoip2", geoip, "Define the [`$geoip2_*` variables](snippets.md#geoip) of the databases in `--geoip-dir`."),
     not_needed("geoip2-autoreload-in-minutes", "A database is read again as soon as its file changes."),
     fail_closed("http-snippet", http_snippet, "A [snippet](snippets.md#http-snippet) with variables, zones and rules for every host.").restricts(Restricts::ByDirective),
@@ -213,7 +229,7 @@ pub(super) const KEYS: &[Key] = &[
     not_needed("nginx-status-ipv6-whitelist", STATUS),
     unsupported("forwarded-for-proxy-protocol-header", "That header is always X-Forwarded-For-Proxy-Protocol."),
     unsupported("ssl-early-data", "Early data can be replayed, and is never accepted."),
-    unsupported("ssl-session-ticket-key", "Each replica makes its own keys, and replaces them every six hours."),
+    unsupported("ssl-session-ticket-key", "Keys are replaced every six hours. `--session-ticket-secret` shares them between replicas."),
     unsupported("ssl-session-timeout", "A ticket lasts for up to twelve hours."),
     unsupported("use-geoip", "MaxMind has retired that format. Use `use-geoip2`."),
     unsupported("disable-ipv6-dns", "A name's addresses of both families are tried."),
@@ -225,23 +241,10 @@ pub(super) const KEYS: &[Key] = &[
     unsupported("syslog-port", STREAMS),
     unsupported("proxy-stream-next-upstream-tries", STREAM_ATTEMPTS),
     unsupported("proxy-stream-next-upstream-timeout", STREAM_ATTEMPTS),
-    unsupported("enable-opentelemetry", TRACING),
-    unsupported("opentelemetry-config", TRACING),
-    unsupported("opentelemetry-operation-name", TRACING),
-    unsupported("opentelemetry-trust-incoming-span", TRACING),
-    unsupported("otlp-collector-host", TRACING),
-    unsupported("otlp-collector-port", TRACING),
-    unsupported("otel-max-export-batch-size", TRACING),
-    unsupported("otel-max-queuesize", TRACING),
-    unsupported("otel-sampler", TRACING),
-    unsupported("otel-sampler-parent-based", TRACING),
-    unsupported("otel-sampler-ratio", TRACING),
-    unsupported("otel-schedule-delay-millis", TRACING),
-    unsupported("otel-service-name", TRACING),
     unsupported("main-snippet", "It configures nginx's processes."),
     refused("stream-snippet", "It may deny connections, so it cannot be ignored."),
     refused("plugins", "Lua is never run, and a plugin may deny requests. Put its checks behind `global-auth-url`."),
-    refused("global-rate-limit-memcached-host", "No limit is shared between replicas. Use `limit-rps`."),
+    refused("global-rate-limit-memcached-host", "Use `limit-rps`, or a RoutePolicy's shared limit."),
 ];
 
 const POOLS: &str = "Pools of connections size themselves.";
@@ -249,7 +252,6 @@ const TABLES: &str = "Tables size themselves.";
 const STATUS: &str = "`/nginx_status` refuses every client.";
 const STREAMS: &str = "Logs go only to stdout and stderr.";
 const STREAM_ATTEMPTS: &str = "A connection is tried on up to three endpoints.";
-const TRACING: &str = "We make no spans, and trace headers pass through.";
 const ONLY_ANNOTATION: &str = "ingress-nginx reads only the annotation of this name.";
 const PROCESSES: &str = "It tunes nginx's processes.";
 const OBSOLETE: &str = "nginx ignores it too.";

@@ -3,6 +3,7 @@
 
 mod keys;
 mod parsers;
+mod tracing;
 
 use std::sync::Arc;
 
@@ -77,6 +78,7 @@ pub struct Globals {
     pub brotli: Coding,
     pub unlogged: bool,
     pub log_unrouted: bool,
+    pub tracing: tracing::TracingKeys,
 
     /// These three are made from the others, once for all routes.
     pub request_edits: Vec<HeaderEdit>,
@@ -154,6 +156,7 @@ impl Globals {
             brotli: _,
             unlogged: _,
             log_unrouted: _,
+            tracing: _,
             request_edits: _,
             response_edits: _,
             compression: _,

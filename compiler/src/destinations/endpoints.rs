@@ -10,10 +10,11 @@ use crate::objects::{EndpointSlice, Family, Port, Service};
 use crate::{NamespacedName, Options, Provenance, Store};
 
 /// An endpoint as Kubernetes has it, whether or not it gets traffic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ListedEndpoint {
     pub address: SocketAddr,
     pub readiness: Readiness,
+    pub pod: Option<Name>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,9 +47,12 @@ pub fn listed_endpoints(id: &BackendId, store: &Store) -> Vec<ListedEndpoint> {
         let serving =
             serving.map(|it| (it.address, if it.ready { Readiness::Ready } else { Readiness::Terminating }));
         let all = serving.chain(slice.unready.iter().map(|address| (*address, Readiness::NotReady)));
-        listed.extend(
-            all.map(|(ip, readiness)| ListedEndpoint { address: SocketAddr::new(ip, port), readiness }),
-        );
+        let pods = BTreeMap::from_iter(slice.pods.iter().cloned());
+        listed.extend(all.map(|(ip, readiness)| ListedEndpoint {
+            address: SocketAddr::new(ip, port),
+            readiness,
+            pod: pods.get(&ip).cloned(),
+        }));
     }
     listed.sort_unstable();
     listed.dedup_by_key(|endpoint| endpoint.address);

@@ -83,6 +83,7 @@ pub(crate) fn proxy_settings(globals: &Globals, options: &Options) -> Settings {
         definitions: (!definitions.is_empty()).then(|| Arc::new(definitions)),
         omits_server_header: is_nginx && !globals.sends_server_header,
         log_only_routed: globals.unlogged || (is_nginx && !globals.log_unrouted),
+        tracing: globals.tracing.over(options.tracing.as_ref(), &globals.defaults.tracing).map(Arc::new),
         ..globals.proxy.clone()
     }
 }

@@ -87,6 +87,7 @@ pub(crate) fn build(
         forwarding: if is_nginx { forwarding } else { Forwarding::Strict },
         request_edits: originals.chain(globals.request_edits.iter().cloned()).chain(host_edit).collect(),
         request_headers: settings.request_headers.clone(),
+        tracing: (settings.tracing != globals.defaults.tracing).then(|| settings.tracing.clone().into()),
         preserve_header_case: is_nginx || options.preserve_header_case,
         timeouts: RouteTimeouts {
             read: backends.timeouts.read.or(is_nginx.then_some(NGINX_READ_TIMEOUT)),

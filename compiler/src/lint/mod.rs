@@ -11,6 +11,7 @@ mod gaps;
 mod gateway;
 mod inherited;
 mod migration;
+mod notes;
 mod patterns;
 mod placeholders;
 mod shadows;
@@ -19,9 +20,9 @@ use std::sync::Arc;
 
 pub use authorities::{VerifyingHosts, unusable_authorities};
 pub(crate) use classes::unclaimed;
-pub use gateway::obstacles;
 pub(crate) use gateway::parents;
 pub use migration::{Migration, Need};
+pub use notes::notes;
 pub use patterns::RegexHost;
 use postern_core::spec::{Origin, Spec};
 use serde::Serialize;
@@ -59,8 +60,9 @@ pub fn check(loaded: &Loaded, options: &Options, now: i64) -> Report {
     let mut pass = Pass::new(store, options.clone(), fetched, now);
     let migration = migration::summarise(&pass, store, fetched, now);
     pass.notes.extend(migration::uncounted(&pass, store));
-    let (unclaimed, others) = classes::left_out(&pass, store);
-    pass.diagnostics.extend(unclaimed.into_iter().map(Arc::new));
+    let (unclaimed, others) = classes::left_out(&pass.declared, &pass.diagnostics, store, options);
+    pass.diagnostics
+        .extend(unclaimed.into_iter().chain(classes::nothing_to_check(&pass, store)).map(Arc::new));
     pass.notes.extend(others.into_iter().chain(pass.managed.left_out(store)));
     sort(&mut pass.diagnostics);
     Report {
@@ -84,8 +86,10 @@ pub fn live(
 ) -> Vec<Arc<Diagnostic>> {
     let timeless = known.iter().filter(|found| found.code != crate::Code::CertificateExpired).cloned();
     let managed = Managed::new(statuses);
+    let (declared, options) = (compiler.declared(), compiler.options());
     let mut all: Vec<_> = timeless
-        .chain(analyse(spec, &compiler.declared(), &managed, (store, compiler.options()), now).0)
+        .chain(analyse(spec, &declared, &managed, (store, options), now).0)
+        .chain(classes::left_out(&declared, known, store, options).0.into_iter().map(Arc::new))
         .collect();
     sort(&mut all);
     all

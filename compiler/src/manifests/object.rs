@@ -10,7 +10,7 @@ use super::{Detail, Manifest, ParseError, fields, gateway_fields, json};
 use crate::diagnostic::quoted;
 use crate::key::is_dns_name;
 use crate::objects::{Kind, Object};
-use crate::{Code, Diagnostic, Field, NamespacedName};
+use crate::{Code, Diagnostic, Field, NamespacedName, suggest};
 
 /// Gateway API's versions that have the same fields.
 const TWIN_VERSIONS: [&str; 2] = ["v1", "v1beta1"];
@@ -55,11 +55,12 @@ pub(super) fn read(node: &Node, implied: Option<Type>, manifest: &mut Manifest) 
     let is_named = |known_kind: &Kind| {
         known_kind.name().eq_ignore_ascii_case(kind) && !known_kind.only_holds_addresses()
     };
-    let Some(known_kind) = Kind::ALL.into_iter().find(is_named) else {
-        return Ok(());
-    };
     let place = SourceLocation { file: manifest.file.clone(), line: node.line };
     let (group, number) = version.split_once('/').unwrap_or(("", version));
+    let Some(known_kind) = Kind::ALL.into_iter().find(is_named) else {
+        manifest.diagnostics.extend(misspelt(kind, group).map(|found| Arc::new(found.at(Some(place)))));
+        return Ok(());
+    };
     let is_twin = known_kind.is_custom()
         && group == known_kind.group()
         && (TWIN_VERSIONS.contains(&number)
@@ -92,6 +93,15 @@ pub(super) fn read(node: &Node, implied: Option<Type>, manifest: &mut Manifest) 
     }
     manifest.objects.push((object, node.line));
     Ok(())
+}
+
+fn misspelt(written: &str, group: &str) -> Option<Diagnostic> {
+    let kinds = Kind::ALL.into_iter().filter(|kind| kind.group() == group && !kind.only_holds_addresses());
+    let names = Vec::from_iter(kinds.map(|kind| (kind.name().to_ascii_lowercase(), kind.name())));
+    let nearest = suggest::nearest(written, names.iter().map(|(lower, _)| &**lower))?;
+    let (_, meant) = names.iter().find(|(lower, _)| lower == nearest)?;
+    let cause = format!("there is no kind {}, so this object is left out", quoted(written));
+    Some(Diagnostic::new(Code::UnknownKind, cause, format!("write `kind: {meant}`")))
 }
 
 /// Nothing for what is plainly no object, such as a chart's values. An error for what may be part of one.

@@ -77,6 +77,8 @@ pub struct EndpointSlice {
     pub hints: Box<[(IpAddr, Name)]>,
     /// The same for nodes.
     pub node_hints: Box<[(IpAddr, Name)]>,
+    /// The name of each endpoint's Pod, which is only ever reported.
+    pub pods: Box<[(IpAddr, Name)]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -265,6 +267,21 @@ struct WrittenEndpoint {
     conditions: Conditions,
     #[serde(deserialize_with = "or_default")]
     hints: Hints,
+    #[serde(rename = "targetRef", deserialize_with = "or_default")]
+    target_ref: TargetRef,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct TargetRef {
+    kind: Option<String>,
+    name: Option<Name>,
+}
+
+impl TargetRef {
+    fn pod(&self) -> Option<Name> {
+        self.name.clone().filter(|_| self.kind.as_deref() == Some("Pod"))
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -303,6 +320,7 @@ impl From<WrittenSlice> for EndpointSlice {
                 .collect(),
             hints: endpoints.clone().flat_map(|it| it.hinted(&it.hints.for_zones)).collect(),
             node_hints: endpoints.clone().flat_map(|it| it.hinted(&it.hints.for_nodes)).collect(),
+            pods: endpoints.clone().filter_map(|it| it.address().zip(it.target_ref.pod())).collect(),
             endpoints: endpoints.filter_map(WrittenEndpoint::usable).collect(),
         }
     }

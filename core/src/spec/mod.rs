@@ -32,6 +32,7 @@ mod socket;
 mod sorted_map;
 mod template;
 mod tls;
+mod tracing;
 mod trust;
 mod unusual_chain;
 
@@ -65,6 +66,7 @@ pub use socket::*;
 pub use sorted_map::{Keyed, SortedMap};
 pub use template::*;
 pub use tls::*;
+pub use tracing::*;
 pub use trust::*;
 pub use unusual_chain::*;
 

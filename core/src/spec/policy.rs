@@ -10,8 +10,8 @@ use super::shared::shared_default;
 use super::{
     AddressRule, BasicAuth, ClientAuth, ClientLimits, Compression, Cors, Dialect, ErrorPages, ErrorRedirect,
     ExternalAuth, Firewall, HeaderEdit, HeaderNames, HeaderRules, Jwt, KeySource, KeyedLimit, Mirror, Name,
-    ObjectRef, RealIp, Reason, ResponseHeaderRewrite, Satisfy, Shared, Step, Template, Throttle,
-    WeightedBackend, ZoneLimits,
+    ObjectRef, RealIp, Reason, ResponseHeaderRewrite, RouteTracing, Satisfy, Shared, Step, Template,
+    Throttle, WeightedBackend, ZoneLimits,
 };
 
 /// One group for each phase of the [`pipeline`](crate::pipeline). Groups and their fields are in the order in which
@@ -91,6 +91,7 @@ pub struct BodyPolicies {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct UpstreamPolicies {
     pub forwarding: Forwarding,
+    pub tracing: Option<Box<RouteTracing>>,
     /// Their variables see the client's headers, not the edited ones.
     pub request_edits: Vec<HeaderEdit>,
     pub request_headers: Option<HeaderRules>,

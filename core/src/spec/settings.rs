@@ -8,7 +8,7 @@ use std::time::Duration;
 use http::HeaderName;
 use ipnet::IpNet;
 
-use super::{Definitions, HeaderNames, Name, Template, TicketKeys, is_private_address};
+use super::{Definitions, HeaderNames, Name, Template, TicketKeys, Tracing, is_private_address};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
@@ -39,6 +39,7 @@ pub struct Settings {
     /// Leave out the requests with exactly these targets.
     pub unlogged_targets: Vec<Name>,
     pub ticket_keys: Option<Arc<TicketKeys>>,
+    pub tracing: Option<Arc<Tracing>>,
     pub streams: StreamSettings,
     pub process: ProcessSettings,
 }

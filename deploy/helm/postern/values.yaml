@@ -136,6 +136,18 @@ defaultBackend:
   extraVolumes: []
   extraVolumeMounts: []
 
+# OpenTelemetry spans. Any other OTEL_* variable can go in `extraEnv`. See docs/tracing.md.
+tracing:
+  # An OTLP collector, such as `http://collector.observability.svc:4318`. Without one there are no spans.
+  endpoint: ""
+  # `http/protobuf` or `grpc`.
+  protocol: http/protobuf
+  serviceName: postern
+  # The share of new traces that are sampled, from 0 to 1.
+  ratio: 1
+  # A caller's decision holds for its trace.
+  parentBased: true
+
 accessLog:
   # `json`, `nginx`, or "off" with its quotes.
   format: json

@@ -2,6 +2,7 @@
 
 mod accept;
 mod activity;
+mod checks;
 mod client_certificate;
 mod connection;
 mod cork;
@@ -42,7 +43,8 @@ use worker::Sockets;
 use crate::config::Config;
 use crate::service::Shared;
 use crate::state::worker_status::WorkerStatus;
-use crate::upstream::Endpoint;
+use crate::telemetry::{AccessLogConfig, Watchers};
+use crate::upstream::Health;
 
 const ALT_SVC_SECONDS: u32 = 86_400;
 
@@ -73,6 +75,7 @@ struct Server {
     shared: Arc<Shared>,
     /// For handing each worker its connections.
     inboxes: Box<[mpsc::UnboundedSender<Handover>]>,
+    checks: mpsc::Sender<checks::Order>,
     addresses: Addresses,
     /// Set when HTTP/3 is served.
     alt_svc: Option<HeaderValue>,
@@ -109,7 +112,12 @@ impl Proxy {
         };
         let quic =
             config.http3.then(|| accept::bind(https.address, Type::DGRAM).map(Into::into)).transpose()?;
-        let mut sockets = Sockets { listeners: [http, https].into_iter().chain(secure).collect(), quic };
+        let (checks, orders) = mpsc::channel(1);
+        let mut sockets = Sockets {
+            listeners: [http, https].into_iter().chain(secure).collect(),
+            quic,
+            checks: Some(orders),
+        };
         let alt_svc = format!("h3=\":{}\"; ma={ALT_SVC_SECONDS}", config.edge.ports.https);
         let alt_svc = HeaderValue::try_from(alt_svc).ok().filter(|_| config.http3);
 
@@ -118,6 +126,7 @@ impl Proxy {
         let shared = Arc::new(Shared::new(config)?);
         let server = Arc::new(Server {
             inboxes: inboxes.into(),
+            checks,
             own_sockets: Arc::default(),
             ports: watch::Sender::default(),
             unbound_ports: watch::Sender::default(),
@@ -179,15 +188,25 @@ impl Proxy {
         (table.version, table.spec())
     }
 
-    /// With what we have seen of each.
-    pub fn endpoints(&self, id: &BackendId) -> Vec<Arc<Endpoint>> {
-        self.0
-            .shared
-            .table
-            .load()
-            .backend(id)
-            .map(|backend| backend.members().endpoints.to_vec())
-            .unwrap_or_default()
+    pub fn health(&self, id: &BackendId) -> Vec<Health> {
+        self.0.shared.table.load().backend(id).map(|backend| backend.health()).unwrap_or_default()
+    }
+
+    /// Connects to the idle endpoints of these backends. It blocks until that is done, or for `patience`.
+    pub fn check<'a>(&self, ids: impl Iterator<Item = &'a BackendId>, patience: Duration) {
+        let (table, (done, finished)) = (self.0.shared.table.load_full(), std::sync::mpsc::sync_channel(0));
+        let backends = ids.filter_map(|id| table.backend(id).cloned()).collect();
+        if self.0.checks.try_send((backends, done)).is_ok() {
+            let _ = finished.recv_timeout(patience);
+        }
+    }
+
+    pub fn watchers(&self) -> &Arc<Watchers> {
+        &self.0.shared.watchers
+    }
+
+    pub fn access_log(&self) -> Option<&AccessLogConfig> {
+        self.0.shared.config.access_log.as_ref()
     }
 
     pub fn edge(&self) -> &ForwardingConfig {
@@ -234,6 +253,7 @@ impl Proxy {
             }
         };
         let _ = tokio::time::timeout(timeout, drained).await;
+        shared.exporter.flush(Duration::from_secs(2)).await;
         if let Some(sink) = &shared.log_sink {
             sink.flush(Duration::from_secs(1));
         }

@@ -170,7 +170,7 @@ impl Port {
                 datagram.clear();
                 if socket.try_recv_buf(&mut *datagram).is_ok() {
                     if record.sent_bytes == 0 {
-                        endpoint.answered(record.started.elapsed());
+                        endpoint.answered(record.started, record.started.elapsed());
                     }
                     record.sent_bytes +=
                         SockRef::from(&self.socket).send_to(&datagram, &client.into()).unwrap_or(0) as u64;

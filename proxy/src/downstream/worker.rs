@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use super::accept::{Handover, Listener};
-use super::{Server, http3, ports, tls};
+use super::{Server, checks, http3, ports, tls};
 use crate::service::Worker;
 use crate::upstream::{DestinationCheck, Pool};
 
@@ -27,6 +27,7 @@ pub struct WorkerContext {
 pub(super) struct Sockets {
     pub listeners: Vec<Listener>,
     pub quic: Option<UdpSocket>,
+    pub checks: Option<mpsc::Receiver<checks::Order>>,
 }
 
 impl WorkerContext {
@@ -36,7 +37,7 @@ impl WorkerContext {
         let check =
             DestinationCheck { allow_loopback: config.allow_loopback, own_sockets: own_sockets.clone() };
         let pool = Pool::new(shared.budget, check, provider.clone(), config.timeouts.pool_idle);
-        let worker = Rc::new(Worker::new(index, shared.clone(), pool, provider));
+        let worker = Rc::new(Worker::new(index, shared.clone(), pool));
         Self { worker, server, tls_configs: tls::Configs::default() }
     }
 }
@@ -70,7 +71,7 @@ pub(super) fn spawn(
 async fn run(
     context: Rc<WorkerContext>,
     mut inbox: mpsc::UnboundedReceiver<Handover>,
-    Sockets { listeners, quic }: Sockets,
+    Sockets { listeners, quic, checks }: Sockets,
     stop: watch::Receiver<bool>,
 ) -> io::Result<()> {
     let worker = &context.worker;
@@ -83,6 +84,9 @@ async fn run(
     }
     if worker.index == 0 {
         sockets.spawn_local(ports::follow(context.clone(), stop.clone()));
+    }
+    if let Some(orders) = checks {
+        tokio::task::spawn_local(checks::serve(worker.clone(), orders));
     }
     drop(stop);
     let mut sweep = tokio::time::interval(Duration::from_millis(500));

@@ -14,4 +14,5 @@ pub mod signature;
 pub mod spool;
 pub mod stream;
 pub mod timer;
+pub mod trace_context;
 pub mod yielding;

@@ -7,10 +7,11 @@ use http::Response;
 use postern_core::meter;
 use postern_core::pipeline::{AccessCheck, Answer, Driver};
 use postern_core::policy::{self, LocalResponse};
-use postern_core::spec::{AddressRule, Reason, Route};
+use postern_core::spec::{AddressRule, Reason, Route, Tracing};
 
 use super::exchange::{Exchange, RouteMatch};
 use super::{access, buffering, matching, mirror, send};
+use crate::telemetry::RequestSpan;
 use crate::upstream::UpstreamBody;
 
 impl Driver for Exchange {
@@ -83,6 +84,7 @@ fn route(exchange: &mut Exchange) -> Result<(), LocalResponse> {
         exchange.logged_headers.get_or_insert_default();
     }
     let Some(virtual_host) = table.route_table.virtual_host(&exchange.request)? else {
+        begin_span(table.settings.tracing.as_ref(), exchange);
         return Err(if table.version == 0 { Reason::NotReady } else { Reason::NoRoute }.into());
     };
     if table.log_reads_client_headers {
@@ -99,6 +101,22 @@ fn route(exchange: &mut Exchange) -> Result<(), LocalResponse> {
     }
     if meter::has_deferred() {
         exchange.request.restore(checkpoint);
+    } else {
+        begin_span(table.settings.tracing.as_ref(), exchange);
     }
     decision.outcome
+}
+
+/// The first route decides.
+#[inline]
+fn begin_span(settings: Option<&Arc<Tracing>>, exchange: &mut Exchange) {
+    let Some(settings) = settings.filter(|_| exchange.span.is_none() && !exchange.request.is_redirected())
+    else {
+        return;
+    };
+    let own = match &exchange.route_match {
+        RouteMatch::Route(route) => route.spec.policies.upstream.tracing.as_deref(),
+        _ => None,
+    };
+    exchange.span = RequestSpan::begin(settings, own, &mut exchange.request);
 }

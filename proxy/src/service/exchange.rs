@@ -22,7 +22,7 @@ use super::zones::ZonePermit;
 use crate::net::body::{Next, Part, RequestBody};
 use crate::net::budget::{BackendPermit, Holder};
 use crate::state::table::{LiveHost, LiveRoute};
-use crate::telemetry::{Record, ResponseHeaders};
+use crate::telemetry::{Record, RequestSpan, ResponseHeaders};
 use crate::upstream::{Backend, Caller, EarlyHints, Trace, UpstreamBody};
 
 pub struct Exchange {
@@ -34,6 +34,8 @@ pub struct Exchange {
     /// Which of the route's targets was chosen.
     pub target: usize,
     pub trace: Trace,
+    /// For a request that is sampled.
+    pub span: Option<Box<RequestSpan>>,
     /// `None` until a response starts.
     pub status: Option<StatusCode>,
     /// Why we answered ourselves, or why the backend's response was cut short.
@@ -120,6 +122,7 @@ impl Exchange {
             route_match: RouteMatch::Nowhere,
             target: 0,
             trace: Trace::default(),
+            span: None,
             status: None,
             reason: None,
             sent_bytes: 0,
@@ -199,7 +202,7 @@ impl Exchange {
         self.route()?.backends.get(self.target)
     }
 
-    fn record(&self, now: Instant) {
+    fn record(&self, now: Instant, span: Option<Box<RequestSpan>>) {
         let worker = &self.connection.worker;
         let record = Record {
             request: &self.request,
@@ -233,6 +236,12 @@ impl Exchange {
         if let Some(log) = &worker.access_log {
             log.write(&record, &worker.shared.table.load().settings, &worker.clock);
         }
+        if worker.shared.watchers.is_active() {
+            worker.shared.watchers.record(worker.index, &series.key.host, &record);
+        }
+        if let Some(span) = span {
+            span.finish(&record, &worker.shared.exporter);
+        }
     }
 }
 
@@ -244,8 +253,8 @@ impl Drop for Exchange {
         if self.reason == Some(Reason::ClientClosed) && self.connection.activity.status().is_shed() {
             self.reason = Some(Reason::Overloaded);
         }
-        let now = Instant::now();
-        self.record(now);
+        let (now, span) = (Instant::now(), self.span.take());
+        self.record(now, span);
         self.connection.worker.recycle(std::mem::take(&mut self.request.headers));
         if let Some(BackendWait::Multiplexed { backend }) = self.backend_wait {
             self.connection.awaited_backends.leave(backend);

@@ -157,10 +157,13 @@ fn request_headers(auth: &ExternalAuth, route: &LiveRoute, exchange: &Exchange) 
 
 async fn ask(
     auth: &ExternalAuth,
-    headers: HeaderMap,
+    mut headers: HeaderMap,
     route: &LiveRoute,
     exchange: &Exchange,
 ) -> Result<Answer, Reason> {
+    let service = auth.service.backend().map(|target| &target.backend);
+    let mut span =
+        exchange.span.as_ref().map(|span| Box::new(span.call_auth(&auth.method, service, &mut headers)));
     let (request, target) =
         (&exchange.request, subrequest_target(&auth.service.target, &exchange.variables())?);
     let head = match &auth.service.host {
@@ -179,6 +182,7 @@ async fn ask(
             ask_here(auth, request.host.as_sent().clone(), target, headers, exchange).await.into_parts().0
         }
     };
+    span.iter_mut().for_each(|span| span.status = Some(head.status));
     Ok(Answer { status: head.status, headers: head.headers })
 }
 

@@ -102,7 +102,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_bucket_admits_its_burst_and_then_its_rate() {
-        let limits = ClientLimits { owner: None,
+        let limits = ClientLimits {
+            owner: None,
             rates: vec![Rate { requests: 2.try_into().unwrap(), period: Duration::from_secs(60), burst: 10 }],
             concurrent: None,
             exempt: Vec::new(),

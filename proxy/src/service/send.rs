@@ -53,6 +53,7 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<UpstreamBody>, 
         request,
         body,
         trace,
+        span,
         started,
         early_hints,
         inspections,
@@ -93,6 +94,10 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<UpstreamBody>, 
         .for_each(|(name, value)| drop(request.headers.insert(name, value)));
     }
 
+    if let Some(span) = span {
+        span.begin_attempts(trace, &mut request.headers);
+    }
+
     let header_case = policies.upstream.preserve_header_case.then(|| connection.activity.raw_head());
     trace.header_case = header_case.as_ref().map(|_| Bytes::new());
     let call = Call {
@@ -116,9 +121,14 @@ pub async fn forward(exchange: &mut Exchange) -> Result<Response<UpstreamBody>, 
         },
         deadlines: policies.upstream.deadlines.as_deref().map(|deadlines| (deadlines, *started)),
         retry: policies.upstream.retry.as_deref(),
+        is_traced: span.is_some(),
         places: worker.shared.config.limits.backend_requests,
     };
-    let mut response = upstream::send(&worker.pool, &call, body, worker.spare_headers(), trace).await?;
+    let outcome = upstream::send(&worker.pool, &call, body, worker.spare_headers(), trace).await;
+    if let Some(span) = span {
+        span.end_attempts(trace, request, outcome.as_ref().err().copied());
+    }
+    let mut response = outcome?;
     if let Some((name, value)) =
         session.zip(trace.endpoint).and_then(|(session, used)| session.header(used, request))
     {
@@ -162,6 +172,7 @@ impl Subrequest {
             timeouts: timeouts(RouteTimeouts::default(), &config.timeouts),
             deadlines: None,
             retry: None,
+            is_traced: false,
             places: config.limits.backend_requests,
         };
         upstream::send(&worker.pool, &call, body, HeaderMap::new(), &mut Trace::default()).await

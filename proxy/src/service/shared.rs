@@ -15,7 +15,9 @@ use crate::net::budget::Budget;
 use crate::net::spool::Disk;
 use crate::state::table::Table;
 use crate::state::worker_status::WorkerStatus;
-use crate::telemetry::{self, Counters, LogSink, Readings, Series, SeriesKey, SeriesSet, StreamCounters};
+use crate::telemetry::{
+    self, Counters, Exporter, LogSink, Readings, Series, SeriesKey, SeriesSet, StreamCounters, Watchers,
+};
 
 pub struct Shared {
     pub config: Config,
@@ -28,6 +30,8 @@ pub struct Shared {
     pub streams: StreamCounters,
     pub workers: Box<[WorkerStatus]>,
     pub log_sink: Option<LogSink>,
+    pub exporter: Exporter,
+    pub watchers: Arc<Watchers>,
     pub access: AccessState,
     pub slow_matches: SlowMatches,
     pub disk: Disk,
@@ -49,6 +53,8 @@ impl Shared {
             streams: StreamCounters::default(),
             workers: (0..count).map(|_| WorkerStatus::default()).collect(),
             log_sink: log_sink.transpose()?,
+            exporter: Exporter::default(),
+            watchers: Arc::new(Watchers::new(count)),
             access: AccessState::new(count),
             slow_matches: SlowMatches::new(count),
             disk: Disk::new(config.limits.spool_bytes, config.limits.descriptors.spool_files),
@@ -89,6 +95,7 @@ impl Shared {
             connections: self.workers.iter().map(|worker| worker.connections.load(Relaxed)).collect(),
             connection_limit: self.budget.most_clients(),
             tasks: runtimes.map(|runtime| runtime.num_alive_tasks()).sum(),
+            spans: self.exporter.counts(),
             dropped_log_lines: self.log_sink.as_ref().map_or(0, |sink| sink.dropped()),
         };
         telemetry::write_metrics(&readings, self.config.nginx_metrics.as_ref(), process, out)

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderMap;
-use rustls::crypto::CryptoProvider;
 
 use super::shared::Shared;
 use crate::state::worker_status::WorkerStatus;
@@ -26,11 +25,11 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(index: usize, shared: Arc<Shared>, pool: Pool, provider: &Arc<CryptoProvider>) -> Self {
+    pub fn new(index: usize, shared: Arc<Shared>, pool: Pool) -> Self {
         let log = shared.config.access_log.clone().zip(shared.log_sink.clone());
         let access_log = log.map(|(config, sink)| AccessLog { config, sink, worker: index });
         let store = shared.config.limit_store.clone();
-        let limit_store = store.map(|url| LimitStore::start(url, provider.clone()));
+        let limit_store = store.map(LimitStore::start);
         Self {
             index,
             shared,

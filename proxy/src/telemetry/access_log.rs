@@ -75,7 +75,7 @@ fields! {
     Duration "duration_ms" "From the request's head to the end of the response.",
     Upstream "upstream_ms" "From the start of the last attempt to the head of the backend's response.",
     RequestId "request_id" "The X-Request-ID that the backend got.",
-    TraceId "trace_id" "The trace id of a W3C `traceparent` header.",
+    TraceId "trace_id" "The id of the request's [trace](tracing.md), or else of the client's `traceparent` header.",
     UserAgent "user_agent" "The User-Agent header.",
     Referer "referer" "The Referer header.",
 }

@@ -67,6 +67,10 @@ metrics! {
         "Live tasks on the workers.",
     LOG_DROPPED COUNTER "postern_access_log_dropped_total" []
         "Access log lines that were dropped because their reader fell behind.",
+    SPANS_EXPORTED COUNTER "postern_spans_exported_total" []
+        "Spans that the collector has taken.",
+    SPANS_DROPPED COUNTER "postern_spans_dropped_total" []
+        "Spans that found the queue full, or that the collector did not take.",
 }
 
 pub fn write_metrics(
@@ -167,6 +171,8 @@ fn connections(readings: &Readings<'_>, scrape: &mut Scrape<'_>) -> io::Result<(
     scrape.add(LIMIT_STORE_FAILURES, &[], counters.limit_store_failures.load(Relaxed))?;
     scrape.add(HANDSHAKES, &["full"], counters.full_handshakes.load(Relaxed))?;
     scrape.add(HANDSHAKES, &["resumed"], counters.resumed_handshakes.load(Relaxed))?;
+    scrape.add(SPANS_EXPORTED, &[], readings.spans[0])?;
+    scrape.add(SPANS_DROPPED, &[], readings.spans[1])?;
     scrape.add(TASKS, &[], readings.tasks)?;
     scrape.add(LOG_DROPPED, &[], readings.dropped_log_lines)
 }

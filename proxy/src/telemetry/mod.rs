@@ -1,6 +1,7 @@
-//! Metrics and the access log. Workers write to their own shards, and never wait for a reader.
+//! Metrics, the access log, spans and live views. Workers write to their own shards, and never wait for a reader.
 
 mod access_log;
+mod activity;
 mod clock;
 mod counters;
 mod histogram;
@@ -14,9 +15,12 @@ mod scrape;
 mod series;
 mod sink;
 mod streams;
+mod traces;
+mod watchers;
 
 pub(crate) use access_log::AccessLog;
 pub use access_log::{AccessLogConfig, Field, LogFormat};
+pub use activity::{History, RouteKey, Sample};
 pub(crate) use clock::Clock;
 pub(crate) use counters::{Counters, Dropped};
 pub use metrics::METRICS;
@@ -29,3 +33,5 @@ pub use scrape::Metric;
 pub(crate) use series::{Series, SeriesKey, SeriesSet};
 pub use sink::LogSink;
 pub(crate) use streams::{StreamCounters, StreamRecord};
+pub(crate) use traces::{Exporter, RequestSpan};
+pub use watchers::{Entry, Finished, Tail, Watchers};

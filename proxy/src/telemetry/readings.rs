@@ -20,6 +20,8 @@ pub struct Readings<'a> {
     pub connection_limit: usize,
     pub tasks: usize,
     pub dropped_log_lines: u64,
+    /// Exported, and dropped.
+    pub spans: [u64; 2],
 }
 
 pub struct TableReadings<'a> {

@@ -11,7 +11,7 @@ use postern_core::spec::{BackendId, Destination, Keyed, Reason};
 
 use super::balance::{self, Choice, Ring};
 use super::dns::Lookups;
-use super::endpoint::Endpoint;
+use super::endpoint::{Endpoint, Health};
 use crate::net::budget::{BackendHolders, Holder, Ledger, Permit, Unit};
 
 /// A request earns one token and sending one again costs five, so repeats add at most a fifth to the load.
@@ -98,6 +98,20 @@ impl Backend {
     /// Whether it is known to have no endpoint.
     pub fn is_down(&self) -> bool {
         matches!(self.members().destination, Destination::Unavailable(_))
+    }
+
+    /// Of each endpoint, or of an external name that did not resolve.
+    pub fn health(&self) -> Vec<Health> {
+        let members = self.members();
+        let failed = members.lookups.iter().filter(|it| members.is_unresolved() && it.has_run.load(Relaxed));
+        let failed = failed.map(|it| Health {
+            address: None,
+            has_answered: false,
+            failure: Some(it.failure()),
+            is_ejected: false,
+            age: None,
+        });
+        members.endpoints.iter().map(|endpoint| endpoint.health()).chain(failed).collect()
     }
 
     pub fn has_endpoint(&self, address: SocketAddr) -> bool {

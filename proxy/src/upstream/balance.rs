@@ -182,7 +182,7 @@ mod tests {
     #[test]
     fn endpoints_that_are_alike_get_round_robin() {
         let all = endpoints(3);
-        all[1].answered(Duration::from_millis(40));
+        all[1].answered(tokio::time::Instant::now(), Duration::from_millis(40));
         assert_eq!(picks(&all, &[], 6), [0, 1, 2, 0, 1, 2]);
     }
 
@@ -220,7 +220,7 @@ mod tests {
     fn a_slow_endpoint_gets_less_but_not_nothing() {
         fastrand::seed(1);
         let all = endpoints(2);
-        (0..20).for_each(|_| all[0].answered(Duration::from_millis(200)));
+        (0..20).for_each(|_| all[0].answered(tokio::time::Instant::now(), Duration::from_millis(200)));
         let slow = picks(&all, &[], 1000).iter().filter(|port| **port == 0).count();
         assert!((5..100).contains(&slow), "{slow}");
     }

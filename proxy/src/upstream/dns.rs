@@ -15,7 +15,6 @@ use tokio::time::{Instant, timeout};
 use super::backend::{Backend, EndpointSet};
 use super::resolver::{self, Lookup, QueueKey};
 
-/// The system's resolver does not tell a record's own lifetime.
 /// Answers with the addresses that may be dialled.
 type Reviewer = mpsc::Sender<(Resolution, oneshot::Sender<Vec<SocketAddr>>)>;
 
@@ -27,6 +26,7 @@ pub fn review_external_names(reviewer: Reviewer) {
     REVIEWER.get_or_init(|| reviewer);
 }
 
+/// The system's resolver does not tell a record's own lifetime.
 const LIFETIME: Duration = Duration::from_secs(10);
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -37,6 +37,7 @@ const FAILURES_TO_FORGET: u32 = 3;
 pub struct Lookups {
     schedule: Arc<Mutex<Schedule>>,
     is_refused: AtomicBool,
+    pub(super) has_run: AtomicBool,
 }
 
 #[derive(Default)]
@@ -114,6 +115,7 @@ async fn look_up(backend: Arc<Backend>, members: Arc<EndpointSet>, mut schedule:
     }
     if let Some(lookups) = &members.lookups {
         lookups.is_refused.store(is_refused, Relaxed);
+        lookups.has_run.store(true, Relaxed);
     }
 
     schedule.failures = if addresses.is_empty() { schedule.failures.saturating_add(1) } else { 0 };

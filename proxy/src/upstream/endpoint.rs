@@ -1,9 +1,9 @@
 //! What we have seen of one endpoint: its speed, its load and its failures.
 
 use std::net::SocketAddr;
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -15,6 +15,10 @@ const EJECTION: Duration = Duration::from_secs(5);
 /// Below this, a difference in latency is noise.
 const LATENCY_FLOOR_MICROS: u64 = 10_000;
 
+const CHECK_INTERVAL_MILLIS: u64 = 700;
+
+static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+
 /// An address that leaves a backend and comes back is a new endpoint, since it may be a new pod.
 pub struct Endpoint {
     pub address: SocketAddr,
@@ -25,6 +29,29 @@ pub struct Endpoint {
     failures: AtomicU32,
     trouble: Mutex<Option<Box<Trouble>>>,
     session_key: OnceLock<Name>,
+    /// When a request last told us anything, as [`millis`] has it.
+    used_at: AtomicU64,
+    check: Mutex<Option<Box<Check>>>,
+}
+
+/// When the latest connection check was, and how it failed.
+type Check = (u64, Option<Reason>);
+
+/// The latest that requests and connection checks have shown.
+pub struct Health {
+    /// None for an external name that has no address.
+    pub address: Option<SocketAddr>,
+    pub has_answered: bool,
+    pub failure: Option<Reason>,
+    pub is_ejected: bool,
+    /// How long ago that was. None if it was never tried.
+    pub age: Option<Duration>,
+}
+
+/// Since the first endpoint was made, and never zero.
+fn millis(time: Instant) -> u64 {
+    let since = time.saturating_duration_since(*EPOCH);
+    since.as_secs() * 1000 + u64::from(since.subsec_millis()) + 1
 }
 
 #[derive(Clone, Copy)]
@@ -36,6 +63,7 @@ struct Trouble {
 impl Endpoint {
     pub fn new(address: SocketAddr) -> Self {
         let zero = AtomicU32::default;
+        LazyLock::force(&EPOCH);
         Self {
             address,
             waiting: zero(),
@@ -43,6 +71,8 @@ impl Endpoint {
             failures: zero(),
             trouble: Mutex::new(None),
             session_key: OnceLock::new(),
+            used_at: AtomicU64::new(0),
+            check: Mutex::new(None),
         }
     }
 
@@ -50,13 +80,33 @@ impl Endpoint {
         self.trouble().and_then(|trouble| trouble.ejected_until).is_some_and(|until| until > Instant::now())
     }
 
-    pub fn has_answered(&self) -> bool {
-        self.latency_micros.load(Relaxed) > 0
+    pub fn health(&self) -> Health {
+        let (used_at, mut failure) =
+            (self.used_at.load(Relaxed), self.trouble().map(|trouble| trouble.reason));
+        let check = self.check.lock().as_deref().copied().filter(|(checked_at, _)| *checked_at >= used_at);
+        if let Some((_, of_check)) = check {
+            // That it accepts a connection says nothing of what goes wrong later.
+            let is_connecting = |it: &Reason| {
+                matches!(it, Reason::ConnectRefused | Reason::ConnectTimeout | Reason::ConnectFailed)
+            };
+            failure = of_check.or(failure.filter(|it| !is_connecting(it)));
+        }
+        let seen_at = check.map_or(used_at, |(checked_at, _)| checked_at);
+        Health {
+            address: Some(self.address),
+            has_answered: self.latency_micros.load(Relaxed) > 0,
+            is_ejected: self.is_ejected(),
+            age: (seen_at > 0).then(|| Duration::from_millis(millis(Instant::now()).saturating_sub(seen_at))),
+            failure,
+        }
     }
 
-    /// How the last attempt failed, if it did.
-    pub fn last_failure(&self) -> Option<Reason> {
-        self.trouble().map(|trouble| trouble.reason)
+    pub(super) fn needs_check(&self) -> bool {
+        self.health().age.is_none_or(|age| age > Duration::from_millis(CHECK_INTERVAL_MILLIS))
+    }
+
+    pub(super) fn checked(&self, failure: Option<Reason>) {
+        *self.check.lock() = Some(Box::new((millis(Instant::now()), failure)));
     }
 
     /// What a persistent session cookie calls it. `make` runs once.
@@ -74,7 +124,8 @@ impl Endpoint {
         Attempt(self)
     }
 
-    pub(crate) fn answered(&self, latency: Duration) {
+    pub(crate) fn answered(&self, started: Instant, latency: Duration) {
+        self.used_at.store(millis(started + latency), Relaxed);
         // Racing workers may lose a sample, which an average can afford.
         let sample = u64::from(u32::try_from(latency.as_micros()).unwrap_or(u32::MAX));
         self.latency_micros.store((self.latency_micros.load(Relaxed) * 7 + sample) / 8, Relaxed);
@@ -87,6 +138,7 @@ impl Endpoint {
     /// Says whether this failure ejected the endpoint. After an ejection, one more failure renews it.
     pub(super) fn failed(&self, reason: Reason) -> bool {
         let (now, mut trouble) = (Instant::now(), self.trouble.lock());
+        self.used_at.store(millis(now), Relaxed);
         let running = trouble.as_ref().and_then(|trouble| trouble.ejected_until).filter(|until| *until > now);
         let ejects = self.failures.fetch_add(1, Relaxed) >= FAILURES_TO_EJECT - 1 && running.is_none();
         *trouble = Some(Box::new(Trouble {

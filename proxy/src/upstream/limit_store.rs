@@ -8,18 +8,15 @@ use std::collections::VecDeque;
 use std::io;
 use std::rc::Rc;
 use std::str::FromStr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use postern_core::spec::{BackendTls, HttpVersion};
-use rustls::crypto::CryptoProvider;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
-use super::tls::Connector;
-use crate::net::stream::{Stream, tune};
+use super::connect_to_operators;
+use crate::net::stream::Stream;
 
 const REPLY_TIMEOUT: Duration = Duration::from_millis(100);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -72,12 +69,12 @@ pub struct LimitStore {
 }
 
 impl LimitStore {
-    pub fn start(url: StoreUrl, provider: Arc<CryptoProvider>) -> Self {
+    pub fn start(url: StoreUrl) -> Self {
         let ((commands, mut queue), is_connected) = (mpsc::channel(MAX_WAITING), Rc::new(Cell::new(false)));
         let state = is_connected.clone();
         tokio::task::spawn_local(async move {
             for attempt in 0_u64.. {
-                let connected = timeout(CONNECT_TIMEOUT, url.connect(&provider)).await;
+                let connected = timeout(CONNECT_TIMEOUT, url.connect()).await;
                 let error = match connected.map_err(io::Error::from).flatten() {
                     Ok(stream) => {
                         tracing::info!("connected to the rate limit store {url:?}");
@@ -164,21 +161,17 @@ async fn reply(reader: &mut (impl AsyncBufReadExt + Unpin)) -> io::Result<String
 }
 
 impl StoreUrl {
-    async fn connect(&self, provider: &Arc<CryptoProvider>) -> io::Result<BufReader<Stream>> {
-        let tcp = TcpStream::connect((&*self.host, self.port)).await?;
-        tune(&(&tcp).into())?;
-        let mut stream = BufReader::new(if self.is_tls {
-            let name = Some(self.host.as_str().into());
-            let tls = BackendTls { name, send_name: true, system_roots: true, ..BackendTls::default() };
-            let connector =
-                Connector::new(&Arc::new(tls), HttpVersion::Http1, tcp.peer_addr()?.ip(), provider);
-            connector
-                .ok_or_else(|| io::Error::other("there is no authority to verify it by"))?
-                .connect(tcp)
-                .await?
-        } else {
-            Stream::Plain(tcp)
+    async fn connect(&self) -> io::Result<BufReader<Stream>> {
+        let name = Some(self.host.as_str().into());
+        let tls = self.is_tls.then(|| BackendTls {
+            name,
+            send_name: true,
+            system_roots: true,
+            ..BackendTls::default()
         });
+        let mut stream = BufReader::new(
+            connect_to_operators(&self.host, self.port, tls.as_ref(), HttpVersion::Http1).await?,
+        );
         for words in &self.greeting {
             stream.write_all(&encode(words)).await?;
             stream.flush().await?;

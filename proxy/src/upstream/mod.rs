@@ -2,6 +2,7 @@
 
 mod backend;
 mod balance;
+pub mod checks;
 mod destination;
 mod dns;
 mod endpoint;
@@ -30,7 +31,7 @@ pub use balance::Choice;
 use bytes::Bytes;
 pub use destination::DestinationCheck;
 pub use dns::review_external_names;
-pub use endpoint::Endpoint;
+pub use endpoint::{Endpoint, Health};
 use http::header::{CONTENT_SECURITY_POLICY, LINK};
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 pub use limit_store::{Bucket, LimitStore, StoreUrl, StoreUrlError};
@@ -41,12 +42,13 @@ use postern_core::spec::{Deadlines, HttpVersion, Reason, Retry, Transport};
 pub use private::{Caller, PrivatePools};
 use retry::{Failure, Stage};
 pub use streams::{associate, connect};
-pub use tls::connect_unverified;
+pub use tls::{connect_to_operators, connect_unverified};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::net::body::{Next, Part, RequestBody};
 use crate::net::budget::{BackendHolders, BackendPermit, Descriptor};
 use crate::net::stream::Stream;
+use crate::net::trace_context;
 
 /// A request as the backend will get it, less its framing.
 pub struct Call<'a> {
@@ -71,6 +73,8 @@ pub struct Call<'a> {
     /// With the time when the request began.
     pub deadlines: Option<(&'a Deadlines, Instant)>,
     pub retry: Option<&'a Retry>,
+    /// Its `traceparent` names the first attempt's span, and each later attempt has its own.
+    pub is_traced: bool,
     /// How many requests may wait for this backend.
     pub places: usize,
 }
@@ -131,6 +135,9 @@ pub struct Trace {
 pub struct EarlierAttempt {
     pub endpoint: SocketAddr,
     pub status: StatusCode,
+    /// Why there was no response. The status is then that reason's.
+    pub failure: Option<Reason>,
+    pub started: Instant,
     pub duration: Duration,
 }
 
@@ -259,7 +266,10 @@ async fn try_endpoints(
             Leg { pool, endpoint_pool, endpoint: &endpoint, holders, signs_in, fresh, started, connecting };
         let due = call.deadlines.and_then(|(deadlines, began)| deadlines.due(began, started));
         let outcome = match (due, call.transport.version) {
-            (Some(due), _) => Box::pin(send_by(due, leg, call, body, &mut trace.header_case)).await,
+            _ if call.is_traced && !tried.is_empty() => {
+                Box::pin(resend_traced(tried.len(), due, leg, call, body, &mut trace.header_case)).await
+            }
+            (Some(_), _) => Box::pin(send_by(due, leg, call, body, &mut trace.header_case)).await,
             (None, HttpVersion::Http1 | HttpVersion::Http10) => {
                 http1::send(leg, call, body, spare, &mut trace.header_case).await
             }
@@ -269,7 +279,7 @@ async fn try_endpoints(
         drop(attempt);
         let duration = started.elapsed();
         match &outcome {
-            Ok(_) => endpoint.answered(duration),
+            Ok(_) => endpoint.answered(started, duration),
             Err(failure) if failure.blames_endpoint() => backend.blame(&endpoint, failure.reason),
             Err(_) => {}
         }
@@ -278,8 +288,9 @@ async fn try_endpoints(
             (trace.latency, trace.status) = (Some(duration), Some(response.status()));
             return Ok(response);
         }
+        let failure = outcome.as_ref().err().map(|failure| failure.reason);
         let status = outcome.map_or_else(|failure| failure.reason.status(), |response| response.status());
-        trace.earlier.push(EarlierAttempt { endpoint: endpoint.address, status, duration });
+        trace.earlier.push(EarlierAttempt { endpoint: endpoint.address, status, failure, started, duration });
         tried.push(endpoint);
         body.rewind();
         backend.retries.fetch_add(1, Relaxed);
@@ -289,9 +300,23 @@ async fn try_endpoints(
     }
 }
 
+/// A later attempt, under a span of its own.
+async fn resend_traced(
+    earlier: usize,
+    due: Option<Instant>,
+    leg: Leg<'_>,
+    call: &Call<'_>,
+    body: &mut RequestBody,
+    header_case: &mut Option<Bytes>,
+) -> Result<Response<UpstreamBody>, Failure> {
+    let mut headers = call.headers.clone();
+    trace_context::Context::of(&headers).inspect(|first| first.resent(earlier).write(&mut headers));
+    send_by(due, leg, &Call { headers: &headers, ..*call }, body, header_case).await
+}
+
 /// One attempt with a deadline. Missing it says nothing of the endpoint's health: the route chose the time.
 async fn send_by(
-    due: Instant,
+    due: Option<Instant>,
     leg: Leg<'_>,
     call: &Call<'_>,
     body: &mut RequestBody,
@@ -306,6 +331,7 @@ async fn send_by(
             }
         }
     };
+    let Some(due) = due else { return attempt.await };
     let late = Failure { reason: Reason::BackendTimeout, stage: Stage::Responding };
     timeout_at(due, attempt).await.unwrap_or(Err(late))
 }

@@ -32,7 +32,7 @@ pub async fn connect(
             permit.unless_shed(pin!(pool.dial(&endpoint_pool, endpoint.address, &holders, timeouts))).await;
         let reason = match dialled.ok_or(Reason::Overloaded)? {
             Ok((stream, _descriptor)) => {
-                endpoint.answered(started.elapsed());
+                endpoint.answered(started, started.elapsed());
                 permit.set_busy();
                 return Ok((stream, Lease { _descriptor, permit }, endpoint.address));
             }

@@ -98,6 +98,24 @@ impl Connector {
     }
 }
 
+/// A connection to a service that the operator has named, which no rule for tenants' destinations binds.
+pub async fn connect_to_operators(
+    host: &str,
+    port: u16,
+    tls: Option<&BackendTls>,
+    version: HttpVersion,
+) -> std::io::Result<Stream> {
+    let tcp = TcpStream::connect((host, port)).await?;
+    crate::net::stream::tune(&(&tcp).into())?;
+    let Some(tls) = tls else { return Ok(Stream::Plain(tcp)) };
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let connector = Connector::new(tls, version, tcp.peer_addr()?.ip(), &provider);
+    connector
+        .ok_or_else(|| std::io::Error::other("there is no authority to verify it by"))?
+        .connect(tcp)
+        .await
+}
+
 /// TLS to a server that is named by its address, such as a proxy under test. `name` is sent as SNI.
 pub async fn connect_unverified(
     tcp: TcpStream,

@@ -4,6 +4,8 @@ use std::fmt::Display;
 
 use tools::text::{Style, escape};
 
+use super::state::State;
+
 #[derive(Clone, Default)]
 pub struct Html(String);
 
@@ -49,11 +51,14 @@ impl Html {
         self
     }
 
-    /// Opens a link to this page with another query.
-    pub fn link(&mut self, class: &'static str, query: &[(&str, &str)]) -> &mut Self {
-        let given = query.iter().filter(|(_, value)| !value.is_empty());
-        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
-        self.markup("<a class=\"").markup(class).markup("\" href=\"?").text(query).markup("\">")
+    /// For inside a tag that is still open.
+    pub fn attribute(&mut self, name: &'static str, value: impl Display) -> &mut Self {
+        self.markup(" ").markup(name).markup("=\"").text(value).markup("\"")
+    }
+
+    /// Opens a link to this page in another state.
+    pub fn link(&mut self, state: &State) -> &mut Self {
+        self.markup("<a").attribute("href", format_args!("?{}", state.query())).markup(">")
     }
 
     pub fn into_string(self) -> String {

@@ -3,6 +3,7 @@
 mod faults;
 mod installations;
 mod lifecycle;
+mod policies;
 mod protections;
 mod traffic;
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The webhook through kubectl, a low port, and the admin page through a port-forward.
+# The webhook through kubectl, a low port, and the admin page and the tail through a port-forward.
 
 install_postern "$ROOT/deploy/helm/postern" postern --set 'tcp.22=shop/web:80,config.proxy-body-size=2m'
 typo=(kubectl --namespace shop annotate ingress web nginx.ingress.kubernetes.io/whitelist-source-range=10.0.0/8)
@@ -17,6 +17,14 @@ forward=$!
 eventually "the admin page" says '<title>' curl --silent http://127.0.0.1:10254/
 says shop.test postern routes --admin 127.0.0.1:10254
 kill "$forward"
+tailed=$(mktemp)
+postern tail --host shop.test --count 1 --output json >"$tailed" &
+tail=$!
+# shellcheck disable=SC2016
+eventually "a request in the tail" says '"pod":"web-.*"replica":"postern-' sh -c 'curl --silent --header "Host: shop.test" "$0" >/dev/null; cat "$1"' \
+    "http://$ADDRESS/" "$tailed"
+wait "$tail"
+rm "$tailed"
 pod=$(kubectl --namespace postern get pods --output 'jsonpath={.items[0].status.podIP}')
 says 403 curl --silent --output /dev/null --write-out '%{http_code}' "http://$pod:10254/"
 

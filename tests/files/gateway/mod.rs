@@ -3,8 +3,11 @@
 mod filters;
 mod listeners;
 mod matching;
+mod policies;
+mod servers;
 mod streams;
 mod tls;
+mod tokens;
 
 use testkit::gateway::{gateway, http_route, listener};
 use testkit::{Objects, Proxy, Value};

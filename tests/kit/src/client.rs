@@ -1,4 +1,4 @@
-//! An HTTP/1.1 and HTTP/2 client. The URL gives the scheme, Host, SNI and target; it never picks the socket.
+//! A client for each version of HTTP. The URL gives the scheme, Host, SNI and target; it never picks the socket.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -108,6 +108,12 @@ impl Request {
         self
     }
 
+    /// Over QUIC, to the same port.
+    pub fn h3(mut self) -> Self {
+        (self.h2, self.tls().alpn) = (true, "h3");
+        self
+    }
+
     /// `""` sends none.
     pub fn sni(mut self, name: &str) -> Self {
         self.tls().sni = name.into();
@@ -146,8 +152,11 @@ impl Request {
         Ok(Connection { sender, certificate })
     }
 
-    /// The same connection, with nothing but the TLS handshake done.
+    /// The same connection, with nothing but the TLS handshake done. One over QUIC takes HTTP/2's frames.
     pub async fn raw(&self) -> Result<Raw> {
+        if let Some(tls) = self.tls.as_ref().filter(|tls| tls.alpn == "h3") {
+            return within("a connection", crate::http3::open(self.address, self.source, tls)).await;
+        }
         Ok(within("a connection", Raw::open(self.address, self.source, self.tls.as_ref())).await?)
     }
 

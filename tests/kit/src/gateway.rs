@@ -80,3 +80,13 @@ pub fn rule(line: &str, mut more: Value) -> Value {
 pub fn rules<const N: usize>(lines: [&str; N]) -> [Value; N] {
     lines.map(|line| rule(line, json!({})))
 }
+
+pub fn policy(name: &str, spec: Value) -> Value {
+    object("postern.dev/v1alpha1", "RoutePolicy", name, json!({"spec": spec}))
+}
+
+/// The fields of a rule that names a RoutePolicy.
+pub fn with_policy(name: &str) -> Value {
+    let reference = json!({"group": "postern.dev", "kind": "RoutePolicy", "name": name});
+    json!({"filters": [{"type": "ExtensionRef", "extensionRef": reference}]})
+}

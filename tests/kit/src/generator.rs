@@ -45,6 +45,15 @@ impl Generator {
         Self { process: Process::spawn(command.arg("--log-file").arg(file.path())), is_wrk: false, file }
     }
 
+    /// `command` is `http3-load` with its arguments. It reports as wrk's script does.
+    pub fn http3(command: &mut Command) -> Self {
+        Self {
+            process: Process::spawn(command),
+            is_wrk: true,
+            file: NamedTempFile::new().expect("a temporary file"),
+        }
+    }
+
     /// Ends wrk early. h2load reports nothing when interrupted, so it runs its time.
     pub fn interrupt(&self) {
         if self.is_wrk {

@@ -16,6 +16,7 @@ mod client;
 mod cluster;
 pub mod gateway;
 mod generator;
+mod http3;
 mod load;
 mod manifest;
 mod metrics;

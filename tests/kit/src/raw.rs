@@ -95,7 +95,7 @@ impl Tls {
         Self { sni: sni.into(), alpn: "http/1.1", versions: rustls::ALL_VERSIONS.into(), identity: None }
     }
 
-    fn config(&self) -> Result<ClientConfig, rustls::Error> {
+    pub fn config(&self) -> Result<ClientConfig, rustls::Error> {
         let builder = ClientConfig::builder_with_provider(provider())
             .with_protocol_versions(&self.versions)?
             .dangerous()

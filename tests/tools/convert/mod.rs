@@ -5,6 +5,7 @@ mod behaviour;
 mod cluster;
 mod command;
 mod paths;
+mod policies;
 mod protections;
 mod random;
 
@@ -24,6 +25,11 @@ struct Converted {
 struct Served {
     proxy: Proxy,
     backends: Vec<Backend>,
+}
+
+/// The same for a Gateway without RoutePolicies.
+fn convert_plainly(source: impl Objects, flags: &str, urls: &str) -> Converted {
+    convert(source, &format!("--route-policies=false {flags}"), urls)
 }
 
 /// `urls` is the log, unless it is empty. Its paths are on `a.test`.

@@ -10,7 +10,7 @@ use testkit::{Certificate, Ingress, Objects, Value, documents, ingress, tempdir,
 use super::{Converted, convert, list, text};
 use crate::command::run_in;
 
-const USUAL_SETS: u64 = 40;
+const USUAL_SETS: u64 = 60;
 const REQUESTS_PER_SET: usize = 300;
 /// The backend of every path that has an access rule, so that the test need not ask postern which those are.
 const GUARDED: &str = "guarded";
@@ -88,17 +88,17 @@ fn every_difference_was_reported_and_nothing_refused_gets_through() {
         for found in list(&case.diff(converted.objects())["differences"]) {
             seen.extend(list(&found["changes"]).map(|change| text(&change["kind"]).to_owned()));
             seen.extend(was_refused(found).then(|| "refused".to_owned()));
-            if found["new"]["outcome"] == "forward" && was_refused(found) {
+            if is_opened(found) {
                 own.push(("was refused, and is forwarded", found.clone()));
             } else if !is_reported(found, &converted) {
                 own.push(("differs in a way that was not reported", found.clone()));
             }
         }
-        // Nor when about half of the routes are missing.
+        // Nor when about half of the routes and policies are missing.
         let (mut partial, mut rng) = (converted.objects(), Rng::with_seed(seed));
-        partial.retain(|object| object["kind"] != "HTTPRoute" || rng.bool());
+        partial.retain(|object| !matches!(text(&object["kind"]), "HTTPRoute" | "RoutePolicy") || rng.bool());
         let differences = case.diff(partial)["differences"].take();
-        let opened = list(&differences).filter(|it| it["new"]["outcome"] == "forward" && was_refused(it));
+        let opened = list(&differences).filter(|it| is_opened(it));
         own.extend(opened.map(|found| ("was refused, and is forwarded by only some routes", found.clone())));
         faults.extend(own.first().map(|(fault, found)| {
             let ingresses = Vec::from_iter(case.objects.iter().filter(|it| it["kind"] == "Ingress"));
@@ -109,6 +109,23 @@ fn every_difference_was_reported_and_nothing_refused_gets_through() {
     assert!(faults.is_empty(), "{}", faults.join("\n"));
     let expected = ["backend", "redirect", "refused", "status", "target"];
     assert!(sets < USUAL_SETS || expected.iter().all(|kind| seen.contains(*kind)), "only {seen:?} was seen");
+}
+
+/// A guarded backend may still be reached, but only behind each access rule that it had.
+fn is_opened(found: &Value) -> bool {
+    let rules = |side: &str| {
+        let is_access = |it: &&Value| {
+            matches!(text(&it["name"]), "address list" | "external auth")
+                || text(&it["effect"]).contains("answer 403")
+        };
+        Vec::from_iter(list(&found[side]["policies"]).filter(is_access))
+    };
+    let (before, after) = (rules("old"), rules("new"));
+    let is_as_guarded = found["old"]["outcome"] == "forward"
+        && found["lost_protection"] != true
+        && !before.is_empty()
+        && before.iter().all(|rule| after.contains(rule));
+    found["new"]["outcome"] == "forward" && was_refused(found) && !is_as_guarded
 }
 
 fn was_refused(found: &Value) -> bool {
@@ -159,8 +176,9 @@ impl Case {
     pub fn new(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(seed);
         let dialect = pick(rng, &["standard", "ingress-nginx", "ingress-nginx"]);
+        let (fidelity, has_policies) = (pick(rng, &["", "", "--full-fidelity"]), seed.is_multiple_of(2));
         let flags =
-            format!("--dialect {dialect} --allow-snippets {}", pick(rng, &["", "", "--full-fidelity"]));
+            format!("--dialect {dialect} --allow-snippets {fidelity} --route-policies={has_policies}");
         let has_tls = rng.bool();
         let mut objects = Vec::from_iter((0..rng.u8(2..6)).map(|age| random_ingress(rng, age, has_tls).0));
         let secret = Certificate::new(["a.test", "b.test", "www.a.test", "*.w.test"]).secret("tls");

@@ -17,11 +17,10 @@ use std::net::IpAddr;
 
 use clap::Args;
 pub use competitors::unmet;
-use compiler::{NamespacedName, Options, Store};
+use compiler::NamespacedName;
 pub use explanation::{Explanation, Outcome};
 use http::Method;
 pub use model::{Model, Trace};
-use postern_core::request::HostName;
 pub use query::Query;
 pub use text::render;
 pub use views::{Header, ListenerView, RuleView};
@@ -51,28 +50,6 @@ pub struct Question {
     /// The Gateway at whose address the request arrives [default: the address that has its host]
     #[arg(long, value_name = "NS/NAME")]
     gateway: Option<String>,
-}
-
-/// A 404 is a poor answer to someone whose Ingress is right there, under another class.
-pub fn other_classes(store: &Store, options: &Options, host: &HostName) -> Vec<String> {
-    let wildcard = host.name().split_once('.').map(|(_, parent)| format!("*.{parent}"));
-    let names_host = |name: &str| name.eq_ignore_ascii_case(host.name()) || Some(name) == wildcard.as_deref();
-    let mut others = compiler::of_other_classes(store, options);
-    others.retain(|(ingress, _)| {
-        ingress.spec.rules.iter().any(|rule| rule.host.as_deref().is_some_and(names_host))
-    });
-    let note = |(ingress, class): (&compiler::objects::Ingress, Option<&str>)| {
-        let (has, flag) = match class {
-            Some("nginx") => ("the class `nginx`".to_owned(), "`--dialect ingress-nginx`"),
-            Some(class) => (format!("the class `{class}`"), "`--ingress-class` or `--controller-class`"),
-            None => ("no class".to_owned(), "`--watch-ingress-without-class`"),
-        };
-        format!(
-            "{} names this host, but has {has} and is left out; {flag} would include it",
-            ingress.reference()
-        )
-    };
-    others.into_iter().take(5).map(note).collect()
 }
 
 impl Question {

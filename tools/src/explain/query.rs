@@ -2,10 +2,13 @@
 
 use std::fmt;
 use std::net::IpAddr;
+use std::num::NonZeroU16;
 
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Method};
 use postern_core::request::PublicPorts;
+
+const SCHEMES: [&str; 7] = ["http", "https", "ws", "wss", "tls", "tcp", "udp"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Query {
@@ -56,6 +59,16 @@ impl Query {
             .next()
             .filter(|host| !host.is_empty())
             .ok_or_else(|| refuse("has no host"))?;
+        let is_scheme = |text: &str| SCHEMES.iter().any(|scheme| scheme.eq_ignore_ascii_case(text));
+        let (name, port) = host.rsplit_once(':').filter(|_| !host.ends_with(']')).unzip();
+        let is_number =
+            port.is_some_and(|port| !port.is_empty() && port.bytes().all(|byte| byte.is_ascii_digit()));
+        if (is_scheme(host) && target.starts_with("//")) || (name.is_some_and(is_scheme) && !is_number) {
+            return Err(refuse("does not have `://` after its scheme"));
+        }
+        if port.is_some_and(|port| !(port.is_empty() || (is_number && port.parse::<NonZeroU16>().is_ok()))) {
+            return Err(refuse("has a port that is not from 1 to 65535"));
+        }
         if transport.is_some() && host.rsplit(':').next().is_none_or(|port| port.parse::<u16>().is_err()) {
             return Err(format!("{url:?} has no port; write one such as `tcp://db.example.com:5432`"));
         }

@@ -82,11 +82,22 @@ fn verdict(found: &Explanation, text: &mut Text) {
         Outcome::Forward => {
             let name = |backend: &BackendView| match (backend.status, backend.unavailable.as_deref()) {
                 (Some(status), Some(reason)) if is_refusal(reason) => format!("a {status}"),
-                _ => name(backend),
+                _ => backend.name(),
             };
             let backends = found.backends.iter().map(name).collect::<Vec<_>>().join(" or ");
             let target = found.target.as_ref().map(|target| format!(" as {target}")).unwrap_or_default();
-            text.styled(Style::Good, "goes to").plain(format_args!(" {backends}{target}"));
+            let failure = found.backends.iter().flat_map(|backend| &backend.failures).next();
+            let is_down = |backend: &BackendView| backend.is_failing || backend.unavailable.is_some();
+            let style = match failure {
+                _ if found.backends.iter().all(is_down) => Style::Bad,
+                None if !found.backends.iter().any(is_down) => Style::Good,
+                _ => Style::Warning,
+            };
+            text.styled(style, "goes to").plain(format_args!(" {backends}{target}"));
+            if let Some(failure) = failure {
+                let how = if style == Style::Bad { "fails" } else { "may fail" };
+                text.styled(style, format_args!(", and {how} ({failure})"));
+            }
         }
         Outcome::Redirect => {
             text.styled(Style::Warning, format_args!("redirects ({status})"));
@@ -137,7 +148,7 @@ fn render_certificate(certificate: &CertificateView, text: &mut Text) {
 fn render_backend(backend: &BackendView, total_weight: Option<u64>, text: &mut Text) {
     label(text, if backend.canary { "Canary" } else { "Backend" }).plain(format_args!(
         "{}, {}",
-        name(backend),
+        backend.name(),
         backend.protocol
     ));
     if let Some(total) = total_weight {
@@ -155,6 +166,9 @@ fn render_backend(backend: &BackendView, total_weight: Option<u64>, text: &mut T
         (None, all) => text.plain(format_args!("endpoints {}, {}", words::list(all), backend.balance)),
     };
     text.end();
+    for failure in &backend.failures {
+        label(text, "").styled(Style::Bad, failure).end();
+    }
     for policy in &backend.policies {
         label(text, "").plain(format_args!("{}: {}", policy.name, policy.effect)).end();
     }
@@ -178,11 +192,6 @@ fn headers(headers: &[Header], title: &str, text: &mut Text) {
 
 fn label<'a>(text: &'a mut Text, label: &str) -> &'a mut Text {
     text.styled(Style::Strong, label).plain(" ".repeat(LABEL_WIDTH.saturating_sub(label.len())))
-}
-
-fn name(backend: &BackendView) -> String {
-    let port = backend.port.as_str().map_or_else(|| backend.port.to_string(), str::to_owned);
-    format!("{}/{}:{port}", backend.namespace, backend.service)
 }
 
 fn origin(rule: &RuleView) -> String {

@@ -1,5 +1,6 @@
 //! The parts of a table that an explanation or a listing shows. Their JSON is released behaviour.
 
+use std::net::SocketAddr;
 use std::time::{Duration, UNIX_EPOCH};
 
 use postern_core::spec::{
@@ -11,6 +12,7 @@ use serde_json::Value;
 
 use super::policies::{self, Policy};
 use super::words::{self, Secrecy};
+use crate::backends::Seen;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BackendView {
@@ -28,6 +30,12 @@ pub struct BackendView {
     /// What they would get then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
+    /// From a running proxy: each endpoint that is failing, and how.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<String>,
+    /// Whether that is every endpoint.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_failing: bool,
     /// Its own, which follow the route's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub policies: Vec<Policy>,
@@ -137,6 +145,20 @@ impl ListenerView {
 }
 
 impl BackendView {
+    pub fn name(&self) -> String {
+        let port = self.port.as_str().map_or_else(|| self.port.to_string(), str::to_owned);
+        format!("{}/{}:{port}", self.namespace, self.service)
+    }
+
+    pub fn observe(&mut self, seen: &[(Option<SocketAddr>, Seen)]) {
+        let failure = |(address, seen): &(Option<SocketAddr>, Seen)| {
+            let address = address.map(|it| it.to_string()).or(self.endpoints.first().cloned())?;
+            Some(format!("{address}: {}", seen.failure(&address)?))
+        };
+        let failures = Vec::from_iter(seen.iter().filter_map(failure));
+        (self.is_failing, self.failures) = (!seen.is_empty() && failures.len() == seen.len(), failures);
+    }
+
     pub fn of(target: &WeightedBackend, route: Option<&Route>, spec: &Spec) -> Self {
         let (endpoints, unavailable) = match (target.refusal(), spec.backends.get(&target.backend)) {
             (Some(reason), _) | (_, Some(&Destination::Unavailable(reason))) => (Vec::new(), Some(reason)),
@@ -150,6 +172,8 @@ impl BackendView {
         let own_status =
             route.and_then(|route| route.policies.backend.missing_backend_status).filter(|_| is_missing);
         Self {
+            failures: Vec::new(),
+            is_failing: false,
             namespace: target.backend.namespace.to_string(),
             service: target.backend.service.to_string(),
             port: match &target.backend.port {

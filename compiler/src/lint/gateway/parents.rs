@@ -1,5 +1,7 @@
 //! Routes and Gateways that nobody serves, or that another controller does.
 
+use std::sync::Arc;
+
 use std::collections::BTreeMap;
 
 use postern_core::routing::HostMap;
@@ -11,7 +13,7 @@ use crate::gateway::host_pattern;
 use crate::lint::{Note, counted};
 use crate::objects::Kind;
 use crate::objects::gateway::{Body, Reference, Resource};
-use crate::{Code, Diagnostic, Field, Loaded, NamespacedName, Provenance, Severity, Store};
+use crate::{Code, Diagnostic, Field, NamespacedName, Provenance, Severity, Status, Store};
 
 const MAX_OBSTACLES: usize = 5;
 
@@ -70,8 +72,13 @@ impl Managed {
 }
 
 /// For `explain`: what keeps the routes that list a host, or parts of them, out of the table.
-pub fn obstacles(Loaded { store, compiled }: &Loaded, name: &str) -> Vec<String> {
-    let managed = Managed::new(&compiled.statuses);
+pub fn obstacles(
+    store: &Store,
+    diagnostics: &[Arc<Diagnostic>],
+    statuses: &[Arc<Status>],
+    name: &str,
+) -> Vec<String> {
+    let managed = Managed::new(statuses);
     let mut all = Vec::new();
     for route in Kind::ROUTES.into_iter().flat_map(|kind| store.resources(kind)).filter(|it| lists(it, name))
     {
@@ -88,7 +95,7 @@ pub fn obstacles(Loaded { store, compiled }: &Loaded, name: &str) -> Vec<String>
             };
             all.push(format!("{} is for this host, but its {} {key} {error}", objects[0], kind.name()));
         }
-        for found in compiled.diagnostics.iter().filter(|found| is_obstacle(found, store)) {
+        for found in diagnostics.iter().filter(|found| is_obstacle(found, store)) {
             let note = found.object.as_ref().filter(|object| objects.contains(object)).map(|object| {
                 let field = found.field.as_ref().map(|field| format!(", {field}")).unwrap_or_default();
                 format!("{object}{field}: {}", found.cause)

@@ -82,6 +82,21 @@ spec:
                 fieldRef:
                   fieldPath: metadata.{{ $field }}
             {{- end }}
+            {{- if (.Values.tracing).endpoint }}
+            {{- $tracing := .Values.tracing }}
+            {{- $variables := dict
+              "OTEL_EXPORTER_OTLP_ENDPOINT" $tracing.endpoint
+              "OTEL_EXPORTER_OTLP_PROTOCOL" ($tracing.protocol | default "http/protobuf")
+              "OTEL_SERVICE_NAME" ($tracing.serviceName | default "postern")
+              "OTEL_TRACES_SAMPLER" (dig "parentBased" true $tracing | ternary "parentbased_traceidratio" "traceidratio")
+              "OTEL_TRACES_SAMPLER_ARG" (dig "ratio" 1 $tracing)
+            }}
+            {{- range .Values.extraEnv }}{{ $_ := unset $variables .name }}{{ end }}
+            {{- range $name, $value := $variables }}
+            - name: {{ $name }}
+              value: {{ quote $value }}
+            {{- end }}
+            {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}

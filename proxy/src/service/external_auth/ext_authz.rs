@@ -81,7 +81,7 @@ async fn ask(
     headers.insert(X_FORWARDED_FOR, request.client.text.clone());
     headers.insert(X_FORWARDED_PROTO, HeaderValue::from_static(request.client.scheme()));
     headers.insert(X_REQUEST_ID, exchange.variables().request_id().clone());
-    let (method, target, headers, body) = if protocol.is_grpc {
+    let (method, target, mut headers, body) = if protocol.is_grpc {
         let body = grpc::frame(&describe(&headers, &body, exchange));
         let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, grpc::CONTENT_TYPE)]);
         headers.insert(HOST, request.host.as_sent().clone());
@@ -95,9 +95,12 @@ async fn ask(
         target.extend_from_slice(request.current_target().query());
         (request.method.clone(), RequestTarget::Raw(target.into()), headers, body)
     };
+    let mut span =
+        exchange.span.as_ref().map(|span| span.call_auth(&method, Some(&service.backend), &mut headers));
     let (backend, transport) = (route.helper(service)?.clone(), service.transport.clone());
     let subrequest = Subrequest { backend, transport, method, target, headers };
     let (head, answer) = subrequest.fetch(exchange, RequestBody::whole(body), MAX_RESPONSE_BYTES).await?;
+    span.iter_mut().for_each(|span| span.status = Some(head.status));
     if protocol.is_grpc {
         let response = grpc::unframe::<CheckResponse>(&answer).filter(|_| head.status == StatusCode::OK);
         return response.and_then(decision).ok_or(Reason::BadResponse);

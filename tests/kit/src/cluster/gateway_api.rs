@@ -9,6 +9,7 @@ use serde_json::Value;
 use crate::{Cluster, Process, until};
 
 const MODULE: &str = "sigs.k8s.io/gateway-api";
+const OWN_DEFINITIONS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/helm/postern/crds");
 const PINNED_IN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../conformance");
 
 impl Cluster {
@@ -34,10 +35,15 @@ impl Cluster {
         }
     }
 
+    pub async fn install_route_policies(&self) {
+        self.kubectl(&format!("apply --server-side --filename={OWN_DEFINITIONS}"), ()).await;
+        until("RoutePolicy to be served", async || self.serves("routepolicies.postern.dev").await).await;
+    }
+
     /// Discovery lists a resource only once it is established, and is what Helm and kubectl go by.
     async fn serves(&self, definition: &str) -> bool {
         let (plural, group) = definition.split_once('.').expect("a definition is named PLURAL.GROUP");
-        let version = if group.contains(".x-") { "v1alpha1" } else { "v1" };
+        let version = if group.contains(".x-") || group == "postern.dev" { "v1alpha1" } else { "v1" };
         let response = self.api.request("GET", &format!("/apis/{group}/{version}")).await;
         let lists = |found: &Vec<Value>| found.iter().any(|resource| resource["name"] == plural);
         response.status == 200 && response.json()["resources"].as_array().is_some_and(lists)
