@@ -10,9 +10,10 @@ use postern_core::spec::{BackendId, Host, ServedCertificate, Spec};
 use proxy::telemetry::Watchers;
 use proxy::{Health, Proxy};
 use serde::Serialize;
-use tools::backends::{Backends, Seen};
+use tools::backends::Backends;
 use tools::check::Finding;
 use tools::explain::{Explanation, Model, Question};
+use tools::health::Seen;
 use tools::routes::Routes;
 use tools::selection::Selection;
 

@@ -8,7 +8,7 @@ const REFERENCE: &str = include_str!("../../docs/annotations.md");
 #[test]
 fn every_supported_annotation_is_set_by_a_traffic_test() {
     let folder = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests"));
-    let tests = sources(&folder.join("nginx")) + &sources(&folder.join("firewall"));
+    let tests = ["nginx", "firewall", "files/tracing.rs"].map(|part| sources(&folder.join(part))).concat();
     let is_set =
         |name: &str| tests.contains(&format!("(\"{name}\",")) || tests.contains(&format!("\"nginx/{name}\""));
     let supported = listed_as("supported");

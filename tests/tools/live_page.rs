@@ -177,7 +177,7 @@ async fn every_kind_of_backend_has_its_health_and_its_link(browser: &mut Browser
         json!({"name": "http"});
     let proxy =
         Postern::new(crate::BINARY).flags("--enable-ssl-passthrough").serve((objects, external)).await;
-    open(browser, &proxy, "filter=failing").await;
+    open(browser, &proxy, "filter=failing+shop/").await;
     until("four rows", async || browser.texts("tbody tr").await.len() == 4).await;
     let first = browser.texts("tbody tr:first-child td").await;
     assert_eq!([&first[0], &first[2], &first[4]], ["v.test", "shop/vault:80failing", "shop/vault"]);

@@ -56,7 +56,9 @@ async fn a_small_site_is_shown_and_explained(browser: &mut Browser) {
         [("Backends", "shop/cart:80"), ("Certificates", "shop/shop-tls"), ("Diagnostics", "warning")]
     {
         browser.follow(tab).await;
-        assert_eq!(browser.texts("td").await[0], first_cell);
+        // The test kit's own Ingress has a backend that never listens.
+        let cells = browser.texts("td:first-child").await;
+        assert_eq!(cells.iter().find(|it| !it.starts_with("marker/")).unwrap(), first_cell);
         browser.photograph(tab).await;
     }
 }

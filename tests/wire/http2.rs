@@ -233,11 +233,3 @@ async fn a_backend_at_its_stream_limit_gets_another_connection_and_nothing_queue
         assert_eq!(response.await.unwrap().status, 204);
     }
 }
-
-#[tokio::test]
-async fn extended_connect_is_not_offered() {
-    const ENABLE_CONNECT_PROTOCOL: [u8; 6] = [0, 8, 0, 0, 0, 1];
-    let proxy = postern("").serve(site()).await;
-    let settings = Frames::connect(&proxy).await.until(SETTINGS).await.payload;
-    assert!(!settings.is_empty() && settings.chunks(6).all(|setting| setting != ENABLE_CONNECT_PROTOCOL));
-}

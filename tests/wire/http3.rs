@@ -56,6 +56,15 @@ async fn quic_gos_client_uploads_and_gets_early_hints() {
 }
 
 #[tokio::test]
+async fn a_head_over_the_size_limit_gets_431() {
+    let proxy = postern("--http3 --max-head-size 16k").serve(site()).await;
+    for (bytes, status) in [(15 << 10, 200), (16 << 10, 431)] {
+        let url = format!("https://a.test/{}", "x".repeat(bytes));
+        assert_eq!(result(quic_go(&proxy, &[&url])).await["status"], status);
+    }
+}
+
+#[tokio::test]
 async fn a_host_that_asks_for_client_certificates_is_not_offered_and_cannot_be_reached() {
     let authority = Authority::new("clients");
     let staff = ingress("staff").host("staff.test", ["Prefix / -> staff"]).tls("tls", ["staff.test"]);

@@ -18,7 +18,11 @@ async fn a_head_over_the_size_or_count_limit_gets_431() {
             let sized = |bytes| rig.request("GET", "/ok").header("x-big", "x".repeat(bytes));
             let counted =
                 |count| (0..count).fold(rig.request("GET", "/ok"), |request, _| request.header("x", 1));
-            assert_eq!((sized(bytes - 500).await.status, sized(bytes + 1).await.status), (200, 431));
+            assert_eq!(sized(bytes - 500).await.status, 200);
+            // Our HTTP/3 client obeys the limit that it is told. quic-go's sends such a head, in `http3.rs`.
+            if rig.client != crate::rig::Wire::Http3 {
+                assert_eq!(sized(bytes + 1).await.status, 431);
+            }
             assert_eq!((counted(count - 1).await.status, counted(count + 1).await.status), (200, 431));
             // The HTTP/2 library refuses an oversized head before we see it.
             let seen = if rig.client.is_http2() { 1.0 } else { 2.0 };

@@ -16,7 +16,7 @@ async fn any_request_moves_on_from_an_endpoint_that_refuses_the_connection() {
     on_each(PAIRINGS.into_iter().filter(|(_, backend)| !backend.is_tls()), async |(client, backend)| {
         let (live, dead) = (Backend::start("app"), Backend::stopped("dead").await);
         let proxy =
-            postern("").serve((backend.annotate(site()), live.service().endpoint(dead.address))).await;
+            postern("--http3").serve((backend.annotate(site()), live.service().endpoint(dead.address))).await;
         for _ in 0..4 {
             assert_eq!(
                 client.request(&proxy, "POST", "/").body(vec![0; 200_000]).await.echo().body_bytes,

@@ -27,7 +27,7 @@ async fn every_step_and_later_request_takes_one_connection_and_no_other_client_d
     on_each(cases.zip(["NTLM", "negotiate", "Negotiate", "ntlm"]), async |((client, backend), scheme)| {
         let pods = ["one", "two", "three"].map(Backend::start);
         let app = pods.iter().fold(service("app"), |app, pod| app.endpoint(pod.address));
-        let proxy = postern("--pool-idle-timeout 500ms").serve((backend.annotate(site()), app)).await;
+        let proxy = postern("--http3 --pool-idle-timeout 500ms").serve((backend.annotate(site()), app)).await;
         let get = || client.request(&proxy, "GET", "/");
         let step = || get().header("authorization", format!("{scheme} dG9rZW4="));
         let mut user = get().connect().await.unwrap();

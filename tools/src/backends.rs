@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::columns::{self, Cell};
+use crate::health::Seen;
 use crate::selection::Selection;
 use crate::text::{Style, Text};
 
@@ -60,16 +61,6 @@ pub enum Listed {
     External,
     /// It has only just gone.
     Unlisted,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Seen {
-    pub answered: bool,
-    /// The reason, if the latest attempt failed.
-    pub last_failure: Option<String>,
-    pub ejected: bool,
-    /// Since the latest request or connection check.
-    pub seconds_ago: Option<u64>,
 }
 
 /// An external name that did not resolve has no address.
@@ -221,21 +212,6 @@ impl EndpointView {
             None if seen.seconds_ago.is_some() => (Style::Good, "accepts connections".to_owned()),
             None => (Style::Faint, "no response yet".to_owned()),
         }
-    }
-}
-
-impl Seen {
-    /// In words.
-    pub fn failure(&self, address: &str) -> Option<String> {
-        let (failure, port) = (self.last_failure.as_ref()?, address.rsplit(':').next().unwrap_or_default());
-        let words = match Reason::ALL.iter().find(|reason| reason.name() == failure) {
-            Some(Reason::ConnectRefused) => format!("connection refused on {port}"),
-            Some(Reason::ConnectTimeout) => format!("connection timed out on {port}"),
-            Some(Reason::ConnectFailed) => "unreachable".to_owned(),
-            Some(Reason::BackendTls) => "TLS handshake failed".to_owned(),
-            _ => failure.replace('_', " "),
-        };
-        Some(if self.ejected { words + "; ejected" } else { words })
     }
 }
 

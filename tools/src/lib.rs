@@ -6,6 +6,7 @@ pub mod columns;
 pub mod convert;
 pub mod diff;
 pub mod explain;
+pub mod health;
 pub mod import;
 pub mod requests;
 pub mod routes;

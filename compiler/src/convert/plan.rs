@@ -46,6 +46,11 @@ impl<'a> Planner<'_, 'a> {
             None => self.open(claim),
             Some(_) => self.protected(claim),
         }));
+        if self.simulator.script.is_needed && self.simulator.script.steps.iter().any(|step| step.may_deny()) {
+            let cause = "each of its rules now runs the host's snippet, so a path that a backend may read as another \
+                         rule's gets 400";
+            self.report(&self.simulator.owner.clone(), Kind::Changed, cause.to_owned());
+        }
         let forwards = open.iter().flatten().any(Entry::forwards);
         let regexes =
             Vec::from_iter(open.iter().flatten().filter(|it| matches!(it.matcher, Matcher::Regex(_))));

@@ -61,6 +61,8 @@ impl<'s, 'a> Writer<'s, 'a> {
                     }
                     (_, Action::Forward(_)) => self.forward(route, None, &steps),
                     (_, Action::Respond(Reason::NoRoute)) => {
+                        // A rewrite would end the script before its answer.
+                        while steps.pop_if(|last| !policy::answers(last)).is_some() {}
                         self.answer(Some(route), &[&steps[..], &[&NOT_FOUND]].concat())
                     }
                     _ => Err((Kind::Unserved, "its backend is not a Service that can be used".to_owned())),

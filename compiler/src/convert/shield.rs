@@ -76,7 +76,7 @@ impl Shield {
         });
         let open = || forwarded.iter().filter_map(|open| open.path.parts());
         let by_path = self.paths.iter().filter(|(path, policy)| {
-            path.parts().is_some_and(|path| open().any(|open| may_take_from(path, open)))
+            path.parts().is_some_and(|path| open().any(|open| may_overlap(path, open)))
                 && !has_own(path, policy)
         });
         let by_path = by_path.map(|(path, _)| Match { path: path.clone(), ..Match::default() });
@@ -134,21 +134,22 @@ pub(super) fn names(host: &HostPattern) -> Option<String> {
     }
 }
 
-/// Whether `closed` may outrank `open` for some path. Each is a type and a value. It errs towards yes, which costs
-/// only a needless copy.
-fn may_take_from(closed: (&str, &str), open: (&str, &str)) -> bool {
-    let may_overlap = || {
-        let mut pairs = start(closed).bytes().zip(start(open).bytes());
-        pairs.all(|(one, other)| one.eq_ignore_ascii_case(&other))
+/// Whether the two may match one path. Each is a type and a value. A broader `closed` counts too: it takes nothing, but
+/// makes the Gateway refuse a path such as `/open%2Fx`, which a backend may read as its. It errs towards yes, which
+/// costs only a needless copy.
+fn may_overlap(closed: (&str, &str), open: (&str, &str)) -> bool {
+    let is_under = |path: &str, prefix: &str| {
+        let rest = path.strip_prefix(prefix.trim_end_matches('/'));
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     };
     match (closed, open) {
-        (_, (EXACT, _)) => closed == open,
-        ((EXACT | PREFIX, path), (PREFIX, prefix)) => path
-            .strip_prefix(prefix.trim_end_matches('/'))
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/')),
-        ((PREFIX, _), (REGEX, _)) => false,
-        ((REGEX, one), (REGEX, other)) => one.len() >= other.len() && may_overlap(),
-        _ => may_overlap(),
+        ((EXACT, _), (EXACT, _)) => closed == open,
+        ((EXACT, path), (PREFIX, prefix)) | ((PREFIX, prefix), (EXACT, path)) => is_under(path, prefix),
+        ((PREFIX, one), (PREFIX, other)) => is_under(one, other) || is_under(other, one),
+        _ => {
+            let mut pairs = start(closed).bytes().zip(start(open).bytes());
+            pairs.all(|(one, other)| one.eq_ignore_ascii_case(&other))
+        }
     }
 }
 

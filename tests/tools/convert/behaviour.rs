@@ -2,7 +2,7 @@
 
 use testkit::{Authority, Backend, Certificate, Ingress, ingress, json, secret, service};
 
-use super::{NGINX, convert};
+use super::{NGINX, convert, convert_plainly};
 
 fn site(annotations: &[(&str, &str)]) -> Ingress {
     let site = ingress("site").host("a.test", ["Prefix / -> web"]);
@@ -47,12 +47,18 @@ async fn redirects_go_where_they_went() {
             "/a?b -> 301 https://b.test:8443/new/a?b",
         ),
         ("temporal-redirect", "https://b.test", "/a -> 302 https://b.test/"),
-        ("temporal-redirect", "https://b.test/?from=$remote_addr", "/a -> 500"),
+        (
+            "temporal-redirect",
+            "https://b.test/?from=$remote_addr",
+            "/a -> 302 https://b.test/?from=127.0.0.1",
+        ),
         ("server-snippet", "rewrite ^/old/(.*) /new/$1 permanent;", "/old/a -> 301 http://a.test/new/a"),
         ("configuration-snippet", "rewrite ^/old/(.*) /new/$1 break;", "/old/a -> web /new/a"),
     ] {
         convert(site(&[(annotation, value)]), "--allow-snippets", "").serve().await.expect(&[line]).await;
     }
+    let unsayable = site(&[("temporal-redirect", "https://b.test/?from=$remote_addr")]);
+    convert_plainly(unsayable, "", "").serve().await.expect(&["/a -> 500"]).await;
     let converted = convert(site(&[("permanent-redirect", "https://b.test/")]), "", "");
     let cause = "for shop/site's `/`, the answer was a 301 to `https://b.test/`, and is now a 301 to https, the host b.test, the path `/`";
     assert_eq!(
@@ -231,7 +237,8 @@ fn every_annotation_that_is_not_carried_is_listed() {
         ("proxy-body-size", "8m"),
         ("use-regex", "false"),
     ]);
-    let findings = &convert(source, "", "").json["findings"];
+    assert_eq!(convert(&source, "", "").findings(), [""; 0]);
+    let findings = &convert_plainly(source, "", "").json["findings"];
     assert_eq!(findings[1]["cause"], "no field says `affinity`, `limit-rps`, `proxy-body-size`");
 }
 

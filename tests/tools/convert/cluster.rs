@@ -10,6 +10,13 @@ testkit::cluster_tests!(the_api_server_accepts_the_output: [applications_and_ran
 
 async fn applications_and_random_sites(cluster: Cluster) {
     cluster.install_gateway_api().await;
+    cluster
+        .kubectl(
+            concat!("apply --server-side -f ", env!("CARGO_MANIFEST_DIR"), "/deploy/helm/postern/crds"),
+            (),
+        )
+        .await;
+    cluster.kubectl("wait --for=condition=established crd/routepolicies.postern.dev", ()).await;
     for name in ["shop", "other"] {
         cluster.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})).await;
     }
@@ -21,7 +28,9 @@ async fn applications_and_random_sites(cluster: Cluster) {
         (0..20).map(random::Case::new).map(|case| run_on(case.objects, &format!("convert {}", case.flags))),
     );
     let text = String::from_iter(printed.iter().map(|ran| &*ran.stdout));
-    for kind in ["Gateway", "HTTPRoute", "GRPCRoute", "TLSRoute", "BackendTLSPolicy", "ReferenceGrant"] {
+    for kind in
+        ["Gateway", "HTTPRoute", "GRPCRoute", "TLSRoute", "BackendTLSPolicy", "ReferenceGrant", "RoutePolicy"]
+    {
         assert!(text.contains(&format!("\nkind: {kind}\n")), "no {kind} is tried");
     }
     let accepted = apply(&cluster, &text, "--dry-run=server").await;

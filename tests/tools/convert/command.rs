@@ -90,11 +90,16 @@ fn it_refuses_to_print_nothing() {
 
 #[test]
 fn of_the_applications_only_protected_paths_and_odd_snippets_lose_their_backends() {
-    let converted =
-        convert(applications::all(), &format!("{NGINX} --allow-snippets --enable-ssl-passthrough"), "");
-    let mut stopped = converted.findings();
-    stopped.retain(|finding| ["withheld", "closed", "un"].iter().any(|kind| finding.starts_with(kind)));
-    stopped.dedup();
+    let flags = format!("{NGINX} --allow-snippets --enable-ssl-passthrough");
+    let stopped = |converted: &super::Converted| {
+        let mut all = converted.findings();
+        all.retain(|finding| ["withheld", "closed", "un"].iter().any(|kind| finding.starts_with(kind)));
+        all.dedup();
+        all
+    };
+    assert_eq!(stopped(&convert(applications::all(), &flags, "")), ["unserved nextcloud"]);
+    let converted = super::convert_plainly(applications::all(), &flags, "");
+    let mut stopped = stopped(&converted);
     let closed = ["guarded", "keycloak", "keycloak-console", "longhorn", "nextcloud", "older", "wiki"];
     // Its snippet adds a query to one path, and answers another by itself.
     assert_eq!(stopped.pop().unwrap(), "unserved nextcloud");

@@ -62,7 +62,8 @@ async fn a_rewrite_becomes_the_filter_that_does_the_same() {
 #[tokio::test]
 async fn a_rewrite_that_cannot_be_said_is_served_only_for_the_urls_in_use() {
     let source = (rewriting("/users/$1/card", r"/u/(\d+)"), site(&["Prefix / -> web"]));
-    let converted = convert(source, NGINX, "/u/7\n/other");
+    convert(&source, NGINX, "").serve().await.expect(&["/u/8 -> app /users/8/card", "/u/x -> web"]).await;
+    let converted = super::convert_plainly(source, NGINX, "/u/7\n/other");
     assert_eq!(converted.findings(), ["unserved app", "changed app"]);
     assert!(converted.causes("log").is_empty());
     converted.serve().await.expect(&["/u/7 -> app /users/7/card", "/u/8 -> 500", "/u/x -> web"]).await;

@@ -125,7 +125,7 @@ async fn client_certificates_move_to_a_gateway_of_the_hosts_own() {
 #[tokio::test]
 async fn another_gateway_gets_the_external_auth_filter_only_if_it_covers_the_whole_host() {
     let auth = Backend::start("auth");
-    auth.behave(|it| it.status = Some(403));
+    auth.behave(|it| (it.status, it.body) = (Some(403), Some("no".into())));
     let protect =
         |ingress: Ingress| ingress.annotate("nginx/auth-url", "http://auth.shop.svc.cluster.local/check");
     let converted = convert(

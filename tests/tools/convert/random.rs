@@ -141,8 +141,15 @@ fn is_reported(found: &Value, converted: &Converted) -> bool {
     let findings = converted.findings();
     let has =
         |kinds: &str| findings.iter().any(|finding| kinds.split(' ').any(|kind| finding.starts_with(kind)));
-    if matches!(found["new"]["reason"].as_str(), Some("invalid_backend" | "ambiguous_path")) {
-        return has("closed withheld unserved");
+    let says = |words| list(&converted.json["findings"]).any(|it| text(&it["cause"]).contains(words));
+    match found["new"]["reason"].as_str() {
+        Some("invalid_backend" | "ambiguous_path") if has("closed withheld unserved") => return true,
+        Some("invalid_backend") => {
+            return found["old"]["reason"] == "no_route" && says("where it is refused");
+        }
+        Some("ambiguous_path") => return says("gets 400"),
+        Some("no_connection") if says("Fix: create the Secret") => return true,
+        _ => {}
     }
     let is_plain_only = |it: &Value| {
         it["kind"] == "plain_only" && it["host"].as_str().unwrap_or("*") == found["old"]["host"]["pattern"]

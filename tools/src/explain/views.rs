@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::policies::{self, Policy};
 use super::words::{self, Secrecy};
-use crate::backends::Seen;
+use crate::health::Seen;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BackendView {

@@ -5,6 +5,7 @@
 
 mod listeners;
 mod policies;
+mod policy_references;
 mod routes;
 mod status;
 
