@@ -76,6 +76,10 @@ impl Compiler {
         Self { options, globals, pool, ingresses, gateways }
     }
 
+    pub(crate) fn has_global_rules(&self) -> bool {
+        gateway::global_rules::exist(&self.globals)
+    }
+
     pub fn options(&self) -> &Options {
         &self.options
     }

@@ -194,7 +194,9 @@ async fn route_policies(Guide { proxy, .. }: &Guide) {
     for (key, outcome) in [("a", "web"); 10].into_iter().chain([("a", "429"), ("b", "web")]) {
         assert_eq!(from("203.0.113.9", "/api").header("x-api-key", key).await.outcome(), outcome);
     }
-    assert_eq!(proxy.admin("/api/diagnostics").await.json()["diagnostics"], json!([]));
+    let found = proxy.admin("/api/diagnostics").await.json();
+    let [only] = &found["diagnostics"].as_array().unwrap()[..] else { panic!("{found}") };
+    assert_eq!(only["fix"], "pass `--rate-limit-store`");
 }
 
 async fn tls(Guide { proxy, certificate, .. }: &Guide) {

@@ -38,7 +38,7 @@ async fn a_small_site_is_shown_and_explained(browser: &mut Browser) {
         browser.texts("a:has(.alarm)[href*='backend=']").await,
         ["shop/missing:80failing", "shop/cart:80failing"]
     );
-    browser.resize(1100, 440).await;
+    browser.resize(1200, 440).await;
     browser.photograph("admin-page").await;
     browser.resize(1200, 800).await;
     browser.submit("url", &format!("https://{HOST}/api/orders?id=7")).await;

@@ -86,7 +86,8 @@ pub fn translate<'a>(source: &'a Source<'a>, translation: &mut Translation) -> V
                 Kind::Deeper,
                 match only_for {
                     Some(_) => {
-                        "a match on Host keeps it to one label, since the hostless rules protect deeper names"
+                        "a match on Host keeps it to one label, since the hostless rules protect deeper names. \
+                         Its restricted paths may be refused on those too"
                     }
                     None => "it covered one label, and now covers any number",
                 },

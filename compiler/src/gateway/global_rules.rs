@@ -35,10 +35,7 @@ impl RestrictedHosts {
         context: &mut Context,
         report: &mut Report,
     ) {
-        let globals = context.globals;
-        let has_rules = globals.restricts_access()
-            || has_access_snippet(globals)
-            || globals.defaults.closed_scope.is_some();
+        let has_rules = exist(context.globals);
         let mut previous = std::mem::take(&mut self.0);
         for (host, is_shared) in hosts.filter(|(_, is_shared)| asks_own_host || (has_rules && *is_shared)) {
             let address = (Arc::as_ptr(host).addr(), has_rules && is_shared);
@@ -89,6 +86,10 @@ fn add_rules(host: &mut Host, context: &mut Context, diagnostics: &mut Vec<Arc<D
         }
     }
     host.policies = (policies != Policies::default()).then(|| context.pool.share(policies));
+}
+
+pub(crate) fn exist(globals: &Globals) -> bool {
+    globals.restricts_access() || has_access_snippet(globals) || globals.defaults.closed_scope.is_some()
 }
 
 fn has_access_snippet(globals: &Globals) -> bool {

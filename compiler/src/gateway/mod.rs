@@ -14,7 +14,7 @@ mod claims;
 mod cors;
 mod error;
 mod filters;
-mod global_rules;
+pub(crate) mod global_rules;
 mod grants;
 mod listeners;
 mod matches;

@@ -9,12 +9,13 @@ use crate::annotations::NGINX;
 use crate::objects::Kind;
 use crate::{NamespacedName, Store};
 
-pub(super) fn notes(spec: &Spec, store: &Store) -> Vec<Note> {
+pub(super) fn notes(spec: &Spec, store: &Store, has_global_rules: bool) -> Vec<Note> {
     let of_gateways = spec.gateway_listeners().flat_map(|listener| listener.hosts());
     // A `location` of the global snippet is a route of the ConfigMap's.
     let is_location = |route: &Route| route.origin.object.kind == Kind::ConfigMap.name();
     let restricted = objects(of_gateways.map(AsRef::as_ref), |host, route| {
-        !is_location(route)
+        has_global_rules
+            && !is_location(route)
             && (host.policies.is_some()
                 || route.policies.access_rules().any(is_global)
                 || host.routes.iter().any(|other| is_location(other)))

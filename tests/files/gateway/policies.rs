@@ -106,6 +106,7 @@ async fn a_policy_that_is_missing_or_invalid_closes_its_rule_and_no_other() {
     proxy.expect(["http://a.test/private -> 500", "http://a.test/ -> web"]).await;
     let faults = [
         json!({"addresses": {"allow": ["10.0.0/8"]}}),
+        json!({"addresses": {"allow": null}}),
         json!({"basicAuth": {"secretRef": {"name": "missing"}}}),
         json!({"basicAuth": {"secretRef": {"name": "users", "namespace": "other"}}}),
         json!({"rules": [{"when": {"value": "$unknown"}, "then": [{"respond": {"status": 403}}]}]}),
@@ -205,4 +206,18 @@ async fn a_session_persists_by_cookie_or_header() {
             assert_eq!(request.clone().header(sent, session).await.outcome(), first.outcome());
         }
     }
+}
+
+#[test]
+fn check_does_not_take_a_policys_rules_for_the_config_maps() {
+    let folder = testkit::tempdir().unwrap();
+    let path = folder.path().join("site.yaml");
+    testkit::write_atomically(
+        &path,
+        testkit::documents(guarded(json!({"addresses": {"allow": ["10.0.0.0/8"]}}))),
+    );
+    let ran =
+        std::process::Command::new(crate::BINARY).args(["check", "--manifests"]).arg(path).output().unwrap();
+    let report = String::from_utf8(ran.stdout).unwrap();
+    assert!(report.contains("1 route") && !report.contains("ConfigMap's access rules"), "{report}");
 }

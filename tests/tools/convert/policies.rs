@@ -51,7 +51,8 @@ async fn external_auth_limits_and_the_config_maps_rules_are_carried() {
     let settings = config_map("nginx", [("block-user-agents", "~*crawler"), ("block-cidrs", "127.0.0.9")]);
     let converted =
         convert((site(), admin, settings), &format!("{NGINX} --configmap shop/nginx"), "/\n/admin/x\n");
-    assert_eq!((converted.findings(), converted.causes("log")), (vec![], vec![]));
+    // Every rule now tests the user agent, so each counts as restricted when a path is ambiguous.
+    assert_eq!((converted.findings(), converted.causes("log")), (vec!["changed admin".to_owned()], vec![]));
     let policies = converted.of_kind("RoutePolicy");
     let spec = policies.iter().map(|it| &it["spec"]).find(|spec| spec["externalAuth"].is_object()).unwrap();
     assert_eq!(

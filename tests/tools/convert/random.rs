@@ -145,7 +145,8 @@ fn is_reported(found: &Value, converted: &Converted) -> bool {
     match found["new"]["reason"].as_str() {
         Some("invalid_backend" | "ambiguous_path") if has("closed withheld unserved") => return true,
         Some("invalid_backend") => {
-            return found["old"]["reason"] == "no_route" && says("where it is refused");
+            return (found["old"]["reason"] == "no_route" && says("where it is refused"))
+                || (found["old"]["host"]["pattern"] == "*" && says("may be refused on those too"));
         }
         Some("ambiguous_path") => return says("gets 400"),
         Some("no_connection") if says("Fix: create the Secret") => return true,

@@ -165,6 +165,10 @@ impl PolicyTranslator<'_> {
 }
 
 pub(super) fn addresses(written: &written::Addresses) -> Outcome<Vec<AddressRule>> {
+    // A template that leaves `allow:` without a value must not open the route.
+    if written.allow.is_none() && written.deny.is_empty() && written.block.is_empty() {
+        return Err(invalid("it lists no address", "give `allow`, `deny` or `block`, or remove `addresses`"));
+    }
     let allowed = written.allow.as_deref().map(networks).transpose()?;
     let lists = Access { allowed, denied: networks(&written.deny)?, ..Access::default() };
     Ok(lists.address_rules(&networks(&written.block)?))
