@@ -61,6 +61,14 @@ pub fn of<'a>(simulator: &HostSimulator<'a>) -> Result<Vec<MatchCandidate<'a>>, 
         for claim in claims.iter_mut().filter(|claim| claim.reroutes() && !simulator.lands_openly(claim)) {
             claim.access_rule.get_or_insert(AccessRuleKind::InternalRedirect);
         }
+        // Another reading of a path would land on the open rule that stands for a rewrite, and not on the policy's.
+        let language = |claim: &MatchCandidate| Language::of(&faithful(&claim.path));
+        let rewrites =
+            claims.iter().filter(|it| it.route.is_none() && it.access_rule.is_none() && it.reroutes());
+        let rewritten = Vec::from_iter(rewrites.map(language));
+        for claim in claims.iter_mut().filter(|claim| claim.uses_policy && claim.access_rule.is_some()) {
+            claim.uses_policy = rewritten.iter().all(|paths| paths.is_apart_from(&language(claim)));
+        }
     }
     Ok(claims)
 }

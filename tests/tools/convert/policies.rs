@@ -87,6 +87,15 @@ async fn regex_rewrites_and_snippets_keep_their_meaning() {
     assert_eq!(request.header("x-old", 1).await.header("location"), Some("http://a.test/new/t/red/a/b"));
 }
 
+#[tokio::test]
+async fn a_rewrite_of_the_whole_host_hides_no_restricted_path_from_its_other_readings() {
+    let admin = admin().annotate("nginx/allowlist-source-range", "10.0.0.0/8");
+    let site = site().annotate("nginx/server-snippet", "rewrite ^/adm /public last;");
+    let converted = convert((site, admin), "--allow-snippets", "");
+    assert!(converted.findings().contains(&"closed admin".to_owned()));
+    converted.serve().await.expect(&["/x -> web", "/x/..;/admin -> 500"]).await;
+}
+
 #[test]
 fn a_rule_that_no_policy_can_say_is_still_closed() {
     for snippet in

@@ -148,7 +148,7 @@ fn is_reported(found: &Value, converted: &Converted) -> bool {
             return (found["old"]["reason"] == "no_route" && says("where it is refused"))
                 || (found["old"]["host"]["pattern"] == "*" && says("may be refused on those too"));
         }
-        Some("ambiguous_path") => return says("gets 400"),
+        Some("ambiguous_path") => return says("gets 400") || says("no longer comes before"),
         Some("no_connection") if says("Fix: create the Secret") => return true,
         _ => {}
     }
