@@ -5,7 +5,7 @@
 
 use std::cell::OnceCell;
 
-use postern_core::spec::{ObjectRef, PathMatch, Route};
+use postern_core::spec::{Name, ObjectRef, PathMatch, Route};
 
 use super::claims::MatchCandidate;
 use super::effect::Effect;
@@ -35,16 +35,20 @@ pub struct About<'a> {
     pub owner: ObjectRef,
     pub label: String,
     pub fails_closed: bool,
+    /// The names of the Services that its requests went to.
+    pub services: Vec<Name>,
     /// Absent when it refuses.
     pub effect: Option<Effect<'a>>,
 }
 
 impl<'a> About<'a> {
     pub fn of(claim: &MatchCandidate, effect: Option<Effect<'a>>) -> Self {
+        let targets = claim.route.into_iter().flat_map(|route| route.targets());
         Self {
             owner: claim.owner.clone(),
             label: claim.label.clone(),
             fails_closed: claim.access_rule.is_some(),
+            services: targets.map(|target| target.backend.service.clone()).collect(),
             effect,
         }
     }

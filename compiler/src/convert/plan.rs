@@ -35,7 +35,8 @@ impl<'a> Planner<'_, 'a> {
 
     pub fn withhold(&mut self, owner: ObjectRef, cause: &str) -> Vec<Entry<'a>> {
         self.report(&owner, Kind::Withheld, format!("the whole host is withheld, because {cause}"));
-        let about = About { owner, label: String::new(), fails_closed: true, effect: None };
+        let about =
+            About { owner, label: String::new(), fails_closed: true, services: Vec::new(), effect: None };
         Vec::from_iter(Entry::refusal(Matcher::ROOT, about, format!("Withheld, because {cause}.")))
     }
 

@@ -24,9 +24,16 @@ const FOR_PATHS: &str = "Closed here too, so that they stay closed if their own 
 /// What no route of one hostname may forward.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Shield {
-    /// Each with the RoutePolicy behind which it may be forwarded.
-    paths: Vec<(PathValue, Option<Name>)>,
+    paths: Vec<Restricted>,
     hosts: Vec<NamedValue>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Restricted {
+    path: PathValue,
+    /// The RoutePolicy behind which it may be forwarded.
+    policy: Option<Name>,
+    services: Vec<Name>,
 }
 
 impl Shield {
@@ -42,8 +49,10 @@ impl Shield {
         }
         Self {
             paths: access_rules
-                .map(|entry| {
-                    (entry.matcher.written(), entry.rules.last().and_then(RouteRule::extension).cloned())
+                .map(|entry| Restricted {
+                    path: entry.matcher.written(),
+                    policy: entry.rules.last().and_then(RouteRule::extension).cloned(),
+                    services: entry.about.services.clone(),
                 })
                 .collect(),
             hosts: groups.iter().map(|names| on_host(&format!("({names})"))).collect(),
@@ -75,11 +84,14 @@ impl Shield {
             })
         });
         let open = || forwarded.iter().filter_map(|open| open.path.parts());
-        let by_path = self.paths.iter().filter(|(path, policy)| {
-            path.parts().is_some_and(|path| open().any(|open| may_overlap(path, open)))
+        let backends = || rules.iter().flat_map(|rule| &rule.backend_refs);
+        let by_path = self.paths.iter().filter(|Restricted { path, policy, services }| {
+            // Their common backend may take `/admin/../open` for a path below `/admin`.
+            let shares_backend = backends().any(|backend| services.contains(&backend.name));
+            (shares_backend || path.parts().is_some_and(|path| open().any(|open| may_overlap(path, open))))
                 && !has_own(path, policy)
         });
-        let by_path = by_path.map(|(path, _)| Match { path: path.clone(), ..Match::default() });
+        let by_path = by_path.map(|it| Match { path: it.path.clone(), ..Match::default() });
         let mut rules = Vec::new();
         for (mut matches, comment) in [(Vec::from_iter(by_host), FOR_HOSTS), (by_path.collect(), FOR_PATHS)] {
             matches.retain(|wanted| !closed.contains(wanted));

@@ -96,6 +96,18 @@ async fn a_rewrite_of_the_whole_host_hides_no_restricted_path_from_its_other_rea
     converted.serve().await.expect(&["/x -> web", "/x/..;/admin -> 500"]).await;
 }
 
+#[tokio::test]
+async fn a_route_refuses_the_readings_of_a_missing_one_that_is_above_it_or_shares_its_backend() {
+    for (path, request) in [("Prefix /admin -> web", "/admin/../open"), ("Prefix / -> staff", "/open%2Fx")] {
+        let guarded =
+            ingress("admin").host("a.test", [path]).annotate("nginx/allowlist-source-range", "10.0.0.0/8");
+        let mut converted =
+            convert((ingress("open").host("a.test", ["Prefix /open -> web"]), guarded), "", "");
+        converted.json["items"].as_array_mut().unwrap().retain(|it| it["metadata"]["name"] != "admin");
+        converted.serve().await.expect(&["/open -> web", &format!("{request} -> 400")]).await;
+    }
+}
+
 #[test]
 fn a_rule_that_no_policy_can_say_is_still_closed() {
     for snippet in
