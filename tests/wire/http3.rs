@@ -56,6 +56,14 @@ async fn quic_gos_client_uploads_and_gets_early_hints() {
 }
 
 #[tokio::test]
+async fn every_ascii_character_survives_huffman_coding() {
+    let proxy = postern("--http3").serve(site()).await;
+    let value = String::from_iter(('!'..='~').chain([' ', '\t', 'a'])).repeat(9);
+    let echo = proxy.get("https://a.test/").h3().header("x-all", &value).await.echo();
+    assert_eq!(echo.header("x-all"), Some(&*value));
+}
+
+#[tokio::test]
 async fn a_head_over_the_size_limit_gets_431() {
     let proxy = postern("--http3 --max-head-size 16k").serve(site()).await;
     for (bytes, status) in [(15 << 10, 200), (16 << 10, 431)] {

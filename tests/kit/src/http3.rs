@@ -30,7 +30,9 @@ pub(crate) async fn open(address: SocketAddr, source: Option<IpAddr>, tls: &Tls)
     let name = if tls.sni.is_empty() { address.ip().to_string() } else { tls.sni.clone() };
     let quic = endpoint.connect_with(config, address, &name)?.await?;
     let chain = quic.peer_identity().and_then(|it| it.downcast::<Vec<CertificateDer>>().ok());
-    let (mut driver, sender) = h3::client::new(h3_quinn::Connection::new(quic.clone())).await?;
+    // nginx takes a grease frame after a GET's head for a body.
+    let transport = h3_quinn::Connection::new(quic.clone());
+    let (mut driver, sender) = h3::client::builder().send_grease(false).build(transport).await?;
     let (near, far) = tokio::io::duplex(64 << 10);
     tokio::spawn(async move {
         let mut builder = h2::server::Builder::new();
@@ -64,8 +66,13 @@ async fn relay(
 ) -> Result<()> {
     let (head, body) = request.into_parts();
     let (mut writer, mut reader) = sender.send_request(http::Request::from_parts(head, ())).await?.split();
+    // At once, so that it leaves in the head's packet.
+    let is_empty = body.is_end_stream();
+    if is_empty {
+        writer.finish().await?;
+    }
     let uploading = tokio::spawn(async move {
-        if upload(body, &mut writer).await.is_err() {
+        if !is_empty && upload(body, &mut writer).await.is_err() {
             writer.stop_stream(Code::H3_REQUEST_CANCELLED);
         }
     });

@@ -3,6 +3,7 @@
 //! A client must prove its address before it costs anything. No session is resumed, so there is no 0-RTT to replay.
 
 mod frames;
+mod qpack;
 mod stream;
 mod transport;
 
