@@ -80,7 +80,7 @@ fn the_page_of_diagnostics_is_current() {
          but perhaps not as\nits author meant. [`postern check`](checking.md#check) reports every code here.\n\n\
          ## Found with every table\n\n`serve` logs these, counts them in `postern_diagnostics`, and shows each as an Event \
          whose reason is the code in\nCamelCase.\n{}\n## Found on request\n\nOnly `check` and the \
-         [admin page](checking.md#the-admin-page) look for these.\n{}",
+         [admin page](watching.md#the-admin-page) look for these.\n{}",
         codes(false),
         codes(true),
     );
