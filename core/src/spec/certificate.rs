@@ -2,26 +2,23 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use base64::Engine;
 use rustls::RootCertStore;
-use rustls::crypto::aws_lc_rs::sign::any_supported_type;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer, UnixTime};
 use rustls::sign::CertifiedKey;
 use x509_parser::oid_registry::OID_PKIX_ACCESS_DESCRIPTOR_OCSP;
 use x509_parser::prelude::{FromDer, GeneralName, ParsedExtension, X509Certificate};
 
+use super::private_key::PrivateKey;
 use super::{ChainError, ChainOwner, ChainRules};
 
 /// A chain and the private key of its leaf. Compared by its chain.
 pub struct Certificate {
     /// The leaf comes first.
-    chain: Box<[CertificateDer<'static>]>,
-    private_key: PrivateKeyDer<'static>,
-    /// A parsed RSA key takes several times the memory, and many hosts never see a handshake.
-    parsed: OnceLock<Arc<CertifiedKey>>,
+    key: Arc<CertifiedKey>,
     /// The leaf's DNS names in lower case, or its common name when it has none.
     pub names: Vec<String>,
     /// Seconds since the Unix epoch.
@@ -62,23 +59,21 @@ impl Certificate {
         let mut chain = certificates(&chain_pem)?;
         let private_key =
             private_key(&key_pem).or_else(|error| private_key(&chain_pem).map_err(|_| error))?;
-        let key = any_supported_type(&private_key).map_err(|_| CertificateError::UnsupportedKey)?;
-        let public = key.public_key().ok_or(CertificateError::UnsupportedKey)?;
+        let (private_key, public) = PrivateKey::new(private_key).ok_or(CertificateError::UnsupportedKey)?;
 
         let mut leaf = None;
         for (position, der) in chain.iter().enumerate() {
             let (_, parsed) = X509Certificate::from_der(der).map_err(|_| CertificateError::BadCertificate)?;
-            if leaf.is_none() && parsed.public_key().raw == public.as_ref() {
+            if leaf.is_none() && parsed.public_key().raw == public {
                 let validity = parsed.validity();
                 leaf = Some((position, names(&parsed), validity.clone(), names_ocsp_responder(&parsed)));
             }
         }
         let (position, names, validity, names_ocsp_responder) = leaf.ok_or(CertificateError::KeyMismatch)?;
         chain[..=position].rotate_right(1);
+        chain.shrink_to_fit();
         Ok(Self {
-            chain: chain.into(),
-            private_key,
-            parsed: OnceLock::new(),
+            key: Arc::new(CertifiedKey::new(chain, Arc::new(private_key))),
             names,
             not_before: validity.not_before.timestamp(),
             not_after: validity.not_after.timestamp(),
@@ -87,10 +82,7 @@ impl Certificate {
     }
 
     pub fn key(&self) -> &Arc<CertifiedKey> {
-        self.parsed.get_or_init(|| {
-            let key = any_supported_type(&self.private_key).expect("`from_pem` has parsed this key");
-            Arc::new(CertifiedKey::new(self.chain.to_vec(), key))
-        })
+        &self.key
     }
 
     /// Whether a client would accept it for `host`, which is in lower case and may itself be a wildcard.
@@ -112,7 +104,7 @@ fn any_covers(names: &[String], host: &str) -> bool {
 
 impl PartialEq for Certificate {
     fn eq(&self, other: &Self) -> bool {
-        self.chain == other.chain
+        self.key.cert == other.key.cert
     }
 }
 
@@ -120,7 +112,7 @@ impl Eq for Certificate {}
 
 impl Hash for Certificate {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.chain.hash(state);
+        self.key.cert.hash(state);
     }
 }
 

@@ -22,6 +22,7 @@ mod pattern_engine;
 mod pattern_size;
 mod policy;
 mod predicate;
+mod private_key;
 mod reason;
 mod response;
 mod route;
