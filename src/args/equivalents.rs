@@ -57,7 +57,9 @@ impl Args for ForeignFlags {
 
 impl FromArgMatches for ForeignFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self(all().filter(|(name, _)| matches.contains_id(name)).map(advice).collect()))
+        Ok(Self(
+            all().filter(|(name, _)| matches.contains_id(name)).map(|(name, it)| advice(name, it)).collect(),
+        ))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -89,8 +91,8 @@ pub fn with_equivalent(error: clap::Error) -> clap::Error {
         return error;
     };
     let name = flag.trim_start_matches('-');
-    match all().find(|(known, _)| *known == name) {
-        Some(found) => clap::Error::raw(error.kind(), advice(found) + ".\n"),
+    match equivalent(name) {
+        Some(found) => clap::Error::raw(error.kind(), advice(name, found) + ".\n"),
         None => error,
     }
 }
@@ -104,8 +106,8 @@ fn all() -> impl Iterator<Item = (&'static str, &'static str)> {
     EQUIVALENTS.iter().flat_map(|&(names, advice)| names.split(' ').map(move |name| (name, advice)))
 }
 
-fn advice((name, advice): (&str, &str)) -> String {
-    format!("`--{name}` is ingress-nginx's, and not postern's: {advice}")
+pub fn advice(name: &str, equivalent: &str) -> String {
+    format!("`--{name}` is ingress-nginx's, and not postern's: {equivalent}")
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ pub mod tracing;
 mod values;
 mod webhook;
 
-pub use equivalents::{ForeignFlags, arguments, equivalent, with_equivalent};
+pub use equivalents::{ForeignFlags, advice, arguments, equivalent, with_equivalent};
 pub use gateway::with_own_addresses;
 pub use nginx::Switch;
 pub use publish::ElectionFlags;

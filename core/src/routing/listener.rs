@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{HostMap, Router, VirtualHost};
-use crate::spec::{Host, HostPattern, Listener, Route, Security, ServedCertificate};
+use crate::spec::{Host, HostPattern, Listener, Route, Security, ServedCertificate, WeightedBackend};
 
 pub struct ListenerRouter<S = ()> {
     pub listener: Arc<Listener>,
@@ -52,5 +52,10 @@ impl<S> ListenerRouter<S> {
     /// The route of a connection that is relayed, and its host.
     pub fn relay_route<'a>(&'a self, name: &str) -> Option<(&'a Arc<VirtualHost<S>>, &'a Arc<Route>)> {
         self.covering(name).find_map(|host| Some((host, host.routes().first()?)))
+    }
+
+    /// Where that route sends it.
+    pub fn relay_targets(&self, name: &str) -> &[WeightedBackend] {
+        self.relay_route(name).map_or(&[], |(_, route)| route.targets())
     }
 }

@@ -55,7 +55,7 @@ pub fn tcp_idle(worker: &Worker) -> Duration {
 
 /// One of the route's backends, by weight. The share of one that may not be used is dropped.
 pub fn choose<'a, S>(listener: &'a ListenerRouter<S>, name: &str) -> Result<&'a BackendId, Dropped> {
-    let targets = listener.relay_route(name).map_or(&[][..], |(_, route)| route.targets());
+    let targets = listener.relay_targets(name);
     let target = targets.get(by_weight(targets)).filter(|target| target.refusal().is_none());
     target.map(|target| &target.backend).ok_or(Dropped::NoBackend)
 }

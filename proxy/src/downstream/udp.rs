@@ -88,8 +88,7 @@ impl Port {
         let bind = BindId::UdpPort(self.number);
         let (service, listener) =
             (table.route_table.socket(bind).and_then(|it| it.stream()), table.route_table.raw_listener(bind));
-        let targets =
-            listener.and_then(|it| it.relay_route("")).map_or(&[][..], |(_, route)| route.targets());
+        let targets = listener.map_or(&[][..], |listener| listener.relay_targets(""));
         let is_wanted = |id: &BackendId| {
             service.is_some_and(|it| it.backend == *id)
                 || targets.iter().any(|it| it.backend == *id && it.refusal().is_none())

@@ -10,7 +10,7 @@ use control::{Browser, ClusterSource, Files};
 use tools::import::{Controller, Program};
 
 use super::CheckFlags;
-use crate::args::arguments;
+use crate::args::{advice, arguments};
 use crate::commands::import::{refusal, workloads};
 
 /// They say how the controller reaches its cluster or reports to it, and decide no route.
@@ -53,9 +53,7 @@ impl Copied {
         {
             let name = flag.split('=').next().unwrap_or_default();
             match refusal(&flag) {
-                Some(Some(advice)) => {
-                    copied.notes.push(format!("`{name}` is ingress-nginx's, and not postern's: {advice}"))
-                }
+                Some(Some(equivalent)) => copied.notes.push(advice(name.trim_start_matches('-'), equivalent)),
                 Some(None) if controller.program == Program::IngressNginx => {
                     copied.notes.push(format!(
                         "`{name}` is left out: postern has no such flag, or refuses its value"
