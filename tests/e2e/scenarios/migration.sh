@@ -29,6 +29,9 @@ balancer() {
         --arg address "$2" --arg tls "${3-}" --arg server "${4-}" '.spec.ports[] | "listen \(.name)",
         "bind \($address):\(.port) \(if .port == 443 then $tls else "" end)",
         "server node \($node):\(.nodePort) \(if .port == 22 then "" else $server end)"' >>"$1.cfg"
+    # A connection that kube-proxy rejects leaves a conntrack entry without NAT. For two minutes, that resets
+    # any other connection with the same source port.
+    eventually "kube-proxy's rules for $1" says "ingress-nginx/$1:.*DNAT" iptables-save
     daemon haproxy -f "$1.cfg"
     balancers+=($!)
 }
