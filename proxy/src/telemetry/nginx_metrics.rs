@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::UNIX_EPOCH;
 
-use http::{Method, StatusCode};
+use http::StatusCode;
 use postern_core::spec::Name;
 use prometheus::proto::MetricFamily;
 use prometheus::proto::MetricType::{COUNTER, GAUGE, HISTOGRAM};
 
 use super::histogram::{Histogram, Scale};
 use super::readings::Readings;
-use super::record::Record;
+use super::record::{Record, known_method};
 use super::registry::Sharded;
 use super::scrape::{Metric, Scrape, metrics};
 use super::series::{LATENCY, SeriesKey, Totals};
@@ -22,7 +22,6 @@ const TIME: Scale = Scale { bounds: LATENCY.bounds.split_at(12).0.split_at(1).1,
 const SIZE: Scale = Scale { bounds: &[10, 20, 30, 40, 50, 60, 70, 80, 90, 100], per_unit: 1.0 };
 const SENT: Scale =
     Scale { bounds: &[10, 100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000], per_unit: 1.0 };
-const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"];
 
 /// The labels that every one of these series has.
 #[derive(Clone, Debug)]
@@ -102,7 +101,8 @@ const HISTOGRAMS: [(&Metric, &Scale); 7] = [
 
 impl NginxTotals {
     pub fn record(&mut self, record: &Record<'_>) {
-        let (trace, key) = (record.trace, (method_label(&record.request.method), record.status));
+        let method = known_method(&record.request.method).unwrap_or("invalid_method");
+        let (trace, key) = (record.trace, (method, record.status));
         let position =
             self.0.binary_search_by_key(&key, |(outcome, _)| *outcome).unwrap_or_else(|position| {
                 // Most routes have one or two, and each is large.
@@ -203,9 +203,4 @@ fn for_each_outcome(
         }
     }
     Ok(())
-}
-
-/// Clients choose the method, so only the usual ones become a label.
-fn method_label(method: &Method) -> &'static str {
-    METHODS.into_iter().find(|known| *known == method.as_str()).unwrap_or("invalid_method")
 }

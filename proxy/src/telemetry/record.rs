@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use postern_core::policy::Variables;
 use postern_core::request::Request;
 use postern_core::spec::{Policies, Reason, Route};
@@ -64,4 +64,10 @@ impl Record<'_> {
         };
         head as u64 + self.received_bytes
     }
+}
+
+/// A client can invent methods, so only these become a label or a span's name.
+pub(super) fn known_method(method: &Method) -> Option<&'static str> {
+    let known = ["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"];
+    known.into_iter().find(|name| *name == method.as_str())
 }

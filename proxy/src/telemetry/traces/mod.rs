@@ -18,11 +18,9 @@ use tokio::time::Instant;
 
 pub use self::exporter::Exporter;
 use self::messages::{CLIENT, ERROR, KeyValue, SERVER, Span, Status};
-use super::Record;
+use super::record::{Record, known_method};
 use crate::net::trace_context::Context;
 use crate::upstream::Trace;
-
-const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"];
 
 /// A request that is sampled.
 pub struct RequestSpan {
@@ -221,14 +219,10 @@ fn fail(span: &mut Span, kind: &str) {
     span.status = Some(Status { code: ERROR });
 }
 
-/// A client can invent methods, so only the known ones are named.
-fn name_of(method: &Method) -> &str {
-    Some(method.as_str()).filter(|name| METHODS.contains(name)).unwrap_or("HTTP")
+fn name_of(method: &Method) -> &'static str {
+    known_method(method).unwrap_or("HTTP")
 }
 
 fn method_attribute(method: &Method) -> KeyValue {
-    KeyValue::text(
-        "http.request.method",
-        Some(name_of(method)).filter(|name| *name != "HTTP").unwrap_or("_OTHER"),
-    )
+    KeyValue::text("http.request.method", known_method(method).unwrap_or("_OTHER"))
 }
