@@ -1,8 +1,9 @@
 //! What only HTTP/3 has. The tests of each pairing cover what it shares with the other versions.
 
+use std::net::UdpSocket;
 use std::process::Command;
 
-use testkit::{Authority, Bare, Certificate, Process, Proxy, Value, ingress, json, secret};
+use testkit::{Authority, Bare, Certificate, Process, Proxy, Value, in_own_network, ingress, json, secret};
 
 use crate::rig::crlf;
 use crate::{postern, site};
@@ -88,4 +89,18 @@ async fn a_host_that_asks_for_client_certificates_is_not_offered_and_cannot_be_r
     assert!(request.clone().h3().try_send().await.is_err());
     assert_eq!(request.sni("a.test").h3().await.status, 421);
     assert_eq!(proxy.backend("staff").requests().len(), 1);
+}
+
+#[test]
+fn port_0_gives_one_that_is_free_for_udp_too() {
+    in_own_network(async {
+        std::fs::write("/proc/sys/net/ipv4/ip_local_port_range", "40000 40199").unwrap();
+        let is_taken = |port: &u16| port % 8 < 6;
+        let taken = (40000..40200).filter(is_taken).map(|port| UdpSocket::bind(("127.0.0.1", port)).unwrap());
+        let _taken = Vec::from_iter(taken);
+        for _ in 0..5 {
+            let proxy = postern("--http3").serve(site()).await;
+            assert_eq!(proxy.get("https://a.test/").h3().await.outcome(), "app");
+        }
+    });
 }

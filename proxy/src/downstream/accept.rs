@@ -1,7 +1,7 @@
 //! Listening sockets. The first worker accepts for all, and gives each connection to the least busy.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -19,6 +19,7 @@ use crate::telemetry::Dropped;
 
 /// The kernel lowers this to its own limit.
 const BACKLOG: i32 = 65_535;
+const PORT_RETRIES: usize = 64;
 const ERROR_BACKOFF: Duration = Duration::from_millis(50);
 const SETTLING_PAUSE: Duration = Duration::from_millis(1);
 const REFUSAL: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
@@ -57,6 +58,18 @@ pub enum Handover {
 /// A non-blocking listener.
 pub fn listen(address: SocketAddr) -> Result<TcpListener, StartError> {
     bind(address, Type::STREAM).map(TcpListener::from)
+}
+
+/// The HTTPS listener, and with `http3` the same port for UDP.
+pub fn bind_https(address: SocketAddr, http3: bool) -> Result<(Listener, Option<UdpSocket>), StartError> {
+    let attempt = || {
+        let listener = Listener::bind(address, BindProtocol::Https)?;
+        let quic = http3.then(|| bind(listener.address, Type::DGRAM).map(Into::into)).transpose()?;
+        Ok((listener, quic))
+    };
+    // A port that the system chooses is free for TCP, but may be taken for UDP.
+    let retries = if address.port() == 0 { PORT_RETRIES } else { 0 };
+    (0..retries).find_map(|_| attempt().ok()).map_or_else(attempt, Ok)
 }
 
 /// `[::]` takes both address families, or IPv4 alone on a system without IPv6.

@@ -36,7 +36,6 @@ use postern_core::request::ForwardingConfig;
 use postern_core::spec::{BackendId, BindId, Destination, Spec};
 use prometheus::proto::MetricFamily;
 use rustls::crypto::CryptoProvider;
-use socket2::Type;
 use tokio::sync::{mpsc, watch};
 use worker::Sockets;
 
@@ -100,7 +99,7 @@ impl Proxy {
         let _ = CryptoProvider::install_default(CryptoProvider::clone(&provider));
 
         let http = Listener::bind(config.http, BindProtocol::Http)?;
-        let https = Listener::bind(config.https, BindProtocol::Https)?;
+        let (https, quic) = accept::bind_https(config.https, config.http3)?;
         let secure = config
             .secure_http
             .map(|address| Listener::bind(address, BindProtocol::SecureHttp))
@@ -110,8 +109,6 @@ impl Proxy {
             https: https.address,
             secure_http: secure.as_ref().map(|listener| listener.address),
         };
-        let quic =
-            config.http3.then(|| accept::bind(https.address, Type::DGRAM).map(Into::into)).transpose()?;
         let (checks, orders) = mpsc::channel(1);
         let mut sockets = Sockets {
             listeners: [http, https].into_iter().chain(secure).collect(),
