@@ -2,6 +2,7 @@
 //!
 //! A key set is fetched by the first request that needs it. While its server is away, the last good one holds.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,8 +16,10 @@ use tokio::time::Instant;
 use super::exchange::Exchange;
 use super::expiring::Expiring;
 use super::send::{Subrequest, subrequest_target};
+use super::worker::Worker;
 use crate::net::body::RequestBody;
 use crate::state::table::LiveRoute;
+use crate::upstream::{Caller, PrivatePools};
 
 const FRESH: Duration = Duration::from_secs(300);
 /// Between two fetches, so that tokens with invented key ids cannot load the issuer.
@@ -33,7 +36,7 @@ struct Fetched {
     /// With the time at which it came.
     keys: Mutex<Option<(Arc<KeySet>, Instant)>>,
     /// Held during a fetch. It says when the last one ended.
-    attempt: tokio::sync::Mutex<Option<Instant>>,
+    attempt: Arc<tokio::sync::Mutex<Option<Instant>>>,
 }
 
 impl Default for KeySets {
@@ -93,35 +96,34 @@ async fn keys(
     if let Some(keys) = within(age) {
         return Ok(keys);
     }
-    let mut attempt = match (fetched.attempt.try_lock(), within(KEPT)) {
+    let mut attempt = match (fetched.attempt.clone().try_lock_owned(), within(KEPT)) {
         (Ok(attempt), _) => attempt,
         // One request waits for a routine fetch, and the others go on.
         (Err(_), Some(keys)) if age == FRESH => return Ok(keys),
-        (Err(_), _) => fetched.attempt.lock().await,
+        (Err(_), _) => fetched.attempt.clone().lock_owned().await,
     };
     if attempt.is_none_or(|ended| ended.elapsed() >= PAUSE) {
-        match fetch(remote, route, exchange).await {
-            Ok(keys) => *fetched.keys.lock() = Some((Arc::new(keys), Instant::now())),
-            Err(cause) => tracing::warn!(
-                route = %route.spec.origin.object,
-                "cannot fetch the JWKS from {}: {cause}",
-                backend.backend.service
-            ),
-        }
-        *attempt = Some(Instant::now());
+        let (subrequest, fetched) = (subrequest(remote, route, exchange), fetched.clone());
+        let (worker, address) = (exchange.connection.worker.clone(), exchange.request.client.address);
+        let (object, service) = (route.spec.origin.object.clone(), backend.backend.service.clone());
+        // It outlives the request, or a client that keeps leaving could start one fetch after another.
+        let fetching = tokio::task::spawn_local(async move {
+            match fetch(subrequest, &worker, address).await {
+                Ok(keys) => *fetched.keys.lock() = Some((Arc::new(keys), Instant::now())),
+                Err(cause) => {
+                    tracing::warn!(route = %object, "cannot fetch the JWKS from {service}: {cause}")
+                }
+            }
+            *attempt = Some(Instant::now());
+        });
+        fetching.await.map_err(|_| Reason::AuthFailed)?;
     }
     within(KEPT).ok_or(Reason::AuthFailed)
 }
 
-async fn fetch(
-    remote: &Remote,
-    route: &LiveRoute,
-    exchange: &Exchange,
-) -> Result<KeySet, Box<dyn std::error::Error>> {
-    let RemoteHost::Named { name, target: service } = &remote.host else {
-        return Err(Reason::NoService.into());
-    };
-    let subrequest = Subrequest {
+fn subrequest(remote: &Remote, route: &LiveRoute, exchange: &Exchange) -> Result<Subrequest, Reason> {
+    let RemoteHost::Named { name, target: service } = &remote.host else { return Err(Reason::NoService) };
+    Ok(Subrequest {
         backend: route.helper(service)?.clone(),
         transport: service.transport.clone(),
         method: Method::GET,
@@ -130,8 +132,16 @@ async fn fetch(
             (HOST, name.clone()),
             (ACCEPT, HeaderValue::from_static("application/json")),
         ]),
-    };
-    match subrequest.fetch(exchange, RequestBody::empty(), MAX_SET_BYTES).await? {
+    })
+}
+
+async fn fetch(
+    subrequest: Result<Subrequest, Reason>,
+    worker: &Worker,
+    address: IpAddr,
+) -> Result<KeySet, Box<dyn std::error::Error>> {
+    let caller = Caller { address, private: &PrivatePools::default() };
+    match subrequest?.fetch(worker, caller, RequestBody::empty(), MAX_SET_BYTES).await? {
         (head, body) if head.status.is_success() => Ok(KeySet::parse(&body)?),
         (head, _) => Err(format!("it answered {}", head.status).into()),
     }

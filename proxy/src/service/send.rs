@@ -181,13 +181,13 @@ impl Subrequest {
     /// Reads the response too. One deadline covers it all, and a body past `most` bytes is an error.
     pub async fn fetch(
         &self,
-        exchange: &Exchange,
+        worker: &Worker,
+        caller: Caller<'_>,
         mut body: RequestBody,
         most: usize,
     ) -> Result<(Parts, Bytes), Reason> {
-        let worker = &exchange.connection.worker;
         let whole = async {
-            let (head, mut download) = self.run(worker, exchange.caller(), &mut body).await?.into_parts();
+            let (head, mut download) = self.run(worker, caller, &mut body).await?.into_parts();
             let mut bytes = Vec::new();
             while let Some(Part::Data(data)) = poll_fn(|cx| download.poll_next(cx, &mut body)).await? {
                 bytes.extend_from_slice(&data);

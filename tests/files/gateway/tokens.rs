@@ -102,6 +102,23 @@ async fn keys_are_fetched_once_follow_a_rotation_and_outlast_their_server() {
 }
 
 #[tokio::test]
+async fn a_fetch_of_keys_outlives_the_client_that_began_it() {
+    let (issuer, server) = (Issuer::new("a"), Backend::start("keys"));
+    server.behave(|it| (it.body, it.hold) = (Some(issuer.keys().into()), true));
+    let proxy =
+        serve(guarded(json!({"jwt": jwt(json!({"url": format!("http://{}/jwks", server.address)}))}))).await;
+    let token = issuer.token(json!({}));
+    tokio::select! {
+        _ = ask(&proxy, &token) => panic!("it was answered without keys"),
+        () = server.received(1) => {}
+    }
+    proxy.metric(r#"postern_requests_total{reason="client_closed"}"#, |count| count == 1.0).await;
+    server.behave(|it| it.hold = false);
+    assert_eq!(ask(&proxy, &token).await.outcome(), "app");
+    assert_eq!(server.requests().len(), 1);
+}
+
+#[tokio::test]
 async fn a_limit_counts_each_claim_apart_and_says_when_to_come_back() {
     let issuer = Issuer::new("a");
     let limits = json!([{"requests": 2, "period": "1h", "claim": "sub"}]);

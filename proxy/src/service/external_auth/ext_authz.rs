@@ -99,7 +99,9 @@ async fn ask(
         exchange.span.as_ref().map(|span| span.call_auth(&method, Some(&service.backend), &mut headers));
     let (backend, transport) = (route.helper(service)?.clone(), service.transport.clone());
     let subrequest = Subrequest { backend, transport, method, target, headers };
-    let (head, answer) = subrequest.fetch(exchange, RequestBody::whole(body), MAX_RESPONSE_BYTES).await?;
+    let (worker, caller) = (&exchange.connection.worker, exchange.caller());
+    let (head, answer) =
+        subrequest.fetch(worker, caller, RequestBody::whole(body), MAX_RESPONSE_BYTES).await?;
     span.iter_mut().for_each(|span| span.status = Some(head.status));
     if protocol.is_grpc {
         let response = grpc::unframe::<CheckResponse>(&answer).filter(|_| head.status == StatusCode::OK);
