@@ -92,17 +92,19 @@ pub fn bind(address: SocketAddr, kind: Type) -> Result<Socket, StartError> {
     let may_fall_back = |error: &io::Error| {
         address.is_ipv6() && address.ip().is_unspecified() && error.kind() != io::ErrorKind::AddrInUse
     };
+    let protocol = if kind == Type::DGRAM { "UDP" } else { "TCP" };
     match attempt(address) {
         Err(error) if may_fall_back(&error) => attempt((Ipv4Addr::UNSPECIFIED, address.port()).into()),
         other => other,
     }
-    .map_err(|cause| StartError::Listen { address, cause })
+    .map_err(|cause| StartError::Listen { protocol, address, cause })
 }
 
 impl Listener {
     pub fn bind(address: SocketAddr, protocol: BindProtocol) -> Result<Self, StartError> {
         let socket = listen(address)?;
-        let address = socket.local_addr().map_err(|cause| StartError::Listen { address, cause })?;
+        let address =
+            socket.local_addr().map_err(|cause| StartError::Listen { protocol: "TCP", address, cause })?;
         Ok(Self { address, socket, protocol })
     }
 

@@ -61,8 +61,8 @@ pub struct Addresses {
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    #[error("cannot listen on {address}: {cause}; free that port or choose another address")]
-    Listen { address: SocketAddr, cause: io::Error },
+    #[error("cannot listen on {address} for {protocol}: {cause}; free that port or choose another address")]
+    Listen { protocol: &'static str, address: SocketAddr, cause: io::Error },
     #[error("cannot start a thread: {0}")]
     Thread(#[from] io::Error),
     #[error("cannot set up TLS: {0}")]

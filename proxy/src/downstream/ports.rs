@@ -30,7 +30,7 @@ pub async fn follow(context: Rc<WorkerContext>, mut stop: watch::Receiver<bool>)
             let (close, closed) = watch::channel(false);
             match open(&context, port, closed) {
                 Ok(()) => _ = free.insert(close),
-                Err(error) => _ = unbound.insert(port, describe(port, error)),
+                Err(error) => _ = unbound.insert(port, describe(error)),
             }
         }
         let is_lacking = !unbound.is_empty();
@@ -62,7 +62,7 @@ fn open(context: &Rc<WorkerContext>, bind: BindId, closed: watch::Receiver<bool>
     Ok(())
 }
 
-fn describe(bind: BindId, error: StartError) -> String {
-    let StartError::Listen { address, cause } = error else { return error.to_string() };
-    format!("cannot listen on the {} port {}: {cause}", bind.protocol(), address.port())
+fn describe(error: StartError) -> String {
+    let StartError::Listen { protocol, address, cause } = error else { return error.to_string() };
+    format!("cannot listen on the {protocol} port {}: {cause}", address.port())
 }
