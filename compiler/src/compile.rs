@@ -76,8 +76,8 @@ impl Compiler {
         Self { options, globals, pool, ingresses, gateways }
     }
 
-    pub(crate) fn has_global_rules(&self) -> bool {
-        gateway::global_rules::exist(&self.globals)
+    pub(crate) fn gateways(&self) -> &gateway::Memo {
+        &self.gateways
     }
 
     pub fn options(&self) -> &Options {

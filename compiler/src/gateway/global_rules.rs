@@ -2,10 +2,11 @@
 //!
 //! As on an Ingress, a route's own allow list, auth service or firewall takes the place of the ConfigMap's.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use postern_core::spec::{Action, Host, Policies, Reason, Route, Verdict};
+use postern_core::spec::{Action, Host, ObjectRef, Policies, Reason, Route, Verdict};
 
 use crate::configmap::Globals;
 use crate::context::{Context, Report};
@@ -20,7 +21,7 @@ pub(super) struct RestrictedHosts(HashMap<(usize, bool), Restricted>);
 
 #[derive(Clone)]
 struct Restricted {
-    _open: Arc<Host>,
+    open: Arc<Host>,
     host: Arc<Host>,
     diagnostics: Vec<Arc<Diagnostic>>,
 }
@@ -51,6 +52,12 @@ impl RestrictedHosts {
             self.0.insert(address, restricted);
         }
     }
+
+    /// The objects with a route that the rules restrict further.
+    pub fn bound(&self) -> BTreeSet<&ObjectRef> {
+        let with_rules = self.0.iter().filter(|((_, gets_rules), _)| *gets_rules);
+        with_rules.flat_map(|(_, restricted)| restricted.bound()).map(|route| &route.origin.object).collect()
+    }
 }
 
 impl Restricted {
@@ -65,7 +72,18 @@ impl Restricted {
             &mut diagnostics,
         );
         let host = if gets_rules || !diagnostics.is_empty() { Arc::new(host) } else { open.clone() };
-        Self { _open: open.clone(), host, diagnostics }
+        Self { open: open.clone(), host, diagnostics }
+    }
+
+    fn bound(&self) -> impl Iterator<Item = &Arc<Route>> {
+        // A `location` of the global snippet is a route of the ConfigMap's.
+        let is_location = |route: &Arc<Route>| route.origin.object.kind == Kind::ConfigMap.name();
+        let is_host_wide = self.host.policies.is_some() || self.host.routes.iter().any(is_location);
+        self.open.routes.iter().zip(&self.host.routes).filter_map(move |(open, restricted)| {
+            let (was, is) = (&open.policies, &restricted.policies);
+            (is_host_wide || was.access != is.access || was.routing.script != is.routing.script)
+                .then_some(open)
+        })
     }
 }
 
@@ -88,7 +106,7 @@ fn add_rules(host: &mut Host, context: &mut Context, diagnostics: &mut Vec<Arc<D
     host.policies = (policies != Policies::default()).then(|| context.pool.share(policies));
 }
 
-pub(crate) fn exist(globals: &Globals) -> bool {
+fn exist(globals: &Globals) -> bool {
     globals.restricts_access() || has_access_snippet(globals) || globals.defaults.closed_scope.is_some()
 }
 

@@ -14,7 +14,7 @@ mod claims;
 mod cors;
 mod error;
 mod filters;
-pub(crate) mod global_rules;
+mod global_rules;
 mod grants;
 mod listeners;
 mod matches;
@@ -27,13 +27,15 @@ mod rules;
 mod status;
 mod tuning;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub(crate) use attach::{host_pattern, intersection};
 use foldhash::{HashMap, HashMapExt};
 pub use ports::{PublicPort, ServiceWish};
-use postern_core::spec::{BindId, Host, HostPattern, Listener, ListenerOrigin, Security, Socket, Traffic};
+use postern_core::spec::{
+    BindId, Host, HostPattern, Listener, ListenerOrigin, ObjectRef, Security, Socket, Traffic,
+};
 pub use status::Status;
 
 use self::backend_tls::BackendPolicies;
@@ -86,6 +88,10 @@ impl GatewaySocket {
 }
 
 impl Memo {
+    pub fn bound_by_config_map(&self) -> BTreeSet<&ObjectRef> {
+        self.restricted.bound()
+    }
+
     pub fn compile(
         &mut self,
         tcp: &[Socket],

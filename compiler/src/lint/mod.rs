@@ -115,8 +115,7 @@ impl Pass {
         let refused = Refusals::of(&compiled.spec, store, &options).diagnostics(&compiled.spec);
         let all = compiled.diagnostics.into_iter().chain(found).chain(refused.into_iter().map(Arc::new));
         let diagnostics = all.filter(|found| !gaps.explains(found)).map(placeholders::explain).collect();
-        let notes =
-            [gaps.notes(), inherited::notes(&compiled.spec, store, compiler.has_global_rules())].concat();
+        let notes = [gaps.notes(), inherited::notes(&compiled.spec, store, &compiler)].concat();
         Self { options, declared, managed, diagnostics, notes, regex_hosts }
     }
 }

@@ -212,12 +212,20 @@ async fn a_session_persists_by_cookie_or_header() {
 fn check_does_not_take_a_policys_rules_for_the_config_maps() {
     let folder = testkit::tempdir().unwrap();
     let path = folder.path().join("site.yaml");
-    testkit::write_atomically(
-        &path,
-        testkit::documents(guarded(json!({"addresses": {"allow": ["10.0.0.0/8"]}}))),
+    let is_noted = |key: &str| {
+        let route = site([rule("PathPrefix / -> app", with_policy("guard"))]);
+        let guard = policy("guard", json!({"addresses": {"allow": ["10.0.0.0/8"]}}));
+        let settings = testkit::config_map("settings", [(key, "192.0.2.0/24")]);
+        testkit::write_atomically(&path, testkit::documents((route, guard, settings)));
+        let mut check = std::process::Command::new(crate::BINARY);
+        let ran = check.args(["check", "--configmap", "shop/settings", "--manifests"]).arg(&path).output();
+        let report = String::from_utf8(ran.unwrap().stdout).unwrap();
+        assert!(report.contains("1 route"), "{report}");
+        report.contains("ConfigMap's access rules")
+    };
+    // The policy's own list takes the place of the ConfigMap's.
+    assert_eq!(
+        ["proxy-real-ip-cidr", "whitelist-source-range", "block-cidrs"].map(is_noted),
+        [false, false, true]
     );
-    let ran =
-        std::process::Command::new(crate::BINARY).args(["check", "--manifests"]).arg(path).output().unwrap();
-    let report = String::from_utf8(ran.stdout).unwrap();
-    assert!(report.contains("1 route") && !report.contains("ConfigMap's access rules"), "{report}");
 }
