@@ -38,6 +38,10 @@ impl Pool {
         let shared = match known {
             Some(position) => self.0.remove(position),
             None => {
+                // Asked first, because a change would copy a group that is shared.
+                if policies.routing.script.capacity() > policies.routing.script.len() {
+                    policies.routing.script.shrink_to_fit();
+                }
                 self.0.iter().for_each(|known| policies.share_with(known));
                 Arc::new(policies)
             }

@@ -3,7 +3,7 @@
 //! The rule that has the access rule outranks those copies by a match on Host, which every request passes.
 
 use foldhash::HashSet;
-use postern_core::spec::{HostPattern, Name};
+use postern_core::spec::{HostPattern, Name, PathMatch};
 
 use super::order::Entry;
 use super::paths::literal;
@@ -151,8 +151,7 @@ pub(super) fn names(host: &HostPattern) -> Option<String> {
 /// costs only a needless copy.
 fn may_overlap(closed: (&str, &str), open: (&str, &str)) -> bool {
     let is_under = |path: &str, prefix: &str| {
-        let rest = path.strip_prefix(prefix.trim_end_matches('/'));
-        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        PathMatch::Prefix(prefix.trim_end_matches('/').as_bytes().into()).matches(path.as_bytes()) == Ok(true)
     };
     match (closed, open) {
         ((EXACT, _), (EXACT, _)) => closed == open,

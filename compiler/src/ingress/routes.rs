@@ -157,7 +157,6 @@ impl Translator<'_> {
             });
             (policies.routing.rewrite, is_rewritten) = (None, step.is_some());
             policies.routing.script.extend(step);
-            policies.routing.script.shrink_to_fit();
         }
         if let Some(prefix) = self.settings.requests.forwarded_prefix.clone().filter(|_| is_rewritten) {
             policies

@@ -156,7 +156,6 @@ impl Snippet {
         });
         let own = steps(inner, inner.branches().any(Block::edits_headers));
         policies.routing.script.splice(0..0, inner.guards.iter().cloned().chain(nested).chain(own));
-        policies.routing.script.shrink_to_fit();
         policies.access.addresses.extend(inner.addresses.iter().cloned());
         if policies.access.addresses.len() <= existing.global_rules {
             policies.access.addresses.extend(outer.addresses.iter().cloned());
