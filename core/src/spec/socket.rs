@@ -5,7 +5,9 @@
 
 use std::sync::Arc;
 
-use super::{BackendId, Certificate, ClientAuth, HostPattern, Hosts, Name, ObjectRef, ServerTls, SortedMap};
+use super::{
+    BackendId, Certificate, ClientAuth, HostPattern, Hosts, Name, ObjectRef, Route, ServerTls, SortedMap,
+};
 
 /// Which of our sockets a connection came through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -164,6 +166,11 @@ impl Socket {
     /// Whether it is a Gateway's for plain TCP or for UDP. It then has one listener.
     pub fn is_raw(&self) -> bool {
         self.listeners.first().is_some_and(|it| it.relays() && it.security == Security::Plain)
+    }
+
+    /// The one route of a raw socket.
+    pub fn raw_route(&self) -> Option<&Arc<Route>> {
+        self.listeners.first().filter(|_| self.is_raw())?.hosts().iter().next()?.routes.first()
     }
 
     /// Set when the socket is a ConfigMap's.

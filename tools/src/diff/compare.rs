@@ -35,7 +35,7 @@ pub fn compare<'a>(old: &'a Table, new: &'a Table, requests: &'a Requests) -> Re
             [&SimulatedRequest::new(old, &query), &SimulatedRequest::new(new, &query)];
         let identities = courses
             .map(|simulated| (simulated.host().map(ptr::from_ref), simulated.route().map(ptr::from_ref)));
-        let key = (identities, query.port, query.is_https, before.is_forwarded() && after.is_forwarded());
+        let key = (identities, query.port, query.is_https(), before.is_forwarded() && after.is_forwarded());
         let pair = pairs.entry(key).or_insert_with(|| {
             let forwards = |simulated: &SimulatedRequest| {
                 simulated.route().is_some_and(|route| !route.targets().is_empty())
@@ -44,7 +44,7 @@ pub fn compare<'a>(old: &'a Table, new: &'a Table, requests: &'a Requests) -> Re
             if courses.into_iter().all(forwards) && !courses.into_iter().all(SimulatedRequest::is_gateway) {
                 transport.observe(before.policies(), after.policies());
             }
-            Pair::new(before, after, query.is_https)
+            Pair::new(before, after, query.is_https())
         });
         report.add(request, count, [View::Table(old), View::Table(new)], pair.changes(before, after));
         match courses.map(SimulatedRequest::reason) {

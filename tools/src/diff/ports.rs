@@ -32,8 +32,7 @@ fn backends(socket: &Socket) -> Option<String> {
     if let Some(stream) = socket.stream() {
         return Some(stream.backend.to_string());
     }
-    let host = socket.listeners.first().filter(|_| socket.is_raw())?.hosts().iter().next()?;
-    let targets = host.routes.first()?.targets();
+    let targets = socket.raw_route()?.targets();
     let total: u64 = targets.iter().map(|target| u64::from(target.weight)).sum();
     let shares = targets.iter().filter(|target| target.refusal().is_none()).map(|target| {
         match u64::from(target.weight) {

@@ -9,7 +9,7 @@ use postern_core::spec::{AccessRule, BackendId, Dialect, Host, HostTls, Policies
 
 use super::access::Rules;
 use super::{Table, across};
-use crate::explain::{Query, Trace, words};
+use crate::explain::{Protocol, Query, Trace, words};
 use crate::requests::{Request, Scheme};
 
 pub struct SimulatedRequest<'a> {
@@ -22,7 +22,7 @@ type Share<'a> = (&'a BackendId, u32, Option<Reason>);
 pub fn query(request: &Request) -> Query {
     Query {
         method: Method::from_bytes(request.method().as_bytes()).expect("a request's method is a token"),
-        is_https: request.scheme() == Scheme::Https,
+        protocol: if request.scheme() == Scheme::Https { Protocol::Https } else { Protocol::Http },
         port: Query::port_of(request.host(), request.scheme() == Scheme::Https),
         host: HeaderValue::from_str(request.host()).expect("a request's host is visible ASCII"),
         target: Bytes::copy_from_slice(request.target().as_bytes()),
@@ -30,7 +30,6 @@ pub fn query(request: &Request) -> Query {
             .headers()
             .filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?)))
             .collect(),
-        transport: None,
         client: None,
         client_subject: None,
     }

@@ -25,7 +25,7 @@ impl Model {
                 .then_some(shared)
                 .ok_or_else(|| format!("no listener has the port {port}"));
         }
-        let own = on_port().filter(|socket| socket.is_tls() == query.is_https).map(|socket| socket.bind);
+        let own = on_port().filter(|socket| socket.is_tls() == query.is_https()).map(|socket| socket.bind);
         let binds = (shares && is_shared_port).then_some(shared).into_iter().chain(own);
         // The most specific host, as DNS would presumably have it.
         let distance = |bind: &BindId| {
@@ -35,7 +35,7 @@ impl Model {
         binds.min_by_key(distance).ok_or_else(|| {
             format!(
                 "the listeners on the port {port} {}",
-                if query.is_https { "do not speak TLS" } else { "speak only TLS" }
+                if query.is_https() { "do not speak TLS" } else { "speak only TLS" }
             )
         })
     }
@@ -65,7 +65,7 @@ impl Model {
         }
         let is_competitor = |socket: &&Socket| {
             socket.bind != bind
-                && socket.is_tls() == query.is_https
+                && socket.is_tls() == query.is_https()
                 && self.nearest(socket.bind, name).is_some()
         };
         let competitors =
@@ -86,7 +86,7 @@ impl Model {
     }
 
     fn is_shared_port(&self, query: &Query) -> bool {
-        [self.edge.ports, PublicPorts::default()].iter().any(|ports| ports.of(query.is_https) == query.port)
+        [self.edge.ports, PublicPorts::default()].iter().any(|ports| ports.of(query.is_https()) == query.port)
     }
 
     /// The most specific host that covers a name on a socket.
@@ -125,5 +125,5 @@ pub(super) fn belongs(socket: &Socket, gateway: &NamespacedName) -> bool {
 }
 
 fn shared_bind(query: &Query) -> BindId {
-    if query.is_https { BindId::Https } else { BindId::Http }
+    if query.is_https() { BindId::Https } else { BindId::Http }
 }

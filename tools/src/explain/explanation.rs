@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::near_misses::{self, NearMiss};
 use super::policies::{self, Policy};
 use super::views::{BackendView, CertificateView, Header, HostView, ListenerView, RuleView};
-use super::{Model, Query, Trace, words};
+use super::{Model, Protocol, Query, Trace, words};
 
 /// The reason when there is no connection. The status is then 0, as in curl.
 pub const NO_CONNECTION: &str = "no_connection";
@@ -66,7 +66,7 @@ pub enum Outcome {
 
 impl Model {
     pub fn explain(&self, query: &Query) -> Explanation {
-        if let Some(transport) = query.transport {
+        if let Protocol::Transport(transport) = query.protocol {
             return self.explain_port(query, transport);
         }
         let trace = self.trace(query);
@@ -110,7 +110,7 @@ impl Model {
             (found.outcome, found.target) = (Outcome::Forward, Some(words::bytes(&query.target)));
             return found;
         }
-        found.certificate = query.is_https.then(|| self.certificate_view(&trace, name));
+        found.certificate = query.is_https().then(|| self.certificate_view(&trace, name));
         found.policies = describe(&trace, query);
         self.answer(trace, &mut found);
         found

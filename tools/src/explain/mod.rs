@@ -21,7 +21,7 @@ use compiler::NamespacedName;
 pub use explanation::{Explanation, Outcome};
 use http::Method;
 pub use model::{Model, Trace};
-pub use query::Query;
+pub use query::{Protocol, Query};
 pub use text::render;
 pub use views::{Header, ListenerView, RuleView};
 

@@ -80,9 +80,10 @@ impl Model {
         let host = HostName::parse(query.host.clone()).unwrap_or_default();
         let bind = self.bind(query, host.name());
         let open = bind.as_ref().ok().copied();
-        let sni_match = open.filter(|_| query.is_https).map(|bind| self.sni_match(bind, host.name()));
-        let session =
-            query.is_https.then(|| session(query, host.name(), sni_match.as_ref().and_then(Option::as_ref)));
+        let sni_match = open.filter(|_| query.is_https()).map(|bind| self.sni_match(bind, host.name()));
+        let session = query
+            .is_https()
+            .then(|| session(query, host.name(), sni_match.as_ref().and_then(Option::as_ref)));
         let mut trace = Trace {
             request: self.request(query, open, session),
             hang_up: bind.err(),
@@ -132,7 +133,7 @@ impl Model {
         });
         let virtual_host = trace.virtual_host.ok_or(Reason::NoRoute)?;
         trace.passes_through =
-            query.is_https && matches!(virtual_host.host.tls.as_deref(), Some(HostTls::Passthrough(_)));
+            query.is_https() && matches!(virtual_host.host.tls.as_deref(), Some(HostTls::Passthrough(_)));
         if trace.passes_through {
             return Ok(());
         }
@@ -146,7 +147,7 @@ impl Model {
         for (name, value) in &query.headers {
             head.headers.append(name, value.clone());
         }
-        let mut peer = Peer { tls, ..Peer::new(query.client.unwrap_or(SOME_CLIENT), query.is_https) };
+        let mut peer = Peer { tls, ..Peer::new(query.client.unwrap_or(SOME_CLIENT), query.is_https()) };
         if let Some(BindId::Port(listening)) = bind {
             peer.own_port = Some(OwnPort { listening, public: query.port });
         }

@@ -35,7 +35,7 @@ impl Model {
         }));
 
         let listener = &socket.listeners[0];
-        let route = listener.hosts().iter().next().and_then(|host| host.routes.first());
+        let route = socket.raw_route();
         let targets = match socket.stream() {
             Some(stream) => {
                 found.notes.push(format!("{} gives the port to this Service", listener.origin.owner));

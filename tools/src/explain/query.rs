@@ -13,9 +13,7 @@ const SCHEMES: [&str; 7] = ["http", "https", "ws", "wss", "tls", "tcp", "udp"];
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Query {
     pub method: Method,
-    pub is_https: bool,
-    /// `TCP` or `UDP` for a URL that names only a port, and no request.
-    pub transport: Option<&'static str>,
+    pub protocol: Protocol,
     /// The one that the client connects to, whatever its Host says.
     pub port: u16,
     /// The Host, which may be malformed: that is the server's to judge.
@@ -29,6 +27,14 @@ pub struct Query {
     pub client_subject: Option<String>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Protocol {
+    Http,
+    Https,
+    /// `TCP` or `UDP`, for a URL that names only a port, and no request.
+    Transport(&'static str),
+}
+
 impl Query {
     /// Reads a URL as curl does: `http://` is the default, and a fragment is never sent.
     pub fn parse(method: Method, url: &str) -> Result<Self, String> {
@@ -36,19 +42,14 @@ impl Query {
             format!("{url:?} {cause}; write a URL such as `https://shop.example.com/cart?id=7`")
         };
         let url = url.trim().split('#').next().unwrap_or_default();
-        let mut transport = None;
-        let (is_https, rest) = match url.split_once("://").filter(|(scheme, _)| !scheme.contains(['/', '?']))
-        {
-            None => (false, url),
-            Some((scheme, rest)) => match &*scheme.to_ascii_lowercase() {
-                "http" | "ws" => (false, rest),
-                "https" | "wss" | "tls" => (true, rest),
-                scheme => {
-                    transport = ["TCP", "UDP"].into_iter().find(|known| known.eq_ignore_ascii_case(scheme));
-                    transport.ok_or_else(|| refuse("is not HTTP or HTTPS, nor TCP, UDP or TLS"))?;
-                    (false, rest)
-                }
-            },
+        let (scheme, rest) =
+            url.split_once("://").filter(|(scheme, _)| !scheme.contains(['/', '?'])).unwrap_or(("http", url));
+        let protocol = match &*scheme.to_ascii_lowercase() {
+            "http" | "ws" => Protocol::Http,
+            "https" | "wss" | "tls" => Protocol::Https,
+            "tcp" => Protocol::Transport("TCP"),
+            "udp" => Protocol::Transport("UDP"),
+            _ => return Err(refuse("is not HTTP or HTTPS, nor TCP, UDP or TLS")),
         };
         if rest.contains(|next: char| next == ' ' || next.is_ascii_control()) {
             return Err(refuse("has a space or a control character that is not escaped"));
@@ -69,14 +70,15 @@ impl Query {
         if port.is_some_and(|port| !(port.is_empty() || (is_number && port.parse::<NonZeroU16>().is_ok()))) {
             return Err(refuse("has a port that is not from 1 to 65535"));
         }
-        if transport.is_some() && host.rsplit(':').next().is_none_or(|port| port.parse::<u16>().is_err()) {
+        if matches!(protocol, Protocol::Transport(_))
+            && host.rsplit(':').next().is_none_or(|port| port.parse::<u16>().is_err())
+        {
             return Err(format!("{url:?} has no port; write one such as `tcp://db.example.com:5432`"));
         }
         Ok(Self {
             method,
-            is_https,
-            transport,
-            port: Self::port_of(host, is_https),
+            protocol,
+            port: Self::port_of(host, protocol == Protocol::Https),
             host: HeaderValue::from_bytes(host.as_bytes())
                 .map_err(|_| refuse("has a host that cannot be sent"))?,
             target: format!("{}{target}", if target.starts_with('/') { "" } else { "/" }).into(),
@@ -84,6 +86,10 @@ impl Query {
             client: None,
             client_subject: None,
         })
+    }
+
+    pub fn is_https(&self) -> bool {
+        self.protocol == Protocol::Https
     }
 
     /// The port that a URL's host and port lead to.
@@ -113,10 +119,11 @@ impl Query {
 /// Such as `GET https://host/path`.
 impl fmt::Display for Query {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(transport) = self.transport {
-            return write!(f, "{transport} to the port {}", self.port);
-        }
-        let scheme = if self.is_https { "https" } else { "http" };
+        let scheme = match self.protocol {
+            Protocol::Http => "http",
+            Protocol::Https => "https",
+            Protocol::Transport(transport) => return write!(f, "{transport} to the port {}", self.port),
+        };
         write!(
             f,
             "{} {scheme}://{}{}",
