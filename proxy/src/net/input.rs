@@ -16,7 +16,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
 /// A buffer up to this size is kept for the next message.
 const KEPT_BYTES: usize = 8 << 10;
 const READ_BYTES: usize = 32 << 10;
-const LENT_BYTES: usize = 128 << 10;
+/// What one read may take while bytes flow, and so what the next write gives. Linux sends a little under 64 KiB at a
+/// time, so a power of two would leave a few bytes for a packet of their own.
+pub const LONG_READ_BYTES: usize = 240 << 10;
 const LENT_BUFFERS: usize = 8;
 /// A consumer that takes longer than this over one read would only keep a large buffer from others.
 const BRISK: Duration = Duration::from_millis(50);
@@ -24,7 +26,7 @@ const BRISK: Duration = Duration::from_millis(50);
 thread_local! {
     /// Each is free again when the last piece of it has been dropped.
     static LENT: RefCell<[BytesMut; LENT_BUFFERS]> =
-        RefCell::new(std::array::from_fn(|_| BytesMut::with_capacity(LENT_BYTES)));
+        RefCell::new(std::array::from_fn(|_| BytesMut::with_capacity(LONG_READ_BYTES)));
 }
 
 #[derive(Default)]
@@ -74,7 +76,7 @@ impl Input {
     ) -> Option<Poll<io::Result<usize>>> {
         LENT.with_borrow_mut(|lent| {
             let buffer =
-                lent.iter_mut().find_map(|buffer| buffer.try_reclaim(LENT_BYTES).then_some(buffer))?;
+                lent.iter_mut().find_map(|buffer| buffer.try_reclaim(LONG_READ_BYTES).then_some(buffer))?;
             let poll = pin!(source.read_buf(buffer)).poll(cx);
             if !buffer.is_empty() {
                 self.bytes.unsplit(buffer.split());
@@ -93,7 +95,7 @@ mod tests {
 
     #[test]
     fn only_a_few_stalled_transfers_hold_a_large_buffer() {
-        let sent = Vec::from_iter((0..4 * LENT_BYTES).map(|at| (at % 251) as u8));
+        let sent = Vec::from_iter((0..4 * LONG_READ_BYTES).map(|at| (at % 251) as u8));
         let second_read = || {
             let (mut input, mut source, mut cx) =
                 (Input::default(), &sent[..], Context::from_waker(Waker::noop()));
@@ -105,9 +107,9 @@ mod tests {
             input.bytes
         };
         let mut stalled = Vec::from_iter(std::iter::repeat_with(second_read).take(LENT_BUFFERS + 1));
-        assert!(stalled[..LENT_BUFFERS].iter().all(|held| held.len() == LENT_BYTES));
+        assert!(stalled[..LENT_BUFFERS].iter().all(|held| held.len() == LONG_READ_BYTES));
         assert_eq!(stalled[LENT_BUFFERS].len(), READ_BYTES);
         stalled.remove(1);
-        assert_eq!(second_read().len(), LENT_BYTES);
+        assert_eq!(second_read().len(), LONG_READ_BYTES);
     }
 }

@@ -1,11 +1,12 @@
 //! Keeps hyper's read buffer small. hyper doubles it whenever a read fills it, and keeps it through a pause.
 //!
-//! So reads are cut just short of a power of two. A few connections of each worker may have long ones.
+//! So reads are cut short of a power of two. A few connections of each worker may have long ones.
 
 use std::cell::Cell;
 
+use crate::net::input::LONG_READ_BYTES;
+
 const SHORT_BYTES: usize = (16 << 10) - 1;
-const LONG_BYTES: usize = (128 << 10) - 1;
 const LONG_READERS: usize = 8;
 
 thread_local! {
@@ -20,7 +21,7 @@ pub struct ReadLimit {
 
 impl ReadLimit {
     pub fn bytes(&self) -> usize {
-        if self.is_long { LONG_BYTES } else { SHORT_BYTES }
+        if self.is_long { LONG_READ_BYTES } else { SHORT_BYTES }
     }
 
     pub fn note_read(&mut self, bytes: usize) {
@@ -51,9 +52,9 @@ mod tests {
             limit
         };
         let mut uploads = Vec::from_iter(std::iter::repeat_with(upload).take(LONG_READERS));
-        assert!(uploads.iter().all(|limit| limit.bytes() == LONG_BYTES));
+        assert!(uploads.iter().all(|limit| limit.bytes() == LONG_READ_BYTES));
         assert_eq!(upload().bytes(), SHORT_BYTES);
         uploads.pop();
-        assert_eq!(upload().bytes(), LONG_BYTES);
+        assert_eq!(upload().bytes(), LONG_READ_BYTES);
     }
 }
