@@ -12,6 +12,7 @@ mod migration;
 mod origin;
 #[path = "../page.rs"]
 mod page;
+mod paired;
 mod report;
 mod rows;
 mod site;
@@ -54,6 +55,10 @@ struct Flags {
     /// The length of one run
     #[arg(long, default_value = "1", value_parser = value_parser!(u8).range(1..=30))]
     seconds: u8,
+
+    /// Load the two builds at the same time, to show a small difference between them
+    #[arg(long, requires_all = ["second", "rows"], conflicts_with_all = ["count", "train", "write"])]
+    paired: bool,
 
     /// Count instructions, system calls and allocations, and time nothing
     #[arg(long)]
@@ -148,6 +153,9 @@ async fn time(rig: &Rig) -> Result<()> {
     let pinned = Command::new("taskset").args(["-apc", cores, &process::id().to_string()]).output()?;
     ensure!(pinned.status.success(), "--load-cores: {}", String::from_utf8_lossy(&pinned.stderr));
 
+    if rig.flags.paired {
+        return paired::run(rig, &rig.flags.rows).await;
+    }
     let rows = if rig.flags.rows.is_empty() { Row::value_variants() } else { &rig.flags.rows };
     let (rates, targets): (Vec<_>, Vec<_>) =
         rows.iter().partition(|row| row.is_rate() || **row == Row::Memory);
