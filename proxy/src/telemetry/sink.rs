@@ -4,19 +4,24 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 const MAX_SHARD_BYTES: usize = 4 << 20;
-/// How long lines gather before one write takes them all.
-const BATCH_TIME: Duration = Duration::from_millis(20);
+/// How long lines gather before one write takes them all. Where the writer shares a worker's core, each write
+/// delays the requests in flight, so writes are rare.
+const BATCH_TIME: Duration = Duration::from_millis(100);
+/// A shard with this much is written at once, so that only a slow reader costs lines.
+const BATCH_BYTES: usize = 512 << 10;
 
 #[derive(Clone)]
 pub struct LogSink {
     queue: Arc<Queue>,
     writer: Thread,
+    batch_full: SyncSender<()>,
 }
 
 struct Queue {
@@ -34,33 +39,51 @@ struct Output {
 impl LogSink {
     /// Each of `shards` keeps its own order, and its writers contend only with each other.
     pub fn spawn(name: &str, shards: usize, destination: impl Write + Send + 'static) -> io::Result<Self> {
+        Self::gathering_for(BATCH_TIME, name, shards, Box::new(destination))
+    }
+
+    fn gathering_for(
+        time: Duration,
+        name: &str,
+        shards: usize,
+        destination: Box<dyn Write + Send>,
+    ) -> io::Result<Self> {
         let queue = Arc::new(Queue {
             shards: (0..shards).map(|_| Mutex::default()).collect(),
-            output: Mutex::new(Output { destination: Box::new(destination), batch: Vec::new() }),
+            output: Mutex::new(Output { destination, batch: Vec::new() }),
             dropped: AtomicU64::new(0),
         });
-        let theirs = queue.clone();
+        let (theirs, (batch_full, until_full)) = (queue.clone(), sync_channel(1));
         let writer = thread::Builder::new().name(name.to_owned()).spawn(move || {
-            loop {
-                thread::park();
-                thread::sleep(BATCH_TIME);
-                theirs.write_out(&mut theirs.output.lock());
+            while until_full.recv_timeout(time) != Err(RecvTimeoutError::Disconnected) {
+                // While lines keep coming it stays unparked, which saves each batch a wake-up.
+                if theirs.write_out(&mut theirs.output.lock()) == 0 {
+                    thread::park();
+                }
             }
         })?;
-        Ok(Self { queue, writer: writer.thread().clone() })
+        Ok(Self { queue, writer: writer.thread().clone(), batch_full })
     }
 
     /// `line` appends one whole line, and is not called if that would be dropped.
     pub fn push(&self, shard: usize, line: impl FnOnce(&mut Vec<u8>)) {
         let mut lines = self.queue.shards[shard].lock();
-        if lines.len() >= MAX_SHARD_BYTES {
+        let before = lines.len();
+        if before >= MAX_SHARD_BYTES {
             self.queue.dropped.fetch_add(1, Relaxed);
             return;
         }
-        if lines.is_empty() {
+        line(&mut lines);
+        let has_filled = before < BATCH_BYTES && lines.len() >= BATCH_BYTES;
+        // The writer may take this core at once, and needs the lock.
+        drop(lines);
+        if before == 0 {
             self.writer.unpark();
         }
-        line(&mut lines);
+        if has_filled {
+            // It fails if another shard has said so already.
+            let _ = self.batch_full.try_send(());
+        }
     }
 
     pub fn dropped(&self) -> u64 {
@@ -81,15 +104,60 @@ impl LogSink {
 }
 
 impl Queue {
-    fn write_out(&self, Output { destination, batch }: &mut Output) {
+    /// Gives the number of bytes that were queued.
+    fn write_out(&self, Output { destination, batch }: &mut Output) -> usize {
+        let mut queued = 0;
         for shard in &self.shards {
             std::mem::swap(&mut *shard.lock(), batch);
             if destination.write_all(batch).and_then(|()| destination.flush()).is_err() {
                 self.dropped.fetch_add(memchr::memchr_iter(b'\n', batch).count() as u64, Relaxed);
             }
+            queued += batch.len();
             // Gives back what a burst or a stall took.
             batch.shrink_to(batch.len() * 2);
             batch.clear();
+        }
+        queued
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+
+    fn sink(time: Duration) -> (LogSink, UnixStream) {
+        let (reader, writer) = UnixStream::pair().unwrap();
+        reader.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+        (LogSink::gathering_for(time, "log", 2, Box::new(writer)).unwrap(), reader)
+    }
+
+    #[test]
+    fn a_full_batch_does_not_wait_for_its_time() {
+        let (sink, mut reader) = sink(Duration::from_secs(3600));
+        let mut batch = vec![0; BATCH_BYTES];
+        for round in 0..20 {
+            for _ in 0..BATCH_BYTES / 256 {
+                sink.push(usize::from(round % 2), |out| out.extend([round; 256]));
+            }
+            reader.read_exact(&mut batch).unwrap();
+            assert!(batch.iter().all(|byte| *byte == round));
+            // The next round must not join this write.
+            drop(sink.queue.output.lock());
+        }
+        assert_eq!(sink.dropped(), 0);
+    }
+
+    #[test]
+    fn a_line_wakes_a_writer_that_had_nothing_to_do() {
+        let (sink, mut reader) = sink(Duration::ZERO);
+        let mut line = [0; 2];
+        for round in 0..=255 {
+            sink.push(usize::from(round % 2), |out| out.extend([round, b'\n']));
+            reader.read_exact(&mut line).unwrap();
+            assert_eq!(line, [round, b'\n']);
         }
     }
 }
