@@ -48,12 +48,20 @@ async fn ratio(rig: &Rig, first: (Program, Row), second: (Program, Row)) -> Resu
     let both = async |seconds| {
         tokio::try_join!(rate(rig, first.1, &one, seconds), rate(rig, second.1, &other, seconds))
     };
-    both(1).await?;
-    both(rig.flags.seconds).await.map(|(one, other)| one / other)
+    let (warm_up, measured) = (both(1).await?, both(rig.flags.seconds).await?);
+    one.check_records(warm_up.0.requests + measured.0.requests).await?;
+    other.check_records(warm_up.1.requests + measured.1.requests).await?;
+    Ok(measured.0.per_cpu_second / measured.1.per_cpu_second)
 }
 
-async fn rate(rig: &Rig, row: Row, contender: &Contender, seconds: u8) -> Result<f64> {
+struct Rate {
+    requests: usize,
+    per_cpu_second: f64,
+}
+
+async fn rate(rig: &Rig, row: Row, contender: &Contender, seconds: u8) -> Result<Rate> {
     let before = contender.process.cpu_times();
     let requests = load(rig, row, contender, seconds).await?.requests;
-    Ok(requests as f64 / contender.process.cpu_times().since(&before).as_secs_f64())
+    let cpu_time = contender.process.cpu_times().since(&before);
+    Ok(Rate { requests, per_cpu_second: requests as f64 / cpu_time.as_secs_f64() })
 }
