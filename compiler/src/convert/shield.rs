@@ -151,7 +151,7 @@ pub(super) fn names(host: &HostPattern) -> Option<String> {
 /// costs only a needless copy.
 fn may_overlap(closed: (&str, &str), open: (&str, &str)) -> bool {
     let is_under = |path: &str, prefix: &str| {
-        PathMatch::Prefix(prefix.trim_end_matches('/').as_bytes().into()).matches(path.as_bytes()) == Ok(true)
+        PathMatch::is_under(path.as_bytes(), prefix.trim_end_matches('/').as_bytes())
     };
     match (closed, open) {
         ((EXACT, _), (EXACT, _)) => closed == open,

@@ -63,10 +63,15 @@ impl PathMatch {
     pub fn matches(&self, path: &[u8]) -> Result<bool, StepLimit> {
         Ok(match self {
             Self::Exact(exact) => path == &**exact,
-            Self::Prefix(prefix) => matches!(path.strip_prefix(&**prefix), Some([] | [b'/', ..])),
+            Self::Prefix(prefix) => Self::is_under(path, prefix),
             Self::StartsWith(start) => path.starts_with(start),
             Self::Pattern(pattern) => pattern.is_match(path)?,
         })
+    }
+
+    /// By path element. `prefix` has no final slash.
+    pub fn is_under(path: &[u8], prefix: &[u8]) -> bool {
+        matches!(path.strip_prefix(prefix), Some([] | [b'/', ..]))
     }
 
     /// Bytes that every matching path starts with, ignoring case.

@@ -108,7 +108,7 @@ async fn keys(
         let (object, service) = (route.spec.origin.object.clone(), backend.backend.service.clone());
         // It outlives the request, or a client that keeps leaving could start one fetch after another.
         let fetching = tokio::task::spawn_local(async move {
-            match fetch(subrequest, &worker, address).await {
+            match async { fetch(subrequest?, &worker, address).await }.await {
                 Ok(keys) => *fetched.keys.lock() = Some((Arc::new(keys), Instant::now())),
                 Err(cause) => {
                     tracing::warn!(route = %object, "cannot fetch the JWKS from {service}: {cause}")
@@ -136,12 +136,12 @@ fn subrequest(remote: &Remote, route: &LiveRoute, exchange: &Exchange) -> Result
 }
 
 async fn fetch(
-    subrequest: Result<Subrequest, Reason>,
+    subrequest: Subrequest,
     worker: &Worker,
     address: IpAddr,
 ) -> Result<KeySet, Box<dyn std::error::Error>> {
     let caller = Caller { address, private: &PrivatePools::default() };
-    match subrequest?.fetch(worker, caller, RequestBody::empty(), MAX_SET_BYTES).await? {
+    match subrequest.fetch(worker, caller, RequestBody::empty(), MAX_SET_BYTES).await? {
         (head, body) if head.status.is_success() => Ok(KeySet::parse(&body)?),
         (head, _) => Err(format!("it answered {}", head.status).into()),
     }
