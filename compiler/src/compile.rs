@@ -4,7 +4,6 @@
 //! of the order in which objects arrived. A [`Compiler`] compiles again only what a change touches, and
 //! gives exactly what a new one would.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use postern_core::spec::{
@@ -150,7 +149,7 @@ impl Compiler {
                 ticket_keys: tickets::keys(options, store, &mut report),
                 ..globals::proxy_settings(globals, options)
             },
-            backends: BTreeMap::new(),
+            backends: SortedMap::new(),
         };
         report.diagnostics.extend(globals::unstapled(globals, options, &spec).map(Arc::new));
         report.diagnostics.extend(sockets::unbound(&spec, store.unbound_ports()).map(Arc::new));
@@ -158,7 +157,7 @@ impl Compiler {
     }
 }
 
-pub fn backends(spec: &Spec, store: &Store, options: &Options) -> BTreeMap<BackendId, Destination> {
+pub fn backends(spec: &Spec, store: &Store, options: &Options) -> SortedMap<(BackendId, Destination)> {
     let of_ports = spec.streams().map(|(_, route)| &route.backend);
     let mut ids: Vec<&BackendId> = spec.hosts().flat_map(|host| host.backends()).chain(of_ports).collect();
     ids.sort();

@@ -19,6 +19,7 @@ pub mod manifests;
 mod namespace_selector;
 pub mod objects;
 mod options;
+mod recent;
 pub mod reference;
 mod shared_host;
 pub mod snippets;

@@ -85,6 +85,21 @@ async fn counters_outlive_a_swap_and_go_with_their_ingress() {
 }
 
 #[tokio::test]
+async fn a_hosts_count_of_unrouted_requests_outlives_a_change_and_goes_with_the_host() {
+    let with_path = |path| ingress("site").host("a.test", [format!("Prefix {path} -> app")]);
+    let mut proxy = postern().serve(with_path("/one")).await;
+    let counted = r#"postern_requests_total{host="a.test",reason="no_route"}"#;
+    proxy.expect(["http://a.test/lost -> 404"]).await;
+    proxy.metric(counted, |count| count == 1.0).await;
+    proxy.apply(with_path("/two")).await;
+    assert_eq!(proxy.metrics().await.get(counted), Some(1.0));
+    proxy.expect(["http://a.test/one -> 404"]).await;
+    proxy.metric(counted, |count| count == 2.0).await;
+    proxy.apply(()).await;
+    until("the series to go", async || proxy.metrics().await.get(counted).is_none()).await;
+}
+
+#[tokio::test]
 async fn clients_cannot_add_series() {
     let proxy = postern().serve(ingress("wild").host("*.a.test", ["Prefix / -> app"])).await;
     for n in 0..10 {

@@ -118,7 +118,7 @@ impl BackendView {
         match destination {
             Destination::Endpoints(addresses) => {
                 let otherwise = if id.via == Via::ClusterIp { Listed::ClusterIp } else { Listed::Unlisted };
-                for address in addresses {
+                for address in addresses.iter() {
                     all.entry(*address).or_insert_with(|| unused(address.to_string(), otherwise)).in_use =
                         true;
                 }

@@ -77,7 +77,7 @@ impl Balancing {
         match &self.hash_key {
             Some(key) => {
                 let subset = self.by_subset.then(|| self.subset_size.unwrap_or(SUBSET_SIZE));
-                Balance::Hash { key: key.clone(), subset }
+                Balance::Hash { key: key.clone().into(), subset }
             }
             None if self.is_round_robin.unwrap_or(dialect == Dialect::IngressNginx) => Balance::RoundRobin,
             None => Balance::Adaptive,

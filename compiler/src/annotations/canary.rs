@@ -2,6 +2,7 @@
 
 use http::HeaderName;
 use postern_core::spec::{Case, Condition, Name, Pattern, Steer, Template, Test, Variable};
+use thin_vec::ThinVec;
 
 use super::{Annotations, Group, NGINX, set, tuning};
 use crate::values::{boolean, choice, header_name, integer, pattern, token, word};
@@ -74,7 +75,7 @@ impl Canary {
         (total.saturating_sub(self.weight), self.weight.min(total))
     }
 
-    pub(crate) fn steers(&self) -> Box<[Steer]> {
+    pub(crate) fn steers(&self) -> ThinVec<Steer> {
         let equals = |text: &str| Test::Equals(Template::literal(text));
         let always_or_never = || vec![(equals("always"), true), (equals("never"), false)];
         let header_tests = match (&self.header_value, &self.header_pattern) {

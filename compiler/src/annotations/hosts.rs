@@ -174,7 +174,7 @@ fn alias(item: &str) -> Parsed<HostPattern> {
                     .to_owned(),
             });
         }
-        return Ok(HostPattern::Regex { rank: Name::default(), pattern });
+        return Ok(HostPattern::regex(Name::default(), pattern));
     }
     let lower = item.strip_suffix('.').unwrap_or(item).to_ascii_lowercase();
     let (kind, name): (fn(Name) -> HostPattern, _) =

@@ -8,6 +8,7 @@ use serde::de::{Error, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::{has_nginx_name, may_matter};
+use crate::recent;
 
 /// What deployment tools note on every object that they apply.
 const BOOKKEEPING: [&str; 3] = ["kubectl.kubernetes.io/", "meta.helm.sh/", "argocd.argoproj.io/tracking-id"];
@@ -38,7 +39,7 @@ impl Annotations {
 impl<K: Into<Name>, V: Into<Box<str>>> FromIterator<(K, V)> for Annotations {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
         let mut pairs: Vec<(Name, Box<str>)> =
-            pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+            pairs.into_iter().map(|(key, value)| (recent::share(key.into()), value.into())).collect();
         pairs.sort();
         pairs.dedup();
         Self(pairs.into())

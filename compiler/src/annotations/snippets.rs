@@ -1,6 +1,6 @@
 //! The annotations that hold nginx text.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::{ClosedScope, Group, Settings, fail_closed};
 use crate::Diagnostic;
@@ -54,6 +54,12 @@ impl Snippets {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.path.is_none() && self.server.is_none() && self.auth.is_none()
+    }
+
+    /// Most Ingresses have none, and those share one allocation.
+    pub(crate) fn shared(self) -> Arc<Self> {
+        static NONE: LazyLock<Arc<Snippets>> = LazyLock::new(Arc::default);
+        if self.is_empty() { NONE.clone() } else { Arc::new(self) }
     }
 
     /// Each comes with its snippet's name, from those given for the path's, the server's and the auth one.

@@ -184,7 +184,7 @@ pub fn hostname(pattern: &HostPattern) -> Result<Option<Name>, ()> {
         HostPattern::Exact(name) => Ok(Some(name.clone())),
         HostPattern::OneLabel(parent) | HostPattern::Suffix(parent) => Ok(Some(format!("*.{parent}").into())),
         HostPattern::Any => Ok(None),
-        HostPattern::Leading(_) | HostPattern::Regex { .. } => Err(()),
+        HostPattern::Leading(_) | HostPattern::Regex(_) => Err(()),
     }
 }
 

@@ -103,7 +103,7 @@ fn resolve(id: &BackendId, store: &Store, options: &Options) -> Result<Destinati
     if let (Via::ClusterIp, Some(address), Some(number)) = (id.via, service.spec.cluster_ip, port.number)
         && isolation.refusal(&key).is_none()
     {
-        return Ok(Destination::Endpoints(vec![SocketAddr::new(address, number)]));
+        return Ok(Destination::Endpoints([SocketAddr::new(address, number)].into()));
     }
 
     // Ready endpoints come before terminating ones, and then the primary family before the other: a
@@ -128,7 +128,7 @@ fn resolve(id: &BackendId, store: &Store, options: &Options) -> Result<Destinati
         || hinted_for(options.node.as_ref()?, &best, slices.iter().flat_map(|slice| &slice.node_hints));
     let in_zone = || hinted_for(options.zone.as_ref()?, &best, slices.iter().flat_map(|slice| &slice.hints));
     let near = follows_hints.then(|| on_node().or_else(in_zone)).flatten();
-    Ok(Destination::Endpoints(near.unwrap_or(best)))
+    Ok(Destination::Endpoints(near.unwrap_or(best).into()))
 }
 
 /// As kube-proxy does, it trusts the hints only if every endpoint has one and some name this zone or node.

@@ -6,11 +6,10 @@ mod names;
 mod refusals;
 mod restricted;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use postern_core::spec::{BackendId, Destination, Host, ServicePort, Spec, Via};
+use postern_core::spec::{BackendId, Destination, Host, ServicePort, SortedMap, Spec, Via};
 
 pub use self::endpoints::{ListedEndpoint, Listings, Readiness, listings};
 pub use self::endpoints::{destination, listed_endpoints};
@@ -18,7 +17,7 @@ pub(crate) use self::isolation::{Isolation, names_shared_service};
 pub(crate) use self::refusals::{Refusals, shared_service_refused};
 use crate::{NamespacedName, Options, Store};
 
-type Backends = BTreeMap<BackendId, Destination>;
+type Backends = SortedMap<(BackendId, Destination)>;
 
 /// Every call must be given the table that the last [`Destinations::carry_over`] filled in.
 #[derive(Default)]
@@ -32,8 +31,8 @@ pub struct Destinations {
 
 impl Destinations {
     /// The Service or one of its slices has changed.
-    pub fn note(&mut self, table: &mut Spec, service: &NamespacedName) {
-        if ports_of(&mut table.backends, service).next().is_some() {
+    pub fn note(&mut self, table: &Spec, service: &NamespacedName) {
+        if ports_of(&table.backends, service).next().is_some() {
             self.stale.insert(service.clone());
         }
     }
@@ -47,15 +46,15 @@ impl Destinations {
         mut moved: impl FnMut(&BackendId, &Destination),
     ) {
         self.stale.remove(service);
-        if ports_of(&mut table.backends, service).any(|(id, _)| id.via != Via::Dns) {
+        if ports_of(&table.backends, service).any(|(id, _)| id.via != Via::Dns) {
             self.refusals.review(service, &mut Isolation::new(store, options));
         }
-        for (id, known) in ports_of(&mut table.backends, service) {
-            let current = destination(id, store, options);
-            if current != *known {
+        for (id, known) in Vec::from_iter(ports_of(&table.backends, service).cloned()) {
+            let current = destination(&id, store, options);
+            if current != known {
                 self.refusals.forget_look_up(service);
-                moved(id, &current);
-                *known = current;
+                moved(&id, &current);
+                table.backends.insert((id, current));
             }
         }
     }
@@ -72,11 +71,11 @@ impl Destinations {
             (std::mem::take(&mut old.backends), Isolation::new(store, options));
         let (hosts, mut changed) = (Vec::from_iter(new.changed_hosts(old)), Vec::new());
         for id in named_only_by(new, hosts.iter().map(|host| (host.new, host.old))) {
-            if backends.contains_key(id) {
+            if backends.get(id).is_some() {
                 *self.repeats.entry(id.clone()).or_default() += 1;
                 continue;
             }
-            backends.insert(id.clone(), destination(id, store, options));
+            backends.insert((id.clone(), destination(id, store, options)));
             changed.push(id.clone());
             if let Some(service) = refusals::service_of(id) {
                 self.refusals.review(&service, &mut isolation);
@@ -85,10 +84,10 @@ impl Destinations {
         for id in named_only_by(old, hosts.iter().map(|host| (host.old, host.new))) {
             match self.repeats.remove_entry(id) {
                 Some((id, repeats)) => self.repeats.extend((repeats > 1).then_some((id, repeats - 1))),
-                None => changed.extend(backends.remove_entry(id).map(|(id, _)| id)),
+                None => changed.extend(backends.remove(id).map(|(id, _)| id)),
             }
         }
-        self.refusals.retain(|service| ports_of(&mut backends, service).any(|(id, _)| id.via != Via::Dns));
+        self.refusals.retain(|service| ports_of(&backends, service).any(|(id, _)| id.via != Via::Dns));
         new.backends = backends;
         for service in std::mem::take(&mut self.stale) {
             self.refresh(new, &service, (store, options), |id, _| changed.push(id.clone()));
@@ -109,12 +108,12 @@ fn named_only_by<'a>(
 }
 
 fn ports_of<'a>(
-    backends: &'a mut Backends,
+    backends: &'a Backends,
     service: &'a NamespacedName,
-) -> impl Iterator<Item = (&'a BackendId, &'a mut Destination)> {
+) -> impl Iterator<Item = &'a (BackendId, Destination)> {
     let NamespacedName { namespace, name } = service.clone();
     let first = BackendId { namespace, service: name, port: ServicePort::Number(0), via: Via::Endpoints };
     backends
-        .range_mut(first..)
+        .iter_from(&first)
         .take_while(|(id, _)| id.namespace == service.namespace && id.service == service.name)
 }

@@ -149,7 +149,7 @@ impl Plan {
         let stays_shared = existing.is_none() && (is_named || !is_listed) && gateway.refusal.is_none();
         let exposed = template.filter(|_| stays_shared).and_then(|template| exposed_ports(template, reader));
         service.take_if(|_| stays_shared);
-        let ports = existing.into_iter().flat_map(|it| &it.spec.ports);
+        let ports = existing.into_iter().flat_map(|it| &*it.spec.ports);
         let recorded = ports.filter_map(|port| match (PublicPort::of(port)?, port.target.as_ref()?) {
             (public, ServicePort::Number(target_port))
                 if PRIVATE_PORTS.contains(target_port) && taken.insert(*target_port) =>

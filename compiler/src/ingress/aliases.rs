@@ -67,9 +67,7 @@ pub(crate) fn add(
 /// Regex aliases are tried in the order of their hosts.
 fn ranked(alias: &HostPattern, host: &Host) -> HostPattern {
     match alias {
-        HostPattern::Regex { pattern, .. } => {
-            HostPattern::Regex { rank: host.pattern.label(), pattern: pattern.clone() }
-        }
+        HostPattern::Regex(regex) => HostPattern::regex(host.pattern.label(), regex.pattern.clone()),
         other => other.clone(),
     }
 }

@@ -188,8 +188,8 @@ impl<'a> Owners<'a> {
             }
             // It takes one name of the wildcard's, as an exact host may.
             (HostPattern::Leading(_), HostPattern::OneLabel(_)) => self.options.host_ownership,
-            (HostPattern::Regex { rank, .. }, HostPattern::OneLabel(parent)) => {
-                rank.strip_prefix("*.").is_some_and(|own| own < &**parent)
+            (HostPattern::Regex(regex), HostPattern::OneLabel(parent)) => {
+                regex.rank.strip_prefix("*.").is_some_and(|own| own < &**parent)
             }
             _ => false,
         };

@@ -75,7 +75,7 @@ pub(crate) fn apply(
         has_error_pages: false,
     };
     let by_object = authors().map(|author| {
-        let Snippets { path, auth, .. } = &author.snippets;
+        let Snippets { path, auth, .. } = &*author.snippets;
         let is_closed = is_unmet(author, PATH, path.as_deref(), ClosedScope::Routes)
             || is_unmet(author, AUTH, auth.as_deref(), ClosedScope::Routes);
         let existing = Existing {

@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use postern_core::spec::{HostPattern, Name, Route, Rule};
+use thin_vec::ThinVec;
 
 use super::host_index::{HostInfo, Standing};
 use super::host_wide::HostWide;
@@ -31,12 +32,12 @@ pub(crate) struct Translated {
     pub host_wide: Option<Box<HostWide>>,
     pub offer: Option<Box<Offer>>,
     /// Not yet in its routes.
-    pub snippets: Snippets,
+    pub snippets: Arc<Snippets>,
     /// Its routes only say what share of others' traffic goes where.
     pub is_canary: bool,
     /// Its HTTPS redirect does not depend on a certificate.
     pub forces_https: bool,
-    pub diagnostics: Box<[Arc<Diagnostic>]>,
+    pub diagnostics: ThinVec<Arc<Diagnostic>>,
     pub reads: Box<[Read]>,
 }
 
@@ -127,7 +128,7 @@ impl Translated {
             offer: Offer::new(&settings, &globals.defaults),
             is_canary,
             forces_https: settings.redirects.is_forced || settings.https_redirect.is_some(),
-            snippets: settings.snippets,
+            snippets: settings.snippets.shared(),
             diagnostics: diagnostics.into(),
             reads: reader.reads.into(),
             standing,

@@ -18,7 +18,7 @@ pub(super) fn analyse(spec: &Spec, store: &Store, found: &mut Vec<Diagnostic>) {
             it.canary.is_none() && it.refusal().is_none() && route.policies.backend.fallback_backend.is_none()
         });
         for id in targets.map(|target| &target.backend) {
-            let is_empty = spec.backends.get(id) == Some(&Destination::Unavailable(Reason::NoEndpoints));
+            let is_empty = spec.backends.value(id) == Some(&Destination::Unavailable(Reason::NoEndpoints));
             if is_empty && reported.insert((id, &route.origin.object)) {
                 found.push(blame(&route.origin, why_empty(id, route, store)));
             }

@@ -1,19 +1,23 @@
 //! Ingress and IngressClass.
 
+use std::sync::Arc;
+
 use postern_core::spec::{Name, ObjectRef, SourceLocation};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
 use super::{Kind, Metadata, or_default};
 use crate::annotations::NGINX;
+use crate::recent::{self, MAX_ITEMS, Recent};
 use crate::{Diagnostic, Field, NamespacedName};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Ingress {
     pub metadata: Metadata,
     pub spec: IngressSpec,
-    #[serde(default, rename = "status", deserialize_with = "addresses")]
-    pub addresses: Box<[LoadBalancerAddress]>,
+    /// Most Ingresses have the same, and share one list.
+    #[serde(default = "no_addresses", rename = "status", deserialize_with = "addresses")]
+    pub addresses: Arc<Vec<LoadBalancerAddress>>,
     #[serde(skip)]
     pub lines: Option<Box<Lines>>,
 }
@@ -21,7 +25,8 @@ pub struct Ingress {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct IngressSpec {
-    pub ingress_class_name: Option<Box<str>>,
+    #[serde(deserialize_with = "recent::optional_name")]
+    pub ingress_class_name: Option<Name>,
     pub default_backend: Option<Box<Backend>>,
     pub tls: Box<[IngressTls]>,
     pub rules: Box<[IngressRule]>,
@@ -45,7 +50,7 @@ pub struct IngressRule {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HttpPath {
-    #[serde(default, deserialize_with = "or_default")]
+    #[serde(default, deserialize_with = "recent::name")]
     pub path: Name,
     pub path_type: Option<PathType>,
     pub backend: Backend,
@@ -70,6 +75,7 @@ pub struct Backend {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct ServiceBackend {
+    #[serde(deserialize_with = "recent::name")]
     pub name: Name,
     pub port: BackendPort,
 }
@@ -77,11 +83,12 @@ pub struct ServiceBackend {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct BackendPort {
+    #[serde(deserialize_with = "recent::optional_name")]
     pub name: Option<Name>,
     pub number: Option<i32>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub struct LoadBalancerAddress {
     pub ip: Option<Box<str>>,
@@ -200,7 +207,17 @@ fn paths<'de, D: Deserializer<'de>>(input: D) -> Result<Box<[HttpPath]>, D::Erro
     or_default(input).map(|http: Http| http.paths)
 }
 
-fn addresses<'de, D: Deserializer<'de>>(input: D) -> Result<Box<[LoadBalancerAddress]>, D::Error> {
+fn share(addresses: Vec<LoadBalancerAddress>) -> Arc<Vec<LoadBalancerAddress>> {
+    thread_local!(static RECENT: Recent<Arc<Vec<LoadBalancerAddress>>> = Recent::new());
+    let addresses = Arc::new(addresses);
+    if addresses.len() > MAX_ITEMS { addresses } else { RECENT.with(|recent| recent.share(addresses)) }
+}
+
+fn no_addresses() -> Arc<Vec<LoadBalancerAddress>> {
+    share(Vec::new())
+}
+
+fn addresses<'de, D: Deserializer<'de>>(input: D) -> Result<Arc<Vec<LoadBalancerAddress>>, D::Error> {
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "camelCase")]
     struct Status {
@@ -209,7 +226,7 @@ fn addresses<'de, D: Deserializer<'de>>(input: D) -> Result<Box<[LoadBalancerAdd
     #[derive(Default, Deserialize)]
     #[serde(default)]
     struct LoadBalancer {
-        ingress: Box<[LoadBalancerAddress]>,
+        ingress: Vec<LoadBalancerAddress>,
     }
-    or_default(input).map(|status: Status| status.load_balancer.ingress)
+    or_default(input).map(|status: Status| share(status.load_balancer.ingress))
 }

@@ -1,6 +1,5 @@
 //! The parts of `metadata` that we keep.
 
-use std::cell::RefCell;
 use std::sync::LazyLock;
 
 use k8s_openapi::jiff::Timestamp;
@@ -8,15 +7,20 @@ use postern_core::spec::Name;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use crate::NamespacedName;
 use crate::annotations::{Annotations, NGINX};
+use crate::{NamespacedName, recent};
 
 /// Only the name, so that an update to anything else in `metadata` compares equal.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct Identity {
-    pub name: Name,
-    #[serde(default = "default_namespace", deserialize_with = "namespace")]
-    pub namespace: Name,
+impl<'de> Deserialize<'de> for NamespacedName {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Identity {
+            name: Name,
+            #[serde(default = "default_namespace", deserialize_with = "namespace")]
+            namespace: Name,
+        }
+        Identity::deserialize(input).map(|it| Self::new(it.namespace, recent::share(it.name)))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -34,12 +38,6 @@ pub struct Metadata {
     pub annotations: Annotations,
 }
 
-impl Identity {
-    pub fn key(&self) -> NamespacedName {
-        NamespacedName::new(self.namespace.clone(), self.name.clone())
-    }
-}
-
 pub(super) fn nginx_annotations<'de, D: Deserializer<'de>>(input: D) -> Result<Annotations, D::Error> {
     let all = Option::<Annotations>::deserialize(input)?.unwrap_or_default();
     Ok(all
@@ -55,18 +53,7 @@ pub(super) fn default_namespace() -> Name {
 }
 
 pub(super) fn namespace<'de, D: Deserializer<'de>>(input: D) -> Result<Name, D::Error> {
-    thread_local! {
-        /// A list comes sorted by namespace, so most objects can share the name of the one before.
-        static LAST: RefCell<Name> = RefCell::new(default_namespace());
-    }
-    let name =
-        Option::<Name>::deserialize(input)?.filter(|name| !name.is_empty()).unwrap_or_else(default_namespace);
-    Ok(LAST.with_borrow_mut(|last| {
-        if *last != name {
-            *last = name;
-        }
-        last.clone()
-    }))
+    recent::name(input).map(|name| if name.is_empty() { default_namespace() } else { name })
 }
 
 pub(super) fn seconds<'de, D: Deserializer<'de>>(input: D) -> Result<Option<i64>, D::Error> {

@@ -18,7 +18,7 @@ pub use config_map::ConfigMap;
 pub use ingress::{
     Backend, HttpPath, Ingress, IngressClass, IngressRule, IngressTls, Lines, LoadBalancerAddress, PathType,
 };
-pub use metadata::{Identity, Metadata};
+pub use metadata::Metadata;
 pub use pod::{Node, Pod};
 use postern_core::spec::ObjectRef;
 pub use secret::{Secret, SecretError};
@@ -177,9 +177,9 @@ impl Kind {
     }
 
     /// The name that an object of this kind is stored under.
-    pub fn key(self, identity: &Identity) -> NamespacedName {
+    pub fn key(self, identity: &NamespacedName) -> NamespacedName {
         match self.is_namespaced() {
-            true => identity.key(),
+            true => identity.clone(),
             false => NamespacedName::new("", identity.name.clone()),
         }
     }
@@ -234,11 +234,11 @@ impl Object {
         match self {
             Self::Ingress(ingress) => ingress.key(),
             Self::IngressClass(class) => class.key(),
-            Self::Service(service) => service.metadata.key(),
-            Self::EndpointSlice(slice) => slice.key(),
+            Self::Service(service) => service.metadata.clone(),
+            Self::EndpointSlice(slice) => slice.metadata.clone(),
             Self::Secret(secret) => secret.key.clone(),
             Self::ConfigMap(map) => map.key(),
-            Self::Pod(pod) => pod.metadata.key(),
+            Self::Pod(pod) => pod.metadata.clone(),
             Self::Node(node) => Kind::Node.key(&node.metadata),
             Self::Namespace(namespace) => NamespacedName::new("", namespace.metadata.name.clone()),
             Self::Resource(resource) => resource.key(),

@@ -7,12 +7,12 @@ use postern_core::spec::Name;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::Identity;
+use crate::NamespacedName;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "Written<PodSpec, PodStatus>")]
 pub struct Pod {
-    pub metadata: Identity,
+    pub metadata: NamespacedName,
     /// None once it has finished, since another Pod may then have them.
     pub addresses: Box<[IpAddr]>,
     pub uses_host_network: bool,
@@ -22,7 +22,7 @@ pub struct Pod {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "Written<NodeSpec, NodeStatus>")]
 pub struct Node {
-    pub metadata: Identity,
+    pub metadata: NamespacedName,
     pub addresses: Box<[IpAddr]>,
     pub pod_ranges: Box<[IpNet]>,
 }
@@ -81,7 +81,7 @@ impl From<Written<PodSpec, PodStatus>> for Pod {
     fn from(Written { metadata, spec, status }: Written<PodSpec, PodStatus>) -> Self {
         let status = status.filter(|it| !matches!(&*it.phase, "Succeeded" | "Failed")).unwrap_or_default();
         Self {
-            metadata: Identity { name: metadata.name, namespace: metadata.namespace },
+            metadata: NamespacedName { name: metadata.name, namespace: metadata.namespace },
             addresses: parsed(&status.addresses).collect(),
             uses_host_network: spec.is_some_and(|spec| spec.host_network),
             is_terminating: metadata.deletion_timestamp.is_some(),
@@ -92,7 +92,7 @@ impl From<Written<PodSpec, PodStatus>> for Pod {
 impl From<Written<NodeSpec, NodeStatus>> for Node {
     fn from(Written { metadata, spec, status }: Written<NodeSpec, NodeStatus>) -> Self {
         Self {
-            metadata: Identity { name: metadata.name, namespace: metadata.namespace },
+            metadata: NamespacedName { name: metadata.name, namespace: metadata.namespace },
             addresses: parsed(&status.unwrap_or_default().addresses).collect(),
             pod_ranges: spec.unwrap_or_default().pod_ranges.iter().filter_map(|it| it.parse().ok()).collect(),
         }

@@ -9,7 +9,6 @@ use base64::engine::general_purpose::STANDARD_NO_PAD;
 use postern_core::spec::{Certificate, CertificateError, Name, TrustRoots};
 use serde::Deserialize;
 
-use super::Identity;
 use crate::NamespacedName;
 
 #[derive(Deserialize)]
@@ -97,7 +96,7 @@ impl fmt::Debug for Secret {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Written {
-    metadata: Identity,
+    metadata: NamespacedName,
     #[serde(default)]
     data: BTreeMap<Name, Option<String>>,
     #[serde(default)]
@@ -111,7 +110,7 @@ impl From<Written> for Secret {
         let plain = plain.map(|(key, text)| (key, Some(text.unwrap_or_default().into_bytes().into())));
         let values: BTreeMap<Name, Value> = encoded.chain(plain).collect();
         let mut secret = Self {
-            key: secret.metadata.key(),
+            key: secret.metadata,
             values: Ok(values.into_iter().collect()),
             certificate: Err(SecretError::NoKey("tls.crt")),
             authorities: OnceLock::new(),

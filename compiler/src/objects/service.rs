@@ -1,17 +1,20 @@
-//! Service and EndpointSlice.
+//! Service and EndpointSlice. A list that is mostly empty is a `ThinVec`, which then takes one word.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use postern_core::spec::{Name, ServicePort, Via};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
+use thin_vec::ThinVec;
 
 use super::metadata::{default_namespace, namespace};
-use super::{Identity, or_default};
+use super::or_default;
 use crate::NamespacedName;
+use crate::recent::{self, MAX_ITEMS, Recent};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Service {
-    pub metadata: Identity,
+    pub metadata: NamespacedName,
     #[serde(default)]
     pub spec: ServiceSpec,
     #[serde(default, deserialize_with = "or_default")]
@@ -21,7 +24,7 @@ pub struct Service {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "WrittenSpec")]
 pub struct ServiceSpec {
-    pub ports: Box<[Port]>,
+    pub ports: Arc<[Port]>,
     /// Set only when the type is ExternalName.
     pub external_name: Option<Name>,
     pub cluster_ip: Option<IpAddr>,
@@ -29,7 +32,7 @@ pub struct ServiceSpec {
     pub second_cluster_ip: Option<IpAddr>,
     pub primary_family: Family,
     /// Whoever writes the Service chooses these.
-    pub external_ips: Box<[IpAddr]>,
+    pub external_ips: ThinVec<IpAddr>,
     /// It has a `trafficDistribution`, so its endpoints' hints count without a flag.
     pub prefers_near: bool,
 }
@@ -37,7 +40,7 @@ pub struct ServiceSpec {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "WrittenStatus")]
 pub struct ServiceStatus {
-    pub load_balancer_ips: Box<[IpAddr]>,
+    pub load_balancer_ips: ThinVec<IpAddr>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,7 +51,7 @@ pub enum Family {
 }
 
 /// A port of a Service or of a slice. The two are joined by name.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "WrittenPort")]
 pub struct Port {
     pub name: Name,
@@ -66,17 +69,17 @@ pub struct Port {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "WrittenSlice")]
 pub struct EndpointSlice {
-    pub metadata: Identity,
+    pub metadata: NamespacedName,
     pub service: Option<Name>,
-    pub ports: Box<[Port]>,
+    pub ports: Arc<[Port]>,
     /// Only those that may be given traffic.
     pub endpoints: Box<[Endpoint]>,
     /// The others, which are only ever reported.
-    pub unready: Box<[IpAddr]>,
+    pub unready: ThinVec<IpAddr>,
     /// The zones that should use each endpoint, if its Service asks for topology-aware routing.
-    pub hints: Box<[(IpAddr, Name)]>,
+    pub hints: ThinVec<(IpAddr, Name)>,
     /// The same for nodes.
-    pub node_hints: Box<[(IpAddr, Name)]>,
+    pub node_hints: ThinVec<(IpAddr, Name)>,
     /// The name of each endpoint's Pod, which is only ever reported.
     pub pods: Box<[(IpAddr, Name)]>,
 }
@@ -125,10 +128,6 @@ impl Port {
 }
 
 impl EndpointSlice {
-    pub fn key(&self) -> NamespacedName {
-        self.metadata.key()
-    }
-
     pub fn service_key(&self) -> Option<NamespacedName> {
         Some(NamespacedName::new(self.metadata.namespace.clone(), self.service.clone()?))
     }
@@ -144,7 +143,8 @@ impl Family {
 #[serde(default, rename_all = "camelCase")]
 struct WrittenSpec {
     r#type: String,
-    ports: Box<[Port]>,
+    #[serde(deserialize_with = "ports")]
+    ports: Arc<[Port]>,
     external_name: Name,
     #[serde(rename = "clusterIP")]
     cluster_ip: String,
@@ -238,8 +238,8 @@ struct WrittenSlice {
     metadata: SliceMetadata,
     #[serde(default)]
     address_type: String,
-    #[serde(default, deserialize_with = "or_default")]
-    ports: Box<[Port]>,
+    #[serde(default, deserialize_with = "ports")]
+    ports: Arc<[Port]>,
     #[serde(default, deserialize_with = "or_default")]
     endpoints: Vec<WrittenEndpoint>,
 }
@@ -255,7 +255,7 @@ struct SliceMetadata {
 
 #[derive(Default, Deserialize)]
 struct SliceLabels {
-    #[serde(rename = "kubernetes.io/service-name")]
+    #[serde(default, rename = "kubernetes.io/service-name", deserialize_with = "recent::optional_name")]
     service: Option<Name>,
 }
 
@@ -310,7 +310,7 @@ impl From<WrittenSlice> for EndpointSlice {
         let SliceMetadata { name, namespace, labels } = slice.metadata;
         let endpoints = slice.endpoints.iter().filter(|_| slice.address_type != "FQDN");
         Self {
-            metadata: Identity { name, namespace },
+            metadata: NamespacedName { namespace, name },
             service: labels.service,
             ports: slice.ports,
             unready: endpoints
@@ -342,6 +342,12 @@ impl WrittenEndpoint {
     fn address(&self) -> Option<IpAddr> {
         address(self.addresses.first()?)
     }
+}
+
+fn ports<'de, D: Deserializer<'de>>(input: D) -> Result<Arc<[Port]>, D::Error> {
+    thread_local!(static RECENT: Recent<Arc<[Port]>> = Recent::new());
+    let ports: Arc<[Port]> = or_default(input)?;
+    Ok(if ports.len() > MAX_ITEMS { ports } else { RECENT.with(|recent| recent.share(ports)) })
 }
 
 /// Kubernetes takes leading zeros as decimal, so kube-proxy sends traffic to such an address.

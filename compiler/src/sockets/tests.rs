@@ -130,7 +130,7 @@ fn ingress_patterns() -> Vec<HostPattern> {
     let pattern = Pattern::new(r"^c\.", Anchor::Anywhere, Case::Sensitive).unwrap();
     let mut all = gateway_patterns();
     all.extend(["b.x", "x"].map(|name| HostPattern::OneLabel(name.into())));
-    all.extend([HostPattern::Leading("a".into()), HostPattern::Regex { rank: "r".into(), pattern }]);
+    all.extend([HostPattern::Leading("a".into()), HostPattern::regex("r".into(), pattern)]);
     all.sort();
     all
 }

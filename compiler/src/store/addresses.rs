@@ -133,8 +133,8 @@ impl Addresses {
             service.map_or_else(Default::default, |it| {
                 [
                     it.cluster_ips().collect(),
-                    it.status.load_balancer_ips.clone(),
-                    it.spec.external_ips.clone(),
+                    it.status.load_balancer_ips.to_vec(),
+                    it.spec.external_ips.to_vec(),
                 ]
             })
         };

@@ -110,7 +110,7 @@ impl LastGood {
 
 /// `new`, with the names that its numbers had in `old`, if any was renamed. A Service and its slices are
 /// joined by port name but updated one after the other, so a rename would otherwise leave a gap.
-pub(super) fn with_former_names(old: &[Port], new: &[Port]) -> Option<Box<[Port]>> {
+pub(super) fn with_former_names(old: &[Port], new: &[Port]) -> Option<Arc<[Port]>> {
     let former_name = |port: &Port| {
         let same_number = || {
             old.iter().filter(|before| (before.number, before.udp_number) == (port.number, port.udp_number))

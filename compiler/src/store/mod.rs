@@ -3,6 +3,7 @@
 //! An update that leaves a trimmed object as it was is no change.
 
 mod addresses;
+mod by_name;
 mod journal;
 mod last_good;
 pub(crate) mod lookups;
@@ -12,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use addresses::{Addresses, Owner};
+use by_name::ByName;
 use foldhash::{HashMap, HashSet};
 use journal::Journal;
 pub(crate) use last_good::LastGood;
@@ -42,9 +44,9 @@ pub struct Store {
     capabilities: Capabilities,
     ingresses: Ingresses,
     classes: BTreeMap<NamespacedName, Arc<IngressClass>>,
-    services: HashMap<NamespacedName, Arc<Service>>,
-    slices: HashMap<NamespacedName, Arc<EndpointSlice>>,
-    slices_by_service: HashMap<NamespacedName, Vec<Arc<EndpointSlice>>>,
+    services: ByName<Service>,
+    slices: ByName<EndpointSlice>,
+    slices_by_service: HashMap<NamespacedName, Box<[Arc<EndpointSlice>]>>,
     secrets: HashMap<NamespacedName, Arc<Secret>>,
     config_maps: HashMap<NamespacedName, Arc<ConfigMap>>,
     namespaces: HashMap<NamespacedName, Arc<Namespace>>,
@@ -150,7 +152,7 @@ impl Store {
 
     /// In no particular order.
     pub fn slices_of(&self, service: &NamespacedName) -> &[Arc<EndpointSlice>] {
-        self.slices_by_service.get(service).map_or(&[], Vec::as_slice)
+        self.slices_by_service.get(service).map_or(&[], |slices| slices)
     }
 
     pub fn slice(&self, key: &NamespacedName) -> Option<&Arc<EndpointSlice>> {
@@ -346,7 +348,7 @@ impl Store {
 
     fn keys(&self, kind: Kind) -> Box<dyn Iterator<Item = &NamespacedName> + '_> {
         match kind {
-            Kind::Ingress => Box::new(self.ingresses.iter().map(|(key, _)| key)),
+            Kind::Ingress => Box::new(self.ingresses.keys()),
             Kind::IngressClass => Box::new(self.classes.keys()),
             Kind::Service => Box::new(self.services.keys()),
             Kind::EndpointSlice => Box::new(self.slices.keys()),
@@ -395,11 +397,16 @@ impl Store {
                 return;
             }
         }
+        if let Some((known, service)) =
+            self.slices_by_service.get_key_value(&key).zip(Arc::get_mut(&mut service))
+        {
+            service.metadata = known.0.clone();
+        }
         if self.provenance == Provenance::Cluster {
             self.addresses.set_service(&key, self.services.get(&key).map(Arc::as_ref), Some(&service));
         }
-        self.note_referable(Kind::Service, key.clone());
-        self.services.insert(key, service);
+        self.note_referable(Kind::Service, key);
+        self.services.insert(service);
     }
 
     fn insert_slice(&mut self, key: NamespacedName, mut slice: Arc<EndpointSlice>) {
@@ -412,17 +419,24 @@ impl Store {
             }
         }
         self.remove_slice(&key);
-        let Some(service) = slice.service_key() else { return };
+        let Some(mut service) = slice.service_key() else { return };
+        // A Service and its slices hold one copy of its name, whichever came first.
+        if let Some((known, slice)) = self.services.get(&service).zip(Arc::get_mut(&mut slice)) {
+            service = known.metadata.clone();
+            slice.service = Some(service.name.clone());
+        }
         self.changes.endpoints.insert(service.clone());
-        self.slices_by_service.entry(service).or_insert_with(|| Vec::with_capacity(1)).push(slice.clone());
-        self.slices.insert(key, slice);
+        let siblings = self.slices_by_service.entry(service).or_default();
+        *siblings = std::mem::take(siblings).into_iter().chain([slice.clone()]).collect();
+        self.slices.insert(slice);
     }
 
     fn remove_slice(&mut self, key: &NamespacedName) {
         let Some(old) = self.slices.remove(key) else { return };
         let Some(service) = old.service_key() else { return };
         if let Some(siblings) = self.slices_by_service.get_mut(&service) {
-            siblings.retain(|slice| !Arc::ptr_eq(slice, &old));
+            *siblings =
+                std::mem::take(siblings).into_iter().filter(|slice| !Arc::ptr_eq(slice, &old)).collect();
             if siblings.is_empty() {
                 self.slices_by_service.remove(&service);
             }

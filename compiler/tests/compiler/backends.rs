@@ -12,7 +12,7 @@ fn app() -> Value {
 }
 
 fn destination(world: &World) -> Destination {
-    world.compile().spec.backends.into_values().next().unwrap()
+    world.compile().spec.backends.values().next().unwrap().clone()
 }
 
 fn at(addresses: &[&str]) -> Destination {

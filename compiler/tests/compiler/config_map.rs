@@ -100,7 +100,7 @@ fn tcp_and_udp_ports_are_served() {
             (BindId::UdpPort(53), false, false)
         ]
     );
-    assert!(spec.streams().all(|(_, route)| spec.backends.contains_key(&route.backend)));
+    assert!(spec.streams().all(|(_, route)| spec.backends.get(&route.backend).is_some()));
     assert_eq!(world.codes(), [Code::PortNotServed; 2]);
 }
 

@@ -230,7 +230,7 @@ fn neither_a_hostless_canary_nor_a_regex_alias_takes_an_owned_host() {
             .ingress()
             .hosts()
             .iter()
-            .all(|host| !matches!(host.pattern, HostPattern::Regex { .. }))
+            .all(|host| !matches!(host.pattern, HostPattern::Regex(_)))
     );
     assert_eq!(world.codes(), [Code::HostNotOwned]);
 }

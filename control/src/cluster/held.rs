@@ -53,7 +53,7 @@ impl HeldSlices {
 
     /// Puts the slice in the store, now or once its query is answered.
     pub fn insert(&mut self, slice: Arc<EndpointSlice>, store: &mut Store, tasks: &mut JoinSet<()>) {
-        let (key, addresses) = (slice.key(), doubtful_addresses(&slice, store));
+        let (key, addresses) = (slice.metadata.clone(), doubtful_addresses(&slice, store));
         let earlier = self.slices.remove(&key).map(|(_, id)| id).filter(|id| {
             self.queries.get(id).is_some_and(|query| addresses.iter().all(|it| query.addresses.contains(it)))
         });
@@ -119,7 +119,7 @@ impl HeldSlices {
 
 /// Those that are new to the slice, and that would be refused unless a Pod is yet to be reported.
 fn doubtful_addresses(slice: &EndpointSlice, store: &Store) -> Vec<IpAddr> {
-    let before = store.slice(&slice.key()).map_or(&[][..], |known| &known.endpoints);
+    let before = store.slice(&slice.metadata).map_or(&[][..], |known| &known.endpoints);
     let is_doubtful = |address: &IpAddr| {
         matches!(store.addresses().owner(*address, &slice.metadata.namespace), Owner::OtherPod | Owner::Node)
             && before.iter().all(|known| known.address != *address)

@@ -2,7 +2,7 @@
 
 use compiler::objects::gateway::StatusPrint;
 use compiler::objects::route_policy::{RoutePolicy, TargetRef};
-use compiler::objects::{Identity, Kind, Object};
+use compiler::objects::{Kind, Object};
 use compiler::{Code, Diagnostic, NamespacedName};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -91,7 +91,7 @@ fn unreadable(kind: Kind, raw: &RawValue) -> Option<Object> {
 }
 
 pub(super) fn key(kind: Kind, raw: &RawValue) -> Option<NamespacedName> {
-    Some(kind.key(&metadata::<Identity>(raw.get().as_bytes())?))
+    Some(kind.key(&metadata(raw.get().as_bytes())?))
 }
 
 pub(super) fn version(json: &[u8]) -> Option<Box<str>> {

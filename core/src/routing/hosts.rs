@@ -53,8 +53,8 @@ impl<T> HostMap<T> {
             HostPattern::Suffix(parent) => self.suffix.get(parent),
             HostPattern::Leading(start) => self.leading.get(start),
             HostPattern::OneLabel(parent) => self.one_label.get(parent),
-            HostPattern::Regex { pattern, .. } => {
-                self.regex.iter().find(|(_, known, _)| known == pattern).map(|(.., value)| value)
+            HostPattern::Regex(regex) => {
+                self.regex.iter().find(|(_, known, _)| *known == regex.pattern).map(|(.., value)| value)
             }
             HostPattern::Any => self.any.as_ref(),
         }
@@ -102,8 +102,8 @@ impl<'a, T> FromIterator<(&'a HostPattern, T)> for HostMap<T> {
                 HostPattern::Suffix(parent) => drop(map.suffix.insert(parent.clone(), value)),
                 HostPattern::Leading(start) => drop(map.leading.insert(start.clone(), value)),
                 HostPattern::OneLabel(parent) => drop(map.one_label.insert(parent.clone(), value)),
-                HostPattern::Regex { rank, pattern } => {
-                    map.regex.push((rank.clone(), pattern.clone(), value))
+                HostPattern::Regex(regex) => {
+                    map.regex.push((regex.rank.clone(), regex.pattern.clone(), value))
                 }
                 HostPattern::Any => map.any = Some(value),
             }

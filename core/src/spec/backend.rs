@@ -5,6 +5,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use thin_vec::ThinVec;
+
 use super::{Certificate, Condition, HeaderRules, Name, Reason, Suites, Template, TrustRoots};
 
 /// One share of a route's traffic.
@@ -16,7 +18,7 @@ pub struct WeightedBackend {
     pub balance: Balance,
     /// Makes this a canary of the route's first target. Before weights, an affinity cookie that names either
     /// decides, and then the first of these that holds. A canary without endpoints gets nothing.
-    pub canary: Option<Box<[Steer]>>,
+    pub canary: Option<ThinVec<Steer>>,
     pub filters: Option<Arc<TargetFilters>>,
 }
 
@@ -54,7 +56,7 @@ pub enum Balance {
     RoundRobin,
     /// The same key goes to the same endpoint on every replica, or to one of the same `subset` endpoints.
     Hash {
-        key: Template,
+        key: Arc<Template>,
         subset: Option<std::num::NonZeroU16>,
     },
     Cookie(Arc<Affinity>),
@@ -150,7 +152,7 @@ impl fmt::Display for ServicePort {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Destination {
     /// Sorted, each once, and never empty.
-    Endpoints(Vec<SocketAddr>),
+    Endpoints(Arc<[SocketAddr]>),
     /// A DNS name or an IP address, resolved when it is used.
     External { host: Name, port: u16 },
     /// Requests are answered with this reason.

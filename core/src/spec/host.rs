@@ -96,16 +96,23 @@ pub enum HostPattern {
     Leading(Name),
     /// `*.example.com`, held as `example.com`. The star is exactly one label.
     OneLabel(Name),
-    /// Tried in order of `rank`.
-    Regex {
-        rank: Name,
-        pattern: Pattern,
-    },
+    Regex(Arc<RegexHost>),
     /// Every name that no other pattern takes.
     Any,
 }
 
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RegexHost {
+    /// They are tried in this order.
+    pub rank: Name,
+    pub pattern: Pattern,
+}
+
 impl HostPattern {
+    pub fn regex(rank: Name, pattern: Pattern) -> Self {
+        Self::Regex(Arc::new(RegexHost { rank, pattern }))
+    }
+
     /// It sorts after every exact name, and before every other pattern.
     pub fn first_broad() -> Self {
         Self::Suffix(Name::default())
@@ -127,7 +134,7 @@ impl fmt::Display for HostPattern {
             Self::Exact(name) => f.write_str(name),
             Self::Suffix(parent) => write!(f, "**.{parent}"),
             Self::Leading(start) => write!(f, "{start}.**"),
-            Self::Regex { pattern, .. } => write!(f, "~{}", pattern.source()),
+            Self::Regex(regex) => write!(f, "~{}", regex.pattern.source()),
             Self::OneLabel(parent) => write!(f, "*.{parent}"),
             Self::Any => f.write_str("*"),
         }

@@ -37,7 +37,6 @@ mod tracing;
 mod trust;
 mod unusual_chain;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use access::*;
@@ -81,7 +80,7 @@ pub struct Spec {
     pub sockets: Vec<Socket>,
     pub settings: Settings,
     /// One entry for each backend that anything here names.
-    pub backends: BTreeMap<BackendId, Destination>,
+    pub backends: SortedMap<(BackendId, Destination)>,
 }
 
 impl Spec {
@@ -162,6 +161,6 @@ impl Default for Spec {
             Arc::new(Listener::of_ingresses(Hosts::new(), Security::PerHost(HostCertificates::default())));
         let shared = [(BindId::Http, 80), (BindId::Https, 443)];
         let sockets = shared.map(|(bind, port)| Socket::new(bind, port, ingress.clone())).into();
-        Self { sockets, settings: Settings::default(), backends: BTreeMap::new() }
+        Self { sockets, settings: Settings::default(), backends: SortedMap::new() }
     }
 }

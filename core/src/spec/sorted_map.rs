@@ -128,6 +128,10 @@ impl<K: Ord + Clone, V: Clone> SortedMap<(K, V)> {
         self.get(key).map(|(_, value)| value)
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &K> {
+        self.iter().map(|(key, _)| key)
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &V> {
         self.iter().map(|(_, value)| value)
     }

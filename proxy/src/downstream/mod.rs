@@ -32,6 +32,7 @@ pub use accept::listen;
 use accept::{BindProtocol, Handover, Listener};
 use arc_swap::ArcSwap;
 use http::HeaderValue;
+use parking_lot::Mutex;
 use postern_core::request::ForwardingConfig;
 use postern_core::spec::{BackendId, BindId, Destination, Spec};
 use prometheus::proto::MetricFamily;
@@ -72,6 +73,8 @@ pub enum StartError {
 /// The sockets and TLS keys, which no request sees.
 struct Server {
     shared: Arc<Shared>,
+    /// Keeps table swaps in order.
+    swapping: Mutex<()>,
     /// For handing each worker its connections.
     inboxes: Box<[mpsc::UnboundedSender<Handover>]>,
     checks: mpsc::Sender<checks::Order>,
@@ -122,6 +125,7 @@ impl Proxy {
             (0..config.workers.get()).map(|_| mpsc::unbounded_channel()).unzip();
         let shared = Arc::new(Shared::new(config)?);
         let server = Arc::new(Server {
+            swapping: Mutex::default(),
             inboxes: inboxes.into(),
             checks,
             own_sockets: Arc::default(),
@@ -150,8 +154,8 @@ impl Proxy {
     /// Makes `spec` the table for every request from now on, and gives its version. `changed` are the backends
     /// that came, left or moved since the last table.
     pub fn apply(&self, spec: &Spec, changed: &[BackendId]) -> u64 {
-        let mut series = self.0.shared.series.lock();
-        let table = Arc::new(self.0.shared.table.load().succeeded_by(spec, changed, &mut series));
+        let (_in_order, series) = (self.0.swapping.lock(), &self.0.shared.series);
+        let table = Arc::new(self.0.shared.table.load().succeeded_by(spec, changed, series));
         let ports =
             Vec::from_iter(table.route_table.sockets().map(|it| it.bind).filter(|bind| !bind.is_shared()));
         let version = table.version;

@@ -22,7 +22,7 @@ use super::zones::ZonePermit;
 use crate::net::body::{Next, Part, RequestBody};
 use crate::net::budget::{BackendPermit, Holder};
 use crate::state::table::{LiveHost, LiveRoute};
-use crate::telemetry::{Record, RequestSpan, ResponseHeaders};
+use crate::telemetry::{Record, RequestSpan, ResponseHeaders, SeriesKey};
 use crate::upstream::{Backend, Caller, EarlyHints, Trace, UpstreamBody};
 
 pub struct Exchange {
@@ -225,7 +225,10 @@ impl Exchange {
         };
         let series = match &self.route_match {
             RouteMatch::Nowhere => &worker.shared.unrouted,
-            RouteMatch::Host(virtual_host) => &virtual_host.state.unrouted,
+            RouteMatch::Host(virtual_host) => {
+                let key = || SeriesKey::unrouted(&virtual_host.host.pattern);
+                virtual_host.state.unrouted.get_or_init(|| worker.shared.series.native.get(key()))
+            }
             RouteMatch::Route(route) => {
                 let counters = &route.counters[self.target];
                 counters.nginx.iter().for_each(|nginx| nginx.lock(worker.index).record(&record));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use postern_core::meter::{self, Backlog, Wanted};
 use postern_core::policy::Variables;
 use postern_core::request::Request;
-use postern_core::spec::{PathMatch, Reason, Route};
+use postern_core::spec::{Name, PathMatch, Reason, Route};
 
 use super::exchange::{Exchange, RouteMatch};
 use crate::net::fair_queue::{FairQueue, Party};
@@ -80,11 +80,11 @@ pub fn settle_captures(route: &Route, request: &mut Request) {
 
 /// Who waits when this exchange has slow work. A host is its pattern, since a client can invent names.
 pub fn party(exchange: &Exchange) -> Party {
-    let (route, series) = match &exchange.route_match {
-        RouteMatch::Route(route) => (Some(&route.spec), &route.counters[0].native),
-        RouteMatch::Host(virtual_host) => (virtual_host.routes().first(), &virtual_host.state.unrouted),
-        RouteMatch::Nowhere => (None, &exchange.connection.worker.shared.unrouted),
+    let (route, host) = match &exchange.route_match {
+        RouteMatch::Route(route) => (Some(&route.spec), route.counters[0].native.key.host.clone()),
+        RouteMatch::Host(virtual_host) => (virtual_host.routes().first(), virtual_host.host.pattern.label()),
+        RouteMatch::Nowhere => (None, Name::default()),
     };
     let namespace = route.map_or("", |route| &route.origin.object.namespace);
-    Party::new(namespace, &series.key.host, exchange.request.client.address)
+    Party::new(namespace, &host, exchange.request.client.address)
 }

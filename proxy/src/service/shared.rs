@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::ArcSwap;
-use parking_lot::Mutex;
 use postern_core::spec::ProcessSettings;
 use prometheus::proto::MetricFamily;
 
@@ -22,8 +21,7 @@ use crate::telemetry::{
 pub struct Shared {
     pub config: Config,
     pub table: Arc<ArcSwap<Table>>,
-    /// Its lock also keeps table swaps in order. Workers never take it.
-    pub series: Mutex<SeriesSet>,
+    pub series: SeriesSet,
     /// Counts the requests that reach no host.
     pub unrouted: Arc<Series>,
     pub counters: Counters,
@@ -48,7 +46,7 @@ impl Shared {
         Ok(Self {
             table: Arc::new(ArcSwap::from_pointee(Table::default())),
             unrouted: series.native.get(SeriesKey::default()),
-            series: Mutex::new(series),
+            series,
             counters: Counters::default(),
             streams: StreamCounters::default(),
             workers: (0..count).map(|_| WorkerStatus::default()).collect(),

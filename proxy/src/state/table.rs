@@ -1,6 +1,6 @@
 //! A [`Spec`] bound to the state that outlives it: backends and counters.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use postern_core::routing::{RouteTable, VirtualHost};
@@ -9,6 +9,7 @@ use postern_core::spec::{
     WeightedBackend, prefetch,
 };
 use smallvec::SmallVec;
+use thin_vec::ThinVec;
 
 use crate::telemetry::{NginxKey, NginxSeries, Series, SeriesKey, SeriesSet};
 use crate::upstream::{Backend, KeyedBackend};
@@ -34,8 +35,8 @@ pub struct Table {
 pub struct LiveHost {
     /// In the order of the host's routes.
     pub routes: Few<Arc<LiveRoute>>,
-    /// Counts the requests that no route takes.
-    pub unrouted: Arc<Series>,
+    /// Counts the requests that no route takes. Most hosts never have one, so the first makes it.
+    pub unrouted: OnceLock<Arc<Series>>,
 }
 
 pub struct LiveRoute {
@@ -45,7 +46,7 @@ pub struct LiveRoute {
     /// The same, but with one for a route that has no target.
     pub counters: Few<TargetCounters>,
     /// Those that its policies call.
-    helpers: Box<[Arc<Backend>]>,
+    helpers: ThinVec<Arc<Backend>>,
 }
 
 pub struct TargetCounters {
@@ -71,10 +72,10 @@ impl Table {
         self.backends.get(id).map(|backend| &backend.0)
     }
 
-    pub fn succeeded_by(&self, spec: &Spec, changed: &[BackendId], series: &mut SeriesSet) -> Self {
+    pub fn succeeded_by(&self, spec: &Spec, changed: &[BackendId], series: &SeriesSet) -> Self {
         let mut backends = self.backends.clone();
         for id in changed {
-            match (spec.backends.get(id), backends.get(id)) {
+            match (spec.backends.value(id), backends.get(id)) {
                 (None, _) => drop(backends.remove(id)),
                 (Some(destination), Some(known)) => known.0.set_destination(destination),
                 (Some(destination), None) => {
@@ -102,12 +103,7 @@ impl Table {
 }
 
 impl LiveHost {
-    fn new(
-        host: &Host,
-        before: Option<&VirtualHost<Self>>,
-        backends: &Backends,
-        series: &mut SeriesSet,
-    ) -> Self {
+    fn new(host: &Host, before: Option<&VirtualHost<Self>>, backends: &Backends, series: &SeriesSet) -> Self {
         // A route in both tables has the same backends in both, so it need not be bound again.
         let positions = host.positions_in(before.map(|before| &*before.host));
         let label = host.pattern.label();
@@ -117,7 +113,8 @@ impl LiveHost {
             None => Arc::new(LiveRoute::new(route, &label, backends, series)),
         };
         let routes = host.routes.iter().zip(positions).map(bind).collect();
-        Self { routes, unrouted: series.native.get(SeriesKey { host: label, ..SeriesKey::default() }) }
+        let unrouted = series.native.existing(&SeriesKey::unrouted(&host.pattern));
+        Self { routes, unrouted: unrouted.map(OnceLock::from).unwrap_or_default() }
     }
 }
 
@@ -127,7 +124,7 @@ impl LiveRoute {
         self.helpers.iter().find(|backend| backend.id == target.backend).ok_or(Reason::NoService)
     }
 
-    fn new(route: &Arc<Route>, host: &Name, backends: &Backends, series: &mut SeriesSet) -> Self {
+    fn new(route: &Arc<Route>, host: &Name, backends: &Backends, series: &SeriesSet) -> Self {
         let backend = |target: &WeightedBackend| match backends.get(&target.backend) {
             Some(backend) => backend.0.clone(),
             None => {
@@ -143,7 +140,7 @@ impl LiveRoute {
         };
         let counters = |target: Option<&WeightedBackend>| TargetCounters {
             native: series.native.get(key(target)),
-            nginx: series.nginx.as_mut().map(|registry| {
+            nginx: series.nginx.as_ref().map(|registry| {
                 let canary = target
                     .filter(|target| target.canary.is_some())
                     .map(|target| target.backend.dashed().into());

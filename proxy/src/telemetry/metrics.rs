@@ -88,7 +88,7 @@ pub fn write_metrics(
 }
 
 fn requests(readings: &Readings<'_>, scrape: &mut Scrape<'_>) -> io::Result<()> {
-    let active = readings.series.lock().native.active();
+    let active = readings.series.native.active();
     // Read anew for each metric, so that a scrape holds no copy.
     let all = || {
         active.iter().map(|series| {

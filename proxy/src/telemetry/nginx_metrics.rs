@@ -140,10 +140,8 @@ pub fn write(
             ("controller_pod", &identity.pod),
         ],
     );
-    let (native, theirs) = {
-        let mut series = readings.series.lock();
-        (series.native.active(), series.nginx.as_mut().map(|registry| registry.active()))
-    };
+    let series = readings.series;
+    let (native, theirs) = (series.native.active(), series.nginx.as_ref().map(|registry| registry.active()));
     requests(&theirs.unwrap_or_default(), &mut scrape)?;
     scrape.add(
         ALL_REQUESTS,

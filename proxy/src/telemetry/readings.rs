@@ -2,7 +2,6 @@
 
 use std::time::SystemTime;
 
-use parking_lot::Mutex;
 use postern_core::spec::{ServedCertificate, SortedMap};
 
 use super::counters::Counters;
@@ -12,7 +11,7 @@ use crate::upstream::KeyedBackend;
 
 pub struct Readings<'a> {
     pub table: TableReadings<'a>,
-    pub series: &'a Mutex<SeriesSet>,
+    pub series: &'a SeriesSet,
     pub counters: &'a Counters,
     pub streams: &'a StreamCounters,
     /// Open client connections, for each worker.

@@ -34,6 +34,11 @@ impl<K, T: Default + Clone> Sharded<K, T> {
 /// Every counter that a table or a request still holds.
 pub struct Registry<K, T> {
     workers: usize,
+    /// Held for one look-up or one sweep. A worker takes it only for a host's first request that no route takes.
+    counters: Mutex<Counters<K, T>>,
+}
+
+struct Counters<K, T> {
     all: HashSet<ByKey<K, T>>,
     /// The counters asked for and the tables made, since unused counters were last forgotten.
     changes: usize,
@@ -41,43 +46,49 @@ pub struct Registry<K, T> {
 
 impl<K: Hash + Ord, T> Registry<K, T> {
     pub fn new(workers: usize) -> Self {
-        Self { workers, all: HashSet::default(), changes: 0 }
+        Self { workers, counters: Mutex::new(Counters { all: HashSet::default(), changes: 0 }) }
     }
 
-    pub fn get(&mut self, key: K) -> Arc<Sharded<K, T>> {
-        self.changes += 1;
-        if let Some(known) = self.all.get(&key) {
+    pub fn existing(&self, key: &K) -> Option<Arc<Sharded<K, T>>> {
+        self.counters.lock().all.get(key).map(|known| known.0.clone())
+    }
+
+    pub fn get(&self, key: K) -> Arc<Sharded<K, T>> {
+        let mut counters = self.counters.lock();
+        counters.changes += 1;
+        if let Some(known) = counters.all.get(&key) {
             return known.0.clone();
         }
         let counter = Arc::new(Sharded { key, workers: self.workers, shards: OnceLock::new() });
-        self.all.insert(ByKey(counter.clone()));
+        counters.all.insert(ByKey(counter.clone()));
         counter
     }
 
     /// For after a table. It reads every counter, so a large registry waits for several changes, or for a scrape.
-    pub fn tidy(&mut self) {
-        self.changes += 1;
-        if self.changes * SWEPT_FOR_EACH_CHANGE >= self.all.len() {
-            self.forget_unused();
+    pub fn tidy(&self) {
+        let mut counters = self.counters.lock();
+        counters.changes += 1;
+        if counters.changes * SWEPT_FOR_EACH_CHANGE >= counters.all.len() {
+            counters.forget_unused();
         }
     }
 
+    /// Those that have been written, in order of their keys.
+    pub fn active(&self) -> Vec<Arc<Sharded<K, T>>> {
+        let mut counters = self.counters.lock();
+        counters.forget_unused();
+        let written = counters.all.iter().filter(|counter| counter.0.shards.get().is_some());
+        let mut active = Vec::from_iter(written.map(|counter| counter.0.clone()));
+        drop(counters);
+        active.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+        active
+    }
+}
+
+impl<K, T> Counters<K, T> {
     fn forget_unused(&mut self) {
         self.changes = 0;
         self.all.retain(|counter| Arc::strong_count(&counter.0) > 1);
-    }
-
-    /// Those that have been written, in order of their keys.
-    pub fn active(&mut self) -> Vec<Arc<Sharded<K, T>>> {
-        self.forget_unused();
-        let mut active: Vec<_> = self
-            .all
-            .iter()
-            .filter(|counter| counter.0.shards.get().is_some())
-            .map(|counter| counter.0.clone())
-            .collect();
-        active.sort_unstable_by(|a, b| a.key.cmp(&b.key));
-        active
     }
 }
 

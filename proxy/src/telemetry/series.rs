@@ -1,7 +1,7 @@
 //! Request counts and latencies. Every label comes from the table or from a closed set, never from a client.
 
 use http::StatusCode;
-use postern_core::spec::{Name, Reason};
+use postern_core::spec::{HostPattern, Name, Reason};
 use smallvec::SmallVec;
 
 use super::histogram::{Histogram, Scale};
@@ -49,6 +49,13 @@ pub struct Totals {
 
 type Outcome = (StatusCode, Option<Reason>);
 
+impl SeriesKey {
+    /// For the requests to a host that none of its routes takes.
+    pub fn unrouted(host: &HostPattern) -> Self {
+        Self { host: host.label(), ..Self::default() }
+    }
+}
+
 impl SeriesSet {
     pub fn new(workers: usize, with_nginx: bool) -> Self {
         Self {
@@ -58,9 +65,9 @@ impl SeriesSet {
         }
     }
 
-    pub fn tidy(&mut self) {
+    pub fn tidy(&self) {
         self.native.tidy();
-        self.nginx.iter_mut().for_each(Registry::tidy);
+        self.nginx.iter().for_each(Registry::tidy);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use arc_swap::{ArcSwap, Guard};
@@ -27,7 +27,7 @@ pub struct Backend {
     pub retries: AtomicU64,
     pub ejections: AtomicU64,
     pub(super) members: ArcSwap<EndpointSet>,
-    cursor: AtomicUsize,
+    cursor: AtomicU32,
     /// The requests that wait for a response.
     places: Ledger<1>,
     namespace: Holder,
@@ -78,7 +78,7 @@ impl Backend {
             retries: AtomicU64::new(0),
             ejections: AtomicU64::new(0),
             members: ArcSwap::from_pointee(none.moved_to(destination)),
-            cursor: AtomicUsize::new(0),
+            cursor: AtomicU32::new(0),
             places: Ledger::new(Unit::Request),
             tokens: AtomicU32::new(MAX_TOKENS),
         }

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU16;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
@@ -80,7 +80,7 @@ pub fn pick<'a>(
     choice: Choice,
     endpoints: &'a [Arc<Endpoint>],
     ring: &Ring,
-    cursor: &AtomicUsize,
+    cursor: &AtomicU32,
     tried: &[Arc<Endpoint>],
 ) -> &'a Arc<Endpoint> {
     let untried = |endpoint: &Arc<Endpoint>| !tried.iter().any(|tried| Arc::ptr_eq(tried, endpoint));
@@ -115,13 +115,13 @@ pub fn pick<'a>(
         return endpoint;
     }
 
-    let start = cursor.fetch_add(1, Relaxed);
+    let start = cursor.fetch_add(1, Relaxed) as usize;
     let Some((skipped, next)) = from(start).enumerate().find(|(_, endpoint)| usable(endpoint)) else {
         return from(start).find(|endpoint| untried(endpoint)).unwrap_or(&endpoints[start % endpoints.len()]);
     };
     if skipped > 0 {
         // Otherwise the neighbour of an ejected endpoint would take both shares.
-        cursor.fetch_add(skipped, Relaxed);
+        cursor.fetch_add(skipped as u32, Relaxed);
     }
     if choice == Choice::RoundRobin {
         return next;
@@ -169,7 +169,7 @@ mod tests {
     }
 
     fn picks(endpoints: &[Arc<Endpoint>], tried: &[Arc<Endpoint>], count: usize) -> Vec<u16> {
-        let cursor = AtomicUsize::new(0);
+        let cursor = AtomicU32::new(0);
         (0..count)
             .map(|_| pick(Choice::Adaptive, endpoints, &Ring::default(), &cursor, tried).address.port())
             .collect()
@@ -199,7 +199,7 @@ mod tests {
     #[test]
     fn among_many_endpoints_keys_spread_and_few_move() {
         let ports = |endpoints: &[Arc<Endpoint>]| {
-            let (ring, cursor) = (Ring::default(), AtomicUsize::new(0));
+            let (ring, cursor) = (Ring::default(), AtomicU32::new(0));
             Vec::from_iter((0..50_000).map(|key: u32| {
                 let key = key.to_string().into_bytes();
                 let picked = pick(Choice::hashed(&key, None), endpoints, &ring, &cursor, &[]);

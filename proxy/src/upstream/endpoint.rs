@@ -25,17 +25,21 @@ pub struct Endpoint {
     waiting: AtomicU32,
     /// A moving average of the time to a response's head.
     latency_micros: AtomicU64,
-    /// In a row. While it is zero, `trouble` is never locked.
+    /// In a row. While it is zero, no request locks `observed`.
     failures: AtomicU32,
-    trouble: Mutex<Option<Box<Trouble>>>,
+    observed: Mutex<Option<Box<Observed>>>,
     session_key: OnceLock<Name>,
     /// When a request last told us anything, as [`millis`] has it.
     used_at: AtomicU64,
-    check: Mutex<Option<Box<Check>>>,
 }
 
-/// When the latest connection check was, and how it failed.
-type Check = (u64, Option<Reason>);
+/// Most endpoints never fail, and are never checked.
+#[derive(Default)]
+struct Observed {
+    trouble: Option<Trouble>,
+    /// When the latest connection check was, and how it failed.
+    check: Option<(u64, Option<Reason>)>,
+}
 
 /// The latest that requests and connection checks have shown.
 pub struct Health {
@@ -69,10 +73,9 @@ impl Endpoint {
             waiting: zero(),
             latency_micros: AtomicU64::new(0),
             failures: zero(),
-            trouble: Mutex::new(None),
+            observed: Mutex::new(None),
             session_key: OnceLock::new(),
             used_at: AtomicU64::new(0),
-            check: Mutex::new(None),
         }
     }
 
@@ -83,7 +86,8 @@ impl Endpoint {
     pub fn health(&self) -> Health {
         let (used_at, mut failure) =
             (self.used_at.load(Relaxed), self.trouble().map(|trouble| trouble.reason));
-        let check = self.check.lock().as_deref().copied().filter(|(checked_at, _)| *checked_at >= used_at);
+        let check = self.observed.lock().as_ref().and_then(|observed| observed.check);
+        let check = check.filter(|(checked_at, _)| *checked_at >= used_at);
         if let Some((_, of_check)) = check {
             // That it accepts a connection says nothing of what goes wrong later.
             let is_connecting = |it: &Reason| {
@@ -106,7 +110,7 @@ impl Endpoint {
     }
 
     pub(super) fn checked(&self, failure: Option<Reason>) {
-        *self.check.lock() = Some(Box::new((millis(Instant::now()), failure)));
+        self.observed.lock().get_or_insert_default().check = Some((millis(Instant::now()), failure));
     }
 
     /// What a persistent session cookie calls it. `make` runs once.
@@ -131,25 +135,24 @@ impl Endpoint {
         self.latency_micros.store((self.latency_micros.load(Relaxed) * 7 + sample) / 8, Relaxed);
         if self.failures.load(Relaxed) != 0 {
             self.failures.store(0, Relaxed);
-            *self.trouble.lock() = None;
+            self.observed.lock().get_or_insert_default().trouble = None;
         }
     }
 
     /// Says whether this failure ejected the endpoint. After an ejection, one more failure renews it.
     pub(super) fn failed(&self, reason: Reason) -> bool {
-        let (now, mut trouble) = (Instant::now(), self.trouble.lock());
+        let (now, mut observed) = (Instant::now(), self.observed.lock());
+        let trouble = &mut observed.get_or_insert_default().trouble;
         self.used_at.store(millis(now), Relaxed);
-        let running = trouble.as_ref().and_then(|trouble| trouble.ejected_until).filter(|until| *until > now);
+        let running = trouble.and_then(|trouble| trouble.ejected_until).filter(|until| *until > now);
         let ejects = self.failures.fetch_add(1, Relaxed) >= FAILURES_TO_EJECT - 1 && running.is_none();
-        *trouble = Some(Box::new(Trouble {
-            reason,
-            ejected_until: if ejects { Some(now + EJECTION) } else { running },
-        }));
+        *trouble =
+            Some(Trouble { reason, ejected_until: if ejects { Some(now + EJECTION) } else { running } });
         ejects
     }
 
     fn trouble(&self) -> Option<Trouble> {
-        if self.failures.load(Relaxed) == 0 { None } else { self.trouble.lock().as_deref().copied() }
+        if self.failures.load(Relaxed) == 0 { None } else { self.observed.lock().as_ref()?.trouble }
     }
 }
 

@@ -110,9 +110,10 @@ fn names(pattern: &HostPattern) -> Vec<String> {
             vec![parent.to_string(), format!("probe.{parent}"), format!("deep.probe.{parent}")]
         }
         HostPattern::Leading(start) => vec![format!("{start}.invalid"), format!("{start}.{UNKNOWN_HOST}")],
-        HostPattern::Regex { pattern, .. } => {
-            samples(pattern.source()).into_iter().filter_map(|name| String::from_utf8(name).ok()).collect()
-        }
+        HostPattern::Regex(regex) => samples(regex.pattern.source())
+            .into_iter()
+            .filter_map(|name| String::from_utf8(name).ok())
+            .collect(),
         HostPattern::Any => vec![UNKNOWN_HOST.to_owned()],
     }
 }

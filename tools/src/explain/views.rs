@@ -160,7 +160,7 @@ impl BackendView {
     }
 
     pub fn of(target: &WeightedBackend, route: Option<&Route>, spec: &Spec) -> Self {
-        let (endpoints, unavailable) = match (target.refusal(), spec.backends.get(&target.backend)) {
+        let (endpoints, unavailable) = match (target.refusal(), spec.backends.value(&target.backend)) {
             (Some(reason), _) | (_, Some(&Destination::Unavailable(reason))) => (Vec::new(), Some(reason)),
             (_, Some(Destination::Endpoints(addresses))) => {
                 (addresses.iter().map(ToString::to_string).collect(), None)

@@ -165,7 +165,7 @@ pub fn host_choice(pattern: &HostPattern) -> &'static str {
         HostPattern::Suffix(_) | HostPattern::Leading(_) => {
             "an alias for any number of labels; no exact host matches"
         }
-        HostPattern::Regex { .. } => "a regex alias; no exact or wildcard host matches",
+        HostPattern::Regex(_) => "a regex alias; no exact or wildcard host matches",
         HostPattern::Any => "the rules without a host; no host matches",
     }
 }

@@ -52,7 +52,7 @@ impl PolicyTranslator<'_> {
     pub fn hash(&mut self, written: &written::Hash) -> Outcome<Balance> {
         let subset = written.subset_size.map(positive).transpose()?;
         Ok(Balance::Hash {
-            key: self.template(&written.key)?,
+            key: self.template(&written.key)?.into(),
             subset: subset.map(|it| it.try_into().unwrap_or(NonZeroU16::MAX)),
         })
     }

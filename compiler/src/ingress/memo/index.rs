@@ -1,10 +1,10 @@
 //! Finds the Ingresses that have something in common.
 
-use std::collections::BTreeMap;
+use std::cmp::Ordering;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::{Arc, LazyLock};
 
-use postern_core::spec::HostPattern;
+use postern_core::spec::{HostPattern, Keyed, SortedMap};
 
 use crate::annotations::Hosts;
 use crate::ingress::aliases::twin_of;
@@ -15,7 +15,11 @@ static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 /// It holds only hashes of the keys. A collision makes a batch larger than it need be, and no less right.
 #[derive(Clone, Default)]
-pub(super) struct Index(BTreeMap<(u64, usize), Arc<Translated>>);
+pub(super) struct Index(SortedMap<Entry>);
+
+/// Ordered by its hash, and then by the address of its Ingress. One without an Ingress starts a search.
+#[derive(Clone)]
+struct Entry(u64, Option<Arc<Translated>>);
 
 pub(super) fn hash(key: impl Hash) -> u64 {
     HASHER.hash_one(key)
@@ -23,17 +27,47 @@ pub(super) fn hash(key: impl Hash) -> u64 {
 
 impl Index {
     pub fn get(&self, hash: u64) -> impl Iterator<Item = &Arc<Translated>> {
-        self.0.range((hash, 0)..=(hash, usize::MAX)).map(|(_, ingress)| ingress)
+        let entries = self.0.iter_from(&Entry(hash, None));
+        entries.take_while(move |entry| entry.0 == hash).flat_map(|entry| &entry.1)
     }
 
     pub fn insert(&mut self, hashes: impl Iterator<Item = u64>, ingress: &Arc<Translated>) {
-        self.0.extend(hashes.map(|hash| ((hash, Arc::as_ptr(ingress).addr()), ingress.clone())));
+        self.0.extend(hashes.map(|hash| Entry(hash, Some(ingress.clone()))));
     }
 
     pub fn remove(&mut self, hashes: impl Iterator<Item = u64>, ingress: &Arc<Translated>) {
-        hashes.for_each(|hash| drop(self.0.remove(&(hash, Arc::as_ptr(ingress).addr()))));
+        hashes.for_each(|hash| drop(self.0.remove(&Entry(hash, Some(ingress.clone())))));
     }
 }
+
+impl Keyed for Entry {
+    type Key = Self;
+
+    fn key(&self) -> &Self {
+        self
+    }
+}
+
+impl Ord for Entry {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let rank = |Self(hash, ingress): &Self| (*hash, ingress.as_ref().map(Arc::as_ptr));
+        rank(self).cmp(&rank(other))
+    }
+}
+
+impl PartialOrd for Entry {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Entry {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Entry {}
 
 /// Every exact host that the Ingress may own, serve or certify. Some come twice.
 pub(super) fn names(Translated { ingress, host_wide, .. }: &Translated) -> Vec<HostPattern> {
