@@ -4,28 +4,28 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
 const MAX_SHARD_BYTES: usize = 4 << 20;
-/// How long lines gather before one write takes them all. Where the writer shares a worker's core, each write
-/// delays the requests in flight, so writes are rare.
+/// The longest that lines gather before one write takes them all.
 const BATCH_TIME: Duration = Duration::from_millis(100);
-/// A shard with this much is written at once, so that only a slow reader costs lines.
-const BATCH_BYTES: usize = 512 << 10;
+/// A shard with this much is written at once. Where the writer shares a worker's core, the requests in flight wait
+/// for each write, so writes are short.
+const BATCH_BYTES: usize = 16 << 10;
 
 #[derive(Clone)]
 pub struct LogSink {
     queue: Arc<Queue>,
     writer: Thread,
-    batch_full: SyncSender<()>,
 }
 
 struct Queue {
     shards: Box<[Mutex<Vec<u8>>]>,
+    has_batch: Mutex<bool>,
+    batch_filled: Condvar,
     /// Held for as long as a write lasts.
     output: Mutex<Output>,
     dropped: AtomicU64,
@@ -50,19 +50,22 @@ impl LogSink {
     ) -> io::Result<Self> {
         let queue = Arc::new(Queue {
             shards: (0..shards).map(|_| Mutex::default()).collect(),
+            has_batch: Mutex::new(false),
+            batch_filled: Condvar::new(),
             output: Mutex::new(Output { destination, batch: Vec::new() }),
             dropped: AtomicU64::new(0),
         });
-        let (theirs, (batch_full, until_full)) = (queue.clone(), sync_channel(1));
+        let theirs = queue.clone();
         let writer = thread::Builder::new().name(name.to_owned()).spawn(move || {
-            while until_full.recv_timeout(time) != Err(RecvTimeoutError::Disconnected) {
+            loop {
+                theirs.await_batch(time);
                 // While lines keep coming it stays unparked, which saves each batch a wake-up.
                 if theirs.write_out(&mut theirs.output.lock()) == 0 {
                     thread::park();
                 }
             }
         })?;
-        Ok(Self { queue, writer: writer.thread().clone(), batch_full })
+        Ok(Self { queue, writer: writer.thread().clone() })
     }
 
     /// `line` appends one whole line, and is not called if that would be dropped.
@@ -81,8 +84,8 @@ impl LogSink {
             self.writer.unpark();
         }
         if has_filled {
-            // It fails if another shard has said so already.
-            let _ = self.batch_full.try_send(());
+            *self.queue.has_batch.lock() = true;
+            self.queue.batch_filled.notify_one();
         }
     }
 
@@ -104,6 +107,12 @@ impl LogSink {
 }
 
 impl Queue {
+    fn await_batch(&self, time: Duration) {
+        let mut has_batch = self.has_batch.lock();
+        self.batch_filled.wait_while_for(&mut has_batch, |has_batch| !*has_batch, time);
+        *has_batch = false;
+    }
+
     /// Gives the number of bytes that were queued.
     fn write_out(&self, Output { destination, batch }: &mut Output) -> usize {
         let mut queued = 0;
